@@ -1,0 +1,39 @@
+"""Measure the timing a robot really has, and replay it into simulation.
+
+Names load on first use, so that the command starts at once and the link probe runs without numpy.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from truelag.core.errors import TruelagError, TruelagWarning
+from truelag.core.version import __version__
+
+if TYPE_CHECKING:
+    from truelag.core.channel import Channel
+    from truelag.core.profile import Profile
+    from truelag.core.run import Run
+    from truelag.core.stream import Stream
+    from truelag.readers import load
+
+__all__ = ["Channel", "Profile", "Run", "Stream", "TruelagError", "TruelagWarning", "__version__", "load"]
+
+_HOMES = {
+    "Channel": "truelag.core.channel",
+    "Profile": "truelag.core.profile",
+    "Run": "truelag.core.run",
+    "Stream": "truelag.core.stream",
+    "load": "truelag.readers",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'truelag' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Streams, runs and profiles, their files, durations and errors. Imports numpy at most."""

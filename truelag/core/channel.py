@@ -1,0 +1,156 @@
+"""A channel: the delays and losses of one path, in their recorded order, ready to be replayed."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truelag.core.errors import TruelagError
+from truelag.core.stream import Ints, to_seconds
+from truelag.core.units import MISSING, SECOND
+
+FAR_RATE_RATIO = 5
+PERCENTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999}
+
+
+class Segments(NamedTuple):
+    """The stored samples are cut into pieces of `ticks` each, and played in `order`.
+
+    A piece's weight is the number of times that it appears there.
+    """
+
+    ticks: int
+    order: Ints
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Channel:
+    """Get one from a `Profile`, by name.
+
+    Time runs in ticks. Each sample rules from the tick it was sent in until the next sample's.
+    """
+
+    name: str
+    delays_ns: Ints
+    tick_ns: int
+    gaps: Ints | None = None  # ticks from each sample to the next; None where that is always 1
+    segments: Segments | None = None
+    kind: str | None = None
+    origin: str = "synthetic"
+    source: str | None = None
+    rate_hz: float | None = None
+    size_bytes: int | None = None
+    assumed: str | None = None  # what was assumed rather than measured, in words
+    parameters: dict[str, float] | None = None  # those that the samples were drawn from, if any
+
+    @property
+    def duration_s(self) -> float:
+        return self.ticks * self.tick_ns / SECOND
+
+    @property
+    def delays_s(self) -> NDArray[np.float64]:
+        """Every delay in the order of replay, NaN where lost."""
+        return to_seconds(self.samples()[1])
+
+    @cached_property
+    def starts(self) -> Ints:
+        """The stored tick at which each sample begins, and then the one at which the last ends."""
+        if self.gaps is None:
+            return np.arange(len(self.delays_ns) + 1, dtype=np.int64)
+        return np.concatenate(([0], np.cumsum(self.gaps)))
+
+    @property
+    def ticks(self) -> int:
+        """The length of one pass through the recording."""
+        return self.segments.ticks * len(self.segments.order) if self.segments else int(self.starts[-1])
+
+    @cached_property
+    def delay_by_tick(self) -> Ints:
+        """The delay that rules each stored tick."""
+        return self.delays_ns if self.gaps is None else np.repeat(self.delays_ns, self.gaps)
+
+    def delay_at(self, position_ns: int) -> int:
+        """The fate of a message sent at this position: its delay, or MISSING. The recording wraps at its end."""
+        tick = position_ns // self.tick_ns % self.ticks
+        if self.segments:
+            place, within = divmod(tick, self.segments.ticks)
+            tick = int(self.segments.order[place]) * self.segments.ticks + within
+        return int(self.delay_by_tick[tick])
+
+    def samples(self) -> tuple[Ints, Ints]:
+        """Send times and delays, in ns, of one pass through the recording."""
+        starts = self.starts[:-1]
+        if not self.segments:
+            return starts * self.tick_ns, self.delays_ns
+        length, order = self.segments
+        edges = np.searchsorted(starts, np.arange(order.max() + 2) * length)
+        rows = np.concatenate([np.arange(edges[piece], edges[piece + 1]) for piece in order])
+        place = np.repeat(np.arange(len(order)), np.diff(edges)[order])
+        return (place * length + starts[rows] % length) * self.tick_ns, self.delays_ns[rows]
+
+    def weights(self) -> Ints:
+        """How many times each stored sample is played in one pass."""
+        if not self.segments:
+            return np.ones(len(self.delays_ns), dtype=np.int64)
+        piece = self.starts[:-1] // self.segments.ticks
+        return np.bincount(self.segments.order, minlength=piece[-1] + 1)[piece]
+
+    def summary(self) -> dict[str, Any]:
+        """Figures of one pass, for people to read."""
+        weights, arrived = self.weights(), self.delays_ns != MISSING
+        order = np.argsort(self.delays_ns[arrived])
+        delays, ranks = self.delays_ns[arrived][order], np.cumsum(weights[arrived][order])
+        count = int(weights[arrived].sum())
+
+        def quantile(share: float) -> float | None:
+            if not count:
+                return None
+            fraction, rank = math.modf(share * (count - 1))
+            low, high = delays[np.searchsorted(ranks, [rank, min(rank + 1, count - 1)], side="right")]
+            return round(float(low + (high - low) * fraction)) / SECOND
+
+        shares = {"min": 0.0, **PERCENTILES, "max": 1.0}
+        figures = {f"{name}_s": quantile(share) for name, share in shares.items()}
+        return {"duration_s": self.duration_s, "count": count, "lost": int(weights[~arrived].sum()), **figures}
+
+    def scaled(self, factor: float) -> Channel:
+        """The same order and losses, with every delay multiplied."""
+        if not 0 <= factor <= 1e6:
+            raise TruelagError(f"A scale must be a number from 0 to a million, not {factor!r}.")
+        lost = self.delays_ns == MISSING
+        delays = np.rint(np.where(lost, 0, self.delays_ns) * float(factor)).astype(np.int64)
+        assumed = "; ".join(filter(None, [self.assumed, f"delays scaled by {factor:g}"]))
+        return replace(self, delays_ns=np.where(lost, MISSING, delays), assumed=assumed, parameters=None)
+
+    def rate_warning(self, rate_hz: float) -> str | None:
+        """What to tell someone who replays the channel at this rate, if anything."""
+        if self.rate_hz is None or max(rate_hz / self.rate_hz, self.rate_hz / rate_hz) <= FAR_RATE_RATIO * 1.01:
+            return None
+        why = (
+            "Fast probes keep Wi-Fi awake, so slower traffic may meet longer delays"
+            if self.rate_hz > rate_hz
+            else "Faster traffic may queue, and meets short stalls that slow probes miss"
+        )
+        return (
+            f"Channel {self.name!r} was measured at {self.rate_hz:.4g} Hz and is replayed at {rate_hz:.4g} Hz. "
+            f"{why}. Measure near the rate that you will use."
+        )
+
+    def double_count_warning(self, other: Channel) -> str | None:
+        """What to tell someone who uses this channel one way and `other` the other way, if anything."""
+        same = self.delays_ns is other.delays_ns or (self.source is not None and self.source == other.source)
+        if not (same and self.kind == other.kind == "round_trip"):
+            return None
+        names = f"Channel {self.name!r} is" if self.name == other.name else f"{other.name!r} and {self.name!r} are each"
+        return (
+            f"{names} a whole round trip. Used for both directions (observation and action), it counts the delay "
+            "twice. Use it once, or halve it with `truelag profile --split observation,action`."
+        )
+
+    def __repr__(self) -> str:
+        return f"<Channel {self.name!r}: {self.duration_s:g} s, {self.origin}>"

@@ -1,0 +1,108 @@
+"""A channel as it stands in a profile's file."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Callable
+
+import numpy as np
+
+from truelag.core.channel import Channel, Segments
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.stream import KINDS, ORIGINS, Ints
+from truelag.core.synthetic import synthesize
+from truelag.core.units import MISSING
+
+_MOST_TICKS = 2**27
+_LONGEST_NS = 2**58
+
+
+def _positive(value: Any) -> bool:
+    return type(value) in (int, float) and 0 < value < _LONGEST_NS
+
+
+_LABELS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "kind": ("one of " + ", ".join(KINDS), lambda value: value in KINDS),
+    "origin": ("one of " + ", ".join(ORIGINS), lambda value: value in ORIGINS),
+    "source": ("text", lambda value: isinstance(value, str)),
+    "rate_hz": ("a positive number", _positive),
+    "size_bytes": ("a positive number", _positive),
+    "assumed": ("text", lambda value: isinstance(value, str)),
+}
+_SAMPLE_KEYS = ("tick_ns", "unit_ns", "delays", "gaps", "segment_ticks", "segment_order")
+
+
+def encode(channel: Channel) -> dict[str, Any]:
+    entry = {key: getattr(channel, key) for key in _LABELS}
+    if channel.parameters is not None:
+        return {**entry, "parameters": channel.parameters}
+    lost = channel.delays_ns == MISSING
+    unit = int(np.gcd.reduce(channel.delays_ns[~lost], initial=0)) or 1
+    delays = (channel.delays_ns // unit).astype(object)
+    delays[lost] = None
+    entry.update(tick_ns=channel.tick_ns, unit_ns=unit, delays=delays.tolist())
+    if channel.gaps is not None:
+        entry["gaps"] = channel.gaps.tolist()
+    if channel.segments:
+        entry.update(segment_ticks=channel.segments.ticks, segment_order=channel.segments.order.tolist())
+    return entry
+
+
+def decode(name: str, entry: Any, where: str) -> Channel:
+    if not isinstance(entry, dict) or not {"parameters", "delays"} & entry.keys():
+        raise TruelagError(f'{where}: needs "delays", or parameters like {{"parameters": {{"base_s": 0.005}}}}.')
+    known = [*_LABELS, *(("parameters",) if "parameters" in entry else _SAMPLE_KEYS)]
+    for key in entry:
+        if key not in known:
+            raise UnknownNameError(where, "key", key, known)
+    if "parameters" not in entry:
+        channel = _decode_samples(name, entry, where)
+    elif isinstance(entry["parameters"], dict):
+        channel = synthesize(name, entry["parameters"], where)
+    else:
+        raise TruelagError(f'{where}: "parameters" must be an object, like {{"base_s": 0.005}}.')
+    return labelled(channel, entry, where)
+
+
+def labelled(channel: Channel, entry: dict[str, Any], where: str) -> Channel:
+    """The channel with the kind, origin and other labels that `entry` gives."""
+    labels = {key: entry[key] for key in _LABELS if entry.get(key) is not None}
+    for key, value in labels.items():
+        wanted, fits = _LABELS[key]
+        if not fits(value):
+            raise TruelagError(f"{where}: {key} must be {wanted}, not {value!r}.")
+    return replace(channel, **labels)
+
+
+def _decode_samples(name: str, entry: dict[str, Any], where: str) -> Channel:
+    def whole(key: str) -> int:
+        value = entry.get(key)
+        if type(value) is not int or not _positive(value):
+            raise TruelagError(f'{where}: "{key}" must be a positive whole number, not {value!r}.')
+        return value
+
+    def wholes(key: str, most: int, *, nulls: bool = False) -> Ints:
+        values = entry.get(key)
+        if not isinstance(values, list) or not values:
+            raise TruelagError(f'{where}: "{key}" must be a list of whole numbers, and not empty.')
+        for place, value in enumerate(values):
+            if not ((type(value) is int and 0 <= value <= most) or (nulls and value is None)):
+                raise TruelagError(f'{where}: "{key}"[{place}] must be a whole number from 0 to {most}, not {value!r}.')
+        return np.array([MISSING if value is None else value for value in values], dtype=np.int64)
+
+    unit = whole("unit_ns")
+    delays = wholes("delays", _LONGEST_NS // unit, nulls=True)
+    delays[delays != MISSING] *= unit
+    gaps = wholes("gaps", _MOST_TICKS) if "gaps" in entry else None
+    if gaps is not None and (len(gaps) != len(delays) or gaps[-1] == 0 or gaps.sum() > _MOST_TICKS):
+        raise TruelagError(f'{where}: "gaps" must match "delays" in length, end above 0 and total under {_MOST_TICKS}.')
+    channel = Channel(name, delays, whole("tick_ns"), gaps)
+    if {"segment_ticks", "segment_order"} & entry.keys():
+        length = whole("segment_ticks")
+        pieces, rest = divmod(channel.ticks, length)
+        if rest:
+            raise TruelagError(f'{where}: "segment_ticks" must divide the {channel.ticks} stored ticks.')
+        channel = replace(channel, segments=Segments(length, wholes("segment_order", pieces - 1)))
+    if channel.ticks * channel.tick_ns > _LONGEST_NS:
+        raise TruelagError(f'{where}: it would last for years. Check "tick_ns".')
+    return channel

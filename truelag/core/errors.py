@@ -1,0 +1,36 @@
+"""How truelag objects: an error stops the work, a warning and a finding do not."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Iterable, NamedTuple
+
+
+class TruelagError(ValueError):
+    """Bad input or an unreachable target. The message names the place and the remedy."""
+
+
+class TruelagWarning(UserWarning):
+    """The work goes on, but its result may not mean what the caller thinks."""
+
+
+class UnknownNameError(TruelagError, KeyError):
+    """A stream, channel, column or key that does not exist. The message lists those that do."""
+
+    def __init__(self, where: str, noun: str, name: str, known: Iterable[str]) -> None:
+        known = list(known)
+        close = difflib.get_close_matches(str(name), known, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        super().__init__(f"{where}: no {noun} {name!r}.{hint} Choose from: {', '.join(known) or 'nothing'}.")
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put it in quotes
+
+
+class Finding(NamedTuple):
+    """Something that a person should know about a recording, in plain words."""
+
+    code: str
+    severity: str  # "warning" or "info"
+    message: str
+    stream: str | None = None

@@ -1,0 +1,110 @@
+"""Reading and replacing whole files, and the versioned JSON documents among them."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any, Iterator, Union
+
+from truelag.core.errors import TruelagError
+
+PathLike = Union[str, "os.PathLike[str]"]
+
+_NUMBERS_PER_LINE = 40
+
+
+@contextlib.contextmanager
+def explained(path: PathLike, action: str, remedy: str) -> Iterator[None]:
+    """Turn the system's error into one that names the file and the remedy."""
+    try:
+        yield
+    except OSError as error:
+        raise TruelagError(f"{path}: cannot {action}: {error.strerror or error}. {remedy}") from error
+
+
+def read_text(path: PathLike) -> str:
+    """A text file in whichever encoding its maker used: UTF-8, UTF-16 or a Windows code page."""
+    with explained(path, "read it", "Check the path."):
+        data = Path(path).read_bytes()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def replace_file(path: PathLike, text: str) -> None:
+    """Write all of `text` or leave what was there, whatever happens meanwhile."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".{target.name}.{os.getpid()}.part"
+    data = text.encode("utf-8", errors="replace")
+    with explained(path, "write it", "Choose a file in a writable folder with free space."):
+        if Path(path).exists() and not Path(path).is_file():  # a device or a pipe is written to, never replaced
+            Path(path).write_bytes(data)
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        sync_folder(target.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new name in the folder survive power loss, where the system can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
+    """The JSON of a truelag `kind` of file ("run" or "profile"), if this release knows its version."""
+    try:
+        document = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise TruelagError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+            f"Mend it there, or give a truelag {kind}."
+        ) from error
+    except RecursionError:
+        document = None
+    if not isinstance(document, dict) or document.get("format") != f"truelag-{kind}":
+        raise TruelagError(f'{path}: not a truelag {kind}, which begins with "format": "truelag-{kind}".')
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
+        raise TruelagError(f'{path}: "format_version" must be a whole number from 1 to {newest}, not {version!r}.')
+    if version > newest:
+        raise TruelagError(
+            f"{path}: {kind} format version {version} is newer than this truelag, "
+            f"which reads up to version {newest}. Upgrade truelag."
+        )
+    return document
+
+
+def format_document(kind: str, version: int, body: dict[str, Any]) -> str:
+    """Indented JSON, with long lists of numbers packed into lines that git can diff."""
+    return _format({"format": f"truelag-{kind}", "format_version": version, **body}, "") + "\n"
+
+
+def _format(value: Any, indent: str) -> str:
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        lines = [f"{inner}{json.dumps(key)}: {_format(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + _format(item, inner) for item in value) + f"\n{indent}]"
+    if isinstance(value, list) and len(value) > _NUMBERS_PER_LINE:
+        rows = (value[at : at + _NUMBERS_PER_LINE] for at in range(0, len(value), _NUMBERS_PER_LINE))
+        return "[\n" + ",\n".join(json.dumps(row, separators=(",", ":"))[1:-1] for row in rows) + f"\n{indent}]"
+    return json.dumps(value, allow_nan=False)

@@ -1,0 +1,112 @@
+"""A profile: named channels, in one JSON file that is fit for git."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Iterable, Iterator, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from truelag.core import channel_json
+from truelag.core.channel import Channel
+from truelag.core.errors import TruelagError, TruelagWarning, UnknownNameError
+from truelag.core.files import PathLike, format_document, read_document, replace_file
+from truelag.core.synthetic import synthesize
+from truelag.core.units import MISSING, SECOND, to_ns
+
+PROFILE_FORMAT = 1
+MOST_BYTES = 2_000_000
+
+
+class Profile(Mapping[str, Channel]):
+    """Channels by name, and in `provenance` how they were made."""
+
+    def __init__(self, channels: Iterable[Channel], provenance: Mapping[str, Any] | None = None) -> None:
+        self.provenance = dict(provenance or {})
+        self._channels = {channel.name: channel for channel in channels}
+        if not self._channels:
+            raise TruelagError("A profile needs at least one channel.")
+
+    @classmethod
+    def load(cls, path: PathLike) -> Profile:
+        document = read_document(path, "profile", PROFILE_FORMAT)
+        known = ("format", "format_version", "summary", "provenance", "channels")
+        for key in document:
+            if key not in known:
+                raise UnknownNameError(str(path), "key", key, known)
+        entries, provenance = document.get("channels"), document.get("provenance", {})
+        if not isinstance(entries, dict) or not entries:
+            raise TruelagError(f'{path}: "channels" must be an object that names at least one channel.')
+        if not isinstance(provenance, dict):
+            raise TruelagError(f'{path}: "provenance" must be an object.')
+        channels = (channel_json.decode(name, entry, f"{path}, channel {name!r}") for name, entry in entries.items())
+        return cls(channels, provenance)
+
+    @classmethod
+    def from_delays(
+        cls, delays: Mapping[str, ArrayLike], period: float, *, kind: str | None = None, origin: str = "synthetic"
+    ) -> Profile:
+        """Channels from delays in seconds, NaN where lost, of messages sent every `period` seconds. Nothing is reduced.
+
+        For delays that were really measured, say `origin="imported"`: the channels then know their rate.
+        """
+        period_ns = to_ns(period, "period")
+        labels = {"kind": kind, "origin": origin, "rate_hz": None if origin == "synthetic" else SECOND / period_ns}
+        channels = (Channel(name, _delays_ns(name, values), period_ns) for name, values in delays.items())
+        return cls(channel_json.labelled(channel, labels, "from_delays") for channel in channels)
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Mapping[str, float]]) -> Profile:
+        """Synthetic channels, such as `{"action": {"base_s": 0.005, "jitter_s": 0.001, "loss": 0.01}}`."""
+        return cls(synthesize(name, values, f"Channel {name!r}") for name, values in parameters.items())
+
+    def scaled(self, factor: float) -> Profile:
+        """A copy with every delay multiplied."""
+        return Profile((channel.scaled(factor) for channel in self.values()), self.provenance)
+
+    def save(self, path: PathLike) -> None:
+        text = to_json(self)
+        replace_file(path, text)
+        if len(text) > MOST_BYTES:
+            message = f"{path} takes {len(text) / 1e6:.1f} MB. `truelag profile` reduces a recording to 2 MB at most."
+            warnings.warn(message, TruelagWarning, stacklevel=2)
+
+    def __getitem__(self, name: str) -> Channel:
+        if name not in self._channels:
+            raise UnknownNameError("Profile", "channel", name, self._channels)
+        return self._channels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._channels)
+
+    def __len__(self) -> int:
+        return len(self._channels)
+
+    def __repr__(self) -> str:
+        return f"<Profile: {', '.join(self)}>"
+
+
+def to_json(profile: Profile) -> str:
+    body = {
+        "summary": {name: channel.summary() for name, channel in profile.items()},
+        "provenance": profile.provenance,
+        "channels": {name: channel_json.encode(channel) for name, channel in profile.items()},
+    }
+    return format_document("profile", PROFILE_FORMAT, body)
+
+
+def _delays_ns(name: str, values: ArrayLike) -> Any:
+    try:
+        seconds = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise TruelagError(f"Channel {name!r}: delays must be numbers of seconds ({error}).") from error
+    if seconds.ndim != 1 or not seconds.size:
+        raise TruelagError(f"Channel {name!r}: delays must be one row, and not empty; their shape is {seconds.shape}.")
+    lost = np.isnan(seconds)
+    wrong = np.flatnonzero((seconds < 0) | (seconds > 1e8))
+    if wrong.size:
+        raise TruelagError(
+            f"Channel {name!r}: delay {wrong[0]} is {seconds[wrong[0]]}. Give seconds, zero or more, and NaN for lost."
+        )
+    return np.where(lost, MISSING, np.rint(np.where(lost, 0, seconds) * SECOND).astype(np.int64))

@@ -1,0 +1,177 @@
+"""Writing a run folder while it is measured. Needs the standard library alone.
+
+Each stream is an append-only `.npy` file. Records reach the disk before the header counts them, so whenever the
+writer dies, every record that the header counts is whole.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import itertools
+import os
+import platform
+import re
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, ContextManager, Sequence
+
+from truelag.core.errors import TruelagError
+from truelag.core.files import PathLike, explained, format_document, read_document, replace_file, sync_folder
+from truelag.core.version import __version__
+
+RUN_FORMAT = 1
+MANIFEST = "run.json"
+SYNC_EVERY_S = 0.2
+
+
+class RunWriter:
+    """A run being recorded. Leaving the `with` block without an error marks it complete."""
+
+    def __init__(self, folder: PathLike, *, force: bool, hosts: dict[str, Any], clocks: dict[str, Any]) -> None:
+        self._folder = Path(folder)
+        self._files: dict[str, _RecordFile] = {}
+        self._synced = time.monotonic()
+        self._manifest: dict[str, Any] = {
+            **provenance(),
+            "complete": False,
+            "hosts": hosts,
+            "clocks": clocks,
+            "streams": {},
+        }
+        check_output(folder, force=force)
+        with self._writing():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            sync_folder(self._folder.parent)
+            for old in _stream_files(self._folder):
+                old.unlink()
+        self._write_manifest()
+
+    def add_stream(self, name: str, columns: Sequence[str], **description: Any) -> None:
+        """Begin a stream whose records are little-endian int64 `columns`."""
+        stem = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:80]
+        names = (f"{stem}.{copy}.npy" if copy else f"{stem}.npy" for copy in itertools.count())
+        file = next(file for file in names if not (self._folder / file).exists())
+        with self._writing():
+            self._files[name] = _RecordFile(self._folder / file, columns)
+        self._manifest["streams"][name] = {"file": file, **description}
+        self._write_manifest()
+
+    def describe(self, name: str, **description: Any) -> None:
+        """Add to what the manifest says of a stream."""
+        entry = self._manifest["streams"][name]
+        if any(entry.get(key) != value for key, value in description.items()):
+            entry.update(description)
+            self._write_manifest()
+
+    def append(self, batch: dict[str, bytes]) -> None:
+        """Add whole records to streams. Call it often, even with nothing: it also keeps the disk up to date."""
+        with self._writing():
+            for name, records in batch.items():
+                self._files[name].append(records)
+            if time.monotonic() - self._synced >= SYNC_EVERY_S:
+                for file in self._files.values():
+                    file.commit()
+                self._synced = time.monotonic()
+
+    def __enter__(self) -> RunWriter:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        with self._writing(), contextlib.ExitStack() as stack:
+            for file in self._files.values():
+                stack.callback(file.close)
+        if error_type is None:
+            self._manifest["complete"] = True
+            self._write_manifest()
+
+    def _writing(self) -> ContextManager[None]:
+        remedy = "What was recorded so far is kept. Free some space, or choose another folder with -o."
+        return explained(self._folder, "write the run", remedy if self._files else "Choose another folder with -o.")
+
+    def _write_manifest(self) -> None:
+        replace_file(self._folder / MANIFEST, format_document("run", RUN_FORMAT, self._manifest))
+
+
+def check_output(folder: PathLike, *, force: bool) -> None:
+    """Refuse a folder that holds something already. `force` replaces a run, and nothing else."""
+    path = Path(folder)
+    with explained(folder, "write the run", "Choose another folder with -o."):
+        if (path / MANIFEST).exists():
+            if not force:
+                raise TruelagError(f"{folder}: a run is there already. Choose another -o, or replace it with --force.")
+        elif path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise TruelagError(f"{folder}: exists and is not a run, so it stays. Give -o a new or empty folder.")
+
+
+def _stream_files(folder: Path) -> list[Path]:
+    """The files that the run in this folder owns. Whatever else its user keeps there is not ours to delete."""
+    try:
+        streams = read_document(folder / MANIFEST, "run", RUN_FORMAT)["streams"]
+        owned = [entry["file"] for entry in streams.values()]
+    except (TruelagError, KeyError, TypeError, AttributeError):
+        return []
+    return [path for path in folder.iterdir() if path.name in owned]
+
+
+def provenance() -> dict[str, Any]:
+    """When a file was made, and by which command, truelag and commit of the user's repository."""
+    try:
+        git = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True, timeout=2)
+        commit = git.stdout.strip() or None
+    except (OSError, subprocess.TimeoutExpired):
+        commit = None
+    return {
+        "truelag": __version__,
+        "created": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
+        "git_commit": commit,
+    }
+
+
+def this_host() -> dict[str, str]:
+    return {
+        "name": platform.node(),
+        "system": f"{platform.system()} {platform.release()}",
+        "python": platform.python_version(),
+    }
+
+
+class _RecordFile:
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+        self._fields = [(column, "<i8") for column in columns]
+        self._file = path.open("xb", buffering=0)
+        self._written = self._committed = 0
+        self._write(self._header())
+        os.fsync(self._file.fileno())
+
+    def append(self, records: bytes) -> None:
+        self._write(records)
+        self._written += len(records) // (8 * len(self._fields))
+
+    def commit(self) -> None:
+        if self._written == self._committed:
+            return
+        os.fsync(self._file.fileno())
+        self._file.seek(0)
+        self._write(self._header())
+        self._file.seek(0, os.SEEK_END)
+        os.fsync(self._file.fileno())
+        self._committed = self._written
+
+    def close(self) -> None:
+        with self._file:
+            self.commit()
+
+    def _write(self, data: bytes) -> None:
+        while data:  # a filling disk takes part of a write before it refuses the rest
+            data = data[self._file.write(data) :]
+
+    def _header(self) -> bytes:
+        """Always the same length, so that the count can be rewritten in place."""
+        text = f"{{'shape': ({self._written:20d},), 'fortran_order': False, 'descr': {self._fields!r}}}"
+        text += " " * (-(len(text) + 11) % 64) + "\n"
+        return b"\x93NUMPY\x01\x00" + struct.pack("<H", len(text)) + text.encode("ascii")

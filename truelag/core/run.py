@@ -1,0 +1,98 @@
+"""A run: the streams of one recording, and what is known of its making."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Iterable, Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.files import PathLike, explained, read_document
+from truelag.core.recording import MANIFEST, RUN_FORMAT
+from truelag.core.stream import Stream
+from truelag.core.units import to_ns
+
+
+class Run(Mapping[str, Stream]):
+    """Streams by name. `info` holds the rest of `run.json`: hosts, clocks, command and commit."""
+
+    def __init__(
+        self, source: str, streams: Iterable[Stream], info: dict[str, Any] | None = None, notes: Iterable[Finding] = ()
+    ) -> None:
+        self.source = source
+        self.info = info or {}
+        self.notes = tuple(notes)
+        self._streams = {stream.name: stream for stream in streams}
+
+    def __getitem__(self, name: str) -> Stream:
+        if name not in self._streams:
+            raise UnknownNameError(self.source, "stream", name, self._streams)
+        return self._streams[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._streams)
+
+    def __len__(self) -> int:
+        return len(self._streams)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.source!r}: {', '.join(self)}>"
+
+
+def open_run(folder: PathLike) -> Run:
+    manifest = Path(folder) / MANIFEST
+    if not manifest.exists():
+        raise TruelagError(f"{folder}: a folder with no {MANIFEST}, so not a run. Give a run's folder, or a file.")
+    info = read_document(manifest, "run", RUN_FORMAT)
+    try:
+        streams = [_open_stream(Path(folder), name, entry) for name, entry in info.pop("streams").items()]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise TruelagError(f'{manifest}: "streams" is damaged ({error!r}). Restore the file from a copy.') from error
+    cut_short = Finding(
+        "incomplete-run",
+        "warning",
+        "The recording was cut short, or is still going on. Up to its last second is missing.",
+    )
+    return Run(str(folder), streams, info, [] if info.get("complete") else [cut_short])
+
+
+def _open_stream(folder: Path, name: str, entry: dict[str, Any]) -> Stream:
+    path = folder / Path(entry["file"]).name
+    records, promised = _map_records(path)
+    notes = [Finding(note["code"], note["severity"], note["message"]) for note in entry.get("notes", ())]
+    if len(records) < promised:
+        message = f"{path.name} holds {len(records):,} of its {promised:,} records. Was it copied in full?"
+        notes.append(Finding("truncated-file", "warning", message))
+    for key, least_ns in (("period_s", 1), ("error_bound_s", 0)):
+        if entry.get(key) is not None:
+            to_ns(entry[key], f"{folder / MANIFEST}: {key} of {name!r}", least_ns=least_ns)
+    return Stream(
+        name,
+        records,
+        kind=entry["kind"],
+        origin=entry["origin"],
+        error_bound_s=entry.get("error_bound_s"),
+        period_s=entry.get("period_s"),
+        size_bytes=entry.get("size_bytes"),
+        details=dict(entry.get("details", {})),
+        notes=tuple(notes),
+    )
+
+
+def _map_records(path: Path) -> tuple[NDArray[np.void], int]:
+    """The whole records in a file, and how many its header promises."""
+    remedy = "Restore it from a copy of the run."
+    with explained(path, "read it", remedy), path.open("rb") as file:
+        try:
+            np.lib.format.read_magic(file)
+            (promised,), _, dtype = np.lib.format.read_array_header_1_0(file)
+        except Exception as error:  # numpy lets its parsers' own errors through
+            raise TruelagError(f"{path}: its header is damaged. {remedy}") from error
+        names = dtype.names or ()
+        if promised < 0 or not {"seq", "delay_ns"} <= set(names) or any(dtype[name] != "<i8" for name in names):
+            raise TruelagError(f"{path}: not a stream, whose columns are int64 and include seq and delay_ns. {remedy}")
+        count = min(promised, (path.stat().st_size - file.tell()) // dtype.itemsize)
+        records = np.memmap(file, dtype, "r", file.tell(), (count,)) if count else np.empty(0, dtype)
+    return np.asarray(records), promised

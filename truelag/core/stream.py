@@ -1,0 +1,122 @@
+"""A stream: the fate of each message on one path."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truelag.core.errors import Finding
+from truelag.core.units import MISSING, SECOND
+
+if TYPE_CHECKING:
+    import pandas
+
+    Ints = NDArray[np.int64]
+    Bools = NDArray[np.bool_]
+else:
+    Ints = Bools = np.ndarray  # subscripting an array type needs Python 3.9
+
+KINDS = ("one_way", "round_trip", "compute")
+ORIGINS = ("measured", "imported", "emulated", "synthetic")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stream:
+    """One path's messages. `to_pandas()` gives a row for each, in the order they were sent.
+
+    `records` is the log as it was written: a row for each arrival, in order of arrival, and a row with no delay for
+    each message that was given up on. A `seq` may therefore repeat. Its first arrival counts, and a message with no
+    arrival is lost.
+    """
+
+    name: str
+    records: NDArray[np.void]
+    kind: str | None
+    origin: str
+    error_bound_s: float | None = None
+    period_s: float | None = None  # only where messages are known to be sent on this period
+    size_bytes: int | None = None
+    blind_to: tuple[str, ...] = ()  # those of "lost", "duplicates" and "reordered" that the source cannot show
+    details: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[Finding, ...] = ()
+
+    @cached_property
+    def _rows(self) -> Ints | slice:
+        """For each message in send order, the record that counts."""
+        seq = self.records["seq"]
+        if np.all(seq[1:] > seq[:-1]):
+            return slice(None)
+        order = np.lexsort((self.records["delay_ns"] == MISSING, seq))
+        rows: Ints = order[np.diff(seq[order], prepend=seq.min() - 1) != 0]
+        return rows
+
+    def column(self, name: str) -> Ints:
+        """One int64 value for each message, in send order."""
+        values: Ints = np.ascontiguousarray(self.records[name][self._rows])
+        return values
+
+    def has(self, column: str) -> bool:
+        return column in (self.records.dtype.names or ())
+
+    @cached_property
+    def delay_ns(self) -> Ints:
+        return self.column("delay_ns")
+
+    @cached_property
+    def sent_ns(self) -> Ints | None:
+        """None where the source does not say when its messages were sent."""
+        return self.column("sent_ns") if self.has("sent_ns") else None
+
+    @cached_property
+    def lost(self) -> Bools:
+        lost: Bools = self.delay_ns == MISSING
+        return lost
+
+    @property
+    def duplicates(self) -> int:
+        return int(np.count_nonzero(self.records["delay_ns"] != MISSING) - np.count_nonzero(~self.lost))
+
+    @property
+    def reordered(self) -> int:
+        """Messages that arrived after one that was sent later."""
+        if isinstance(self._rows, slice):
+            return 0
+        by_arrival = self.records["seq"][np.sort(self._rows[~self.lost])]
+        return int(np.count_nonzero(by_arrival < np.maximum.accumulate(by_arrival)))
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """Columns `seq`, `sent_ns`, `delay_s` (NaN where lost) and the raw stamps. Unknown integers are <NA>."""
+        import pandas
+
+        def integers(name: str) -> Any:
+            values = self.column(name) if self.has(name) else np.full(len(self), MISSING)
+            missing = values == MISSING
+            return pandas.arrays.IntegerArray(values.copy(), missing) if missing.any() else values
+
+        raw = [name for name in self.records.dtype.names or () if name not in ("seq", "sent_ns", "delay_ns")]
+        columns = {"seq": integers("seq"), "sent_ns": integers("sent_ns"), "delay_s": to_seconds(self.delay_ns)}
+        return pandas.DataFrame({**columns, **{name: integers(name) for name in raw}})
+
+    def __len__(self) -> int:
+        return len(self.delay_ns)
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.name!r}: {len(self):,} messages, {self.origin}>"
+
+
+def make_records(**columns: Ints | None) -> NDArray[np.void]:
+    """Records for a stream, from those of the equally long columns that are not None."""
+    given = {name: values for name, values in columns.items() if values is not None}
+    records = np.empty(len(given["seq"]), dtype=[(name, "<i8") for name in given])
+    for name, values in given.items():
+        records[name] = values
+    return records
+
+
+def to_seconds(delay_ns: Ints) -> NDArray[np.float64]:
+    """NaN where lost."""
+    return np.where(delay_ns == MISSING, np.nan, delay_ns / SECOND)

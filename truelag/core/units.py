@@ -1,0 +1,76 @@
+"""Time is int64 nanoseconds inside, seconds in the API and JSON, and `5ms` for people."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+
+from truelag.core.errors import TruelagError
+
+US = 1_000
+MS = 1_000_000
+SECOND = 1_000_000_000
+
+MISSING = -(2**63)
+"""The delay of a lost message, or a stamp that was not taken. numpy reads the same bits as NaT."""
+
+_SPELLINGS = {
+    1: "ns nsec nsecs nanos nanosecond nanoseconds",
+    US: "us µs μs usec usecs micros microsecond microseconds",
+    MS: "ms msec msecs millis millisecond milliseconds",
+    SECOND: "s sec secs second seconds",
+    60 * SECOND: "min",
+    3600 * SECOND: "h",
+    86400 * SECOND: "d",
+}
+UNITS = {word: ns for ns, words in _SPELLINGS.items() for word in words.split()}
+
+_DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([^\W\d]*)\s*")
+_LONGEST_NS = 3650 * UNITS["d"]
+
+
+def parse_duration(text: str, what: str, *, bare_unit: str = "") -> int:
+    """Nanoseconds in a text like `5ms`. A number alone is refused unless `bare_unit` says what it means."""
+    match = _DURATION.fullmatch(text)
+    unit = UNITS.get(match[2].lower() or bare_unit) if match else None
+    if match is None or unit is None or Decimal(match[1]) * unit > _LONGEST_NS:
+        raise TruelagError(f"{what}: {text!r} is not a duration. Write a number and a unit, like 5ms, 30s or 2min.")
+    return round(Decimal(match[1]) * unit)
+
+
+def to_ns(seconds: float, what: str, *, least_ns: int = 1) -> int:
+    """Nanoseconds in a caller's span of seconds, which must be at least `least_ns`."""
+    try:
+        ns = round(float(seconds) * SECOND)
+    except (TypeError, ValueError, OverflowError):
+        ns = MISSING
+    if isinstance(seconds, (bool, str)) or not least_ns <= ns <= _LONGEST_NS:
+        wanted = "positive" if least_ns else "zero or more"
+        raise TruelagError(f"{what} must be a number of seconds, {wanted}, not {seconds!r}.")
+    return ns
+
+
+def format_duration(seconds: float | None) -> str:
+    """Three significant digits, in the unit that a person would choose."""
+    if seconds is None:
+        return "unknown"
+    if seconds == 0:
+        return "0"
+    rounded = abs(float(f"{seconds:.3g}"))
+    for least, size, unit in ((7200, 3600, "h"), (600, 60, "min"), (1, 1, "s"), (1e-3, 1e-3, "ms"), (1e-6, 1e-6, "µs")):
+        if rounded >= least:
+            value = seconds / size
+            return f"{value:,.0f} {unit}" if abs(value) >= 100 else f"{value:.3g} {unit}"
+    return f"{seconds * 1e9:.0f} ns"
+
+
+def format_share(share: float) -> str:
+    """A percentage that rounds to neither 0% nor 100% unless it is."""
+    percent = 100 * share
+    if 0 < percent < 0.001:
+        return "<0.001%"
+    return ">99.9%" if 99.9 < percent < 100 else f"{percent:.3g}%"
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
