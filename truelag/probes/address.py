@@ -1,0 +1,36 @@
+"""`HOST[:PORT]`, as people type it."""
+
+from __future__ import annotations
+
+import re
+import socket
+from typing import Any, NamedTuple
+
+from truelag.core.errors import TruelagError
+
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<bracketed>[^\[\]]+)\]|(?P<host>[^:\[\]/\s]*))(?::(?P<port>[0-9]{1,5}))?")
+
+
+class Address(NamedTuple):
+    host: str  # empty for every address of this host
+    port: int
+
+    @classmethod
+    def parse(cls, text: str, what: str, default_port: int | None = None) -> Address:
+        bare_ipv6 = text.count(":") > 1 and "[" not in text and "/" not in text
+        match = _HOST_AND_PORT.fullmatch(f"[{text}]" if bare_ipv6 else text)
+        port = int(match["port"]) if match and match["port"] else default_port
+        if match is None or port is None or port > 65535:
+            raise TruelagError(f"{what}: {text!r} is not HOST:PORT. Write it like robot.local:8620 or [fd00::2]:8620.")
+        return cls(match["bracketed"] or match["host"], port)
+
+    def resolve(self) -> list[tuple[socket.AddressFamily, Any]]:
+        """Each family and socket address that the host has."""
+        try:
+            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_DGRAM)
+        except (OSError, UnicodeError) as error:
+            raise TruelagError(f"{self}: no such host ({error}). Check the name, or give its IP address.") from error
+        return list(dict.fromkeys((family, address) for family, _, _, _, address in found))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -1,0 +1,89 @@
+"""Finding the reflector, and what it can do, before anything is measured."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import select
+from typing import NamedTuple
+
+from truelag.core.errors import TruelagError
+from truelag.core.units import MS, SECOND
+from truelag.probes.link.events import UNMEASURED
+from truelag.probes.link.settings import Settings
+from truelag.probes.udp import StampedSocket
+from truelag.timesync.host_clock import HostClock
+from truelag.wire.stamp import PORT
+
+_PATIENCE_NS = 3 * SECOND
+_RETRY_NS = 50 * MS
+_ENOUGH_REPLIES = 3  # the kernel often leaves a socket's first packet unstamped
+
+
+class Peer(NamedTuple):
+    address: str
+    counts: bool  # numbers its replies itself, which tells the two directions' losses apart
+    is_truelag: bool  # answered truelag's own extension
+    hardware: bool  # a card at either end stamps packets
+
+
+def greet(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSocket, Peer]:
+    """A socket connected to whichever of the target's addresses answers first."""
+    links = []
+    failure: OSError | None = None
+    for family, address in settings.address.resolve():
+        try:
+            link = StampedSocket(family, settings.timestamps)
+            if settings.dscp:
+                link.set_dscp(settings.dscp)
+            link.socket.connect(address)
+            links.append(link)
+        except OSError as error:
+            failure = error
+
+    codec = settings.codec()
+    tail = codec.request_tail(settings.size)
+    numbers = itertools.count(UNMEASURED)
+    peer, replies = None, 0
+    due = clock.now()
+    deadline = due + _PATIENCE_NS
+    while links and replies < _ENOUGH_REPLIES and (now := clock.now()) < deadline:
+        sending = now >= due
+        due = now + _RETRY_NS if sending else due
+        for link in links:
+            try:
+                if sending:
+                    link.send(codec.encode_request(next(numbers), now, session, tail))
+                link.transmit_stamps()
+                datagram = link.receive(codec.full_size)
+            except OSError as error:
+                failure = error
+                continue
+            reply = codec.decode_reply(datagram.data) if datagram else None
+            if datagram and reply and reply.sender_seq & UNMEASURED:
+                hardware = bool(datagram.card_ns or (reply.arrival and reply.arrival.card_ns))
+                peer = Peer(datagram.sender[0], reply.seq != reply.sender_seq, reply.arrival is not None, hardware)
+                links, replies = [link], replies + 1
+                break
+        else:
+            with contextlib.suppress(OSError):
+                select.select([link.socket for link in links], (), (), max(due - clock.now(), 0) / SECOND)
+    if peer is None:
+        raise _unreachable(settings, failure)
+    return links[0], peer
+
+
+def _unreachable(settings: Settings, failure: OSError | None) -> TruelagError:
+    host, port = settings.address
+    command = "truelag reflect" + (f" --listen :{port}" if port != PORT else "") + (" --key FILE" * bool(settings.key))
+    if isinstance(failure, ConnectionError):
+        why, then = "nothing listens on that port", ""
+    elif failure is not None:
+        why, then = failure.strerror or str(failure), " Check the address and the route to it first."
+    else:
+        why = f"no reply in {_PATIENCE_NS // SECOND} s"
+        then = (
+            f" If it runs already, check that the firewall lets UDP port {port} in, that both ends have the same "
+            "--key, and that this host's address is private or was given to its --allow."
+        )
+    return TruelagError(f"Cannot reach a reflector at {settings.address}: {why}. On {host}, start `{command}`.{then}")

@@ -1,0 +1,79 @@
+"""Probing a link into a run folder."""
+
+from __future__ import annotations
+
+import threading
+from typing import Callable
+
+from truelag.core.files import PathLike
+from truelag.core.recording import RunWriter, check_output, this_host
+from truelag.core.units import SECOND
+from truelag.probes.link.greeting import Peer
+from truelag.probes.link.ledger import Ledger
+from truelag.probes.link.sender import send_probes
+from truelag.probes.link.settings import Settings
+from truelag.probes.worker import Worker
+from truelag.timesync.host_clock import HostClock
+
+LINGER_NS = 2 * SECOND
+"""How long the last probes get to come back."""
+
+
+def record_link(
+    settings: Settings,
+    output: PathLike,
+    *,
+    force: bool = False,
+    origin: str = "measured",
+    stop: threading.Event | None = None,
+    watch: Callable[[Ledger], None] = lambda ledger: None,
+) -> None:
+    """Probe until the duration is over or `stop` is set. `watch` sees the figures so far, ten times a second."""
+    settings.check()
+    check_output(output, force=force)
+    with Worker(send_probes, settings=settings) as sender:
+        messages = iter(sender)
+        greeting = next(messages)  # before the output is touched: an unreachable target replaces no run
+        peer = Peer(*greeting["peer"])
+        ledger = Ledger(settings.codec(), greeting["session"], peer)
+        hosts = {"local": this_host(), "remote": {"name": settings.address.host, "address": peer.address}}
+        clocks = {"local": {"stamps": HostClock.DESCRIPTION}, "remote": {"stamps": "wall clock"}}
+        with RunWriter(output, force=force, hosts=hosts, clocks=clocks) as run:
+            details = {
+                "target": str(settings.address),
+                "rate_hz": settings.rate_hz,
+                "schedule": "poisson" if settings.poisson else "periodic",
+                "dscp": settings.dscp,
+                "realtime": greeting["realtime"],
+            }
+            wire_details = {**details, "same_messages_as": "rtt"}
+            for name, columns in ledger.columns.items():
+                run.add_stream(
+                    name,
+                    columns,
+                    kind="lateness" if name == "send_lateness" else "round_trip",
+                    origin="measured" if name == "send_lateness" else origin,
+                    error_bound_s=0.0,
+                    period_s=None if settings.poisson else 1 / settings.rate_hz,
+                    size_bytes=settings.size,
+                    details=wire_details if name == "rtt_wire" else details,
+                )
+
+            def keep(records: dict[str, bytes]) -> None:
+                run.append(records)
+                if records["rtt_wire"]:
+                    run.describe("rtt_wire", details={**wire_details, "timestamps": ledger.timestamps()})
+
+            all_sent = False
+            for message in messages:
+                if isinstance(message, dict):
+                    all_sent = True
+                    continue
+                keep(ledger.read(message))
+                watch(ledger)
+                if all_sent and not ledger.awaits(ledger.now_ns - LINGER_NS):
+                    break
+                if stop is not None and stop.is_set():
+                    sender.stop()
+            keep(ledger.finish())
+            run.describe("rtt", notes=[note._asdict() for note in ledger.notes()])

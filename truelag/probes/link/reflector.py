@@ -1,0 +1,116 @@
+"""The far end of a link probe."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import select
+import threading
+from collections import OrderedDict
+from typing import Any, Callable, Sequence
+
+from truelag.core.errors import TruelagError
+from truelag.probes.address import Address
+from truelag.probes.udp import Datagram, StampedSocket, way_back
+from truelag.timesync.host_clock import HostClock
+from truelag.wire.stamp import Arrival, Codec, FollowUp
+
+LOCAL_NETWORKS = (
+    *("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"),
+    *("::1/128", "fc00::/7", "fe80::/10"),
+)
+MOST_SESSIONS = 4096
+_MOST_COMPLAINTS = 20
+_POLL_S = 0.1
+
+
+class _Session:
+    __slots__ = ("count", "last")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.last = FollowUp(0, 0, 0)
+
+
+class Reflector:
+    """Answers STAMP requests from local networks and those in `allow`. `complain` hears once of each sender refused."""
+
+    def __init__(
+        self,
+        listen: Address,
+        *,
+        key: str | None = None,
+        allow: Sequence[str] = (),
+        timestamps: str = "hardware",
+        complain: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        try:
+            self._networks = [ipaddress.ip_network(text, strict=False) for text in (*LOCAL_NETWORKS, *allow)]
+        except ValueError as error:
+            raise TruelagError(f"--allow: {error}. Write it like 203.0.113.0/24.") from error
+        self._codec = Codec(key.encode() if key else None)
+        self._unreadable = "not signed with this reflector's key" if key else "not a STAMP request"
+        self._clock = HostClock()
+        self._sessions: OrderedDict[tuple[Any, int], _Session] = OrderedDict()
+        self._complain = complain
+        self._complaints: set[str] = set()
+        self._socket = StampedSocket.listening(listen, timestamps)
+        self.address = self._socket.address
+        self.answered = self.refused = 0
+
+    def serve(self, stop: threading.Event) -> None:
+        with contextlib.closing(self._socket) as link:
+            readable = [link.socket]
+            while not stop.is_set():
+                if not select.select(readable, (), (), _POLL_S)[0]:
+                    continue
+                with contextlib.suppress(OSError):  # one client's unreachable address must not end the others' service
+                    datagram = link.receive(65535)
+                    if datagram is not None:
+                        self._answer(datagram, self._clock.wall())
+                for (session, seq), kernel_ns, card_ns in link.transmit_stamps():
+                    if seq == session.last.seq:
+                        session.last = FollowUp(
+                            seq, kernel_ns or session.last.kernel_ns, card_ns or session.last.card_ns
+                        )
+
+    def _answer(self, datagram: Datagram, now_ns: int) -> None:
+        request = self._codec.decode_request(datagram.data, now_ns)
+        if request is None:
+            self._refuse(f"Ignoring a packet from {datagram.sender[0]}: {self._unreadable}.")
+            return
+        session = self._session(datagram.sender, request.session)
+        if session is None:
+            self._refuse(f"Ignoring {datagram.sender[0]}, which is not a private address. Add it with --allow.")
+            return
+        tail = self._codec.reply_tail(request, Arrival(now_ns, datagram.kernel_ns, datagram.card_ns), session.last)
+        ttl, route = way_back(datagram.ancillary)
+        seq, token = session.count, None
+        if not request.fetch:
+            session.count = (seq + 1) & 0xFFFF_FFFF
+            session.last = FollowUp(seq, 0, 0)
+            token = (session, seq)
+        reply = self._codec.encode_reply(request, seq, datagram.kernel_ns or now_ns, self._clock.wall(), ttl, tail)
+        self._socket.send(reply, token, datagram.sender, route)
+        self.answered += 1
+
+    def _session(self, sender: Any, identifier: int) -> _Session | None:
+        """None for a sender who is not allowed. The session that has been idle longest makes room for a new one."""
+        key = (sender, identifier)
+        if key in self._sessions:
+            self._sessions.move_to_end(key)
+            return self._sessions[key]
+        host = ipaddress.ip_address(sender[0].partition("%")[0])
+        host = getattr(host, "ipv4_mapped", None) or host
+        if not any(host in network for network in self._networks):
+            return None
+        if len(self._sessions) >= MOST_SESSIONS:
+            self._sessions.popitem(last=False)
+        self._sessions[key] = session = _Session()
+        return session
+
+    def _refuse(self, message: str) -> None:
+        self.refused += 1
+        if message not in self._complaints and len(self._complaints) < _MOST_COMPLAINTS:
+            self._complaints.add(message)
+            self._complain(message)

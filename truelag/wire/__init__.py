@@ -1,0 +1,1 @@
+"""Packet formats: bytes in, values out. No sockets and no clocks."""

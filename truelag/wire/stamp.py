@@ -1,0 +1,226 @@
+"""STAMP (RFC 8762), plain or authenticated, with the extensions of RFC 8972 that kernel timestamps need.
+
+A request of full size carries two TLVs for the reflector to fill in. Follow-Up Telemetry brings the kernel's transmit
+stamp of the previous reply, which did not exist until that reply had left. truelag's own brings the stamps that the
+standard has no field for. A plain reflector leaves both unanswered.
+"""
+
+from __future__ import annotations
+
+import hmac
+import struct
+from typing import NamedTuple
+
+from truelag.core.units import SECOND
+
+PORT = 8620
+LARGEST = 65507
+
+_NTP_EPOCH_S = 2_208_988_800
+_ERROR_UNKNOWN = 0x3FFF  # not synchronised, NTP format, the largest error that the field can state
+_PTP_FORMAT = 0x4000
+_MAC_BYTES = 16
+_SAME_MOMENT_S = 60
+
+_TLV = struct.Struct("!BBH")  # flags, type, length
+_UNRECOGNISED, _MALFORMED, _FORGED = 0x80, 0x40, 0x20
+_PADDING, _FOLLOW_UP, _HMAC, _OWN = 1, 7, 8, 248  # 248 is in the range for experiments
+_FOLLOW_UP_VALUE = struct.Struct("!IQB3x")  # reflector's sequence number, its transmit stamp, how that was taken
+_SOFTWARE_STAMP = 2
+_OWN_VALUE = struct.Struct("!4sB3xqqq")  # magic, flags, program's receive, card's receive, card's previous transmit
+_MAGIC = b"TLAG"
+_FETCH, _KERNEL_RECEIVE = 1, 2
+
+
+class Request(NamedTuple):
+    seq: int
+    stamp: int  # as sent, to be echoed
+    error_estimate: int
+    session: int
+    fetch: bool  # only asks for the follow-up, and is not counted
+    packet: bytes
+    tlvs: dict[int, tuple[int, int]]  # for each type that we know, where its value begins and ends
+
+
+class Arrival(NamedTuple):
+    """When a request reached the reflector's program, kernel and card. 0 where there is no such stamp."""
+
+    program_ns: int
+    kernel_ns: int
+    card_ns: int
+
+
+class FollowUp(NamedTuple):
+    """When the reply with this number left the reflector's kernel and card. 0 where there is no such stamp."""
+
+    seq: int
+    kernel_ns: int
+    card_ns: int
+
+
+class Reply(NamedTuple):
+    seq: int  # the reflector's own count, or a copy of sender_seq if it keeps none
+    session: int
+    sender_seq: int
+    t1_ns: int
+    t2_ns: int
+    t3_ns: int
+    arrival: Arrival | None  # from a truelag reflector alone
+    follow_up: FollowUp | None
+
+
+class Codec:
+    """Packets in unauthenticated mode or, given a key, in authenticated mode."""
+
+    def __init__(self, key: bytes | None = None) -> None:
+        self._key = key
+        if key is None:
+            self._request = struct.Struct("!IQHH28x")
+            self._reply = struct.Struct("!IQHHQIQH2xB3x")
+        else:
+            self._request = struct.Struct("!I12xQHH68x")
+            self._reply = struct.Struct("!I12xQHH4xQ8xI12xQH6xB15x")
+        self.smallest = self._request.size + (_MAC_BYTES if key else 0)
+        self.full_size = self.smallest + len(self._questions(fetch=False))
+
+    def request_tail(self, size: int, *, fetch: bool = False) -> bytes:
+        """What follows the base packet in each request of `size` bytes."""
+        tail = self._questions(fetch) if size >= self.full_size else b""
+        room = size - self.smallest - len(tail)
+        return tail + (_tlv(_PADDING, bytes(room - _TLV.size)) if room >= _TLV.size else bytes(room))
+
+    def encode_request(self, seq: int, sent_ns: int, session: int, tail: bytes) -> bytes:
+        base = self._request.pack(seq, _to_ntp(sent_ns), _ERROR_UNKNOWN, session)
+        if self._key is None:
+            return base + tail
+        if len(tail) < self.full_size - self.smallest:
+            return base + self._mac(base) + tail
+        end = self.full_size - self.smallest
+        return self._signed(base, tail, (end - _MAC_BYTES, end))
+
+    def decode_request(self, packet: bytes, now_ns: int) -> Request | None:
+        """None for what must not be answered: a short packet, a wrong signature, or another reflector's reply."""
+        tlvs = self._verified_tlvs(packet)
+        if tlvs is None:
+            return None
+        seq, stamp, error_estimate, session, received, _, echoed, *_ = self._reply.unpack_from(packet)
+        # Where a request has zeros or random padding, a reply has the stamp of its request's arrival, just before its
+        # own, and that request's stamp, which was ours if we are being set against another reflector.
+        if (received and _close(received, stamp)) or (echoed and _close(echoed, _to_ntp(now_ns))):
+            return None
+        fetch = _OWN in tlvs and bool(packet[self.smallest + tlvs[_OWN][0] + len(_MAGIC)] & _FETCH)
+        return Request(seq, stamp, error_estimate, session, fetch, packet, tlvs)
+
+    def reply_tail(self, request: Request, arrival: Arrival, follow_up: FollowUp) -> bytes:
+        """The request's TLVs, answered in place, so that the reply is exactly as long."""
+        tail = bytearray(request.packet[self.smallest :])
+        for kind, (start, _) in request.tlvs.items():
+            tail[start - _TLV.size] = 0
+            if kind == _FOLLOW_UP:
+                stamp = _to_ntp(follow_up.kernel_ns) if follow_up.kernel_ns else 0
+                _FOLLOW_UP_VALUE.pack_into(tail, start, follow_up.seq, stamp, _SOFTWARE_STAMP)
+            elif kind == _OWN:
+                flags = _KERNEL_RECEIVE if arrival.kernel_ns else 0
+                _OWN_VALUE.pack_into(tail, start, _MAGIC, flags, arrival.program_ns, arrival.card_ns, follow_up.card_ns)
+        return bytes(tail)
+
+    def encode_reply(self, request: Request, seq: int, received_ns: int, sent_ns: int, ttl: int, tail: bytes) -> bytes:
+        own = (seq, _to_ntp(sent_ns), _ERROR_UNKNOWN, request.session, _to_ntp(received_ns))
+        base = self._reply.pack(*own, request.seq, request.stamp, request.error_estimate, ttl)
+        return base + tail if self._key is None else self._signed(base, tail, request.tlvs.get(_HMAC))
+
+    def decode_reply(self, packet: bytes) -> Reply | None:
+        """None for a short packet or a wrong signature. Padding may have been cut off."""
+        tlvs = self._verified_tlvs(packet)
+        if tlvs is None:
+            return None
+        seq, t3, error_estimate, session, t2, sender_seq, t1, *_ = self._reply.unpack_from(packet)
+        to_ns = _from_ptp if error_estimate & _PTP_FORMAT else _from_ntp
+        t2_ns = to_ns(t2)
+        answered = {
+            kind: self.smallest + start
+            for kind, (start, _) in tlvs.items()
+            if not packet[self.smallest + start - _TLV.size] & (_UNRECOGNISED | _MALFORMED | _FORGED)
+        }
+        arrival = follow_up = None
+        card_sent = 0
+        if _OWN in answered:
+            _, flags, program_ns, card_ns, card_sent = _OWN_VALUE.unpack_from(packet, answered[_OWN])
+            arrival = Arrival(program_ns, t2_ns if flags & _KERNEL_RECEIVE else 0, card_ns)
+        if _FOLLOW_UP in answered:
+            followed, stamp, _ = _FOLLOW_UP_VALUE.unpack_from(packet, answered[_FOLLOW_UP])
+            if stamp or card_sent:
+                follow_up = FollowUp(followed, to_ns(stamp) if stamp else 0, card_sent)
+        return Reply(seq, session, sender_seq, _from_ntp(t1), t2_ns, to_ns(t3), arrival, follow_up)
+
+    def _questions(self, fetch: bool) -> bytes:
+        own = _OWN_VALUE.pack(_MAGIC, _FETCH if fetch else 0, 0, 0, 0)
+        signature = _tlv(_HMAC, bytes(_MAC_BYTES)) if self._key else b""
+        return _tlv(_FOLLOW_UP, bytes(_FOLLOW_UP_VALUE.size)) + _tlv(_OWN, own) + signature
+
+    def _mac(self, text: bytes) -> bytes:
+        return hmac.digest(self._key or b"", text, "sha256")[:_MAC_BYTES]
+
+    def _signed(self, base: bytes, tail: bytes, place: tuple[int, int] | None) -> bytes:
+        if place is not None:
+            start, end = place
+            tail = tail[:start] + self._mac(base[:4] + tail[: start - _TLV.size]) + tail[end:]
+        return base + self._mac(base) + tail
+
+    def _verified_tlvs(self, packet: bytes) -> dict[int, tuple[int, int]] | None:
+        """None unless the base packet is whole and genuine. With a key, TLVs count only if they are signed too."""
+        if len(packet) < self.smallest:
+            return None
+        tail = packet[self.smallest :]
+        if self._key is None:
+            return _find_tlvs(tail, signed=False)
+        body = self._request.size
+        if not hmac.compare_digest(packet[body : self.smallest], self._mac(packet[:body])):
+            return None
+        tlvs = _find_tlvs(tail, signed=True)
+        start, end = tlvs.get(_HMAC, (_TLV.size, 0))
+        return tlvs if hmac.compare_digest(tail[start:end], self._mac(packet[:4] + tail[: start - _TLV.size])) else {}
+
+
+def _find_tlvs(tail: bytes, signed: bool) -> dict[int, tuple[int, int]]:
+    found = {}
+    end = 0
+    for _ in range(16):  # more than any real packet has, and a bound on the work that one packet can cause
+        start = end + _TLV.size
+        if start > len(tail):
+            break
+        _, kind, length = _TLV.unpack_from(tail, end)
+        end = start + length
+        if end > len(tail) or kind == 0:
+            break
+        if (
+            kind == _PADDING
+            or (kind == _FOLLOW_UP and length == _FOLLOW_UP_VALUE.size and _HMAC not in found)
+            or (kind == _OWN and length >= _OWN_VALUE.size and tail.startswith(_MAGIC, start) and _HMAC not in found)
+            or (kind == _HMAC and length == _MAC_BYTES and signed)
+        ):
+            found[kind] = (start, end)
+    return found
+
+
+def _tlv(kind: int, value: bytes) -> bytes:
+    return _TLV.pack(_UNRECOGNISED, kind, len(value)) + value
+
+
+def _to_ntp(ns: int) -> int:
+    return (((ns + _NTP_EPOCH_S * SECOND) << 32) // SECOND) & 0xFFFF_FFFF_FFFF_FFFF
+
+
+def _from_ntp(stamp: int) -> int:
+    """Right from 1968 to 2104, across the wrap of 2036."""
+    if not stamp >> 63:
+        stamp += 1 << 64
+    return ((stamp * SECOND + (1 << 31)) >> 32) - _NTP_EPOCH_S * SECOND
+
+
+def _from_ptp(stamp: int) -> int:
+    return (stamp >> 32) * SECOND + (stamp & 0xFFFF_FFFF)
+
+
+def _close(one: int, other: int) -> bool:
+    return abs(one - other) >> 32 <= _SAME_MOMENT_S
