@@ -1,0 +1,160 @@
+"""Which of a table's columns is which."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.units import UNITS
+from truelag.readers.cells import epoch_unit, is_counter, words
+from truelag.readers.grid import Grid
+from truelag.readers.options import Options
+
+ROUND_TRIP_WORDS = {"rtt", "roundtrip", "round", "ping"}
+ONE_WAY_WORDS = {"owd", "oneway", "way"}
+_DELAY_WORDS = {
+    "delay",
+    "delays",
+    "latency",
+    "latencies",
+    "lat",
+    "lag",
+    "age",
+    "rtt",
+    "roundtrip",
+    "ping",
+    "owd",
+    "trip",
+}
+_FILLER = {
+    "time",
+    "times",
+    "timestamp",
+    "stamp",
+    "ts",
+    "t",
+    "at",
+    "epoch",
+    "unix",
+    "utc",
+    "of",
+    "msg",
+    "message",
+    *UNITS,
+}
+_SENT_WORDS = {
+    "sent",
+    "send",
+    "tx",
+    "pub",
+    "publish",
+    "published",
+    "transmit",
+    "header",
+    "source",
+    "start",
+    "departure",
+}
+_RECEIVED_WORDS = {
+    "received",
+    "receive",
+    "recv",
+    "rcv",
+    "rx",
+    "sub",
+    "subscribe",
+    "arrival",
+    "arrived",
+    "end",
+    "receipt",
+}
+_SEQ_WORDS = {"seq", "sequence", "seqno", "seqnum", "counter"}
+_SEQ_FILLER = {"no", "num", "number", "id", "icmp", "msg", "message", "packet", "header", "frame", "index"}
+
+
+class Columns(NamedTuple):
+    delay: int | None = None
+    sent: int | None = None
+    received: int | None = None
+    seq: int | None = None
+
+
+def choose(grid: Grid, options: Options) -> Columns:
+    """Those that the user named, and a guess at the rest. A guess between equals is an error."""
+    given = {role: getattr(options, role) for role in Columns._fields if getattr(options, role) is not None}
+    named = {role: _find(grid, role, name) for role, name in given.items()}
+    guesses = _guess_by_name(grid) if grid.header else _guess_by_content(grid)
+    if named.get("sent") is not None and named.get("received") is not None:
+        guesses["delay"] = []
+    chosen = dict(named)
+    for role, candidates in guesses.items():
+        free = [column for column in candidates if column not in named.values()]
+        if role not in named and len(free) > 1:
+            labels = " and ".join(grid.label(column) for column in free)
+            raise TruelagError(f"{grid.path}: {labels} could each be the {role} column. Name one with --{role}.")
+        chosen.setdefault(role, free[0] if free else None)
+    columns = Columns(**chosen)
+    if columns.delay is None and (columns.sent is None or columns.received is None):
+        has = f"Its columns are: {', '.join(grid.header)}." if grid.header else f"Its columns are 1 to {grid.width}."
+        if grid.width == 2 and grid.delimiter == "," and not grid.header:
+            has += " If it is one column with decimal commas, put a header like delay_ms above it."
+        raise TruelagError(
+            f"{grid.path}: cannot tell which column is the delay. Give --delay, or --sent and --received. {has}"
+        )
+    return columns
+
+
+def _find(grid: Grid, role: str, name: str) -> int | None:
+    name = str(name)
+    header = grid.header or []
+    for matches in (
+        [title == name for title in header],
+        [words(title) == words(name) for title in header],
+        [_without_units(title) == words(name) for title in header],
+    ):
+        if sum(matches) == 1:
+            return matches.index(True)
+    if name.lower() == "none":
+        return None
+    numbers = [str(column + 1) for column in range(grid.width)]
+    if name not in numbers:
+        raise UnknownNameError(f"{grid.path}, --{role}", "single column", name, header or numbers)
+    return int(name) - 1
+
+
+def _without_units(title: str) -> list[str]:
+    return [word for word in words(title) if word not in UNITS]
+
+
+def _guess_by_name(grid: Grid) -> dict[str, list[int]]:
+    titles = [set(words(grid.name(column))) for column in range(grid.width)]
+
+    def having(telling: set[str], allowed: set[str]) -> list[int]:
+        return [column for column, title in enumerate(titles) if title & telling and title <= telling | allowed]
+
+    delay = [column for column, title in enumerate(titles) if title & _DELAY_WORDS and title != {"lat"}]
+    sent, received = having(_SENT_WORDS, _FILLER), having(_RECEIVED_WORDS, _FILLER)
+    plain_times = having({"time", "timestamp", "stamp", "ts", "t"}, _FILLER)
+    if len(plain_times) == 1 and not sent:
+        sent = plain_times
+    if grid.width == 1 and not epoch_unit(grid.cells(0)):
+        return {"delay": [0]}
+    seq = having(_SEQ_WORDS, _SEQ_FILLER)
+    seq = seq or [column for column in having({"id", "index", "frame"}, _SEQ_FILLER) if is_counter(grid.cells(column))]
+    return {"delay": delay, "sent": sent, "received": received, "seq": seq}
+
+
+def _guess_by_content(grid: Grid) -> dict[str, list[int]]:
+    cells = {column: grid.cells(column) for column in range(grid.width)}
+    filled = [column for column in cells if any(cells[column])]
+    stamps = [column for column in filled if epoch_unit(cells[column])]
+    others = [column for column in filled if column not in stamps]
+    if len(filled) == 1:
+        return {"delay": others}
+    seq = [column for column in others if is_counter(cells[column])][:1]
+    rest = [column for column in others if column not in seq]
+    if len(stamps) == 2 and not rest:
+        return {"sent": stamps[:1], "received": stamps[1:], "seq": seq}
+    if len(stamps) <= 1 and len(rest) == 1:
+        return {"delay": rest, "sent": stamps, "seq": seq}
+    return {"seq": seq}

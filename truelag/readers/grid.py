@@ -1,0 +1,150 @@
+"""Finding the header and the cells in a table's text, however it was saved."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from truelag.core.errors import TruelagError
+
+NO_VALUE = frozenset(("", "-", "--", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "inf", "lost", "timeout"))
+_SAMPLE_LINES = 200
+_COMMENT = ("#", "//")
+_NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
+_UNIT_APART = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
+
+
+@dataclass
+class Grid:
+    path: str
+    header: list[str] | None
+    lines: list[int]  # each row's line in the file
+    rows: list[list[str]]
+    delimiter: str
+    cut_line: int | None  # a last line that was cut off, and is left out
+
+    @property
+    def width(self) -> int:
+        return len(self.header or self.rows[0])
+
+    def name(self, column: int) -> str:
+        return self.header[column] if self.header else ""
+
+    def label(self, column: int) -> str:
+        return f"column {self.name(column)!r}" if self.name(column) else f"column {column + 1}"
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] if column < len(row) else "" for row in self.rows]
+
+
+def parse(text: str, path: str) -> Grid:
+    numbered = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;|"')]
+    content = [(number, line) for number, line in numbered if not line.lstrip(' \t"').startswith(_COMMENT)]
+    delimiter = _delimiter([line for _, line in content[:_SAMPLE_LINES]])
+    try:
+        rows = list(_split((line for _, line in content), delimiter))
+    except csv.Error as error:
+        raise TruelagError(f"{path}: not a table that can be read ({error}). Save it as CSV.") from error
+    start = _first_data_row(rows)
+    if start is None:
+        raise TruelagError(f"{path}: no row of numbers. Give a run folder, ping's output or a table of delays.")
+    width = _usual(len(row) for row in rows[start : start + _SAMPLE_LINES])
+    above = [line for number, line in numbered if number < content[start][0]]
+    header = _header(above, delimiter, rows[start : start + _SAMPLE_LINES])
+
+    kept = [at for at in range(start, len(rows)) if rows[at] != header]  # appended logs repeat their header
+    cut = len(kept) > 1 and len(rows[kept[-1]]) < width and not text.endswith(("\n", "\r"))
+    cut_line = content[kept.pop()][0] if cut else None
+    most = max(width if header is None else 0, len(header or ()))
+    for at in kept:
+        if len(rows[at]) > most and any(rows[at][most:]) and delimiter != " ":
+            raise TruelagError(
+                f"{path}, line {content[at][0]}: {len(rows[at])} cells, where the table has {most} columns. "
+                "If its numbers have decimal commas, separate the columns with semicolons."
+            )
+    return Grid(path, header, [content[at][0] for at in kept], [rows[at] for at in kept], delimiter, cut_line)
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    for line in lines:
+        if delimiter == " ":
+            line = _UNIT_APART.sub("", " ".join(line.split()))
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if '"' in line else None
+        yield [cell.strip() for cell in cells or line.split(delimiter)]
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The first that most lines have. Commas come late, because they may be decimal ones."""
+    data = lines[len(lines) // 2 :]
+    for delimiter in "\t;|,":
+        if 2 * sum(delimiter in line for line in data) <= len(data):
+            continue
+        if delimiter != ",":
+            return delimiter
+        # Under a header with no comma in it, commas between digits are decimal.
+        names = [line for line in lines[: len(lines) // 2 + 1] if not re.search(r"\d,\d|^\s*[-\d]", line)]
+        if not names or "," in names[-1] or any(re.search(r"\D,|,\D|,\d+,", line) for line in data):
+            return ","
+    spaced = sum(len(row) > 1 for row in _split(data, " "))
+    return " " if 2 * spaced > len(data) else ";"
+
+
+def _is_data(row: list[str]) -> bool:
+    return any(_NUMERIC.fullmatch(cell) for cell in row)
+
+
+def _first_data_row(rows: list[list[str]]) -> int | None:
+    """Titles may hold numbers too, so data starts at the first row that begins like most of those below."""
+    data = [row for row in rows[:_SAMPLE_LINES] if _is_data(row)]
+    if not data:
+        return None
+    numeric = [
+        column
+        for column in range(max(map(len, data)))
+        if 2 * sum(_is_data(row[column : column + 1]) for row in data) > len(data)
+    ]
+
+    def is_names(row: list[str]) -> bool:
+        return not _is_data(row) and all(column < len(row) and row[column] for column in numeric)
+
+    def fits(row: list[str]) -> bool:
+        return _is_data(row) and all(_is_data(row[column : column + 1]) for column in numeric)
+
+    first = next((at for at, row in enumerate(rows) if fits(row)), None)
+    if first is None:
+        return next(at for at, row in enumerate(rows) if _is_data(row))
+    # Rows between the header and the first full one are data too: messages that were lost, or mistakes to report.
+    header = next((at for at in reversed(range(first)) if is_names(rows[at]) and not _is_gap(rows[at])), None)
+    start = first
+    while start > (0 if header is None else header + 1) and (
+        header is not None or _is_partial(rows[start - 1], numeric)
+    ):
+        start -= 1
+    return start
+
+
+def _is_gap(row: list[str]) -> bool:
+    return all(cell.lower() in NO_VALUE for cell in row)
+
+
+def _is_partial(row: list[str], numeric: list[int]) -> bool:
+    cells = [row[column : column + 1] for column in numeric]
+    return all(cell and (_is_data(cell) or _is_gap(cell)) for cell in cells)
+
+
+def _header(above: list[str], delimiter: str, data: list[list[str]]) -> list[str] | None:
+    """The nearest line above the data, be it a comment, that has a name for each column."""
+    width = _usual(len(row) - (not row[-1] and len(row) > 1) for row in data)
+    for line in reversed(above):
+        commented = line.lstrip().startswith(_COMMENT)
+        (names,) = _split([line.lstrip(" \t#/") if commented else line], delimiter)
+        if not _is_data(names) and (len(names) == width if commented else len(names) >= width or delimiter == ","):
+            return names
+    return None
+
+
+def _usual(values: Iterable[int]) -> int:
+    return Counter(values).most_common(1)[0][0]

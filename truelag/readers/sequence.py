@@ -1,0 +1,78 @@
+"""From the lines of a log to a stream's records: counters that wrap, and the messages that are not there."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truelag.core.errors import TruelagError
+from truelag.core.stream import Ints, make_records
+from truelag.core.units import MISSING
+
+_WIDTHS = (8, 16, 32)
+_MOST_MISSING = 20_000_000
+_REPEATS_OF_A_RESTART = 3
+
+
+def unwrap(seq: Ints, *, in_send_order: bool = False) -> tuple[Ints, int]:
+    """A counter that goes on rising where the logged one wraps or starts again, and how often it started again."""
+    if not len(seq):
+        return seq, 0
+    steps = np.diff(seq)
+    modulus = next((1 << bits for bits in _WIDTHS if seq.min() >= 0 and seq.max() < 1 << bits), None)
+    if modulus:
+        # A wrap goes from near the top to near the bottom, and a straggler from before it the other way.
+        far = modulus - modulus // 8
+        steps = steps + modulus * (steps <= -far) - modulus * ((steps >= far) & (np.cumsum(steps <= -far) > 0))
+    unwrapped: Ints = np.concatenate(([seq[0]], seq[0] + np.cumsum(steps)))
+    restarts = begun = 0
+    for at in np.flatnonzero(steps < 0) + 1:
+        # A straggler or a duplicate is followed by new numbers. After a restart the next ones are old as well.
+        following = unwrapped[at : at + _REPEATS_OF_A_RESTART]
+        repeating = len(following) == _REPEATS_OF_A_RESTART and following[0] <= unwrapped[begun] + 1
+        repeating = repeating and np.all(np.diff(following) > 0) and np.isin(following, unwrapped[begun:at]).all()
+        if in_send_order or repeating:
+            unwrapped[at:] += unwrapped[begun:at].max() + 1 - unwrapped[at]
+            restarts, begun = restarts + 1, int(at)
+    return unwrapped, restarts
+
+
+def with_losses(
+    seq: Ints, sent_ns: Ints | None, delay_ns: Ints, period_ns: int | None, where: str, **stamps: Ints | None
+) -> NDArray[np.void]:
+    """The rows as they are, then a lost one for each number that the counter skipped.
+
+    Send times that are not known lie evenly between those that are or, if none is, `period_ns` apart.
+    """
+    first = int(seq.min())
+    span = int(seq.max()) - first + 1
+    if span - len(seq) > _MOST_MISSING:
+        raise TruelagError(
+            f"{where}: the counter skips {span - len(seq):,} numbers, too many to be losses. Name the real counter "
+            "with --seq, or say --seq none."
+        )
+    seen = np.zeros(span, dtype=bool)
+    seen[seq - first] = True
+    seq = np.concatenate((seq, first + np.flatnonzero(~seen)))
+
+    def padded(column: Ints) -> Ints:
+        return np.concatenate((column, np.full(len(seq) - len(column), MISSING)))
+
+    if sent_ns is not None and np.any(sent_ns != MISSING):
+        sent_ns = _fill_in(seq, padded(sent_ns), period_ns)
+    else:
+        sent_ns = None if period_ns is None else (seq - first) * period_ns
+    raw = {name: padded(column) for name, column in stamps.items() if column is not None}
+    return make_records(seq=seq, sent_ns=sent_ns, delay_ns=padded(delay_ns), **raw)
+
+
+def _fill_in(seq: Ints, sent_ns: Ints, period_ns: int | None) -> Ints:
+    unknown = sent_ns == MISSING
+    if unknown.any():
+        numbers, first_copy = np.unique(seq[~unknown], return_index=True)
+        times = sent_ns[~unknown][first_copy]
+        pace = period_ns or (times[-1] - times[0]) / max(numbers[-1] - numbers[0], 1)
+        beyond = seq[unknown] - np.clip(seq[unknown], numbers[0], numbers[-1])
+        since_first = np.interp(seq[unknown], numbers, times - times[0]) + beyond * pace
+        sent_ns[unknown] = times[0] + np.rint(since_first).astype(np.int64)
+    return sent_ns

@@ -1,0 +1,144 @@
+"""Delimited tables: a delay column, or the times sent and received."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.stream import Ints, Stream
+from truelag.core.units import MISSING, SECOND, count_of, format_duration
+from truelag.readers.cells import epoch_unit, header_unit, read_counter, read_times, words
+from truelag.readers.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose
+from truelag.readers.grid import Grid, parse
+from truelag.readers.options import Options
+from truelag.readers.sequence import unwrap, with_losses
+
+
+def recognises(text: str) -> bool:
+    return not re.search(r"[\x00-\x08\x0e-\x19]", text[:4096]) and not re.match(r'\s*(\{|\[\s*[{\["]|<)', text)
+
+
+def read(text: str, path: str, options: Options) -> Stream:
+    grid = parse(text, path)
+    columns = choose(grid, options)
+    notes: list[Finding] = []
+    if grid.cut_line:
+        notes.append(Finding("skipped-lines", "warning", f"Line {grid.cut_line} is cut off, and was left out."))
+    sent, received, delay = _times(grid, columns, options, notes)
+    seq = _numbers(grid, columns, sent, notes)
+
+    rows = np.arange(len(seq))
+    if sent is not None:  # records go in order of arrival, and the lost ones last
+        rows = np.argsort(np.where((delay == MISSING) | (sent == MISSING), -MISSING - 1, sent + delay), kind="stable")
+    records = with_losses(
+        seq[rows],
+        None if sent is None else sent[rows],
+        delay[rows],
+        options.period_ns,
+        path,
+        received_ns=None if received is None else received[rows],
+    )
+
+    title = set(words(grid.name(columns.delay))) if columns.delay is not None else ONE_WAY_WORDS
+    kind = "round_trip" if title & ROUND_TRIP_WORDS else "one_way" if title & ONE_WAY_WORDS else None
+    sees = {
+        "lost": columns.seq is not None or np.any(delay == MISSING),
+        "duplicates": columns.seq is not None,
+        "reordered": columns.seq is not None or sent is not None,
+    }
+    used = {role: grid.name(at) or at + 1 for role, at in columns._asdict().items() if at is not None}
+    return Stream(
+        "rtt" if kind == "round_trip" else "delay",
+        records,
+        kind=kind,
+        origin="imported",
+        error_bound_s=0.0 if kind == "round_trip" else None,
+        period_s=options.period_ns / SECOND if options.period_ns and sent is None else None,
+        blind_to=tuple(what for what, seen in sees.items() if not seen),
+        details={"format": "table", "columns": used},
+        notes=tuple(notes),
+    )
+
+
+def _times(
+    grid: Grid, columns: Columns, options: Options, notes: list[Finding]
+) -> tuple[Ints | None, Ints | None, Ints]:
+    """Sent, received and delay."""
+
+    def stamps(column: int | None) -> Ints | None:
+        if column is None:
+            return None
+        unit = header_unit(grid.name(column)) or epoch_unit(grid.cells(column))
+        if unit is None and columns.delay is not None and options.sent is None and options.received is None:
+            # --unit is the delay's. Times since the start, in a column that we only guessed, may well have another.
+            message = f"The {grid.label(column)} has no unit, so it was not used. Put one in its header, like time_s."
+            notes.append(Finding("unused-column", "info", message))
+            return None
+        return read_times(grid, column, unit or options.unit_ns)
+
+    sent, received = stamps(columns.sent), stamps(columns.received)
+    stamped = None if sent is None or received is None else _difference(received, sent)
+    if columns.delay is None:
+        assert stamped is not None
+        delay = stamped
+    else:
+        stated = header_unit(grid.name(columns.delay))
+        if stated and options.unit_ns and stated != options.unit_ns:
+            message = f"The {grid.label(columns.delay)} states its own unit, so --unit was not applied to it."
+            notes.append(Finding("unit-ignored", "warning", message))
+        delay = read_times(grid, columns.delay, stated or options.unit_ns)
+        if stamped is not None:
+            notes += _disagreement(delay, stamped)
+        if sent is None and received is not None:
+            sent = _difference(received, delay)
+    if empty := int(np.count_nonzero(delay == MISSING)):
+        line = grid.lines[int(np.argmax(delay == MISSING))]
+        message = f"{count_of(empty, 'row')} with no value, the first on line {line}, counted as lost."
+        notes.append(Finding("empty-cells", "info", message))
+    return sent if sent is not None and np.any(sent != MISSING) else None, received, delay
+
+
+def _difference(later: Ints, earlier: Ints) -> Ints:
+    return np.where((later == MISSING) | (earlier == MISSING), MISSING, later - earlier)
+
+
+def _disagreement(delay: Ints, stamped: Ints) -> list[Finding]:
+    both = (delay != MISSING) & (stamped != MISSING)
+    if not both.any():
+        return []
+    one, other = np.median(delay[both]) / SECOND, np.median(stamped[both]) / SECOND
+    if abs(one - other) <= 0.1 * abs(one):
+        return []
+    message = (
+        f"The delay column was used, with a median of {format_duration(one)}, but received minus sent gives "
+        f"{format_duration(other)}. Check the unit, or use the stamps with --sent and --received."
+    )
+    return [Finding("columns-disagree", "warning", message)]
+
+
+def _numbers(grid: Grid, columns: Columns, sent: Ints | None, notes: list[Finding]) -> Ints:
+    """Each row's place in send order."""
+    timed = sent is not None and not np.any(sent == MISSING)
+    order = np.argsort(sent, kind="stable") if sent is not None and timed else np.arange(len(grid.rows))
+    numbers = np.empty(len(order), dtype=np.int64)
+    if columns.seq is None:
+        numbers[order] = np.arange(len(order))
+        return numbers
+    counter = read_counter(grid, columns.seq)[order]
+    numbers[order], restarts = unwrap(counter, in_send_order=sent is not None and timed and _all_differ(sent, counter))
+    if len(numbers) > 2 and np.ptp(numbers) == 0:
+        raise TruelagError(
+            f"{grid.path}: {grid.label(columns.seq)} never changes. Name the counter with --seq, or say --seq none."
+        )
+    if restarts:
+        message = f"The counter starts again {count_of(restarts, 'time')}. Losses at those places cannot be seen."
+        notes.append(Finding("counter-restart", "info", message))
+    return numbers
+
+
+def _all_differ(sent: Ints, counter: Ints) -> bool:
+    """Whether sorting by send time has put the messages in their true order, with no ties between them."""
+    ties = np.diff(np.sort(sent)) == 0
+    return not np.any(np.diff(counter)[ties])
