@@ -1,0 +1,5 @@
+"""Replay a profile's timing into a simulation. Importing this loads nothing heavier than numpy."""
+
+from truelag.injectors.delay_line import DelayLine
+
+__all__ = ["DelayLine"]

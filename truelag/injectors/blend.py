@@ -1,0 +1,93 @@
+"""The receiver for `interpolate=True`: each message counts by the share of the step for which it is the output.
+
+Each environment has a queue of the messages that will be seen, in order of arrival. A new message drops those that it
+overtakes from the end, found by bisection. Beside each message lies the blend of the step that it arrives in, supposing
+that no later one arrives in that step too. It follows from the entry before it, so no step sums over the queue.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truelag.injectors.arrays import Array, Arrays, per_env
+
+_BITS = 24
+_NEVER = 1 << 62
+
+
+class Blend:
+    STATE = ("_values", "_times", "_arrivals", "_head", "_tail", "_shown")
+    UNITS_PER_STEP = 1 << _BITS
+
+    @staticmethod
+    def rows(longest: int, send_every: int) -> int:
+        """The messages of each environment that the buffer must hold, if the longest lag is so many units."""
+        return 2 * ((longest >> _BITS) // send_every + 2)
+
+    def __init__(self, xp: Arrays, first: Array, lags: NDArray[np.int64], send_every: int) -> None:
+        """`lags` gives each tick's delay in units, and is negative where the message is lost."""
+        self._xp, self._ix = xp, xp.for_indices
+        self._count = count = len(first)
+        self._depth = self.rows(max(int(lags.max()), 0), send_every) // 2
+        self._blends = self._depth * count  # in `_values` and `_times`, the distance from a message to its blend
+        self._lags = self._ix.copy(np.where(lags < 0, _NEVER, lags))
+        self._envs = self._ix.copy(np.arange(count, dtype=np.int64))
+        self._values = xp.zeros((2 * self._blends, *first.shape[1:]), first)
+        self._times = self._ix.zeros((2 * self._blends,), self._envs)  # send times, blended like the values
+        self._arrivals = self._ix.zeros((self._blends,), self._envs)
+        self._head = self._tail = self._shown = self._ix.zeros((count,), self._envs)  # the head has arrived
+
+    def restart(self, step: int, fresh: Array, value: Array) -> None:
+        xp, ix = self._xp, self._ix
+        self._tail = ix.where(fresh, self._head, self._tail)
+        head = self._place(self._head)
+        rows = xp.adopt(head)
+        xp.put(self._values, rows, xp.where(per_env(xp.adopt(fresh), value), value, xp.take(self._values, rows)))
+        ix.put(self._times, head, ix.where(fresh, step << _BITS, ix.take(self._times, head)))
+        ix.put(self._arrivals, head, ix.where(fresh, -1, ix.take(self._arrivals, head)))
+
+    def send(self, step: int, value: Array, ticks: Array) -> None:
+        xp, ix = self._xp, self._ix
+        now = step << _BITS
+        arrival = ix.take(self._lags, ticks) + now
+        before = self._last_before(arrival)
+        self._tail = before + (arrival < _NEVER)  # a lost message is written just past the tail, and so forgotten
+        previous, place = self._place(before), self._place(before + 1)
+        so_far = self._seen(previous, arrival >> _BITS)
+        share = self.UNITS_PER_STEP - (arrival & self.UNITS_PER_STEP - 1)
+
+        time = ix.take(self._times, so_far) + (now - ix.take(self._times, previous) >> _BITS) * share
+        ix.put(self._times, place + self._blends, time)
+        ix.fill(self._times, place, now)
+        ix.put(self._arrivals, place, arrival)
+
+        weight = per_env(xp.cast(xp.adopt(ix.seconds(share, 1 / self.UNITS_PER_STEP)), value), value)
+        displaced = xp.take(self._values, xp.adopt(previous)) * weight
+        blend = xp.take(self._values, xp.adopt(so_far)) - displaced + value * weight
+        xp.put(self._values, xp.adopt(place + self._blends), blend)
+        xp.put(self._values, xp.adopt(place), value)
+
+    def receive(self, step: int) -> Array:
+        self._head = self._last_before(step + 1 << _BITS)
+        self._shown = self._seen(self._place(self._head), step)
+        return self._xp.take(self._values, self._xp.adopt(self._shown))
+
+    def sent(self) -> Array:
+        """The weighted mean send time of each environment's output."""
+        return self._ix.take(self._times, self._shown)
+
+    def _place(self, entry: Array) -> Array:
+        return entry % self._depth * self._count + self._envs
+
+    def _seen(self, place: Array, step: Array) -> Array:
+        """Where the output of a step lies, if the message at `place` is the last to arrive by its end."""
+        return place + (self._ix.take(self._arrivals, place) >> _BITS == step) * self._blends
+
+    def _last_before(self, time: Array) -> Array:
+        entry = self._head
+        for bit in reversed(range((self._depth - 1).bit_length())):
+            further = entry + (1 << bit)
+            fits = (further <= self._tail) & (self._ix.take(self._arrivals, self._place(further)) < time)
+            entry = self._ix.where(fits, further, entry)
+        return entry
