@@ -1,0 +1,3 @@
+from truelag.cli import main
+
+main()

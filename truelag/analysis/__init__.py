@@ -1,0 +1,1 @@
+"""Statistics, findings, profile fitting and the report."""

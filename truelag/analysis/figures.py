@@ -1,0 +1,74 @@
+"""Figures as people read them, the same in the terminal and in the report."""
+
+from __future__ import annotations
+
+from truelag.analysis.stats import Stats
+from truelag.core.channel import Channel
+from truelag.core.units import format_duration, format_share
+
+KIND_NAMES = {"one_way": "one way", "round_trip": "round trip", "compute": "compute", "lateness": "lateness"}
+PERCENTILE_NAMES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
+
+
+def stream_figures(stats: Stats) -> dict[str, str]:
+    own_timing = stats["kind"] == "lateness"
+    rows = {
+        "kind": KIND_NAMES.get(stats["kind"], "not stated"),
+        "origin": stats["origin"],
+        "count": f"{stats['count']:,}",
+    }
+    if stats["restored"]:
+        rows["restored"] = f"{stats['restored']:,}"
+    if stats["rate_hz"]:
+        rows["rate, duration"] = f"{stats['rate_hz']:.5g} Hz, {format_duration(stats['duration_s'])}"
+    if stats["count"]:
+        rows |= _delay_figures(stats)
+    if own_timing:
+        return {**rows, "lost": f"{stats['lost']:,} not sent"}
+    rows["lost"] = (
+        "unknown" if stats["loss_share"] is None else f"{stats['lost']:,} ({format_share(stats['loss_share'])})"
+    )
+    if stats["lost"]:
+        if stats["lost_forward"] is not None:
+            rows["lost out, back"] = f"{stats['lost_forward']:,}, {stats['lost_back']:,}"
+        rows["loss bursts"] = f"{stats['loss_bursts']['count']:,}, longest {stats['loss_bursts']['longest']:,}"
+    for key in ("duplicates", "reordered"):
+        rows[key] = "unknown" if stats[key] is None else f"{stats[key]:,}"
+    if stalls := stats["stalls"]:
+        longest = f", longest {format_duration(stalls['longest_s'])}" if stalls["count"] else ""
+        rows["stalls"] = f"{stalls['count']:,}{longest}"
+    if age := stats["age"]:
+        rows["age p50, p99"] = f"{format_duration(age['p50_s'])}, {format_duration(age['p99_s'])}"
+        rows["age max"] = format_duration(age["max_s"])
+    if stats["error_bound_s"] is None:
+        rows["clock error"] = "unbounded"
+    if takers := stats["details"].get("timestamps"):
+        rows["timestamps"] = ", ".join(takers.values() if len(set(takers.values())) > 1 else set(takers.values()))
+    return rows
+
+
+def _delay_figures(stats: Stats) -> dict[str, str]:
+    rows = {"min": format_duration(stats["min_s"])}
+    for key, name in PERCENTILE_NAMES.items():
+        interval = stats["intervals"][key]
+        rows[name] = format_duration(stats[f"{key}_s"])
+        rows[f"{name}, 95% sure"] = _interval(interval["low_s"], interval["high_s"])
+    return rows | {name: format_duration(stats[f"{name}_s"]) for name in ("max", "mean", "jitter")}
+
+
+def _interval(low_s: float | None, high_s: float | None) -> str:
+    low, high = format_duration(low_s), format_duration(high_s)
+    if low_s is None:
+        return "too little data" if high_s is None else f"{high} or less"
+    return f"{low} or more" if high_s is None else f"{low} to {high}"
+
+
+def channel_figures(channel: Channel) -> dict[str, str]:
+    summary = channel.summary()
+    return {
+        "kind": KIND_NAMES.get(channel.kind or "", "not stated") + (", assumed" if channel.assumed else ""),
+        "origin": channel.origin,
+        "rate, duration": f"{channel.rate_hz:.5g} Hz, {format_duration(channel.duration_s)}",
+        "samples, lost": f"{summary['count'] + summary['lost']:,}, {summary['lost']:,}",
+        **{name: format_duration(summary[f"{key}_s"]) for key, name in {**PERCENTILE_NAMES, "max": "max"}.items()},
+    }

@@ -1,0 +1,201 @@
+"""What a person should know about a stream, in plain words. A new finding is a function and a line in `_CHECKS`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truelag.analysis.intervals import FEWEST_BURSTS
+from truelag.analysis.stats import Stats, describe
+from truelag.core.errors import Finding
+from truelag.core.run import Run
+from truelag.core.stream import Stream
+from truelag.core.units import count_of, format_duration, format_share
+from truelag.readers.closed_loop import hidden_stalls
+
+_LOSS_BURST = 3
+_POINTS = {"t1": "sending here", "t2": "receiving there", "t3": "sending there", "t4": "receiving here"}
+
+
+class Analysis(NamedTuple):
+    streams: dict[str, Stats]
+    findings: list[Finding]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"streams": self.streams, "findings": [finding._asdict() for finding in self.findings]}
+
+
+def analyse(run: Run) -> Analysis:
+    """Figures for every stream, and the findings, warnings first."""
+    streams = {name: describe(stream) for name, stream in run.items()}
+    findings = list(run.notes)
+    for name, stream in run.items():
+        findings += findings_of(stream, streams[name])
+    return Analysis(streams, sorted(findings, key=lambda finding: finding.severity != "warning"))
+
+
+def findings_of(stream: Stream, stats: Stats) -> list[Finding]:
+    checks = _CHECKS
+    if stream.kind == "lateness":
+        checks = (_late_sends,)
+    elif "same_messages_as" in stream.details:  # all else has been said of that stream
+        checks = (_timestamps,)
+    found = [*stream.notes, *(finding for check in checks for finding in check(stream, stats))]
+    return [finding._replace(stream=stream.name) for finding in found]
+
+
+def _not_real(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    if stream.origin in ("emulated", "synthetic"):
+        yield Finding("not-measured", "info", f"These delays are {stream.origin}, and say nothing of a real network.")
+
+
+def _clocks(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    if stats["min_s"] is not None and stats["min_s"] < 0:
+        negative = int(np.count_nonzero(stream.delay_ns[~stream.lost] < 0))
+        message = (
+            f"Delays go down to {format_duration(stats['min_s'])}, with {negative:,} below zero. The two clocks "
+            "disagree, or the columns are the wrong way round. No figure of this stream is a true delay."
+        )
+        yield Finding("clock-offset", "warning", message)
+    elif stream.kind == "one_way" and stream.error_bound_s is None:
+        message = (
+            "If sender and receiver have different clocks, every delay is wrong by their offset, which is unknown."
+        )
+        yield Finding("unbounded", "info", message)
+
+
+def _stalls(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    stalls = stats["stalls"]
+    if stalls and stalls["count"]:
+        message = (
+            f"{count_of(stalls['count'], 'stall')} took {format_share(stalls['time_share'])} of the time. In the "
+            f"longest, nothing new arrived for {format_duration(stalls['longest_s'])}; the usual delay is "
+            f"{format_duration(stats['p50_s'])}. A controller has to ride that out on old data."
+        )
+        yield Finding("stalls", "warning", message)
+
+
+def _loss(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    lost = stats["lost"]
+    if not stats["count"]:
+        message = f"Nothing arrived: {count_of(len(stream), 'message')} sent, and no delay to state."
+        yield Finding("no-replies", "warning", message)
+    elif lost:
+        message = f"Lost {lost:,} of {len(stream):,} messages ({format_share(stats['loss_share'])})"
+        if stats["lost_forward"] is not None:
+            unknown = lost - stats["lost_forward"] - stats["lost_back"]
+            message += f": {stats['lost_forward']:,} on the way out, {stats['lost_back']:,} on the way back"
+            message += f", {unknown:,} in a direction that cannot be told" if unknown else ""
+        longest = stats["loss_bursts"]["longest"]
+        # A burst is one that independent losses at this rate would give less than once in a hundred recordings.
+        if longest >= _LOSS_BURST and len(stream) * stats["loss_share"] ** longest < 0.01:
+            yield Finding("loss-burst", "warning", f"{message}. They come in bursts, of up to {longest:,} in a row.")
+        else:
+            yield Finding("loss", "warning" if stats["loss_share"] >= 0.01 else "info", f"{message}.")
+
+
+def _disorder(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    if stats["reordered"]:
+        message = (
+            f"{count_of(stats['reordered'], 'message')} arrived after a newer one. A receiver should compare sequence "
+            "numbers, or it will step back in time."
+        )
+        yield Finding("reordering", "info", message)
+    if stats["duplicates"]:
+        yield Finding(
+            "duplicates", "info", f"{count_of(stats['duplicates'], 'duplicate')} arrived. The first copy counts."
+        )
+
+
+def _closed_loop(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    if stats["restored"]:
+        message = (
+            f"Added {count_of(stats['restored'], 'message')} that the sender would have sent while it waited for "
+            "replies. They count in every figure except the number received."
+        )
+        yield Finding("restored", "info", message)
+    elif hidden := hidden_stalls(stream):
+        flags = "--closed-loop" if stream.sent_ns is not None else "--closed-loop and --period"
+        message = (
+            f"The sender seems to have waited for each reply: {count_of(hidden, 'long delay')} stood alone, with no "
+            f"late messages behind. Such a log shows a stall as one sample, and hides the tail. If so, add {flags}."
+        )
+        yield Finding("closed-loop", "warning", message)
+
+
+def _time_axis(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    if stream.sent_ns is None:
+        message = (
+            "The file has no send times, so age and stalls are unknown. Give the time between messages with --period."
+        )
+        yield Finding("no-send-times", "info", message)
+    elif stats["pauses"] and stats["pauses"]["count"]:
+        message = (
+            f"The recording has {count_of(stats['pauses']['count'], 'pause')}, "
+            f"{format_duration(stats['pauses']['total_s'])} in all, in which nothing was sent. They are left out of "
+            "age, stalls and profiles."
+        )
+        yield Finding("pauses", "info", message)
+
+
+def _short_recording(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    if not stats["count"]:
+        return
+    tail, stalls = stats["intervals"]["p99"], stats["stalls"]["count"] if stats["stalls"] else 0
+    if 0 < stalls < FEWEST_BURSTS:
+        why = f"it holds only {count_of(stalls, 'stall')}, and the next may be longer"
+    elif tail["high_s"] is not None:
+        return
+    elif stats["count"] < 299:
+        why = "an upper limit for p99 needs 299 independent samples"
+    else:
+        why = f"its slowest 1% comes from only {count_of(tail['bursts'], 'burst')}, so p99 has no upper limit"
+    yield Finding("short-recording", "warning", f"The recording is too short for its tail: {why}. Record for longer.")
+
+
+def _late_sends(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    if stats["lost"]:
+        message = (
+            f"The probe was held up, and left {count_of(stats['lost'], 'message')} unsent. They are not counted as "
+            "losses of the link. Is this host overloaded, or was it suspended?"
+        )
+        yield Finding("unsent", "warning", message)
+    if stats["count"] and stats["rate_hz"] and stats["p99_s"] > max(1 / stats["rate_hz"], 0.001):
+        message = (
+            f"One probe in a hundred left over {format_duration(stats['p99_s'])} late, as this host is busy. Delays "
+            "count from the real send time, but rtt includes this host's slowness to wake."
+        )
+        yield Finding("late-sends", "warning", message)
+
+
+def _timestamps(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    takers = stream.details.get("timestamps", {})
+    in_program = [where for point, where in _POINTS.items() if takers.get(point) in ("user", "reflector")]
+    if in_program:
+        message = (
+            f"There are no kernel timestamps of truelag's for {', '.join(in_program)}. The program's own stand in, so "
+            "this stream includes some of the hosts' time as well as the network's."
+        )
+        yield Finding("user-timestamps", "info", message)
+    if stream.has("stamped") and stats["count"]:
+        _, counts = np.unique(stream.column("stamped")[~stream.lost], return_counts=True)
+        if fewer := int(counts.sum() - counts.max()):
+            message = (
+                f"For {count_of(fewer, 'message')} a kernel timestamp was missing, as it is when the reply that "
+                "carries it is lost. The program's stands in, which adds some microseconds."
+            )
+            yield Finding("missing-timestamps", "info", message)
+
+
+_CHECKS: tuple[Callable[[Stream, Stats], Iterator[Finding]], ...] = (
+    _not_real,
+    _clocks,
+    _stalls,
+    _loss,
+    _closed_loop,
+    _short_recording,
+    _disorder,
+    _time_axis,
+)

@@ -1,0 +1,73 @@
+"""95% intervals for percentiles of correlated samples.
+
+Delays come in bursts, so a thousand samples above p99 may be three events. The interval is the exact binomial one, for
+as many independent samples as would vary as much as the indicator `x > percentile` does. That number is itself
+uncertain when the tail has few separate bursts, and then no upper limit is given.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv, ndtr, stdtrit
+
+from truelag.core.stream import Bools, Ints
+
+FEWEST_BURSTS = 15
+_FEWEST_BATCHES = 10
+_CORRELATED = 1.5  # an inflation above this is taken to be real
+
+
+class Interval(NamedTuple):
+    low: float | None
+    high: float | None
+    bursts: int  # separate visits above the percentile
+
+
+def quantile_interval(values: Ints, ranked: Ints, share: float) -> Interval:
+    """`values` are in their recorded order, and `ranked` is the same sorted."""
+    count = len(values)
+
+    def above(share: float) -> Bools:
+        cut = ranked[int(share * (count - 1))]
+        tail: Bools = values > cut if ranked[-1] > cut else values >= cut  # coarse delays tie at the top
+        return tail
+
+    tail = above(share)
+    inflation = _inflation(tail)
+    if share > 0.9:
+        # The shoulder has more events, and shows long bursts that the tail itself was too short to meet.
+        inflation = max(inflation, 0.75 * _inflation(above(1 - 3 * (1 - share))))
+        bursts = 1 + int(np.count_nonzero(np.diff(np.flatnonzero(tail)) > 2 * inflation - 1))
+    else:
+        bursts = max(int(count / inflation / 4), 1)
+    effective = count / inflation
+    correlated = inflation > _CORRELATED
+
+    # As with Student's t, a variance that rests on few events widens the interval.
+    alpha = float(ndtr(stdtrit(max(bursts, 2), 0.025))) if correlated else 0.025
+    below, beyond = effective * share, effective * (1 - share)
+    low = int(np.floor(betaincinv(below, beyond + 1, alpha) * count)) - 1
+    high = min(int(np.ceil(betaincinv(below + 1, beyond, 1 - alpha) * count)), count - 1)
+    few = correlated and bursts < FEWEST_BURSTS
+    return Interval(
+        None if low < 0 or (few and share <= 0.9) else float(ranked[low]),
+        None if few or share**effective > 0.05 else float(ranked[high]),
+        bursts,
+    )
+
+
+def _inflation(flags: Bools) -> float:
+    """How many samples are worth one independent one: the largest ratio of variances over batches of doubling size."""
+    variance = flags.mean() * (1 - flags.mean())
+    if variance == 0:
+        return 1.0
+    sums, size, largest = flags.astype(np.uint8), 1, 1.0
+    while len(sums) >= 2 * _FEWEST_BATCHES:
+        sums, size = sums[: len(sums) - 1 : 2].astype(np.min_scalar_type(2 * size)) + sums[1::2], 2 * size
+        ratio = float(sums.var(ddof=1) / (size * variance))
+        # A ratio from few batches is noisy, and the largest of several would be too large on independent samples.
+        if largest > _CORRELATED or ratio > largest * (1 + 2 * np.sqrt(2 / len(sums))):
+            largest = max(largest, ratio)
+    return largest

@@ -1,0 +1,114 @@
+"""Making a profile: which streams become which channels, and what its maker should be told."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from truelag.analysis.findings import findings_of
+from truelag.analysis.fitting import Pick, fit
+from truelag.analysis.holdout import HeldOut, held_out, mismatch
+from truelag.analysis.stats import describe
+from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.profile import Profile
+from truelag.core.recording import provenance
+from truelag.core.run import Run
+from truelag.core.units import format_duration
+
+# Findings about the link are for `stats`. A profile keeps those things faithfully.
+_KEPT_FAITHFULLY = {"stalls", "loss", "loss-burst", "reordering", "duplicates", "missing-timestamps"}
+
+
+class Made(NamedTuple):
+    profile: Profile
+    held_out: dict[str, HeldOut | None]  # by stream
+    findings: list[Finding]
+
+    def to_json(self) -> dict[str, Any]:
+        labels = ("kind", "origin", "source", "rate_hz", "size_bytes", "assumed")
+        channels = {
+            name: {
+                **{key: getattr(channel, key) for key in labels},
+                "reduced": bool(channel.segments),
+                **channel.summary(),
+            }
+            for name, channel in self.profile.items()
+        }
+        return {"channels": channels, "held_out": self.held_out, "findings": [one._asdict() for one in self.findings]}
+
+
+def make_profile(runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequence[str] = ()) -> Made:
+    """`channels` are like `action=rtt`, and `splits` like `observation,action=rtt`. With neither, all streams."""
+    streams = _streams_by_label(runs)
+    asked = [_parse(text, "--channel", streams) for text in channels] + [
+        _parse(text, "--split", streams) for text in splits
+    ]
+    asked = asked or [((label,), label) for label, pick in streams.items() if pick.stream.kind != "lateness"]
+    for name, times in Counter(name for names, _ in asked for name in names).items():
+        if times > 1:
+            raise TruelagError(f"The channel {name!r} is named twice. Give each --channel and --split its own names.")
+    sources = [{"name": Path(run.source).resolve().name, "created": run.info.get("created")} for run in runs]
+    picks = [streams[label]._replace(names=names) for names, label in asked]
+    profile = fit(picks, {**provenance(), "sources": sources})
+
+    judged = {label: held_out(streams[label]) for _, label in asked}
+    findings = [note for run in runs for note in run.notes]
+    for label, result in judged.items():
+        stream = streams[label].stream
+        found = [one for one in findings_of(stream, describe(stream)) if one.code not in _KEPT_FAITHFULLY]
+        if stream.details.get("same_messages_as") not in judged:
+            found += mismatch(result)
+        findings += [finding._replace(stream=label) for finding in found]
+    findings += _about_channels(profile)
+    return Made(profile, judged, sorted(findings, key=lambda finding: finding.severity != "warning"))
+
+
+def _streams_by_label(runs: Sequence[Run]) -> dict[str, Pick]:
+    """A stream's label is its name or, where sources share that, `SOURCE:NAME` with the source as it was given."""
+    uses = Counter(name for run in runs for name in run)
+    return {
+        name if uses[name] == 1 else f"{run.source}:{name}": Pick((), run, stream)
+        for run in runs
+        for name, stream in run.items()
+    }
+
+
+def _parse(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, ...], str]:
+    left, equals, label = text.partition("=")
+    names = tuple(name.strip() for name in left.split(",")) if flag == "--split" else (left,)
+    if not all(names) or (flag == "--split" and len(names) != 2):
+        example = "observation,action=rtt" if flag == "--split" else "action=rtt"
+        raise TruelagError(f"{flag}: {text!r} should be like {flag} {example}.")
+    if not equals:
+        main = [
+            label
+            for label, (_, _, stream) in streams.items()
+            if stream.kind != "lateness" and "same_messages_as" not in stream.details
+        ]
+        if left not in streams and len(main) != 1:
+            raise TruelagError(
+                f"{flag} {text}: say which stream, like {text}=STREAM. Choose from: {', '.join(streams)}."
+            )
+        label = left if left in streams else main[0]
+    if label not in streams:
+        raise UnknownNameError(f"{flag} {text}", "stream", label, streams)
+    return names, label
+
+
+def _about_channels(profile: Profile) -> list[Finding]:
+    findings = [
+        Finding("round-trip-twice", "warning", message)
+        for one, other in itertools.combinations(profile.values(), 2)
+        if (message := other.double_count_warning(one))
+    ]
+    for name, channel in profile.items():
+        if channel.assumed:
+            findings.append(Finding("assumed", "info", f"Assumed, not measured: {channel.assumed}.", name))
+        if channel.segments:
+            stored = format_duration(channel.duration_s * channel.starts[-1] / channel.ticks)
+            message = f"To fit in 2 MB, {stored} of weighted segments stand for {format_duration(channel.duration_s)}."
+            findings.append(Finding("reduced", "info", message, name))
+    return findings

@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from truelag.cli.options import Json
+from truelag.core.errors import Finding
+from truelag.core.units import format_duration, parse_duration
+
+
+def emulate(
+    profile: Annotated[Path, typer.Argument(metavar="PROFILE", help="A profile's file.")],
+    channel: Annotated[str, typer.Option(metavar="NAME", help="Applied from the listening side to the target.")],
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where clients send.")],
+    to: Annotated[str, typer.Option(metavar="HOST:PORT", help="The target.")],
+    return_channel: Annotated[str | None, typer.Option(metavar="NAME", help="Applied on the way back.")] = None,
+    start: Annotated[str, typer.Option(metavar="D", help="How far into the recording to begin.")] = "0s",
+    duration: Annotated[str | None, typer.Option(metavar="D", help="Stop after this long, not at Ctrl-C.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Relay UDP with a profile's delays and losses."""
+    from truelag.cli.terminal import print_findings, print_json, print_table, say, stoppable
+    from truelag.core.profile import Profile
+    from truelag.injectors.relay import Relay
+    from truelag.probes.address import Address
+
+    channels = Profile.load(profile)
+    forward, back = channels[channel], None if return_channel is None else channels[return_channel]
+    start_ns = parse_duration(start, "--start", bare_unit="s")
+    duration_ns = None if duration is None else parse_duration(duration, "--duration", bare_unit="s")
+    relay = Relay(Address.parse(listen, "--listen"), Address.parse(to, "--to"), forward, back, start_ns)
+    findings = []
+    if back and (doubled := back.double_count_warning(forward)):
+        findings.append(Finding("round-trip-twice", "warning", doubled))
+        say(f"Warning: {doubled}")
+    with stoppable() as stop:
+        say(f"Relaying from {relay.address} to {to}. Ctrl-C stops.")
+        relay.serve(stop, duration_ns)
+
+    summary = relay.summary()
+    for way, used in (("forward", forward), ("back", back)):
+        if used and summary[way]["rate_hz"] and (far := used.rate_warning(summary[way]["rate_hz"])):
+            findings.append(Finding("far-rate", "warning", far, way))
+    if as_json:
+        print_json({**summary, "findings": [finding._asdict() for finding in findings]})
+    else:
+        print_table({way: _figures(summary[way]) for way in ("forward", "back")})
+        print_findings(findings)
+
+
+def _figures(way: dict[str, Any]) -> dict[str, str]:
+    counts = {
+        "received": "received",
+        "delivered": "delivered",
+        "lost": "lost by the channel",
+        "dropped": "dropped by the relay",
+    }
+    return {
+        "channel": way["channel"] or "none",
+        **{label: f"{way[key]:,}" for key, label in counts.items()},
+        **{f"sent late by, {key[:-2]}": format_duration(seconds) for key, seconds in way["error"].items()},
+    }

@@ -1,0 +1,77 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from truelag.core.errors import TruelagError
+
+if TYPE_CHECKING:
+    from truelag.core.run import Run
+
+
+class Timestamps(str, enum.Enum):
+    hardware = "hardware"
+    kernel = "kernel"
+    user = "user"
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace a run that is already there.")]
+Key = Annotated[Path | None, typer.Option(metavar="FILE", help="A text file with the key that both ends share.")]
+BestTimestamps = Annotated[Timestamps, typer.Option(help="The best timestamps to use, where the host has them.")]
+Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, ping's output or tables.")]
+
+Loader = Callable[[str], "Run"]
+
+_READING = {
+    "delay": ("COL", "A table's column of delays, by name or by number from 1."),
+    "sent": ("COL", "Its column of send times."),
+    "received": ("COL", "Its column of arrival times."),
+    "seq": ("COL", "Its column of sequence numbers, or 'none'."),
+    "unit": ("UNIT", "s, ms, us or ns, for columns that state no unit."),
+    "period": ("DURATION", "The time between messages, for a file without send times."),
+    "kind": ("KIND", "one-way, round-trip or compute, where the file does not say."),
+    "closed_loop": (None, "The sender waited for each reply: restore the time that stalls took."),
+}
+
+
+def reads_sources(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options for reading a SOURCE. It receives them as `load`, a function that applies them."""
+
+    @functools.wraps(command)
+    def with_loader(**arguments: Any) -> None:
+        from truelag.readers import load
+
+        command(load=functools.partial(load, **{name: arguments.pop(name) for name in _READING}), **arguments)
+
+    own = [one for one in inspect.signature(command, eval_str=True).parameters.values() if one.name != "load"]
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None if metavar else False,
+            annotation=Annotated[
+                str | None if metavar else bool, typer.Option("--" + name.replace("_", "-"), metavar=metavar, help=text)
+            ],
+        )
+        for name, (metavar, text) in _READING.items()
+    ]
+    with_loader.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    with_loader.__annotations__ = {one.name: one.annotation for one in (*own, *added)}
+    return with_loader
+
+
+def protect(sources: Sequence[str], output: Path) -> None:
+    """Refuse an output that would replace a recording."""
+    target = output.resolve()
+    of_a_run = (target.parent / "run.json").exists() and (target.name == "run.json" or target.suffix == ".npy")
+    if of_a_run or any(Path(source).resolve() == target for source in sources):
+        raise TruelagError(f"{output}: -o would replace a recording. Choose another name.")

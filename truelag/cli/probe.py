@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import BestTimestamps, Force, Json, Key, Timestamps
+
+
+def probe(
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="HOST[:PORT], where `truelag reflect` runs.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="RUN", help="The run folder to make.")],
+    rate: Annotated[float, typer.Option(metavar="HZ", help="Probes a second, from 1 to 10000.")] = 100,
+    duration: Annotated[str, typer.Option(metavar="D", help="Like 30s or 10min. Ctrl-C ends it sooner.")] = "30s",
+    size: Annotated[int, typer.Option(metavar="B", help="Bytes of UDP payload, the same both ways.")] = 256,
+    dscp: Annotated[int, typer.Option(metavar="N", help="The traffic class, from 0 to 63.")] = 0,
+    poisson: Annotated[bool, typer.Option("--poisson", help="Send at random times, not on a period.")] = False,
+    key: Key = None,
+    timestamps: BestTimestamps = Timestamps.hardware,
+    emulated: Annotated[bool, typer.Option("--emulated", help="Label the run as that of an emulated link.")] = False,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Measure the link to a reflector."""
+    from truelag.cli.terminal import print_analysis, probe_display, say, stoppable
+    from truelag.core.units import parse_duration
+    from truelag.probes.link.recorder import record_link
+    from truelag.probes.link.settings import Settings, read_key
+
+    duration_ns = parse_duration(duration, "--duration", bare_unit="s")
+    settings = Settings(target, rate, duration_ns, size, dscp, poisson, timestamps.value, read_key(key))
+    with stoppable() as stop, probe_display(duration_ns) as watch:
+        record_link(
+            settings, output, force=force, origin="emulated" if emulated else "measured", stop=stop, watch=watch
+        )
+
+    from truelag.analysis.findings import analyse
+    from truelag.core.run import open_run
+
+    print_analysis(analyse(open_run(output)), as_json)
+    say(f"Wrote {output}")

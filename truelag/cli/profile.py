@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import Json, Loader, Sources, protect, reads_sources
+
+
+@reads_sources
+def profile(
+    sources: Sources,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The profile to write.")],
+    load: Loader,
+    channel: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=STREAM", help="Make this channel. With none, each stream becomes one."),
+    ] = None,
+    split: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME,NAME[=STREAM]", help="Halve a round trip into two channels, labelled as assumed."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a profile, to replay recordings in simulation."""
+    from truelag.analysis.figures import channel_figures
+    from truelag.analysis.holdout import format_figures
+    from truelag.analysis.profiling import make_profile
+    from truelag.cli.terminal import print_findings, print_json, print_table, say
+
+    protect(sources, output)
+    made = make_profile([load(source) for source in sources], channel or (), split or ())
+    made.profile.save(output)
+    if as_json:
+        print_json({"profile": str(output), **made.to_json()})
+    else:
+        print_table({name: channel_figures(one) for name, one in made.profile.items()}, "channel")
+        for stream, halves in made.held_out.items():
+            if halves:
+                titles = {"replay": "replay of 1st half", "recorded": "recorded 2nd half"}
+                print_table({titles[half]: format_figures(halves[half]) for half in halves}, f"held out: {stream}")
+        print_findings(made.findings)
+    say(f"Wrote {output}")

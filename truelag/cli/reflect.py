@@ -1,0 +1,34 @@
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import BestTimestamps, Json, Key, Timestamps
+
+
+def reflect(
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="With no host, every address.")] = ":8620",
+    key: Key = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NETWORK", help="Answer this network too, besides loopback and private addresses."),
+    ] = None,
+    timestamps: BestTimestamps = Timestamps.hardware,
+    as_json: Json = False,
+) -> None:
+    """Answer link probes (STAMP, RFC 8762) until Ctrl-C."""
+    from truelag.cli.terminal import print_json, say, stoppable
+    from truelag.core.units import count_of
+    from truelag.probes.address import Address
+    from truelag.probes.link.reflector import Reflector
+    from truelag.probes.link.settings import read_key
+    from truelag.wire.stamp import PORT
+
+    address = Address.parse(listen, "--listen", PORT)
+    reflector = Reflector(address, key=read_key(key), allow=allow or (), timestamps=timestamps.value, complain=say)
+    with stoppable() as stop:
+        say(f"Reflecting on {reflector.address}. Ctrl-C stops.")
+        reflector.serve(stop)
+    if as_json:
+        print_json({"answered": reflector.answered, "refused": reflector.refused})
+    else:
+        print(f"Answered {count_of(reflector.answered, 'packet')}, and ignored {reflector.refused:,}.")

@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import Json, Loader, Sources, protect, reads_sources
+
+
+@reads_sources
+def report(
+    sources: Sources,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.html", help="The page to write.")],
+    load: Loader,
+    as_json: Json = False,
+) -> None:
+    """Write one offline HTML page about recordings."""
+    from truelag.analysis.report import render
+    from truelag.cli.terminal import print_json, say
+    from truelag.core.files import replace_file
+
+    protect(sources, output)
+    page, analyses = render([load(source) for source in sources])
+    replace_file(output, page)
+    if as_json:
+        print_json({"report": str(output), "sources": {name: one.to_json() for name, one in zip(sources, analyses)}})
+    say(f"Wrote {output}")

@@ -1,0 +1,126 @@
+"""What commands show, and how they are stopped. Results go to standard output, and progress to standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from truelag.core.errors import Finding
+from truelag.core.units import SECOND, format_duration
+
+if TYPE_CHECKING:
+    from truelag.analysis.findings import Analysis
+    from truelag.probes.link.ledger import Ledger
+
+Table = dict[str, dict[str, str]]
+"""For each column's title, its cells by the row's label."""
+
+_COLUMN_WIDTH = 20
+_REDRAW_S, _LOG_S = 0.5, 5.0
+
+
+def say(text: str) -> None:
+    print(_plain(text), file=sys.stderr, flush=True)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def print_table(table: Table, corner: str = "") -> None:
+    console = Console()
+    titles = list(table)
+    abreast = max(console.width // _COLUMN_WIDTH - 1, 1)
+    for at in range(0, len(titles), abreast):
+        columns = {title: table[title] for title in titles[at : at + abreast]}
+        grid = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        grid.add_column(Text(_plain(corner)), overflow="fold")
+        for title in columns:
+            grid.add_column(Text(_plain(title)), justify="right", overflow="fold")
+        fullest_first = sorted(columns.values(), key=len, reverse=True)
+        for label in dict.fromkeys(label for cells in fullest_first for label in cells):
+            row = [label, *(cells.get(label, "") for cells in columns.values())]
+            grid.add_row(*(Text(_plain(cell)) for cell in row), style="dim" if label.endswith("sure") else None)
+        console.print(grid)
+        console.print()
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    grid = RichTable.grid(padding=(0, 1))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for finding in findings:
+        severity = Text(_plain(finding.severity), style="bold yellow" if finding.severity == "warning" else "dim")
+        grid.add_row(
+            severity, Text(_plain(f"{finding.stream}: {finding.message}" if finding.stream else finding.message))
+        )
+    if grid.row_count:
+        Console().print(grid)
+
+
+def print_analysis(analysis: Analysis, as_json: bool) -> None:
+    from truelag.analysis.figures import stream_figures
+
+    if as_json:
+        print_json(analysis.to_json())
+    else:
+        print_table({name: stream_figures(stats) for name, stats in analysis.streams.items()})
+        print_findings(analysis.findings)
+
+
+@contextlib.contextmanager
+def stoppable() -> Iterator[threading.Event]:
+    """An event that Ctrl-C or SIGTERM sets, in place of ending the program."""
+    stop = threading.Event()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def probe_display(duration_ns: int) -> Iterator[Callable[[Ledger], None]]:
+    """A bar with the figures so far. Where there is no terminal to redraw, a line every few seconds."""
+    console = Console(stderr=True)
+    columns = (BarColumn(bar_width=None), TextColumn("{task.description}", markup=False))
+    progress = Progress(*columns, console=console, auto_refresh=False, transient=True, expand=True)
+    task = progress.add_task("waiting for the reflector", total=duration_ns)
+    began_ns = 0
+    due = time.monotonic() + (0 if console.is_terminal else _LOG_S)
+
+    def watch(ledger: Ledger) -> None:
+        nonlocal began_ns, due
+        began_ns = began_ns or ledger.now_ns
+        if time.monotonic() < due:
+            return
+        due = time.monotonic() + (_REDRAW_S if console.is_terminal else _LOG_S)
+        elapsed = min(ledger.now_ns - began_ns, duration_ns)
+        figures = "  ".join(f"{key[:-2]} {format_duration(s)}" for key, s in ledger.rtt.summary().items() if s)
+        counts = f"sent {ledger.sent:,}  lost {ledger.lost:,}"
+        text = f"{elapsed / SECOND:.0f}/{duration_ns / SECOND:.0f} s  {counts}  {figures}"
+        if console.is_terminal:
+            progress.update(task, completed=elapsed, description=text, refresh=True)
+        else:
+            say(text)
+
+    with progress if console.is_terminal else contextlib.nullcontext():
+        yield watch
+
+
+def _plain(text: str) -> str:
+    """Text from a file must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -1,0 +1,59 @@
+"""A real reflector behind the emulator, both on loopback, each in a process of its own."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+from truelag.core.profile import Profile
+from truelag.injectors.relay import Relay
+from truelag.probes.address import Address
+from truelag.probes.link.reflector import Reflector
+from truelag.probes.worker import Parent, Worker
+
+_ANY_PORT = Address("127.0.0.1", 0)
+
+Parameters = Mapping[str, Mapping[str, float]]
+
+WIFI_LIKE: Parameters = {
+    "forward": {
+        "base_s": 0.0015,
+        "jitter_s": 0.0005,
+        "stall_every_s": 1.0,
+        "stall_length_s": 0.03,
+        "loss": 0.003,
+        "loss_burst": 2,
+        "seed": 1,
+    },
+    "back": {
+        "base_s": 0.0012,
+        "jitter_s": 0.0004,
+        "stall_every_s": 4.0,
+        "stall_length_s": 0.25,
+        "loss": 0.002,
+        "seed": 2,
+    },
+}
+"""Retries give jitter and short stalls. A scan for other access points gives a long one every few seconds."""
+
+
+@contextlib.contextmanager
+def emulated_link(parameters: Parameters) -> Iterator[Address]:
+    """The address to probe. `parameters` describe the channels `forward` and `back`."""
+    with Worker(_reflect) as reflector:
+        target = next(iter(reflector))["address"]
+        with Worker(_relay, parameters=parameters, target=target) as relay:
+            yield Address(*next(iter(relay))["address"])
+
+
+def _reflect(parent: Parent) -> None:
+    reflector = Reflector(_ANY_PORT)
+    parent.send({"address": reflector.address})
+    reflector.serve(parent.stop)
+
+
+def _relay(parent: Parent, parameters: Parameters, target: tuple[str, int]) -> None:
+    profile = Profile.from_parameters(parameters)
+    relay = Relay(_ANY_PORT, Address(*target), profile["forward"], profile["back"])
+    parent.send({"address": relay.address})
+    relay.serve(parent.stop)
