@@ -1,20 +1,21 @@
 """95% intervals for percentiles of correlated samples.
 
-Delays come in bursts, so a thousand samples above p99 may be three events. The interval is the exact binomial one, for
+Delays come in bursts, so a thousand samples above p99 may be three events. The interval is Wilson's binomial one, for
 as many independent samples as would vary as much as the indicator `x > percentile` does. That number is itself
 uncertain when the tail has few separate bursts, and then no upper limit is given.
 """
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, ndtr, stdtrit
 
 from truelag.core.stream import Bools, Ints
 
 FEWEST_BURSTS = 15
+_Z = 1.96
 _FEWEST_BATCHES = 10
 _CORRELATED = 1.5  # an inflation above this is taken to be real
 
@@ -45,17 +46,24 @@ def quantile_interval(values: Ints, ranked: Ints, share: float) -> Interval:
     effective = count / inflation
     correlated = inflation > _CORRELATED
 
-    # As with Student's t, a variance that rests on few events widens the interval.
-    alpha = float(ndtr(stdtrit(max(bursts, 2), 0.025))) if correlated else 0.025
-    below, beyond = effective * share, effective * (1 - share)
-    low = int(np.floor(betaincinv(below, beyond + 1, alpha) * count)) - 1
-    high = min(int(np.ceil(betaincinv(below + 1, beyond, 1 - alpha) * count)), count - 1)
+    # As with Student's t, of which this is the expansion, a variance that rests on few events widens the interval.
+    z = _Z + (2.4 / bursts + 2.8 / bursts**2 if correlated else 0)
+    low = math.floor(_wilson(share - 0.5 / effective, effective, -z) * count) - 1
+    high = min(math.ceil(_wilson(share + 0.5 / effective, effective, z) * count), count - 1)
     few = correlated and bursts < FEWEST_BURSTS
     return Interval(
         None if low < 0 or (few and share <= 0.9) else float(ranked[low]),
         None if few or share**effective > 0.05 else float(ranked[high]),
         bursts,
     )
+
+
+def _wilson(share: float, trials: float, z: float) -> float:
+    """One end of the score interval. The exact one differs little, and scipy takes a quarter second to import."""
+    if not 0 < share < 1:
+        return share
+    spread = math.sqrt(share * (1 - share) / trials + (z / trials / 2) ** 2)
+    return (share + z * z / trials / 2 + z * spread) / (1 + z * z / trials)
 
 
 def _inflation(flags: Bools) -> float:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,17 @@ import numpy as np
 Array = Any
 
 
-@dataclass(frozen=True)
 class Arrays:
-    """numpy's spelling, and the interface that torch's follows."""
+    """numpy's spelling, and the interface that torch's follows. There is one instance for each device."""
+
+    def __init__(self) -> None:
+        self.for_indices = self  # where the bookkeeping is done for data that is kept here
 
     def __str__(self) -> str:
         return "numpy"
 
-    @property
-    def for_indices(self) -> Arrays:
-        """Where to do the bookkeeping for data that is kept here."""
-        return self
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "NUMPY"  # so that a copied line has the same instance
 
     def adopt(self, array: Array) -> Array:
         """The same values as an array of this kind. It may share their memory."""
@@ -36,8 +36,9 @@ class Arrays:
     def cast(self, array: Array, like: Array) -> Array:
         return array.astype(like.dtype)
 
-    def seconds(self, counts: Array, unit_s: float) -> Array:
-        return counts * unit_s
+    def scaled(self, counts: Array, unit: float) -> Array:
+        """Whole numbers times a unit, as floats."""
+        return counts * unit
 
     def is_float(self, array: Array) -> bool:
         return bool(array.dtype.kind in "fc")
@@ -45,11 +46,14 @@ class Arrays:
     def where(self, condition: Array, yes: Array, no: Array) -> Array:
         return np.where(condition, yes, no)
 
-    def maximum(self, one: Array, other: Array) -> Array:
-        return np.maximum(one, other)
-
     def take(self, array: Array, rows: Array) -> Array:
         return array.take(rows, axis=0)
+
+    def assign(self, array: Array, values: Array) -> None:
+        array[...] = values
+
+    def raise_to(self, array: Array, least: Array) -> None:
+        np.maximum(array, least, out=array)
 
     def put(self, array: Array, rows: Array, values: Array) -> None:
         array[rows] = values
@@ -57,28 +61,38 @@ class Arrays:
     def fill(self, array: Array, rows: Array, value: int) -> None:
         array[rows] = value
 
+    # A selection of rows is their indices on the host, where working on a few is cheap. On a device it stays a mask,
+    # because the host would have to wait to learn how many there are.
 
-@dataclass(frozen=True)
+    def select(self, mask: Array) -> Array:
+        return np.flatnonzero(mask)
+
+    def pick(self, array: Array, selection: Array) -> Array:
+        """The rows that `update` needs values for."""
+        return self.take(array, selection)
+
+    def update(self, array: Array, selection: Array, values: Array) -> None:
+        array[selection] = values
+
+
 class TorchArrays(Arrays):
-    device: Any
+    def __init__(self, device: Any) -> None:
+        self.device, self.torch = device, sys.modules["torch"]
+        # numpy shares the CPU's memory with torch, and starts each small operation several times sooner.
+        self.for_indices = NUMPY if device.type == "cpu" else self
 
     def __str__(self) -> str:
         return f"torch on {self.device}"
 
-    @property
-    def torch(self) -> Any:
-        return sys.modules["torch"]
-
-    @property
-    def for_indices(self) -> Arrays:
-        # numpy shares the CPU's memory with torch, and starts each small operation several times sooner.
-        return NUMPY if self.device.type == "cpu" else self
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _torch_arrays, (self.device,)
 
     def adopt(self, array: Array) -> Array:
-        tensor = array.detach() if is_tensor(array) else self.torch.from_numpy(np.asarray(array, order="C"))
-        return (
-            tensor if tensor.device == self.device else tensor.to(self.device, non_blocking=tensor.device.type == "cpu")
-        )
+        if isinstance(array, np.ndarray):
+            tensor = self.torch.from_numpy(array)
+            return tensor if self.for_indices is NUMPY else tensor.to(self.device, non_blocking=True)
+        tensor = array.detach() if array.requires_grad else array
+        return tensor if tensor.device == self.device else tensor.to(self.device)
 
     def copy(self, array: Array) -> Array:
         with self.torch.inference_mode(False):  # or it could be updated only in that mode
@@ -91,8 +105,8 @@ class TorchArrays(Arrays):
     def cast(self, array: Array, like: Array) -> Array:
         return array.to(like.dtype)
 
-    def seconds(self, counts: Array, unit_s: float) -> Array:
-        return counts.to(self.torch.get_default_dtype()) * unit_s
+    def scaled(self, counts: Array, unit: float) -> Array:
+        return counts.to(self.torch.get_default_dtype()) * unit
 
     def is_float(self, array: Array) -> bool:
         return bool(array.is_floating_point() or array.is_complex())
@@ -100,11 +114,14 @@ class TorchArrays(Arrays):
     def where(self, condition: Array, yes: Array, no: Array) -> Array:
         return self.torch.where(condition, yes, no)
 
-    def maximum(self, one: Array, other: Array) -> Array:
-        return self.torch.maximum(one, other)
-
     def take(self, array: Array, rows: Array) -> Array:
         return array.index_select(0, rows)
+
+    def assign(self, array: Array, values: Array) -> None:
+        array.copy_(values)
+
+    def raise_to(self, array: Array, least: Array) -> None:
+        self.torch.maximum(array, least, out=array)
 
     def put(self, array: Array, rows: Array, values: Array) -> None:
         array.index_copy_(0, rows, values)
@@ -112,8 +129,25 @@ class TorchArrays(Arrays):
     def fill(self, array: Array, rows: Array, value: int) -> None:
         array.index_fill_(0, rows, value)
 
+    def select(self, mask: Array) -> Array:
+        return mask
+
+    def pick(self, array: Array, selection: Array) -> Array:
+        return array if selection.dtype == self.torch.bool else self.take(array, selection)
+
+    def update(self, array: Array, selection: Array, values: Array) -> None:
+        if selection.dtype == self.torch.bool:
+            array.copy_(self.where(per_env(selection, array), values, array))
+        else:
+            self.put(array, selection, values)
+
 
 NUMPY = Arrays()
+
+
+@functools.lru_cache(maxsize=None)
+def _torch_arrays(device: Any) -> Arrays:
+    return TorchArrays(device)
 
 
 def is_tensor(value: object) -> bool:
@@ -122,7 +156,7 @@ def is_tensor(value: object) -> bool:
 
 
 def arrays_of(value: Any) -> Arrays:
-    return TorchArrays(value.device) if is_tensor(value) else NUMPY
+    return _torch_arrays(value.device) if is_tensor(value) else NUMPY
 
 
 def per_env(values: Array, like: Array) -> Array:

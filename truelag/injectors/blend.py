@@ -8,8 +8,8 @@ that no later one arrives in that step too. It follows from the entry before it,
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
+from truelag.core.stream import Ints
 from truelag.injectors.arrays import Array, Arrays, per_env
 
 _BITS = 24
@@ -25,13 +25,16 @@ class Blend:
         """The messages of each environment that the buffer must hold, if the longest lag is so many units."""
         return 2 * ((longest >> _BITS) // send_every + 2)
 
-    def __init__(self, xp: Arrays, first: Array, lags: NDArray[np.int64], send_every: int) -> None:
-        """`lags` gives each tick's delay in units, and is negative where the message is lost."""
+    @staticmethod
+    def table(lags: Ints, count: int) -> Array:
+        """What `send` needs to know of each lag, which is negative for a lost message."""
+        return np.where(lags < 0, _NEVER, lags)
+
+    def __init__(self, xp: Arrays, first: Array, longest: int, send_every: int) -> None:
         self._xp, self._ix = xp, xp.for_indices
         self._count = count = len(first)
-        self._depth = self.rows(max(int(lags.max()), 0), send_every) // 2
+        self._depth = self.rows(longest, send_every) // 2
         self._blends = self._depth * count  # in `_values` and `_times`, the distance from a message to its blend
-        self._lags = self._ix.copy(np.where(lags < 0, _NEVER, lags))
         self._envs = self._ix.copy(np.arange(count, dtype=np.int64))
         self._values = xp.zeros((2 * self._blends, *first.shape[1:]), first)
         self._times = self._ix.zeros((2 * self._blends,), self._envs)  # send times, blended like the values
@@ -40,17 +43,15 @@ class Blend:
 
     def restart(self, step: int, fresh: Array, value: Array) -> None:
         xp, ix = self._xp, self._ix
-        self._tail = ix.where(fresh, self._head, self._tail)
-        head = self._place(self._head)
-        rows = xp.adopt(head)
-        xp.put(self._values, rows, xp.where(per_env(xp.adopt(fresh), value), value, xp.take(self._values, rows)))
-        ix.put(self._times, head, ix.where(fresh, step << _BITS, ix.take(self._times, head)))
-        ix.put(self._arrivals, head, ix.where(fresh, -1, ix.take(self._arrivals, head)))
+        self._head, self._tail, chosen = ix.copy(self._head), ix.copy(self._tail), xp.adopt(fresh)
+        xp.update(self._values[: self._count], chosen, xp.pick(value, chosen))  # their queues begin again at entry 0
+        for array, first in ((self._head, 0), (self._tail, 0), (self._times, step << _BITS), (self._arrivals, -1)):
+            ix.update(array[: self._count], fresh, first)
 
-    def send(self, step: int, value: Array, ticks: Array) -> None:
+    def send(self, step: int, value: Array, lag: Array) -> None:
         xp, ix = self._xp, self._ix
         now = step << _BITS
-        arrival = ix.take(self._lags, ticks) + now
+        arrival = lag + now
         before = self._last_before(arrival)
         self._tail = before + (arrival < _NEVER)  # a lost message is written just past the tail, and so forgotten
         previous, place = self._place(before), self._place(before + 1)
@@ -62,7 +63,7 @@ class Blend:
         ix.fill(self._times, place, now)
         ix.put(self._arrivals, place, arrival)
 
-        weight = per_env(xp.cast(xp.adopt(ix.seconds(share, 1 / self.UNITS_PER_STEP)), value), value)
+        weight = per_env(xp.cast(xp.adopt(ix.scaled(share, 1 / self.UNITS_PER_STEP)), value), value)
         displaced = xp.take(self._values, xp.adopt(previous)) * weight
         blend = xp.take(self._values, xp.adopt(so_far)) - displaced + value * weight
         xp.put(self._values, xp.adopt(place + self._blends), blend)

@@ -68,9 +68,11 @@ class DelayLine:
         self._kind: type[Hold] | type[Blend] = Blend if interpolate else Hold
         start_ns = None if start is None else to_ns(start, "start", least_ns=0)
         position = (self._num_envs, dt_ns, _whole(seed, "seed", 0), _whole(env_offset, "env_offset", 0), start_ns)
-        self._playhead = Playhead(channel, *position)
-        self._lags = self._lags_within(math.inf if max_delay == math.inf else to_ns(max_delay, "max_delay", least_ns=0))
-        self._settings = repr((*position, self._send_every, bool(interpolate), channel.tick_ns, channel.ticks))
+        lags = self._lags_within(math.inf if max_delay == math.inf else to_ns(max_delay, "max_delay", least_ns=0))
+        self._longest = max(int(lags.max()), 0)
+        self._playhead = Playhead(channel, self._kind.table(lags, self._num_envs), *position)
+        settings = repr((*position, self._send_every, bool(interpolate), channel.tick_ns, channel.ticks))
+        self._fingerprint = hashlib.sha256(settings.encode() + lags.tobytes()).hexdigest()
         self._step = 0
         self._restart_due = True
         self._receiver: Hold | Blend | None = None
@@ -94,7 +96,7 @@ class DelayLine:
             receiver.restart(step, self._playhead.begin(step), value if self._initial is None else self._initial)
             self._restart_due = False
         if step % self._send_every == 0:
-            receiver.send(step, value, self._playhead.ticks(step))
+            receiver.send(step, value, self._playhead.read(step))
         self._step = step + 1
         return receiver.receive(step)
 
@@ -103,9 +105,9 @@ class DelayLine:
         """Seconds since each environment's latest output was sent, shape (num_envs,). 0 just after a reset."""
         playhead, units = self._playhead, self._kind.UNITS_PER_STEP
         if self._receiver is None:
-            return playhead.xp.seconds(playhead.resets * 0, 1.0)
+            return playhead.xp.scaled(playhead.resets * 0, 1.0)
         waited = ((self._step - 1) * units - self._receiver.sent()) * ~playhead.fresh
-        return self._xp.seconds(self._xp.adopt(waited), self._dt / units)
+        return self._xp.scaled(self._xp.adopt(waited), self._dt / units)
 
     def reset(self, env_ids: Any = None) -> None:
         """Forget these environments' messages and move them to new positions. Takes indices, a mask or a slice."""
@@ -117,7 +119,7 @@ class DelayLine:
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that later steps depend on. A line on torch gives tensors, fit for `weights_only` loading."""
-        state = {"format": _STATE_FORMAT, "fingerprint": self._fingerprint(), "step": self._step}
+        state = {"format": _STATE_FORMAT, "fingerprint": self._fingerprint, "step": self._step}
         state.update({key: self._xp.copy(getattr(part, name)) for key, part, name in self._state()})
         if self._receiver is None:  # which backend it will use is not known yet, and plain lists suit all
             return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in state.items()}
@@ -125,7 +127,7 @@ class DelayLine:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a `state_dict` of a line that was made with the same channel and arguments."""
-        if state.get("format") != _STATE_FORMAT or state.get("fingerprint") != self._fingerprint():
+        if state.get("format") != _STATE_FORMAT or state.get("fingerprint") != self._fingerprint:
             raise TruelagError("This state is of another DelayLine. Make this one with the same channel and arguments.")
         self._receiver, self._xp = None, NUMPY
         if "example" in state:
@@ -138,9 +140,6 @@ class DelayLine:
     def _state(self) -> list[tuple[str, Any, str]]:
         parts = filter(None, (self._playhead, self._receiver))
         return [(name.lstrip("_"), part, name) for part in parts for name in part.STATE]
-
-    def _fingerprint(self) -> str:
-        return hashlib.sha256(self._settings.encode() + self._lags.tobytes()).hexdigest()
 
     def _lags_within(self, limit_ns: float) -> Array:
         """Each stored tick's delay in the receiver's units, or -1 where the message is lost."""
@@ -171,10 +170,9 @@ class DelayLine:
             raise TruelagError(f"The input's shape is {tuple(first.shape)}, but must be ({self._num_envs}, ...).")
         if self._kind is Blend and not xp.is_float(first):
             raise TruelagError(f"interpolate=True needs floating-point input, not {first.dtype}.")
-        longest = max(int(self._lags.max()), 0)
-        steps = longest // self._kind.UNITS_PER_STEP
+        steps = self._longest // self._kind.UNITS_PER_STEP
         message_bytes = math.prod(first.shape) * (first.element_size() if is_tensor(first) else first.itemsize)
-        size = self._kind.rows(longest, self._send_every) * message_bytes + steps * self._num_envs * 8
+        size = self._kind.rows(self._longest, self._send_every) * message_bytes + steps * self._num_envs * 24
         if size > self._max_bytes:
             raise TruelagError(
                 f"Delaying {tuple(first.shape)} of {first.dtype} by up to {steps} steps needs a buffer of "
@@ -190,7 +188,7 @@ class DelayLine:
             self._initial = initial
         self._playhead.move_to(xp.for_indices)
         self._xp, self._layout, self._example = xp, (xp, first.shape, first.dtype), xp.copy(first[:0])
-        self._receiver = self._kind(xp, first, self._lags, self._send_every)
+        self._receiver = self._kind(xp, first, self._longest, self._send_every)
         return self._receiver
 
 

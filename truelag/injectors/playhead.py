@@ -1,4 +1,4 @@
-"""Where in the recording each environment is."""
+"""Where in the recording each environment is, and what the recording holds there."""
 
 from __future__ import annotations
 
@@ -13,32 +13,42 @@ _MASK = 0xFFFF_FFFF
 
 
 class Playhead:
-    """Positions are whole numbers of the largest unit that divides both a step and a tick, so they never drift."""
+    """Reads a table with an entry for each stored tick of the channel.
+
+    Positions are whole numbers of the largest unit that divides both a step and a tick, so they never drift. A position
+    is an environment's offset plus the distance that all have moved, each less than the recording's length. The
+    recording is laid out twice over, so that their sum needs no wrapping.
+    """
 
     STATE = ("resets", "fresh", "_offset")
 
     def __init__(
-        self, channel: Channel, num_envs: int, dt_ns: int, seed: int, env_offset: int, start_ns: int | None
+        self,
+        channel: Channel,
+        table: Array,
+        num_envs: int,
+        dt_ns: int,
+        seed: int,
+        env_offset: int,
+        start_ns: int | None,
     ) -> None:
         self._stride, self._tick = _ticks_per_step(dt_ns, channel.tick_ns)
         self._length = channel.ticks * self._tick
         self._start = None if start_ns is None else start_ns * self._tick // channel.tick_ns % self._length
-        self._segment = 0
-        self._shifts: Array = np.zeros(1, dtype=np.int64)
-        if channel.segments:
-            self._segment, order = channel.segments
-            self._shifts = (order - np.arange(len(order))) * self._segment  # from the tick played to the tick stored
+        self._segment, order = channel.segments or (0, np.zeros(1, dtype=np.int64))
+        self._table = table if self._segment else np.tile(table, 2)
+        self._shifts: Array = (np.tile(order, 2) - np.arange(2 * len(order))) * self._segment  # played tick to stored
         indices = np.arange(env_offset, env_offset + num_envs, dtype=np.int64)
         self._identity: Array = _mix(_mix(_mix(seed >> 32 & _MASK) ^ seed & _MASK) ^ _mix(indices))
         self.xp = NUMPY
         self.resets: Array = np.zeros(num_envs, dtype=np.int64)
         self.fresh: Array = np.ones(num_envs, dtype=bool)  # reset, and not stepped since
-        self._offset: Array = np.zeros(num_envs, dtype=np.int64)  # the position as of step 0, in [-length, 0)
+        self._offset: Array = np.zeros(num_envs, dtype=np.int64)
 
     def move_to(self, xp: Arrays) -> None:
         if xp != self.xp:
             self.xp = xp
-            for name in (*self.STATE, "_identity", "_shifts"):
+            for name in (*self.STATE, "_identity", "_table", "_shifts"):
                 setattr(self, name, xp.copy(getattr(self, name)))
 
     def reset(self, chosen: Array) -> None:
@@ -46,22 +56,26 @@ class Playhead:
         self.fresh = self.fresh | chosen
 
     def begin(self, step: int) -> Array:
-        """Give the fresh environments their new positions as of this step, and say which they were."""
+        """Give the fresh environments their new positions as of this step, and return their selection."""
+        xp = self.xp
+        fresh, self.fresh = xp.select(self.fresh), self.fresh ^ self.fresh
         start = self._start
         if start is None:
-            share = _mix(self._identity ^ _mix(self.resets & _MASK)) >> 1  # of 2**31
+            share = _mix(xp.pick(self._identity, fresh) ^ _mix(xp.pick(self.resets, fresh) & _MASK)) >> 1  # of 2**31
             start = share * (self._length >> 31) + (share * (self._length & 0x7FFF_FFFF) >> 31)
-        offset = (start - step * self._stride % self._length) % self._length - self._length
-        fresh, self.fresh = self.fresh, self.fresh ^ self.fresh
-        self._offset = self.xp.where(fresh, offset, self._offset)
+        xp.update(self._offset, fresh, (start - self._moved(step)) % self._length)
         return fresh
 
-    def ticks(self, step: int) -> Array:
-        """The stored tick that rules each environment at this step."""
-        position = self._offset + step * self._stride % self._length
-        position += (position >> 63) & self._length  # wraps a negative one, several times faster than % would
-        tick = position if self._tick == 1 else position // self._tick
-        return tick + self.xp.take(self._shifts, tick // self._segment) if self._segment else tick
+    def read(self, step: int) -> Array:
+        """Each environment's entry of the table at this step."""
+        xp, moved = self.xp, self._moved(step)
+        if self._tick == 1 and not self._segment:
+            return xp.take(self._table[moved:], self._offset)
+        tick = (self._offset + moved) // self._tick
+        return xp.take(self._table, tick + xp.take(self._shifts, tick // self._segment) if self._segment else tick)
+
+    def _moved(self, step: int) -> int:
+        return step * self._stride % self._length
 
 
 def _ticks_per_step(dt_ns: int, tick_ns: int) -> tuple[int, int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import heapq
 import itertools
-import select
 import socket
 import threading
 from collections import OrderedDict
@@ -16,7 +15,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.histogram import Histogram
 from truelag.core.units import MISSING, SECOND
 from truelag.probes.address import Address
-from truelag.probes.pacing import wake_promptly
+from truelag.probes.pacing import Waiter, take_realtime_priority
 from truelag.probes.udp import Ancillary, Datagram, StampedSocket, way_back
 from truelag.timesync.host_clock import HostClock
 
@@ -78,20 +77,20 @@ class Relay:
         self._check_target(target)
 
     def serve(self, stop: threading.Event, duration_ns: int | None = None) -> None:
-        self._realtime = wake_promptly()
+        self._realtime = take_realtime_priority()
         now = self._clock.now
         end = now() + duration_ns if duration_ns else 1 << 63
+        waiter = Waiter(now)
         try:
             while not stop.is_set() and now() < end:
-                wait = min(max(self._queue[0][0] - now(), 0), _POLL_NS) if self._queue else _POLL_NS
-                # select, because epoll and poll round their time-outs to whole milliseconds
-                for ready in select.select([self._front.socket, *self._clients], (), (), wait / SECOND)[0]:
+                wake = min(self._queue[0][0] if self._queue else end, now() + _POLL_NS)
+                for ready in waiter.wait([self._front.socket, *self._clients], wake):
                     with contextlib.suppress(OSError):  # nobody at the target yet: its clients see that as loss
                         self._take(ready)
                 self._deliver()
         finally:
-            for link in (self._front, *self._upstream.values()):
-                link.close()
+            for resource in (waiter, self._front, *self._upstream.values()):
+                resource.close()
 
     def summary(self) -> dict[str, Any]:
         directions = {name: direction.summary() for name, direction in self._directions.items()}

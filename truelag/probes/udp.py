@@ -23,6 +23,9 @@ _TX_HARDWARE, _TX_SOFTWARE, _RX_HARDWARE, _RX_SOFTWARE, _SOFTWARE, _RAW_HARDWARE
 _OPT_ID, _OPT_TSONLY, _OPT_TX_SWHW = 1 << 7, 1 << 11, 1 << 14
 _IP_PKTINFO, _IP_RECVTTL, _IP_RECVTOS = 8, 12, 13
 
+_RECVERR = ((0, 11), (41, 25))  # level and type, for IPv4 and IPv6
+_MSG_ERRQUEUE = 0x2000
+
 _TIMESPECS = struct.Struct("@6l")  # software, unused, hardware
 _EXTENDED_ERROR = struct.Struct("@4xB7xI")  # origin, number of the packet
 _ORIGIN_TIMESTAMPING = 4
@@ -138,7 +141,7 @@ class StampedSocket:
         stamps = []
         while self._flags & _TX_SOFTWARE:
             try:
-                ancillary = self.socket.recvmsg(0, _ANCILLARY_BYTES, socket.MSG_ERRQUEUE)[1]
+                ancillary = self.socket.recvmsg(0, _ANCILLARY_BYTES, _MSG_ERRQUEUE)[1]
             except OSError:
                 break
             kernel_ns, card_ns, number = read_stamps(ancillary)
@@ -162,11 +165,10 @@ def read_stamps(ancillary: Ancillary) -> tuple[int, int, int | None]:
     kernel_ns = card_ns = 0
     number = None
     for level, kind, data in ancillary:
-        if level == socket.SOL_SOCKET:
-            if kind == _SO_TIMESTAMPING:
-                seconds, ns, _, _, card_seconds, card_fraction = _TIMESPECS.unpack(data)
-                kernel_ns, card_ns = seconds * SECOND + ns, card_seconds * SECOND + card_fraction
-        elif (level, kind) in ((socket.IPPROTO_IP, 11), (socket.IPPROTO_IPV6, 25)):  # IP_RECVERR, IPV6_RECVERR
+        if kind == _SO_TIMESTAMPING and level == socket.SOL_SOCKET:
+            seconds, ns, _, _, card_seconds, card_fraction = _TIMESPECS.unpack(data)
+            kernel_ns, card_ns = seconds * SECOND + ns, card_seconds * SECOND + card_fraction
+        elif (level, kind) in _RECVERR:
             origin, identifier = _EXTENDED_ERROR.unpack_from(data)
             number = identifier if origin == _ORIGIN_TIMESTAMPING else None
     return kernel_ns, card_ns, number

@@ -105,10 +105,10 @@ class Parent:
         self._frames.put(_FRAME.pack(kind, len(payload)) + payload)
 
     def _write(self) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), open(1, "wb", closefd=False) as output:
             for frame in iter(self._frames.get, None):
-                sys.stdout.buffer.write(frame)
-                sys.stdout.buffer.flush()
+                output.write(frame)
+                output.flush()
 
     def _listen(self) -> None:
         while os.read(0, 1):

@@ -62,12 +62,17 @@ def read_times(grid: Grid, column: int, unit_ns: int | None) -> Ints:
 
 
 def read_counter(grid: Grid, column: int) -> Ints:
-    cells = [cell.removesuffix(".0") for cell in grid.cells(column)]
-    whole = _whole_numbers(cells)
-    if whole is None:
-        row = next(row for row, cell in enumerate(cells) if _whole_numbers([cell]) is None)
-        raise _bad_cell(grid, column, row, "is not a whole number. Name the counter with --seq, or say --seq none")
-    return whole
+    cells = grid.cells(column)
+    if (whole := _whole_numbers(cells)) is not None:
+        return whole
+    numbers = []
+    for row, cell in enumerate(cells):  # saved as floats, like 7.0 or 7e0
+        match = _QUANTITY.fullmatch(cell.replace(",", "."))
+        number = Decimal(match[1]) if match and not match[2] else None
+        if number is None or abs(number) >= _LIMIT or number % 1:
+            raise _bad_cell(grid, column, row, "is not a whole number. Mend the line, or name the counter with --seq")
+        numbers.append(int(number))
+    return np.array(numbers, dtype=np.int64)
 
 
 def is_counter(cells: list[str]) -> bool:

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from truelag.core.errors import TruelagError
+from truelag.core.units import UNITS
 
 NO_VALUE = frozenset(("", "-", "--", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "inf", "lost", "timeout"))
 _SAMPLE_LINES = 200
-_COMMENT = ("#", "//")
+_COMMENT = re.compile(r'[ \t"]*(?://|#(?!N/A|[A-Z/0]+[!?]))[#/ \t]*')  # but not a spreadsheet's #DIV/0!
 _NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
 _UNIT_APART = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
 
@@ -42,7 +43,7 @@ class Grid:
 
 def parse(text: str, path: str) -> Grid:
     numbered = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;|"')]
-    content = [(number, line) for number, line in numbered if not line.lstrip(' \t"').startswith(_COMMENT)]
+    content = [(number, line) for number, line in numbered if not _COMMENT.match(line)]
     delimiter = _delimiter([line for _, line in content[:_SAMPLE_LINES]])
     try:
         rows = list(_split((line for _, line in content), delimiter))
@@ -126,6 +127,11 @@ def _first_data_row(rows: list[list[str]]) -> int | None:
     return start
 
 
+def _is_units(row: list[str]) -> bool:
+    """A second header row, like `s, ms, -`."""
+    return any(cell.strip("[]()").lower() in UNITS for cell in row) and all(len(cell) <= 7 for cell in row)
+
+
 def _is_gap(row: list[str]) -> bool:
     return all(cell.lower() in NO_VALUE for cell in row)
 
@@ -136,13 +142,16 @@ def _is_partial(row: list[str], numeric: list[int]) -> bool:
 
 
 def _header(above: list[str], delimiter: str, data: list[list[str]]) -> list[str] | None:
-    """The nearest line above the data, be it a comment, that has a name for each column."""
+    """The nearest line above the data, be it a comment, that names each column. A row of units joins the names."""
     width = _usual(len(row) - (not row[-1] and len(row) > 1) for row in data)
+    units: list[str] = []
     for line in reversed(above):
-        commented = line.lstrip().startswith(_COMMENT)
-        (names,) = _split([line.lstrip(" \t#/") if commented else line], delimiter)
-        if not _is_data(names) and (len(names) == width if commented else len(names) >= width or delimiter == ","):
-            return names
+        comment = _COMMENT.match(line)
+        (names,) = _split([line[comment.end() :] if comment else line], delimiter)
+        if _is_units(names) and line != above[0]:
+            units = names
+        elif not _is_data(names) and (len(names) == width if comment else len(names) >= width or delimiter == ","):
+            return [f"{name} {unit}".strip(" -") for name, unit in zip(names, units + [""] * len(names))]
     return None
 
 

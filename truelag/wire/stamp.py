@@ -23,13 +23,18 @@ _MAC_BYTES = 16
 _SAME_MOMENT_S = 60
 
 _TLV = struct.Struct("!BBH")  # flags, type, length
-_UNRECOGNISED, _MALFORMED, _FORGED = 0x80, 0x40, 0x20
+_UNRECOGNISED = 0x80
 _PADDING, _FOLLOW_UP, _HMAC, _OWN = 1, 7, 8, 248  # 248 is in the range for experiments
 _FOLLOW_UP_VALUE = struct.Struct("!IQB3x")  # reflector's sequence number, its transmit stamp, how that was taken
 _SOFTWARE_STAMP = 2
 _OWN_VALUE = struct.Struct("!4sB3xqqq")  # magic, flags, program's receive, card's receive, card's previous transmit
 _MAGIC = b"TLAG"
 _FETCH, _KERNEL_RECEIVE = 1, 2
+
+# A reflector answers TLVs in place, so we know where ours are. It clears the flags of each that it has filled in.
+_ANSWERS = struct.Struct("!4sIQ4x8sB3xqqq")
+_FOLLOW_UP_ANSWERED = _TLV.pack(0, _FOLLOW_UP, _FOLLOW_UP_VALUE.size)
+_OWN_ANSWERED = _TLV.pack(0, _OWN, _OWN_VALUE.size) + _MAGIC
 
 
 class Request(NamedTuple):
@@ -130,27 +135,25 @@ class Codec:
         return base + tail if self._key is None else self._signed(base, tail, request.tlvs.get(_HMAC))
 
     def decode_reply(self, packet: bytes) -> Reply | None:
-        """None for a short packet or a wrong signature. Padding may have been cut off."""
-        tlvs = self._verified_tlvs(packet)
-        if tlvs is None:
+        """A reply to one of our requests, whose padding may be cut off. None if it is short or wrongly signed."""
+        if len(packet) < self.smallest:
             return None
-        seq, t3, error_estimate, session, t2, sender_seq, t1, *_ = self._reply.unpack_from(packet)
+        extended = len(packet) >= self.full_size
+        if self._key is not None:
+            tlvs = self._verified_tlvs(packet)
+            if tlvs is None:
+                return None
+            extended = extended and _HMAC in tlvs
+        seq, t3, error_estimate, session, t2, sender_seq, t1, _, _ = self._reply.unpack_from(packet)
         to_ns = _from_ptp if error_estimate & _PTP_FORMAT else _from_ntp
         t2_ns = to_ns(t2)
-        answered = {
-            kind: self.smallest + start
-            for kind, (start, _) in tlvs.items()
-            if not packet[self.smallest + start - _TLV.size] & (_UNRECOGNISED | _MALFORMED | _FORGED)
-        }
         arrival = follow_up = None
-        card_sent = 0
-        if _OWN in answered:
-            _, flags, program_ns, card_ns, card_sent = _OWN_VALUE.unpack_from(packet, answered[_OWN])
-            arrival = Arrival(program_ns, t2_ns if flags & _KERNEL_RECEIVE else 0, card_ns)
-        if _FOLLOW_UP in answered:
-            followed, stamp, _ = _FOLLOW_UP_VALUE.unpack_from(packet, answered[_FOLLOW_UP])
-            if stamp or card_sent:
-                follow_up = FollowUp(followed, to_ns(stamp) if stamp else 0, card_sent)
+        if extended:
+            head, followed, left, own_head, flags, program_ns, card_ns, card_left = _ANSWERS.unpack_from(packet, self.smallest)
+            if own_head == _OWN_ANSWERED:
+                arrival = Arrival(program_ns, t2_ns if flags & _KERNEL_RECEIVE else 0, card_ns)
+            if head == _FOLLOW_UP_ANSWERED and (left or (arrival and card_left)):
+                follow_up = FollowUp(followed, left and to_ns(left), card_left if arrival else 0)
         return Reply(seq, session, sender_seq, _from_ntp(t1), t2_ns, to_ns(t3), arrival, follow_up)
 
     def _questions(self, fetch: bool) -> bytes:

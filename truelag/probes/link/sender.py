@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import gc
 import random
-import select
 from typing import Any
 
-from truelag.core.units import MS, SECOND
+from truelag.core.units import MS
 from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED
 from truelag.probes.link.greeting import greet
 from truelag.probes.link.settings import Settings
-from truelag.probes.pacing import schedule, wake_promptly
+from truelag.probes.pacing import Waiter, schedule, take_realtime_priority
 from truelag.probes.worker import Parent
 from truelag.timesync.host_clock import HostClock
 
@@ -30,6 +29,7 @@ class _Sender:
     def __init__(self, parent: Parent, settings: Settings) -> None:
         self._parent, self._settings = parent, settings
         self._clock = HostClock()
+        self._waiter = Waiter(self._clock.now)
         self._codec = settings.codec()
         self._session = random.randrange(1, 1 << 16)
         self._link, self._peer = greet(settings, self._session, self._clock)
@@ -40,7 +40,7 @@ class _Sender:
 
     def run(self) -> None:
         settings, now = self._settings, self._clock.now
-        self._parent.send({"peer": self._peer, "session": self._session, "realtime": wake_promptly()})
+        self._parent.send({"peer": self._peer, "session": self._session, "realtime": take_realtime_priority()})
         gc.disable()  # nothing here makes cycles
         start = now() + 20 * MS
         sent = 0
@@ -72,21 +72,17 @@ class _Sender:
         self._may_fetch = self._peer.is_truelag
 
     def _listen_until(self, deadline: int, *, interruptible: bool) -> bool:
-        """Take replies until the deadline, and any that wait even after it. False if asked to stop."""
-        now, readable = self._clock.now, [self._link.socket]
+        """Take replies until the deadline, and one that waits even after it. False if asked to stop."""
+        now, sockets = self._clock.now, [self._link.socket]
         while True:
+            if self._waiter.wait(sockets, deadline if deadline < self._report_ns else self._report_ns):
+                self._receive(deadline)
             time = now()
             if time >= self._report_ns:
                 self._report(time)
                 if interruptible and self._parent.stop.is_set():
                     return False
-                time = now()
-            wake = min(deadline, self._report_ns)
-            if select.select(readable, (), (), max(wake - time, 0) / SECOND)[0]:
-                self._receive(deadline)
-                if time >= deadline:
-                    return True
-            elif wake == deadline and now() >= deadline:
+            if time >= deadline:
                 return True
 
     def _receive(self, next_send: int) -> None:

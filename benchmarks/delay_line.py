@@ -1,0 +1,108 @@
+"""DelayLine beside Isaac Lab's and mjlab's DelayBuffer: 4096 x 29 floats, lags up to 8 steps, torch, one thread.
+
+The floor is a bare ring write and a gather at fixed lags. With its indices worked out beforehand, only the two copies
+are left. Turns alternate, and each figure is their median.
+"""
+
+import importlib.util
+import itertools
+import sys
+import time
+
+import numpy as np
+import torch
+from harness import Targets
+
+import truelag
+from truelag.injectors import DelayLine
+
+ENVS, WIDTH, MOST_LAG, DT = 4096, 29, 8, 0.005
+TURNS, STEPS = 41, 200
+
+
+def floor(prepared):
+    rows = MOST_LAG + 1
+    ring = torch.zeros(rows, ENVS, WIDTH)
+    flat, lags = ring.view(-1, WIDTH), torch.randint(rows, (ENVS,))
+    envs = torch.arange(ENVS)
+    turns = itertools.cycle([(row, ring[row], (row - lags) % rows * ENVS + envs) for row in range(rows)])
+
+    def step(value):
+        number, row, indices = next(turns)
+        row.copy_(value)
+        return flat.index_select(0, indices if prepared else (number - lags) % rows * ENVS + envs)
+
+    return step
+
+
+def ours(resets=0, **options):
+    random = np.random.default_rng(0)
+    delays = np.where(random.random(60_000) < 0.01, np.nan, random.uniform(0, MOST_LAG * DT, 60_000))
+    line = DelayLine(truelag.Profile.from_delays({"action": delays}, period=0.001)["action"], ENVS, DT, **options)
+    ids, calls = torch.randperm(ENVS)[:resets], itertools.count()
+
+    def step_with_resets(value):
+        if next(calls) % 4 == 0:
+            line.reset(ids)
+        return line.step(value)
+
+    return step_with_resets if resets else line.step
+
+
+def isaac_lab():
+    from isaaclab.utils.buffers import DelayBuffer
+
+    buffer = DelayBuffer(MOST_LAG, ENVS, "cpu")
+    buffer.set_time_lag(torch.randint(MOST_LAG + 1, (ENVS,), dtype=torch.int))
+    return buffer.compute
+
+
+def mjlab():
+    # The package's own __init__ starts a simulator. Its buffers need none.
+    spec = importlib.util.find_spec("mjlab") or sys.exit("mjlab is not on the path. `make bench` fetches it.")
+    sys.modules["mjlab"] = importlib.util.module_from_spec(spec)
+    from mjlab.utils.buffers import DelayBuffer
+
+    buffer = DelayBuffer(0, MOST_LAG, ENVS)
+
+    def step(value):
+        buffer.append(value)
+        return buffer.compute()
+
+    return step
+
+
+def main():
+    print(__doc__)
+    torch.set_num_threads(1)
+    steps = {
+        "floor": floor(prepared=False),
+        "the two copies alone": floor(prepared=True),
+        "DelayLine": ours(),
+        "DelayLine, 16 resets every 4 steps": ours(resets=16),
+        "DelayLine, send_every=4": ours(send_every=4),
+        "DelayLine, interpolate=True": ours(interpolate=True),
+        "Isaac Lab": isaac_lab(),
+        "mjlab": mjlab(),
+    }
+    value = torch.randn(ENVS, WIDTH)
+    turns = {name: [] for name in steps}
+    for _, (name, step) in itertools.product(range(TURNS), steps.items()):
+        began = time.perf_counter()
+        for _ in range(STEPS):
+            step(value)
+        turns[name].append((time.perf_counter() - began) / STEPS * 1e6)
+
+    def ratio(one, other):
+        return np.median(np.divide(turns[one], turns[other]))
+
+    for name in steps:
+        print(f"{name:36}{np.median(turns[name]):8.0f} µs{ratio(name, 'floor'):8.2f} × floor")
+    targets = Targets()
+    for peer, limit in (("floor", 2), ("Isaac Lab", 1), ("mjlab", 1)):
+        targets.at_most(f"DelayLine over {peer}", ratio("DelayLine", peer), limit)
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""What the benchmarks share: targets, and the programs that they start."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import time
+
+TRUELAG = [sys.executable, "-m", "truelag"]
+
+
+class Targets:
+    def __init__(self):
+        self.missed = 0
+
+    def at_most(self, what, value, limit):
+        self.missed += not value <= limit
+        print(f"  {'met   ' if value <= limit else 'MISSED'}  {what}: {value:.3g} (at most {limit:g})")
+
+    def exit(self):
+        sys.exit(1 if self.missed else 0)
+
+
+def free_port():
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as trial:
+        trial.bind(("127.0.0.1", 0))
+        return trial.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(*command):
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            time.sleep(1.5)
+            yield server
+        finally:
+            server.terminate()
+
+
+def truelag_json(*arguments):
+    done = subprocess.run([*TRUELAG, *map(str, arguments), "--json"], capture_output=True, check=True)
+    return json.loads(done.stdout)
