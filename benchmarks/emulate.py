@@ -1,6 +1,6 @@
 """A Wi-Fi-like profile, probed again through `emulate` at 500 Hz for one whole pass.
 
-What the probe reads includes the loopback path and the time that the relay takes to wake, both ways.
+rtt_wire holds the relay's error both ways. rtt also holds the time that the probe and the reflector take to wake.
 """
 
 import json
@@ -38,7 +38,8 @@ def main():
     error = ", ".join(f"{key[:-2]} {seconds * 1e6:.0f} µs" for key, seconds in own["forward"]["error"].items())
     print(f"The relay's own error: {error}. Real-time priority: {own['realtime']}.")
     targets = Targets()
-    targets.at_most("rtt's p50 from the profile's, ms", abs(rows["rtt"]["p50_s"] - wanted["p50_s"]) * 1e3, 0.2)
+    for name in ("rtt_wire", "rtt"):
+        targets.at_most(f"{name}'s p50 from the profile's, ms", abs(rows[name]["p50_s"] - wanted["p50_s"]) * 1e3, 0.2)
     targets.at_most(
         "loss from the profile's, as a share of it", abs(rows["rtt"]["loss_share"] / wanted["loss_share"] - 1), 0.1
     )

@@ -7,6 +7,9 @@ import subprocess
 import sys
 import time
 
+import psutil
+
+_AT_START = psutil.cpu_times()
 TRUELAG = [sys.executable, "-m", "truelag"]
 
 
@@ -19,6 +22,9 @@ class Targets:
         print(f"  {'met   ' if value <= limit else 'MISSED'}  {what}: {value:.3g} (at most {limit:g})")
 
     def exit(self):
+        times = psutil.cpu_times()
+        if stolen := getattr(times, "steal", 0) - getattr(_AT_START, "steal", 0):
+            print(f"  The hypervisor held back {stolen / (sum(times) - sum(_AT_START)):.1%} of this machine's time.")
         sys.exit(1 if self.missed else 0)
 
 

@@ -13,11 +13,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from truelag.analysis.timeline import Pauses, Timeline
 from truelag.core.channel import Channel, Segments
-from truelag.core.stream import Bools, Ints
+from truelag.core.stream import Bools, Floats, Ints
 from truelag.core.units import MISSING, SECOND
 
 _MOST_PIECES = 40_000  # each costs a few bytes in the file, as a place in the order of play
@@ -40,14 +39,19 @@ def reduce(channels: Sequence[Channel], kept_ticks: int) -> list[Channel]:
     severity = np.maximum.reduceat(np.max([severity for _, severity, _ in surveys], axis=0), firsts)
     totals = np.add.reduceat(np.hstack([np.ones((len(pieces), 1)), *(sums for _, _, sums in surveys)]), firsts)
 
-    stand_in = _stand_ins(severity, totals, sizes, room)
+    lossy = np.add.reduceat(sum(sums[:, 0] for _, _, sums in surveys), firsts) > 0
+
+    stand_in = _stand_ins(severity, lossy, totals, sizes, room)
     played = np.concatenate([np.arange(firsts[episode], firsts[episode] + sizes[episode]) for episode in stand_in])
     stored, order = np.unique(played, return_inverse=True)
     return [_excerpts(channel, stored * length, Segments(length, order.astype(np.int64))) for channel in channels]
 
 
-def _survey(channel: Channel, edges: Ints) -> tuple[Bools, NDArray[np.float64], NDArray[np.float64]]:
-    """For each piece: whether trouble runs into it from the last, its worst wait in stall thresholds, and its sums."""
+def _survey(channel: Channel, edges: Ints) -> tuple[Bools, Floats, Floats]:
+    """For each piece: whether trouble runs into it from the last, its worst wait in stall thresholds, and its sums.
+
+    The sums are of lost messages, stalled ones, the delays of the others, and the waits in stalls.
+    """
     starts, delays = channel.starts[:-1], channel.delays_ns
     timeline = Timeline(starts * channel.tick_ns, delays, Pauses(starts[:0], starts[:0]))
     threshold, first, end, _ = timeline.stalls
@@ -64,10 +68,12 @@ def _survey(channel: Channel, edges: Ints) -> tuple[Bools, NDArray[np.float64], 
     return bridged, severity, np.column_stack([np.add.reduceat(column, ruling, dtype=np.float64) for column in columns])
 
 
-def _stand_ins(severity: NDArray[np.float64], totals: NDArray[np.float64], sizes: Ints, room: int) -> Ints:
+def _stand_ins(severity: Floats, lossy: Bools, totals: Floats, sizes: Ints, room: int) -> Ints:
     """For each episode, the one that is played in its place. Those chosen have about `room` pieces in all."""
-    ranked = np.argsort(-severity, kind="stable")
-    stalling = int(np.count_nonzero(severity > 1))
+    # No group mixes episodes with a stall, those with only some loss, and calm ones.
+    tier = np.where(severity > 1, 0, np.where(lossy, 1, 2))
+    ranked = np.lexsort((-severity, tier))
+    tier_ends = np.cumsum(np.bincount(tier))[tier[ranked]]
     shares = totals / np.maximum(totals.sum(axis=0), 1)
     growth, largest = 1 / room, max(math.ceil(3 * len(ranked) / room), 2)
     while True:
@@ -75,7 +81,7 @@ def _stand_ins(severity: NDArray[np.float64], totals: NDArray[np.float64], sizes
         error = np.zeros(shares.shape[1])
         at = 0
         while at < len(ranked):
-            size = min(max(int(at * growth), 1), largest, stalling - at if at < stalling else largest)
+            size = min(max(int(at * growth), 1), largest, tier_ends[at] - at)
             group = ranked[at : at + size]
             # The member that best makes up for the groups before, so that loss and mean delay come out right overall.
             errors = error + len(group) * shares[group] - shares[group].sum(axis=0)

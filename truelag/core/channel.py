@@ -8,10 +8,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from truelag.core.errors import TruelagError
-from truelag.core.stream import Ints, to_seconds
+from truelag.core.stream import Floats, Ints, to_seconds
 from truelag.core.units import MISSING, SECOND
 
 FAR_RATE_RATIO = 5
@@ -53,7 +52,7 @@ class Channel:
         return self.ticks * self.tick_ns / SECOND
 
     @property
-    def delays_s(self) -> NDArray[np.float64]:
+    def delays_s(self) -> Floats:
         """Every delay in the order of replay, NaN where lost."""
         return to_seconds(self.samples()[1])
 

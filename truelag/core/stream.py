@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 
     Ints = NDArray[np.int64]
     Bools = NDArray[np.bool_]
+    Floats = NDArray[np.float64]
 else:
-    Ints = Bools = np.ndarray  # subscripting an array type needs Python 3.9
+    Ints = Bools = Floats = np.ndarray  # subscripting an array type needs Python 3.9
 
 KINDS = ("one_way", "round_trip", "compute")
 ORIGINS = ("measured", "imported", "emulated", "synthetic")
@@ -117,6 +118,6 @@ def make_records(**columns: Ints | None) -> NDArray[np.void]:
     return records
 
 
-def to_seconds(delay_ns: Ints) -> NDArray[np.float64]:
+def to_seconds(delay_ns: Ints) -> Floats:
     """NaN where lost."""
     return np.where(delay_ns == MISSING, np.nan, delay_ns / SECOND)

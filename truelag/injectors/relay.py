@@ -13,7 +13,7 @@ from typing import Any
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.histogram import Histogram
-from truelag.core.units import MISSING, SECOND
+from truelag.core.units import MISSING, MS, SECOND, US
 from truelag.probes.address import Address
 from truelag.probes.pacing import Waiter, take_realtime_priority
 from truelag.probes.udp import Ancillary, Datagram, StampedSocket, way_back
@@ -23,6 +23,27 @@ MOST_CLIENTS = 256
 MOST_QUEUED_BYTES = 256 << 20
 _BYTES_PER_ENTRY = 512  # what a queued datagram costs beside its payload
 _POLL_NS = SECOND // 10
+_EARLY_NS, _ANSWER_NS = 150 * US, 300 * US
+_SPIN_SHARE, _MOST_CREDIT_NS = 0.3, 2 * MS
+
+
+class _Spinner:
+    """Waking an idle core takes 50 to 100 µs. So the relay polls just before a datagram is due, and for a moment after
+    it went to the target, which may answer at once. It spends a bounded share of its time so, however busy it is.
+    """
+
+    def __init__(self) -> None:
+        self.awake_until = 0
+        self._credit = 0.0
+        self._asked = 0
+        self._spinning = False
+
+    def wake(self, now: int, due: int) -> int:
+        """Until when to sleep."""
+        self._credit = min(self._credit + (now - self._asked) * (_SPIN_SHARE - self._spinning), _MOST_CREDIT_NS)
+        self._asked = now
+        self._spinning = self._credit > 0 and (now < self.awake_until or due - now <= _EARLY_NS)
+        return now if self._spinning else due - _EARLY_NS if self._credit > 0 else due
 
 
 class _Direction:
@@ -73,6 +94,7 @@ class Relay:
         self._queue: list[tuple[int, int, _Direction, StampedSocket, bytes, Any, Ancillary]] = []
         self._queued_bytes = 0
         self._tie_breaks = itertools.count()
+        self._spinner = _Spinner()
         self._realtime = False
         self._check_target(target)
 
@@ -83,14 +105,15 @@ class Relay:
         waiter = Waiter(now)
         try:
             while not stop.is_set() and now() < end:
-                wake = min(self._queue[0][0] if self._queue else end, now() + _POLL_NS)
+                wake = min(self._spinner.wake(now(), self._queue[0][0] if self._queue else end), now() + _POLL_NS)
                 for ready in waiter.wait([self._front.socket, *self._clients], wake):
                     with contextlib.suppress(OSError):  # nobody at the target yet: its clients see that as loss
                         self._take(ready)
                 self._deliver()
         finally:
-            for resource in (waiter, self._front, *self._upstream.values()):
-                resource.close()
+            waiter.close()
+            for link in (self._front, *self._upstream.values()):
+                link.close()
 
     def summary(self) -> dict[str, Any]:
         directions = {name: direction.summary() for name, direction in self._directions.items()}
@@ -162,3 +185,4 @@ class Relay:
                 way.dropped += 1
             else:
                 way.error.add(now - due)
+                self._spinner.awake_until = now + _ANSWER_NS if to is None else 0

@@ -30,7 +30,7 @@ def schedule(rate_hz: float, duration_ns: int, *, poisson: bool) -> Iterator[int
 
 
 def take_realtime_priority() -> bool:
-    """Take the lowest real-time priority if allowed, which delays no real-time controller. Says if the thread has one."""
+    """Take the lowest real-time priority if allowed, which delays no real-time controller. Says if we have one."""
     if sys.platform != "linux":
         return False
     with contextlib.suppress(OSError):
@@ -64,7 +64,8 @@ class Waiter:
                 return select.select(sockets, (), (), 0)[0]
             self._deadline = deadline
             self._set_timer(self._timer, 0, _ITIMERSPEC.pack(0, 0, left // SECOND, left % SECOND), None)
-        ready = select.select([*sockets, self._timer], (), ())[0]
+        watched: list[Any] = [*sockets, self._timer]
+        ready = select.select(watched, (), ())[0]
         return ready[:-1] if ready[-1] == self._timer else ready
 
     def close(self) -> None:

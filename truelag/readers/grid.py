@@ -13,6 +13,8 @@ from truelag.core.units import UNITS
 
 NO_VALUE = frozenset(("", "-", "--", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "inf", "lost", "timeout"))
 _SAMPLE_LINES = 200
+_MOST_TITLES = 6
+_DIGITS_OF_AN_EPOCH = 10
 _COMMENT = re.compile(r'[ \t"]*(?://|#(?!N/A|[A-Z/0]+[!?]))[#/ \t]*')  # but not a spreadsheet's #DIV/0!
 _NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
 _UNIT_APART = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
@@ -57,7 +59,7 @@ def parse(text: str, path: str) -> Grid:
     header = _header(above, delimiter, rows[start : start + _SAMPLE_LINES])
 
     kept = [at for at in range(start, len(rows)) if rows[at] != header]  # appended logs repeat their header
-    cut = len(kept) > 1 and len(rows[kept[-1]]) < width and not text.endswith(("\n", "\r"))
+    cut = len(kept) > 1 and not text.endswith(("\n", "\r")) and _is_cut(rows[kept[-1]], rows[kept[-2]])
     cut_line = content[kept.pop()][0] if cut else None
     most = max(width if header is None else 0, len(header or ()))
     for at in kept:
@@ -98,47 +100,45 @@ def _is_data(row: list[str]) -> bool:
 
 
 def _first_data_row(rows: list[list[str]]) -> int | None:
-    """Titles may hold numbers too, so data starts at the first row that begins like most of those below."""
-    data = [row for row in rows[:_SAMPLE_LINES] if _is_data(row)]
+    """The row under the header or, with no header, the first that is like most of the others."""
+    sample = rows[:_SAMPLE_LINES]
+    data = [row for row in sample if _is_data(row)]
     if not data:
         return None
-    numeric = [
-        column
-        for column in range(max(map(len, data)))
-        if 2 * sum(_is_data(row[column : column + 1]) for row in data) > len(data)
-    ]
+    columns = range(_usual(map(len, data)))
+    numeric = [column for column in columns if 2 * sum(_is_data(row[column : column + 1]) for row in data) >= len(data)]
+
+    def in_numeric(row: list[str]) -> list[str]:
+        return [row[column] if column < len(row) else "" for column in numeric]
 
     def is_names(row: list[str]) -> bool:
-        return not _is_data(row) and all(column < len(row) and row[column] for column in numeric)
+        return not _is_data(row) and all(in_numeric(row)) and not all(cell.lower() in NO_VALUE for cell in row)
 
     def fits(row: list[str]) -> bool:
-        return _is_data(row) and all(_is_data(row[column : column + 1]) for column in numeric)
+        return _is_data(row) and all(_is_data([cell]) or cell.lower() in NO_VALUE for cell in in_numeric(row))
 
-    first = next((at for at, row in enumerate(rows) if fits(row)), None)
-    if first is None:
-        return next(at for at, row in enumerate(rows) if _is_data(row))
-    # Rows between the header and the first full one are data too: messages that were lost, or mistakes to report.
-    header = next((at for at in reversed(range(first)) if is_names(rows[at]) and not _is_gap(rows[at])), None)
-    start = first
-    while start > (0 if header is None else header + 1) and (
-        header is not None or _is_partial(rows[start - 1], numeric)
-    ):
-        start -= 1
-    return start
+    first = next((at for at, row in enumerate(sample) if fits(row)), sample.index(data[0]))
+    headers = [at for at, row in enumerate(sample[:first]) if is_names(row)]
+    if not headers and len(columns) > 1:  # a title such as `run,3` looks like data, and has the header under it
+        headers = [at for at, row in enumerate(sample[: min(first + _MOST_TITLES, len(sample) - 1)]) if is_names(row)][
+            :1
+        ]
+    # Rows between the header and the first good one are data too: messages that were lost, or mistakes to report.
+    start = headers[-1] + 1 if headers else first
+    return start + (start < len(rows) - 1 and _is_units(rows[start]) and not _is_data(rows[start]))
+
+
+def _is_cut(last: list[str], before: list[str]) -> bool:
+    """Whether a last line with no line end stops short: of its last cell, or in the middle of a long stamp."""
+    digits, digits_before = (len(re.split("[.,]", row[-1])[0]) for row in (last, before))
+    return len(last) < len(before) or (
+        digits_before >= _DIGITS_OF_AN_EPOCH and digits < digits_before and _is_data(before[-1:])
+    )
 
 
 def _is_units(row: list[str]) -> bool:
     """A second header row, like `s, ms, -`."""
     return any(cell.strip("[]()").lower() in UNITS for cell in row) and all(len(cell) <= 7 for cell in row)
-
-
-def _is_gap(row: list[str]) -> bool:
-    return all(cell.lower() in NO_VALUE for cell in row)
-
-
-def _is_partial(row: list[str], numeric: list[int]) -> bool:
-    cells = [row[column : column + 1] for column in numeric]
-    return all(cell and (_is_data(cell) or _is_gap(cell)) for cell in cells)
 
 
 def _header(above: list[str], delimiter: str, data: list[list[str]]) -> list[str] | None:

@@ -149,7 +149,9 @@ class Codec:
         t2_ns = to_ns(t2)
         arrival = follow_up = None
         if extended:
-            head, followed, left, own_head, flags, program_ns, card_ns, card_left = _ANSWERS.unpack_from(packet, self.smallest)
+            head, followed, left, own_head, flags, program_ns, card_ns, card_left = _ANSWERS.unpack_from(
+                packet, self.smallest
+            )
             if own_head == _OWN_ANSWERED:
                 arrival = Arrival(program_ns, t2_ns if flags & _KERNEL_RECEIVE else 0, card_ns)
             if head == _FOLLOW_UP_ANSWERED and (left or (arrival and card_left)):

@@ -11,16 +11,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
-from numpy.typing import NDArray
 
 from truelag.analysis.figures import PERCENTILE_NAMES
 from truelag.analysis.stats import Stats
 from truelag.analysis.timeline import never_back
 from truelag.core.channel import PERCENTILES
-from truelag.core.stream import Stream, to_seconds
+from truelag.core.stream import Floats, Stream, to_seconds
 from truelag.core.units import SECOND, format_duration, format_share
-
-Floats = NDArray[np.float64]
 
 COLUMNS = 700
 _LOSS_COLUMNS = 140
