@@ -1,0 +1,102 @@
+import os
+import pty
+import re
+import subprocess
+
+import psutil
+import pytest
+from support import ROOT, TRUELAG, cli, cli_json, codes, recorded, reflecting, refusal, wait_until
+
+import truelag
+
+RUN = ROOT / "tests/formats/run-1"
+
+
+def test_the_demo_does_the_whole_job_and_only_replay_makes_the_robots_fall(tmp_path):
+    result = cli_json("demo", cwd=tmp_path)
+    folder, rtt, fell = tmp_path / "truelag-demo", result["streams"]["rtt"], result["fall_share"]
+    assert rtt["count"] > 3000
+    assert truelag.Profile.load(folder / "profile.json")["rtt"].origin == rtt["origin"] == "emulated"
+    assert fell["no_delay"] == 0
+    assert fell["replay"] > fell["histogram"] + 0.02
+    assert "Delays replayed in order" in (folder / "report.html").read_text(encoding="utf-8")
+    assert "--force" in refusal("demo", cwd=tmp_path)
+
+
+def test_no_process_of_the_demo_outlives_kill_9(tmp_path, start):
+    demo = start(*TRUELAG, "demo", "-o", tmp_path)
+    wait_until(lambda: recorded(tmp_path / "run"))
+    children = psutil.Process(demo.process.pid).children(recursive=True)
+    assert len(children) == 3
+    demo.process.kill()
+    demo.result(status=-9)
+    wait_until(lambda: all(not child.is_running() or child.status() == psutil.STATUS_ZOMBIE for child in children))
+
+
+def test_stats_has_the_promised_keys():
+    result = cli_json("stats", RUN)
+    promised = "kind count lost duplicates reordered min_s mean_s p50_s p99_s p999_s max_s error_bound_s"
+    assert all(set(promised.split()) <= set(stream) for stream in result["streams"].values())
+    assert {tuple(sorted(finding)) for finding in result["findings"]} == {("code", "message", "severity", "stream")}
+
+
+def test_profile_prints_its_channels_the_held_out_check_and_its_warnings(write, tmp_path):
+    log = write("rtt_ms\n" + "5\n6\n" * 50)
+    output = cli(
+        "profile", log, "--period", "10ms", "--split", "observation,action", "-o", tmp_path / "lab.json"
+    ).stdout
+    assert re.search(r"observation +action.*one way, assumed.*held out: rtt.*age p99.*too short", output, re.DOTALL)
+
+
+def test_report_takes_several_sources(write, tmp_path):
+    result = cli_json("report", RUN, write("delay_ms\n1\n2\n"), "-o", tmp_path / "new/report.html")
+    assert [list(source["streams"]) for source in result["sources"].values()] == [list(truelag.load(RUN)), ["delay"]]
+    assert "no-send-times" in codes(result["sources"][str(tmp_path / "log.csv")]["findings"])
+    assert (tmp_path / "new/report.html").read_text(encoding="utf-8").count('class="card stream"') == 4
+
+
+def test_names_from_files_are_not_markup_and_any_terminal_will_do(tmp_path):
+    name = "[bold]a\x1b[2J[/x]"
+    arguments = ("profile", RUN, "--channel", f"{name}=rtt_wire", "-o", tmp_path / "lab.json")
+    assert "[bold]a?[2J[/x]" in cli(*arguments, env={**os.environ, "PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_a_terminal_shows_progress_and_figures_so_far(tmp_path):
+    screen, terminal = pty.openpty()
+    with reflecting() as reflector:
+        command = [*TRUELAG, "probe", str(reflector.address), "--duration", "2s", "-o", tmp_path / "run"]
+        subprocess.run(
+            command, stderr=terminal, stdout=subprocess.DEVNULL, env={**os.environ, "TERM": "xterm"}, check=True
+        )
+    shown = os.read(screen, 65536).decode(errors="replace")
+    for descriptor in (screen, terminal):
+        os.close(descriptor)
+    assert re.search(r"/2 s  sent \d+  lost 0  p50 .* p99 ", shown)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("stats missing.csv", "missing.csv: cannot read it"),
+        ("stats .", "no run.json"),
+        ("stats log.csv --unit parsec", "--unit: no unit 'parsec'"),
+        ("stats log.csv --period 100", "--period: '100' is not a duration"),
+        ("stats log.csv --delay lag", "--delay.*Choose from: delay_ms"),
+        ("profile log.csv -o lab.json", "--period 100ms"),
+        ("profile log.csv --period 1s -o log.csv", "would replace a recording"),
+        ("report log.csv -o .", "cannot write it"),
+        ("report log.csv -o log.csv/page.html", "cannot write it"),
+        ("probe 127.0.0.1 --rate 0.5 -o run", "--rate must be from 1 to 10000"),
+        ("probe 127.0.0.1 --size 43 -o run", "--size must be from 44"),
+        ("probe 127.0.0.1 --dscp 64 -o run", "--dscp must be"),
+        ("probe 127.0.0.1 --key missing -o run", "missing: cannot read it"),
+        ("probe 127.0.0.1:70000 -o run", "is not HOST:PORT"),
+        ("probe 127.0.0.1 -o log.csv", "is not a run"),
+        ("reflect --listen 127.0.0.1:0 --allow everyone", "--allow"),
+        ("emulate log.csv --channel a --listen 127.0.0.1:0 --to 127.0.0.1:9", "not valid JSON"),
+    ],
+)
+def test_bad_input_is_one_line_and_exit_code_2_and_writes_nothing(write, tmp_path, arguments, message):
+    log = write("delay_ms\n1\n2\n")
+    assert re.search(message, refusal(*arguments.split(), cwd=tmp_path))
+    assert (list(tmp_path.iterdir()), log.read_text()) == ([log], "delay_ms\n1\n2\n")

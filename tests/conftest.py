@@ -1,0 +1,103 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+from support import CORPUS, Background, Namespace
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "extra: needs more than the package and its test dependencies")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if {"torch", "browser", "namespace", "python38"} & set(item.fixturenames):
+            item.add_marker("extra")
+    if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
+        config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
+        items[:] = [item for item in items if "corpus" not in item.fixturenames]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not CORPUS.is_dir():
+        pytest.skip("needs the real recordings in ../shared/corpus")
+    return CORPUS
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch", reason="needs torch: make extras")
+
+
+@pytest.fixture(scope="session")
+def python38():
+    path = os.environ.get("TRUELAG_PYTHON38") or shutil.which("python3.8")
+    if not path or subprocess.run([path, "-V"], capture_output=True).returncode:
+        pytest.skip("needs Python 3.8, on the path or named by TRUELAG_PYTHON38")
+    return path
+
+
+@pytest.fixture(scope="session")
+def browser():
+    api = pytest.importorskip("playwright.sync_api", reason="needs playwright: make extras")
+    path = shutil.which("google-chrome") or shutil.which("chromium") or pytest.skip("needs Chromium on the path")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def start():
+    """Starts programs in the background, and ends them after the test."""
+    started = []
+
+    def start(*command, **options):
+        started.append(Background(command, **options))
+        return started[-1]
+
+    yield start
+    for program in started:
+        program.kill()
+
+
+@pytest.fixture
+def namespace(start, monkeypatch):
+    """A host of its own, with its own network and mounts."""
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:/usr/sbin:/sbin")
+    if sys.platform != "linux" or not all(map(shutil.which, ("unshare", "nsenter", "ip", "nft"))):
+        pytest.skip("needs Linux, iproute2 and nftables")
+    if subprocess.run(["unshare", "-Urnm", "true"], capture_output=True).returncode:
+        pytest.skip("needs root, or user namespaces")
+    return Namespace(start, ["unshare", "-Urnm"])
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="log.csv", encoding="utf-8") -> Path:
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
+        return path
+
+    return write

@@ -1,0 +1,93 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import codes
+
+import truelag
+from truelag.analysis.stats import describe
+
+LINUX = """PING robot (10.0.0.2) 56(84) bytes of data.
+[1700000001.005000] no answer yet for icmp_seq=2
+[1700000002.002000] 64 bytes from 10.0.0.2: icmp_seq=3 ttl=64 time=2.00 ms
+[1700000002.500000] 64 bytes from 10.0.0.2: icmp_seq=2 ttl=64 time=1500 ms
+[1700000002.600000] 64 bytes from 10.0.0.2: icmp_seq=3 ttl=64 time=600 ms (DUP!)
+[1700000003.100000] From 10.0.0.1 icmp_seq=4 Destination Host Unreachable
+
+--- robot ping statistics ---
+5 packets transmitted, 2 received, +1 duplicates, +1 errors, 60% packet loss, time 4004ms
+"""
+WINDOWS = """
+Pinging robot [10.0.0.2] with 32 bytes of data:
+Request timed out.
+Reply from 10.0.0.2: bytes=32 time=7ms TTL=64
+Reply from 10.0.0.1: Destination host unreachable.
+Reply from 10.0.0.2: bytes=32 time<1ms TTL=64
+Request timed out.
+
+Ping statistics for 10.0.0.2:
+    Packets: Sent = 5, Received = 3, Lost = 2 (40% loss),
+Approximate round trip times in milli-seconds:
+    Minimum = 0ms, Maximum = 7ms, Average = 3ms
+"""
+
+
+def test_linux_with_late_lost_and_duplicate_replies(write):
+    stream = truelag.load(write(LINUX))["rtt"]
+    table = stream.to_pandas()
+    np.testing.assert_array_equal(table.delay_s, [np.nan, 1.5, 0.002, np.nan, np.nan])
+    assert table.sent_ns[1] == 1_700_000_001 * 10**9
+    assert (stream.duplicates, stream.reordered, stream.size_bytes) == (1, 1, 56)
+
+
+def test_windows_with_time_outs_and_upper_bounds(write):
+    stream = truelag.load(write(WINDOWS.replace("\n", "\r\n"), encoding="utf-16"))["rtt"]
+    np.testing.assert_array_equal(stream.to_pandas().delay_s, [np.nan, 0.007, np.nan, 0.001, np.nan])
+    assert codes(stream.notes) == {"upper-bounds"}
+
+
+@pytest.mark.parametrize("text", [LINUX, WINDOWS])
+def test_appended_runs_are_pooled(write, text):
+    stream = truelag.load(write(text * 2))["rtt"]
+    assert (len(stream), stream.lost.sum()) == (10, 6)
+    assert "pooled-runs" in codes(stream.notes)
+
+
+def test_the_counter_wraps(write):
+    lines = (f"64 bytes from ::1: icmp_seq={seq} ttl=64 time=0.05 ms\n" for seq in (65534, 65535, 0, 2))
+    stats = describe(truelag.load(write("".join(lines)))["rtt"])
+    assert (stats["count"], stats["lost"], stats["reordered"]) == (4, 1, 0)
+
+
+@given(st.sampled_from([LINUX, WINDOWS]), st.integers(0, 600), st.integers(0, 600))
+def test_a_log_with_any_part_cut_out_is_read_or_refused_clearly(write, text, start, length):
+    try:
+        outcome = describe(truelag.load(write(text[:start] + text[start + length :]))["rtt"])["count"] <= 3
+    except truelag.TruelagError as error:
+        outcome = "log.csv" in str(error)
+    assert outcome
+
+
+def test_the_real_ping(namespace, write):
+    namespace.filter("icmp type echo-request icmp sequence { 1, 4 } drop")
+    text = namespace.run("ping -D -O -c 6 -i 0.2 127.0.0.1")
+    stream = truelag.load(write(text))["rtt"]
+    assert stream.lost.tolist() == [True, False, False, True, False, False]
+    assert describe(stream)["max_s"] * 1000 == pytest.approx(float(text.split("/")[-2]), rel=0.02)
+
+
+def test_every_recording_of_ping_gives_its_expected_values(corpus):
+    entries = [
+        entry for entry in json.loads((corpus / "MANIFEST.json").read_text()) if entry["file"].startswith("ping/")
+    ]
+    assert len(entries) == len(list((corpus / "ping").iterdir()))
+    keys = {"min": "min_s", "median": "p50_s", "mean": "mean_s", "p99": "p99_s", "max": "max_s"}
+    keys |= {key: key for key in ("count", "lost", "duplicates", "reordered")}
+    for entry in entries:
+        stream, expected = truelag.load(corpus / entry["file"])["rtt"], entry["expected"]
+        stats = describe(stream)
+        wanted = {ours: expected[theirs] for theirs, ours in keys.items() if theirs in expected}
+        assert {key: stats[key] for key in wanted} == pytest.approx(wanted), entry["file"]
+        assert ("upper-bounds" in codes(stream.notes)) == ("below_1ms" in expected)

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import codes
+
+import truelag
+from truelag.analysis.findings import analyse
+from truelag.analysis.stats import describe
+
+EPOCH = 1_721_642_269_447_000_001
+
+
+def stream(path, **options):
+    (only,) = truelag.load(path, **options).values()
+    return only
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "delay_ms\n1.5\n20\n3.25\n",
+        "Latency (ms);note\r\n1,5;a\r\n20;b\r\n\r\n;\r\n3,25;c",
+        "latency [us]\tnote\n1500\ta b\n20000\t\n3250\tc\n",
+        "n  delay (ms)\n0    1.5\n1   20\n2  3.25  \n",
+        'Lab test 3\nrun on, 2024\n\n"note","delayMs"\n"a, b","1.5"\n"c","20"\n# moved the robot\n"d","3.25"\n',
+        "# delay_s note\n1.5e-3 a\n0.02 b\n.00325 c\n",
+        "1.5 ms\n0.02s\n3250 µs\n",
+        "delay ms\n1,5\n20\n3,25\n",
+        "time,delay\ns,ms\n0,1.5\n1,20\n2,3.25\n",
+        "seq,delay_ms\n0.0,1.5\nseq,delay_ms\n1e0,20\n2,3.25\n",
+        "0,1721642269.000,1721642269.0015\n1,1721642270,1721642270.02\n2,1721642271,1721642271.00325\n",
+        "recv_stamp,msg_stamp\n"
+        + "".join(f"{EPOCH + k * 10**9 + d},{EPOCH + k * 10**9}\n" for k, d in enumerate((1500000, 20000000, 3250000))),
+        "sent,received\n2024-07-22T10:00:00Z,2024-07-22T12:00:00.0015+02:00\n"
+        "2024-07-22 10:00:01,2024-07-22 10:00:01.02\n2024-07-22 10:00:02,2024-07-22 10:00:02.003250000\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_the_same_delays_however_they_were_saved(write, text, encoding):
+    assert stream(write(text, encoding=encoding)).delay_ns.tolist() == [1_500_000, 20_000_000, 3_250_000]
+
+
+@given(st.lists(st.integers(-(10**9), 10**10), min_size=1, max_size=20), st.sampled_from([0, 3, 6, 9]))
+def test_epoch_stamps_in_any_unit_keep_every_nanosecond(write, delays, decimals):
+    def text(ns):
+        return f"{ns // 10**decimals}.{ns % 10**decimals:0{decimals}}" if decimals else str(ns)
+
+    sent = [EPOCH + 10**6 * row for row in range(len(delays))]
+    table = stream(write("sent,received\n" + "".join(f"{text(t)},{text(t + d)}\n" for t, d in zip(sent, delays))))
+    assert (table.sent_ns.tolist(), table.delay_ns.tolist()) == (sent, delays)
+
+
+def test_columns_and_units_can_be_named(write):
+    path = write("a,b,c,d\n7,100,103,9\n8,200,204,9\n10,400,405,9\n")
+    for options in ({"sent": "b", "received": "C", "seq": "a"}, {"sent": "2", "received": "3", "seq": "1"}):
+        table = stream(path, unit="ms", **options).to_pandas()
+        np.testing.assert_array_equal(table.delay_s, [0.003, 0.004, np.nan, 0.005])
+        assert table.sent_ns.tolist() == [10**8, 2 * 10**8, 3 * 10**8, 4 * 10**8]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "wanted"),
+    [
+        ([65534, 65535, 0, 2], (4, 1, 0, 0)),
+        ([65534, 0, 65535, 1], (4, 0, 0, 1)),
+        ([254, 255, 0, 1], (4, 0, 0, 0)),
+        ([1, 3, 2, 3, 4], (4, 0, 1, 1)),
+        ([0, 1, 2, 3, 4, 0, 1, 2], (8, 0, 0, 0)),
+    ],
+)
+def test_counters_that_wrap_repeat_and_restart(write, numbers, wanted):
+    stats = describe(stream(write("seq,rtt_ms\n" + "".join(f"{number},1\n" for number in numbers))))
+    assert (stats["count"], stats["lost"], stats["duplicates"], stats["reordered"]) == wanted
+
+
+def test_what_a_table_cannot_show_is_null(write):
+    stats = describe(stream(write("1\n2\n"), unit="ms"))
+    assert [stats[key] for key in ("kind", "lost", "duplicates", "reordered", "age", "error_bound_s")] == [None] * 6
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "code"),
+    [
+        ("seq,delay_ms\n0,\n1,5\n2,NaN\n3,5\n", 2, "empty-cells"),
+        (f"sent,received,note\n{EPOCH},{EPOCH + 5},a\n{EPOCH + 9},{EPOCH + 14},b\n{EPOCH + 20},17", 2, "skipped-lines"),
+        (f"sent,received\n{EPOCH},{EPOCH + 5}\n{EPOCH + 9},{EPOCH + 14}\n{EPOCH + 20},17", 2, "skipped-lines"),
+        ("sent_ms,received_ms,delay_s\n0,5,5\n9,14,5\n", 2, "columns-disagree"),
+        ("time,delay_ms\n0,5\n1,5\n", 2, "unused-column"),
+        ("sent_ms,received_ms\n10,5\n20,15\n", 2, "clock-offset"),
+    ],
+)
+def test_nothing_is_dropped_or_assumed_in_silence(write, text, count, code):
+    analysis = analyse(truelag.load(write(text)))
+    assert analysis.streams["delay"]["count"] == count
+    assert code in codes(analysis.findings)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("16.1\n6.9\n", "line 1.*--unit"),
+        ("delay_ms\n1\nfast\n2\n", "line 3.*'fast'"),
+        ("delay_ms,note\n1,a\n#DIV/0!,b\n2,c\n", "line 3.*#DIV/0!"),
+        ("delay_ms,note\n1,a\n1,5,b\n2,c\n", "line 3: 3 cells"),
+        ('delay_ms,note\n12,a\n"1,234",b\n', "line 3.*thousands"),
+        ("16,1\n6,9\n4,4\n", "decimal commas"),
+        ("rtt_ms,delay_ms\n1,2\n", "could each be.*--delay"),
+        ("a,b\n1,2\n", "--delay, or --sent and --received.*a, b"),
+        (f"seq,delay_ms\n1,5\n{10**12},5\n", "--seq"),
+        ("delay_ms\n", "no row of numbers"),
+        (" \n", "empty"),
+        (b"\x1f\x8b\x08\x00\x00\x01", "Unpack"),
+    ],
+)
+def test_an_unclear_file_gets_the_place_and_the_remedy(write, text, message):
+    with pytest.raises(truelag.TruelagError, match=rf"log\.csv.*{message}"):
+        truelag.load(write(text))
+
+
+WORDS = ["seq", "sent", "received", "delay_ms", "rtt", "1", "0", "-2.5", "1e30", str(EPOCH), "nan", "ms", "#", '"']
+
+
+@given(st.lists(st.sampled_from([*WORDS, *",,,;\t \n\n\n"]), max_size=40), st.booleans())
+def test_any_text_is_read_or_refused_clearly(write, pieces, closed_loop):
+    try:
+        outcome = analyse(truelag.load(write("".join(pieces)), unit="ms", period=1, closed_loop=closed_loop)).streams
+    except truelag.TruelagError as error:
+        outcome = "log.csv" in str(error)
+    assert outcome

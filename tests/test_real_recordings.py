@@ -1,0 +1,88 @@
+"""The main job on real recordings, from the command line as a user would."""
+
+import json
+
+import numpy as np
+import pytest
+from support import cli, cli_json, codes, refusal
+
+from truelag import Profile, TruelagWarning
+from truelag.core.units import format_duration
+from truelag.injectors import DelayLine
+
+HEALTHY, RURAL, WIFI = "5g_vehicle_n8_run01.txt", "5g_vehicle_rural_outages.txt", "ros2_wifi_robot_moving.csv"
+OPTIONS = {HEALTHY: (), RURAL: (), WIFI: ("--unit", "ms", "--period", "100ms"), "ros2_lidar_stamp_age.csv": ()}
+KEYS = {"count": "count", "min": "min_s", "median": "p50_s", "p99": "p99_s", "max": "max_s"}
+
+
+def profile_of(path, tmp_path, *options):
+    result = cli_json("profile", path, *options, "-o", tmp_path / "lab.json")
+    return Profile.load(tmp_path / "lab.json")["delay"], result
+
+
+def ages(line, steps):
+    """Of a counter sent through the line."""
+    count = len(line.age)
+    return np.array([step - line.step(np.full(count, step)) for step in range(steps)])
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_stats_profile_and_report_give_the_expected_values(corpus, tmp_path, name):
+    path, options = corpus / "traces" / name, OPTIONS[name]
+    manifest = json.loads((corpus / "MANIFEST.json").read_text())
+    (expected,) = (entry["expected"] for entry in manifest if entry["file"] == f"traces/{name}")
+    wanted = {ours: expected[theirs] for theirs, ours in KEYS.items()}
+
+    stats = cli_json("stats", path, *options)["streams"]["delay"]
+    assert {key: stats[key] for key in wanted} == pytest.approx(wanted, rel=1e-9)
+    assert (stats["mean_s"], stats["lost"]) == (pytest.approx(expected["mean"], rel=1e-9), None)
+    if expected["sample_period"]:
+        assert (stats["period_s"], stats["duration_s"]) == pytest.approx(
+            (expected["sample_period"], expected["duration"])
+        )
+        assert stats["pauses"]["count"] == expected.get("send_gaps_over_1s", stats["pauses"]["count"])
+
+    summary = profile_of(path, tmp_path, *options)[0].summary()
+    assert {key: summary[key] for key in wanted} == pytest.approx(wanted, abs=1e-9)
+
+    cli("report", path, *options, "-o", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(f"<td>{format_duration(expected[key])}</td>" in page for key in ("min", "median", "p99", "max"))
+
+
+def test_a_consumer_is_starved_in_replay_as_long_as_on_the_rural_road(corpus, tmp_path):
+    sent, received = np.loadtxt(corpus / "traces" / RURAL, skiprows=1, usecols=(0, 1), dtype=np.int64).T
+    reads = np.arange(received[0], received[-1], 20)
+    recorded = np.mean([now - sent[received <= now].max() > 200 for now in reads])
+
+    channel, result = profile_of(corpus / "traces" / RURAL, tmp_path)
+    assert {"short-recording", "held-out-mismatch"} <= codes(result["findings"])
+    with pytest.warns(TruelagWarning, match="later than max_delay"):
+        line = DelayLine(channel, 256, 0.02)
+    for replay in (line, DelayLine(channel, 256, 0.02, max_delay=15)):
+        assert (ages(replay, len(reads)) > 10).mean() == pytest.approx(recorded, rel=0.1)
+
+
+def test_the_healthy_recordings_pauses_are_not_replayed(corpus, tmp_path):
+    channel, result = profile_of(corpus / "traces" / HEALTHY, tmp_path)
+    assert "pauses" in codes(result["findings"])
+    age_s = ages(DelayLine(channel, 256, 0.01), 3000) * 0.01
+    assert (np.median(age_s), age_s.max()) == pytest.approx((0.03, 0.28), abs=0.02)
+
+
+def test_the_wifi_log_needs_a_unit_looks_closed_and_regains_its_stalls(corpus, tmp_path):
+    path = corpus / "traces" / WIFI
+    assert "--unit" in refusal("stats", path)
+    assert "closed-loop" in codes(cli_json("stats", path, "--unit", "ms")["findings"])
+
+    delays = np.loadtxt(path) / 1000
+    starved = (
+        np.maximum(delays - 1, 0).sum() / np.maximum(delays, 0.1).sum()
+    )  # the share of time with data over 1 s old
+    shares = {}
+    for flags in ((), ("--closed-loop",)):
+        channel, result = profile_of(path, tmp_path, *OPTIONS[WIFI], *flags)
+        assert ("closed-loop" in codes(result["findings"])) != bool(flags)
+        shares[flags] = (ages(DelayLine(channel, 2048, 0.1, max_delay=15), 2000) > 10).mean()
+    assert shares[()] < starved / 100
+    assert shares[("--closed-loop",)] == pytest.approx(starved, rel=0.15)
