@@ -1,0 +1,54 @@
+# Each target makes what it needs in a virtual environment. None needs root.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+
+.PHONY: demo test lint bench extras
+
+demo: $(VENV)/.base
+	$(BIN)/truelag demo --force
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: extras
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+BENCHMARKS ?= startup delay_line emulate link
+bench: $(VENV)/.peers
+	@status=0; for name in $(BENCHMARKS); do \
+		PYTHONPATH=$(VENV)/peers $(BIN)/python benchmarks/$$name.py || status=1; echo; \
+	done; exit $$status
+
+# torch, the browser's driver and the linters. With them, `make test` skips less.
+extras: $(VENV)/.extras
+
+# Debian and Ubuntu ship Python without ensurepip. There, the system's pip installs one into the environment.
+$(VENV)/.venv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "truelag needs Python 3.10 or later: make PYTHON=python3.10")'
+	$(PYTHON) -m venv $(VENV) >/dev/null 2>&1 || { $(PYTHON) -m venv --clear --without-pip $(VENV) \
+		&& $(PYTHON) -m pip install -q --ignore-installed --target "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" pip; } \
+		|| { echo "This Python has neither venv's pip nor its own. Install python3-venv, or give another: make PYTHON=..."; exit 1; }
+	@touch $@
+
+$(VENV)/.base: pyproject.toml $(VENV)/.venv
+	$(PIP) install -q $(PIP_ARGS) -e .
+	@touch $@
+
+$(VENV)/.test: pyproject.toml $(VENV)/.venv
+	$(PIP) install -q $(PIP_ARGS) -e '.[test]'
+	@touch $@ $(VENV)/.base
+
+$(VENV)/.extras: .ci/extras.txt $(VENV)/.test
+	$(PIP) install -q -r .ci/extras.txt
+	@touch $@
+
+# The two simulators' buffers run without the simulators, so their wheels are unpacked with no dependencies.
+$(VENV)/.peers: $(VENV)/.extras
+	$(PIP) install -q lazy_loader warp-lang
+	$(PIP) install -q --no-deps --upgrade --only-binary :all: --python-version 3.12 --target $(VENV)/peers isaaclab==3.0.0 mjlab==1.6.1
+	@touch $@
