@@ -30,7 +30,7 @@ extras: $(VENV)/.extras
 # Debian and Ubuntu ship Python without ensurepip. There, the system's pip installs one into the environment.
 $(VENV)/.venv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "truelag needs Python 3.10 or later: make PYTHON=python3.10")'
-	$(PYTHON) -m venv $(VENV) >/dev/null 2>&1 || { $(PYTHON) -m venv --clear --without-pip $(VENV) \
+	@$(PYTHON) -m venv $(VENV) >/dev/null 2>&1 || { $(PYTHON) -m venv --clear --without-pip $(VENV) \
 		&& $(PYTHON) -m pip install -q --ignore-installed --target "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" pip; } \
 		|| { echo "This Python has neither venv's pip nor its own. Install python3-venv, or give another: make PYTHON=..."; exit 1; }
 	@touch $@
@@ -50,5 +50,5 @@ $(VENV)/.extras: .ci/extras.txt $(VENV)/.test
 # The two simulators' buffers run without the simulators, so their wheels are unpacked with no dependencies.
 $(VENV)/.peers: $(VENV)/.extras
 	$(PIP) install -q lazy_loader warp-lang
-	$(PIP) install -q --no-deps --upgrade --only-binary :all: --python-version 3.12 --target $(VENV)/peers isaaclab==3.0.0 mjlab==1.6.1
+	$(PIP) install -q --no-deps --upgrade --ignore-requires-python --target $(VENV)/peers isaaclab==3.0.0 mjlab==1.6.1
 	@touch $@

@@ -1,6 +1,7 @@
 """A Wi-Fi-like profile, probed again through `emulate` at 500 Hz for one whole pass.
 
-rtt_wire holds the relay's error both ways. rtt also holds the time that the probe and the reflector take to wake.
+rtt_wire holds the relay's error both ways. rtt also holds the time that the probe and the reflector take to wake,
+which the last row shows by itself.
 """
 
 import json
@@ -28,10 +29,12 @@ def main():
             probed = truelag_json("probe", near, "--rate", RATE, "--duration", SECONDS, "-o", Path(folder) / "run")
             relay.send_signal(signal.SIGINT)
             own = json.load(relay.stdout)
+            direct = truelag_json("probe", far, "--rate", RATE, "--duration", 5, "-o", Path(folder) / "direct")
 
     wanted = profile["link"].summary()
     wanted["loss_share"] = wanted["lost"] / (wanted["lost"] + wanted["count"])
     rows = {"profile": wanted, **{name: probed["streams"][name] for name in ("rtt", "rtt_wire")}}
+    rows["no relay"] = direct["streams"]["rtt"]
     print(f"{'':10}{'p50 ms':>10}{'p99 ms':>10}{'lost %':>10}")
     for name, row in rows.items():
         print(f"{name:10}{row['p50_s'] * 1e3:10.3f}{row['p99_s'] * 1e3:10.3f}{row['loss_share'] * 100:10.3f}")

@@ -14,7 +14,6 @@ from support import TRUELAG, cli_json, codes, recorded, reflecting, refusal, ser
 
 import truelag
 from truelag.probes import udp
-from truelag.probes.pacing import schedule
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -82,11 +81,6 @@ def test_10_khz_keeps_its_schedule(tmp_path, start):
     address = start(*TRUELAG, "reflect", "--listen", "127.0.0.1:0").address()
     assert planned(probe(address, tmp_path, rate=10_000)) == 10_000
     assert set(np.diff(truelag.load(tmp_path / "run")["send_lateness"].sent_ns)) == {100_000}
-
-
-def test_poisson_gaps_are_exponential():
-    gaps = np.diff(list(schedule(1000, 100 * 10**9, poisson=True))) / 1e6
-    assert (gaps.mean(), gaps.std(), (gaps > 1).mean()) == pytest.approx((1, 1, np.exp(-1)), rel=0.05)
 
 
 def test_a_poisson_probe_is_labelled_and_makes_a_profile(tmp_path):

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +34,8 @@ def probe(
             settings, output, force=force, origin="emulated" if emulated else "measured", stop=stop, watch=watch
         )
 
+    # numpy's idle BLAS threads spin for a moment on every core, and this host may be a robot.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from truelag.analysis.findings import analyse
     from truelag.core.run import open_run
 

@@ -15,7 +15,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.histogram import Histogram
 from truelag.core.units import MISSING, MS, SECOND, US
 from truelag.probes.address import Address
-from truelag.probes.pacing import Waiter, take_realtime_priority
+from truelag.probes.pacing import make_waiter, take_realtime_priority
 from truelag.probes.udp import Ancillary, Datagram, StampedSocket, way_back
 from truelag.timesync.host_clock import HostClock
 
@@ -97,21 +97,22 @@ class Relay:
         self._spinner = _Spinner()
         self._realtime = False
         self._check_target(target)
+        self._waiter = make_waiter(self._clock.now)
+        self._waiter.watch(self._front.socket)
 
     def serve(self, stop: threading.Event, duration_ns: int | None = None) -> None:
         self._realtime = take_realtime_priority()
         now = self._clock.now
         end = now() + duration_ns if duration_ns else 1 << 63
-        waiter = Waiter(now)
         try:
             while not stop.is_set() and now() < end:
                 wake = min(self._spinner.wake(now(), self._queue[0][0] if self._queue else end), now() + _POLL_NS)
-                for ready in waiter.wait([self._front.socket, *self._clients], wake):
+                for ready in self._waiter.wait(wake):
                     with contextlib.suppress(OSError):  # nobody at the target yet: its clients see that as loss
                         self._take(ready)
                 self._deliver()
         finally:
-            waiter.close()
+            self._waiter.close()
             for link in (self._front, *self._upstream.values()):
                 link.close()
 
@@ -150,9 +151,11 @@ class Relay:
         if len(self._upstream) >= MOST_CLIENTS:
             _, idlest = self._upstream.popitem(last=False)
             del self._clients[idlest.socket]
+            self._waiter.forget(idlest.socket)
             idlest.close()
         upstream = StampedSocket(self._family, "kernel", stamp_sends=False)
         upstream.socket.connect(self._target)
+        self._waiter.watch(upstream.socket)
         self._upstream[client] = upstream
         self._clients[upstream.socket] = (upstream, client, way_back(datagram.ancillary)[1])
         return upstream

@@ -11,11 +11,12 @@ import select
 import socket
 import struct
 import sys
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 from truelag.core.units import SECOND
 
 _CLOCK_MONOTONIC = 1
+_MOST_EVENTS = 16
 _ITIMERSPEC = struct.Struct("@4l")  # interval and first expiry, each in seconds and nanoseconds
 
 
@@ -40,34 +41,64 @@ def take_realtime_priority() -> bool:
 
 
 class Waiter:
-    """Sleeps until a deadline or a packet, to the microsecond.
-
-    On Linux the deadline is a timer of its own. Unlike a time-out it has no slack, and it stays set while packets wake
-    us, which saves a sixth of a probe's CPU. Elsewhere it is select's time-out: poll's is whole milliseconds.
-    """
+    """Sleeps until a deadline or a packet, to the microsecond: select's time-out is that fine, and poll's is not."""
 
     def __init__(self, now: Callable[[], int]) -> None:
         self._now = now
-        self._timer = -1
-        self._deadline: int | None = None
-        if sys.platform == "linux":
-            libc = ctypes.CDLL(None)
-            self._timer, self._set_timer = libc.timerfd_create(_CLOCK_MONOTONIC, os.O_CLOEXEC), libc.timerfd_settime
+        self._sockets: dict[int, socket.socket] = {}
 
-    def wait(self, sockets: list[socket.socket], deadline: int) -> list[Any]:
-        """Those of the sockets that are readable. None is, once the deadline has come."""
-        if self._timer < 0:
-            return select.select(sockets, (), (), max(deadline - self._now(), 0) / SECOND)[0]
-        if deadline != self._deadline:
-            left = deadline - self._now()
-            if left <= 0:
-                return select.select(sockets, (), (), 0)[0]
-            self._deadline = deadline
-            self._set_timer(self._timer, 0, _ITIMERSPEC.pack(0, 0, left // SECOND, left % SECOND), None)
-        watched: list[Any] = [*sockets, self._timer]
-        ready = select.select(watched, (), ())[0]
-        return ready[:-1] if ready[-1] == self._timer else ready
+    def watch(self, sock: socket.socket) -> None:
+        self._sockets[sock.fileno()] = sock
+
+    def forget(self, sock: socket.socket) -> None:
+        del self._sockets[sock.fileno()]
+
+    def wait(self, deadline: int) -> list[socket.socket]:
+        """The sockets that are readable, as soon as one is, or none at the deadline."""
+        return select.select(list(self._sockets.values()), (), (), max(deadline - self._now(), 0) / SECOND)[0]
 
     def close(self) -> None:
-        if self._timer >= 0:
-            os.close(self._timer)
+        self._sockets.clear()
+
+
+class _LinuxWaiter(Waiter):
+    """With epoll, and a timer that has no slack and stays set while packets wake us. It takes a quarter less CPU."""
+
+    def __init__(self, now: Callable[[], int]) -> None:
+        super().__init__(now)
+        libc = ctypes.CDLL(None)
+        self._timer, self._set_timer = libc.timerfd_create(_CLOCK_MONOTONIC, os.O_CLOEXEC), libc.timerfd_settime
+        self._deadline: int | None = None
+        self._epoll = select.epoll()
+        self._epoll.register(self._timer, select.EPOLLIN)
+
+    def watch(self, sock: socket.socket) -> None:
+        super().watch(sock)
+        self._epoll.register(sock, select.EPOLLIN)
+
+    def forget(self, sock: socket.socket) -> None:
+        super().forget(sock)
+        self._epoll.unregister(sock)
+
+    def wait(self, deadline: int) -> list[socket.socket]:
+        timeout = -1
+        if deadline != self._deadline:
+            left = deadline - self._now()
+            if left > 0:
+                self._deadline = deadline
+                self._set_timer(self._timer, 0, _ITIMERSPEC.pack(0, 0, left // SECOND, left % SECOND), None)
+            else:
+                timeout = 0
+        ready = []
+        for descriptor, _ in self._epoll.poll(timeout, _MOST_EVENTS):
+            if descriptor != self._timer:
+                ready.append(self._sockets[descriptor])
+        return ready
+
+    def close(self) -> None:
+        self._epoll.close()
+        os.close(self._timer)
+
+
+def make_waiter(now: Callable[[], int]) -> Waiter:
+    return _LinuxWaiter(now) if sys.platform == "linux" else Waiter(now)

@@ -11,7 +11,7 @@ from truelag.core.units import MS
 from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED
 from truelag.probes.link.greeting import greet
 from truelag.probes.link.settings import Settings
-from truelag.probes.pacing import Waiter, schedule, take_realtime_priority
+from truelag.probes.pacing import make_waiter, schedule, take_realtime_priority
 from truelag.probes.worker import Parent
 from truelag.timesync.host_clock import HostClock
 
@@ -29,10 +29,11 @@ class _Sender:
     def __init__(self, parent: Parent, settings: Settings) -> None:
         self._parent, self._settings = parent, settings
         self._clock = HostClock()
-        self._waiter = Waiter(self._clock.now)
         self._codec = settings.codec()
         self._session = random.randrange(1, 1 << 16)
         self._link, self._peer = greet(settings, self._session, self._clock)
+        self._waiter = make_waiter(self._clock.now)
+        self._waiter.watch(self._link.socket)
         self._tail = self._codec.request_tail(settings.size)
         self._events = bytearray()
         self._report_ns = 0
@@ -73,9 +74,9 @@ class _Sender:
 
     def _listen_until(self, deadline: int, *, interruptible: bool) -> bool:
         """Take replies until the deadline, and one that waits even after it. False if asked to stop."""
-        now, sockets = self._clock.now, [self._link.socket]
+        now = self._clock.now
         while True:
-            if self._waiter.wait(sockets, deadline if deadline < self._report_ns else self._report_ns):
+            if self._waiter.wait(deadline if deadline < self._report_ns else self._report_ns):
                 self._receive(deadline)
             time = now()
             if time >= self._report_ns:
