@@ -39,7 +39,7 @@ def test_the_page_opens_with_findings_and_shows_each_stream(visit):
     run = run_of(stream_of(bursty(), name="rtt"), stream_of(bursty() / 2, name="other"))
     page = visit(render([run], [Trial("replay", "Replay", 25, 100)])[0])
     findings = page.locator(".findings")
-    assert "nothing new arrived for 30" in findings.inner_text()
+    assert "the receiver fell 30" in findings.inner_text()
     assert findings.bounding_box()["y"] < page.viewport_size["height"] / 2
     assert "25% fell" in page.inner_text(".trials")
     assert page.locator(".stream").count() == 2

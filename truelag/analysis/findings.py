@@ -71,7 +71,7 @@ def _stalls(stream: Stream, stats: Stats) -> Iterator[Finding]:
     if stalls and stalls["count"]:
         message = (
             f"{count_of(stalls['count'], 'stall')} took {format_share(stalls['time_share'])} of the time. In the "
-            f"longest, nothing new arrived for {format_duration(stalls['longest_s'])}; the usual delay is "
+            f"worst, the receiver fell {format_duration(stalls['longest_s'])} behind; the usual delay is "
             f"{format_duration(stats['p50_s'])}. A controller has to ride that out on old data."
         )
         yield Finding("stalls", "warning", message)

@@ -47,7 +47,7 @@ def quantile_interval(values: Ints, ranked: Ints, share: float) -> Interval:
     correlated = inflation > _CORRELATED
 
     # As with Student's t, of which this is the expansion, a variance that rests on few events widens the interval.
-    z = _Z + (2.4 / bursts + 2.8 / bursts**2 if correlated else 0)
+    z = _Z + (2.4 / max(bursts, 2) + 2.8 / max(bursts, 2) ** 2 if correlated else 0)
     low = math.floor(_wilson(share - 0.5 / effective, effective, -z) * count) - 1
     high = min(math.ceil(_wilson(share + 0.5 / effective, effective, z) * count), count - 1)
     few = correlated and bursts < FEWEST_BURSTS

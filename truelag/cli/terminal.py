@@ -96,8 +96,8 @@ def stoppable() -> Iterator[threading.Event]:
 def probe_display(duration_ns: int) -> Iterator[Callable[[Ledger], None]]:
     """A bar with the figures so far. Where there is no terminal to redraw, a line every few seconds."""
     console = Console(stderr=True)
-    columns = (BarColumn(bar_width=None), TextColumn("{task.description}", markup=False))
-    progress = Progress(*columns, console=console, auto_refresh=False, transient=True, expand=True)
+    columns = (BarColumn(bar_width=10), TextColumn("{task.description}", markup=False))
+    progress = Progress(*columns, console=console, auto_refresh=False, transient=True)
     task = progress.add_task("waiting for the reflector", total=duration_ns)
     began_ns = 0
     due = time.monotonic() + (0 if console.is_terminal else _LOG_S)

@@ -95,9 +95,8 @@ def _headline(stats: Stats) -> str:
         return "Some delays are negative, so the clocks behind these figures cannot be trusted."
     what = {"round_trip": "A round trip", "compute": "A computation"}.get(stats["kind"], "A message")
     p50, p99, worst = (format_duration(stats[key]) for key in ("p50_s", "p99_s", "max_s"))
-    text = f"{what} usually takes {p50}. "
-    text += f"One in a hundred takes {p99} or more, and the slowest took {worst}." if stats["count"] >= 100 else ""
-    text += f"The slowest of {stats['count']:,} took {worst}." if stats["count"] < 100 else ""
+    tail = f"One in a hundred took {p99} or more, and the slowest" if stats["count"] >= 100 else "The slowest"
+    text = f"{what} usually took {p50}. {tail} took {worst}."
     if stats["age"]:
         text += f" At worst, the receiver's newest data was {format_duration(stats['age']['max_s'])} old."
     return text

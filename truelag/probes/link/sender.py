@@ -54,6 +54,8 @@ class _Sender:
             else:
                 self._send(sent, planned)
                 sent += 1
+        if self._may_fetch:  # the last reply may be in already
+            self._fetch()
         self._report(now())
         self._parent.send({"sent": sent})
         self._listen_until(1 << 63, interruptible=False)  # for late replies, until the parent ends this process
@@ -100,9 +102,12 @@ class _Sender:
         self._events += data
         if self._may_fetch and next_send - t4 > FETCH_AFTER_NS:
             self._may_fetch = False
-            tail = self._codec.request_tail(self._codec.full_size, fetch=True)
-            with contextlib.suppress(OSError):
-                self._link.send(self._codec.encode_request(UNMEASURED, t4, self._session, tail))
+            self._fetch()
+
+    def _fetch(self) -> None:
+        tail = self._codec.request_tail(self._codec.full_size, fetch=True)
+        with contextlib.suppress(OSError):
+            self._link.send(self._codec.encode_request(UNMEASURED, self._clock.now(), self._session, tail))
 
     def _collect_stamps(self) -> None:
         for number, kernel_ns, card_ns in self._link.transmit_stamps():
