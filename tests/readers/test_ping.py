@@ -55,6 +55,26 @@ def test_appended_runs_are_pooled(write, text):
     assert "pooled-runs" in codes(stream.notes)
 
 
+def test_each_appended_run_keeps_its_own_pace(write):
+    def run(count, total_ms):
+        replies = "".join(f"64 bytes from ::1: icmp_seq={seq + 1} ttl=64 time=1 ms\n" for seq in range(count))
+        return f"{replies}{count} packets transmitted, {count} received, 0% packet loss, time {total_ms}ms\n"
+
+    assert (truelag.load(write(run(3, 2000) + run(3, 20)))["rtt"].sent_ns // 10**6).tolist() == [
+        0,
+        1000,
+        2000,
+        3000,
+        3010,
+        3020,
+    ]
+
+
+def test_a_summary_alone_is_refused(write):
+    with pytest.raises(truelag.TruelagError, match="without -q"):
+        truelag.load(write("PING ::1(::1) 56 data bytes\n3 packets transmitted, 3 received, 0% packet loss\n"))
+
+
 def test_the_counter_wraps(write):
     lines = (f"64 bytes from ::1: icmp_seq={seq} ttl=64 time=0.05 ms\n" for seq in (65534, 65535, 0, 2))
     stats = describe(truelag.load(write("".join(lines)))["rtt"])

@@ -67,11 +67,24 @@ def test_columns_and_units_can_be_named(write):
         ([254, 255, 0, 1], (4, 0, 0, 0)),
         ([1, 3, 2, 3, 4], (4, 0, 1, 1)),
         ([0, 1, 2, 3, 4, 0, 1, 2], (8, 0, 0, 0)),
+        ([*range(5000, 5500), *range(500)], (1000, 0, 0, 0)),
+        ([*range(100, 600), *range(500)], (1000, 0, 0, 0)),
+        ([0, 4, 5, 1, 2, 3, 6], (7, 0, 0, 3)),
     ],
 )
 def test_counters_that_wrap_repeat_and_restart(write, numbers, wanted):
     stats = describe(stream(write("seq,rtt_ms\n" + "".join(f"{number},1\n" for number in numbers))))
     assert (stats["count"], stats["lost"], stats["duplicates"], stats["reordered"]) == wanted
+
+
+@pytest.mark.parametrize("logged_on_arrival", [False, True])
+def test_a_bare_timestamp_is_whichever_end_gives_a_steady_sender(write, logged_on_arrival):
+    sent = np.arange(200) * 10
+    delays = 5 + np.where((sent >= 500) & (sent < 1000), 1000 - sent, 0)
+    rows = "".join(f"{time},{delay}\n" for time, delay in zip(sent + delays * logged_on_arrival, delays))
+    table = stream(write("timestamp_ms,latency_ms\n" + rows))
+    assert table.sent_ns.tolist() == (sent * 10**6).tolist()
+    assert codes(table.notes) == {"guessed-column"}
 
 
 def test_what_a_table_cannot_show_is_null(write):
@@ -87,6 +100,8 @@ def test_what_a_table_cannot_show_is_null(write):
         (f"sent,received\n{EPOCH},{EPOCH + 5}\n{EPOCH + 9},{EPOCH + 14}\n{EPOCH + 20},17", 2, "skipped-lines"),
         ("sent_ms,received_ms,delay_s\n0,5,5\n9,14,5\n", 2, "columns-disagree"),
         ("time,delay_ms\n0,5\n1,5\n", 2, "unused-column"),
+        ("name,delay_ms\na,5\nb,5\nTotal,10\n", 2, "skipped-lines"),
+        ("time_s,delay_ms\n0,5\n0,5\n0,5\n1,5\n", 4, "unused-column"),
         ("sent_ms,received_ms\n10,5\n20,15\n", 2, "clock-offset"),
     ],
 )
@@ -108,6 +123,11 @@ def test_nothing_is_dropped_or_assumed_in_silence(write, text, count, code):
         ("rtt_ms,delay_ms\n1,2\n", "could each be.*--delay"),
         ("a,b\n1,2\n", "--delay, or --sent and --received.*a, b"),
         (f"seq,delay_ms\n1,5\n{10**12},5\n", "--seq"),
+        ("seq rtt_ms rssi\n0 5 70\n1 70\n2 5 70\n3 5 70\n", "line 3: 2 cells"),
+        ("topic,seq,delay_ms\n" + "".join(f"imu,{k},5\ncam,{k},65\n" for k in range(9)), "several topics"),
+        ("Ping #,Time (ms)\n" + "".join(f"{k},5\n" for k in range(9)), "--delay"),
+        ("sent,received\n1500000000,1500005000\n1500010000,1500015000\n", "--unit"),
+        ("12:00:01 latency=5.2 ms\n12:00:02 moved\n12:00:03 latency=5 ms\n", ""),
         ("delay_ms\n", "no row of numbers"),
         (" \n", "empty"),
         (b"\x1f\x8b\x08\x00\x00\x01", "Unpack"),

@@ -60,8 +60,9 @@ def load(
     stream = _read(str(source), options)
     if closed_loop:
         stream = restore(stream, options.period_ns, str(source))
-    if kind or closed_loop:
-        kind = kind or "round_trip"
+    if closed_loop and not (kind or stream.kind):
+        kind = "round_trip"  # what else would a sender wait for
+    if kind:
         stream = replace(stream, kind=kind, error_bound_s=None if kind == "one_way" else 0.0)
     return Run(str(source), [stream])
 

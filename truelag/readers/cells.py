@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import itertools
 import re
 from decimal import Decimal
 
@@ -18,6 +19,7 @@ _ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.(\d{1,9})\d*)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 _EPOCH_S = range(631_152_000, 4_102_444_800)  # 1990 to 2100
+_LONGEST_GAP_NS = 900 * SECOND
 _LIMIT = 2**62
 
 
@@ -31,13 +33,17 @@ def header_unit(name: str) -> int | None:
 
 
 def epoch_unit(cells: list[str]) -> int | None:
-    """The unit in which a column's first value is a date of our time, if there is one."""
-    first = next((cell for cell in cells if cell.lower() not in NO_VALUE), "").replace(",", ".")
-    if _ISO_DATE.fullmatch(first):
+    """The unit in which a column's first values are dates of our time, if there is one."""
+    sample = [cell.replace(",", ".") for cell in cells[:100] if cell.lower() not in NO_VALUE]
+    if sample and _ISO_DATE.fullmatch(sample[0]):
         return 1
-    match = _QUANTITY.fullmatch(first)
-    units = (SECOND, MS, US, 1) if match and not match[2] else ()
-    return next((unit for unit in units if int(Decimal(first) * unit / SECOND) in _EPOCH_S), None)
+    values = [Decimal(cell) for cell in sample if (match := _QUANTITY.fullmatch(cell)) and not match[2]]
+    gaps = sorted(abs(later - earlier) for earlier, later in itertools.pairwise(values)) or [Decimal(0)]
+    for unit in (SECOND, MS, US, 1) if values else ():
+        # Microseconds since boot look like epoch seconds for an hour, but their rows would be hours apart.
+        if int(values[0] * unit / SECOND) in _EPOCH_S and gaps[(len(gaps) - 1) // 2] * unit <= _LONGEST_GAP_NS:
+            return unit
+    return None
 
 
 def read_times(grid: Grid, column: int, unit_ns: int | None) -> Ints:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.units import UNITS
-from truelag.readers.cells import epoch_unit, is_counter, words
+from truelag.readers.cells import epoch_unit, header_unit, is_counter, words
 from truelag.readers.grid import Grid
 from truelag.readers.options import Options
 
@@ -68,6 +68,8 @@ _RECEIVED_WORDS = {
     "end",
     "receipt",
 }
+_TIME_WORDS = {"time", "timestamp", "stamp", "ts", "t"}
+_FEWEST_TO_TELL_A_COUNTER = 5
 _SEQ_WORDS = {"seq", "sequence", "seqno", "seqnum", "counter"}
 _SEQ_FILLER = {"no", "num", "number", "id", "icmp", "msg", "message", "packet", "header", "frame", "index"}
 
@@ -104,6 +106,11 @@ def choose(grid: Grid, options: Options) -> Columns:
     return columns
 
 
+def says_sent(title: str) -> bool:
+    """Whether a title says that its times are those of sending. A bare `timestamp` does not."""
+    return bool(_SENT_WORDS.intersection(words(title)))
+
+
 def _find(grid: Grid, role: str, name: str) -> int | None:
     name = str(name)
     header = grid.header or []
@@ -133,8 +140,10 @@ def _guess_by_name(grid: Grid) -> dict[str, list[int]]:
         return [column for column, title in enumerate(titles) if title & telling and title <= telling | allowed]
 
     delay = [column for column, title in enumerate(titles) if title & _DELAY_WORDS and title != {"lat"}]
+    if len(grid.rows) > _FEWEST_TO_TELL_A_COUNTER:  # such as "Ping #"
+        delay = [column for column in delay if header_unit(grid.name(column)) or not is_counter(grid.cells(column))]
     sent, received = having(_SENT_WORDS, _FILLER), having(_RECEIVED_WORDS, _FILLER)
-    plain_times = having({"time", "timestamp", "stamp", "ts", "t"}, _FILLER)
+    plain_times = having(_TIME_WORDS, _FILLER)
     if len(plain_times) == 1 and not sent:
         sent = plain_times
     if grid.width == 1 and not epoch_unit(grid.cells(0)):

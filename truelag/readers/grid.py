@@ -17,6 +17,7 @@ _MOST_TITLES = 6
 _DIGITS_OF_AN_EPOCH = 10
 _COMMENT = re.compile(r'[ \t"]*(?://|#(?!N/A|[A-Z/0]+[!?]))[#/ \t]*')  # but not a spreadsheet's #DIV/0!
 _NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(total|sum|mean|average|avg|median|min|max)\w*:?", re.IGNORECASE)
 _UNIT_APART = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
 
 
@@ -27,7 +28,7 @@ class Grid:
     lines: list[int]  # each row's line in the file
     rows: list[list[str]]
     delimiter: str
-    cut_line: int | None  # a last line that was cut off, and is left out
+    left_out: dict[int, str]  # by line, why
 
     @property
     def width(self) -> int:
@@ -59,16 +60,29 @@ def parse(text: str, path: str) -> Grid:
     header = _header(above, delimiter, rows[start : start + _SAMPLE_LINES])
 
     kept = [at for at in range(start, len(rows)) if rows[at] != header]  # appended logs repeat their header
-    cut = len(kept) > 1 and not text.endswith(("\n", "\r")) and _is_cut(rows[kept[-1]], rows[kept[-2]])
-    cut_line = content[kept.pop()][0] if cut else None
-    most = max(width if header is None else 0, len(header or ()))
-    for at in kept:
-        if len(rows[at]) > most and any(rows[at][most:]) and delimiter != " ":
-            raise TruelagError(
-                f"{path}, line {content[at][0]}: {len(rows[at])} cells, where the table has {most} columns. "
-                "If its numbers have decimal commas, separate the columns with semicolons."
-            )
-    return Grid(path, header, [content[at][0] for at in kept], [rows[at] for at in kept], delimiter, cut_line)
+    left_out = {}
+    if len(kept) > 1 and not text.endswith(("\n", "\r")) and _is_cut(rows[kept[-1]], rows[kept[-2]]):
+        left_out[content[kept.pop()][0]] = "is cut off"
+    while len(kept) > 1 and _SUMMARY.fullmatch(rows[kept[-1]][0]):
+        left_out[content[kept.pop()][0]] = "sums up the others"
+    grid = Grid(path, header, [content[at][0] for at in kept], [rows[at] for at in kept], delimiter, left_out)
+    _check_widths(grid, width)
+    return grid
+
+
+def _check_widths(grid: Grid, usual: int) -> None:
+    """A row with a cell too many, or between spaces too few, has its values in the wrong columns."""
+    spaced = grid.delimiter == " "
+    width = len(grid.header) if grid.header else usual
+    ends_in_words = spaced and not any(_is_data(row[width - 1 : width]) for row in grid.rows[:_SAMPLE_LINES])
+    for line, row in zip(grid.lines, grid.rows):
+        if spaced and not width - ends_in_words <= len(row) <= (len(row) if ends_in_words else width):
+            remedy = "Between spaces, no cell may be empty or hold a space: fill it in, or save the table as CSV."
+        elif not spaced and any(row[width:]):
+            remedy = "If its numbers have decimal commas, separate the columns with semicolons."
+        else:
+            continue
+        raise TruelagError(f"{grid.path}, line {line}: {len(row)} cells, where the table has {width} columns. {remedy}")
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:

@@ -9,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 
 from truelag.core.errors import Finding, TruelagError
-from truelag.core.stream import Stream
+from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of
 from truelag.readers.options import Options
 from truelag.readers.sequence import unwrap, with_losses
@@ -20,7 +20,8 @@ _SEQ = re.compile(r"(?:icmp_[sr]eq[= ]|\bseq=)(\d{1,10})\b")
 _TIME = re.compile(r"[^\W\d]\s?([=<])\s?(\d{1,9}(?:[.,]\d+)?) ?(?:ms|\u043c\u0441)\b")
 _FOOTER = re.compile(r"\s*(\d{1,8}) packets transmitted, (\d+) (?:packets )?received(?:.*time (\d{1,12}) ?ms)?")
 # Windows, in any language: a reply names an address, then a time. The totals are three counts and an opening bracket.
-_ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]+")
+_ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+|[0-9a-f]*::[0-9a-f]*|(?:[0-9a-f]+:){7}")
+_INTERRUPTED = re.compile(r"(?i)(\^|control-|ctrl[-+]|strg[-+])c|^(PS )?[a-z]:\\")
 _TOTALS = re.compile(r"=\s*(\d+)\D+=\s*(\d+)\D+=\s*(\d+)\s*(?:[(,\uff08]|$)")
 
 
@@ -53,22 +54,11 @@ def read(text: str, path: str, options: Options) -> Stream:
     sessions = [one for one in (_numbered if numbered else _windows)(lines) if one.seq or one.transmitted]
     if not sessions:
         raise TruelagError(f"{path}: ping's output, but with no reply and no summary. Let ping run for longer.")
-    columns = []
-    following = None
-    for session in sessions:
-        seq, _ = unwrap(np.array(session.seq, dtype=np.int64))
-        seq_list, delays, sent = seq.tolist(), session.delay_ns, session.sent_ns
-        if session.transmitted:  # only the summary tells of the first and last probes, if they were lost
-            first = 0 if 0 in seq_list else 1 if session.numbered_from is None else session.numbered_from
-            if not seq_list or max(seq_list) < first + session.transmitted:
-                seq_list += [first, first + session.transmitted - 1]
-                delays, sent = [*delays, MISSING, MISSING], [*sent, MISSING, MISSING]
-        shift = 0 if following is None else following - min(seq_list)
-        following = max(seq_list) + shift + 1
-        columns.append(np.array([np.add(seq_list, shift), sent, delays], dtype=np.int64))
-    seq, sent_ns, delay_ns = np.concatenate(columns, axis=1)
-    period_ns = options.period_ns or sessions[0].period_ns
+    if any(one.received for one in sessions) and not any(one.seq for one in sessions):
+        raise TruelagError(f"{path}: ping's summary alone, without its replies. Run ping without -q.")
+    seq, sent_ns, delay_ns = _pooled(sessions, options.period_ns)
     stamped = bool(np.any(sent_ns != MISSING))
+    period_ns = options.period_ns or sessions[0].period_ns
     size = re.search(r"(\d{1,5})(?:\(\d+\) bytes of data| data bytes| bytes of data)", text[:4096])
     return Stream(
         "rtt",
@@ -82,6 +72,29 @@ def read(text: str, path: str, options: Options) -> Stream:
         details={"format": "ping"},
         notes=tuple(_notes(lines, sessions)),
     )
+
+
+def _pooled(sessions: list[_Session], period_ns: int | None) -> Ints:
+    """Rows of numbers, send times and delays. Each session follows on from the one before, at its own pace."""
+    periods = [period_ns or session.period_ns or 0 for session in sessions]
+    paced = len(set(periods)) > 1 and all(periods) and all(set(one.sent_ns) <= {MISSING} for one in sessions)
+    pooled: list[Ints] = []
+    following = elapsed_ns = 0
+    for session, period in zip(sessions, periods):
+        seq = unwrap(np.array(session.seq, dtype=np.int64))[0].tolist()
+        first = 0 if 0 in seq else 1 if session.numbered_from is None else session.numbered_from
+        # Only the summary tells of the first and last probes, if they were lost.
+        if session.transmitted and max(seq, default=first) < first + session.transmitted:
+            seq += [first, first + session.transmitted - 1]
+        unknown = [MISSING] * (len(seq) - len(session.seq))
+        rows = np.array([seq, session.sent_ns + unknown, session.delay_ns + unknown], dtype=np.int64)
+        count = max(seq) - min(seq) + 1
+        if paced:
+            rows[1] = elapsed_ns + (rows[0] - min(seq)) * period
+        rows[0] += following - min(seq) if pooled else 0
+        following, elapsed_ns = int(rows[0].max()) + 1, elapsed_ns + count * period
+        pooled.append(rows)
+    return np.concatenate(pooled, axis=1)
 
 
 def _numbered(lines: list[str]) -> list[_Session]:
@@ -125,7 +138,7 @@ def _windows(lines: list[str]) -> list[_Session]:
             pending, listening = 0, False
         elif not listening:
             listening = bool(_ADDRESS.search(line))  # the heading
-        elif not line.endswith((":", "\uff1a")):
+        elif not (line.endswith((":", "\uff1a")) or _INTERRUPTED.search(line)):
             pending += 1
     if sessions[-1].seq and pending:  # no totals, as ping was killed
         sessions[-1].add(sessions[-1].seq[-1] + pending)
@@ -136,7 +149,8 @@ def _windows(lines: list[str]) -> list[_Session]:
 
 def _is_reply(line: str) -> bool:
     time = _TIME.search(line)
-    return bool(time and _ADDRESS.search(line, 0, time.start()))
+    address = time and time[2].isdigit() and _ADDRESS.search(line, 0, time.start())
+    return bool(address and (":" in address[0] or "TTL=" in line))
 
 
 def _to_ns(number: str, unit_ns: int) -> int:

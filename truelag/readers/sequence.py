@@ -11,7 +11,8 @@ from truelag.core.units import MISSING
 
 _WIDTHS = (8, 16, 32)
 _MOST_MISSING = 20_000_000
-_REPEATS_OF_A_RESTART = 3
+_ROWS_OF_A_RESTART = 3
+_MOST_OVERTAKEN = 50  # by how many messages the first of a log may have overtaken others
 
 
 def unwrap(seq: Ints, *, in_send_order: bool = False) -> tuple[Ints, int]:
@@ -25,15 +26,21 @@ def unwrap(seq: Ints, *, in_send_order: bool = False) -> tuple[Ints, int]:
         far = modulus - modulus // 8
         steps = steps + modulus * (steps <= -far) - modulus * ((steps >= far) & (np.cumsum(steps <= -far) > 0))
     unwrapped: Ints = np.concatenate(([seq[0]], seq[0] + np.cumsum(steps)))
-    restarts = begun = 0
-    for at in np.flatnonzero(steps < 0) + 1:
-        # A straggler or a duplicate is followed by new numbers. After a restart the next ones are old as well.
-        following = unwrapped[at : at + _REPEATS_OF_A_RESTART]
-        repeating = len(following) == _REPEATS_OF_A_RESTART and following[0] <= unwrapped[begun] + 1
-        repeating = repeating and np.all(np.diff(following) > 0) and np.isin(following, unwrapped[begun:at]).all()
-        if in_send_order or repeating:
-            unwrapped[at:] += unwrapped[begun:at].max() + 1 - unwrapped[at]
-            restarts, begun = restarts + 1, int(at)
+    if np.all(steps >= 0):
+        return unwrapped, 0
+    numbers = unwrapped.tolist()
+    seen: set[int] = set()
+    first, shift, restarts = numbers[0], 0, 0
+    for at, number in enumerate(numbers):
+        if at and number < numbers[at - 1]:
+            # A straggler fills a hole, and a duplicate comes alone. After a restart the count goes on from there.
+            following = numbers[at : at + _ROWS_OF_A_RESTART]
+            counts_on = len(following) == _ROWS_OF_A_RESTART and following == sorted(set(following))
+            if in_send_order or (counts_on and (seen.issuperset(following) or number < first - _MOST_OVERTAKEN)):
+                shift += max(seen) + 1 - number
+                seen, first, restarts = set(), number, restarts + 1
+        seen.add(number)
+        unwrapped[at] = number + shift
     return unwrapped, restarts
 
 

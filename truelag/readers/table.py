@@ -8,12 +8,15 @@ import numpy as np
 
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.stream import Ints, Stream
-from truelag.core.units import MISSING, SECOND, count_of, format_duration
+from truelag.core.units import MISSING, MS, SECOND, count_of, format_duration
 from truelag.readers.cells import epoch_unit, header_unit, read_counter, read_times, words
-from truelag.readers.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose
+from truelag.readers.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose, says_sent
 from truelag.readers.grid import Grid, parse
 from truelag.readers.options import Options
 from truelag.readers.sequence import unwrap, with_losses
+
+_COARSE_NS = 100 * MS
+_MOST_REPEATS_SHARE = 0.25
 
 
 def recognises(text: str) -> bool:
@@ -24,9 +27,14 @@ def read(text: str, path: str, options: Options) -> Stream:
     grid = parse(text, path)
     columns = choose(grid, options)
     notes: list[Finding] = []
-    if grid.cut_line:
-        notes.append(Finding("skipped-lines", "warning", f"Line {grid.cut_line} is cut off, and was left out."))
+    for line, why in grid.left_out.items():
+        notes.append(Finding("skipped-lines", "warning", f"Line {line} {why}, and was left out."))
     sent, received, delay = _times(grid, columns, options, notes)
+    sent = sent if sent is not None and np.any(sent != MISSING) else None
+    if empty := int(np.count_nonzero(delay == MISSING)):
+        line = grid.lines[int(np.argmax(delay == MISSING))]
+        message = f"{count_of(empty, 'row')} with no value, the first on line {line}, counted as lost."
+        notes.append(Finding("empty-cells", "info", message))
     seq = _numbers(grid, columns, sent, notes)
 
     rows = np.arange(len(seq))
@@ -66,38 +74,60 @@ def _times(
     grid: Grid, columns: Columns, options: Options, notes: list[Finding]
 ) -> tuple[Ints | None, Ints | None, Ints]:
     """Sent, received and delay."""
-
-    def stamps(column: int | None) -> Ints | None:
-        if column is None:
-            return None
-        unit = header_unit(grid.name(column)) or epoch_unit(grid.cells(column))
-        if unit is None and columns.delay is not None and options.sent is None and options.received is None:
-            # --unit is the delay's. Times since the start, in a column that we only guessed, may well have another.
-            message = f"The {grid.label(column)} has no unit, so it was not used. Put one in its header, like time_s."
-            notes.append(Finding("unused-column", "info", message))
-            return None
-        return read_times(grid, column, unit or options.unit_ns)
-
-    sent, received = stamps(columns.sent), stamps(columns.received)
-    stamped = None if sent is None or received is None else _difference(received, sent)
     if columns.delay is None:
-        assert stamped is not None
-        delay = stamped
+        ends = [column for column in (columns.sent, columns.received) if column is not None]
+        first, last = (
+            read_times(grid, at, _stated_unit(grid, at, options, notes) or epoch_unit(grid.cells(at))) for at in ends
+        )
+        return first, last, _difference(last, first)
+
+    delay = read_times(grid, columns.delay, _stated_unit(grid, columns.delay, options, notes))
+    sent, received = (_side_stamps(grid, at, options, notes) for at in (columns.sent, columns.received))
+    if sent is not None and received is not None:
+        notes += _disagreement(delay, _difference(received, sent))
+    elif sent is not None and columns.sent is not None and not (options.sent or says_sent(grid.name(columns.sent))):
+        # A bare time may be that of logging the reply. Senders are steadier than links, which tells.
+        if _unsteadiness(_difference(sent, delay)) < _unsteadiness(sent):
+            sent, received = None, sent
+        message = (
+            f"The {grid.label(columns.sent)} was taken as the time of {'arrival' if sent is None else 'sending'}, "
+            "which gives the steadier sender. Say which it is with --sent or --received."
+        )
+        notes.append(Finding("guessed-column", "info", message))
+    if sent is None and received is not None:
+        sent = _difference(received, delay)
+    return sent, received, delay
+
+
+def _stated_unit(grid: Grid, column: int, options: Options, notes: list[Finding]) -> int | None:
+    stated = header_unit(grid.name(column))
+    if stated and options.unit_ns and stated != options.unit_ns:
+        message = f"The {grid.label(column)} states its own unit, so --unit was not applied to it."
+        notes.append(Finding("unit-ignored", "warning", message))
+    return stated or options.unit_ns
+
+
+def _side_stamps(grid: Grid, column: int | None, options: Options, notes: list[Finding]) -> Ints | None:
+    """Times that stand beside a delay column. The delays can do without them, so doubtful ones are left out."""
+    if column is None:
+        return None
+    unit = header_unit(grid.name(column)) or epoch_unit(grid.cells(column))
+    # --unit is the delay's. Times since the start, in a column that we only guessed, may well have another.
+    if unit is None and options.sent is None and options.received is None:
+        problem = "has no unit. Put one in its header, like time_s"
     else:
-        stated = header_unit(grid.name(columns.delay))
-        if stated and options.unit_ns and stated != options.unit_ns:
-            message = f"The {grid.label(columns.delay)} states its own unit, so --unit was not applied to it."
-            notes.append(Finding("unit-ignored", "warning", message))
-        delay = read_times(grid, columns.delay, stated or options.unit_ns)
-        if stamped is not None:
-            notes += _disagreement(delay, stamped)
-        if sent is None and received is not None:
-            sent = _difference(received, delay)
-    if empty := int(np.count_nonzero(delay == MISSING)):
-        line = grid.lines[int(np.argmax(delay == MISSING))]
-        message = f"{count_of(empty, 'row')} with no value, the first on line {line}, counted as lost."
-        notes.append(Finding("empty-cells", "info", message))
-    return sent if sent is not None and np.any(sent != MISSING) else None, received, delay
+        stamps = read_times(grid, column, unit or options.unit_ns)
+        gaps = np.diff(stamps[stamps != MISSING])
+        if not gaps.any() or np.median(gaps) or np.gcd.reduce(gaps) < _COARSE_NS:
+            return stamps
+        problem = "is too coarse to tell most messages apart"
+    notes.append(Finding("unused-column", "info", f"The {grid.label(column)} was not used, as it {problem}."))
+    return None
+
+
+def _unsteadiness(times: Ints) -> float:
+    changes = np.abs(np.diff(times[times != MISSING], 2).astype(np.float64))
+    return float(changes.mean()) if len(changes) else np.inf
 
 
 def _difference(later: Ints, earlier: Ints) -> Ints:
@@ -128,9 +158,12 @@ def _numbers(grid: Grid, columns: Columns, sent: Ints | None, notes: list[Findin
         return numbers
     counter = read_counter(grid, columns.seq)[order]
     numbers[order], restarts = unwrap(counter, in_send_order=sent is not None and timed and _all_differ(sent, counter))
-    if len(numbers) > 2 and np.ptp(numbers) == 0:
+    repeats = len(numbers) - len(np.unique(numbers))
+    if repeats + restarts > max(_MOST_REPEATS_SHARE * len(numbers), 2):
         raise TruelagError(
-            f"{grid.path}: {grid.label(columns.seq)} never changes. Name the counter with --seq, or say --seq none."
+            f"{grid.path}: {grid.label(columns.seq)} repeats or falls back in {repeats + restarts:,} of "
+            f"{len(numbers):,} rows, too many to be duplicates. If the table mixes several topics or hosts, keep the "
+            "rows of one. Otherwise name the counter with --seq, or say --seq none."
         )
     if restarts:
         message = f"The counter starts again {count_of(restarts, 'time')}. Losses at those places cannot be seen."
