@@ -102,6 +102,14 @@ def test_the_halves_of_a_split_add_up_to_the_round_trip():
     assert "round-trip-twice" not in codes(made.findings)
 
 
+def test_through_both_halves_in_turn_a_stall_is_as_long_as_it_was():
+    halves = make_profile([run_of(stream_of(wifi(5000, [400, 400], loss=0), 1))], splits=["a,b"]).profile.values()
+    there, back = (DelayLine(half, 1, 0.001, start=0) for half in halves)
+    ages_ms = np.array([k - back.step(there.step(np.array([k])))[0] for k in range(5000)])
+    assert [ages_ms[:2800].max(), ages_ms[2800:].max()] == pytest.approx([405, 405], abs=6)
+    assert all(half.summary()["max_s"] > 0.39 for half in halves)
+
+
 def test_a_whole_round_trip_both_ways_is_warned_of():
     made = make_profile([run_of(stream_of(wifi(500, [])))], ["observation=link", "action=link"])
     assert "round-trip-twice" in codes(made.findings)

@@ -126,20 +126,22 @@ def _round_number_below(value: float) -> int:
 
 
 def _halves(trip: Channel, names: tuple[str, ...]) -> list[Channel]:
-    """Each way takes half of each delay, and every other burst of loss. Together they give the round trip again."""
-    lost = trip.delays_ns == MISSING
-    arrived = np.flatnonzero(~lost)
-    nearest = arrived[np.maximum(np.searchsorted(arrived, np.arange(len(lost)), side="right") - 1, 0)]
-    burst = np.searchsorted(runs(lost)[0], np.arange(len(lost)), side="right")
-    assumed = "; ".join(filter(None, [trip.assumed, "half of a round trip, on a symmetric path"]))
+    """Each way takes half of an ordinary delay, and the whole of every other run of long delays or losses.
+
+    Half a stall each way would add up to less: a message held for the first half meets only what is left of the second.
+    """
+    delays = trip.delays_ns
+    lost = delays == MISSING
+    median = int(np.median(delays[~lost]))
+    troubled = lost | (delays > 2 * median)
+    spared = np.where(troubled, median, delays) // 2
+    first, end = runs(troubled)
+    turn = np.zeros(len(delays), dtype=np.int64)  # by length, so that the few longest do not all go one way
+    turn[troubled] = np.repeat(np.argsort(np.argsort(first - end, kind="stable")) % 2, end - first)
+    assumed = "; ".join(filter(None, [trip.assumed, "half of a round trip, with stalls and losses taking turns"]))
+    struck = np.where(lost, MISSING, delays - spared)
     return [
-        replace(
-            trip,
-            name=name,
-            delays_ns=np.where(lost & (burst % 2 != way), MISSING, trip.delays_ns[nearest] // 2),
-            kind="one_way",
-            assumed=assumed,
-        )
+        replace(trip, name=name, delays_ns=np.where(turn == way, struck, spared), kind="one_way", assumed=assumed)
         for way, name in enumerate(names)
     ]
 
