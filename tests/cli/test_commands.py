@@ -50,6 +50,7 @@ def test_profile_prints_its_channels_the_held_out_check_and_its_warnings(write, 
 
 def test_report_takes_several_sources(write, tmp_path):
     result = cli_json("report", RUN, write("delay_ms\n1\n2\n"), "-o", tmp_path / "new/report.html")
+    cli("report", RUN, tmp_path / "log.csv", "-o", tmp_path / "new/report.html")  # its own kind, it replaces
     assert [list(source["streams"]) for source in result["sources"].values()] == [list(truelag.load(RUN)), ["delay"]]
     assert "no-send-times" in codes(result["sources"][str(tmp_path / "log.csv")]["findings"])
     assert (tmp_path / "new/report.html").read_text(encoding="utf-8").count('class="card stream"') == 4
@@ -83,7 +84,8 @@ def test_a_terminal_shows_progress_and_figures_so_far(tmp_path):
         ("stats log.csv --period 100", "--period: '100' is not a duration"),
         ("stats log.csv --delay lag", "--delay.*Choose from: delay_ms"),
         ("profile log.csv -o lab.json", "--period 100ms"),
-        ("profile log.csv --period 1s -o log.csv", "would replace a recording"),
+        ("profile log.csv --period 1s -o log.csv", "is not a truelag profile"),
+        ("report log.csv -o log.csv", "is not a truelag report"),
         ("report log.csv -o .", "cannot write it"),
         ("report log.csv -o log.csv/page.html", "cannot write it"),
         ("probe 127.0.0.1 --rate 0.5 -o run", "--rate must be from 1 to 10000"),

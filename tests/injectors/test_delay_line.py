@@ -143,6 +143,11 @@ def test_interpolation_shifts_a_ramp_by_the_delay(delay):
     assert line.age == pytest.approx([delay], abs=1e-8)
 
 
+def test_interpolation_turns_no_infinity_into_nan():
+    line = DelayLine(channel_of([0.005]), 1, 0.01, interpolate=True)
+    assert [line.step(np.array([value]))[0] for value in (2.0, np.inf, np.inf, 4.0, 6.0)] == [2, np.inf, np.inf, 4, 5]
+
+
 def test_periods_that_are_no_whole_nanoseconds():
     assert counter(DelayLine(channel_of([0.1]), 1, 1 / 30), 10)[-1] == 6
     every_other = DelayLine(channel_of([0, np.nan], period=1 / 60), 1, 1 / 30, start=0)
@@ -215,7 +220,7 @@ class TestTorch:
         with pytest.raises((NotImplementedError, RuntimeError)):
             line.age.tolist()
 
-    @pytest.mark.parametrize("dtype", ["bfloat16", "uint8", "bool"])
+    @pytest.mark.parametrize("dtype", ["bfloat16", "uint8", "uint16", "bool"])
     def test_dtypes(self, torch, dtype):
         line = DelayLine(channel_of([0.01]), 2, 0.01)
         frames = torch.randint(2, (5, 2, 3, 4, 4)).to(getattr(torch, dtype))
@@ -226,7 +231,7 @@ class TestTorch:
         line = DelayLine(channel_of([0.01]), 2, 0.01, interpolate=interpolate)
         with torch.inference_mode():
             line.step(torch.ones(2))
-        line.reset(torch.tensor([0]))
+        line.reset(torch.tensor([1, 0], dtype=torch.uint8))
         output = line.step(torch.zeros(2, requires_grad=True))
         assert (output.tolist(), output.requires_grad) == ([0, 1], False)
 
@@ -277,6 +282,7 @@ def stepped(**options):
         (lambda: stepped().step(np.zeros((2, 4))), r"carries \(2, 3\)"),
         (lambda: stepped().reset([2]), "from 0 to 1"),
         (lambda: stepped().reset([True]), "needs 2 entries"),
+        (lambda: DelayLine(channel_of([0]), 3, 0.01).reset(np.array([0, 0, 1])), "as booleans"),
         (lambda: stepped(initial=[1, 2]), "initial= does not fit"),
         (lambda: stepped().load_state_dict(stepped(seed=1).state_dict()), "another DelayLine"),
     ],

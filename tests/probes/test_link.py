@@ -77,9 +77,12 @@ def test_a_slow_probe_fetches_each_follow_up_without_disturbing_the_count(tmp_pa
     assert set(np.diff(wire.reflector_seq)) == {1}
 
 
-def test_10_khz_keeps_its_schedule(tmp_path, start):
+def test_at_10_khz_every_probe_is_accounted_for(tmp_path, start):
     address = start(*TRUELAG, "reflect", "--listen", "127.0.0.1:0").address()
-    assert planned(probe(address, tmp_path, rate=10_000)) == 10_000
+    result = probe(address, tmp_path, rate=10_000)
+    rtt, sent = result["streams"]["rtt"], result["streams"]["send_lateness"]["count"]
+    assert planned(result) == 10_000
+    assert rtt["count"] + rtt["lost"] == sent >= rtt["count"] > 1000
     assert set(np.diff(truelag.load(tmp_path / "run")["send_lateness"].sent_ns)) == {100_000}
 
 
@@ -118,6 +121,11 @@ def test_it_keeps_sending_when_nothing_comes_back(tmp_path):
     assert planned(result) == 50
     assert result["streams"]["rtt"]["p50_s"] is None
     assert "no-replies" in codes(result["findings"])
+
+
+def test_probes_with_no_reply_by_the_end_may_be_late(tmp_path):
+    with serving(PlainReflector(copies=lambda seq: seq >= 2**31 or seq < 10)) as reflector:
+        assert "unanswered-at-end" in codes(probe(reflector.address, tmp_path, rate=50)["findings"])
 
 
 def test_a_key_must_match_however_its_file_was_saved(tmp_path, write):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from scapy.contrib import stamp as scapy
-from support import reflecting, udp_socket
+from support import reflecting, udp_socket, wait_until
 
 from truelag import TruelagError
 from truelag.probes.address import Address
@@ -49,11 +49,10 @@ def test_short_packets_and_replies_get_no_answer():
 
 
 def test_two_reflectors_cannot_be_set_against_each_other():
-    with reflecting() as one, reflecting() as other, udp_socket() as client:
-        packet = bytes(exchange(client, one))
-        client.sendto(packet, tuple(other.address))
-        exchange(client, other)
-    assert (other.answered, other.refused) == (1, 1)
+    with reflecting() as one, reflecting() as other:
+        one._socket.socket.sendto(bytes(44), tuple(other.address))  # a request that bears the first one's address
+        wait_until(lambda: one.refused or one.answered)
+    assert (other.answered, one.refused, one.answered) == (1, 1, 0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

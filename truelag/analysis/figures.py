@@ -42,6 +42,8 @@ def stream_figures(stats: Stats) -> dict[str, str]:
         rows["age max"] = format_duration(age["max_s"])
     if stats["error_bound_s"] is None:
         rows["clock error"] = "unbounded"
+    for role, column in stats["details"].get("columns", {}).items():
+        rows[f"{role} column"] = str(column)
     if takers := stats["details"].get("timestamps"):
         rows["timestamps"] = ", ".join(takers.values() if len(set(takers.values())) > 1 else set(takers.values()))
     return rows

@@ -55,8 +55,9 @@ def _clocks(stream: Stream, stats: Stats) -> Iterator[Finding]:
     if stats["min_s"] is not None and stats["min_s"] < 0:
         negative = int(np.count_nonzero(stream.delay_ns[~stream.lost] < 0))
         message = (
-            f"Delays go down to {format_duration(stats['min_s'])}, with {negative:,} below zero. The two clocks "
-            "disagree, or the columns are the wrong way round. No figure of this stream is a true delay."
+            f"Delays go down to {format_duration(stats['min_s'])}, with {negative:,} below zero. Two clocks "
+            "disagree, the columns are the wrong way round, or a value like -1 marks a loss (leave that cell empty). "
+            "Do not trust this stream's figures."
         )
         yield Finding("clock-offset", "warning", message)
     elif stream.kind == "one_way" and stream.error_bound_s is None:
@@ -132,12 +133,21 @@ def _time_axis(stream: Stream, stats: Stats) -> Iterator[Finding]:
         )
         yield Finding("no-send-times", "info", message)
     elif stats["pauses"] and stats["pauses"]["count"]:
+        pauses = f"{count_of(stats['pauses']['count'], 'pause')}, {format_duration(stats['pauses']['total_s'])} in all"
+        message = f"The recording has {pauses}, which age, stalls and profiles leave out. "
+        if stats["lost"] is None:
+            message += "If the sender went on meanwhile, they are outages: log a sequence number, so that they count."
+            yield Finding("pauses", "warning", message)
+        else:
+            yield Finding("pauses", "info", message + "Nothing was sent in them.")
+
+
+def _unanswered_at_end(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    if stream.has("reflector_seq") and stats["count"] and (last := int(np.argmin(stream.lost[::-1]))) >= _LOSS_BURST:
         message = (
-            f"The recording has {count_of(stats['pauses']['count'], 'pause')}, "
-            f"{format_duration(stats['pauses']['total_s'])} in all, in which nothing was sent. They are left out of "
-            "age, stalls and profiles."
+            f"The last {last:,} probes had no reply when the recording ended. They count as lost, but may be late."
         )
-        yield Finding("pauses", "info", message)
+        yield Finding("unanswered-at-end", "warning", message)
 
 
 def _short_recording(stream: Stream, stats: Stats) -> Iterator[Finding]:
@@ -194,6 +204,7 @@ _CHECKS: tuple[Callable[[Stream, Stats], Iterator[Finding]], ...] = (
     _clocks,
     _stalls,
     _loss,
+    _unanswered_at_end,
     _closed_loop,
     _short_recording,
     _disorder,

@@ -62,6 +62,7 @@ def make_profile(runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequ
         if stream.details.get("same_messages_as") not in judged:
             found += mismatch(result)
         findings += [finding._replace(stream=label) for finding in found]
+    findings += _counted_twice(profile) if channels else []
     findings += _about_channels(profile)
     return Made(profile, judged, sorted(findings, key=lambda finding: finding.severity != "warning"))
 
@@ -98,12 +99,16 @@ def _parse(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, .
     return names, label
 
 
-def _about_channels(profile: Profile) -> list[Finding]:
-    findings = [
+def _counted_twice(profile: Profile) -> list[Finding]:
+    return [
         Finding("round-trip-twice", "warning", message)
         for one, other in itertools.combinations(profile.values(), 2)
         if (message := other.double_count_warning(one))
     ]
+
+
+def _about_channels(profile: Profile) -> list[Finding]:
+    findings = []
     for name, channel in profile.items():
         if channel.assumed:
             findings.append(Finding("assumed", "info", f"Assumed, not measured: {channel.assumed}.", name))

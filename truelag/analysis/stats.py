@@ -78,13 +78,15 @@ def _delays(delays: Ints) -> Stats:
         figures.update(
             std_s=float(delays.std(ddof=1)) / SECOND, jitter_s=float(np.abs(np.diff(delays)).mean()) / SECOND
         )
+    floor: float | None = None  # a lower limit for one percentile holds for those above it
     for (name, share), value in zip(PERCENTILES.items(), np.quantile(ranked, list(PERCENTILES.values()))):
         low, high, bursts = quantile_interval(delays, ranked, share)
+        low = floor = max((limit for limit in (low, floor) if limit is not None), default=None)
         figures[f"{name}_s"] = float(value) / SECOND
         figures["intervals"][name] = {
             "low_s": None if low is None else low / SECOND,
             "high_s": None if high is None else high / SECOND,
-            "bursts": bursts,
+            "bursts": bursts if share > 0.9 else None,
         }
     return figures
 

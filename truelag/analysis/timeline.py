@@ -121,12 +121,12 @@ class Timeline:
 
     @cached_property
     def stalls(self) -> Stalls:
-        """Runs of late or lost messages in which the receiver waited over three times the median delay and over 20 ms
-        more than it. One or two losses in a row are no stall, however slow the sender.
+        """Runs of late or lost messages in which the receiver waited longer than the threshold.
+
+        One or two losses in a row are no stall, however slow the sender.
         """
         lost = self.delay_ns == MISSING
-        median = int(np.median(self.delay_ns[~lost])) if not lost.all() else 0
-        threshold = median + max(2 * median, 20 * MS)
+        threshold = _stall_threshold(self.delay_ns)
         late = self.delay_ns > threshold
         first, end = runs(late | lost)
         if not len(first):
@@ -134,6 +134,13 @@ class Timeline:
         longest = np.maximum.reduceat(np.where(late | lost, self.waits_ns, 0), first)
         real = (longest > threshold) & (np.logical_or.reduceat(late, first) | (end - first >= _LOSSES_OF_A_STALL))
         return Stalls(threshold, first[real], end[real], longest[real])
+
+
+def _stall_threshold(delay_ns: Ints) -> int:
+    """Three times the median delay, and at least 20 ms more than it."""
+    arrived = delay_ns[delay_ns != MISSING]
+    median = int(np.median(arrived)) if len(arrived) else 0
+    return median + max(2 * median, 20 * MS)
 
 
 def never_back(sent_ns: Ints) -> Ints:

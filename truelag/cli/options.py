@@ -5,13 +5,14 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from truelag.core.errors import TruelagError
+from truelag.core.files import explained
 
 if TYPE_CHECKING:
     from truelag.core.run import Run
@@ -69,9 +70,11 @@ def reads_sources(command: Callable[..., None]) -> Callable[..., None]:
     return with_loader
 
 
-def protect(sources: Sequence[str], output: Path) -> None:
-    """Refuse an output that would replace a recording."""
-    target = output.resolve()
-    of_a_run = (target.parent / "run.json").exists() and (target.name == "run.json" or target.suffix == ".npy")
-    if of_a_run or any(Path(source).resolve() == target for source in sources):
-        raise TruelagError(f"{output}: -o would replace a recording. Choose another name.")
+def protect(output: Path, kind: str, mark: str) -> None:
+    """Refuse to replace any file but an earlier one of this kind, which has `mark` near its start."""
+    with explained(output, "replace it", "Give -o another name."):
+        if output.is_file():
+            with output.open(errors="replace") as file:
+                start = file.read(1024)
+            if start and mark not in start:
+                raise TruelagError(f"{output}: exists and is not a truelag {kind}, so it stays. Give -o another name.")

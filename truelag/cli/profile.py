@@ -27,7 +27,7 @@ def profile(
     from truelag.analysis.profiling import make_profile
     from truelag.cli.terminal import print_findings, print_json, print_table, say
 
-    protect(sources, output)
+    protect(output, "profile", '"truelag-profile"')
     made = make_profile([load(source) for source in sources], channel or (), split or ())
     made.profile.save(output)
     if as_json:

@@ -18,7 +18,7 @@ def report(
     from truelag.cli.terminal import print_json, say
     from truelag.core.files import replace_file
 
-    protect(sources, output)
+    protect(output, "report", "<title>Timing report")
     page, analyses = render([load(source) for source in sources])
     replace_file(output, page)
     if as_json:

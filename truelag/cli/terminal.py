@@ -18,6 +18,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from truelag.core.errors import Finding
+from truelag.core.files import explained
 from truelag.core.units import SECOND, format_duration
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ def say(text: str) -> None:
 
 
 def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result, indent=2, allow_nan=False))
+    with explained("Standard output", "write to it", "Send it somewhere else."):
+        print(json.dumps(result, indent=2, allow_nan=False), flush=True)
 
 
 def print_table(table: Table, corner: str = "") -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import numbers
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -119,7 +121,7 @@ class Channel:
 
     def scaled(self, factor: float) -> Channel:
         """The same order and losses, with every delay multiplied."""
-        if not 0 <= factor <= 1e6:
+        if not (isinstance(factor, numbers.Real) and 0 <= float(factor) <= 1e6):
             raise TruelagError(f"A scale must be a number from 0 to a million, not {factor!r}.")
         lost = self.delays_ns == MISSING
         delays = np.rint(np.where(lost, 0, self.delays_ns) * float(factor)).astype(np.int64)
@@ -142,7 +144,9 @@ class Channel:
 
     def double_count_warning(self, other: Channel) -> str | None:
         """What to tell someone who uses this channel one way and `other` the other way, if anything."""
-        same = self.delays_ns is other.delays_ns or (self.source is not None and self.source == other.source)
+        # A probe's rtt and rtt_wire are the same packets.
+        sources = {re.sub("_wire$", "", channel.source or "") for channel in (self, other)}
+        same = self.delays_ns is other.delays_ns or (len(sources) == 1 and self.source is not None)
         if not (same and self.kind == other.kind == "round_trip"):
             return None
         names = f"Channel {self.name!r} is" if self.name == other.name else f"{other.name!r} and {self.name!r} are each"

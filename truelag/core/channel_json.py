@@ -55,12 +55,8 @@ def decode(name: str, entry: Any, where: str) -> Channel:
     for key in entry:
         if key not in known:
             raise UnknownNameError(where, "key", key, known)
-    if "parameters" not in entry:
-        channel = _decode_samples(name, entry, where)
-    elif isinstance(entry["parameters"], dict):
-        channel = synthesize(name, entry["parameters"], where)
-    else:
-        raise TruelagError(f'{where}: "parameters" must be an object, like {{"base_s": 0.005}}.')
+    written = "parameters" in entry
+    channel = synthesize(name, entry["parameters"], where) if written else _decode_samples(name, entry, where)
     return labelled(channel, entry, where)
 
 

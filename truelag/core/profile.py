@@ -51,6 +51,8 @@ class Profile(Mapping[str, Channel]):
 
         For delays that were really measured, say `origin="imported"`: the channels then know their rate.
         """
+        if not hasattr(delays, "items"):
+            raise TruelagError('from_delays takes delays by channel, like {"action": delays_s}.')
         period_ns = to_ns(period, "period")
         labels = {"kind": kind, "origin": origin, "rate_hz": None if origin == "synthetic" else SECOND / period_ns}
         channels = (Channel(name, _delays_ns(name, values), period_ns) for name, values in delays.items())

@@ -55,6 +55,8 @@ def synthesize(name: str, parameters: Mapping[str, Any], where: str) -> Channel:
 
 
 def _checked(parameters: Mapping[str, Any], where: str) -> dict[str, float]:
+    if not isinstance(parameters, Mapping):
+        raise TruelagError(f'{where}: its parameters must be by name, like {{"base_s": 0.005}}, not {parameters!r}.')
     for key, value in parameters.items():
         if key not in DEFAULTS:
             raise UnknownNameError(where, "parameter", key, DEFAULTS)

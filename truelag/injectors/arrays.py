@@ -80,6 +80,9 @@ class TorchArrays(Arrays):
         self.device, self.torch = device, sys.modules["torch"]
         # numpy shares the CPU's memory with torch, and starts each small operation several times sooner.
         self.for_indices = NUMPY if device.type == "cpu" else self
+        # torch cannot index its wide unsigned types, as of depth images. Their bits travel as the signed ones.
+        wide = (bits for bits in (16, 32, 64) if hasattr(self.torch, f"uint{bits}"))
+        self._signed = {getattr(self.torch, f"uint{bits}"): getattr(self.torch, f"int{bits}") for bits in wide}
 
     def __str__(self) -> str:
         return f"torch on {self.device}"
@@ -115,6 +118,8 @@ class TorchArrays(Arrays):
         return self.torch.where(condition, yes, no)
 
     def take(self, array: Array, rows: Array) -> Array:
+        if array.dtype in self._signed:
+            return self.take(array.view(self._signed[array.dtype]), rows).view(array.dtype)
         return array.index_select(0, rows)
 
     def assign(self, array: Array, values: Array) -> None:
@@ -136,6 +141,8 @@ class TorchArrays(Arrays):
         return array if selection.dtype == self.torch.bool else self.take(array, selection)
 
     def update(self, array: Array, selection: Array, values: Array) -> None:
+        if array.dtype in self._signed:
+            array, values = array.view(self._signed[array.dtype]), values.view(self._signed[array.dtype])
         if selection.dtype == self.torch.bool:
             array.copy_(self.where(per_env(selection, array), values, array))
         else:

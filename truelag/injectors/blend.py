@@ -64,8 +64,10 @@ class Blend:
         ix.put(self._arrivals, place, arrival)
 
         weight = per_env(xp.cast(xp.adopt(ix.scaled(share, 1 / self.UNITS_PER_STEP)), value), value)
-        displaced = xp.take(self._values, xp.adopt(previous)) * weight
-        blend = xp.take(self._values, xp.adopt(so_far)) - displaced + value * weight
+        with np.errstate(invalid="ignore"):
+            displaced = xp.take(self._values, xp.adopt(previous)) * weight
+            blend = xp.take(self._values, xp.adopt(so_far)) - displaced + value * weight
+        blend = xp.where(blend == blend, blend, value)  # an infinite range or depth has no blend, and must not turn NaN
         xp.put(self._values, xp.adopt(place + self._blends), blend)
         xp.put(self._values, xp.adopt(place), value)
 

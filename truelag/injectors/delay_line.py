@@ -200,10 +200,12 @@ def _mask(xp: Arrays, env_ids: Any, like: Array) -> Array:
         return mask
     on_host = arrays_of(env_ids).for_indices == NUMPY
     ids = (NUMPY if on_host else xp).adopt(env_ids).reshape(-1)
-    if str(ids.dtype).endswith("bool"):
+    if str(ids.dtype).endswith("bool") or str(getattr(env_ids, "dtype", "")) == "torch.uint8":  # as torch reads it
         if len(ids) != len(mask):
             raise TruelagError(f"A mask for reset needs {len(mask)} entries, not {len(ids)}.")
-        return xp.adopt(ids)
+        return xp.adopt(ids != 0)
+    if on_host and len(ids) == len(mask) > 2 and ids.min() >= 0 and ids.max() <= 1:
+        raise TruelagError("reset was given a 0 or 1 for each environment. Pass that mask as booleans: dones != 0.")
     if on_host and ids.size and (ids.dtype.kind not in "iu" or ids.min() < -len(mask) or ids.max() >= len(mask)):
         raise TruelagError(f"reset takes whole numbers from 0 to {len(mask) - 1}, not {env_ids!r}.")
     xp.fill(mask, xp.adopt(ids.astype(np.int64) if on_host else ids if xp == NUMPY else ids.long()), True)

@@ -103,7 +103,7 @@ class Relay:
     def serve(self, stop: threading.Event, duration_ns: int | None = None) -> None:
         self._realtime = take_realtime_priority()
         now = self._clock.now
-        end = now() + duration_ns if duration_ns else 1 << 63
+        end = 1 << 63 if duration_ns is None else now() + duration_ns
         try:
             while not stop.is_set() and now() < end:
                 wake = min(self._spinner.wake(now(), self._queue[0][0] if self._queue else end), now() + _POLL_NS)

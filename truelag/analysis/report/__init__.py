@@ -74,7 +74,6 @@ def _stream(stream: Stream, stats: Stats) -> dict[str, Any]:
 
 def _facts(run: Run, main: Stream | None) -> dict[str, Any]:
     info, details = run.info, main.details if main is not None else {}
-    columns = details.get("columns", {})
     facts = {
         "Recorded": info.get("created"),
         "From": info.get("hosts", {}).get("local", {}).get("name"),
@@ -85,7 +84,6 @@ def _facts(run: Run, main: Stream | None) -> dict[str, Any]:
         "Command": shlex.join(info.get("command", ())),
         "Commit": info.get("git_commit"),
         "Format": details.get("format"),
-        "Columns": ", ".join(f"{role}: {column}" for role, column in columns.items()),
     }
     return {label: value for label, value in facts.items() if value}
 
