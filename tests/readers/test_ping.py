@@ -75,6 +75,14 @@ def test_a_summary_alone_is_refused(write):
         truelag.load(write("PING ::1(::1) 56 data bytes\n3 packets transmitted, 3 received, 0% packet loss\n"))
 
 
+def test_a_stall_of_time_outs_and_then_their_late_replies(write):
+    reply = "64 bytes from 10.0.0.2: icmp_seq={} ttl=64 time={} ms\n".format
+    time_outs = "".join(f"Request timeout for icmp_seq {seq}\n" for seq in range(1, 5))
+    late = "".join(reply(seq, 5001 - 1000 * seq) for seq in range(1, 6))
+    stream = truelag.load(write(reply(0, 1) + time_outs + late))["rtt"]
+    assert (stream.delay_ns // 10**6).tolist() == [1, 4001, 3001, 2001, 1001, 1]
+
+
 def test_the_counter_wraps(write):
     lines = (f"64 bytes from ::1: icmp_seq={seq} ttl=64 time=0.05 ms\n" for seq in (65534, 65535, 0, 2))
     stats = describe(truelag.load(write("".join(lines)))["rtt"])

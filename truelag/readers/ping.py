@@ -81,7 +81,7 @@ def _pooled(sessions: list[_Session], period_ns: int | None) -> Ints:
     pooled: list[Ints] = []
     following = elapsed_ns = 0
     for session, period in zip(sessions, periods):
-        seq = unwrap(np.array(session.seq, dtype=np.int64))[0].tolist()
+        seq = unwrap(*np.array([session.seq, session.delay_ns], dtype=np.int64))[0].tolist()
         first = 0 if 0 in seq else 1 if session.numbered_from is None else session.numbered_from
         # Only the summary tells of the first and last probes, if they were lost.
         if session.transmitted and max(seq, default=first) < first + session.transmitted:

@@ -15,7 +15,7 @@ _ROWS_OF_A_RESTART = 3
 _MOST_OVERTAKEN = 50  # by how many messages the first of a log may have overtaken others
 
 
-def unwrap(seq: Ints, *, in_send_order: bool = False) -> tuple[Ints, int]:
+def unwrap(seq: Ints, delay_ns: Ints, *, in_send_order: bool = False) -> tuple[Ints, int]:
     """A counter that goes on rising where the logged one wraps or starts again, and how often it started again."""
     if not len(seq):
         return seq, 0
@@ -29,17 +29,20 @@ def unwrap(seq: Ints, *, in_send_order: bool = False) -> tuple[Ints, int]:
     if np.all(steps >= 0):
         return unwrapped, 0
     numbers = unwrapped.tolist()
-    seen: set[int] = set()
-    first, shift, restarts = numbers[0], 0, 0
-    for at, number in enumerate(numbers):
+    seen: set[int] = set()  # of arrivals alone: a time-out may be followed by its late reply
+    first = highest = numbers[0]
+    shift = restarts = 0
+    for at, (number, arrived) in enumerate(zip(numbers, (delay_ns != MISSING).tolist())):
         if at and number < numbers[at - 1]:
             # A straggler fills a hole, and a duplicate comes alone. After a restart the count goes on from there.
             following = numbers[at : at + _ROWS_OF_A_RESTART]
             counts_on = len(following) == _ROWS_OF_A_RESTART and following == sorted(set(following))
             if in_send_order or (counts_on and (seen.issuperset(following) or number < first - _MOST_OVERTAKEN)):
-                shift += max(seen) + 1 - number
-                seen, first, restarts = set(), number, restarts + 1
-        seen.add(number)
+                shift += highest + 1 - number
+                seen, first, highest, restarts = set(), number, number, restarts + 1
+        if arrived:
+            seen.add(number)
+        highest = max(highest, number)
         unwrapped[at] = number + shift
     return unwrapped, restarts
 

@@ -35,7 +35,7 @@ def read(text: str, path: str, options: Options) -> Stream:
         line = grid.lines[int(np.argmax(delay == MISSING))]
         message = f"{count_of(empty, 'row')} with no value, the first on line {line}, counted as lost."
         notes.append(Finding("empty-cells", "info", message))
-    seq = _numbers(grid, columns, sent, notes)
+    seq = _numbers(grid, columns, sent, delay, notes)
 
     rows = np.arange(len(seq))
     if sent is not None:  # records go in order of arrival, and the lost ones last
@@ -148,7 +148,7 @@ def _disagreement(delay: Ints, stamped: Ints) -> list[Finding]:
     return [Finding("columns-disagree", "warning", message)]
 
 
-def _numbers(grid: Grid, columns: Columns, sent: Ints | None, notes: list[Finding]) -> Ints:
+def _numbers(grid: Grid, columns: Columns, sent: Ints | None, delay: Ints, notes: list[Finding]) -> Ints:
     """Each row's place in send order."""
     timed = sent is not None and not np.any(sent == MISSING)
     order = np.argsort(sent, kind="stable") if sent is not None and timed else np.arange(len(grid.rows))
@@ -157,7 +157,9 @@ def _numbers(grid: Grid, columns: Columns, sent: Ints | None, notes: list[Findin
         numbers[order] = np.arange(len(order))
         return numbers
     counter = read_counter(grid, columns.seq)[order]
-    numbers[order], restarts = unwrap(counter, in_send_order=sent is not None and timed and _all_differ(sent, counter))
+    numbers[order], restarts = unwrap(
+        counter, delay[order], in_send_order=sent is not None and timed and _all_differ(sent, counter)
+    )
     repeats = len(numbers) - len(np.unique(numbers))
     if repeats + restarts > max(_MOST_REPEATS_SHARE * len(numbers), 2):
         raise TruelagError(
