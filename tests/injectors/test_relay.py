@@ -53,8 +53,9 @@ def test_its_memory_is_bounded_and_it_owns_up_to_what_it_drops(monkeypatch):
 
 
 def test_a_probe_through_the_command_sees_the_delay_and_the_loss_of_each_way(tmp_path, start):
-    lossy = {"base_s": 0.02, "loss": 0.2}
-    Profile.from_parameters({"out": lossy, "home": {"base_s": 0.01}}).save(tmp_path / "lab.json")
+    out = Profile.from_parameters({"out": {"base_s": 0.02, "loss": 0.2}})["out"]
+    home = Profile.from_delays({"home": [0.01]}, period=1, origin="measured")["home"]
+    Profile([out, home]).save(tmp_path / "lab.json")
     with reflecting() as reflector:
         route = ("--channel", "out", "--return-channel", "home", "--listen", "127.0.0.1:0", "--to", reflector.address)
         relay = start(*TRUELAG, "emulate", tmp_path / "lab.json", *route, "--json")
@@ -62,6 +63,7 @@ def test_a_probe_through_the_command_sees_the_delay_and_the_loss_of_each_way(tmp
         rtt = cli_json("probe", relay.address(), *options)["streams"]["rtt"]
         own = json.loads(relay.interrupt()[0])
     assert rtt["origin"] == "emulated"
+    assert [(finding["code"], finding["stream"]) for finding in own["findings"]] == [("far-rate", "back")]
     assert 0.03 <= rtt["min_s"] < 0.04
     assert rtt["loss_share"] == pytest.approx(0.2, abs=0.1)
     assert rtt["lost_back"] == own["back"]["lost"] == 0

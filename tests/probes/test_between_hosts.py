@@ -107,8 +107,7 @@ def test_a_full_disk_is_one_error_and_keeps_what_was_recorded(namespace, start, 
     assert "incomplete-run" in codes(result["findings"])
 
     namespace.run(f"cd {tmp_path}; rm run/send_lateness.npy; echo '<title>Timing report' > page")
-    namespace.run(f"cat /dev/zero > {tmp_path}/x || true")
-    namespace.run(f"mount -o remount,size=164k {tmp_path}; seq 9 > {tmp_path}/log")
+    namespace.run(f"cd {tmp_path}; seq 9 > log; cat /dev/zero > x || true")
     message = refusal("report", tmp_path / "log", "--unit", "ms", "-o", tmp_path / "page", prefix=namespace.prefix)
     assert "No space left" in message
     assert namespace.run(f"cat {tmp_path}/page; ls -A {tmp_path}").split() == [
