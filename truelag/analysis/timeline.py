@@ -104,11 +104,6 @@ class Timeline:
         feet, tops = (ramp.astype(np.float64) for ramp in self._ramps)
         return float(((tops - feet) * (tops + feet)).sum() / 2 / (tops - feet).sum())
 
-    def share_older_than(self, age_ns: float) -> float:
-        """The share of time in which the receiver's newest message is older than this."""
-        feet, tops = self._ramps
-        return float((np.maximum(tops, age_ns) - np.maximum(feet, age_ns)).sum() / (tops - feet).sum())
-
     def age_quantiles_ns(self, shares: list[float]) -> list[float]:
         """Exact over continuous time, since the time spent below an age is piecewise linear in that age."""
         feet, tops = self._ramps

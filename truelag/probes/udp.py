@@ -13,7 +13,6 @@ from truelag.core.units import SECOND
 from truelag.probes.address import Address
 
 LINUX = sys.platform == "linux"
-TIMESTAMPS = ("hardware", "kernel", "user")  # from best to worst
 
 Ancillary = List[Tuple[int, int, bytes]]
 
