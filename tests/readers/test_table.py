@@ -26,6 +26,7 @@ def stream(path, **options):
         'Lab test 3\nrun on, 2024\n\n"note","delayMs"\n"a, b","1.5"\n"c","20"\n# moved the robot\n"d","3.25"\n',
         "# delay_s note\n1.5e-3 a\n0.02 b\n.00325 c\n",
         "1.5 ms\n0.02s\n3250 µs\n",
+        "node,delay_ms\nminimal_publisher,1.5\nminimal_publisher,20\nminimal_publisher,3.25\n",
         "delay ms\n1,5\n20\n3,25\n",
         "time,delay\ns,ms\n0,1.5\n1,20\n2,3.25\n",
         "seq,delay_ms\n0.0,1.5\nseq,delay_ms\n1e0,20\n2,3.25\n",

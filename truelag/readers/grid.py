@@ -17,7 +17,7 @@ _MOST_TITLES = 6
 _DIGITS_OF_AN_EPOCH = 10
 _COMMENT = re.compile(r'[ \t"]*(?://|#(?!N/A|[A-Z/0]+[!?]))[#/ \t]*')  # but not a spreadsheet's #DIV/0!
 _NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
-_SUMMARY = re.compile(r"(total|sum|mean|average|avg|median|min|max)\w*:?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(totals?|sum|mean|average|avg|median|min|minimum|max|maximum):?", re.IGNORECASE)
 _UNIT_APART = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
 
 
