@@ -33,7 +33,11 @@ def analyse(run: Run) -> Analysis:
     findings = list(run.notes)
     for name, stream in run.items():
         findings += findings_of(stream, streams[name])
-    return Analysis(streams, sorted(findings, key=lambda finding: finding.severity != "warning"))
+    return Analysis(streams, warnings_first(findings))
+
+
+def warnings_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: finding.severity != "warning")
 
 
 def findings_of(stream: Stream, stats: Stats) -> list[Finding]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,7 +110,7 @@ def _aligned_channels(picks: Sequence[Pick]) -> list[Channel]:
             own_gaps,
             kind=None if stream.kind == "lateness" else stream.kind,
             origin=stream.origin,
-            source=f"{Path(run.source).resolve().name}:{stream.name}",
+            source=f"{run.name}:{stream.name}",
             rate_hz=float(f"{rate_hz:.6g}"),
             size_bytes=stream.size_bytes,
             assumed="the sender waited for each reply" if stream.has("restored") else None,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from truelag.analysis.findings import findings_of
+from truelag.analysis.findings import findings_of, warnings_first
 from truelag.analysis.fitting import Pick, fit
 from truelag.analysis.holdout import HeldOut, held_out, mismatch
 from truelag.analysis.stats import describe
+from truelag.core.channel_json import labels_of
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.profile import Profile
 from truelag.core.recording import provenance
@@ -28,13 +28,8 @@ class Made(NamedTuple):
     findings: list[Finding]
 
     def to_json(self) -> dict[str, Any]:
-        labels = ("kind", "origin", "source", "rate_hz", "size_bytes", "assumed")
         channels = {
-            name: {
-                **{key: getattr(channel, key) for key in labels},
-                "reduced": bool(channel.segments),
-                **channel.summary(),
-            }
+            name: {**labels_of(channel), "reduced": bool(channel.segments), **channel.summary()}
             for name, channel in self.profile.items()
         }
         return {"channels": channels, "held_out": self.held_out, "findings": [one._asdict() for one in self.findings]}
@@ -50,7 +45,7 @@ def make_profile(runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequ
     for name, times in Counter(name for names, _ in asked for name in names).items():
         if times > 1:
             raise TruelagError(f"The channel {name!r} is named twice. Give each --channel and --split its own names.")
-    sources = [{"name": Path(run.source).resolve().name, "created": run.info.get("created")} for run in runs]
+    sources = [{"name": run.name, "created": run.info.get("created")} for run in runs]
     picks = [streams[label]._replace(names=names) for names, label in asked]
     profile = fit(picks, {**provenance(), "sources": sources})
 
@@ -64,7 +59,7 @@ def make_profile(runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequ
         findings += [finding._replace(stream=label) for finding in found]
     findings += _counted_twice(profile) if channels else []
     findings += _about_channels(profile)
-    return Made(profile, judged, sorted(findings, key=lambda finding: finding.severity != "warning"))
+    return Made(profile, judged, warnings_first(findings))
 
 
 def _streams_by_label(runs: Sequence[Run]) -> dict[str, Pick]:

@@ -32,8 +32,12 @@ _LABELS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 _SAMPLE_KEYS = ("tick_ns", "unit_ns", "delays", "gaps", "segment_ticks", "segment_order")
 
 
+def labels_of(channel: Channel) -> dict[str, Any]:
+    return {key: getattr(channel, key) for key in _LABELS}
+
+
 def encode(channel: Channel) -> dict[str, Any]:
-    entry = {key: getattr(channel, key) for key in _LABELS}
+    entry = labels_of(channel)
     if channel.parameters is not None:
         return {**entry, "parameters": channel.parameters}
     lost = channel.delays_ns == MISSING

@@ -26,6 +26,11 @@ class Run(Mapping[str, Stream]):
         self.notes = tuple(notes)
         self._streams = {stream.name: stream for stream in streams}
 
+    @property
+    def name(self) -> str:
+        """The file's or folder's own name, without the path to it."""
+        return Path(self.source).resolve().name
+
     def __getitem__(self, name: str) -> Stream:
         if name not in self._streams:
             raise UnknownNameError(self.source, "stream", name, self._streams)

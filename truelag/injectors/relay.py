@@ -82,7 +82,7 @@ class Relay:
     ) -> None:
         if not all(target):
             raise TruelagError(f"--to needs a host and a port above 0, not {str(target)!r}.")
-        self._family, self._target = min(target.resolve(), key=lambda found: found[0] != socket.AF_INET)
+        self._family, self._target = target.preferred()
         self._front = StampedSocket.listening(listen, "kernel", stamp_sends=False)
         self.address = self._front.address
         self._directions = {"forward": _Direction(forward), "back": _Direction(back)}

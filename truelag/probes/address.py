@@ -32,5 +32,9 @@ class Address(NamedTuple):
             raise TruelagError(f"{self}: no such host ({error}). Check the name, or give its IP address.") from error
         return list(dict.fromkeys((family, address) for family, _, _, _, address in found))
 
+    def preferred(self) -> tuple[socket.AddressFamily, Any]:
+        """One of them, for where only one can be used: IPv4 if there is a choice."""
+        return min(self.resolve(), key=lambda found: found[0] != socket.AF_INET)
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -64,7 +64,7 @@ class StampedSocket:
     def listening(cls, address: Address, timestamps: str, *, stamp_sends: bool = True) -> StampedSocket:
         """With no host, it listens on every address, IPv4 and IPv6 alike."""
         if address.host:
-            family, local = min(address.resolve(), key=lambda found: found[0] != socket.AF_INET)
+            family, local = address.preferred()
         else:
             family, local = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET, ("", address.port)
         self = cls(family, timestamps, stamp_sends=stamp_sends)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -37,7 +36,7 @@ def render(runs: Sequence[Run], trials: Sequence[balance.Trial] = ()) -> tuple[s
         lstrip_blocks=True,
     )
     templates.filters["share"] = format_share
-    names = [Path(run.source).resolve().name for run in runs]
+    names = [run.name for run in runs]
     names = names if len(set(names)) == len(names) else [run.source for run in runs]
     page = templates.get_template("page.html").render(
         sources=[_source(*one) for one in zip(names, runs, analyses)],
