@@ -12,13 +12,14 @@ from truelag.core.errors import TruelagError, TruelagWarning
 from truelag.core.version import __version__
 
 if TYPE_CHECKING:
+    from truelag import timesync
     from truelag.core.channel import Channel
     from truelag.core.profile import Profile
     from truelag.core.run import Run
     from truelag.core.stream import Stream
     from truelag.readers import load
 
-__all__ = ["Channel", "Profile", "Run", "Stream", "TruelagError", "TruelagWarning", "__version__", "load"]
+__all__ = ["Channel", "Profile", "Run", "Stream", "TruelagError", "TruelagWarning", "__version__", "load", "timesync"]
 
 _HOMES = {
     "Channel": "truelag.core.channel",
@@ -30,6 +31,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "timesync":
+        return import_module("truelag.timesync")
     if name not in _HOMES:
         raise AttributeError(f"module 'truelag' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

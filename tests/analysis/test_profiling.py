@@ -5,8 +5,9 @@ from support import codes, run_of, stream_of
 from truelag import Profile, TruelagError
 from truelag.analysis.fitting import Pick, fit
 from truelag.analysis.profiling import make_profile
-from truelag.analysis.timeline import Timeline, runs
+from truelag.analysis.timeline import Timeline
 from truelag.core.run import Run
+from truelag.core.stream import runs
 from truelag.injectors import DelayLine
 
 

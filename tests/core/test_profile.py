@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import ROOT
 
 from truelag import Profile, TruelagError, TruelagWarning
-from truelag.analysis.timeline import runs
+from truelag.core.stream import runs
 
 FORMAT_1 = ROOT / "tests/formats/profile-1.json"
 DELAYS = st.lists(st.one_of(st.just(np.nan), st.integers(0, 10**10).map(lambda ns: ns / 1e9)), min_size=1, max_size=90)

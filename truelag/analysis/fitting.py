@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truelag.analysis.reduction import reduce
-from truelag.analysis.timeline import find_pauses, never_back, runs
+from truelag.analysis.timeline import find_pauses
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.profile import MOST_BYTES, Profile, to_json
 from truelag.core.run import Run
-from truelag.core.stream import Ints, Stream
+from truelag.core.stream import Ints, Stream, never_back, runs
 from truelag.core.units import MISSING, MS, SECOND, format_duration
 
 _MOST_SAMPLES = MOST_BYTES // 2  # none takes less than a digit and a comma

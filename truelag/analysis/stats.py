@@ -8,9 +8,9 @@ import numpy as np
 
 from truelag.analysis.directions import lost_by_direction
 from truelag.analysis.intervals import quantile_interval
-from truelag.analysis.timeline import Timeline, runs
+from truelag.analysis.timeline import Timeline
 from truelag.core.channel import PERCENTILES
-from truelag.core.stream import Ints, Stream
+from truelag.core.stream import Ints, Stream, runs
 from truelag.core.units import SECOND
 
 Stats = dict[str, Any]

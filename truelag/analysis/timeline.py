@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.core.stream import Bools, Ints
+from truelag.core.stream import Ints, never_back, runs
 from truelag.core.units import MISSING, MS
 
 _NEVER = np.iinfo(np.int64).max
@@ -33,12 +33,6 @@ class Stalls(NamedTuple):
     first: Ints  # each stall's first message, and one past its last
     end: Ints
     lengths_ns: Ints  # the longest that the receiver waited in each
-
-
-def runs(flags: Bools) -> tuple[Ints, Ints]:
-    """Where each run of True begins, and one past its end."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return edges[::2], edges[1::2]
 
 
 def find_pauses(sent_ns: Ints, delay_ns: Ints) -> Pauses:
@@ -136,9 +130,3 @@ def _stall_threshold(delay_ns: Ints) -> int:
     arrived = delay_ns[delay_ns != MISSING]
     median = int(np.median(arrived)) if len(arrived) else 0
     return median + max(2 * median, 20 * MS)
-
-
-def never_back(sent_ns: Ints) -> Ints:
-    """Where the sender's clock was stepped back, the later times are moved up to follow on."""
-    gaps = np.diff(sent_ns)
-    return sent_ns if np.all(gaps >= 0) else sent_ns[0] + np.concatenate(([0], np.cumsum(np.maximum(gaps, 0))))

@@ -121,3 +121,15 @@ def make_records(**columns: Ints | None) -> NDArray[np.void]:
 def to_seconds(delay_ns: Ints) -> Floats:
     """NaN where lost."""
     return np.where(delay_ns == MISSING, np.nan, delay_ns / SECOND)
+
+
+def runs(flags: Bools) -> tuple[Ints, Ints]:
+    """Where each run of True begins, and one past its end."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return edges[::2], edges[1::2]
+
+
+def never_back(sent_ns: Ints) -> Ints:
+    """Where the sender's clock was stepped back, the later times are moved up to follow on."""
+    gaps = np.diff(sent_ns)
+    return sent_ns if np.all(gaps >= 0) else sent_ns[0] + np.concatenate(([0], np.cumsum(np.maximum(gaps, 0))))

@@ -14,9 +14,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from truelag.analysis.figures import PERCENTILE_NAMES
 from truelag.analysis.stats import Stats
-from truelag.analysis.timeline import never_back
 from truelag.core.channel import PERCENTILES
-from truelag.core.stream import Floats, Stream, to_seconds
+from truelag.core.stream import Floats, Stream, never_back, to_seconds
 from truelag.core.units import SECOND, format_duration, format_share
 
 COLUMNS = 700
