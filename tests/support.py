@@ -100,8 +100,8 @@ def serving(server):
         thread.join()
 
 
-def reflecting(host="127.0.0.1", **options):
-    return serving(Reflector(Address(host, 0), **options))
+def reflecting(host="127.0.0.1", port=0, **options):
+    return serving(Reflector(Address(host, port), **options))
 
 
 class Background:
@@ -146,14 +146,14 @@ class Namespace:
     def run(self, script):
         return subprocess.run([*self.prefix, "sh", "-ec", script], check=True, capture_output=True, text=True).stdout
 
-    def neighbour(self, here, there):
+    def neighbour(self, here, there, name="cable"):
         """A second host on a cable to this one, with these addresses at each end."""
         other = Namespace(self._start, [*self.prefix, "unshare", "-n"])
-        self.run(f"ip link add cable type veth peer name cable netns {other.pid}")
-        for host, addresses in ((self, here), (other, there)):
+        self.run(f"ip link add name {name} type veth peer name cable netns {other.pid}")
+        for host, device, addresses in ((self, name, here), (other, "cable", there)):
             for address in addresses:
-                host.run(f"ip address add {address} dev cable {'nodad' if ':' in address else ''}")
-            host.run("ip link set cable up")
+                host.run(f"ip address add {address} dev {device} {'nodad' if ':' in address else ''}")
+            host.run(f"ip link set dev {device} up")
         return other
 
     def filter(self, rule, hook="input"):

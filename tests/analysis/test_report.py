@@ -3,7 +3,7 @@ import pytest
 from support import run_of, stream_of
 
 from truelag.analysis.balance import Trial
-from truelag.analysis.report import plots, render
+from truelag.analysis.report import canvas, render
 from truelag.core.errors import Finding
 from truelag.core.run import Run
 
@@ -78,9 +78,9 @@ def test_a_single_spike_in_a_million_is_drawn_and_the_page_stays_small(visit):
 def test_the_envelope_keeps_both_extremes():
     delays = np.ones(100_000)
     delays[[7, 99_999]] = 0.1, 50
-    envelope = plots.envelope(np.arange(100_000.0), delays)
+    envelope = canvas.envelope(np.arange(100_000.0), delays)
     assert (len(envelope.at), envelope.low.min(), envelope.high.max(), set(envelope.median)) == (
-        plots.COLUMNS,
+        canvas.COLUMNS,
         0.1,
         50,
         {1},

@@ -19,6 +19,8 @@ def test_the_demo_does_the_whole_job_and_only_replay_makes_the_robots_fall(tmp_p
     assert truelag.Profile.load(folder / "profile.json")["rtt"].origin == rtt["origin"] == "emulated"
     assert fell["no_delay"] == 0
     assert fell["replay"] > fell["histogram"] + 0.02
+    assert {"clock-offset", "clock-drift", "clock-step"} <= codes(result["findings"])
+    assert 0 < result["streams"]["forward"]["p50_s"] < rtt["p50_s"]
     assert "Delays replayed in order" in (folder / "report.html").read_text(encoding="utf-8")
     assert "--force" in refusal("demo", cwd=tmp_path)
 
@@ -53,7 +55,7 @@ def test_report_takes_several_sources(write, tmp_path):
     cli("report", RUN, tmp_path / "log.csv", "-o", tmp_path / "new/report.html")  # its own kind, it replaces
     assert [list(source["streams"]) for source in result["sources"].values()] == [list(truelag.load(RUN)), ["delay"]]
     assert "no-send-times" in codes(result["sources"][str(tmp_path / "log.csv")]["findings"])
-    assert (tmp_path / "new/report.html").read_text(encoding="utf-8").count('class="card stream"') == 4
+    assert (tmp_path / "new/report.html").read_text(encoding="utf-8").count('class="card stream"') == 9
 
 
 def test_names_from_files_are_not_markup_and_any_terminal_will_do(tmp_path):

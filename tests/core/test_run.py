@@ -86,7 +86,7 @@ def test_an_unknown_stream_lists_the_known(tmp_path):
 
 def test_format_1_opens():
     run = truelag.load(ROOT / "tests/formats/run-1")
-    assert list(run) == ["rtt", "rtt_wire", "send_lateness"]
+    assert list(run) == ["rtt", "forward", "back", "rtt_wire", "forward_wire", "back_wire", "send_lateness"]
     table = run["rtt_wire"].to_pandas()
     assert len(table) == 5
     assert ((table.t4_ns - table.t1_ns - table.t3_ns + table.t2_ns) / 1e9).tolist() == table.delay_s.tolist()

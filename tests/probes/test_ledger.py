@@ -40,7 +40,7 @@ def simulate(fates, hardware=False, held=500, first_number=0):
     last = FollowUp(0, 0, 0)
     for count, (k2, number, t1, back) in enumerate(sorted(arrivals)):
         k3 = k2 + 200 + 500
-        packet = CODEC.encode_request(number % events.UNMEASURED, t1, 1, CODEC.request_tail(100))
+        packet = CODEC.encode_request(number % events.UNMEASURED, t1, 1, CODEC.request_tail(CODEC.full_size))
         request = CODEC.decode_request(packet, k2)
         tail = CODEC.reply_tail(request, Arrival(k2 + 100 + OFFSET, k2 + OFFSET, card(k2 - 10, 5)), last)
         reply = CODEC.encode_reply(request, count, k2 + OFFSET, k2 + 100 + held + OFFSET, 64, tail)

@@ -1,11 +1,47 @@
-import time
+"""The host's clock, on a raw clock and a wall clock that the test moves."""
 
+import pytest
+
+from truelag.core.units import MS, SECOND, US
 from truelag.timesync.host_clock import HostClock
 
+EPOCH = 1_800_000_000 * SECOND
 
-def test_a_step_of_the_wall_clock_moves_neither_now_nor_converted_stamps(monkeypatch):
-    clock = HostClock()
-    monkeypatch.setattr(time, "time_ns", lambda real=time.time_ns: real() - 3600 * 10**9)
-    before, stamp, after = clock.now(), time.time_ns(), clock.now()
-    assert abs(before - stamp - 3600 * 10**9) < 10**9
-    assert before - 10**6 < clock.from_wall(stamp) < after + 10**6
+
+class Host:
+    def __init__(self, slew=0.0):
+        self.time, self.stepped, self.slew = 5 * SECOND, 0, slew
+        self.clock = HostClock(self.raw, self.wall)
+
+    def raw(self):
+        self.time += 50
+        return self.time
+
+    def wall(self):
+        return EPOCH + self.time + round(self.time * self.slew) + self.stepped
+
+    def stamp_error(self, wait=10 * MS, age=MS, step=0):
+        """Of a stamp that is converted after `age`. None if it is refused."""
+        self.time += wait
+        truth, stamp = self.clock.now(), self.wall()
+        self.time, self.stepped = self.time + age, self.stepped + step
+        converted = self.clock.from_wall(stamp)
+        return converted - truth if converted else None
+
+
+@pytest.mark.parametrize("slew", [0, 20e-6, -500e-6, 0.083])
+def test_slewing_is_taken_out_of_stamps(slew):
+    host = Host(slew)
+    errors = [host.stamp_error() for _ in range(200)]
+    assert max(map(abs, errors[20:])) < US / 2
+    assert host.clock.lead() == pytest.approx((host.time - 5 * SECOND) * slew, abs=US)
+
+
+@pytest.mark.parametrize("step", [-3600 * SECOND, -5 * SECOND, -100 * US, 100 * US, 37 * SECOND])
+def test_a_step_costs_a_stamp_or_two_and_spoils_none(step):
+    host = Host()
+    errors = [host.stamp_error(), host.stamp_error(step=step), *(host.stamp_error() for _ in range(5))]
+    assert errors[1] is None
+    assert errors.count(None) <= 2
+    assert max(abs(error or 0) for error in errors) < US / 2
+    assert host.clock.lead() == pytest.approx(step, abs=US)

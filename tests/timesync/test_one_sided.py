@@ -24,7 +24,7 @@ def test_delays_above_the_floor_are_recovered_through_skew_loss_and_wrap(seed, s
     result = fit_counter((numbers + first) % wrap if wrap else numbers, received)
     assert np.abs(result.delay_ns - delays).max() < 20_000
     assert result.tick_ns == pytest.approx(2e6 * (1 + skew_ppm * 1e-6), rel=2e-6)
-    assert (np.ptp(result.count - numbers), len(result.resets)) == (0, 0)
+    assert (np.ptp(result.unwrapped - numbers), len(result.resets)) == (0, 0)
 
 
 def test_a_long_stall_is_delay_and_no_reset():
@@ -38,7 +38,7 @@ def test_an_outage_of_several_turns_of_a_small_counter():
     numbers, received, _ = frames()
     kept = (numbers < 5000) | (numbers > 6000)
     result = fit_counter(numbers[kept] % 100, received[kept], wrap=100)
-    assert np.ptp(result.count - numbers[kept]) == 0
+    assert np.ptp(result.unwrapped - numbers[kept]) == 0
 
 
 @pytest.mark.parametrize("jump", [-10_000, 10**9])

@@ -26,16 +26,16 @@ def answer(codec, packet, now=NOW, follow_up=NO_FOLLOW_UP):
 def test_the_wire_format_is_pinned():
     codec = Codec()
     assert (
-        request(codec, 108).hex()
+        request(codec, 116).hex()
         == (
-            "00000007 eef4508080000000 3fff 0009" + "00" * 28 + "80070010" + "00" * 16 + "80f80020 544c4147" + "00" * 28
+            "00000007 eef4508080000000 3fff 0009" + "00" * 28 + "80070010" + "00" * 16 + "80f80028 544c4147" + "00" * 36
         ).replace(" ", "")
         + "8001000400000000"
     )
-    assert answer(codec, request(codec, 100), follow_up=FollowUp(2, NOW, 66)).hex() == (
+    assert answer(codec, request(codec, 108), follow_up=FollowUp(2, NOW, 66)).hex() == (
         "00000003 eef4508080000080 3fff 0009 eef450808000002a 00000007 eef4508080000000 3fff 0000 40 000000"
         "00070010 00000002 eef4508080000000 02000000"
-        "00f80020 544c4147 02000000 18fae276b1816514 0000000000000037 0000000000000042"
+        "00f80028 544c4147 02000000 18fae276b1816514 0000000000000037 0000000000000042 0000000000000000"
     ).replace(" ", "")
 
 
@@ -43,7 +43,7 @@ def test_scapy_reads_our_packets():
     codec = Codec()
     asked = scapy.STAMPSessionSenderTestUnauthenticated(request(codec))
     assert (asked.seq, asked.ssid, asked.mbz, float(asked.ts)) == (7, 9, 0, NTP_NOW)
-    assert [(tlv.type, tlv.len) for tlv in asked.tlv_objects] == [(7, 16), (248, 32), (1, 152)]
+    assert [(tlv.type, tlv.len) for tlv in asked.tlv_objects] == [(7, 16), (248, 40), (1, 144)]
     reply = scapy.STAMPSessionReflectorTestUnauthenticated(answer(codec, request(codec)))
     assert (reply.seq, reply.seq_sender, reply.ssid, reply.ttl_sender, float(reply.ts_sender)) == (3, 7, 9, 64, NTP_NOW)
     assert [int(tlv.flags) for tlv in reply.tlv_objects] == [0, 0, 0]
@@ -55,7 +55,7 @@ def test_authenticated_packets_have_the_layout_of_rfc_8762():
     reply = answer(codec, asked)
     for packet in (asked, reply):
         assert packet[96:112] == hmac.digest(b"key", packet[:96], "sha256")[:16]
-        assert packet[172:188] == hmac.digest(b"key", packet[:4] + packet[112:168], "sha256")[:16]
+        assert packet[180:196] == hmac.digest(b"key", packet[:4] + packet[112:176], "sha256")[:16]
     assert (reply[48:52], reply[64:74], reply[80]) == (asked[:4], asked[16:26], 64)
 
 
@@ -68,7 +68,7 @@ def test_stamps_survive_to_the_nanosecond_at_any_size_and_date(key, extra, now):
     reply = codec.decode_reply(packet[: codec.full_size])
     assert reply[:6] == (3, 9, 7, now, now + 10, now + 30)
     extended = ((now + 20, now + 10, 55), (2, now + 1, 66))
-    assert reply[6:] == (extended if size >= codec.full_size else (None, None))
+    assert reply[6:8] == (extended if size >= codec.full_size else (None, None))
 
 
 def test_a_reflector_may_stamp_in_ptp_format():
@@ -93,7 +93,7 @@ def test_a_reply_from_a_reflector_without_a_clock_is_not_answered():
     assert answer(Codec(), bytes(scapy.STAMPSessionReflectorTestUnauthenticated(ts_sender=ours.ts))) is None
 
 
-@pytest.mark.parametrize("place", [0, 20, 100, 120, 150, 180])
+@pytest.mark.parametrize("place", [0, 20, 100, 120, 150, 170, 190])
 def test_with_a_key_nothing_tampered_with_is_believed(place):
     codec = Codec(b"key")
     packet = bytearray(answer(codec, request(codec)))

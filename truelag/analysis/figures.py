@@ -10,6 +10,13 @@ KIND_NAMES = {"one_way": "one way", "round_trip": "round trip", "compute": "comp
 PERCENTILE_NAMES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
 
 
+def bounded(figures: Stats, key: str, bound_s: float | None = None) -> str:
+    """A delay, with the error bound of its clocks if it has one."""
+    bound_s = bound_s or figures.get("error_bound_s")
+    text = format_duration(figures[key])
+    return f"{text} ± {format_duration(bound_s)}" if bound_s and figures[key] is not None else text
+
+
 def stream_figures(stats: Stats) -> dict[str, str]:
     own_timing = stats["kind"] == "lateness"
     rows = {
@@ -38,10 +45,14 @@ def stream_figures(stats: Stats) -> dict[str, str]:
         longest = f", longest {format_duration(stalls['longest_s'])}" if stalls["count"] else ""
         rows["stalls"] = f"{stalls['count']:,}{longest}"
     if age := stats["age"]:
-        rows["age p50, p99"] = f"{format_duration(age['p50_s'])}, {format_duration(age['p99_s'])}"
-        rows["age max"] = format_duration(age["max_s"])
+        rows["age p50, p99"] = f"{format_duration(age['p50_s'])}, {bounded(age, 'p99_s', stats['error_bound_s'])}"
+        rows["age max"] = bounded(age, "max_s", stats["error_bound_s"])
     if stats["error_bound_s"] is None:
         rows["clock error"] = "unbounded"
+    elif stats["error_bound_s"]:
+        rows["clock error"] = f"± {format_duration(stats['error_bound_s'])}"
+    if clock := stats["details"].get("clock"):
+        rows["estimate from"] = clock["estimate"]
     for role, column in stats["details"].get("columns", {}).items():
         rows[f"{role} column"] = str(column)
     if takers := stats["details"].get("timestamps"):
@@ -50,12 +61,16 @@ def stream_figures(stats: Stats) -> dict[str, str]:
 
 
 def _delay_figures(stats: Stats) -> dict[str, str]:
-    rows = {"min": format_duration(stats["min_s"])}
+    rows = {"min": bounded(stats, "min_s")}
     for key, name in PERCENTILE_NAMES.items():
         interval = stats["intervals"][key]
-        rows[name] = format_duration(stats[f"{key}_s"])
+        rows[name] = bounded(stats, f"{key}_s")
         rows[f"{name}, 95% sure"] = _interval(interval["low_s"], interval["high_s"])
-    return rows | {name: format_duration(stats[f"{name}_s"]) for name in ("max", "mean", "jitter")}
+    return rows | {
+        "max": bounded(stats, "max_s"),
+        "mean": bounded(stats, "mean_s"),
+        "jitter": format_duration(stats["jitter_s"]),
+    }
 
 
 def _interval(low_s: float | None, high_s: float | None) -> str:
@@ -72,5 +87,8 @@ def channel_figures(channel: Channel) -> dict[str, str]:
         "origin": channel.origin,
         "rate, duration": f"{channel.rate_hz:.5g} Hz, {format_duration(channel.duration_s)}",
         "samples, lost": f"{summary['count'] + summary['lost']:,}, {summary['lost']:,}",
-        **{name: format_duration(summary[f"{key}_s"]) for key, name in {**PERCENTILE_NAMES, "max": "max"}.items()},
+        **{
+            name: bounded(summary, f"{key}_s", channel.error_bound_s)
+            for key, name in {**PERCENTILE_NAMES, "max": "max"}.items()
+        },
     }

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from truelag.analysis.clock_faults import clock_faults
 from truelag.analysis.intervals import FEWEST_BURSTS
 from truelag.analysis.stats import Stats, describe
-from truelag.core.errors import Finding
+from truelag.core.errors import Finding, TruelagError
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import count_of, format_duration, format_share
@@ -29,6 +30,7 @@ class Analysis(NamedTuple):
 
 def analyse(run: Run) -> Analysis:
     """Figures for every stream, and the findings, warnings first."""
+    check_has_delays(run)
     streams = {name: describe(stream) for name, stream in run.items()}
     findings = list(run.notes)
     for name, stream in run.items():
@@ -36,16 +38,26 @@ def analyse(run: Run) -> Analysis:
     return Analysis(streams, warnings_first(findings))
 
 
+def check_has_delays(run: Run) -> None:
+    if run.clock_log and not run:
+        raise TruelagError(
+            f"{run.source}: tells of clocks, and holds no delays. Give it to `truelag clock`, or to `report`."
+        )
+
+
 def warnings_first(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.severity != "warning")
 
 
-def findings_of(stream: Stream, stats: Stats) -> list[Finding]:
+def findings_of(stream: Stream, stats: Stats, *, alone: bool = False) -> list[Finding]:
+    """`alone` says that no other stream of the same messages is shown beside it."""
     checks = _CHECKS
     if stream.kind == "lateness":
         checks = (_late_sends,)
-    elif "same_messages_as" in stream.details:  # all else has been said of that stream
+    elif "same_messages_as" in stream.details and not alone:  # all else has been said of that stream
         checks = (_timestamps,)
+    elif "same_messages_as" in stream.details:
+        checks = (*_CHECKS, _timestamps)
     found = [*stream.notes, *(finding for check in checks for finding in check(stream, stats))]
     return [finding._replace(stream=stream.name) for finding in found]
 
@@ -56,15 +68,8 @@ def _not_real(stream: Stream, stats: Stats) -> Iterator[Finding]:
 
 
 def _clocks(stream: Stream, stats: Stats) -> Iterator[Finding]:
-    if stats["min_s"] is not None and stats["min_s"] < 0:
-        negative = int(np.count_nonzero(stream.delay_ns[~stream.lost] < 0))
-        message = (
-            f"Delays go down to {format_duration(stats['min_s'])}, with {negative:,} below zero. Two clocks "
-            "disagree, the columns are the wrong way round, or a value like -1 marks a loss (leave that cell empty). "
-            "Do not trust this stream's figures."
-        )
-        yield Finding("clock-offset", "warning", message)
-    elif stream.kind == "one_way" and stream.error_bound_s is None:
+    yield from (faults := clock_faults(stream))
+    if stream.kind == "one_way" and stream.error_bound_s is None and all(one.severity == "info" for one in faults):
         message = (
             "If sender and receiver have different clocks, every delay is wrong by their offset, which is unknown."
         )

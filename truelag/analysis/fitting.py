@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.reduction import reduce
 from truelag.analysis.timeline import find_pauses
 from truelag.core.channel import Channel
@@ -16,7 +17,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.profile import MOST_BYTES, Profile, to_json
 from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream, never_back, runs
-from truelag.core.units import MISSING, MS, SECOND, format_duration
+from truelag.core.units import MISSING, MS, SECOND
 
 _MOST_SAMPLES = MOST_BYTES // 2  # none takes less than a digit and a comma
 _TICKS_PER_GAP = 8
@@ -70,11 +71,8 @@ def _check(pick: Pick) -> None:
         )
     if stream.lost.all():
         raise TruelagError(f"{where}: nothing arrived, so there are no delays to replay. Record again.")
-    if (least := int(stream.delay_ns[~stream.lost].min())) < 0:
-        raise TruelagError(
-            f"{where}: a delay of {format_duration(least / SECOND)} cannot be replayed. Synchronise the two clocks or "
-            "measure a round trip; or, if the columns are swapped, name them with --sent and --received."
-        )
+    for fault in spoilers(stream):
+        raise TruelagError(f"{where}: its clocks spoil it for replay ({fault.code}). {fault.message}")
     if stream.period_s is None and np.ptp(stream.sent_ns) == 0:
         raise TruelagError(f"{where}: all its messages have one send time. Record for longer, or name it with --sent.")
     if len(pick.names) > 1 and stream.kind not in ("round_trip", None):
@@ -86,7 +84,14 @@ def _aligned_channels(picks: Sequence[Pick]) -> list[Channel]:
     streams = [pick.stream for pick in picks]
     period_s = streams[0].period_s
     gaps: list[Ints | None]
-    if period_s and all((stream.period_s, len(stream)) == (period_s, len(streams[0])) for stream in streams):
+    if period_s and len({stream.details.get("same_messages_as", stream.name) for stream in streams}) == 1:
+        # One direction has no sample for a probe that was lost in the other.
+        numbers = [stream.column("seq") for stream in streams]
+        first, last = min(seq[0] for seq in numbers), max(seq[-1] for seq in numbers)
+        steps = [np.diff(seq[1:], prepend=first, append=last + 1) for seq in numbers]
+        tick_ns, gaps = round(period_s * SECOND), [own if np.any(own != 1) else None for own in steps]
+        rates = [1 / period_s] * len(streams)
+    elif period_s and all((stream.period_s, len(stream)) == (period_s, len(streams[0])) for stream in streams):
         tick_ns, gaps = round(period_s * SECOND), [None] * len(streams)
         rates = [1 / period_s] * len(streams)
     else:
@@ -103,6 +108,7 @@ def _aligned_channels(picks: Sequence[Pick]) -> list[Channel]:
 
     channels = []
     for (names, run, stream), own_gaps, rate_hz in zip(picks, gaps, rates):
+        assumed = ["the sender waited for each reply" * stream.has("restored"), stream.details.get("corrected")]
         channel = Channel(
             names[0],
             stream.delay_ns,
@@ -113,7 +119,8 @@ def _aligned_channels(picks: Sequence[Pick]) -> list[Channel]:
             source=f"{run.name}:{stream.name}",
             rate_hz=float(f"{rate_hz:.6g}"),
             size_bytes=stream.size_bytes,
-            assumed="the sender waited for each reply" if stream.has("restored") else None,
+            error_bound_s=stream.error_bound_s or None,
+            assumed="; ".join(filter(None, assumed)) or None,
         )
         channels += [channel] if len(names) == 1 else _halves(channel, names)
     return channels

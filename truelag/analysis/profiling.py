@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from truelag.analysis.findings import findings_of, warnings_first
+from truelag.analysis.findings import check_has_delays, findings_of, warnings_first
 from truelag.analysis.fitting import Pick, fit
 from truelag.analysis.holdout import HeldOut, held_out, mismatch
 from truelag.analysis.stats import describe
@@ -26,6 +26,7 @@ class Made(NamedTuple):
     profile: Profile
     held_out: dict[str, HeldOut | None]  # by stream
     findings: list[Finding]
+    shown: dict[str, float | None]  # the streams whose held-out figures say something new, with their error bounds
 
     def to_json(self) -> dict[str, Any]:
         channels = {
@@ -37,6 +38,8 @@ class Made(NamedTuple):
 
 def make_profile(runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequence[str] = ()) -> Made:
     """`channels` are like `action=rtt`, and `splits` like `observation,action=rtt`. With neither, all streams."""
+    for run in runs:
+        check_has_delays(run)
     streams = _streams_by_label(runs)
     asked = [_parse(text, "--channel", streams) for text in channels] + [
         _parse(text, "--split", streams) for text in splits
@@ -50,16 +53,21 @@ def make_profile(runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequ
     profile = fit(picks, {**provenance(), "sources": sources})
 
     judged = {label: held_out(streams[label]) for _, label in asked}
-    findings = [note for run in runs for note in run.notes]
+    findings = [note for run in runs for note in run.notes if not run.clock_log or note not in run.clock_log.notes]
     for label, result in judged.items():
         stream = streams[label].stream
-        found = [one for one in findings_of(stream, describe(stream)) if one.code not in _KEPT_FAITHFULLY]
-        if stream.details.get("same_messages_as") not in judged:
+        alone = stream.details.get("same_messages_as") not in judged
+        found = [one for one in findings_of(stream, describe(stream), alone=alone) if one.code not in _KEPT_FAITHFULLY]
+        if alone:
             found += mismatch(result)
         findings += [finding._replace(stream=label) for finding in found]
     findings += _counted_twice(profile) if channels else []
     findings += _about_channels(profile)
-    return Made(profile, judged, warnings_first(findings))
+    chosen = {label: streams[label].stream for label in judged}
+    shown = {
+        label: one.error_bound_s for label, one in chosen.items() if one.details.get("same_messages_as") not in judged
+    }
+    return Made(profile, judged, warnings_first(findings), shown)
 
 
 def _streams_by_label(runs: Sequence[Run]) -> dict[str, Pick]:

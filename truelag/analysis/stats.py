@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from truelag.analysis.directions import lost_by_direction
 from truelag.analysis.intervals import quantile_interval
 from truelag.analysis.timeline import Timeline
 from truelag.core.channel import PERCENTILES
 from truelag.core.stream import Ints, Stream, runs
 from truelag.core.units import SECOND
+from truelag.timesync.directions import lost_by_direction
 
 Stats = dict[str, Any]
 
@@ -97,7 +97,8 @@ def _loss(stream: Stream) -> Stats:
     first, end = runs(stream.lost)
     lengths, counts = np.unique(end - first, return_counts=True)
     lost = int(stream.lost.sum())
-    forward, back = lost_by_direction(stream)
+    directions = lost_by_direction(stream)
+    forward, back = (int(way.sum()) for way in directions) if directions else (None, None)
     return {
         "lost": lost,
         "loss_share": lost / len(stream) if len(stream) else None,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli import demo, emulate, probe, profile, reflect, report, stats
+from truelag.cli import clock, demo, doctor, emulate, probe, profile, reflect, report, stats
 from truelag.core.errors import TruelagError
 from truelag.core.version import __version__
 
@@ -19,7 +19,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (demo.demo, reflect.reflect, probe.probe, stats.stats, profile.profile, report.report, emulate.emulate):
+for _command in (
+    demo.demo,
+    doctor.doctor,
+    clock.clock,
+    reflect.reflect,
+    probe.probe,
+    stats.stats,
+    profile.profile,
+    report.report,
+    emulate.emulate,
+):
     app.command()(_command)
 
 

@@ -19,14 +19,18 @@ def demo(
     """Do the whole job on this machine, in half a minute."""
     from truelag.cli.terminal import print_analysis, print_json, print_table, probe_display, say, stoppable
     from truelag.core.recording import check_output
-    from truelag.lab.emulated_link import WIFI_LIKE, emulated_link
+    from truelag.lab.emulated_link import UNSYNCHRONISED, WIFI_LIKE, emulated_link
     from truelag.probes.link.recorder import record_link
     from truelag.probes.link.settings import Settings
 
     paths = {"run": output / "run", "profile": output / "profile.json", "report": output / "report.html"}
     check_output(paths["run"], force=force)
-    say(f"1/4 Probing a reflector behind an emulated Wi-Fi link, at {_RATE_HZ} Hz for {_DURATION_S} s")
-    with emulated_link(WIFI_LIKE) as address, stoppable() as stop, probe_display(_DURATION_S * SECOND) as watch:
+    say(f"1/4 Probing a reflector with a wrong clock, over emulated Wi-Fi, at {_RATE_HZ} Hz for {_DURATION_S} s")
+    with (
+        emulated_link(WIFI_LIKE, UNSYNCHRONISED) as address,
+        stoppable() as stop,
+        probe_display(_DURATION_S * SECOND) as watch,
+    ):
         settings = Settings(str(address), _RATE_HZ, _DURATION_S * SECOND)
         record_link(settings, paths["run"], force=force, origin="emulated", stop=stop, watch=watch)
 
@@ -35,10 +39,10 @@ def demo(
     from truelag.analysis.report import render
     from truelag.core.files import replace_file
     from truelag.core.profile import Profile
-    from truelag.core.run import open_run
+    from truelag.readers import load
 
     say("2/4 Making a profile")
-    run = open_run(paths["run"])
+    run = load(paths["run"])
     make_profile([run]).profile.save(paths["profile"])
     say(f"3/4 Balancing {balance.ROBOTS:,} cart-poles across that link")
     trials = balance.trials(Profile.load(paths["profile"])["rtt"])

@@ -28,9 +28,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard
 Force = Annotated[bool, typer.Option("--force", help="Replace a run that is already there.")]
 Key = Annotated[Path | None, typer.Option(metavar="FILE", help="A text file with the key that both ends share.")]
 BestTimestamps = Annotated[Timestamps, typer.Option(help="The best timestamps to use, where the host has them.")]
-Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, ping's output or tables.")]
+Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, or files that truelag reads.")]
 
-Loader = Callable[[str], "Run"]
+Loader = Callable[..., "Run"]
 
 _READING = {
     "delay": ("COL", "A table's column of delays, by name or by number from 1."),
@@ -39,8 +39,10 @@ _READING = {
     "seq": ("COL", "Its column of sequence numbers, or 'none'."),
     "unit": ("UNIT", "s, ms, us or ns, for columns that state no unit."),
     "period": ("DURATION", "The time between messages, for a file without send times."),
-    "kind": ("KIND", "one-way, round-trip or compute, where the file does not say."),
+    "kind": ("KIND", "one-way, round-trip, compute or phase, where the file does not say."),
     "closed_loop": (None, "The sender waited for each reply: restore the time that stalls took."),
+    "clock_offset": ("DURATION", "The receiver's clock minus the sender's, to take out of every delay."),
+    "floor": ("DURATION", "Take out offset, drift and steps, and give the fastest messages this delay."),
 }
 
 

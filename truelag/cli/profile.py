@@ -26,6 +26,7 @@ def profile(
     from truelag.analysis.holdout import format_figures
     from truelag.analysis.profiling import make_profile
     from truelag.cli.terminal import print_findings, print_json, print_table, say
+    from truelag.core.units import format_duration
 
     protect(output, "profile", '"truelag-profile"')
     made = make_profile([load(source) for source in sources], channel or (), split or ())
@@ -34,9 +35,10 @@ def profile(
         print_json({"profile": str(output), **made.to_json()})
     else:
         print_table({name: channel_figures(one) for name, one in made.profile.items()}, "channel")
-        for stream, halves in made.held_out.items():
-            if halves:
+        for stream, bound_s in made.shown.items():
+            if halves := made.held_out[stream]:
+                corner = f"held out: {stream}" + (f", ± {format_duration(bound_s)}" if bound_s else "")
                 titles = {"replay": "replay of 1st half", "recorded": "recorded 2nd half"}
-                print_table({titles[half]: format_figures(halves[half]) for half in halves}, f"held out: {stream}")
+                print_table({titles[half]: format_figures(halves[half]) for half in halves}, corner)
         print_findings(made.findings)
     say(f"Wrote {output}")

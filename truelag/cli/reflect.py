@@ -21,11 +21,12 @@ def reflect(
     from truelag.probes.address import Address
     from truelag.probes.link.reflector import Reflector
     from truelag.probes.link.settings import read_key
+    from truelag.probes.sync_watch import claims_to
     from truelag.wire.stamp import PORT
 
     address = Address.parse(listen, "--listen", PORT)
     reflector = Reflector(address, key=read_key(key), allow=allow or (), timestamps=timestamps.value, complain=say)
-    with stoppable() as stop:
+    with stoppable() as stop, claims_to(reflector.claim):
         say(f"Reflecting on {reflector.address}. Ctrl-C stops.")
         reflector.serve(stop)
     if as_json:

@@ -22,7 +22,9 @@ from truelag.core.files import explained
 from truelag.core.units import SECOND, format_duration
 
 if TYPE_CHECKING:
+    from truelag.analysis.clock_quality import Quality
     from truelag.analysis.findings import Analysis
+    from truelag.probes.doctor import Check
     from truelag.probes.link.ledger import Ledger
 
 Table = dict[str, dict[str, str]]
@@ -82,6 +84,36 @@ def print_analysis(analysis: Analysis, as_json: bool) -> None:
         print_findings(analysis.findings)
 
 
+def print_quality(quality: Quality, as_json: bool) -> None:
+    from truelag.analysis.clock_figures import clock_figures, spell_figures, traffic_figures, verdict
+    from truelag.analysis.findings import warnings_first
+
+    if as_json:
+        print_json(quality.to_json())
+        return
+    print(_plain(verdict(quality)), end="\n\n")
+    print_table({name: clock_figures(figures) for name, figures in quality.clocks.items()})
+    if messages := quality.log.details.get("messages"):
+        print_table(traffic_figures(messages), "message")
+    if spells := quality.log.details.get("sync"):
+        print_table(spell_figures(spells), "this host, from")
+    remarks = {name: figures["details"].get("remark") for name, figures in quality.clocks.items()}
+    said = " ".join(finding.message for finding in quality.findings)
+    notes = [Finding("", "info", remark, name) for name, remark in remarks.items() if remark and remark not in said]
+    print_findings([*warnings_first(quality.findings), *notes])
+
+
+def print_checks(checks: Iterable[Check]) -> None:
+    """A command gets a line of its own, unbroken, to be copied."""
+    console = Console()
+    for check in checks:
+        subject = f"{check.name} ({check.subject})" if check.subject else check.name
+        print_findings([Finding("", check.status.ljust(7), check.value, subject), Finding("", " " * 7, check.why)])
+        if check.fix:
+            console.print(Text(_plain(f"        $ {check.fix}"), style="bold"), soft_wrap=True)
+        console.print()
+
+
 @contextlib.contextmanager
 def stoppable() -> Iterator[threading.Event]:
     """An event that Ctrl-C or SIGTERM sets, in place of ending the program."""
@@ -100,7 +132,7 @@ def probe_display(duration_ns: int) -> Iterator[Callable[[Ledger], None]]:
     console = Console(stderr=True)
     columns = (BarColumn(bar_width=10), TextColumn("{task.description}", markup=False))
     progress = Progress(*columns, console=console, auto_refresh=False, transient=True)
-    task = progress.add_task("waiting for the reflector", total=duration_ns)
+    task = progress.add_task("waiting for an answer", total=duration_ns)
     began_ns = 0
     due = time.monotonic() + (0 if console.is_terminal else _LOG_S)
 

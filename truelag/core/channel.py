@@ -46,6 +46,7 @@ class Channel:
     source: str | None = None
     rate_hz: float | None = None
     size_bytes: int | None = None
+    error_bound_s: float | None = None  # through the two clocks of a measured one-way delay
     assumed: str | None = None  # what was assumed rather than measured, in words
     parameters: dict[str, float] | None = None  # those that the samples were drawn from, if any
 
@@ -126,7 +127,10 @@ class Channel:
         lost = self.delays_ns == MISSING
         delays = np.rint(np.where(lost, 0, self.delays_ns) * float(factor)).astype(np.int64)
         assumed = "; ".join(filter(None, [self.assumed, f"delays scaled by {factor:g}"]))
-        return replace(self, delays_ns=np.where(lost, MISSING, delays), assumed=assumed, parameters=None)
+        bound_s = (self.error_bound_s or 0) * float(factor) or None
+        return replace(
+            self, delays_ns=np.where(lost, MISSING, delays), error_bound_s=bound_s, assumed=assumed, parameters=None
+        )
 
     def rate_warning(self, rate_hz: float) -> str | None:
         """What to tell someone who replays the channel at this rate, if anything."""

@@ -27,6 +27,7 @@ _LABELS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "source": ("text", lambda value: isinstance(value, str)),
     "rate_hz": ("a positive number", _positive),
     "size_bytes": ("a positive number", _positive),
+    "error_bound_s": ("a positive number", _positive),
     "assumed": ("text", lambda value: isinstance(value, str)),
 }
 _SAMPLE_KEYS = ("tick_ns", "unit_ns", "delays", "gaps", "segment_ticks", "segment_order")

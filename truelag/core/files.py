@@ -25,10 +25,17 @@ def explained(path: PathLike, action: str, remedy: str) -> Iterator[None]:
         raise TruelagError(f"{path}: cannot {action}: {error.strerror or error}. {remedy}") from error
 
 
-def read_text(path: PathLike) -> str:
-    """A text file in whichever encoding its maker used: UTF-8, UTF-16 or a Windows code page."""
+def read_bytes(path: PathLike) -> bytes:
     with explained(path, "read it", "Check the path."):
-        data = Path(path).read_bytes()
+        return Path(path).read_bytes()
+
+
+def read_text(path: PathLike) -> str:
+    return as_text(read_bytes(path))
+
+
+def as_text(data: bytes) -> str:
+    """In whichever encoding its maker used: UTF-8, UTF-16 or a Windows code page."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     try:

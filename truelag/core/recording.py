@@ -67,6 +67,12 @@ class RunWriter:
             entry.update(description)
             self._write_manifest()
 
+    def note_clocks(self, clocks: dict[str, Any]) -> None:
+        """Replace what the manifest says of the clocks."""
+        if clocks != self._manifest["clocks"]:
+            self._manifest["clocks"] = clocks
+            self._write_manifest()
+
     def append(self, batch: dict[str, bytes]) -> None:
         """Add whole records to streams. Call it often, even with nothing: it also keeps the disk up to date."""
         with self._writing():

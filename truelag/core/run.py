@@ -8,6 +8,7 @@ from typing import Any, Iterable, Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.core.clock_log import ClockLog
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.files import PathLike, explained, read_document
 from truelag.core.recording import MANIFEST, RUN_FORMAT
@@ -19,8 +20,14 @@ class Run(Mapping[str, Stream]):
     """Streams by name. `info` holds the rest of `run.json`: hosts, clocks, command and commit."""
 
     def __init__(
-        self, source: str, streams: Iterable[Stream], info: dict[str, Any] | None = None, notes: Iterable[Finding] = ()
+        self,
+        source: str,
+        streams: Iterable[Stream],
+        info: dict[str, Any] | None = None,
+        notes: Iterable[Finding] = (),
+        clock_log: ClockLog | None = None,
     ) -> None:
+        self.clock_log = clock_log
         self.source = source
         self.info = info or {}
         self.notes = tuple(notes)
@@ -81,6 +88,7 @@ def _open_stream(folder: Path, name: str, entry: dict[str, Any]) -> Stream:
         error_bound_s=entry.get("error_bound_s"),
         period_s=entry.get("period_s"),
         size_bytes=entry.get("size_bytes"),
+        blind_to=tuple(entry.get("blind_to", ())),
         details=dict(entry.get("details", {})),
         notes=tuple(notes),
     )

@@ -90,7 +90,10 @@ class Stream:
         return int(np.count_nonzero(by_arrival < np.maximum.accumulate(by_arrival)))
 
     def to_pandas(self) -> pandas.DataFrame:
-        """Columns `seq`, `sent_ns`, `delay_s` (NaN where lost) and the raw stamps. Unknown integers are <NA>."""
+        """Columns `seq`, `sent_ns`, `delay_s` (NaN where lost) and the raw stamps. Unknown integers are <NA>.
+
+        A stream between two clocks with a bound also has `low_s` and `high_s`, between which the true delay lies.
+        """
         import pandas
 
         def integers(name: str) -> Any:
@@ -98,9 +101,14 @@ class Stream:
             missing = values == MISSING
             return pandas.arrays.IntegerArray(values.copy(), missing) if missing.any() else values
 
-        raw = [name for name in self.records.dtype.names or () if name not in ("seq", "sent_ns", "delay_ns")]
-        columns = {"seq": integers("seq"), "sent_ns": integers("sent_ns"), "delay_s": to_seconds(self.delay_ns)}
-        return pandas.DataFrame({**columns, **{name: integers(name) for name in raw}})
+        spans = {f"{name}_ns": f"{name}_s" for name in ("delay", "low", "high")}
+        names = dict.fromkeys(("seq", "sent_ns", "delay_ns", *(self.records.dtype.names or ())))
+        return pandas.DataFrame(
+            {
+                spans.get(name, name): to_seconds(self.column(name)) if name in spans else integers(name)
+                for name in names
+            }
+        )
 
     def __len__(self) -> int:
         return len(self.delay_ns)

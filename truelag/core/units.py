@@ -27,6 +27,15 @@ UNITS = {word: ns for ns, words in _SPELLINGS.items() for word in words.split()}
 
 _DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([^\W\d]*)\s*")
 _LONGEST_NS = 3650 * UNITS["d"]
+_SHOWN = (  # from how many seconds on, in units of how many
+    (2 * 31_557_600, 31_557_600, "years"),
+    (10 * 86400, 86400, "days"),
+    (7200, 3600, "h"),
+    (600, 60, "min"),
+    (1, 1, "s"),
+    (1e-3, 1e-3, "ms"),
+    (1e-6, 1e-6, "µs"),
+)
 
 
 def parse_duration(text: str, what: str, *, bare_unit: str = "") -> int:
@@ -57,11 +66,11 @@ def format_duration(seconds: float | None) -> str:
     if seconds == 0:
         return "0"
     rounded = abs(float(f"{seconds:.3g}"))
-    for least, size, unit in ((7200, 3600, "h"), (600, 60, "min"), (1, 1, "s"), (1e-3, 1e-3, "ms"), (1e-6, 1e-6, "µs")):
+    for least, size, unit in _SHOWN:
         if rounded >= least:
             value = seconds / size
             return f"{value:,.0f} {unit}" if abs(value) >= 100 else f"{value:.3g} {unit}"
-    return f"{seconds * 1e9:.0f} ns"
+    return f"{seconds * 1e9:.0f} ns" if rounded >= 1e-8 else f"{seconds * 1e9:.2g} ns"
 
 
 def format_share(share: float) -> str:

@@ -10,6 +10,7 @@ from truelag.injectors.relay import Relay
 from truelag.probes.address import Address
 from truelag.probes.link.reflector import Reflector
 from truelag.probes.worker import Parent, Worker
+from truelag.timesync.host_clock import WrongClock
 
 _ANY_PORT = Address("127.0.0.1", 0)
 
@@ -36,18 +37,21 @@ WIFI_LIKE: Parameters = {
 }
 """Retries give jitter and short stalls. A scan for other access points gives a long one every few seconds."""
 
+UNSYNCHRONISED: Mapping[str, float] = {"offset_s": 2.5, "skew_ppm": 60, "step_s": -0.4, "step_after_s": 12}
+"""A robot's clock that nothing steers, and that somebody sets in the midst of a recording."""
+
 
 @contextlib.contextmanager
-def emulated_link(parameters: Parameters) -> Iterator[Address]:
-    """The address to probe. `parameters` describe the channels `forward` and `back`."""
-    with Worker(_reflect) as reflector:
+def emulated_link(parameters: Parameters, clock: Mapping[str, float] | None = None) -> Iterator[Address]:
+    """The address to probe. `parameters` describe the channels `forward` and `back`, and `clock` a `WrongClock`."""
+    with Worker(_reflect, clock=clock) as reflector:
         target = next(iter(reflector))["address"]
         with Worker(_relay, parameters=parameters, target=target) as relay:
             yield Address(*next(iter(relay))["address"])
 
 
-def _reflect(parent: Parent) -> None:
-    reflector = Reflector(_ANY_PORT)
+def _reflect(parent: Parent, clock: Mapping[str, float] | None) -> None:
+    reflector = Reflector(_ANY_PORT, clock=WrongClock(**clock) if clock else None)
     parent.send({"address": reflector.address})
     reflector.serve(parent.stop)
 

@@ -30,7 +30,7 @@ _EXTENDED_ERROR = struct.Struct("@4xB7xI")  # origin, number of the packet
 _ORIGIN_TIMESTAMPING = 4
 _INT = struct.Struct("@i")
 _ANCILLARY_BYTES = 256
-_BUFFER_BYTES = 4 << 20
+BUFFER_BYTES = 4 << 20
 _REMEMBERED_SENDS = 4096
 
 
@@ -50,7 +50,7 @@ class StampedSocket:
         self.socket.setblocking(False)
         for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
             with contextlib.suppress(OSError):
-                self.socket.setsockopt(socket.SOL_SOCKET, buffer, _BUFFER_BYTES)
+                self.socket.setsockopt(socket.SOL_SOCKET, buffer, BUFFER_BYTES)
         self._tokens: list[Any] = [None] * _REMEMBERED_SENDS
         self._sends = 0
         self._flags = 0

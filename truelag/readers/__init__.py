@@ -8,16 +8,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.files import PathLike, read_text
+from truelag.core.files import PathLike, as_text, read_bytes
 from truelag.core.recording import MANIFEST
 from truelag.core.run import Run, open_run
 from truelag.core.stream import KINDS, Stream
 from truelag.core.units import UNITS, parse_duration, to_ns
-from truelag.readers import ping, table
+from truelag.readers import capture, daemon_log, phase, ping, table
 from truelag.readers.closed_loop import restore
+from truelag.readers.corrections import correct
 from truelag.readers.options import Options
+from truelag.readers.unpack import unpacked
+from truelag.timesync.one_way import with_one_way
 
 __all__ = ["load"]
+
+_PHASE = "phase"
+_WHAT = "a run folder, ping's output, a table of delays, a sync daemon's log or a capture"
 
 # How to know a format by its text, and how to read it. The first that fits is taken.
 _READERS: list[tuple[Callable[[str], bool], Callable[[str, str, Options], Stream]]] = [
@@ -37,52 +43,74 @@ def load(
     period: float | str | None = None,
     kind: str | None = None,
     closed_loop: bool = False,
+    clock_offset: float | str | None = None,
+    floor: float | str | None = None,
 ) -> Run:
-    """Open a run folder, ping's output or a delimited table, told apart by content.
+    """Open a run folder, ping's output, a table, a sync daemon's log or a capture, told apart by content.
 
     Args:
         delay, sent, received, seq: a table's columns, by name or by number from 1. Guessed from the header otherwise.
         unit: "s", "ms", "us" or "ns", for columns that state none.
         period: the time between messages, in seconds or like "100ms", for a file without send times.
-        kind: "one_way", "round_trip" or "compute", where the file does not say.
+        kind: "one_way", "round_trip", "compute" or "phase", where the file does not say.
         closed_loop: the sender waited for each reply, so restore the messages that stalls kept it from sending.
+        clock_offset: the receiver's clock minus the sender's, in seconds or like "-37s", to take out of every delay.
+        floor: take out offset, drift and steps, and give the fastest messages this delay.
     """
     if isinstance(source, Run):
         return source
-    path = Path(source)
-    if path.is_dir() or (path.name == MANIFEST and path.exists()):
-        return open_run(path if path.is_dir() else path.parent)
     if unit is not None and unit.lower() not in UNITS:
         raise UnknownNameError("--unit", "unit", unit, ("s", "ms", "us", "ns"))
-    if kind is not None and (kind := kind.replace("-", "_")) not in KINDS:
-        raise UnknownNameError("--kind", "kind", kind, KINDS)
-    options = Options(delay, sent, received, seq, UNITS[unit.lower()] if unit else None, _period_ns(period), kind)
-    stream = _read(str(source), options)
-    if closed_loop:
-        stream = restore(stream, options.period_ns, str(source))
-    if closed_loop and not (kind or stream.kind):
-        kind = "round_trip"  # what else would a sender wait for
-    if kind:
-        stream = replace(stream, kind=kind, error_bound_s=None if kind == "one_way" else 0.0)
-    return Run(str(source), [stream])
+    if kind is not None and (kind := kind.replace("-", "_")) not in (*KINDS, _PHASE):
+        raise UnknownNameError("--kind", "kind", kind, (*KINDS, _PHASE))
+    columns = (delay, sent, received, seq, UNITS[unit.lower()] if unit else None)
+    spans = _ns(clock_offset, "--clock-offset", signed=True), _ns(floor, "--floor", least_ns=0)
+    options = Options(
+        *columns, _ns(period, "--period"), None if kind == _PHASE else kind, closed_loop, *spans, kind == _PHASE
+    )
+    path = Path(source)
+    if path.is_dir() or (path.name == MANIFEST and path.exists()):
+        if spans != (None, None):
+            raise TruelagError(f"{source}: a run allows for its clocks itself. Leave out --clock-offset and --floor.")
+        return with_one_way(open_run(path if path.is_dir() else path.parent))
+    return _read(str(source), options)
 
 
-def _period_ns(period: float | str | None) -> int | None:
-    if period is None:
+def _ns(span: float | str | None, flag: str, *, least_ns: int = 1, signed: bool = False) -> int | None:
+    if span is None:
         return None
-    return to_ns(parse_duration(period, "--period") / UNITS["s"] if isinstance(period, str) else period, "--period")
+    if signed:
+        size = span.strip().lstrip("+-") if isinstance(span, str) else abs(span)
+        return (-1 if str(span).strip().startswith("-") else 1) * (_ns(size, flag, least_ns=0) or 0)
+    if isinstance(span, str):
+        span = 0 if span.strip() == "0" else parse_duration(span, flag) / UNITS["s"]
+    return to_ns(span, flag, least_ns=least_ns)
 
 
-def _read(path: str, options: Options) -> Stream:
-    text = read_text(path)
+def _read(path: str, options: Options) -> Run:
+    data = unpacked(read_bytes(path), path)
+    if capture.recognises(data):
+        return Run(path, [], clock_log=capture.read(data, path))
+    text = as_text(data)
     if not text.strip():
-        raise TruelagError(f"{path}: the file is empty. Give a run folder, ping's output or a table of delays.")
+        raise TruelagError(f"{path}: the file is empty. Give {_WHAT}.")
     if re.match(r'\s*\{\s*"format":\s*"truelag-profile"', text):
         raise TruelagError(f'{path}: a profile, not a recording. Its figures stand in its own "summary".')
+    if daemon_log.recognises(text):
+        return Run(path, [], clock_log=daemon_log.read(text, path))
+    if phase.recognises(text, options):
+        return Run(path, [], clock_log=phase.read(text, path, options))
     for recognises, read in _READERS:
         if recognises(text):
-            return read(text, path, options)
-    raise TruelagError(
-        f"{path}: not a format that truelag reads. Give a run folder, ping's output or a delimited table as plain "
-        "text. Unpack a compressed file first."
-    )
+            return Run(path, [_as_told(read(text, path, options), options, path)])
+    raise TruelagError(f"{path}: not a format that truelag reads. Give {_WHAT}. Unpack a compressed file first.")
+
+
+def _as_told(stream: Stream, options: Options, path: str) -> Stream:
+    kind = options.kind
+    if options.closed_loop:
+        stream = restore(stream, options.period_ns, path)
+        kind = kind or stream.kind or "round_trip"  # what else would a sender wait for
+    if kind:
+        stream = replace(stream, kind=kind, error_bound_s=None if kind == "one_way" else 0.0)
+    return correct(stream, options.clock_offset_ns, options.floor_ns, path)

@@ -14,3 +14,7 @@ class Options:
     unit_ns: int | None = None
     period_ns: int | None = None
     kind: str | None = None
+    closed_loop: bool = False
+    clock_offset_ns: int | None = None
+    floor_ns: int | None = None
+    clock: bool = False  # a clock's record is what is wanted

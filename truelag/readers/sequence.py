@@ -12,6 +12,7 @@ from truelag.core.units import MISSING
 _WIDTHS = (8, 16, 32)
 _MOST_MISSING = 20_000_000
 _ROWS_OF_A_RESTART = 3
+_ROWS_PER_STEP, _MOST_STEPS = 16, 20
 _MOST_OVERTAKEN = 50  # by how many messages the first of a log may have overtaken others
 
 
@@ -86,3 +87,27 @@ def _fill_in(seq: Ints, sent_ns: Ints, period_ns: int | None) -> Ints:
         since_first = np.interp(seq[unknown], numbers, times - times[0]) + beyond * pace
         sent_ns[unknown] = times[0] + np.rint(since_first).astype(np.int64)
     return sent_ns
+
+
+def without_steps_back(times: Ints, counter: Ints | None) -> Ints:
+    """Stamps in a file's order, moved up where their clock was plainly stepped back. The same array if it never was.
+
+    Late rows are followed by a leap forward again, and a second table in the same file starts near the first's start.
+    """
+    gaps = np.diff(times)
+    if len(gaps) < _ROWS_PER_STEP or np.any(times == MISSING) or (usual := int(np.median(gaps))) <= 0:
+        return times
+    drops = np.flatnonzero(gaps < -4 * usual)
+    if len(drops) > min(_MOST_STEPS, len(gaps) // _ROWS_PER_STEP):
+        return times
+    lift = np.zeros_like(times)
+    for at in drops.tolist():
+        drop, elapsed = -int(gaps[at]), int(times[at] - times[0])
+        if counter is not None:
+            stepped = 0 < counter[at + 1] - counter[at] <= _ROWS_PER_STEP
+        else:
+            stepped = abs(drop - elapsed) > abs(elapsed) / 5
+        around = gaps[max(at - 1, 0) : at + 1 + drop // usual]
+        if stepped and at + 1 < len(gaps) and around.max() < drop / 2:
+            lift[at + 1 :] += drop + usual
+    return times + lift if lift.any() else times

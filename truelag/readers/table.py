@@ -13,7 +13,7 @@ from truelag.readers.cells import epoch_unit, header_unit, read_counter, read_ti
 from truelag.readers.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose, says_sent
 from truelag.readers.grid import Grid, parse
 from truelag.readers.options import Options
-from truelag.readers.sequence import unwrap, with_losses
+from truelag.readers.sequence import unwrap, with_losses, without_steps_back
 
 _COARSE_NS = 100 * MS
 _MOST_REPEATS_SHARE = 0.25
@@ -35,10 +35,13 @@ def read(text: str, path: str, options: Options) -> Stream:
         line = grid.lines[int(np.argmax(delay == MISSING))]
         message = f"{count_of(empty, 'row')} with no value, the first on line {line}, counted as lost."
         notes.append(Finding("empty-cells", "info", message))
-    seq = _numbers(grid, columns, sent, delay, notes)
+    counter = None if columns.seq is None else read_counter(grid, columns.seq)
+    steady = None if sent is None else without_steps_back(sent, counter)
+    seq = _numbers(grid, columns, counter, steady, delay, notes)
 
     rows = np.arange(len(seq))
-    if sent is not None:  # records go in order of arrival, and the lost ones last
+    stepped = steady is not sent or (received is not None and without_steps_back(received, counter) is not received)
+    if sent is not None and not stepped:  # records go in order of arrival, and the lost ones last
         rows = np.argsort(np.where((delay == MISSING) | (sent == MISSING), -MISSING - 1, sent + delay), kind="stable")
     records = with_losses(
         seq[rows],
@@ -148,15 +151,17 @@ def _disagreement(delay: Ints, stamped: Ints) -> list[Finding]:
     return [Finding("columns-disagree", "warning", message)]
 
 
-def _numbers(grid: Grid, columns: Columns, sent: Ints | None, delay: Ints, notes: list[Finding]) -> Ints:
+def _numbers(
+    grid: Grid, columns: Columns, counter: Ints | None, sent: Ints | None, delay: Ints, notes: list[Finding]
+) -> Ints:
     """Each row's place in send order."""
     timed = sent is not None and not np.any(sent == MISSING)
     order = np.argsort(sent, kind="stable") if sent is not None and timed else np.arange(len(grid.rows))
     numbers = np.empty(len(order), dtype=np.int64)
-    if columns.seq is None:
+    if counter is None or columns.seq is None:
         numbers[order] = np.arange(len(order))
         return numbers
-    counter = read_counter(grid, columns.seq)[order]
+    counter = counter[order]
     numbers[order], restarts = unwrap(
         counter, delay[order], in_send_order=sent is not None and timed and _all_differ(sent, counter)
     )

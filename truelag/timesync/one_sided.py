@@ -25,7 +25,7 @@ class CounterFit(NamedTuple):
     """Get one from `fit_counter`. The arrays have a value for each message, as given."""
 
     delay_ns: Ints  # above the unknown floor
-    count: Ints  # the counter, unwrapped
+    unwrapped: Ints  # the counter
     tick_ns: float  # the local time that one count really takes
     resets: Ints  # the places of the messages with which the counter started anew
 
@@ -83,7 +83,10 @@ def find_jumps(times_ns: Ints, lags: Floats, least_ns: float, certain: ArrayLike
     excused = np.broadcast_to(certain, changes.shape)
     times_ns = np.maximum.accumulate(times_ns)
     jumps: list[Jump] = []
-    for at in (np.flatnonzero(np.abs(changes) > least_ns) + 1).tolist():
+    places = np.flatnonzero(np.abs(changes) > least_ns) + 1
+    nearby = lags[np.clip(places[:, None] + np.arange(-_FEWEST, _FEWEST), 0, len(lags) - 1)]
+    lasting = (nearby[:, _FEWEST:].min(axis=1) - nearby[:, :_FEWEST].min(axis=1)) / changes[places - 1] > 0.5
+    for at in places[lasting].tolist():
         since = jumps[-1].at if jumps else 0
         first = min(int(np.searchsorted(times_ns, times_ns[at - 1] - _WINDOW_NS)), at - _WINDOW_MESSAGES)
         end = max(int(np.searchsorted(times_ns, times_ns[at] + _WINDOW_NS)), at + _WINDOW_MESSAGES)

@@ -170,8 +170,8 @@ class ClockFit:
     def _doubt(self, first: int, last: int) -> Doubt:
         sent, _, low, high = self._exchanges
         begin, end = int(sent[first]), int(self._complete[last])
-        moved = (int(low[last]) - int(low[first]) + int(high[last]) - int(high[first])) // 2
-        if first > 0 and last < len(sent) - 1:  # the stretches on both sides know better than two exchanges do
+        moved = max(int(low[last]) - int(high[first]), 0) + min(int(high[last]) - int(low[first]), 0)
+        if first > 0 and last < len(sent) - 1:  # the stretches on both sides know more than two exchanges prove
             index = np.searchsorted([until for _, until, _ in self._stretches_by_time], begin)
             earlier, later = (stretch for *_, stretch in self._stretches_by_time[index : index + 2])
             moved = int(later.offset(np.array([end]))[0]) - int(earlier.offset(np.array([begin]))[0])

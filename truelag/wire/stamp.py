@@ -12,13 +12,13 @@ import struct
 from typing import NamedTuple
 
 from truelag.core.units import SECOND
+from truelag.wire.ntp import from_ntp, to_ntp
 
 PORT = 8620
 LARGEST = 65507
 
-_NTP_EPOCH_S = 2_208_988_800
 _ERROR_UNKNOWN = 0x3FFF  # not synchronised, NTP format, the largest error that the field can state
-_PTP_FORMAT = 0x4000
+_SYNCHRONISED, _PTP_FORMAT = 0x8000, 0x4000
 _MAC_BYTES = 16
 _SAME_MOMENT_S = 60
 
@@ -27,12 +27,13 @@ _UNRECOGNISED = 0x80
 _PADDING, _FOLLOW_UP, _HMAC, _OWN = 1, 7, 8, 248  # 248 is in the range for experiments
 _FOLLOW_UP_VALUE = struct.Struct("!IQB3x")  # reflector's sequence number, its transmit stamp, how that was taken
 _SOFTWARE_STAMP = 2
-_OWN_VALUE = struct.Struct("!4sB3xqqq")  # magic, flags, program's receive, card's receive, card's previous transmit
+# Magic, flags, the program's receive stamp, the card's, the card's previous transmit stamp, the wall clock's lead.
+_OWN_VALUE = struct.Struct("!4sB3xqqqq")
 _MAGIC = b"TLAG"
 _FETCH, _KERNEL_RECEIVE = 1, 2
 
 # A reflector answers TLVs in place, so we know where ours are. It clears the flags of each that it has filled in.
-_ANSWERS = struct.Struct("!4sIQ4x8sB3xqqq")
+_ANSWERS = struct.Struct("!4sIQ4x8sB3xqqqq")
 _FOLLOW_UP_ANSWERED = _TLV.pack(0, _FOLLOW_UP, _FOLLOW_UP_VALUE.size)
 _OWN_ANSWERED = _TLV.pack(0, _OWN, _OWN_VALUE.size) + _MAGIC
 
@@ -67,11 +68,15 @@ class Reply(NamedTuple):
     seq: int  # the reflector's own count, or a copy of sender_seq if it keeps none
     session: int
     sender_seq: int
-    t1_ns: int
+    t1_ns: int  # 0 if it is not echoed
     t2_ns: int
     t3_ns: int
     arrival: Arrival | None  # from a truelag reflector alone
     follow_up: FollowUp | None
+    lead_ns: int | None  # taken from the reflector's stamps, it puts them on a clock that nothing steers
+    error_ns: int | None  # how wrong the reflector says that its clock may be; None if it is not synchronised
+    resolution_ns: int = 0
+    kiss: str | None = None  # an NTP server's objection, in place of an answer
 
 
 class Codec:
@@ -95,7 +100,7 @@ class Codec:
         return tail + (_tlv(_PADDING, bytes(room - _TLV.size)) if room >= _TLV.size else bytes(room))
 
     def encode_request(self, seq: int, sent_ns: int, session: int, tail: bytes) -> bytes:
-        base = self._request.pack(seq, _to_ntp(sent_ns), _ERROR_UNKNOWN, session)
+        base = self._request.pack(seq, to_ntp(sent_ns), _ERROR_UNKNOWN, session)
         if self._key is None:
             return base + tail
         if len(tail) < self.full_size - self.smallest:
@@ -111,26 +116,36 @@ class Codec:
         seq, stamp, error_estimate, session, received, _, echoed, *_ = self._reply.unpack_from(packet)
         # Where a request has zeros or random padding, a reply has the stamp of its request's arrival, just before its
         # own, and that request's stamp, which was ours if we are being set against another reflector.
-        if (received and _close(received, stamp)) or (echoed and _close(echoed, _to_ntp(now_ns))):
+        if (received and _close(received, stamp)) or (echoed and _close(echoed, to_ntp(now_ns))):
             return None
         fetch = _OWN in tlvs and bool(packet[self.smallest + tlvs[_OWN][0] + len(_MAGIC)] & _FETCH)
         return Request(seq, stamp, error_estimate, session, fetch, packet, tlvs)
 
-    def reply_tail(self, request: Request, arrival: Arrival, follow_up: FollowUp) -> bytes:
+    def reply_tail(self, request: Request, arrival: Arrival, follow_up: FollowUp, lead_ns: int = 0) -> bytes:
         """The request's TLVs, answered in place, so that the reply is exactly as long."""
         tail = bytearray(request.packet[self.smallest :])
         for kind, (start, _) in request.tlvs.items():
             tail[start - _TLV.size] = 0
             if kind == _FOLLOW_UP:
-                stamp = _to_ntp(follow_up.kernel_ns) if follow_up.kernel_ns else 0
+                stamp = to_ntp(follow_up.kernel_ns) if follow_up.kernel_ns else 0
                 _FOLLOW_UP_VALUE.pack_into(tail, start, follow_up.seq, stamp, _SOFTWARE_STAMP)
             elif kind == _OWN:
                 flags = _KERNEL_RECEIVE if arrival.kernel_ns else 0
-                _OWN_VALUE.pack_into(tail, start, _MAGIC, flags, arrival.program_ns, arrival.card_ns, follow_up.card_ns)
+                stamps = arrival.program_ns, arrival.card_ns, follow_up.card_ns
+                _OWN_VALUE.pack_into(tail, start, _MAGIC, flags, *stamps, lead_ns)
         return bytes(tail)
 
-    def encode_reply(self, request: Request, seq: int, received_ns: int, sent_ns: int, ttl: int, tail: bytes) -> bytes:
-        own = (seq, _to_ntp(sent_ns), _ERROR_UNKNOWN, request.session, _to_ntp(received_ns))
+    def encode_reply(
+        self,
+        request: Request,
+        seq: int,
+        received_ns: int,
+        sent_ns: int,
+        ttl: int,
+        tail: bytes,
+        error_ns: int | None = None,
+    ) -> bytes:
+        own = (seq, to_ntp(sent_ns), _error_estimate(error_ns), request.session, to_ntp(received_ns))
         base = self._reply.pack(*own, request.seq, request.stamp, request.error_estimate, ttl)
         return base + tail if self._key is None else self._signed(base, tail, request.tlvs.get(_HMAC))
 
@@ -145,21 +160,23 @@ class Codec:
                 return None
             extended = extended and _HMAC in tlvs
         seq, t3, error_estimate, session, t2, sender_seq, t1, _, _ = self._reply.unpack_from(packet)
-        to_ns = _from_ptp if error_estimate & _PTP_FORMAT else _from_ntp
+        to_ns = _from_ptp if error_estimate & _PTP_FORMAT else from_ntp
         t2_ns = to_ns(t2)
-        arrival = follow_up = None
+        arrival = follow_up = lead_ns = error_ns = None
+        if error_estimate & _SYNCHRONISED:
+            error_ns = ((error_estimate & 0xFF) << (error_estimate >> 8 & 0x3F)) * SECOND >> 32
         if extended:
-            head, followed, left, own_head, flags, program_ns, card_ns, card_left = _ANSWERS.unpack_from(
+            head, followed, left, own_head, flags, program_ns, card_ns, card_left, lead = _ANSWERS.unpack_from(
                 packet, self.smallest
             )
             if own_head == _OWN_ANSWERED:
-                arrival = Arrival(program_ns, t2_ns if flags & _KERNEL_RECEIVE else 0, card_ns)
+                arrival, lead_ns = Arrival(program_ns, t2_ns if flags & _KERNEL_RECEIVE else 0, card_ns), lead
             if head == _FOLLOW_UP_ANSWERED and (left or (arrival and card_left)):
                 follow_up = FollowUp(followed, left and to_ns(left), card_left if arrival else 0)
-        return Reply(seq, session, sender_seq, _from_ntp(t1), t2_ns, to_ns(t3), arrival, follow_up)
+        return Reply(seq, session, sender_seq, from_ntp(t1), t2_ns, to_ns(t3), arrival, follow_up, lead_ns, error_ns)
 
     def _questions(self, fetch: bool) -> bytes:
-        own = _OWN_VALUE.pack(_MAGIC, _FETCH if fetch else 0, 0, 0, 0)
+        own = _OWN_VALUE.pack(_MAGIC, _FETCH if fetch else 0, 0, 0, 0, 0)
         signature = _tlv(_HMAC, bytes(_MAC_BYTES)) if self._key else b""
         return _tlv(_FOLLOW_UP, bytes(_FOLLOW_UP_VALUE.size)) + _tlv(_OWN, own) + signature
 
@@ -212,15 +229,13 @@ def _tlv(kind: int, value: bytes) -> bytes:
     return _TLV.pack(_UNRECOGNISED, kind, len(value)) + value
 
 
-def _to_ntp(ns: int) -> int:
-    return (((ns + _NTP_EPOCH_S * SECOND) << 32) // SECOND) & 0xFFFF_FFFF_FFFF_FFFF
-
-
-def _from_ntp(stamp: int) -> int:
-    """Right from 1968 to 2104, across the wrap of 2036."""
-    if not stamp >> 63:
-        stamp += 1 << 64
-    return ((stamp * SECOND + (1 << 31)) >> 32) - _NTP_EPOCH_S * SECOND
+def _error_estimate(error_ns: int | None) -> int:
+    """The field states multiplier * 2**(scale - 32) seconds. It is rounded up."""
+    if error_ns is None:
+        return _ERROR_UNKNOWN
+    units = -(-(error_ns << 32) // SECOND)
+    scale = max(units.bit_length() - 7, 0)
+    return _SYNCHRONISED | scale << 8 | max(-(-units >> scale), 1) if scale < 64 else _ERROR_UNKNOWN
 
 
 def _from_ptp(stamp: int) -> int:

@@ -9,25 +9,37 @@ from typing import Any
 import jinja2
 
 from truelag.analysis import balance
-from truelag.analysis.figures import KIND_NAMES, stream_figures
-from truelag.analysis.findings import Analysis, analyse
-from truelag.analysis.report import plots
+from truelag.analysis.clock_faults import spoilers
+from truelag.analysis.clock_figures import clock_figures, traffic_figures, verdict
+from truelag.analysis.clock_quality import Quality, assess
+from truelag.analysis.figures import KIND_NAMES, bounded, stream_figures
+from truelag.analysis.findings import Analysis, analyse, warnings_first
+from truelag.analysis.report import clock_plots, plots
 from truelag.analysis.stats import Stats
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import count_of, format_duration, format_share
 from truelag.core.version import __version__
 
+_MOST_CLOCKS = 20
 _MEANINGS = {
     "rtt": "Program to program and back, less the time that the reflector held each packet: what a controller feels.",
     "rtt_wire": "The same packets from kernel to kernel and back: the network alone.",
+    "forward": "From the probing program to the far one. The ± is all that the two clocks leave uncertain.",
+    "back": "From the far program back to the probing one.",
+    "forward_wire": "The way out, from kernel to kernel.",
+    "back_wire": "The way back, from kernel to kernel.",
     "send_lateness": "How long after its planned time each probe left. This is the probe's own error, not the link's.",
 }
 
 
 def render(runs: Sequence[Run], trials: Sequence[balance.Trial] = ()) -> tuple[str, list[Analysis]]:
     """The page, and each run's figures."""
-    analyses = [analyse(run) for run in runs]
+    qualities = [assess(run.clock_log) if run.clock_log else None for run in runs]
+    analyses = [
+        Analysis({}, warnings_first(quality.findings)) if quality and not run else analyse(run)
+        for run, quality in zip(runs, qualities)
+    ]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,
@@ -39,7 +51,7 @@ def render(runs: Sequence[Run], trials: Sequence[balance.Trial] = ()) -> tuple[s
     names = [run.name for run in runs]
     names = names if len(set(names)) == len(names) else [run.source for run in runs]
     page = templates.get_template("page.html").render(
-        sources=[_source(*one) for one in zip(names, runs, analyses)],
+        sources=[_source(*one) for one in zip(names, runs, analyses, qualities)],
         trials=trials,
         episode=format_duration(balance.EPISODE_S),
         version=__version__,
@@ -47,18 +59,50 @@ def render(runs: Sequence[Run], trials: Sequence[balance.Trial] = ()) -> tuple[s
     return page, analyses
 
 
-def _source(name: str, run: Run, analysis: Analysis) -> dict[str, Any]:
+def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) -> dict[str, Any]:
     streams = [_stream(stream, analysis.streams[stream.name]) for stream in run.values()]
     main = next((stream for stream in run.values() if stream.kind != "lateness"), None)
     stats = analysis.streams[main.name] if main is not None else None
+    headline, tiles = None, []
+    if main is not None and stats and stats["count"]:
+        headline, tiles = _headline(main, analysis), _tiles(stats)
+    elif quality and not run:
+        headline, tiles = verdict(quality), _clock_tiles(quality)
     return {
         "name": name,
         "facts": _facts(run, main),
-        "headline": _headline(stats) if stats and stats["count"] else None,
-        "tiles": _tiles(stats) if stats and stats["count"] else [],
+        "headline": headline,
+        "tiles": tiles,
         "findings": analysis.findings,
-        "streams": streams,
+        "streams": [*streams, *(_clocks(quality) if quality else [])],
     }
+
+
+def _clocks(quality: Quality) -> list[dict[str, Any]]:
+    """A section for each clock, and one for a capture's messages."""
+    between_hosts = "The far host's wall clock minus this one's, as estimated from the probes."
+    sections = [
+        {
+            "name": name,
+            "origin": "clock",
+            "meaning": between_hosts if quality.log.format == "run" else None,
+            "figures": clock_figures(figures),
+            "plots": clock_plots.draw(quality.log.track(name), figures),
+        }
+        for name, figures in list(quality.clocks.items())[:_MOST_CLOCKS]
+    ]
+    if messages := quality.log.details.get("messages"):
+        columns = traffic_figures(messages)
+        figures = {kind: "; ".join(filter(None, (cells.get(kind) for cells in columns.values()))) for kind in messages}
+        meaning = f"For each kind of message: {'; '.join(columns)}."
+        sections.append({"name": "messages", "origin": "capture", "meaning": meaning, "figures": figures, "plots": []})
+    return sections
+
+
+def _clock_tiles(quality: Quality) -> list[tuple[str, str, str]]:
+    figures = clock_figures(quality.clocks[quality.main])
+    labels = ("state", "offset RMS", "offset max", "latest offset", "time to lock", "path delay")
+    return [(label[0].upper() + label[1:], figures[label], quality.main) for label in labels if label in figures]
 
 
 def _stream(stream: Stream, stats: Stats) -> dict[str, Any]:
@@ -87,13 +131,19 @@ def _facts(run: Run, main: Stream | None) -> dict[str, Any]:
     return {label: value for label, value in facts.items() if value}
 
 
-def _headline(stats: Stats) -> str:
+def _headline(stream: Stream, analysis: Analysis) -> str:
+    stats = analysis.streams[stream.name]
     if stats["min_s"] < 0:
         return "Some delays are negative, so the clocks behind these figures cannot be trusted."
+    if spoilers(stream):
+        return "The clocks behind these figures disagree, so they are no measure of latency."
     what = {"round_trip": "A round trip", "compute": "A computation"}.get(stats["kind"], "A message")
     p50, p99, worst = (format_duration(stats[key]) for key in ("p50_s", "p99_s", "max_s"))
     tail = f"One in a hundred took {p99} or more, and the slowest" if stats["count"] >= 100 else "The slowest"
     text = f"{what} usually took {p50}. {tail} took {worst}."
+    if {"forward", "back"} <= set(analysis.streams):
+        out, back = (bounded(analysis.streams[way], "p50_s") for way in ("forward", "back"))
+        text += f" The way out usually took {out}, and the way back {back}."
     if stats["age"]:
         text += f" At worst, the receiver's newest data was {format_duration(stats['age']['max_s'])} old."
     return text

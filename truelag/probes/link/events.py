@@ -6,6 +6,7 @@ SKIPPED   (unused)             planned time
 REFUSED   error number
 LEFT      probe's number       kernel's stamp   card's stamp
 REPLIED   t4                   kernel's stamp   card's stamp   the reply
+WALL      the wall clock's lead, from here on
 TIME      now
 """
 
@@ -14,7 +15,7 @@ from __future__ import annotations
 import struct
 from typing import Iterator
 
-SENT, SKIPPED, REFUSED, LEFT, REPLIED, TIME = range(6)
+SENT, SKIPPED, REFUSED, LEFT, REPLIED, WALL, TIME = range(7)
 EVENT = struct.Struct("<BqqqH")
 
 UNMEASURED = 1 << 31

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from truelag.core.errors import TruelagError
 from truelag.core.units import MS, SECOND
 from truelag.probes.link.events import UNMEASURED
+from truelag.probes.link.ntp_client import KISSES
 from truelag.probes.link.settings import Settings
 from truelag.probes.udp import StampedSocket
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import PORT
 
 _PATIENCE_NS = 3 * SECOND
-_RETRY_NS = 50 * MS
+_RETRY_NS, _NTP_RETRY_NS = 50 * MS, 2 * SECOND
 _ENOUGH_REPLIES = 3  # the kernel often leaves a socket's first packet unstamped
 
 
@@ -25,6 +26,7 @@ class Peer(NamedTuple):
     counts: bool  # numbers its replies itself, which tells the two directions' losses apart
     is_truelag: bool  # answered truelag's own extension
     hardware: bool  # a card at either end stamps packets
+    resolution_ns: int = 0  # of its clock, where it says
 
 
 def greet(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSocket, Peer]:
@@ -47,9 +49,10 @@ def greet(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSo
     peer, replies = None, 0
     due = clock.now()
     deadline = due + _PATIENCE_NS
-    while links and replies < _ENOUGH_REPLIES and (now := clock.now()) < deadline:
+    retry_ns, enough = (_NTP_RETRY_NS, 1) if settings.is_ntp else (_RETRY_NS, _ENOUGH_REPLIES)
+    while links and replies < enough and (now := clock.now()) < deadline:
         sending = now >= due
-        due = now + _RETRY_NS if sending else due
+        due = now + retry_ns if sending else due
         for link in links:
             try:
                 if sending:
@@ -61,13 +64,18 @@ def greet(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSo
                 continue
             reply = codec.decode_reply(datagram.data) if datagram else None
             if datagram and reply and reply.sender_seq & UNMEASURED:
+                if reply.kiss:
+                    raise TruelagError(f"{settings.target}: {KISSES[reply.kiss]} Nothing more was sent.")
                 hardware = bool(datagram.card_ns or (reply.arrival and reply.arrival.card_ns))
-                peer = Peer(datagram.sender[0], reply.seq != reply.sender_seq, reply.arrival is not None, hardware)
+                counts = reply.seq != reply.sender_seq
+                peer = Peer(datagram.sender[0], counts, reply.arrival is not None, hardware, reply.resolution_ns)
                 links, replies = [link], replies + 1
                 break
         else:
             with contextlib.suppress(OSError):
-                select.select([link.socket for link in links], (), (), max(due - clock.now(), 0) / SECOND)
+                select.select(
+                    [link.socket for link in links], (), (), max(min(due, deadline) - clock.now(), 0) / SECOND
+                )
     if peer is None:
         raise _unreachable(settings, failure)
     return links[0], peer
@@ -85,5 +93,10 @@ def _unreachable(settings: Settings, failure: OSError | None) -> TruelagError:
         then = (
             f" If it runs already, check that the firewall lets UDP port {port} in, that both ends have the same "
             "--key, and that this host's address is private or was given to its --allow."
+        )
+    if settings.is_ntp:
+        return TruelagError(
+            f"Cannot reach an NTP server at {settings.address}: {why}. Let UDP port {port} in on {host}, and have its "
+            "daemon serve this host: `allow` in chrony.conf, or w32time's NtpServer on Windows."
         )
     return TruelagError(f"Cannot reach a reflector at {settings.address}: {why}. On {host}, start `{command}`.{then}")

@@ -10,8 +10,9 @@ from typing import NamedTuple, TypeVar
 from truelag.core.errors import Finding
 from truelag.core.histogram import Histogram
 from truelag.core.units import MISSING, MS, count_of
-from truelag.probes.link.events import LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED, read_events
+from truelag.probes.link.events import LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED, WALL, read_events
 from truelag.probes.link.greeting import Peer
+from truelag.probes.link.ntp_client import KISSES, NtpCodec
 from truelag.wire.stamp import Codec, FollowUp, Reply
 
 HOLD_NS = 400 * MS
@@ -20,6 +21,7 @@ HOLD_NS = 400 * MS
 POINTS = ("t1", "t2", "t3", "t4")
 _COMMON = ("seq", "sent_ns", "delay_ns")
 _EXCHANGE = (*_COMMON, *(f"{point}_ns" for point in POINTS), "reflector_seq")
+_CLOCKS = ("lead_here_ns", "lead_there_ns", "error_here_ns", "error_there_ns")
 _CARD = tuple(f"card_{point}_ns" for point in POINTS)
 _MOST_REMEMBERED = 65536
 _Value = TypeVar("_Value")
@@ -41,15 +43,17 @@ class _Answer(NamedTuple):
     t4_ns: int
     kernel_ns: int
     card_ns: int
+    shift_ns: int  # what takes the reflector's stamps off its wall clock
+    clocks: tuple[int, int, int, int]
 
 
 class Ledger:
     """Matches replies to probes, in memory that does not grow with the length of the run."""
 
-    def __init__(self, codec: Codec, session: int, peer: Peer) -> None:
+    def __init__(self, codec: Codec | NtpCodec, session: int, peer: Peer) -> None:
         self._codec, self._session, self._peer = codec, session, peer
         self.columns = {
-            "rtt": _EXCHANGE,
+            "rtt": (*_EXCHANGE, *_CLOCKS),
             "rtt_wire": (*_EXCHANGE, "stamped", *(_CARD if peer.hardware else ())),
             "send_lateness": _COMMON,
         }
@@ -61,7 +65,10 @@ class Ledger:
         self._follow_ups: OrderedDict[int, FollowUp] = OrderedDict()
         self._stamped: Counter[int] = Counter()
         self._refusals: Counter[int] = Counter()
-        self._slots = self._impossible_holds = 0
+        self._kisses: Counter[str] = Counter()
+        self._slots = self._impossible_holds = self._lead_here = 0
+        self._first_lead_there: int | None = None
+        self.error_ns: int | None = None  # what is claimed for this host's clock; None while it is not synchronised
         self.sent = self.lost = self.now_ns = 0
         self.rtt = Histogram()
 
@@ -83,6 +90,8 @@ class Ledger:
                     self.sent += 1
             elif kind == REFUSED:
                 self._refusals[first] += 1
+            elif kind == WALL:
+                self._lead_here = first
             elif kind == TIME:
                 self.now_ns = first
         return self._settle(self.now_ns - HOLD_NS)
@@ -106,6 +115,10 @@ class Ledger:
             for bit, (point, (card, otherwise)) in enumerate(zip(POINTS, points))
         }
 
+    @property
+    def kissed(self) -> bool:
+        return bool(self._kisses)
+
     def notes(self) -> list[Finding]:
         notes = [
             Finding(
@@ -115,6 +128,10 @@ class Ledger:
             )
             for code, count in self._refusals.items()
         ]
+        for kiss, count in self._kisses.items():
+            done = "The probe slowed down" if kiss == "RATE" else "The probe stopped"
+            message = f"{done}, and {count_of(count, 'request')} got no time: {KISSES[kiss]}"
+            notes.append(Finding("kiss-of-death", "warning", message))
         if self._impossible_holds:
             message = (
                 f"For {count_of(self._impossible_holds, 'probe')} the reflector stated an impossible holding time, "
@@ -127,17 +144,32 @@ class Ledger:
         reply = self._codec.decode_reply(packet)
         if reply is None or reply.session not in (self._session, 0):  # RFC 8762 alone has no session field
             return
+        if self._first_lead_there is None:
+            self._first_lead_there = reply.lead_ns
+        shift = 0 if reply.lead_ns is None else reply.lead_ns - (self._first_lead_there or 0)
         if reply.follow_up is not None:
-            _remember(self._follow_ups, reply.follow_up.seq, reply.follow_up)
+            followed, left_ns, left_card_ns = reply.follow_up
+            _remember(self._follow_ups, followed, FollowUp(followed, left_ns and left_ns - shift, left_card_ns))
         number = self.sent - 1 - (self.sent - 1 - reply.sender_seq) % UNMEASURED
         if reply.sender_seq & UNMEASURED or number < 0:
             return
         probe = self._waiting.pop(number, None)
         if probe is None and (probe := self._overdue.pop(number, None)) is not None:
             self.lost -= 1
+        if reply.kiss:  # neither an answer nor a loss
+            self._kisses[reply.kiss] += 1
+            return
+        if probe is None and not reply.t1_ns:
+            return
         if probe is None:  # a duplicate, or later than we remember: it brings its own send time
             probe = _Probe(number, reply.t1_ns)
-        self._answers.append(_Answer(probe, reply, t4_ns, kernel_ns, card_ns))
+        clocks = (
+            self._lead_here,
+            MISSING if reply.lead_ns is None else shift,
+            MISSING if self.error_ns is None else self.error_ns,
+            MISSING if reply.error_ns is None else reply.error_ns,
+        )
+        self._answers.append(_Answer(probe, reply, t4_ns, kernel_ns, card_ns, shift, clocks))
 
     def _settle(self, before_ns: int) -> dict[str, bytes]:
         answers = self._answers
@@ -158,15 +190,15 @@ class Ledger:
         return {name: bytes(data) for name, data in records.items()}
 
     def _write(self, answer: _Answer, left: FollowUp) -> None:
-        probe, reply, t4, k4, card4 = answer
-        t1, t3 = probe.t1_ns, reply.t3_ns
+        probe, reply, t4, k4, card4, shift, clocks = answer
         t2, k2, card2 = reply.arrival or (reply.t2_ns, 0, 0)
+        t1, t2, k2, t3 = probe.t1_ns, t2 - shift, k2 and k2 - shift, reply.t3_ns - shift
         held = t3 - t2
         if not 0 <= held <= t4 - t1:
             self._impossible_holds += 1
             held = 0
         count = reply.seq if self._peer.counts else MISSING
-        self._records["rtt"] += self._pack["rtt"](probe.number, t1, t4 - t1 - held, t1, t2, t3, t4, count)
+        self._records["rtt"] += self._pack["rtt"](probe.number, t1, t4 - t1 - held, t1, t2, t3, t4, count, *clocks)
         self.rtt.add(t4 - t1 - held)
 
         # A better stamp stands in for the program's wherever there is one, as long as the result is possible.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from typing import Callable
+from typing import Any, Callable
 
+from truelag.core.errors import Finding
 from truelag.core.files import PathLike
 from truelag.core.recording import RunWriter, check_output, this_host
 from truelag.core.units import SECOND
@@ -12,6 +13,7 @@ from truelag.probes.link.greeting import Peer
 from truelag.probes.link.ledger import Ledger
 from truelag.probes.link.sender import send_probes
 from truelag.probes.link.settings import Settings
+from truelag.probes.sync_watch import SyncWatch
 from truelag.probes.worker import Worker
 from truelag.timesync.host_clock import HostClock
 
@@ -31,17 +33,25 @@ def record_link(
     """Probe until the duration is over or `stop` is set. `watch` sees the figures so far, ten times a second."""
     settings.check()
     check_output(output, force=force)
-    with Worker(send_probes, settings=settings) as sender:
+    with SyncWatch() as sync, Worker(send_probes, settings=settings) as sender:
         messages = iter(sender)
         greeting = next(messages)  # before the output is touched: an unreachable target replaces no run
         peer = Peer(*greeting["peer"])
         ledger = Ledger(settings.codec(), greeting["session"], peer)
         hosts = {"local": this_host(), "remote": {"name": settings.address.host, "address": peer.address}}
-        clocks = {"local": {"stamps": HostClock.DESCRIPTION}, "remote": {"stamps": "wall clock"}}
-        with RunWriter(output, force=force, hosts=hosts, clocks=clocks) as run:
+        rate_hz = greeting["rate_hz"]
+        there = {
+            "stamps": HostClock.DESCRIPTION if peer.is_truelag else "wall clock",
+            "resolution_ns": peer.resolution_ns,
+        }
+
+        def clocks() -> dict[str, Any]:
+            return {"local": {"stamps": HostClock.DESCRIPTION, "sync": sync.spells}, "remote": there}
+
+        with RunWriter(output, force=force, hosts=hosts, clocks=clocks()) as run:
             details = {
-                "target": str(settings.address),
-                "rate_hz": settings.rate_hz,
+                "target": "ntp://" * settings.is_ntp + str(settings.address),
+                "rate_hz": rate_hz,
                 "schedule": "poisson" if settings.poisson else "periodic",
                 "dscp": settings.dscp,
                 "realtime": greeting["realtime"],
@@ -54,13 +64,17 @@ def record_link(
                     kind="lateness" if name == "send_lateness" else "round_trip",
                     origin="measured" if name == "send_lateness" else origin,
                     error_bound_s=0.0,
-                    period_s=None if settings.poisson else 1 / settings.rate_hz,
+                    period_s=None if settings.poisson else 1 / rate_hz,
                     size_bytes=settings.size,
+                    blind_to=["duplicates"] if settings.is_ntp else [],
                     details=wire_details if name == "rtt_wire" else details,
                 )
 
             def keep(records: dict[str, bytes]) -> None:
                 run.append(records)
+                run.note_clocks(clocks())
+                for name in ledger.columns if ledger.kissed else ():
+                    run.describe(name, period_s=None)
                 if records["rtt_wire"]:
                     run.describe("rtt_wire", details={**wire_details, "timestamps": ledger.timestamps()})
 
@@ -69,6 +83,7 @@ def record_link(
                 if isinstance(message, dict):
                     all_sent = True
                     continue
+                ledger.error_ns = sync.error_ns
                 keep(ledger.read(message))
                 watch(ledger)
                 if all_sent and not ledger.awaits(ledger.now_ns - LINGER_NS):
@@ -76,4 +91,8 @@ def record_link(
                 if stop is not None and stop.is_set():
                     sender.stop()
             keep(ledger.finish())
-            run.describe("rtt", notes=[note._asdict() for note in ledger.notes()])
+            notes = ledger.notes()
+            if rate_hz < settings.rate_hz:
+                text = f"The rate was lowered to {rate_hz:g} Hz, the most that is polite to this NTP server."
+                notes.append(Finding("rate-lowered", "info", text))
+            run.describe("rtt", notes=[note._asdict() for note in notes])

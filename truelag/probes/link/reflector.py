@@ -42,6 +42,7 @@ class Reflector:
         key: str | None = None,
         allow: Sequence[str] = (),
         timestamps: str = "hardware",
+        clock: HostClock | None = None,
         complain: Callable[[str], None] = lambda message: None,
     ) -> None:
         try:
@@ -50,13 +51,18 @@ class Reflector:
             raise TruelagError(f"--allow: {error}. Write it like 203.0.113.0/24.") from error
         self._codec = Codec(key.encode() if key else None)
         self._unreadable = "not signed with this reflector's key" if key else "not a STAMP request"
-        self._clock = HostClock()
+        self._clock = clock or HostClock()
         self._sessions: OrderedDict[tuple[Any, int], _Session] = OrderedDict()
         self._complain = complain
         self._complaints: set[str] = set()
         self._socket = StampedSocket.listening(listen, timestamps)
         self.address = self._socket.address
         self.answered = self.refused = 0
+        self._error_ns: int | None = None
+
+    def claim(self, error_ns: int | None) -> None:
+        """Have replies say how wrong this host's clock may be. None is for one that is not synchronised."""
+        self._error_ns = error_ns
 
     def serve(self, stop: threading.Event) -> None:
         with contextlib.closing(self._socket) as link:
@@ -67,15 +73,20 @@ class Reflector:
                 with contextlib.suppress(OSError):  # one client's unreachable address must not end the others' service
                     datagram = link.receive(65535)
                     if datagram is not None:
-                        self._answer(datagram, self._clock.wall())
+                        self._answer(datagram, self._clock.now())
                 for (session, seq), kernel_ns, card_ns in link.transmit_stamps():
                     if seq == session.last.seq:
+                        kernel_ns = self._clock.from_wall(kernel_ns)
                         session.last = FollowUp(
                             seq, kernel_ns or session.last.kernel_ns, card_ns or session.last.card_ns
                         )
 
     def _answer(self, datagram: Datagram, now_ns: int) -> None:
-        request = self._codec.decode_request(datagram.data, now_ns)
+        """Stamps go out on the wall clock, as STAMP has it: each is that of the steady clock, plus one lead."""
+        clock = self._clock
+        kernel_ns, lead = clock.from_wall(datagram.kernel_ns), clock.lead()
+        arrival = Arrival(now_ns + lead, kernel_ns and kernel_ns + lead, datagram.card_ns)
+        request = self._codec.decode_request(datagram.data, arrival.program_ns)
         if request is None:
             self._refuse(f"Ignoring a packet from {datagram.sender[0]}: {self._unreadable}.")
             return
@@ -83,14 +94,17 @@ class Reflector:
         if session is None:
             self._refuse(f"Ignoring {datagram.sender[0]}, which is not a private address. Add it with --allow.")
             return
-        tail = self._codec.reply_tail(request, Arrival(now_ns, datagram.kernel_ns, datagram.card_ns), session.last)
+        followed, left_ns, card_ns = session.last
+        follow_up = FollowUp(followed, left_ns and left_ns + lead, card_ns)
+        tail = self._codec.reply_tail(request, arrival, follow_up, lead + clock.anchor_ns)
         ttl, route = way_back(datagram.ancillary)
         seq, token = session.count, None
         if not request.fetch:
             session.count = (seq + 1) & 0xFFFF_FFFF
             session.last = FollowUp(seq, 0, 0)
             token = (session, seq)
-        reply = self._codec.encode_reply(request, seq, datagram.kernel_ns or now_ns, self._clock.wall(), ttl, tail)
+        received_ns = arrival.kernel_ns or arrival.program_ns
+        reply = self._codec.encode_reply(request, seq, received_ns, clock.now() + lead, ttl, tail, self._error_ns)
         self._socket.send(reply, token, datagram.sender, route)
         self.answered += 1
 

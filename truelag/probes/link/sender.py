@@ -7,9 +7,10 @@ import gc
 import random
 from typing import Any
 
-from truelag.core.units import MS
-from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED
+from truelag.core.units import MS, SECOND
+from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED, WALL
 from truelag.probes.link.greeting import greet
+from truelag.probes.link.ntp_client import polite_rate
 from truelag.probes.link.settings import Settings
 from truelag.probes.pacing import make_waiter, schedule, take_realtime_priority
 from truelag.probes.worker import Parent
@@ -18,6 +19,7 @@ from truelag.timesync.host_clock import HostClock
 REPORT_EVERY_NS = 100 * MS
 TOO_LATE_NS = 100 * MS  # catching up on a longer hold-up would flood the link, and measure the flood
 FETCH_AFTER_NS = 200 * MS  # no later probe brings the follow-up in time, so it is asked for
+_NTP_HEADWAY_NS = 2 * SECOND  # the least time between requests that ntpd allows, where it limits them
 
 
 def send_probes(parent: Parent, settings: list[Any]) -> None:
@@ -38,22 +40,32 @@ class _Sender:
         self._events = bytearray()
         self._report_ns = 0
         self._may_fetch = False
+        self._lead = self._period_ns = 0
+        self._is_ntp = settings.is_ntp
+        self._quiet_ns = self._quiet_until = 0  # as an NTP server has asked
+        self._dismissed = False
 
     def run(self) -> None:
         settings, now = self._settings, self._clock.now
-        self._parent.send({"peer": self._peer, "session": self._session, "realtime": take_realtime_priority()})
+        rate_hz = min(settings.rate_hz, polite_rate(self._peer.address)) if self._is_ntp else settings.rate_hz
+        self._period_ns = round(SECOND / rate_hz)
+        realtime = take_realtime_priority()
+        self._parent.send({"peer": self._peer, "session": self._session, "realtime": realtime, "rate_hz": rate_hz})
         gc.disable()  # nothing here makes cycles
-        start = now() + 20 * MS
+        start = now() + (min(self._period_ns, _NTP_HEADWAY_NS) if self._is_ntp else 20 * MS)
         sent = 0
-        for offset in schedule(settings.rate_hz, settings.duration_ns, poisson=settings.poisson):
+        for offset in schedule(rate_hz, settings.duration_ns, poisson=settings.poisson):
             planned = start + offset
             if not self._listen_until(planned, interruptible=True):
                 break
+            if planned < self._quiet_until:
+                continue
             if now() - planned > TOO_LATE_NS:
                 self._events += EVENT.pack(SKIPPED, 0, planned, 0, 0)
             else:
                 self._send(sent, planned)
                 sent += 1
+                self._quiet_until = planned + self._quiet_ns
         if self._may_fetch:  # the last reply may be in already
             self._fetch()
         self._report(now())
@@ -80,6 +92,8 @@ class _Sender:
         while True:
             if self._waiter.wait(deadline if deadline < self._report_ns else self._report_ns):
                 self._receive(deadline)
+            if interruptible and self._dismissed:
+                return False
             time = now()
             if time >= self._report_ns:
                 self._report(time)
@@ -98,11 +112,25 @@ class _Sender:
             self._collect_stamps()
             return
         data, _, kernel_ns, card_ns, _ = datagram
-        self._events += EVENT.pack(REPLIED, t4, kernel_ns and self._clock.from_wall(kernel_ns), card_ns, len(data))
+        kernel_ns = self._clock.from_wall(kernel_ns)
+        if (lead := self._clock.lead()) != self._lead:
+            self._lead = lead
+            self._events += EVENT.pack(WALL, lead, 0, 0, 0)
+        self._events += EVENT.pack(REPLIED, t4, kernel_ns, card_ns, len(data))
         self._events += data
+        if self._is_ntp:
+            self._heed(data, t4)
         if self._may_fetch and next_send - t4 > FETCH_AFTER_NS:
             self._may_fetch = False
             self._fetch()
+
+    def _heed(self, data: bytes, now: int) -> None:
+        """Each RATE at least halves the rate. Any other kiss-of-death ends the probe."""
+        reply = self._codec.decode_reply(data)
+        if reply is not None and reply.kiss and reply.session == self._session:
+            self._quiet_ns = max(2 * self._quiet_ns, 2 * self._period_ns, _NTP_HEADWAY_NS)
+            self._quiet_until = now + self._quiet_ns
+            self._dismissed = self._dismissed or reply.kiss != "RATE"
 
     def _fetch(self) -> None:
         tail = self._codec.request_tail(self._codec.full_size, fetch=True)
@@ -111,7 +139,7 @@ class _Sender:
 
     def _collect_stamps(self) -> None:
         for number, kernel_ns, card_ns in self._link.transmit_stamps():
-            self._events += EVENT.pack(LEFT, number, kernel_ns and self._clock.from_wall(kernel_ns), card_ns, 0)
+            self._events += EVENT.pack(LEFT, number, self._clock.from_wall(kernel_ns), card_ns, 0)
 
     def _report(self, time: int) -> None:
         self._events += EVENT.pack(TIME, time, 0, 0, 0)

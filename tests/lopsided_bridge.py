@@ -1,0 +1,31 @@
+"""Joins two interfaces, delaying frames by a given time each way: LEFT RIGHT RIGHTWARD_S LEFTWARD_S."""
+
+import heapq
+import select
+import socket
+import sys
+import time
+
+ETH_P_ALL, SOL_PACKET, PACKET_VNET_HDR = 3, 263, 15
+
+
+def port(name):
+    sock = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ETH_P_ALL))
+    sock.setsockopt(SOL_PACKET, PACKET_VNET_HDR, 1)  # veth leaves checksums to be filled in later, and this says so
+    sock.bind((name, ETH_P_ALL))
+    return sock
+
+
+if __name__ == "__main__":
+    left, right = map(port, sys.argv[1:3])
+    ways = {left: (right, float(sys.argv[3])), right: (left, float(sys.argv[4]))}
+    held = []
+    print(flush=True)
+    while True:
+        for sock in select.select(ways, (), (), max(held[0][0] - time.monotonic(), 0) if held else None)[0]:
+            frame, (_, _, kind, *_) = sock.recvfrom(65535)
+            if kind != socket.PACKET_OUTGOING:
+                heapq.heappush(held, (time.monotonic() + ways[sock][1], frame, ways[sock][0].send))
+        while held and held[0][0] <= time.monotonic():
+            _, frame, send = heapq.heappop(held)
+            send(frame)

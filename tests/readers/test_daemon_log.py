@@ -1,0 +1,223 @@
+"""Daemons' logs in each form that people have them, written here to the programs' formats."""
+
+import gzip
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import cli, cli_json, codes, refusal
+
+import truelag
+from truelag.analysis.clock_quality import assess_run
+
+
+def quality(path, **options):
+    result = assess_run(truelag.load(path, **options)).to_json()
+    json.dumps(result, allow_nan=False)
+    return result
+
+
+def ptp4l(offset, state=2, freq=1200):
+    return f"master offset {offset:10d} s{state} freq {freq:+7d} path delay {800:9d}"
+
+
+def phc2sys(offset, state=2, freq=1200):
+    return f"CLOCK_REALTIME phc offset {offset:9d} s{state} freq {freq:+7d} delay {500:6d}"
+
+
+def log(program, messages):
+    return "".join(f"{program}[{100 + at}.000]: {message}\n" for at, message in enumerate(messages))
+
+
+STARTUP = [
+    "port 1 (eth0): INITIALIZING to LISTENING on INIT_COMPLETE",
+    "selected local clock 001122.fffe.334455 as best master",
+    "selected best master clock aabbcc.fffe.000001",
+    "port 1 (eth0): LISTENING to UNCALIBRATED on RS_SLAVE",
+    ptp4l(-90_000, 0),
+    ptp4l(-91_000, 1),
+    ptp4l(30),
+    "port 1 (eth0): UNCALIBRATED to SLAVE on MASTER_CLOCK_SELECTED",
+    ptp4l(-40),
+]
+FORMS = {
+    "stdout": "ptp4l[{t}.000]: {m}",
+    "tagged": "ptp4l[{t}.000]: [ptp4l.0.config:6] {m}",
+    "kubectl": "2026-01-05T10:00:00.123456789Z ptp4l[{t}.000]: {m}",
+    "syslog": "Jan  5 10:00:00 robot ptp4l: [{t}.000] {m}",
+    "rsyslog": "2026-01-05T10:00:00.000001+01:00 robot ptp4l: [{t}.000] {m}",
+    "journal": "Jan 05 10:00:00 robot ptp4l[812]: [{t}.000] {m}",
+    "journal of stdout": "Jan 05 10:00:00 robot start.sh[812]: ptp4l[{t}.000]: {m}",
+    "journal in German": "Mär 05 10:00:00 robot ptp4l[812]: [{t}.000] {m}",
+    "short-monotonic": "[  {t}.000123] robot ptp4l[812]: [{t}.000] {m}",
+    "cat": "[{t}.000] {m}",
+    "json": '{{"_HOSTNAME":"robot","SYSLOG_IDENTIFIER":"ptp4l","MESSAGE":"[{t}.000] {m}"}}',
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("saved", ["utf-8", "utf-16", "gz"])
+def test_every_form_of_a_log_gives_the_same_figures(write, form, saved):
+    text = "".join(FORMS[form].format(t=100 + at, m=message) + "\r\n" for at, message in enumerate(STARTUP))
+    result = quality(write(gzip.compress(text.encode()) if saved == "gz" else text.encode(saved)))
+    assert (result["synchronised"], result["count"], result["all"]["count"], result["skipped"]) == (True, 2, 4, 0)
+    assert (result["rms_s"], result["max_abs_s"]) == pytest.approx((np.sqrt(1250) * 1e-9, 40e-9))
+    assert (result["time_to_lock_s"], result["grandmaster_changes"], result["path_delay_s"]) == (6, 0, 800e-9)
+    assert result["findings"] == []
+
+
+def test_in_a_whole_syslog_each_daemon_must_be_locked_and_other_lines_are_no_damage(write):
+    noise = "Jan 05 10:00:00 robot systemd[1]: Started Daily apt.\n" * 1000
+    lines = [
+        f"Jan 05 10:00:00 robot {program}[9]: [{100 + at}.000] {message}\n"
+        for at in range(3)
+        for program, message in (("ptp4l", ptp4l(5)), ("phc2sys", phc2sys(7000, 0)))
+    ]
+    result = quality(write("-- Logs begin at noon. --\n" + noise + "".join(lines)))
+    assert (result["synchronised"], result["count"], result["skipped"]) == (False, 3, 0)
+    assert [(one["code"], one["stream"]) for one in result["findings"]] == [
+        ("not-synchronised", "robot phc2sys CLOCK_REALTIME")
+    ]
+
+
+def test_a_log_that_starts_50_years_off_is_judged_by_its_locked_samples(write):
+    far = -1_577_880_000 * 10**9
+    result = quality(write(log("phc2sys", [phc2sys(far, 0), phc2sys(far, 1), *map(phc2sys, (12, -9, 3))])))
+    assert (result["synchronised"], result["count"], result["max_abs_s"]) == (True, 3, 12e-9)
+    (finding,) = result["findings"]
+    assert (finding["severity"], "started 50 years off" in finding["message"]) == ("info", True)
+
+
+STEADY = [phc2sys(offset) for offset in (5, -5, 4, -6) * 10]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "expected"),
+    [
+        ([], set()),
+        ([phc2sys(10_000_000, freq=-60_000_000)], {"competing-daemons"}),
+        (["clockcheck: clock frequency changed unexpectedly!"], {"competing-daemons"}),
+        ([phc2sys(10_000_000, 0), phc2sys(10_000_000, 1)], {"clock-step"}),
+    ],
+)
+def test_a_jump_with_a_wild_frequency_means_two_daemons(write, trouble, expected):
+    assert codes(quality(write(log("phc2sys", STEADY + trouble + STEADY)))["findings"]) == expected
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_tai_against_utc(write, sign):
+    assert "tai-utc" in codes(quality(write(log("phc2sys", [phc2sys(sign * 37 * 10**9, 0)] * 3)))["findings"])
+
+
+def test_a_free_running_clock_drifts(write):
+    result = quality(write(log("ptp4l", [ptp4l(12_000 * at + at % 7 * 100, 0) for at in range(100)])))
+    assert "gains 12.0 ppm" in next(one for one in result["findings"] if one["code"] == "clock-drift")["message"]
+
+
+def test_a_master_that_is_lost_and_another_that_takes_over(write):
+    lost = [
+        *STARTUP,
+        "port 1 (eth0): SLAVE to MASTER on ANNOUNCE_RECEIPT_TIMEOUT_EXPIRES",
+        "port 1: assuming the grand master role",
+    ]
+    result = quality(write(log("ptp4l", lost)))
+    assert (result["synchronised"], result["state"], result["offset_s"], result["count"]) == (
+        False,
+        "lost its master",
+        None,
+        2,
+    )
+    result = quality(write(log("ptp4l", [*lost, "selected best master clock aabbcc.fffe.000002", ptp4l(9)])))
+    assert (result["synchronised"], result["grandmaster_changes"], result["lock_losses"]) == (True, 1, 1)
+
+
+def test_summary_lines_count_as_locked_only_once_the_port_is(write):
+    summary = "rms {:4d} max {:4d} freq  -3860 +/- 107 delay   900 +/-   3".format
+    result = quality(write(log("ptp4l", [STARTUP[3], summary(10**6, 10**7), STARTUP[7], summary(3, 9), summary(4, 5)])))
+    assert (result["count"], result["rms_s"], result["max_abs_s"]) == (2, pytest.approx(12.5**0.5 * 1e-9), 9e-9)
+
+
+LOOPSTATS = """61000 86390.031 0.000006019 13.778 0.000351733 0.013380 6
+61001 54.031 -0.000008000 13.779 0.000351733 0.013380 6
+"""
+PEERSTATS = """61000 100.650 10.0.0.1 961a 0.000250000 0.000400000 0.001000000 0.000000954
+61000 101.650 10.0.0.2 9414 0.004000000 0.020000000 0.001000000 0.000000954
+"""
+SOURCES = """MS Name/IP address         Stratum Poll Reach LastRx Last sample
+===============================================================================
+^* 10.0.0.1                      2   6   {}    35   -923us[ -924us] +/-   43ms
+^? 10.0.0.2                      0   6     0     -     +0ns[   +0ns] +/-    0ns
+"""
+NTPQ = """     remote           refid      st t when poll reach   delay   offset  jitter
+==============================================================================
+*a-very-long-name-of-a-server.example.org
+                 10.0.0.9         2 u  33m   64  {}    0.400    0.250   0.010
+"""
+TIMESYNC = "       Server: 10.0.0.1\nPoll interval: 32s (min: 32s; max 34min 8s)\n{}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "synchronised", "offset_s"),
+    [
+        (LOOPSTATS, True, 8e-6),
+        (PEERSTATS, True, -250e-6),
+        (PEERSTATS.replace("961a", "9014"), False, -250e-6),
+        (SOURCES.format(377), True, -923e-6),
+        (SOURCES.format(360), False, None),
+        (NTPQ.format(377), True, -250e-6),
+        (NTPQ.format(0), False, None),
+        (NTPQ.format(377).replace("10.0.0.9", ".LOCL."), None, None),
+        (TIMESYNC.format(" Packet count: 0"), False, None),
+        (TIMESYNC.format("Offset: +1min 2.5s"), False, -62.5),
+        ("Time zone: UTC\nSystem clock synchronized: no\n", False, None),
+        ("7F7F0101,,8,1700000000.0,0.000000000,0.0,0.0,0.0,0.0,0.0,0.000000000,0.000000000,0.0,Normal\n", None, None),
+    ],
+)
+def test_the_ntp_daemons(write, text, synchronised, offset_s):
+    result = quality(write(text))
+    assert (result["synchronised"], result["offset_s"], result["skipped"]) == (synchronised, pytest.approx(offset_s), 0)
+
+
+def test_a_garbled_log_gives_what_can_be_read_and_counts_the_rest(write):
+    lines = log("ptp4l", [ptp4l(offset) for offset in range(10)]).splitlines()
+    lines[2], lines[5], lines[9] = "\0" * 40, lines[5].replace("s2", "s?"), lines[9][:55]
+    result = cli_json("clock", write("\n".join(lines)))
+    assert (result["count"], result["skipped"]) == (7, 3)
+    assert "Skipped 3 lines" in result["findings"][0]["message"]
+
+
+@given(st.sampled_from([log("ptp4l", STARTUP), LOOPSTATS, PEERSTATS, SOURCES.format(7), NTPQ.format(7)]), st.data())
+def test_no_damage_gives_anything_but_figures_or_a_refusal(tmp_path_factory, text, data):
+    begin = data.draw(st.integers(0, len(text)))
+    junk = data.draw(st.text("0123456789e.-+ \n[]s\0", max_size=30))
+    path = tmp_path_factory.getbasetemp() / "damaged"
+    path.write_text(text[:begin] + junk + text[begin + data.draw(st.integers(0, 200)) :])
+    try:
+        assert quality(path)["count"] <= text.count("\n")
+    except truelag.TruelagError as error:
+        assert str(path) in str(error)  # noqa: PT017
+
+
+def test_phase_data_takes_its_period_and_unit_from_the_flags(write):
+    path = write("".join(f"{at**2}\n" for at in range(100)))  # a rate that grows by 2 ns each 100 ms, each 100 ms
+    result = cli_json("clock", path, "--period", "100ms", "--unit", "ns")["stability"]
+    assert result["oadev"][0] == {"tau_s": 0.1, "value": pytest.approx(2e-8 / 2**0.5)}
+    assert result["mtie"][0]["value"] == pytest.approx((99**2 - 98**2) * 1e-9)
+
+
+def test_other_commands_send_a_clocks_log_to_clock_and_the_report_plots_it(write, tmp_path):
+    path = write(log("phc2sys", STEADY))
+    assert "truelag clock" in refusal("stats", path)
+    assert "truelag clock" in refusal("profile", path, "-o", tmp_path / "lab.json")
+    assert "Synchronised" in cli("clock", path).stdout
+    cli("report", path, "-o", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert (page.count("<img"), "TDEV and MTIE" in page) == (3, True)
+
+
+def test_refusals(write):
+    assert "pmc got no answer" in refusal("clock", write("sending: GET TIME_STATUS_NP\n"))
+    assert "nothing of two clocks" in refusal("clock", write("rtt_ms\n1\n2\n"))
+    assert "cut off" in refusal("clock", write(gzip.compress(LOOPSTATS.encode())[:-9]))

@@ -1,0 +1,41 @@
+"""A clock's samples as arrays."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from truelag.core.clock_log import LOCKED, OBSERVED, Track
+from truelag.core.stream import Bools, Floats, Ints, never_back
+
+
+class Series(NamedTuple):
+    """NaN stands where a sample does not say."""
+
+    times_ns: Ints  # never going back, as uptimes do at a reboot
+    timed: bool
+    locked: Bools  # with an offset, and locked as far as the source can show
+    summary: Bools
+    offsets_s: Floats
+    peaks_s: Floats
+    delays_s: Floats
+    frequencies_ppm: Floats
+
+    @classmethod
+    def of(cls, track: Track) -> Series:
+        samples = track.samples
+        offsets, delays, frequencies, peaks = (
+            np.array([getattr(sample, field) for sample in samples], dtype=float)
+            for field in ("offset_s", "delay_s", "frequency_ppm", "peak_s")
+        )
+        known = [sample.time_ns for sample in samples if sample.time_ns is not None]
+        times, latest = [], known[0] if known else 0
+        for sample in samples:
+            times.append(latest := latest if sample.time_ns is None else sample.time_ns)
+        locked = np.array([sample.state in (LOCKED, OBSERVED) for sample in samples], dtype=bool) & ~np.isnan(offsets)
+        summary = ~np.isnan(peaks)
+        peaks = np.where(summary, peaks, np.abs(offsets))
+        return cls(
+            never_back(np.array(times, np.int64)), bool(known), locked, summary, offsets, peaks, delays, frequencies
+        )

@@ -1,0 +1,100 @@
+"""What all plots share. They are SVG of a size that does not grow with the recording, with no user's text in them."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import io
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from truelag.core.stream import Floats
+from truelag.core.units import format_duration
+
+COLUMNS = 700
+BLUE, PALE, RED, GREY = "#1d4f91", "#7fa8dc", "#c2410c", "#5b6472"
+_STYLE = {
+    "svg.hashsalt": "truelag",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#c5cbd3",
+    "axes.labelcolor": GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#eceff3",
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+}
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    image: str | None  # a data URL
+    wide: bool = False
+
+
+class Envelope(NamedTuple):
+    at: Floats
+    low: Floats
+    median: Floats
+    high: Floats
+
+
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
+        yield
+
+
+def envelope(times: Floats, delays: Floats) -> Envelope:
+    """The least, median and greatest delay in each column of the plot that has any, so that no spike is lost."""
+    arrived = ~np.isnan(delays)
+    times, delays = times[arrived], delays[arrived]
+    firsts = np.unique(np.searchsorted(times, np.linspace(times[0], times[-1], COLUMNS, endpoint=False)))
+    medians = np.array([np.median(part) for part in np.split(delays, firsts[1:])])
+    return Envelope(times[firsts], np.minimum.reduceat(delays, firsts), medians, np.maximum.reduceat(delays, firsts))
+
+
+def new_axes(width: float, height: float) -> Axes:
+    return Figure(figsize=(width, height), constrained_layout=True).add_subplot()
+
+
+def duration_ticks(axes: Axes, which: str) -> None:
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    if axis.get_scale() == "log" and high > 4 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=12))
+    else:
+        axis.set_major_locator(MaxNLocator(5))
+    # Three digits would give every tick of a narrow range the same label.
+    narrow = high - low < 0.05 * abs(high)
+    axis.set_major_formatter(FuncFormatter(lambda s, _: f"{s * 1e3:.7g} ms" if narrow else format_duration(s)))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def time_ticks(axes: Axes, times: Floats, timed: bool) -> None:
+    span = float(times[-1]) or 1.0
+    axes.set_xlim(-0.005 * span, 1.005 * span)
+    size, unit = (3600, "hours") if span > 3 * 3600 else (60, "minutes") if span > 600 else (1, "seconds")
+    size, label = (size, f"{unit} from the start") if timed else (1, "message number")
+    ticks = np.asarray(MaxNLocator(8, integer=not timed, steps=[1, 2, 5, 10]).tick_values(0, span / size))
+    axes.set_xticks(ticks[(ticks >= 0) & (ticks * size <= 1.005 * span)] * size)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{at / size:,.10g}"))
+    axes.set_xlabel(label)
+
+
+def image(axes: Axes) -> str:
+    svg = io.BytesIO()
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

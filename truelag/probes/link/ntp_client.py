@@ -1,0 +1,46 @@
+"""NTP in place of STAMP: the same probe, against a server that runs nothing of ours."""
+
+from __future__ import annotations
+
+import ipaddress
+
+from truelag.wire import ntp
+from truelag.wire.stamp import Reply
+
+RATE_HZ = 1.0
+MOST_RATE_HZ = 16.0
+MOST_PUBLIC_RATE_HZ = 1 / 8  # what ntpd and chrony allow a client, where they limit it
+KISSES = {
+    "RATE": "the server asked for fewer requests (kiss-of-death RATE). Give a lower --rate, or lift its limit.",
+    "DENY": "the server denies this host access (kiss-of-death DENY). Allow this host there, or probe another.",
+    "RSTR": "the server restricts this host (kiss-of-death RSTR). Allow this host there, or probe another.",
+}
+
+
+def polite_rate(host: str) -> float:
+    """The most that a server at this IP address is asked."""
+    return MOST_PUBLIC_RATE_HZ if ipaddress.ip_address(host.partition("%")[0]).is_global else MOST_RATE_HZ
+
+
+class NtpCodec:
+    """A server echoes a request's transmit stamp, whatever it holds. Ours holds the session and the probe's number."""
+
+    smallest = full_size = ntp.SIZE
+
+    def request_tail(self, size: int, *, fetch: bool = False) -> bytes:
+        return b""
+
+    def encode_request(self, seq: int, sent_ns: int, session: int, tail: bytes) -> bytes:
+        return ntp.encode(ntp.Packet(ntp.CLIENT, transmit=session << 32 | seq))
+
+    def decode_reply(self, data: bytes) -> Reply | None:
+        packet = ntp.decode(data)
+        if packet is None or packet.mode != ntp.SERVER or not packet.origin >> 32:
+            return None
+        if not (packet.kiss or (packet.receive and packet.transmit)):
+            return None
+        session, seq = divmod(packet.origin, 1 << 32)
+        stamps = ntp.from_ntp(packet.receive), ntp.from_ntp(packet.transmit)
+        return Reply(
+            seq, session, seq, 0, *stamps, None, None, None, packet.error_ns, packet.resolution_ns, packet.kiss
+        )

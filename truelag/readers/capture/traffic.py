@@ -1,0 +1,41 @@
+"""How often each kind of message came, and where some are missing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from truelag.core.units import SECOND
+
+_MOST_MISSED = 1000  # a longer leap of a sequence number is a restart
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self._seen: dict[str, dict[Hashable, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
+
+    def take(self, kind: str, sender: Hashable, time_ns: int, seq: int = 0) -> None:
+        self._seen[kind][sender].append((time_ns, seq))
+
+    def __bool__(self) -> bool:
+        return bool(self._seen)
+
+    def summary(self) -> dict[str, dict[str, Any]]:
+        """Intervals are between the messages of one sender."""
+        summary = {}
+        for kind, senders in self._seen.items():
+            gaps, leaps = np.concatenate([np.diff(seen, axis=0) for seen in senders.values()]).T
+            missed = (leaps - 1) % 2**16
+            timed = len(gaps) > 0 and gaps.sum() > 0
+            summary[kind] = {
+                "count": sum(map(len, senders.values())),
+                "senders": len(senders),
+                "rate_hz": SECOND / float(gaps.mean()) if timed else None,
+                "median_interval_s": float(np.median(gaps)) / SECOND if timed else None,
+                "longest_gap_s": int(gaps.max()) / SECOND if timed else None,
+                "missed": int(missed[missed < _MOST_MISSED].sum()) if leaps.any() else None,
+            }
+        return summary

@@ -1,0 +1,40 @@
+"""Logs and printouts of sync daemons. A new format is a module in `timesync.daemons`, and a word in `_FORMATS`."""
+
+from __future__ import annotations
+
+import re
+from types import ModuleType
+
+from truelag.core.clock_log import ClockLog
+from truelag.core.errors import TruelagError
+from truelag.timesync.daemons import chrony, linuxptp, ntpd, pmc, timesyncd
+
+_FORMATS = (pmc, timesyncd, chrony, ntpd, linuxptp)
+_SEARCHED = 20_000
+_LONGEST_LINE = 10_000
+_SYSTEM_LOG = re.compile(r'(?m)^\S+ (?:\S+ +){1,3}[\w.-]+\[\d+\]: |"__CURSOR"')
+
+
+def recognises(text: str) -> bool:
+    return _format_of(text) is not None
+
+
+def read(text: str, path: str) -> ClockLog:
+    daemon, log = _format_of(text), ClockLog()
+    assert daemon is not None
+    lines = (line.strip()[:_LONGEST_LINE] for line in text.split("\n"))
+    daemon.read(filter(None, lines), log)
+    if not any(track.samples or track.details for track in log.tracks.values()):
+        why = "pmc got no answer: run it as root, with -s and -d as ptp4l has them" if daemon is pmc else None
+        raise TruelagError(
+            f"{path}: looks like the output of {log.format}, but holds no whole reading of a clock. "
+            f"{why or 'Give more of it, as it was written'}."
+        )
+    return log
+
+
+def _format_of(text: str) -> ModuleType | None:
+    """By the start of the text. In a system's whole log, linuxptp's lines may come anywhere."""
+    start = text[:_SEARCHED]
+    found = next((daemon for daemon in _FORMATS if daemon.SIGNATURE.search(start)), None)
+    return linuxptp if found is None and _SYSTEM_LOG.search(start) and linuxptp.SIGNATURE.search(text) else found

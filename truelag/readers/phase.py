@@ -1,0 +1,38 @@
+"""Phase data, as Stable32 and allantools take it: one column of a clock's offsets, evenly spaced in time."""
+
+from __future__ import annotations
+
+import re
+
+from truelag.core.clock_log import OBSERVED, ClockLog, Sample
+from truelag.core.errors import TruelagError
+from truelag.core.units import SECOND
+from truelag.readers.options import Options
+from truelag.timesync.daemons.common import NUMBER
+
+_VALUE = re.compile(NUMBER, re.IGNORECASE)
+_RESULTS = re.compile(r"(?m)^# *Sigma Type:")
+
+
+def recognises(text: str, options: Options) -> bool:
+    """A bare column of numbers might be delays, so a comment must speak of phase, unless a clock is asked for."""
+    lines = [line.strip() for line in text[:4096].splitlines() if line.strip()]
+    data = [line for line in lines if not line.startswith("#")]
+    named = any(re.match(r"#.*\bphase\b", line, re.IGNORECASE) for line in lines)
+    column = bool(data) and bool(_VALUE.fullmatch(data[0])) and options.delay is None
+    return bool(_RESULTS.search(text[:4096])) or (column and (named or options.clock))
+
+
+def read(text: str, path: str, options: Options) -> ClockLog:
+    if _RESULTS.search(text[:4096]):
+        raise TruelagError(f"{path}: a table of Stable32's results, not a recording. Give the phase data behind it.")
+    log = ClockLog("phase data")
+    period_ns, unit_s = options.period_ns or SECOND, (options.unit_ns or SECOND) / SECOND
+    lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
+    samples = [
+        Sample(at * period_ns, OBSERVED, float(line) * unit_s)
+        for at, line in enumerate(lines)
+        if _VALUE.fullmatch(line)
+    ]
+    log.track("phase").samples, log.skipped = samples, len(lines) - len(samples)
+    return log

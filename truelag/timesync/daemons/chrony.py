@@ -1,0 +1,150 @@
+"""chrony's tracking, statistics and measurements logs, and `chronyc tracking` and `sources`, as text or CSV."""
+
+from __future__ import annotations
+
+import calendar
+import re
+from decimal import Decimal
+from typing import Callable, Iterable
+
+from truelag.core.clock_log import LOCKING, LOST, REFERENCE, UNSYNCHRONISED, ClockLog, Sample
+from truelag.core.units import SECOND, UNITS
+from truelag.timesync.daemons.common import NUMBER, state_at
+
+_N, _E = NUMBER, r"-?\d\.\d+e(?:-\d{2,3}|\+[01]\d)"
+_DATED = r"(?P<date>[12]\d{3}-(?:0[1-9]|1[0-2])-[0-3]\d \d\d:\d\d:\d\d) (?P<source>\S+) +"
+_TRACKING_LOG = re.compile(
+    rf"{_DATED}\d+ +(?P<freq>{_N}) +{_N} +(?P<offset>{_E}) (?P<leap>[N+?-]) +\d+ +{_E}"
+    rf"(?: +{_E}(?: +(?P<delay>{_E}) +(?P<dispersion>{_E}) +{_E})?)?"
+)
+_STATISTICS_LOG = re.compile(rf"{_DATED}{_E} +(?P<offset>{_E})(?: +{_E}){{4}}(?: +\d+){{3}}(?: +{_N})?")
+_MEASUREMENTS_LOG = re.compile(
+    rf"{_DATED}[N+?-] +\d+ (?P<tests>[01]{{3}} [01]{{3}} [01]{{4}})(?: +{_N}){{3}} +(?P<offset>{_E}) +(?P<delay>{_E})"
+    rf"(?: +{_E}){{3}}(?: .*)?"
+)
+_TRACKING_CSV = re.compile(
+    rf"(?P<id>[0-9A-F]{{8}}),(?P<source>[^,]*),\d+,(?P<time>\d{{1,10}}\.\d+),(?P<behind>{_N}),{_N},{_N},(?P<freq>{_N}),"
+    rf"{_N},{_N},(?P<delay>{_N}),(?P<dispersion>{_N}),{_N},(?P<leap>Normal|Not synchronised|\w+ second)"
+)
+_SOURCE_CSV = re.compile(
+    rf"[\^=#],(?P<state>.),(?P<source>[^,]+),\d+,-?\d+,(?P<reach>[0-7]+),\d+,(?P<offset>{_N}),{_N},(?P<error>{_N})"
+)
+_SOURCE_TEXT = re.compile(
+    rf"[\^=#](?P<state>[-*+?x~]) (?P<source>\S+) +\d+ +-?\d+ +(?P<reach>[0-7]+) +\S+ +(?P<offset>{_N})(?P<unit>[num]?s)"
+    rf"\[.*\] \+/- +(?P<error>{_N})(?P<error_unit>[num]?s)"
+)
+_TRACKING_TEXT = {
+    "Reference ID": r"(?P<id>[0-9A-F]{8}|[\d.]+) \((?P<source>.*)\)",
+    "System time": rf"(?P<size>{_N}) seconds (?P<way>slow|fast) of NTP time",
+    "Frequency": rf"(?P<ppm>{_N}) ppm (?P<pace>slow|fast)",
+    "Root delay": rf"(?P<delay>{_N}) seconds",
+    "Root dispersion": rf"(?P<dispersion>{_N}) seconds",
+    "Leap status": r"(?P<leap>Normal|Not synchronised|\w+ second)",
+    **dict.fromkeys(("Stratum", "Ref time (UTC)", "Last offset", "RMS offset", "Residual freq", "Skew"), ".*"),
+    "Update interval": ".*",
+}
+_HEADING = re.compile(r"=+$|Date \(UTC\) Time|MS Name/IP|210 Number of sources|[.|/]")
+_LOCAL = ("7F7F0101", "127.127.1.1")
+_NAME = "chrony"
+
+
+def read(lines: Iterable[str], log: ClockLog) -> None:
+    log.format = "chrony"
+    block: dict[str, str] = {}
+    for line in lines:
+        label, _, value = (part.strip() for part in line.partition(" :" if " :" in line else ":"))
+        if label in _TRACKING_TEXT and (field := re.fullmatch(_TRACKING_TEXT[label], value)):
+            block = field.groupdict() if label == "Reference ID" else {**block, **field.groupdict()}
+            if label == "Leap status":
+                _tracking_text(block, log)
+                block = {}
+            continue
+        for pattern, take in _ROWS:
+            if row := pattern.fullmatch(line):
+                take(row, log)
+                break
+        else:
+            log.skipped += not _HEADING.match(line)
+    log.skipped += bool(block)
+
+
+def _date_ns(row: re.Match[str]) -> int:
+    return calendar.timegm(tuple(map(int, re.findall(r"\d+", row["date"])))) * SECOND
+
+
+def _tracking(log: ClockLog, source: str, following: bool, sample: Sample, dispersion: str | None) -> None:
+    """An unsynchronised chrony, and one that serves its own clock, both show an offset of next to nothing."""
+    track = log.track(_NAME)
+    if source in _LOCAL:
+        sample = Sample(sample.time_ns, REFERENCE)
+    elif not following:
+        if not track.samples:
+            track.began_ns = sample.time_ns
+        sample = Sample(sample.time_ns, LOST if track.references else UNSYNCHRONISED)
+    else:
+        track.follow(sample.time_ns, source)
+        if dispersion is not None and sample.delay_s is not None:
+            sample = sample._replace(error_s=abs(sample.offset_s or 0) + float(dispersion) + sample.delay_s)
+    track.samples.append(sample)
+
+
+def _tracking_log(row: re.Match[str], log: ClockLog) -> None:
+    offset, earlier = float(row["offset"]), log.track(_NAME).samples
+    first_update = bool(earlier) and earlier[-1].offset_s is None  # it states the error that was there before
+    delay = float(row["delay"]) / 2 if row["delay"] else None
+    sample = Sample(_date_ns(row), LOCKING if first_update else state_at(offset), offset, delay, float(row["freq"]))
+    _tracking(log, row["source"], row["leap"] != "?", sample, row["dispersion"])
+
+
+def _tracking_csv(row: re.Match[str], log: ClockLog) -> None:
+    offset, time_ns = -float(row["behind"]), int(Decimal(row["time"]) * SECOND) or None
+    sample = Sample(time_ns, state_at(offset), offset, float(row["delay"]) / 2, float(row["freq"]))
+    source = row["id"] if row["id"] in _LOCAL else row["source"] or row["id"]
+    _tracking(log, source, row["leap"] != "Not synchronised", sample, row["dispersion"])
+
+
+def _tracking_text(block: dict[str, str], log: ClockLog) -> None:
+    if not {"id", "size", "ppm", "delay", "dispersion"} <= set(block):
+        log.skipped += 1
+        return
+    sign = {"fast": 1, "slow": -1}
+    offset, frequency = sign[block["way"]] * float(block["size"]), sign[block["pace"]] * float(block["ppm"])
+    sample = Sample(None, state_at(offset), offset, float(block["delay"]) / 2, frequency)
+    source = block["id"] if block["id"] in _LOCAL else block["source"] or block["id"]
+    _tracking(log, source, block["leap"] != "Not synchronised", sample, block["dispersion"])
+
+
+def _statistics(row: re.Match[str], log: ClockLog) -> None:
+    offset = float(row["offset"])
+    log.track(f"{_NAME} {row['source']}").samples.append(Sample(_date_ns(row), state_at(offset), offset))
+
+
+def _measurement(row: re.Match[str], log: ClockLog) -> None:
+    offset = -float(row["offset"])
+    state = state_at(offset) if "0" not in row["tests"][:7] else LOCKING  # RFC 5905's tests; the rest are filters
+    log.track(f"{_NAME} {row['source']}").samples.append(Sample(_date_ns(row), state, offset, float(row["delay"]) / 2))
+
+
+def _source(row: re.Match[str], log: ClockLog) -> None:
+    """chrony keeps a dead source selected for a long time. Its last four polls tell."""
+    units = row.groupdict()
+    offset = float(row["offset"]) * UNITS[units.get("unit", "s")] / SECOND
+    error = abs(offset) + float(row["error"]) * UNITS[units.get("error_unit", "s")] / SECOND
+    if not int(row["reach"], 8) & 0b1111:
+        sample = Sample(None, LOST if row["state"] == "*" else UNSYNCHRONISED)
+    else:
+        sample = Sample(None, state_at(offset) if row["state"] == "*" else LOCKING, offset, error_s=error)
+    log.track(f"{_NAME} {row['source']}").samples.append(sample)
+
+
+_ROWS: tuple[tuple[re.Pattern[str], Callable[[re.Match[str], ClockLog], None]], ...] = (
+    (_TRACKING_LOG, _tracking_log),
+    (_STATISTICS_LOG, _statistics),
+    (_MEASUREMENTS_LOG, _measurement),
+    (_TRACKING_CSV, _tracking_csv),
+    (_SOURCE_CSV, _source),
+    (_SOURCE_TEXT, _source),
+)
+SIGNATURE = re.compile(
+    "|".join(["Reference ID +:", "MS Name/IP", *(re.sub(r"\?P<\w+>", "?:", row.pattern) for row, _ in _ROWS)])
+)

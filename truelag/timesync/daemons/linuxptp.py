@@ -1,0 +1,110 @@
+"""The messages of ptp4l, phc2sys and ts2phc, from standard output, syslog or the journal."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Iterable
+
+from truelag.core.clock_log import LOCKED, LOCKING, LOST, REFERENCE, STEPPED, ClockLog, Sample, Track
+from truelag.core.units import MS
+
+_PROGRAM = r"ptp4l|phc2sys|ts2phc"
+_UPTIME = r"\[(?P<uptime>\d{1,10}\.\d{3})\]"
+SIGNATURE = re.compile(
+    rf'(?:{_PROGRAM})\S{{0,40}}?(?:\[[\d.]+\])?: |"SYSLOG_IDENTIFIER" ?: ?"(?:{_PROGRAM})"|offset +-?\d+ s\d freq '
+)
+
+_SYSLOG = re.compile(
+    r"(?:\w{3} +\d+ [\d:.]{8,}|\d{4}-\d\d-\d\dT\S+|\w{3} \d{4}-\S+ \S+ \w+|\[ *\d+\.\d+\]|\d{9,}\.\d+) "
+    r"(?P<host>[\w.-]+) (?P<who>[^\s:\[]+)(?:\[\d+\])?: (?P<rest>.*)"
+)
+_MESSAGE = re.compile(
+    rf"(?:(?P<program>{_PROGRAM})(?:\[\d+\]: )?)?{_UPTIME}:? (?:\[(?P<tag>[^\]]*?)(?::\d)?\] )?(?P<text>.*)"
+)
+_N = r"[-+]?\d{1,20}"
+_SAMPLE = re.compile(
+    rf"(?:(?P<clock>\S+) )??(?:(?P<of>master|phc|sys|pps) )?offset +(?P<offset>{_N}) s(?P<state>[0-3]) "
+    rf"freq +(?P<freq>{_N})(?: (?P<path>path )?delay +(?P<delay>{_N}))?(?: holdover)?"
+)
+_SUMMARY = re.compile(
+    rf"(?:(?P<clock>\S+) )?rms +(?P<rms>{_N}) max +(?P<max>{_N}) freq +(?P<freq>{_N}) \+/- +{_N}"
+    rf"(?: delay +(?P<delay>{_N}) \+/- +{_N})?"
+)
+_DAMAGED = re.compile(r"(?:\S+ )?(?:(?:master|phc|sys) o|rms )|.* s\d freq|.*[\x00-\x08\ufffd]")
+_PORT = re.compile(r"port [1-9]\d*(?: \(\S+\))?: (?P<old>[A-Z_]+) to (?P<new>[A-Z_]+) on ")
+_ANY_PORT = re.compile(r"port \d+(?: \(\S+\))?: [A-Z_]+ to [A-Z_]+ on ")
+_MASTER = re.compile(r"selected (?:best master clock (?P<foreign>\S+)|local clock (?P<own>\S+) as best master)")
+_STATES = (LOCKING, STEPPED, LOCKED, LOCKED)
+_FOLLOWING = ("SLAVE", "UNCALIBRATED", "CLIENT", "TIME_RECEIVER")
+
+
+def read(lines: Iterable[str], log: ClockLog) -> None:
+    log.format, log.chained = "linuxptp", True
+    port_locked: dict[str, bool] = {}
+    for line in lines:
+        host, who, line = _unwrapped(line)
+        message = _MESSAGE.search(line)
+        named = re.search(_PROGRAM, who)
+        if message is None or (who and not named and not message["program"]):
+            log.skipped += not line.startswith("-- ") and (not who or bool(named))  # a syslog has others' lines too
+            continue
+        text, time_ns = message["text"].rstrip(), int(message["uptime"].replace(".", "")) * MS
+        figures = _SAMPLE.fullmatch(text) or _SUMMARY.fullmatch(text)
+        program = message["program"] or (named[0] if named else _program_of(text))
+        name = " ".join(filter(None, (host, program, message["tag"], figures and figures["clock"])))
+        if figures and (sample := _sample(figures, program, time_ns, port_locked.get(name, True))):
+            log.track(name).samples.append(sample)
+        elif figures or _DAMAGED.match(text):
+            log.skipped += 1
+        elif text.startswith("clockcheck"):
+            for track in [track for known, track in log.tracks.items() if known.startswith(name)] or [log.track(name)]:
+                track.disturbed += 1
+        elif program == "ptp4l":
+            _event(text, time_ns, log.track(name))
+            if (port := _PORT.match(text)) and (port["old"] in _FOLLOWING or port["new"] in _FOLLOWING):
+                port_locked[name] = port["new"] in _FOLLOWING and port["new"] != "UNCALIBRATED"
+
+
+def _unwrapped(line: str) -> tuple[str, str, str]:
+    """The host, the program that logged it and the message. The first two are empty for standard output."""
+    if line.startswith("{"):
+        try:
+            entry = json.loads(line)
+            return str(entry.get("_HOSTNAME", "")), str(entry.get("SYSLOG_IDENTIFIER", "?")), str(entry["MESSAGE"])
+        except (ValueError, KeyError, RecursionError):
+            return "", "", ""
+    logged = _SYSLOG.match(line)
+    return (logged["host"], logged["who"], logged["rest"]) if logged else ("", "", line)
+
+
+def _program_of(text: str) -> str:
+    """`journalctl -o cat` leaves it out."""
+    if re.search(r"(?:phc|sys) offset|^\S+ rms ", text):
+        return "phc2sys"
+    return "ts2phc" if re.match(r"(?!master)\S+ (?:master )?offset", text) else "ptp4l"
+
+
+def _sample(figures: re.Match[str], program: str, time_ns: int, port_locked: bool) -> Sample | None:
+    """None for a line that ends too soon."""
+    frequency = int(figures["freq"]) / 1e3
+    delay = None if figures["delay"] is None else int(figures["delay"]) / 1e9
+    if figures.re is _SUMMARY:  # it does not state the servo's state, so the port's stands in
+        rms, peak = int(figures["rms"]) / 1e9, int(figures["max"]) / 1e9
+        return Sample(time_ns, LOCKED if port_locked else LOCKING, rms, delay, frequency, peak_s=peak)
+    if program == "ptp4l" and delay is None:
+        return None
+    return Sample(time_ns, _STATES[int(figures["state"])], int(figures["offset"]) / 1e9, delay, frequency)
+
+
+def _event(text: str, time_ns: int, track: Track) -> None:
+    if track.began_ns is None and not track.samples:
+        track.began_ns = time_ns
+    if _ANY_PORT.match(text):
+        track.count("port_state_changes")
+    if (port := _PORT.match(text)) and port["old"] in _FOLLOWING and port["new"] not in _FOLLOWING:
+        track.samples.append(Sample(time_ns, LOST))
+    elif "assuming the grand master role" in text and not track.references:
+        track.samples.append(Sample(time_ns, REFERENCE))
+    elif (master := _MASTER.match(text)) and master["foreign"]:
+        track.follow(time_ns, master["foreign"])
