@@ -122,7 +122,7 @@ def test_a_healthy_stream_raises_none(seed, count, floor_ms, jitter_ms, memory):
         queue[at] += memory * (queue[at - 1] - queue[at])
     delays = floor_ms + queue[500:]
     for begin, length in zip(rng.integers(0, count, 3), rng.uniform(20, 3000, 3)):
-        delays[begin:] += np.maximum(length - 10 * np.arange(count - begin), 0)
+        delays[begin:] = np.maximum(delays[begin:], length - 10 * np.arange(count - begin))
     delays[rng.random(count) < 0.03] = np.nan
     assert not codes(clock_faults(stream_of(delays, kind="one_way")))
 

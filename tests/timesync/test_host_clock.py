@@ -34,7 +34,7 @@ def test_slewing_is_taken_out_of_stamps(slew):
     host = Host(slew)
     errors = [host.stamp_error() for _ in range(200)]
     assert max(map(abs, errors[20:])) < US / 2
-    assert host.clock.lead() == pytest.approx((host.time - 5 * SECOND) * slew, abs=US)
+    assert host.clock.lead_ns == pytest.approx((host.time - 5 * SECOND) * slew, abs=US)
 
 
 @pytest.mark.parametrize("step", [-3600 * SECOND, -5 * SECOND, -100 * US, 100 * US, 37 * SECOND])
@@ -44,4 +44,4 @@ def test_a_step_costs_a_stamp_or_two_and_spoils_none(step):
     assert errors[1] is None
     assert errors.count(None) <= 2
     assert max(abs(error or 0) for error in errors) < US / 2
-    assert host.clock.lead() == pytest.approx(step, abs=US)
+    assert host.clock.lead_ns == pytest.approx(step, abs=US)

@@ -65,7 +65,7 @@ def _delay_figures(stats: Stats) -> dict[str, str]:
     for key, name in PERCENTILE_NAMES.items():
         interval = stats["intervals"][key]
         rows[name] = bounded(stats, f"{key}_s")
-        rows[f"{name}, 95% sure"] = _interval(interval["low_s"], interval["high_s"])
+        rows[f"{name}, 95% sure"] = _interval(interval["low_s"], interval["high_s"], stats["error_bound_s"] or 0)
     return rows | {
         "max": bounded(stats, "max_s"),
         "mean": bounded(stats, "mean_s"),
@@ -73,8 +73,10 @@ def _delay_figures(stats: Stats) -> dict[str, str]:
     }
 
 
-def _interval(low_s: float | None, high_s: float | None) -> str:
-    low, high = format_duration(low_s), format_duration(high_s)
+def _interval(low_s: float | None, high_s: float | None, bound_s: float) -> str:
+    """Widened by the clocks' error, so that it is sure of the true delay and not of the estimate."""
+    low = format_duration(max(low_s - bound_s, 0) if low_s and bound_s else low_s)
+    high = format_duration(None if high_s is None else high_s + bound_s)
     if low_s is None:
         return "too little data" if high_s is None else f"{high} or less"
     return f"{low} or more" if high_s is None else f"{low} to {high}"

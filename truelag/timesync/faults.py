@@ -16,6 +16,7 @@ TAI_MINUS_UTC_S = 37
 _SMALLEST_STEP_NS, _PLAIN_STEP_NS = MS, 10 * MS
 _BLOCKS, _FEWEST = 16, 64
 _SMALLEST_DRIFT_NS = 50 * US
+_DRAINING = -0.9  # after a stall, delays fall as fast as time passes
 
 
 class Step(NamedTuple):
@@ -60,11 +61,10 @@ def find_steps(stream: Stream) -> list[Step]:
 
 def _draining(times: Floats, lags: Floats) -> bool:
     """Whether the first messages arrived in a heap, as they do after a stall."""
-    early, late = np.array_split(np.arange(min(len(times), _FEWEST)), 2)
-    fall, elapsed = (
-        np.median(values[early]) - np.median(values[late]) if len(late) else 0 for values in (lags, -times)
-    )
-    return bool(fall > elapsed / 2)
+    times, arrived = times[:_FEWEST], (times + lags)[:_FEWEST]
+    apart = max(len(times) // 8, 1)  # so that jitter does not pass for it
+    sending, arriving = (values[apart:] - values[:-apart] for values in (times, arrived))
+    return len(sending) > 0 and bool(np.mean(arriving < sending / 2) > 0.5)
 
 
 def find_drift(points: Points, breaks: list[int], least_ns: float) -> float | None:
@@ -73,7 +73,7 @@ def find_drift(points: Points, breaks: list[int], least_ns: float) -> float | No
         map(Points, np.split(points.times, breaks), np.split(points.values, breaks)), key=lambda one: len(one[0])
     )
     slope = piece.hull_slope() if len(piece.times) >= _FEWEST else None
-    if slope is None:
+    if slope is None or slope < _DRAINING:
         return None
     floor: Floats = piece.lowest(len(piece.times) // _BLOCKS, slope).level(slope)
     moved = abs(slope) * float(np.ptp(piece.times))

@@ -20,58 +20,50 @@ else:
 
 
 class HostClock:
-    """Epoch nanoseconds that nothing steers: the wall clock's time at this object's making, plus the raw time since."""
+    """Epoch nanoseconds that nothing steers: the wall clock's time at this object's making, plus the raw time since.
+
+    `lead_ns` is how far the wall clock has got ahead of it, by steps and slewing, as of the last `from_wall`.
+    """
 
     DESCRIPTION = "raw monotonic, set to the wall clock at the start"
 
     def __init__(self, raw: Callable[[], int] = _read_raw, wall: Callable[[], int] = time.time_ns) -> None:
         self._raw, self._wall = raw, wall
         self._tick = round(time.get_clock_info("time").resolution * SECOND)  # 15.6 ms on Windows
-        self._lead = 0
-        now, self._lead = self._compare()
-        self.anchor_ns = self._lead
-        self._known_at, self._known_lead, self._slew = now, self._lead, 0.0
-        self._trusted_since = 0
+        before, wall_ns, after = min(((raw(), wall(), raw()) for _ in range(8)), key=lambda read: read[2] - read[0])
+        self.anchor_ns = wall_ns - (before + after) // 2
+        self.lead_ns = self._known_lead = self._trusted_since = 0
+        self._known_at, self._slew = wall_ns, 0.0
 
     def now(self) -> int:
         return self._raw() + self.anchor_ns
-
-    def lead(self) -> int:
-        """How far the wall clock has got ahead of this one, by steps and slewing."""
-        self._follow()
-        return self._lead - self.anchor_ns
 
     def from_wall(self, stamp_ns: int) -> int:
         """A recent stamp of the wall clock, such as the kernel gives packets, on this clock.
 
         0 for no stamp, and for one that may be from before a step.
         """
-        if not stamp_ns:
-            return 0
-        now = self._follow()
-        raw = stamp_ns - self._lead
+        before, wall, after = self._raw(), self._wall(), self._raw()
+        now = after + self.anchor_ns
+        least = wall - now
+        if self._slew or not least <= self.lead_ns <= least + after - before + self._tick:
+            self._follow(now, least, least + after - before + self._tick)
+        converted = stamp_ns - self.lead_ns
         if self._slew:
-            raw += round((now - raw) * self._slew / (1 + self._slew))
-        return raw + self.anchor_ns if self._trusted_since <= raw <= now else 0
+            converted += round((now - converted) * self._slew / (1 + self._slew))
+        return converted if stamp_ns and self._trusted_since <= converted <= now else 0
 
-    def _follow(self) -> int:
-        now, self._lead = self._compare()
-        elapsed, change = now - self._known_at, self._lead - self._known_lead
-        surprise = abs(change - self._slew * elapsed)
+    def _follow(self, now: int, least: int, most: int) -> None:
+        """The lead lies between these. It is taken to be as near as that allows to where it was heading."""
+        elapsed = now - self._known_at
+        expected = self._known_lead + round(self._slew * elapsed)
+        self.lead_ns = min(max(expected, least), most)
+        surprise, change = abs(self.lead_ns - expected), self.lead_ns - self._known_lead
+        if surprise > _SURPRISE_NS:
+            self._trusted_since = now
         if surprise > _NOTICED_NS:
-            if surprise > _SURPRISE_NS:
-                self._trusted_since = now
             self._slew = change / elapsed if abs(change) < _FASTEST_SLEW * elapsed else 0.0
-            self._known_at, self._known_lead = now, self._lead
-        return now
-
-    def _compare(self) -> tuple[int, int]:
-        """The raw time, and the wall clock's lead over it. The lead changes only as far as the reading proves."""
-        for _ in range(4):
-            before, wall, after = self._raw(), self._wall(), self._raw()
-            if after - before <= _NOTICED_NS:
-                break
-        return after, min(max(self._lead, wall - after), wall + self._tick - before)
+            self._known_at, self._known_lead = now, self.lead_ns
 
 
 class WrongClock(HostClock):

@@ -83,7 +83,7 @@ def _opposed(rising: Floats, falling: Floats, points: Points, starts: Ints, wand
     ups, downs = (np.pad(floor, 1, constant_values=np.inf) for floor in (ups, downs))
     edges = np.concatenate(([0], starts, [len(rising)] * 2))
     times = points.times[np.minimum(edges, len(rising) - 1)]
-    allowed = wander * (times[3:] - times[:-3])
+    allowed = wander * (times[3:] - times[:-3]) / 3  # over a block; a needless doubt costs little
     rose = ups[2:] - np.minimum(ups[:-2], ups[1:-1]) > up_noise + allowed
     fell = downs[:-2] - np.minimum(downs[2:], downs[1:-1]) > down_noise + allowed
     for one, other in zip(*runs(rose & fell)):

@@ -84,7 +84,7 @@ class Reflector:
     def _answer(self, datagram: Datagram, now_ns: int) -> None:
         """Stamps go out on the wall clock, as STAMP has it: each is that of the steady clock, plus one lead."""
         clock = self._clock
-        kernel_ns, lead = clock.from_wall(datagram.kernel_ns), clock.lead()
+        kernel_ns, lead = clock.from_wall(datagram.kernel_ns), clock.lead_ns
         arrival = Arrival(now_ns + lead, kernel_ns and kernel_ns + lead, datagram.card_ns)
         request = self._codec.decode_request(datagram.data, arrival.program_ns)
         if request is None:

@@ -113,7 +113,7 @@ class _Sender:
             return
         data, _, kernel_ns, card_ns, _ = datagram
         kernel_ns = self._clock.from_wall(kernel_ns)
-        if (lead := self._clock.lead()) != self._lead:
+        if (lead := self._clock.lead_ns) != self._lead:
             self._lead = lead
             self._events += EVENT.pack(WALL, lead, 0, 0, 0)
         self._events += EVENT.pack(REPLIED, t4, kernel_ns, card_ns, len(data))
