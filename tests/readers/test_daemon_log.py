@@ -52,6 +52,7 @@ FORMS = {
     "journal of stdout": "Jan 05 10:00:00 robot start.sh[812]: ptp4l[{t}.000]: {m}",
     "journal in German": "Mär 05 10:00:00 robot ptp4l[812]: [{t}.000] {m}",
     "short-monotonic": "[  {t}.000123] robot ptp4l[812]: [{t}.000] {m}",
+    "pasted": "\x1b[0;32mptp4l[{t}.000]:\xa0{m}\x1b[0m",
     "cat": "[{t}.000] {m}",
     "json": '{{"_HOSTNAME":"robot","SYSLOG_IDENTIFIER":"ptp4l","MESSAGE":"[{t}.000] {m}"}}',
 }
@@ -215,6 +216,16 @@ def test_other_commands_send_a_clocks_log_to_clock_and_the_report_plots_it(write
     cli("report", path, "-o", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert (page.count("<img"), "TDEV and MTIE" in page) == (3, True)
+
+
+def test_pmcs_answers_are_never_given_to_another_clock_nor_locked_by_being_cut_off(write):
+    def answer(clock, what, *fields):
+        return f"{clock}.fffe.000000-0 seq 0 RESPONSE MANAGEMENT {what}\n" + "".join(f"\t{one}\n" for one in fields)
+
+    status = answer("aaaaaa", "TIME_STATUS_NP", "master_offset 5", "ingress_time 17")
+    garbled = answer("b?", "TIME_STATUS_NP", "master_offset 9000")
+    result = quality(write(status + answer("aaaaaa", "PORT_DATA_SET", "portState UNCALIBRATED") + status + garbled))
+    assert (result["synchronised"], result["all"]["max_abs_s"], result["skipped"]) == (False, 5e-9, 2)
 
 
 def test_refusals(write):

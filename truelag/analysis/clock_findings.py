@@ -111,7 +111,7 @@ def _steps(track: Track, series: Series) -> Iterator[Finding]:
     if not series.locked.any():
         return
     first = int(series.locked.argmax())
-    if (size := np.nanmax(series.peaks_s[:first], initial=0)) > STEP_THRESHOLD_S:
+    if (size := np.nan_to_num(series.peaks_s[:first]).max(initial=0)) > STEP_THRESHOLD_S:
         how = "stepped" if any(sample.state == STEPPED for sample in track.samples[:first]) else "corrected"
         message = (
             f"The clock started {format_duration(float(size))} off, and was {how} before it locked. The figures are "

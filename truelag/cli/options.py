@@ -53,7 +53,8 @@ def reads_sources(command: Callable[..., None]) -> Callable[..., None]:
     def with_loader(**arguments: Any) -> None:
         from truelag.readers import load
 
-        command(load=functools.partial(load, **{name: arguments.pop(name) for name in _READING}), **arguments)
+        given = {name: value for name in _READING if (value := arguments.pop(name)) is not None}
+        command(load=lambda source, **defaults: load(source, **{**defaults, **given}), **arguments)
 
     own = [one for one in inspect.signature(command, eval_str=True).parameters.values() if one.name != "load"]
     added = [

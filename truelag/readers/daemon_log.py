@@ -8,10 +8,10 @@ from types import ModuleType
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import TruelagError
 from truelag.timesync.daemons import chrony, linuxptp, ntpd, pmc, timesyncd
+from truelag.timesync.daemons.common import lines_of
 
 _FORMATS = (pmc, timesyncd, chrony, ntpd, linuxptp)
 _SEARCHED = 20_000
-_LONGEST_LINE = 10_000
 _SYSTEM_LOG = re.compile(r'(?m)^\S+ (?:\S+ +){1,3}[\w.-]+\[\d+\]: |"__CURSOR"')
 
 
@@ -22,8 +22,7 @@ def recognises(text: str) -> bool:
 def read(text: str, path: str) -> ClockLog:
     daemon, log = _format_of(text), ClockLog()
     assert daemon is not None
-    lines = (line.strip()[:_LONGEST_LINE] for line in text.split("\n"))
-    daemon.read(filter(None, lines), log)
+    daemon.read(lines_of(text), log)
     if not any(track.samples or track.details for track in log.tracks.values()):
         why = "pmc got no answer: run it as root, with -s and -d as ptp4l has them" if daemon is pmc else None
         raise TruelagError(
@@ -35,6 +34,6 @@ def read(text: str, path: str) -> ClockLog:
 
 def _format_of(text: str) -> ModuleType | None:
     """By the start of the text. In a system's whole log, linuxptp's lines may come anywhere."""
-    start = text[:_SEARCHED]
+    start = "\n".join(lines_of(text[:_SEARCHED]))
     found = next((daemon for daemon in _FORMATS if daemon.SIGNATURE.search(start)), None)
     return linuxptp if found is None and _SYSTEM_LOG.search(start) and linuxptp.SIGNATURE.search(text) else found

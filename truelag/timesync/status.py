@@ -14,6 +14,7 @@ from truelag.core.errors import Finding
 from truelag.core.programs import output_of
 from truelag.core.units import format_duration
 from truelag.timesync.daemons import chrony, ntpd, pmc, timesyncd
+from truelag.timesync.daemons.common import lines_of
 from truelag.timesync.processes import Process, running_daemons
 
 UNREADABLE = "unreadable"
@@ -142,7 +143,7 @@ def _complaint(status: Status) -> str:
 def _heard(command: list[str], read: Callable[[Iterable[str], ClockLog], None]) -> ClockLog | None:
     """None if the program that asks is not installed."""
     text, log = output_of(command), ClockLog()
-    read(filter(None, map(str.strip, (text or "").splitlines())), log)
+    read(lines_of(text or ""), log)
     return None if text is None else log
 
 

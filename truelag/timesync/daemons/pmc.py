@@ -49,7 +49,10 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
                 current.ports.add(field["value"])
         elif not line.startswith(("sending: ", "#")):
             log.skipped += 1
+            current = None  # it may have been the heading of another clock's answer
     for clock, known in rounds.items():
+        for before, answers in zip(known, known[1:]):
+            answers.ports = answers.ports or before.ports  # as in a last round that is cut off
         for answers in known:
             _add(clock, answers, log.track(clock))
 
