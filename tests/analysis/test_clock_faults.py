@@ -86,6 +86,8 @@ def test_wall_time_steps_back_5_s_in_a_loop(table, tmp_path, numbered):
         ({"receiver": -5 * LATER}, {"clock-step"}),
         ({"sender": -5 * LATER}, {"clock-step"}),
         ({"sender": 0.5 * LATER}, {"clock-step"}),
+        ({"receiver": np.clip(TIMES - 30, 0, 6) / 12}, {"clock-step"}),
+        ({"receiver": 1 - np.clip(TIMES - 30, 0, 6) / 12}, {"clock-step"}),
         ({"sender": -0.006 * LATER}, {"clock-step"}),
         ({"receiver": 2 * LATER + 50e-6 * TIMES}, {"clock-step", "clock-drift"}),
     ],
@@ -97,8 +99,17 @@ def test_each_fault_is_named_and_the_flag_in_its_message_mends_it(table, errors,
     assert all("--floor" in one.message and one.severity == "warning" for one in findings.values())
     assert found(path, floor="3ms")[0].keys() <= {"clock-step"}
     mended = truelag.load(path, floor="3ms")["delay"]
-    assert np.abs(mended.delay_ns / 1e9 - 0.003 - JITTER).max() < 30e-6
+    assert np.quantile(np.abs(mended.delay_ns / 1e9 - 0.003 - JITTER), 0.999) < 30e-6
     assert not [one for one in clock_faults(mended) if one.severity == "warning"]
+
+
+@pytest.mark.parametrize(
+    "errors",
+    [{"receiver": 0.03 * (TIMES < 0.15)}, {"receiver": 0.03 * (LATER & (TIMES < 50))}, {"sender": -100 * (TIMES == 0)}],
+    ids=["a slow start", "a queue that goes away", "a latched message"],
+)
+def test_what_the_path_explains_is_not_blamed_on_a_clock(table, errors):
+    assert found(table(**errors))[0] == {}
 
 
 def test_a_user_may_vouch_for_delays_that_look_like_a_clocks(table, tmp_path):

@@ -47,6 +47,9 @@ def traffic(two_step, peer, missing=()):
             yield seen + 1000, message(8, MASTER, seq, tai, -500)
         asked, arrived = seen + 10**6, tai + 10**6 + 2 * (PATH + RESIDENCE)
         if not peer:
+            for other in (b"slave-b.\0\1", b"slave-c.\0\1"):  # whose requests reach us as they reach the master
+                yield asked - 500, message(1, other, seq)
+                yield asked - 400, message(9, MASTER, seq, asked - 500 - AHEAD + 37 * SECOND, rest=other)
             yield asked, message(1, SLAVE, seq)
             yield asked + 10**6, message(9, MASTER, seq, arrived, RESIDENCE, rest=SLAVE)
             continue

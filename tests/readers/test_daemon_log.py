@@ -136,8 +136,41 @@ def test_a_master_that_is_lost_and_another_that_takes_over(write):
 
 def test_summary_lines_count_as_locked_only_once_the_port_is(write):
     summary = "rms {:4d} max {:4d} freq  -3860 +/- 107 delay   900 +/-   3".format
-    result = quality(write(log("ptp4l", [STARTUP[3], summary(10**6, 10**7), STARTUP[7], summary(3, 9), summary(4, 5)])))
+    result = quality(
+        write(
+            log(
+                "ptp4l",
+                [STARTUP[3], summary(10**6, 10**7), STARTUP[7], summary(10**5, 10**6), summary(3, 9), summary(4, 5)],
+            )
+        )
+    )
     assert (result["count"], result["rms_s"], result["max_abs_s"]) == (2, pytest.approx(12.5**0.5 * 1e-9), 9e-9)
+
+
+@pytest.mark.parametrize("message", [ptp4l(37 * 10**9), "rms 37000000010 max 37000000050 freq +1000 +/- 0"])
+def test_a_daemon_that_is_far_off_is_not_synchronised_whatever_it_says(write, message):
+    result = quality(write(log("ptp4l", [message] * 9)))
+    assert (result["synchronised"], "tai-utc" in codes(result["findings"])) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("messages", "state"),
+    [
+        ([phc2sys(5)] * 9, "silent"),
+        (["Waiting for ptp4l..."] * 99, "unsynchronised"),
+        (["Waiting for ptp4l...", *[phc2sys(5)] * 98], "locked"),
+    ],
+)
+def test_a_chain_is_broken_by_a_daemon_that_stops_or_never_starts(write, messages, state):
+    lines = (log("ptp4l", [ptp4l(5)] * 99) + log("phc2sys", messages)).splitlines(keepends=True)
+    result = quality(write("".join(sorted(lines, key=lambda line: line.partition("[")[2][:3]))))
+    assert sorted(one["state"] for one in result["clocks"].values()) == ["locked", state]
+    assert result["synchronised"] == (state == "locked")
+
+
+def test_a_reboot_is_no_jump(write):
+    result = quality(write(log("phc2sys", [phc2sys(5 * 10**6, 0), *STEADY]) * 2))
+    assert (result["count"], result["findings"]) == (80, [])
 
 
 LOOPSTATS = """61000 86390.031 0.000006019 13.778 0.000351733 0.013380 6
@@ -168,6 +201,8 @@ TIMESYNC = "       Server: 10.0.0.1\nPoll interval: 32s (min: 32s; max 34min 8s)
         (SOURCES.format(377), True, -923e-6),
         (SOURCES.format(360), False, None),
         (NTPQ.format(377), True, -250e-6),
+        (NTPQ.format(377).replace("0.250", "250.0us"), True, -250e-6),
+        (PEERSTATS.replace("9414", "961a"), True, -250e-6),
         (NTPQ.format(0), False, None),
         (NTPQ.format(377).replace("10.0.0.9", ".LOCL."), None, None),
         (TIMESYNC.format(" Packet count: 0"), False, None),

@@ -41,7 +41,19 @@ def test_an_outage_of_several_turns_of_a_small_counter():
     assert np.ptp(result.unwrapped - numbers[kept]) == 0
 
 
-@pytest.mark.parametrize("jump", [-10_000, 10**9])
+def test_a_stall_of_several_turns_with_a_frame_lost_as_it_begins():
+    numbers, received, _ = frames(loss=0)
+    received = np.where((numbers >= 5000) & (numbers < 6500), received[6500], received)
+    kept = numbers != 5000
+    assert np.ptp(fit_counter(numbers[kept] % 256, received[kept]).unwrapped - numbers[kept]) == 0
+
+
+def test_a_counter_that_wraps_every_few_messages():
+    numbers, received, delays = frames(loss=0)
+    assert np.abs(fit_counter(numbers * 10_000 % 2**16, received).delay_ns - delays).max() < 20_000
+
+
+@pytest.mark.parametrize("jump", [-10_000, 10**9, -25, 25])
 @pytest.mark.parametrize("wrap", [2**16, 2**62])
 def test_a_reset_starts_a_new_floor(jump, wrap):
     numbers, received, delays = frames()

@@ -33,10 +33,16 @@ def judged(commands, kernel=VOUCHING, **states):
         (["chronyd", "ptp4l -i eth0", "phc2sys -a -r -E ntpshm"], {}, False),
         (["chronyd", "ptp4l -i eth0", "phc2sys -s CLOCK_REALTIME -c eth0 -w"], {}, False),
         (["chronyd", "ptp4l -i eth0", "phc2sys -a -rr"], {"ptp4l": REFERENCE}, False),
+        (["chronyd", "ptp4l -i eth0", "phc2sys -a -r -r"], {"ptp4l": UNREADABLE}, False),
     ],
 )
 def test_competing_daemons(commands, states, competing):
     assert ("competing-daemons" in codes(judged(commands, **states).findings)) == competing
+
+
+def test_serving_a_lidar_hides_no_unsynchronised_daemon():
+    found = judged(["chronyd", "ptp4l -S"], chronyd=UNSYNCHRONISED, ptp4l=REFERENCE)
+    assert (found.synchronised, found.error_s, codes(found.findings)) == (False, None, {"not-synchronised"})
 
 
 def test_ptp4l_on_the_cards_clock_synchronises_the_system_only_through_phc2sys():

@@ -63,9 +63,15 @@ def test_a_longer_path_one_way_is_no_step():
     assert (clock.doubts, clock.skew_ppm) == ([], pytest.approx(0, abs=0.1))
 
 
-@pytest.mark.parametrize("slew", [(100, 120, 500e-6), (100, 101, -0.083), (300, 600, 20e-6)])
+@pytest.mark.parametrize("slew", [(100, 120, 500e-6), (100, 101, -0.083), (100.02, 160, 0.01), (300, 600, 20e-6)])
 def test_slewing(slew):
     assert held(World(slews=(slew,), floors=LOPSIDED))[1] < 1.1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_hard_slew_amid_heavy_queueing(seed):
+    world = World(seed, 60, 50, slews=((30.01, 30.6, 0.083),), floors=(0.001, 0.0015), jitters=(0.004, 0.004))
+    assert held(world)[0].resolution_ns == 0
 
 
 @pytest.mark.parametrize("steered", [True, False])

@@ -9,7 +9,7 @@ import numpy as np
 from truelag.core.errors import Finding
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND, count_of, format_duration
-from truelag.timesync.faults import TAI_MINUS_UTC_S, Step, arrivals, find_drift, find_steps, is_tai_utc
+from truelag.timesync.faults import TAI_MINUS_UTC_S, Step, arrivals, breaks_of, find_drift, find_steps, is_tai_utc
 
 _YEARS_S = 1e8
 _LONGEST_FLOOR_S = 10  # no robot waits that long for every message
@@ -28,13 +28,13 @@ def clock_faults(stream: Stream) -> list[Finding]:
     if stream.error_bound_s is not None or stream.details.get("clocks_trusted") or stream.kind == "compute":
         return [*found, *_negative(stream)]
     steps = find_steps(stream) if stream.kind == "one_way" else []
-    usual = max(np.split(delays, [step.at for step in steps]), key=len)
+    usual = max(np.split(delays, breaks_of(steps)), key=len)
     floor_s = float(np.quantile(usual, 0.05)) / SECOND
-    offset = list(_offset(stream, floor_s))
+    offset = list(_offset(floor_s, float(np.median(usual)) / SECOND))
     if any(finding.code == "sim-time" for finding in offset):
         return offset
     found = found if not any(step.by_sender for step in steps) else []
-    found += [*offset, *_stepped(steps), *_drift(stream, steps, floor_s)]
+    found += [*_stepped(steps), *offset, *_drift(stream, steps, floor_s)]
     return found if any(one.severity == "warning" for one in found) else [*found, *_negative(stream)]
 
 
@@ -42,8 +42,7 @@ def spoilers(stream: Stream) -> list[Finding]:
     return [finding for finding in clock_faults(stream) if finding.severity == "warning"]
 
 
-def _offset(stream: Stream, floor_s: float) -> Iterator[Finding]:
-    median_s = float(np.median(stream.delay_ns[~stream.lost])) / SECOND
+def _offset(floor_s: float, median_s: float) -> Iterator[Finding]:
     said, ahead = f"Delays are about {format_duration(median_s)}", "sender" if floor_s < 0 else "receiver"
     if abs(floor_s) > _YEARS_S:
         message = (
@@ -91,10 +90,13 @@ def _stepped(steps: list[Step]) -> Iterator[Finding]:
     if steps:
         first = steps[0]
         cause = "the sender's clock was stepped" if first.by_sender else "a clock was stepped, unless the path changed"
+        pace = "at once"
+        if first.until > first.at:
+            pace, cause = "little by little", "a clock was slewed, unless a queue filled or drained for good"
         more = f" That happens {count_of(len(steps), 'time')} in all." if len(steps) > 1 else ""
         message = (
             f"After {format_duration(first.time_s)}, every delay {'rises' if first.size_s > 0 else 'falls'} by "
-            f"{format_duration(abs(first.size_s))} at once: {cause}.{more} Let the sync daemon step only at boot. To "
+            f"{format_duration(abs(first.size_s))} {pace}: {cause}.{more} Let the sync daemon step only at boot. To "
             f"take it out, give {_FLOOR}. {_TRUST}"
         )
         yield Finding("clock-step", "warning", message)
@@ -122,8 +124,8 @@ def _drift(stream: Stream, steps: list[Step], floor_s: float) -> Iterator[Findin
     points = arrivals(stream)
     jitter_ns = float(np.median(np.abs(np.diff(points.values)))) if len(points.values) > 1 else 0
     least_ns = max(jitter_ns, floor_s * SECOND / 20 if 0 < floor_s < _LONGEST_FLOOR_S else 0)
-    if ppm := find_drift(points, [step.at for step in steps], least_ns):
-        cause = "the two clocks run at different rates"
+    if ppm := find_drift(points, breaks_of(steps), least_ns):
+        cause = "the two clocks run at different rates, unless the receiver polls at nearly the sender's"
         if abs(ppm) > _FASTEST_QUARTZ_PPM:
             cause = "too much for quartz: one clock is simulated or being slewed" + ", or a queue is filling" * (
                 ppm > 0

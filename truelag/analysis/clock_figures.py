@@ -31,6 +31,9 @@ def verdict(quality: Quality) -> str:
         offset, low, high = (quality.log.details[f"offset{end}_s"] for end in ("", "_low", "_high"))
         said = f"{format_duration(offset)} ± {format_duration(max(high - offset, offset - low))}"
         return f"At the end, the remote clock minus this host's was {said}."
+    if quality.log.format == "table":
+        looks = "show that two clocks disagree" if quality.synchronised is False else "show no sign of wrong clocks"
+        return f"The stamps {looks}. They cannot show the offset itself: `truelag probe` does."
     if quality.synchronised is None:
         known = "the reference for other clocks" if figures["state"] != OBSERVED else None
         return f"This clock is {known}." if known else "This source does not show whether a clock is locked."

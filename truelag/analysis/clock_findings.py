@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from truelag.analysis.clock_series import Series
-from truelag.core.clock_log import LOCKED, LOCKING, LOST, OBSERVED, REFERENCE, STEPPED, ClockLog, Track
+from truelag.core.clock_log import LOCKED, LOCKING, LOST, OBSERVED, REFERENCE, SILENT, STEPPED, ClockLog, Track
 from truelag.core.errors import Finding
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.timesync.daemons.common import STEP_THRESHOLD_S
@@ -47,6 +47,11 @@ def _unlocked(track: Track, series: Series) -> Iterator[Finding]:
             "Check that the master still runs, and that its packets get here."
         )
         yield Finding("not-synchronised", "warning", message)
+    elif state == SILENT:
+        message = (
+            "The daemon's lines stop long before the log does. If it died, the clock has run free since: restart it."
+        )
+        yield Finding("not-synchronised", "warning", message)
     elif state not in (LOCKED, OBSERVED):
         how = "is not locked at the end" if series.locked.any() else "never locks"
         hint = "Give it a minute, and see that nothing tells it only to measure, as ptp4l's `free_running 1` does."
@@ -56,11 +61,12 @@ def _unlocked(track: Track, series: Series) -> Iterator[Finding]:
 
 
 def _offset(track: Track, series: Series) -> Iterator[Finding]:
-    recent = series.offsets_s[~np.isnan(series.offsets_s) & ~series.summary][-5:]
+    recent = series.offsets_s[~np.isnan(series.offsets_s)][-5:]
     if not len(recent) or np.isnan(series.offsets_s[-1]) or abs(series.offsets_s[-1]) < _FAR_S:
         return
     offset = float(np.median(recent))
-    said = f"The clock is {format_duration(abs(offset))} {'ahead of' if offset > 0 else 'behind'} its reference"
+    side = "from" if series.summary[-1] else "ahead of" if offset > 0 else "behind"
+    said = f"The clock is {format_duration(abs(offset))} {side} its reference"
     if is_tai_utc(offset, 1):
         message = (
             f"{said}: one keeps TAI and the other UTC, which are {TAI_MINUS_UTC_S} s apart. Have phc2sys take the UTC "
@@ -69,8 +75,8 @@ def _offset(track: Track, series: Series) -> Iterator[Finding]:
         yield Finding("tai-utc", "warning", message)
     elif abs(offset) >= _FAR_S:
         message = (
-            f"{said}, and every one-way delay stamped with it is wrong by as much. Step it once, as `chronyc makestep` "
-            "does, and keep it synchronised to a server in the lab."
+            f"{said}, and every one-way delay stamped with it is wrong by as much. Have it stepped once, by restarting "
+            "its daemon, and keep it synchronised to a master in the lab."
         )
         yield Finding("clock-offset", "warning", message)
 
@@ -97,8 +103,8 @@ def _jumps(track: Track, series: Series) -> Iterator[Finding]:
             extreme = max(series.frequencies_ppm[pulled[0] : pulled[0] + 3], key=abs)
             said += f", and its frequency goes to {extreme / 1e4:+.2g}%"
         message = (
-            f"{said}: two daemons steer one clock, here or on the master. Keep one, and stop the other, most often "
-            "with `systemctl disable --now systemd-timesyncd` or `chrony`."
+            f"{said}: two daemons steer one clock, here or on the master, unless this host was suspended. Keep one, "
+            "and stop the other, most often with `systemctl disable --now systemd-timesyncd` or `chrony`."
         )
         yield Finding("competing-daemons", "warning", message)
     elif len(leaps):

@@ -14,6 +14,7 @@ from truelag.core.errors import Finding, TruelagError
 from truelag.core.run import Run
 from truelag.core.stream import Floats
 from truelag.core.units import SECOND
+from truelag.timesync.daemons.common import STEP_THRESHOLD_S
 from truelag.timesync.stability import stability
 from truelag.timesync.status import Survey
 
@@ -46,7 +47,12 @@ def assess(log: ClockLog) -> Quality:
     tracks = {name: track for name, track in log.tracks.items() if track.samples} or log.tracks or {"clock": Track()}
     series = {name: Series.of(track) for name, track in tracks.items()}
     clocks = {name: _figures(track, series[name], log) for name, track in tracks.items()}
+    most = max(figures["count"] for figures in clocks.values())
     main = max(clocks, key=lambda name: (clocks[name]["count"], clocks[name]["all"]["count"]))
+    if most and not log.chained:  # of sources that were heard about as often, the clock follows the one that it is near
+        main = min(
+            (name for name in clocks if 2 * clocks[name]["count"] >= most), key=lambda name: clocks[name]["rms_s"]
+        )
     # Of a daemon's several sources one is enough. In a chain of daemons, each must hold.
     judged = [name for name in clocks if clocks[name]["state"] != REFERENCE] if log.chained else []
     verdicts = [clocks[name]["synchronised"] for name in judged or clocks]
@@ -93,9 +99,10 @@ def _figures(track: Track, series: Series, log: ClockLog) -> Figures:
     locked, read = series.locked, ~np.isnan(series.offsets_s)
     used = locked if locked.any() else read
     summarised = bool(np.any(series.summary))
+    near = abs(last.offset_s or 0) <= STEP_THRESHOLD_S
     steady = series.timed and not summarised and log.format != "run"
     return {
-        "synchronised": None if last.state in (OBSERVED, REFERENCE) else last.state == LOCKED,
+        "synchronised": None if last.state in (OBSERVED, REFERENCE) else last.state == LOCKED and near,
         "state": last.state,
         "offset_s": None if last.peak_s is not None else last.offset_s,
         "error_s": last.error_s,

@@ -6,15 +6,9 @@ from typing import Any, NamedTuple
 
 from truelag.core.errors import Finding
 
-LOCKED, LOCKING, STEPPED, UNSYNCHRONISED, LOST, REFERENCE, OBSERVED = (
-    "locked",
-    "not locked",
-    "stepped",
-    "unsynchronised",
-    "lost its master",
-    "reference",
-    "observed",  # by something that steers no clock, or that does not say how it fares
-)
+LOCKED, LOCKING, STEPPED = "locked", "not locked", "stepped"
+UNSYNCHRONISED, LOST, SILENT, REFERENCE = "unsynchronised", "lost its master", "silent", "reference"
+OBSERVED = "observed"  # by something that steers no clock, or that does not say how it fares
 
 
 class Sample(NamedTuple):

@@ -17,7 +17,7 @@ from truelag.core.clock_log import REFERENCE
 from truelag.core.programs import output_of
 from truelag.core.units import format_duration
 from truelag.probes.udp import BUFFER_BYTES
-from truelag.timesync.status import survey
+from truelag.timesync.status import UNREADABLE, survey
 
 OK, WARNING, INFO, UNKNOWN = "ok", "warning", "info", "unknown"
 
@@ -55,21 +55,22 @@ def _sync(root: Path) -> Iterator[Check]:
     value = f"{main.daemon}: {main.state}" if len(found.all) > 1 or found.synchronised else "no sync daemon found"
     value += f", within {format_duration(main.error_s)}" if found.synchronised and main.error_s is not None else ""
     why = " ".join(finding.message for finding in found.findings) or "Stamps from two hosts can be compared."
-    fix = "sudo apt install chrony" if main.daemon == "kernel" else f"sudo systemctl restart {_unit(main.daemon)}"
     if "competing-daemons" in codes:
-        fix = f"sudo systemctl disable --now {_unit(found.steering[-1])}"
+        fix = f"sudo systemctl disable --now {shlex.quote(found.units[found.steering[-1]])}"
+    elif main.daemon == "kernel":
+        fix = "sudo apt install chrony" if sys.platform == "linux" else ""
+    elif main.state == UNREADABLE:
+        fix = 'sudo "$(command -v truelag)" doctor'
+    else:
+        fix = f"sudo systemctl restart {shlex.quote(found.units[main.daemon])}"
     troubled = any(finding.severity == "warning" for finding in found.findings)
     yield Check(
         "clock-sync",
         WARNING if troubled else INFO if main.state == REFERENCE else OK,
         value,
         why,
-        fix if troubled else None,
+        fix if troubled and fix else None,
     )
-
-
-def _unit(daemon: str) -> str:
-    return {"chronyd": "chrony", "ntpd": "ntp", "ptp4l": "'ptp4l*'", "phc2sys": "'phc2sys*'"}.get(daemon, daemon)
 
 
 def _interfaces(root: Path) -> list[Path]:
@@ -79,7 +80,10 @@ def _interfaces(root: Path) -> list[Path]:
 
 
 def _timestamping(root: Path) -> Iterator[Check]:
-    why = "Stamps taken by the card let PTP hold a microsecond. With the kernel's, expect tens; with none, ptp4l fails."
+    why = (
+        "Stamps taken by the card let PTP hold a microsecond. Only another card or driver adds them. Without them, use "
+        "chrony, or ptp4l's `time_stamping software` where the kernel stamps both ways."
+    )
     interfaces = _interfaces(root)
     for interface in interfaces:
         flags, card = _ask_card(interface.name)
@@ -91,8 +95,7 @@ def _timestamping(root: Path) -> Iterator[Check]:
             status, value = INFO, "kernel only"
         else:
             status, value = INFO, "kernel, on receiving only"
-        fix = f"sudo ptp4l -S -m -i {shlex.quote(interface.name)}" if flags and flags & _TX_SOFTWARE else None
-        yield Check("timestamping", status, value, why, fix, interface.name)
+        yield Check("timestamping", status, value, why, None, interface.name)
     if not interfaces:
         yield Check("timestamping", UNKNOWN, "no network interface", why)
 

@@ -12,16 +12,21 @@ from truelag.timesync.daemons.common import lines_of
 
 _FORMATS = (pmc, timesyncd, chrony, ntpd, linuxptp)
 _SEARCHED = 20_000
+_NTP_CHATTER = re.compile(r" (?:chronyd|ntpd|systemd-timesyncd)\[\d+\]: ")
 _SYSTEM_LOG = re.compile(r'(?m)^\S+ (?:\S+ +){1,3}[\w.-]+\[\d+\]: |"__CURSOR"')
 
 
 def recognises(text: str) -> bool:
-    return _format_of(text) is not None
+    return _format_of(text) is not None or bool(_NTP_CHATTER.search(text[:_SEARCHED]))
 
 
 def read(text: str, path: str) -> ClockLog:
     daemon, log = _format_of(text), ClockLog()
-    assert daemon is not None
+    if daemon is None:
+        raise TruelagError(
+            f"{path}: an NTP daemon's messages, which hold no offsets. Give chrony's tracking.log, ntpd's loopstats, "
+            "or the output of `timedatectl timesync-status`."
+        )
     daemon.read(lines_of(text), log)
     if not any(track.samples or track.details for track in log.tracks.values()):
         why = "pmc got no answer: run it as root, with -s and -d as ptp4l has them" if daemon is pmc else None

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from truelag.core.clock_log import OBSERVED, ClockLog, Sample
-from truelag.core.errors import TruelagError
-from truelag.core.units import SECOND
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.units import SECOND, format_duration
 from truelag.readers.options import Options
 from truelag.timesync.daemons.common import NUMBER
 
@@ -35,4 +35,10 @@ def read(text: str, path: str, options: Options) -> ClockLog:
         if _VALUE.fullmatch(line)
     ]
     log.track("phase").samples, log.skipped = samples, len(lines) - len(samples)
+    if options.period_ns is None or options.unit_ns is None:
+        message = (
+            f"Read as a clock's offsets, {format_duration(period_ns / SECOND)} apart, in units of "
+            f"{format_duration(unit_s)}. Say otherwise with --period and --unit. For delays, use `truelag stats`."
+        )
+        log.notes.append(Finding("phase-data", "info", message))
     return log

@@ -9,11 +9,11 @@ import numpy as np
 from truelag.core.stream import Floats, Ints, Stream, never_back
 from truelag.core.units import MS, SECOND, US
 from truelag.timesync.envelope import PPM, WANDER_PPM, Points
-from truelag.timesync.one_sided import above_floor, find_jumps
+from truelag.timesync.floors import PLAIN_NS, above_floor, find_jumps, find_slew, split
 
 TAI_MINUS_UTC_S = 37
 
-_SMALLEST_STEP_NS, _PLAIN_STEP_NS = MS, 10 * MS
+_SMALLEST_STEP_NS, _LONGEST_STALL_NS = MS, 600 * SECOND
 _BLOCKS, _FEWEST = 16, 64
 _SMALLEST_DRIFT_NS = 50 * US
 _DRAINING = -0.9  # after a stall, delays fall as fast as time passes
@@ -21,6 +21,7 @@ _DRAINING = -0.9  # after a stall, delays fall as fast as time passes
 
 class Step(NamedTuple):
     at: int  # among the messages that arrived
+    until: int  # later than `at` for a slew
     time_s: float  # from the start
     size_s: float  # of the change in delay
     by_sender: bool  # its stamps jumped too, which no change of path does
@@ -39,39 +40,34 @@ def arrivals(stream: Stream) -> Points:
 
 
 def find_steps(stream: Stream) -> list[Step]:
-    """Where the floor jumps and stays, by far more than the jitter."""
-    times, lags = arrivals(stream)
+    """Where the floor moves and stays, by far more than the jitter."""
+    times, lags = points = arrivals(stream)
     if len(lags) < 3:
         return []
-    sent = np.zeros(len(lags), dtype=np.int64) if stream.sent_ns is None else stream.sent_ns[~stream.lost]
-    paces = np.diff(sent).astype(float) - np.median(np.diff(sent) / np.diff(seq := _seq(stream))) * np.diff(seq)
-    least = max(_SMALLEST_STEP_NS, 10 * float(np.median(np.abs(np.diff(lags)))))
-    delays, steps = stream.delay_ns[~stream.lost], []
-    certain = np.minimum(delays[1:], delays[:-1]) < 0
-    for jump in find_jumps(times.astype(np.int64), lags, least, certain):
-        by_sender = bool(abs(paces[jump.at - 1] + jump.size_ns) < abs(jump.size_ns) / 5)
-        if (
-            jump.clean
-            and not _draining(times[jump.at :], lags[jump.at :])
-            and (by_sender or abs(jump.size_ns) >= _PLAIN_STEP_NS or certain[jump.at - 1])
-        ):
-            steps.append(Step(jump.at, times[jump.at] / SECOND, jump.size_ns / SECOND, by_sender))
-    return steps
+    delays, counted, changes = stream.delay_ns[~stream.lost], np.diff(stream.column("seq")[~stream.lost]), np.diff(lags)
+    gaps = np.zeros(len(changes)) if stream.sent_ns is None else np.diff(stream.sent_ns[~stream.lost]).astype(float)
+    by_sender = np.abs(gaps - np.median(gaps / counted) * counted + changes) < np.abs(changes) / 5
+    certain = by_sender | (np.minimum(delays[1:], delays[:-1]) < 0) | (np.abs(changes) > _LONGEST_STALL_NS)
+    steps = [
+        Step(jump.at, jump.at, times[jump.at - 1] / SECOND, jump.size_ns / SECOND, bool(by_sender[jump.at - 1]))
+        for jump in find_jumps(points, times, max(_SMALLEST_STEP_NS, 10 * np.median(np.abs(changes))), certain)
+        if jump.clean and (jump.certain or abs(jump.size_ns) >= PLAIN_NS)
+    ]
+    starts = [0, *(step.at for step in steps)]
+    for start, piece in zip(starts, split(points, starts[1:])):
+        if slew := find_slew(piece):
+            begin, end = (start + at for at in slew)
+            steps.append(Step(begin, end, times[begin] / SECOND, (lags[end] - lags[begin]) / SECOND, by_sender=False))
+    return sorted(steps)
 
 
-def _draining(times: Floats, lags: Floats) -> bool:
-    """Whether the first messages arrived in a heap, as they do after a stall."""
-    times, arrived = times[:_FEWEST], (times + lags)[:_FEWEST]
-    apart = max(len(times) // 8, 1)  # so that jitter does not pass for it
-    sending, arriving = (values[apart:] - values[:-apart] for values in (times, arrived))
-    return len(sending) > 0 and bool(np.mean(arriving < sending / 2) > 0.5)
+def breaks_of(steps: list[Step]) -> list[int]:
+    return sorted({edge for step in steps for edge in (step.at, step.until)})
 
 
 def find_drift(points: Points, breaks: list[int], least_ns: float) -> float | None:
     """In ppm, if the floor of the longest piece is a straight slope that climbs or falls by `least_ns` or more."""
-    piece = max(
-        map(Points, np.split(points.times, breaks), np.split(points.values, breaks)), key=lambda one: len(one[0])
-    )
+    piece = max(split(points, breaks), key=lambda one: len(one.times))
     slope = piece.hull_slope() if len(piece.times) >= _FEWEST else None
     if slope is None or slope < _DRAINING:
         return None
@@ -85,9 +81,6 @@ def above_own_floor(stream: Stream) -> Ints:
     """The delays of the messages that arrived, without offset, drift or steps."""
     if stream.lost.all():
         return stream.delay_ns[:0]
-    times, lags = arrivals(stream)
-    return above_floor(times, lags, [step.at for step in find_steps(stream)], WANDER_PPM * PPM)[0]
-
-
-def _seq(stream: Stream) -> Ints:
-    return stream.column("seq")[~stream.lost]
+    steps = find_steps(stream)
+    slewed = [step.at for step in steps if step.until > step.at]
+    return above_floor(arrivals(stream), breaks_of(steps), WANDER_PPM * PPM, slewed)[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +19,11 @@ class Process(NamedTuple):
     name: str
     arguments: list[str]
     configuration: list[list[str]]  # the words of each line
+    unit: str | None = None  # systemd's
 
-    def flag(self, letter: str) -> bool:
-        return any(word[:1] == "-" and word[1:].isalpha() and letter in word for word in self.arguments)
+    def flag(self, letter: str) -> int:
+        """How often it is given."""
+        return sum(word.count(letter) for word in self.arguments if word[:1] == "-" and word[1:].isalpha())
 
     def setting(self, key: str, short: str = "") -> str | None:
         """A value from the command line, or else from the configuration."""
@@ -31,14 +34,20 @@ class Process(NamedTuple):
 
     @property
     def software_stamps(self) -> bool:
-        return self.flag("S") or self.setting("time_stamping") == "software"
+        return bool(self.flag("S")) or self.setting("time_stamping") == "software"
 
     @property
     def passive(self) -> bool:
         """Whether it was told to measure, and to move no clock."""
         if self.name == "chronyd":
-            return self.flag("x") or self.flag("Q")
+            return bool(self.flag("x") or self.flag("Q"))
         return self.setting("free_running") == "1" or self.setting("clock_servo", "E") in _PASSIVE_SERVOS
+
+    @property
+    def may_lead(self) -> bool:
+        """Whether it is set up for a grandmaster, whose system clock PTP reads and does not move."""
+        only = (self.setting(key) for key in ("masterOnly", "serverOnly"))
+        return "1" in only or (self.name == "phc2sys" and self.flag("r") > 1)
 
     @property
     def steers(self) -> bool:
@@ -46,7 +55,7 @@ class Process(NamedTuple):
         if self.name == "ptp4l":
             return self.software_stamps and not self.passive
         if self.name == "phc2sys":
-            aimed = self.flag("r") if self.flag("a") else self.setting("", "c") in (None, "CLOCK_REALTIME")
+            aimed = self.flag("r") > 0 if self.flag("a") else self.setting("", "c") in (None, "CLOCK_REALTIME")
             return aimed and not self.passive
         return not self.passive
 
@@ -73,4 +82,5 @@ def _process(name: str, folder: Path) -> Process:
         with contextlib.suppress(OSError):
             file = folder / "cwd" / path
             lines += file.read_text(errors="replace").splitlines() if file.is_file() else []
-    return Process(name, arguments, [line.split() for line in lines])
+    unit = re.search(r"(?m)/system\.slice/(?:.*/)?(\S+)\.service$", (folder / "cgroup").read_text(errors="replace"))
+    return Process(name, arguments, [line.split() for line in lines], unit[1] if unit else None)

@@ -16,6 +16,7 @@ from truelag.timesync.stretch import MOST_SKEW, Exchanges
 _FIRST_BLOCK, _GROWTH, _FEWEST_BLOCKS = 8, 4, 5
 _SIGNIFICANT = 4  # times the usual roughness of a floor; both directions must exceed it at once
 _RAMP_BLOCKS = 4
+_GUARD = 4  # exchanges
 
 
 class Shift(NamedTuple):
@@ -63,14 +64,18 @@ def find_shifts(exchanges: Exchanges, wander: float) -> list[Shift]:
         size *= _GROWTH
     if not shifts:
         return []
-    # A queue can hide a step, so each shift reaches out to exchanges that met none.
-    widths = exchanges.high - exchanges.low
-    calm = np.concatenate(([0], np.flatnonzero(widths <= np.quantile(widths, 0.75)), [len(widths) - 1]))
+    # A slew begins unseen, and a queue can hide a step. So a shift reaches out a little, and on to exchanges that
+    # met no queue.
+    widths, most = exchanges.high - exchanges.low, len(out) - 1
+    calm = np.concatenate(([0], np.flatnonzero(widths <= np.quantile(widths, 0.75)), [most]))
+    guard = min(max(most // 50, 1), _GUARD)
     return [
         Shift(
-            int(calm[np.searchsorted(calm, first, side="right") - 1]), int(calm[np.searchsorted(calm, last)]), gradual
+            int(calm[np.searchsorted(calm, max(one - guard, 0), side="right") - 1]),
+            int(calm[np.searchsorted(calm, min(other + guard, most))]),
+            gradual,
         )
-        for first, last, gradual in shifts
+        for one, other, gradual in shifts
     ]
 
 

@@ -47,6 +47,7 @@ class Survey(NamedTuple):
     main: Status
     all: list[Status]
     steering: list[str]
+    units: dict[str, str]  # systemd's name for each daemon
     findings: list[Finding]
 
     @property
@@ -56,10 +57,10 @@ class Survey(NamedTuple):
 
     @property
     def error_s(self) -> float | None:
-        """What can be claimed for this clock against the lab's time."""
-        if any(status.state == REFERENCE for status in self.all):
-            return 0.0
-        return self.main.error_s if self.main.state == LOCKED else None
+        """What can be claimed for this clock against the lab's time. That of a grandmaster in good order is its own."""
+        if self.synchronised is False:
+            return None
+        return 0.0 if any(status.state == REFERENCE for status in self.all) else self.main.error_s
 
 
 def survey() -> Survey:
@@ -75,7 +76,9 @@ def judge(processes: list[Process], statuses: list[Status], kernel: Status) -> S
     relayed = any(process.name == "phc2sys" and process.steers for process in processes)
     asked = [process for process in processes if process.name in _ASK]
     statuses = [_with_kernel(status, process, kernel, relayed) for process, status in zip(asked, statuses)]
-    leading = any(status.daemon == "ptp4l" and status.state == REFERENCE for status in statuses)
+    states = {status.state for status in statuses if status.daemon == "ptp4l"}
+    leading = REFERENCE in states or (UNREADABLE in states and any(process.may_lead for process in processes))
+    statuses = [one._replace(steers=False) if leading and one.daemon == "ptp4l" else one for one in statuses]
     steering = sorted(
         {one.name for one in processes if one.steers and not (leading and one.name in ("ptp4l", "phc2sys"))}
     )
@@ -87,17 +90,16 @@ def judge(processes: list[Process], statuses: list[Status], kernel: Status) -> S
             "any other with `systemctl disable --now NAME`."
         )
         findings.append(Finding("competing-daemons", "warning", message))
-    order = (LOCKED, REFERENCE)
-    ranked = sorted(statuses, key=lambda one: (not one.steers, one.state not in order, one.state != LOCKED))
+    ranked = sorted(statuses, key=lambda one: (not one.steers, one.state != LOCKED, one.state == REFERENCE))
     main = ranked[0] if ranked else kernel
     if main.state == UNREADABLE and kernel.state == LOCKED:
         findings.append(
             Finding("daemon-unreadable", "info", f"{main.daemon}: {main.remark} The kernel's word stands in.")
         )
         main = kernel
-    elif main.state not in order:
+    elif main.state not in (LOCKED, REFERENCE):
         findings.append(Finding("not-synchronised", "warning", _complaint(main)))
-    return Survey(main, [*statuses, kernel], steering, findings)
+    return Survey(main, [*statuses, kernel], steering, {one.name: one.unit or one.name for one in processes}, findings)
 
 
 def kernel_status() -> Status:

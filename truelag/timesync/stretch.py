@@ -47,6 +47,7 @@ class Stretch:
     def __init__(self, exchanges: Exchanges, wander: float) -> None:
         self._time, self._offset = exchanges.sent[0], exchanges.high[0]
         self.count, self.wander = len(exchanges.sent), wander
+        self.least_width = int((exchanges.high - exchanges.low).min())
         above, below = exchanges.sides()
         size = math.ceil(self.count / _BLOCKS)
         guess = _skew(above, below, size)

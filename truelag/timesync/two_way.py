@@ -19,7 +19,7 @@ from truelag.timesync.shifts import Shift, find_shifts, jumps, usual_skew
 from truelag.timesync.stretch import MOST_SKEW, Exchanges, Stretch
 
 _DEEPEST = 8  # rounds of cutting, each of which costs a pass over the data
-_FEWEST = 4  # exchanges that are worth a stretch between two shifts
+_FEWEST = 12  # exchanges beside a shift that can show whether the clock has come to rest
 _COARSEST_NS = 20 * MS  # old Windows clocks tick every 15.6 ms
 _MOST_WANDER = 100 * PPM  # a faster change is a slew, and is cut out
 _LATEST = np.iinfo(np.int64).max
@@ -86,7 +86,7 @@ class ClockFit:
             )
         self._exchanges = Exchanges(*(column[possible] for column in (sent, received, low, high)))
         self._complete = np.maximum.accumulate(np.maximum(self._exchanges.received, self._exchanges.sent))
-        self._wander = wander
+        self._wander, self._steered = wander, steered
 
         count = len(self._complete)
         whole = None if steered else Stretch(self._exchanges, wander)
@@ -121,7 +121,10 @@ class ClockFit:
         low, high = np.empty_like(times), np.empty_like(times)
         doubtful = np.ones(len(times), dtype=bool)
         for inside, stretch in self._spread(times):
-            low[inside], high[inside] = stretch.bounds(times[inside])
+            least, most = stretch.bounds(times[inside])
+            # A move too small to be found squeezes the bound, below what any one exchange proves. Give that back.
+            squeezed = np.maximum(stretch.least_width - (most - least), 0) * self._steered
+            low[inside], high[inside] = least - squeezed, most + squeezed
             doubtful[inside] = False
         low[doubtful], high[doubtful] = self._nearest_bounds(times[doubtful])
         return _shaped(low, t), _shaped(high, t)
@@ -145,7 +148,8 @@ class ClockFit:
         for shift in shifts:
             pieces.append((clear, shift.first))
             if shift.gradual:  # a slew is a stretch too, at a rate of its own
-                pieces.append((max(clear, shift.first + 1), shift.last))
+                inset = (shift.last - shift.first) // 8 + _FEWEST // 2  # past its edges, which are level
+                pieces.append((max(clear, shift.first + inset), shift.last + 1 - inset))
             clear = max(clear, shift.last + 1)
         for one, other in (*pieces, (clear, end - first)) if depth else ():
             if other - one >= _FEWEST:
@@ -186,11 +190,13 @@ def _restless(shifts: list[Shift], count: int) -> bool:
 def _coarseness(exchanges: Exchanges, skew: float) -> int:
     """The tick of a clock that is so coarse that exchanges keep contradicting themselves or their neighbours."""
     widths = exchanges.high - exchanges.low
-    excess = np.append(jumps(exchanges, skew), -widths - MOST_SKEW * np.abs(exchanges.received - exchanges.sent))
-    excess = excess[(excess > 0) & (excess < _COARSEST_NS)]
-    if len(excess) < max(len(widths) / 20, 4):
-        return 0
-    return int(1.25 * excess.max() + 2 * max(np.median(widths), 0))
+    excess = np.maximum(
+        np.append(jumps(exchanges, skew), 0), -widths - MOST_SKEW * np.abs(exchanges.received - exchanges.sent)
+    )
+    small = (excess > 0) & (excess < _COARSEST_NS)
+    if small.sum() < max(len(widths) / 20, 4) or not all(part.any() for part in np.array_split(small, 4)):
+        return 0  # a slew's contradictions are all in one place
+    return int(1.25 * excess[small].max() + 2 * max(np.median(widths), 0))
 
 
 def _times(t: ArrayLike) -> Ints:

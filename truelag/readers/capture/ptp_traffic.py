@@ -21,8 +21,9 @@ class PtpTraffic:
         self._log, self._traffic = log, traffic
         self._open: dict[tuple[str, _Port, int], tuple[int, Message]] = {}
         self._syncs: dict[_Port, list[tuple[int, int]]] = defaultdict(list)  # capture time, and its lead on the master
-        self._returns: dict[_Port, list[tuple[int, int]]] = defaultdict(list)  # the same, for the way to the master
-        self._peer_delays: dict[_Port, list[float]] = defaultdict(list)
+        # By master and asker: the same for the way to the master, and the delays to a peer.
+        self._returns: dict[tuple[_Port, _Port], list[tuple[int, int]]] = defaultdict(list)
+        self._peer_delays: dict[tuple[_Port, _Port], list[float]] = defaultdict(list)
         self._tai_ns: dict[_Port, int] = {}
         self._sdo_ids: set[int] = set()
         self._utc_offsets: set[int] = set()
@@ -49,21 +50,25 @@ class PtpTraffic:
         elif kind == ptp.FOLLOW_UP and (sync := earlier(ptp.SYNC)):
             self._syncs[port].append((sync[0], sync[0] - stamp - correction - round(sync[1].correction_ns)))
         elif kind == ptp.DELAY_RESP and (request := earlier(ptp.DELAY_REQ)):
-            self._returns[port].append((request[0], request[0] - stamp + correction))
+            self._returns[port, asker].append((request[0], request[0] - stamp + correction))
         elif kind == ptp.PDELAY_RESP and not message.two_step and (request := earlier(ptp.PDELAY_REQ)):
-            self._peer_delays[port].append((time_ns - request[0] - correction) / 2)
+            self._peer_delays[port, asker].append((time_ns - request[0] - correction) / 2)
         elif kind == ptp.PDELAY_RESP_FOLLOW_UP and (request := earlier(ptp.PDELAY_REQ)):
             if response := earlier(ptp.PDELAY_RESP):
                 held = stamp - response[1].stamp_ns + correction + response[1].correction_ns
-                self._peer_delays[port].append((response[0] - request[0] - held) / 2)
+                self._peer_delays[port, asker].append((response[0] - request[0] - held) / 2)
         elif kind in (ptp.SYNC, ptp.DELAY_REQ, ptp.PDELAY_REQ, ptp.PDELAY_RESP):
             self._open[kind, asker, message.seq] = time_ns, message
             self._two_step += kind == ptp.SYNC
 
     def finish(self) -> None:
         for port, syncs in self._syncs.items():
-            delays = self._peer_delays[port] or _end_to_end(syncs, self._returns[port])
-            delay_s = median(delays) / SECOND if delays else None
+            measured = [delays for (master, _), delays in self._peer_delays.items() if master == port]
+            measured += [
+                _end_to_end(syncs, returns) for (master, _), returns in self._returns.items() if master == port
+            ]
+            # Another slave's request is overheard part of the way along, so the longest delay is this host's own.
+            delay_s = max(map(median, measured)) / SECOND if measured else None
             tai_ns = self._tai_ns.get(port, 0)  # the capturing host keeps UTC
             self._log.track(_name(port)).samples += [
                 Sample(time_ns, OBSERVED, (lead + tai_ns) / SECOND - (delay_s or 0), delay_s) for time_ns, lead in syncs

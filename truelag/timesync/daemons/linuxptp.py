@@ -6,8 +6,20 @@ import json
 import re
 from typing import Iterable
 
-from truelag.core.clock_log import LOCKED, LOCKING, LOST, REFERENCE, STEPPED, ClockLog, Sample, Track
-from truelag.core.units import MS
+from truelag.core.clock_log import (
+    LOCKED,
+    LOCKING,
+    LOST,
+    REFERENCE,
+    SILENT,
+    STEPPED,
+    UNSYNCHRONISED,
+    ClockLog,
+    Sample,
+    Track,
+)
+from truelag.core.units import MS, SECOND
+from truelag.timesync.daemons.common import state_at
 
 _PROGRAM = r"ptp4l|phc2sys|ts2phc"
 _UPTIME = r"\[(?P<uptime>\d{1,10}\.\d{3})\]"
@@ -25,7 +37,7 @@ _MESSAGE = re.compile(
 _N = r"[-+]?\d{1,20}"
 _SAMPLE = re.compile(
     rf"(?:(?P<clock>\S+) )??(?:(?P<of>master|phc|sys|pps) )?offset +(?P<offset>{_N}) s(?P<state>[0-3]) "
-    rf"freq +(?P<freq>{_N})(?: (?P<path>path )?delay +(?P<delay>{_N}))?(?: holdover)?"
+    rf"freq +(?P<freq>{_N})(?: (?P<path>path )?delay +(?P<delay>{_N}))?(?P<holdover> holdover)?"
 )
 _SUMMARY = re.compile(
     rf"(?:(?P<clock>\S+) )?rms +(?P<rms>{_N}) max +(?P<max>{_N}) freq +(?P<freq>{_N}) \+/- +{_N}"
@@ -41,7 +53,10 @@ _FOLLOWING = ("SLAVE", "UNCALIBRATED", "CLIENT", "TIME_RECEIVER")
 
 def read(lines: Iterable[str], log: ClockLog) -> None:
     log.format, log.chained = "linuxptp", True
-    port_locked: dict[str, bool] = {}
+    port_locked: dict[str, bool | None] = {}  # None until the next summary, which spans the moment of the lock
+    waiting: dict[str, int] = {}
+    hosts: dict[str, str] = {}
+    latest: dict[str, int] = {}
     for line in lines:
         host, who, line = _unwrapped(line)
         message = _MESSAGE.search(line)
@@ -53,8 +68,13 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
         figures = _SAMPLE.fullmatch(text) or _SUMMARY.fullmatch(text)
         program = message["program"] or (named[0] if named else _program_of(text))
         name = " ".join(filter(None, (host, program, message["tag"], figures and figures["clock"])))
-        if figures and (sample := _sample(figures, program, time_ns, port_locked.get(name, True))):
-            log.track(name).samples.append(sample)
+        hosts[name], latest[host] = host, time_ns
+        if figures and (sample := _sample(figures, program, time_ns, bool(port_locked.get(name, True)))):
+            _add(log.track(name), sample)
+            port_locked[name] = port_locked.get(name) is not False
+            waiting.pop(name.rpartition(" ")[0], None)
+        elif text.startswith("Waiting for ptp4l"):
+            waiting[name] = time_ns
         elif figures or _DAMAGED.match(text):
             log.skipped += 1
         elif text.startswith("clockcheck"):
@@ -63,7 +83,26 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
         elif program == "ptp4l":
             _event(text, time_ns, log.track(name))
             if (port := _PORT.match(text)) and (port["old"] in _FOLLOWING or port["new"] in _FOLLOWING):
-                port_locked[name] = port["new"] in _FOLLOWING and port["new"] != "UNCALIBRATED"
+                port_locked[name] = None if port["new"] in _FOLLOWING and port["new"] != "UNCALIBRATED" else False
+    for name, time_ns in waiting.items():
+        log.track(name).samples.append(Sample(time_ns, UNSYNCHRONISED))
+    for name, track in log.tracks.items():
+        _note_silence(track, latest[hosts[name]])
+
+
+def _add(track: Track, sample: Sample) -> None:
+    if track.samples and (track.samples[-1].time_ns or 0) > (sample.time_ns or 0):  # the host has rebooted
+        track.samples.append(Sample(sample.time_ns, UNSYNCHRONISED))
+    track.samples.append(sample)
+
+
+def _note_silence(track: Track, end_ns: int) -> None:
+    """A daemon that has died leaves its last line locked, while the others' go on."""
+    times = [sample.time_ns or 0 for sample in track.samples[-3:]]
+    if len(times) > 1 and track.samples[-1].state == LOCKED:
+        patience_ns = max(10 * abs(times[-1] - times[0]) // (len(times) - 1), 30 * SECOND)
+        if abs(end_ns - times[-1]) > patience_ns:
+            track.samples.append(Sample(end_ns, SILENT))
 
 
 def _unwrapped(line: str) -> tuple[str, str, str]:
@@ -91,9 +130,11 @@ def _sample(figures: re.Match[str], program: str, time_ns: int, port_locked: boo
     delay = None if figures["delay"] is None else int(figures["delay"]) / 1e9
     if figures.re is _SUMMARY:  # it does not state the servo's state, so the port's stands in
         rms, peak = int(figures["rms"]) / 1e9, int(figures["max"]) / 1e9
-        return Sample(time_ns, LOCKED if port_locked else LOCKING, rms, delay, frequency, peak_s=peak)
+        return Sample(time_ns, state_at(peak) if port_locked else LOCKING, rms, delay, frequency, peak_s=peak)
     if program == "ptp4l" and delay is None:
         return None
+    if figures["holdover"]:
+        return Sample(time_ns, LOST)
     return Sample(time_ns, _STATES[int(figures["state"])], int(figures["offset"]) / 1e9, delay, frequency)
 
 
@@ -104,6 +145,8 @@ def _event(text: str, time_ns: int, track: Track) -> None:
         track.count("port_state_changes")
     if (port := _PORT.match(text)) and port["old"] in _FOLLOWING and port["new"] not in _FOLLOWING:
         track.samples.append(Sample(time_ns, LOST))
+    elif port and port["old"] == "INITIALIZING" and track.samples and track.samples[-1].state == LOCKED:
+        track.samples.append(Sample(time_ns, UNSYNCHRONISED))
     elif "assuming the grand master role" in text and not track.references:
         track.samples.append(Sample(time_ns, REFERENCE))
     elif (master := _MASTER.match(text)) and master["foreign"]:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Iterable
 
 from truelag.core.clock_log import LOCKING, LOST, REFERENCE, UNSYNCHRONISED, ClockLog, Sample
-from truelag.core.units import SECOND
+from truelag.core.units import SECOND, UNITS
 from truelag.timesync.daemons.common import NUMBER, state_at
 
 _N, _F = NUMBER, r"-?\d{1,12}\.\d{6,}"
@@ -17,9 +17,10 @@ _PEER = re.compile(
     rf"{_DATED}(?P<source>\S+) (?P<status>[0-9a-f]{{3,4}}) (?P<offset>{_F}) (?P<delay>{_F})(?: {_F}){{1,2}}"
 )
 _HEADING = r"remote +refid +st t when poll reach"
+_SPAN = rf"{_N}(?:[num]?s)?"  # milliseconds, unless NTPsec's `ntpq -u` says otherwise
 _ROW = re.compile(
-    rf"(?P<source>\S+) +(?P<refid>\S+) +(?P<stratum>\d+) \S +\S+ +\S+ +(?P<reach>[0-7]+) +(?P<delay>{_N}) +"
-    rf"(?P<offset>{_N}) +{_N}"
+    rf"(?P<source>\S+) +(?P<refid>\S+) +(?P<stratum>\d+) \S +\S+ +\S+ +(?P<reach>[0-7]+) +(?P<delay>{_SPAN}) +"
+    rf"(?P<offset>{_SPAN}) +{_SPAN}"
 )
 SIGNATURE = re.compile("|".join([_HEADING, *(re.sub(r"\?P<\w+>", "?:", row.pattern) for row in (_LOOP, _PEER))]))
 
@@ -58,6 +59,11 @@ def _time_ns(row: re.Match[str]) -> int:
     return int(((int(row["day"]) - _UNIX_EPOCH_MJD) * 86400 + Decimal(row["second"])) * SECOND)
 
 
+def _seconds(span: str) -> float:
+    number = span.rstrip("nums")
+    return float(number) * UNITS[span[len(number) :] or "ms"] / SECOND
+
+
 def _peers(rows: list[re.Match[str]], log: ClockLog) -> None:
     """A table is one sample: that of the selected peer, or else of the nearest that has answered."""
     track = log.track("ntpd")
@@ -65,13 +71,13 @@ def _peers(rows: list[re.Match[str]], log: ClockLog) -> None:
     # A name may begin with an o too, but a PPS peer is a reference clock, of stratum 0.
     chosen = [row for row in rows if row["source"][0] == "*" or (row["source"][0] == "o" and row["stratum"] == "0")]
     heard = [row for row in rows if int(row["reach"], 8) & 0b1111 and row["refid"] != ".LOCL."]
-    best = min([row for row in chosen if row in heard] or heard, key=lambda row: float(row["delay"]), default=None)
+    best = min([row for row in chosen if row in heard] or heard, key=lambda row: _seconds(row["delay"]), default=None)
     if any(row["refid"] == ".LOCL." for row in chosen):
         track.samples.append(Sample(None, REFERENCE))
     elif best is None:
         track.samples.append(Sample(None, LOST if chosen else UNSYNCHRONISED))
     else:
-        offset, delay = -float(best["offset"]) / 1e3, float(best["delay"]) / 2e3
+        offset, delay = -_seconds(best["offset"]), _seconds(best["delay"]) / 2
         if best in chosen:
             track.follow(None, best["source"][1:])
         state = state_at(offset) if best in chosen else LOCKING
