@@ -99,7 +99,9 @@ def test_each_fault_is_named_and_the_flag_in_its_message_mends_it(table, errors,
     assert all("--floor" in one.message and one.severity == "warning" for one in findings.values())
     assert found(path, floor="3ms")[0].keys() <= {"clock-step"}
     mended = truelag.load(path, floor="3ms")["delay"]
-    assert np.quantile(np.abs(mended.delay_ns / 1e9 - 0.003 - JITTER), 0.999) < 30e-6
+    off = np.abs(mended.delay_ns / 1e9 - 0.003 - JITTER)
+    assert np.count_nonzero(off > 30e-6) <= 12 * ("little by little" in str(findings))  # at a slew's corners
+    assert off.max() < 0.003
     assert not [one for one in clock_faults(mended) if one.severity == "warning"]
 
 

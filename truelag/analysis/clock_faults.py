@@ -91,7 +91,7 @@ def _stepped(steps: list[Step]) -> Iterator[Finding]:
         first = steps[0]
         cause = "the sender's clock was stepped" if first.by_sender else "a clock was stepped, unless the path changed"
         pace = "at once"
-        if first.until > first.at:
+        if len(first.edges) > 1:
             pace, cause = "little by little", "a clock was slewed, unless a queue filled or drained for good"
         more = f" That happens {count_of(len(steps), 'time')} in all." if len(steps) > 1 else ""
         message = (

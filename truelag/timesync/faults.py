@@ -20,8 +20,7 @@ _DRAINING = -0.9  # after a stall, delays fall as fast as time passes
 
 
 class Step(NamedTuple):
-    at: int  # among the messages that arrived
-    until: int  # later than `at` for a slew
+    edges: list[int]  # the first message after it, among those that arrived. A slew has several
     time_s: float  # from the start
     size_s: float  # of the change in delay
     by_sender: bool  # its stamps jumped too, which no change of path does
@@ -49,20 +48,20 @@ def find_steps(stream: Stream) -> list[Step]:
     by_sender = np.abs(gaps - np.median(gaps / counted) * counted + changes) < np.abs(changes) / 5
     certain = by_sender | (np.minimum(delays[1:], delays[:-1]) < 0) | (np.abs(changes) > _LONGEST_STALL_NS)
     steps = [
-        Step(jump.at, jump.at, times[jump.at - 1] / SECOND, jump.size_ns / SECOND, bool(by_sender[jump.at - 1]))
+        Step([jump.at], times[jump.at - 1] / SECOND, jump.size_ns / SECOND, bool(by_sender[jump.at - 1]))
         for jump in find_jumps(points, times, max(_SMALLEST_STEP_NS, 10 * np.median(np.abs(changes))), certain)
         if jump.clean and (jump.certain or abs(jump.size_ns) >= PLAIN_NS)
     ]
-    starts = [0, *(step.at for step in steps)]
+    starts = [0, *(step.edges[0] for step in steps)]
     for start, piece in zip(starts, split(points, starts[1:])):
         if slew := find_slew(piece):
-            begin, end = (start + at for at in slew)
-            steps.append(Step(begin, end, times[begin] / SECOND, (lags[end] - lags[begin]) / SECOND, by_sender=False))
+            begin, *_, end = edges = [start + at for at in slew]
+            steps.append(Step(edges, times[begin] / SECOND, (lags[end] - lags[begin]) / SECOND, by_sender=False))
     return sorted(steps)
 
 
 def breaks_of(steps: list[Step]) -> list[int]:
-    return sorted({edge for step in steps for edge in (step.at, step.until)})
+    return sorted({edge for step in steps for edge in step.edges})
 
 
 def find_drift(points: Points, breaks: list[int], least_ns: float) -> float | None:
@@ -82,5 +81,5 @@ def above_own_floor(stream: Stream) -> Ints:
     if stream.lost.all():
         return stream.delay_ns[:0]
     steps = find_steps(stream)
-    slewed = [step.at for step in steps if step.until > step.at]
+    slewed = [edge for step in steps for edge in step.edges[:-1]]
     return above_floor(arrivals(stream), breaks_of(steps), WANDER_PPM * PPM, slewed)[0]

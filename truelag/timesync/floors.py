@@ -65,8 +65,8 @@ def _draining(points: Points, at: int) -> bool:
     return bool(np.mean(arriving < sending / 2) > 0.5)
 
 
-def find_slew(points: Points) -> tuple[int, int] | None:
-    """The messages between which the floor goes from one level to another, if it is level before and after."""
+def find_slew(points: Points) -> list[int] | None:
+    """Where the floor goes from one level to another: the messages around each of the two corners of its slope."""
     lags = points.values
     if len(lags) < _WINDOW:
         return None
@@ -85,8 +85,9 @@ def find_slew(points: Points) -> tuple[int, int] | None:
         begin = int(np.count_nonzero(np.minimum.accumulate(lags) >= first.min() - spread)) - 1
     if not 0 < begin < end - _FEWEST // 2:
         return None
-    unseen = int((end - begin) * spread / abs(size)) + 1  # its foot, or its top, which lies within the spread
-    return (begin, min(end + unseen, len(lags) - 1)) if size > 0 else (max(begin - unseen, 1), end)
+    corner = int((end - begin) * spread / abs(size)) + 2  # so many messages of the slope lie within the spread
+    edges = (begin - corner, begin + corner, end - corner, end + corner)
+    return sorted({min(max(edge, 1), len(lags) - 1) for edge in edges})
 
 
 def split(points: Points, breaks: list[int]) -> list[Points]:
@@ -101,9 +102,7 @@ def above_floor(points: Points, breaks: list[int], wander: float, slewed: Collec
     """
     pieces = split(points, breaks)
     steady = [piece for start, piece in zip([0, *breaks], pieces) if start not in slewed]
-    longest = max(steady, key=lambda piece: len(piece.times))
-    edge = len(longest.times) // 20 if slewed else 0  # where a slew may have begun unseen
-    slope = Points(*(values[edge : len(values) - edge] for values in longest)).hull_slope() or 0.0
+    slope = max(steady, key=lambda piece: len(piece.times)).hull_slope() or 0.0
     heights = []
     for start, piece in zip([0, *breaks], pieces):
         own = (piece.hull_slope() or 0.0) if start in slewed else slope
