@@ -94,6 +94,14 @@ def test_format_1_opens():
     assert (run["rtt"].kind, run["rtt"].period_s, run["rtt"].size_bytes) == ("round_trip", 0.1, 256)
 
 
+def test_format_1_with_its_records_of_the_clocks_opens():
+    run = truelag.load(ROOT / "tests/formats/run-1-clocks")
+    clock = run["forward"].details["clock"]
+    assert 1.999 < clock["offset_low_s"] <= 2 <= clock["offset_high_s"] < 2.001
+    assert run["rtt"].column("error_there_ns")[0] == pytest.approx(250_000, rel=0.02)
+    assert [spell["state"] for spell in run.clock_log.details["sync"]] == ["unsynchronised"]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [({"format_version": 2}, "run format version 2 is newer"), ({"streams": {"rtt": 3}}, '"streams" is damaged')],

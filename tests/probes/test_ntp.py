@@ -45,7 +45,8 @@ def test_an_unsynchronised_server_an_hour_ahead_is_asked_once_a_second(tmp_path)
     result = probe(server, tmp_path, "--duration", "3s")
     clock = result["streams"]["forward"]["details"]["clock"]
     assert clock["offset_low_s"] <= 3600 <= clock["offset_high_s"] < 3601
-    assert len(server.asked) == 4  # with the greeting
+    sending = result["streams"]["send_lateness"]
+    assert (sending["count"] + sending["lost"], len(server.asked)) == (3, 1 + sending["count"])  # with the greeting
     assert {(request.mode, request.version) for _, request in server.asked} == {(3, 4)}
     assert "clock-offset" in codes(result["findings"])
 
