@@ -75,12 +75,13 @@ def with_sockperf(folder, port):
 
 
 def memory_growth_mb(folder, port):
-    """Of the probe's two processes and the reflector together, from the 10th second of a recording to the 70th."""
+    """Of all the probe's and the reflector's processes, from the 10th second of a recording to the 70th."""
     with (
         serving(*TRUELAG, "reflect", "--listen", f"127.0.0.1:{port}") as reflector,
         serving(*probe_command(port, folder, 90)) as probe,
     ):
-        processes = [psutil.Process(reflector.pid), psutil.Process(probe.pid), *psutil.Process(probe.pid).children()]
+        parents = [psutil.Process(program.pid) for program in (reflector, probe)]
+        processes = [process for parent in parents for process in (parent, *parent.children())]
         sizes = []
         for wait in (10, 60):
             time.sleep(wait)

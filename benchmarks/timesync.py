@@ -20,7 +20,7 @@ from truelag.timesync import fit, stability
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from clocks import World, random_world
 
-WORLDS = 1000
+WORLDS = 10_000
 
 
 def seconds(work, repeat=3):
@@ -48,9 +48,10 @@ def coverage(targets):
         t1, t2, t3, t4 = world.exchanges()
         times = np.concatenate((t1, t4))
         low, high = fit(t1, t2, t3, t4).bounds(times)
-        truth, trips = world.truth(times), (t4 - t1) - (t3 - t2)
+        truth = world.truth(times)
+        trips = (t4 - t1) - world.HOLD_S * 1e9  # not by t3 - t2, which a step may fall between
         missed += [seed] * bool(np.any((truth < low) | (truth > high)))
-        widths.append(np.median(high - low) / trips[trips > 0].min())
+        widths.append(np.median(high - low) / trips.min())
     print(f"{WORLDS} simulated pairs of clocks: median width {np.median(widths):.3f} times the least round trip")
     targets.at_most(f"pairs in which the truth ever left the bound {missed}", len(missed), 0)
     targets.at_most("widest median width, in least round trips", max(widths), 1.1)

@@ -23,6 +23,8 @@ class World(NamedTuple):
     loss: float = 0
     stalls: int = 0
 
+    HOLD_S = 30e-6
+
     def truth(self, local_ns):
         t = (np.asarray(local_ns) - START) / 1e9
         cycle, phase = np.random.default_rng(self.seed).uniform((20, 0), (400, 2 * np.pi))
@@ -41,7 +43,7 @@ class World(NamedTuple):
             for begin, length in rng.uniform((0, 0.02), (self.duration, 0.5), (self.stalls, 2)):
                 sent[(sent >= begin) & (sent < begin + length)] = begin + length
             arrived = sent + floor + rng.exponential(jitter, len(sent))
-            times += [arrived, arrived + 30e-6]
+            times += [arrived, arrived + self.HOLD_S]
         kept = rng.random(len(times[0])) >= self.loss
         t1, t2, t3, t4 = (START + np.rint(t[kept] * 1e9).astype(np.int64) for t in times[:4])
         return t1, t2 + self.truth(t2), t3 + self.truth(t3), t4

@@ -14,8 +14,9 @@ from truelag.timesync.envelope import Points
 from truelag.timesync.stretch import MOST_SKEW, Exchanges
 
 _FIRST_BLOCK, _GROWTH, _FEWEST_BLOCKS = 8, 4, 5
-_SIGNIFICANT = 4  # times the usual roughness of a floor; both directions must exceed it at once
+_SIGNIFICANT = 4  # times the usual roughness of a floor
 _RAMP_BLOCKS = 4
+_MANY_BLOCKS = 16  # with fewer, a floor's roughness is itself too roughly known
 _GUARD = 4  # exchanges
 
 
@@ -89,9 +90,12 @@ def _opposed(rising: Floats, falling: Floats, points: Points, starts: Ints, wand
     edges = np.concatenate(([0], starts, [len(rising)] * 2))
     times = points.times[np.minimum(edges, len(rising) - 1)]
     allowed = wander * (times[3:] - times[:-3]) / 3  # over a block; a needless doubt costs little
-    rose = ups[2:] - np.minimum(ups[:-2], ups[1:-1]) > up_noise + allowed
-    fell = downs[:-2] - np.minimum(downs[2:], downs[1:-1]) > down_noise + allowed
-    for one, other in zip(*runs(rose & fell)):
+    rise = ups[2:] - np.minimum(ups[:-2], ups[1:-1]) - allowed
+    fall = downs[:-2] - np.minimum(downs[2:], downs[1:-1]) - allowed
+    # Both moves must be plain. Or one is very plain, and the other about matches it.
+    plain = np.minimum(rise / up_noise, fall / down_noise), np.maximum(rise / up_noise, fall / down_noise)
+    matched = (plain[0] > 0.5) & (plain[1] > 2) & (np.minimum(rise, fall) > np.maximum(rise, fall) / 2)
+    for one, other in zip(*runs((plain[0] > 1) | (matched & (len(starts) >= _MANY_BLOCKS)))):
         begin, end = edges[one], edges[other + 2]
         was, became = rising[begin:end], falling[begin:end]
         half = min(ups[other + 1] - was.min(), downs[one] - became.min()) / 2

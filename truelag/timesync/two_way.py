@@ -20,6 +20,7 @@ from truelag.timesync.stretch import MOST_SKEW, Exchanges, Stretch
 
 _DEEPEST = 8  # rounds of cutting, each of which costs a pass over the data
 _FEWEST = 12  # exchanges beside a shift that can show whether the clock has come to rest
+_UNSURE = 8
 _COARSEST_NS = 20 * MS  # old Windows clocks tick every 15.6 ms
 _MOST_WANDER = 100 * PPM  # a faster change is a slew, and is cut out
 _LATEST = np.iinfo(np.int64).max
@@ -91,19 +92,16 @@ class ClockFit:
         count = len(self._complete)
         whole = None if steered else Stretch(self._exchanges, wander)
         found = [(0, count, whole)] if whole and not whole.contradicted else list(self._stretches(0, count, _DEEPEST))
-        self._stretches_by_time = [
-            (
-                int(self._complete[first - 1]) if first else MISSING,
-                int(self._exchanges.sent[end]) if end < count else _LATEST,
-                stretch,
-            )
-            for first, end, stretch in found
-        ]
+        self._stretches_by_time = [(*self._reach(first, end), stretch) for first, end, stretch in found]
         longest = max((stretch for *_, stretch in found), key=lambda stretch: stretch.count, default=None)
         self.skew_ppm = (longest.skew if longest else skew) / PPM
         self.wander_ppm = max((stretch.wander for *_, stretch in found), default=wander) / PPM
-        edges = [0, *(edge for first, end, _ in found for edge in (first, end)), count]
-        self.doubts = [self._doubt(first, end - 1) for first, end in zip(edges[::2], edges[1::2]) if first < end]
+        ends = [(0, 0, None), *found, (count, count, None)]
+        self.doubts = [
+            self._doubt(first, end - 1, earlier, later)
+            for (_, first, earlier), (end, _, later) in zip(ends, ends[1:])
+            if first < end
+        ]
 
     def offset(self, t: ArrayLike) -> Any:
         """The estimate at local times `t`. It takes the fastest paths out and back to be equally long."""
@@ -155,6 +153,14 @@ class ClockFit:
             if other - one >= _FEWEST:
                 yield from self._stretches(first + one, first + other, depth - 1)
 
+    def _reach(self, first: int, end: int) -> tuple[int, int]:
+        """The times that a stretch speaks for. Next to a shift, another could hide among its outermost exchanges."""
+        inset = min((end - first) // 4, _UNSURE)
+        return (
+            int(self._complete[first - 1 + inset]) if first else MISSING,
+            int(self._exchanges.sent[end - inset]) if end < len(self._complete) else _LATEST,
+        )
+
     def _spread(self, times: Ints) -> Iterator[tuple[Ints, Stretch]]:
         """Each stretch, with the places of the times that fall in it."""
         order = np.argsort(times, kind="stable")
@@ -171,13 +177,11 @@ class ClockFit:
         drift = np.ceil(away * (abs(self.skew_ppm) * PPM + MOST_SKEW)).astype(np.int64)
         return (low[near] - drift).min(axis=0), (high[near] + drift).max(axis=0)
 
-    def _doubt(self, first: int, last: int) -> Doubt:
+    def _doubt(self, first: int, last: int, earlier: Stretch | None, later: Stretch | None) -> Doubt:
         sent, _, low, high = self._exchanges
         begin, end = int(sent[first]), int(self._complete[last])
         moved = max(int(low[last]) - int(high[first]), 0) + min(int(high[last]) - int(low[first]), 0)
-        if first > 0 and last < len(sent) - 1:  # the stretches on both sides know more than two exchanges prove
-            index = np.searchsorted([until for _, until, _ in self._stretches_by_time], begin)
-            earlier, later = (stretch for *_, stretch in self._stretches_by_time[index : index + 2])
+        if earlier and later:  # they know more than two exchanges prove
             moved = int(later.offset(np.array([end]))[0]) - int(earlier.offset(np.array([begin]))[0])
         return Doubt(begin, end, moved - round(self.skew_ppm * PPM * (end - begin)))
 
