@@ -13,19 +13,35 @@ from truelag.core.version import __version__
 
 if TYPE_CHECKING:
     from truelag import timesync
+    from truelag.analysis.gates.comparison import compare
     from truelag.core.channel import Channel
     from truelag.core.profile import Profile
     from truelag.core.run import Run
     from truelag.core.stream import Stream
+    from truelag.probes.loop.writer import Loop
     from truelag.readers import load
 
-__all__ = ["Channel", "Profile", "Run", "Stream", "TruelagError", "TruelagWarning", "__version__", "load", "timesync"]
+__all__ = [
+    "Channel",
+    "Loop",
+    "Profile",
+    "Run",
+    "Stream",
+    "TruelagError",
+    "TruelagWarning",
+    "__version__",
+    "compare",
+    "load",
+    "timesync",
+]
 
 _HOMES = {
     "Channel": "truelag.core.channel",
+    "Loop": "truelag.probes.loop.writer",
     "Profile": "truelag.core.profile",
     "Run": "truelag.core.run",
     "Stream": "truelag.core.stream",
+    "compare": "truelag.analysis.gates.comparison",
     "load": "truelag.readers",
 }
 

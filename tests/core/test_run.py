@@ -104,7 +104,7 @@ def test_format_1_with_its_records_of_the_clocks_opens():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 2}, "run format version 2 is newer"), ({"streams": {"rtt": 3}}, '"streams" is damaged')],
+    [({"format_version": 2}, "run format version 2 is newer"), ({"streams": {"rtt": 3}}, "run.json: it is damaged")],
 )
 def test_a_manifest_that_cannot_be_trusted_is_refused(tmp_path, change, message):
     manifest = shutil.copytree(ROOT / "tests/formats/run-1", tmp_path / "run") / "run.json"

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from truelag.analysis.stats import Stats
 from truelag.core.channel import Channel
+from truelag.core.stream import KINDS
 from truelag.core.units import format_duration, format_share
 
-KIND_NAMES = {"one_way": "one way", "round_trip": "round trip", "compute": "compute", "lateness": "lateness"}
+KIND_NAMES = {kind: kind.replace("_", " ") for kind in (*KINDS, "period", "lateness")}
 PERCENTILE_NAMES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
 
 
@@ -30,6 +31,12 @@ def stream_figures(stats: Stats) -> dict[str, str]:
         rows["rate, duration"] = f"{stats['rate_hz']:.5g} Hz, {format_duration(stats['duration_s'])}"
     if stats["count"]:
         rows |= _delay_figures(stats)
+    if misses := stats["misses"]:
+        rows["deadline"] = format_duration(misses["deadline_s"])
+        rows["misses"] = f"{misses['count']:,}" + (f" ({format_share(misses['share'])})" if misses["count"] else "")
+        rows["most in a row"] = f"{misses['longest_run']:,}"
+    if "loop" in stats["details"]:
+        return rows
     if own_timing:
         return {**rows, "lost": f"{stats['lost']:,} not sent"}
     rows["lost"] = (
@@ -80,6 +87,19 @@ def _interval(low_s: float | None, high_s: float | None, bound_s: float) -> str:
     if low_s is None:
         return "too little data" if high_s is None else f"{high} or less"
     return f"{low} or more" if high_s is None else f"{low} to {high}"
+
+
+def cycle_figures(loop: Stats) -> list[dict[str, str]]:
+    """A row for each of a loop's worst cycles."""
+    return [
+        {
+            "cycle": f"{cycle['cycle']:,}",
+            "due at": f"{cycle['at_s']:,.3f} s",
+            "late by": format_duration(cycle["lateness_s"]),
+            "coincided with": "; ".join(cycle["coincided_with"]) or "nothing beyond chance",
+        }
+        for cycle in loop["worst_cycles"]
+    ]
 
 
 def channel_figures(channel: Channel) -> dict[str, str]:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truelag.analysis.clock_faults import clock_faults
-from truelag.analysis.intervals import FEWEST_BURSTS
+from truelag.analysis.intervals import FEWEST_BURSTS, samples_needed
+from truelag.analysis.loops import describe_loops, loop_findings
 from truelag.analysis.stats import Stats, describe
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.run import Run
@@ -23,9 +24,11 @@ _POINTS = {"t1": "sending here", "t2": "receiving there", "t3": "sending there",
 class Analysis(NamedTuple):
     streams: dict[str, Stats]
     findings: list[Finding]
+    loops: dict[str, Stats]
 
     def to_json(self) -> dict[str, Any]:
-        return {"streams": self.streams, "findings": [finding._asdict() for finding in self.findings]}
+        loops = {"loops": self.loops} if self.loops else {}
+        return {"streams": self.streams, **loops, "findings": [finding._asdict() for finding in self.findings]}
 
 
 def analyse(run: Run) -> Analysis:
@@ -35,7 +38,9 @@ def analyse(run: Run) -> Analysis:
     findings = list(run.notes)
     for name, stream in run.items():
         findings += findings_of(stream, streams[name])
-    return Analysis(streams, warnings_first(findings))
+    loops = describe_loops(run)
+    findings += [finding for name, loop in loops.items() for finding in loop_findings(run, name, loop)]
+    return Analysis(streams, warnings_first(findings), loops)
 
 
 def check_has_delays(run: Run) -> None:
@@ -52,7 +57,9 @@ def warnings_first(findings: list[Finding]) -> list[Finding]:
 def findings_of(stream: Stream, stats: Stats, *, alone: bool = False) -> list[Finding]:
     """`alone` says that no other stream of the same messages is shown beside it."""
     checks = _CHECKS
-    if stream.kind == "lateness":
+    if stream.loop:
+        checks = () if stream.kind == "period" else (_few_cycles,)
+    elif stream.kind == "lateness":
         checks = (_late_sends,)
     elif "same_messages_as" in stream.details and not alone:  # all else has been said of that stream
         checks = (_timestamps,)
@@ -172,6 +179,12 @@ def _short_recording(stream: Stream, stats: Stats) -> Iterator[Finding]:
     else:
         why = f"its slowest 1% comes from only {count_of(tail['bursts'], 'burst')}, so p99 has no upper limit"
     yield Finding("short-recording", "warning", f"The recording is too short for its tail: {why}. Record for longer.")
+
+
+def _few_cycles(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    if 0 < stats["count"] < (needed := samples_needed(0.99)):
+        message = f"With {count_of(stats['count'], 'sample')}, p99 means little: it needs {needed}. Record for longer."
+        yield Finding("short-recording", "warning", message)
 
 
 def _late_sends(stream: Stream, stats: Stats) -> Iterator[Finding]:

@@ -114,7 +114,7 @@ def _aligned_channels(picks: Sequence[Pick]) -> list[Channel]:
             stream.delay_ns,
             tick_ns,
             own_gaps,
-            kind=None if stream.kind == "lateness" else stream.kind,
+            kind=stream.kind if stream.is_delay else None,
             origin=stream.origin,
             source=f"{run.name}:{stream.name}",
             rate_hz=float(f"{rate_hz:.6g}"),

@@ -53,9 +53,14 @@ def quantile_interval(values: Ints, ranked: Ints, share: float) -> Interval:
     few = correlated and bursts < FEWEST_BURSTS
     return Interval(
         None if low < 0 or (few and share <= 0.9) else float(ranked[low]),
-        None if few or share**effective > 0.05 else float(ranked[high]),
+        None if few or effective < samples_needed(share) else float(ranked[high]),
         bursts,
     )
+
+
+def samples_needed(share: float) -> int:
+    """How many independent samples any 95% upper limit for this percentile takes: 299 for p99."""
+    return math.ceil(math.log(0.05) / math.log(share))
 
 
 def _wilson(share: float, trials: float, z: float) -> float:

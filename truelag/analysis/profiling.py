@@ -44,7 +44,11 @@ def make_profile(runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequ
     asked = [_parse(text, "--channel", streams) for text in channels] + [
         _parse(text, "--split", streams) for text in splits
     ]
-    asked = asked or [((label,), label) for label, pick in streams.items() if pick.stream.kind != "lateness"]
+    asked = asked or [((label,), label) for label, pick in streams.items() if pick.stream.is_delay]
+    if not asked:
+        raise TruelagError(
+            f"{runs[0].source}: holds no delays to replay. Record a loop with spans, or name a stream with --channel."
+        )
     for name, times in Counter(name for names, _ in asked for name in names).items():
         if times > 1:
             raise TruelagError(f"The channel {name!r} is named twice. Give each --channel and --split its own names.")
@@ -90,7 +94,7 @@ def _parse(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, .
         main = [
             label
             for label, (_, _, stream) in streams.items()
-            if stream.kind != "lateness" and "same_messages_as" not in stream.details
+            if stream.is_delay and "same_messages_as" not in stream.details
         ]
         if left not in streams and len(main) != 1:
             raise TruelagError(

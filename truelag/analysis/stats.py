@@ -20,7 +20,7 @@ def describe(stream: Stream) -> Stats:
     delays = stream.delay_ns[~stream.lost]
     restored = int(stream.column("restored").sum()) if stream.has("restored") else 0
     timeline = timeline_of(stream)
-    travels = stream.kind != "lateness" and len(delays) > 0 and delays.min() >= 0
+    travels = stream.is_delay and not stream.loop and len(delays) > 0 and delays.min() >= 0
     return {
         "kind": stream.kind,
         "origin": stream.origin,
@@ -30,6 +30,7 @@ def describe(stream: Stream) -> Stats:
         "duplicates": None if "duplicates" in stream.blind_to else stream.duplicates,
         "reordered": None if "reordered" in stream.blind_to else stream.reordered,
         **_delays(delays),
+        "misses": None if (deadline_s := stream.details.get("deadline_s")) is None else misses(stream, deadline_s),
         "error_bound_s": stream.error_bound_s,
         "size_bytes": stream.size_bytes,
         **_pace(timeline),
@@ -67,6 +68,22 @@ def stalls(timeline: Timeline) -> Stats:
     }
 
 
+def misses(stream: Stream, deadline_s: float) -> Stats:
+    """Cycles or messages that were later than the deadline, or never came."""
+    missed = stream.lost | (stream.delay_ns > deadline_s * SECOND)
+    first, end = runs(missed)
+    return {
+        "deadline_s": deadline_s,
+        "count": int(missed.sum()),
+        "share": float(missed.mean()) if len(missed) else None,
+        "longest_run": int((end - first).max(initial=0)),
+    }
+
+
+def jitter_s(delays: Ints) -> float:
+    return float(np.abs(np.diff(delays)).mean()) / SECOND
+
+
 def _delays(delays: Ints) -> Stats:
     keys = ["min_s", "mean_s", *(f"{name}_s" for name in PERCENTILES), "max_s", "std_s", "jitter_s"]
     figures: Stats = {**dict.fromkeys(keys), "intervals": dict.fromkeys(PERCENTILES)}
@@ -75,9 +92,7 @@ def _delays(delays: Ints) -> Stats:
     ranked = np.sort(delays)
     figures.update(min_s=int(ranked[0]) / SECOND, mean_s=float(delays.mean()) / SECOND, max_s=int(ranked[-1]) / SECOND)
     if len(delays) > 1:
-        figures.update(
-            std_s=float(delays.std(ddof=1)) / SECOND, jitter_s=float(np.abs(np.diff(delays)).mean()) / SECOND
-        )
+        figures.update(std_s=float(delays.std(ddof=1)) / SECOND, jitter_s=jitter_s(delays))
     floor: float | None = None  # a lower limit for one percentile holds for those above it
     for (name, share), value in zip(PERCENTILES.items(), np.quantile(ranked, list(PERCENTILES.values()))):
         low, high, bursts = quantile_interval(delays, ranked, share)

@@ -115,7 +115,7 @@ class Timeline:
         One or two losses in a row are no stall, however slow the sender.
         """
         lost = self.delay_ns == MISSING
-        threshold = _stall_threshold(self.delay_ns)
+        threshold = stall_threshold(self.delay_ns)
         late = self.delay_ns > threshold
         first, end = runs(late | lost)
         if not len(first):
@@ -125,7 +125,7 @@ class Timeline:
         return Stalls(threshold, first[real], end[real], longest[real])
 
 
-def _stall_threshold(delay_ns: Ints) -> int:
+def stall_threshold(delay_ns: Ints) -> int:
     """Three times the median delay, and at least 20 ms more than it."""
     arrived = delay_ns[delay_ns != MISSING]
     median = int(np.median(arrived)) if len(arrived) else 0

@@ -8,7 +8,24 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli import clock, demo, doctor, emulate, probe, profile, reflect, report, stats
+from truelag.cli import (
+    budget,
+    check,
+    clock,
+    compare,
+    demo,
+    doctor,
+    drift,
+    emulate,
+    include,
+    probe,
+    profile,
+    record,
+    reference,
+    reflect,
+    report,
+    stats,
+)
 from truelag.core.errors import TruelagError
 from truelag.core.version import __version__
 
@@ -29,8 +46,15 @@ for _command in (
     profile.profile,
     report.report,
     emulate.emulate,
+    include.include,
+    reference.reference,
+    budget.budget,
+    check.check,
+    drift.drift,
 ):
     app.command()(_command)
+app.command(context_settings={"allow_interspersed_args": False})(record.record)
+app.command(cls=compare.ManyValues)(compare.compare)
 
 
 def _print_version(asked: bool) -> None:

@@ -7,12 +7,13 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, overload
 
 import typer
 
 from truelag.core.errors import TruelagError
 from truelag.core.files import explained
+from truelag.core.units import parse_duration
 
 if TYPE_CHECKING:
     from truelag.core.run import Run
@@ -28,6 +29,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard
 Force = Annotated[bool, typer.Option("--force", help="Replace a run that is already there.")]
 Key = Annotated[Path | None, typer.Option(metavar="FILE", help="A text file with the key that both ends share.")]
 BestTimestamps = Annotated[Timestamps, typer.Option(help="The best timestamps to use, where the host has them.")]
+RunOutput = Annotated[Path, typer.Option("-o", "--output", metavar="RUN", help="The run folder to make.")]
+Duration = Annotated[str, typer.Option(metavar="D", help="Like 30s or 10min. Ctrl-C ends it sooner.")]
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A run folder, ping's output or a table.")]
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, or files that truelag reads.")]
 
 Loader = Callable[..., "Run"]
@@ -73,11 +77,21 @@ def reads_sources(command: Callable[..., None]) -> Callable[..., None]:
     return with_loader
 
 
-def protect(output: Path, kind: str, mark: str) -> None:
+@overload
+def duration_ns(text: str) -> int: ...
+@overload
+def duration_ns(text: str | None) -> int | None: ...
+def duration_ns(text: str | None) -> int | None:
+    return None if text is None else parse_duration(text, "--duration", bare_unit="s")
+
+
+def protect(output: Path, kind: str, mark: str, flag: str = "-o") -> None:
     """Refuse to replace any file but an earlier one of this kind, which has `mark` near its start."""
-    with explained(output, "replace it", "Give -o another name."):
+    with explained(output, "replace it", f"Give {flag} another name."):
         if output.is_file():
             with output.open(errors="replace") as file:
                 start = file.read(1024)
             if start and mark not in start:
-                raise TruelagError(f"{output}: exists and is not a truelag {kind}, so it stays. Give -o another name.")
+                raise TruelagError(
+                    f"{output}: exists and is not a truelag {kind}, so it stays. Give {flag} another name."
+                )

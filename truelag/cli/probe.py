@@ -1,22 +1,24 @@
-import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.options import BestTimestamps, Force, Json, Key, Timestamps
+from truelag.cli.options import BestTimestamps, Duration, Force, Json, Key, RunOutput, Timestamps, duration_ns
+from truelag.core.errors import TruelagError
+
+_SIZE = 256
 
 
 def probe(
     target: Annotated[
-        str, typer.Argument(metavar="TARGET", help="HOST[:PORT], where `truelag reflect` runs, or ntp://HOST.")
+        str,
+        typer.Argument(metavar="TARGET", help="HOST[:PORT], where `truelag reflect` runs; ntp://HOST; or loop:NAME."),
     ],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="RUN", help="The run folder to make.")],
+    output: RunOutput,
     rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="Probes a second: 100 by default, and 1 for NTP.")
     ] = None,
-    duration: Annotated[str, typer.Option(metavar="D", help="Like 30s or 10min. Ctrl-C ends it sooner.")] = "30s",
-    size: Annotated[int, typer.Option(metavar="B", help="Bytes of UDP payload, the same both ways.")] = 256,
+    duration: Duration = "30s",
+    size: Annotated[int, typer.Option(metavar="B", help="Bytes of UDP payload, the same both ways.")] = _SIZE,
     dscp: Annotated[int, typer.Option(metavar="N", help="The traffic class, from 0 to 63.")] = 0,
     poisson: Annotated[bool, typer.Option("--poisson", help="Send at random times, not on a period.")] = False,
     key: Key = None,
@@ -25,26 +27,27 @@ def probe(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Measure the link to a reflector or an NTP server."""
-    from truelag.cli.terminal import print_analysis, probe_display, say, stoppable
-    from truelag.core.units import parse_duration
+    """Measure the link to a reflector or an NTP server, or a running loop."""
+    from truelag.cli.terminal import print_run, probe_display, stoppable
     from truelag.probes.link.recorder import record_link
     from truelag.probes.link.settings import RATE_HZ, Settings, read_key
 
-    duration_ns = parse_duration(duration, "--duration", bare_unit="s")
+    length_ns = duration_ns(duration)
+    if target.startswith("loop:"):
+        from truelag.probes.loop.sources import record_running
+
+        if (rate, size, dscp, poisson, key, emulated) != (None, _SIZE, 0, False, None, False):
+            raise TruelagError(f"{target}: a loop is only watched, at its own rate. Of the options, give --duration.")
+        with stoppable() as stop:
+            record_running(target.partition(":")[2], output, force=force, duration_ns=length_ns, stop=stop)
+        print_run(output, as_json)
+        return
     rate_hz = RATE_HZ if rate is None else rate
-    settings = Settings(target, rate_hz, duration_ns, size, dscp, poisson, timestamps.value, read_key(key))
+    settings = Settings(target, rate_hz, length_ns, size, dscp, poisson, timestamps.value, read_key(key))
     settings = settings.fitted(rate_given=rate is not None)
-    with stoppable() as stop, probe_display(duration_ns) as watch:
+    with stoppable() as stop, probe_display(length_ns) as watch:
         record_link(
             settings, output, force=force, origin="emulated" if emulated else "measured", stop=stop, watch=watch
         )
 
-    # numpy's idle BLAS threads spin for a moment on every core, and this host may be a robot.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from truelag.analysis.findings import analyse
-    from truelag.core.run import open_run
-    from truelag.timesync.one_way import with_one_way
-
-    print_analysis(analyse(with_one_way(open_run(output))), as_json)
-    say(f"Wrote {output}")
+    print_run(output, as_json)

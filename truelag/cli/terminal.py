@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import signal
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -18,7 +19,8 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from truelag.core.errors import Finding
-from truelag.core.files import explained
+from truelag.core.files import explained, printable
+from truelag.core.programs import Stop
 from truelag.core.units import SECOND, format_duration
 
 if TYPE_CHECKING:
@@ -31,11 +33,12 @@ Table = dict[str, dict[str, str]]
 """For each column's title, its cells by the row's label."""
 
 _COLUMN_WIDTH = 20
+_STYLES = {"pass": "green", "FAIL": "bold red", "inconclusive": "bold yellow"}
 _REDRAW_S, _LOG_S = 0.5, 5.0
 
 
 def say(text: str) -> None:
-    print(_plain(text), file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_json(result: dict[str, Any]) -> None:
@@ -49,16 +52,27 @@ def print_table(table: Table, corner: str = "") -> None:
     abreast = max(console.width // _COLUMN_WIDTH - 1, 1)
     for at in range(0, len(titles), abreast):
         columns = {title: table[title] for title in titles[at : at + abreast]}
-        grid = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        grid.add_column(Text(_plain(corner)), overflow="fold")
+        grid = _grid()
+        grid.add_column(Text(printable(corner)), overflow="fold")
         for title in columns:
-            grid.add_column(Text(_plain(title)), justify="right", overflow="fold")
+            grid.add_column(Text(printable(title)), justify="right", overflow="fold")
         fullest_first = sorted(columns.values(), key=len, reverse=True)
         for label in dict.fromkeys(label for cells in fullest_first for label in cells):
             row = [label, *(cells.get(label, "") for cells in columns.values())]
-            grid.add_row(*(Text(_plain(cell)) for cell in row), style="dim" if label.endswith("sure") else None)
+            grid.add_row(*(Text(printable(cell)) for cell in row), style="dim" if label.endswith("sure") else None)
         console.print(grid)
         console.print()
+
+
+def print_rows(rows: Sequence[dict[str, str]], title: str = "") -> None:
+    """Rows of cells by their column's title. Unlike `print_table`, it suits a few long columns of words."""
+    if rows:
+        grid = _grid(title=Text(printable(title)) if title else None, title_justify="left")
+        for column in rows[0]:
+            grid.add_column(Text(printable(column)), overflow="fold")
+        for row in rows:
+            grid.add_row(*(Text(printable(cell), style=_STYLES.get(cell, "")) for cell in row.values()))
+        Console().print(grid, "")
 
 
 def print_findings(findings: Iterable[Finding]) -> None:
@@ -66,9 +80,9 @@ def print_findings(findings: Iterable[Finding]) -> None:
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for finding in findings:
-        severity = Text(_plain(finding.severity), style="bold yellow" if finding.severity == "warning" else "dim")
+        severity = Text(printable(finding.severity), style="bold yellow" if finding.severity == "warning" else "dim")
         grid.add_row(
-            severity, Text(_plain(f"{finding.stream}: {finding.message}" if finding.stream else finding.message))
+            severity, Text(printable(f"{finding.stream}: {finding.message}" if finding.stream else finding.message))
         )
     if grid.row_count:
         Console().print(grid)
@@ -81,7 +95,27 @@ def print_analysis(analysis: Analysis, as_json: bool) -> None:
         print_json(analysis.to_json())
     else:
         print_table({name: stream_figures(stats) for name, stats in analysis.streams.items()})
+        print_worst_cycles(analysis.loops)
         print_findings(analysis.findings)
+
+
+def print_worst_cycles(loops: dict[str, dict[str, Any]]) -> None:
+    from truelag.analysis.figures import cycle_figures
+
+    for name, loop in loops.items():
+        print_rows(cycle_figures(loop), f"The worst cycles of {name}")
+
+
+def print_run(folder: Path, as_json: bool) -> None:
+    """Show a run that was just recorded."""
+    # numpy's idle BLAS threads spin for a moment on every core, and this host may be a robot.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from truelag.analysis.findings import analyse
+    from truelag.core.run import open_run
+    from truelag.timesync.one_way import with_one_way
+
+    print_analysis(analyse(with_one_way(open_run(folder))), as_json)
+    say(f"Wrote {folder}")
 
 
 def print_quality(quality: Quality, as_json: bool) -> None:
@@ -91,7 +125,7 @@ def print_quality(quality: Quality, as_json: bool) -> None:
     if as_json:
         print_json(quality.to_json())
         return
-    print(_plain(verdict(quality)), end="\n\n")
+    print(printable(verdict(quality)), end="\n\n")
     print_table({name: clock_figures(figures) for name, figures in quality.clocks.items()})
     if messages := quality.log.details.get("messages"):
         print_table(traffic_figures(messages), "message")
@@ -110,20 +144,33 @@ def print_checks(checks: Iterable[Check]) -> None:
         subject = f"{check.name} ({check.subject})" if check.subject else check.name
         print_findings([Finding("", check.status.ljust(7), check.value, subject), Finding("", " " * 7, check.why)])
         if check.fix:
-            console.print(Text(_plain(f"        $ {check.fix}"), style="bold"), soft_wrap=True)
+            console.print(Text(printable(f"        $ {check.fix}"), style="bold"), soft_wrap=True)
         console.print()
 
 
 @contextlib.contextmanager
-def stoppable() -> Iterator[threading.Event]:
+def stoppable() -> Iterator[Stop]:
     """An event that Ctrl-C or SIGTERM sets, in place of ending the program."""
-    stop = threading.Event()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    stop = Stop()
+
+    def handle(number: int, _: object) -> None:
+        stop.by_keyboard = number == signal.SIGINT and _has_the_keyboard()
+        stop.set()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield stop
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _has_the_keyboard() -> bool:
+    if sys.platform == "win32":
+        return True
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
 
 
 @contextlib.contextmanager
@@ -155,6 +202,5 @@ def probe_display(duration_ns: int) -> Iterator[Callable[[Ledger], None]]:
         yield watch
 
 
-def _plain(text: str) -> str:
-    """Text from a file must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+def _grid(**options: Any) -> RichTable:
+    return RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, **options)

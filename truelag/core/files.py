@@ -44,6 +44,11 @@ def as_text(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")
 
 
+def printable(text: str) -> str:
+    """Text from a file must not steer a terminal, or break a line or an XML document."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
 def replace_file(path: PathLike, text: str) -> None:
     """Write all of `text` or leave what was there, whatever happens meanwhile."""
     target = Path(os.path.realpath(path))

@@ -1,12 +1,19 @@
-"""Asking another program a question."""
+"""Dealing with other programs."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import subprocess
+import threading
 
 _PATIENCE_S = 3
+
+
+class Stop(threading.Event):
+    """A request to finish. One that was typed as Ctrl-C has reached our child programs too."""
+
+    by_keyboard = False
 
 
 def output_of(command: list[str]) -> str | None:

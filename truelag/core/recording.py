@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import Any, ContextManager, Sequence
 
-from truelag.core.errors import TruelagError
+from truelag.core.errors import Finding, TruelagError
 from truelag.core.files import PathLike, explained, format_document, read_document, replace_file, sync_folder
 from truelag.core.version import __version__
 
@@ -52,12 +52,15 @@ class RunWriter:
 
     def add_stream(self, name: str, columns: Sequence[str], **description: Any) -> None:
         """Begin a stream whose records are little-endian int64 `columns`."""
-        stem = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:80]
-        names = (f"{stem}.{copy}.npy" if copy else f"{stem}.npy" for copy in itertools.count())
-        file = next(file for file in names if not (self._folder / file).exists())
-        with self._writing():
-            self._files[name] = _RecordFile(self._folder / file, columns)
-        self._manifest["streams"][name] = {"file": file, **description}
+        self._add("streams", name, columns, description)
+
+    def add_table(self, name: str, columns: Sequence[str]) -> None:
+        """Begin records that are not delays. They are appended as a stream's are."""
+        self._add("tables", name, columns, {})
+
+    def note(self, notes: Sequence[Finding]) -> None:
+        """Replace what the manifest says of the recording as a whole."""
+        self._manifest["notes"] = [note._asdict() for note in dict.fromkeys(notes)]
         self._write_manifest()
 
     def describe(self, name: str, **description: Any) -> None:
@@ -94,6 +97,15 @@ class RunWriter:
             self._manifest["complete"] = True
             self._write_manifest()
 
+    def _add(self, section: str, name: str, columns: Sequence[str], description: dict[str, Any]) -> None:
+        stem = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:80]
+        names = (f"{stem}.{copy}.npy" if copy else f"{stem}.npy" for copy in itertools.count())
+        file = next(file for file in names if not (self._folder / file).exists())
+        with self._writing():
+            self._files[name] = _RecordFile(self._folder / file, columns)
+        self._manifest.setdefault(section, {})[name] = {"file": file, **description}
+        self._write_manifest()
+
     def _writing(self) -> ContextManager[None]:
         remedy = "What was recorded so far is kept. Free some space, or choose another folder with -o."
         return explained(self._folder, "write the run", remedy if self._files else "Choose another folder with -o.")
@@ -111,13 +123,16 @@ def check_output(folder: PathLike, *, force: bool) -> None:
                 raise TruelagError(f"{folder}: a run is there already. Choose another -o, or replace it with --force.")
         elif path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise TruelagError(f"{folder}: exists and is not a run, so it stays. Give -o a new or empty folder.")
+        nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise PermissionError(f"{nearest} is not a writable folder")
 
 
 def _stream_files(folder: Path) -> list[Path]:
     """The files that the run in this folder owns. Whatever else its user keeps there is not ours to delete."""
     try:
-        streams = read_document(folder / MANIFEST, "run", RUN_FORMAT)["streams"]
-        owned = [entry["file"] for entry in streams.values()]
+        manifest = read_document(folder / MANIFEST, "run", RUN_FORMAT)
+        owned = [entry["file"] for section in ("streams", "tables") for entry in manifest.get(section, {}).values()]
     except (TruelagError, KeyError, TypeError, AttributeError):
         return []
     return [path for path in folder.iterdir() if path.name in owned]

@@ -17,7 +17,10 @@ from truelag.core.units import to_ns
 
 
 class Run(Mapping[str, Stream]):
-    """Streams by name. `info` holds the rest of `run.json`: hosts, clocks, command and commit."""
+    """Streams by name. `info` holds the rest of `run.json`: hosts, clocks, command and commit.
+
+    `tables` holds the records that are not delays, such as a loop's marks, as structured arrays.
+    """
 
     def __init__(
         self,
@@ -26,7 +29,9 @@ class Run(Mapping[str, Stream]):
         info: dict[str, Any] | None = None,
         notes: Iterable[Finding] = (),
         clock_log: ClockLog | None = None,
+        tables: Mapping[str, NDArray[np.void]] | None = None,
     ) -> None:
+        self.tables = dict(tables or {})
         self.clock_log = clock_log
         self.source = source
         self.info = info or {}
@@ -60,22 +65,27 @@ def open_run(folder: PathLike) -> Run:
     info = read_document(manifest, "run", RUN_FORMAT)
     try:
         streams = [_open_stream(Path(folder), name, entry) for name, entry in info.pop("streams").items()]
+        tables = {name: _map_records(Path(folder), entry)[0] for name, entry in info.pop("tables", {}).items()}
+        notes = _notes(info.pop("notes", ()))
     except (KeyError, TypeError, AttributeError) as error:
-        raise TruelagError(f'{manifest}: "streams" is damaged ({error!r}). Restore the file from a copy.') from error
+        raise TruelagError(f"{manifest}: it is damaged ({error!r}). Restore the file from a copy.") from error
     cut_short = Finding(
         "incomplete-run",
         "warning",
         "The recording was cut short, or is still going on. Up to its last second is missing.",
     )
-    return Run(str(folder), streams, info, [] if info.get("complete") else [cut_short])
+    return Run(str(folder), streams, info, notes if info.get("complete") else [*notes, cut_short], tables=tables)
+
+
+def _notes(entries: Iterable[dict[str, str]]) -> list[Finding]:
+    return [Finding(note["code"], note["severity"], note["message"]) for note in entries]
 
 
 def _open_stream(folder: Path, name: str, entry: dict[str, Any]) -> Stream:
-    path = folder / Path(entry["file"]).name
-    records, promised = _map_records(path)
-    notes = [Finding(note["code"], note["severity"], note["message"]) for note in entry.get("notes", ())]
+    records, promised = _map_records(folder, entry, ("seq", "delay_ns"))
+    notes = _notes(entry.get("notes", ()))
     if len(records) < promised:
-        message = f"{path.name} holds {len(records):,} of its {promised:,} records. Was it copied in full?"
+        message = f"{entry['file']} holds {len(records):,} of its {promised:,} records. Was it copied in full?"
         notes.append(Finding("truncated-file", "warning", message))
     for key, least_ns in (("period_s", 1), ("error_bound_s", 0)):
         if entry.get(key) is not None:
@@ -94,8 +104,9 @@ def _open_stream(folder: Path, name: str, entry: dict[str, Any]) -> Stream:
     )
 
 
-def _map_records(path: Path) -> tuple[NDArray[np.void], int]:
-    """The whole records in a file, and how many its header promises."""
+def _map_records(folder: Path, entry: dict[str, Any], needed: tuple[str, ...] = ()) -> tuple[NDArray[np.void], int]:
+    """The whole records in an entry's file, and how many its header promises."""
+    path = folder / Path(entry["file"]).name
     remedy = "Restore it from a copy of the run."
     with explained(path, "read it", remedy), path.open("rb") as file:
         try:
@@ -104,8 +115,9 @@ def _map_records(path: Path) -> tuple[NDArray[np.void], int]:
         except Exception as error:  # numpy lets its parsers' own errors through
             raise TruelagError(f"{path}: its header is damaged. {remedy}") from error
         names = dtype.names or ()
-        if promised < 0 or not {"seq", "delay_ns"} <= set(names) or any(dtype[name] != "<i8" for name in names):
-            raise TruelagError(f"{path}: not a stream, whose columns are int64 and include seq and delay_ns. {remedy}")
+        if promised < 0 or not names or not set(needed) <= set(names) or any(dtype[name] != "<i8" for name in names):
+            what = "a stream, whose columns are int64 and include seq and delay_ns" if needed else "a table of int64"
+            raise TruelagError(f"{path}: not {what}. {remedy}")
         count = min(promised, (path.stat().st_size - file.tell()) // dtype.itemsize)
         records = np.memmap(file, dtype, "r", file.tell(), (count,)) if count else np.empty(0, dtype)
     return np.asarray(records), promised

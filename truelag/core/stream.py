@@ -60,6 +60,16 @@ class Stream:
         values: Ints = np.ascontiguousarray(self.records[name][self._rows])
         return values
 
+    @property
+    def loop(self) -> str | None:
+        """The name of the control loop that it is of, if any."""
+        return self.details.get("loop")
+
+    @property
+    def is_delay(self) -> bool:
+        """False for how long a loop's cycles were, and for how late a loop or a sender was."""
+        return self.kind not in ("period", "lateness")
+
     def has(self, column: str) -> bool:
         return column in (self.records.dtype.names or ())
 

@@ -47,6 +47,14 @@ def parse_duration(text: str, what: str, *, bare_unit: str = "") -> int:
     return round(Decimal(match[1]) * unit)
 
 
+def parse_share(text: str, what: str) -> float:
+    """0.1 for `10%`. A number alone is refused, since it could be either."""
+    match = re.fullmatch(r"\s*(\d{1,4}\.?\d*|\.\d+)\s*%\s*|0", text)
+    if match is None:
+        raise TruelagError(f"{what}: {text!r} is not a percentage. Write it with its sign, like 10% or 0.1%.")
+    return float(Decimal(match[1] or 0) / 100)
+
+
 def to_ns(seconds: float, what: str, *, least_ns: int = 1) -> int:
     """Nanoseconds in a caller's span of seconds, which must be at least `least_ns`."""
     try:

@@ -66,12 +66,15 @@ class Worker:
             self._stopping = True
             self._say("stop")
 
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
     def __enter__(self) -> Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.communicate()
+        self.close()
 
     def _say(self, line: str) -> None:
         assert self._process.stdin is not None
@@ -84,10 +87,17 @@ class Parent:
 
     def __init__(self) -> None:
         self.stop = threading.Event()
+        self.gone = self._outliving = False
         self._frames: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write, daemon=True)
         self._writer.start()
         threading.Thread(target=self._listen, daemon=True).start()
+
+    def outlive(self) -> None:
+        """From now on, the parent's death only sets `gone` and `stop`. For a child that has a recording to finish."""
+        self._outliving = True
+        if hasattr(os, "setsid"):
+            os.setsid()  # nor does the end of the parent's terminal or process group end this
 
     def send(self, message: bytes | dict[str, Any]) -> None:
         if isinstance(message, bytes):
@@ -113,7 +123,10 @@ class Parent:
     def _listen(self) -> None:
         while os.read(0, 1):
             self.stop.set()
-        os._exit(1)
+        if not self._outliving:
+            os._exit(1)
+        self.gone = True
+        self.stop.set()
 
 
 def serve() -> None:

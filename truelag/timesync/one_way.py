@@ -36,7 +36,7 @@ def with_one_way(run: Run) -> Run:
             streams += _directions(stream, run["rtt"], offsets, summary)
     log = as_log(offsets, _spells(run))
     log.details.update(summary)
-    return Run(run.source, streams, run.info, (*run.notes, *log.notes), log)
+    return Run(run.source, streams, run.info, (*run.notes, *log.notes), log, run.tables)
 
 
 def _spells(run: Run) -> list[dict[str, Any]]:

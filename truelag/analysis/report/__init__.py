@@ -12,9 +12,10 @@ from truelag.analysis import balance
 from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.clock_figures import clock_figures, traffic_figures, verdict
 from truelag.analysis.clock_quality import Quality, assess
-from truelag.analysis.figures import KIND_NAMES, bounded, stream_figures
+from truelag.analysis.figures import KIND_NAMES, bounded, cycle_figures, stream_figures
 from truelag.analysis.findings import Analysis, analyse, warnings_first
-from truelag.analysis.report import clock_plots, plots
+from truelag.analysis.gates.result import Result
+from truelag.analysis.report import clock_plots, gate_plots, plots
 from truelag.analysis.stats import Stats
 from truelag.core.run import Run
 from truelag.core.stream import Stream
@@ -31,13 +32,20 @@ _MEANINGS = {
     "back_wire": "The way back, from kernel to kernel.",
     "send_lateness": "How long after its planned time each probe left. This is the probe's own error, not the link's.",
 }
+_LOOP_MEANINGS = {
+    "period": "From each tick to the next.",
+    "lateness": "How long after its planned time each cycle began.",
+    "compute": "How long this span took, each time.",
+}
 
 
-def render(runs: Sequence[Run], trials: Sequence[balance.Trial] = ()) -> tuple[str, list[Analysis]]:
-    """The page, and each run's figures."""
+def render(
+    runs: Sequence[Run], trials: Sequence[balance.Trial] = (), gate: Result | None = None
+) -> tuple[str, list[Analysis]]:
+    """The page, and each run's figures. A gate's result goes first."""
     qualities = [assess(run.clock_log) if run.clock_log else None for run in runs]
     analyses = [
-        Analysis({}, warnings_first(quality.findings)) if quality and not run else analyse(run)
+        Analysis({}, warnings_first(quality.findings), {}) if quality and not run else analyse(run)
         for run, quality in zip(runs, qualities)
     ]
     templates = jinja2.Environment(
@@ -53,6 +61,8 @@ def render(runs: Sequence[Run], trials: Sequence[balance.Trial] = ()) -> tuple[s
     page = templates.get_template("page.html").render(
         sources=[_source(*one) for one in zip(names, runs, analyses, qualities)],
         trials=trials,
+        gate=gate,
+        gate_plots=gate_plots.draw(gate) if gate else [],
         episode=format_duration(balance.EPISODE_S),
         version=__version__,
     )
@@ -61,11 +71,14 @@ def render(runs: Sequence[Run], trials: Sequence[balance.Trial] = ()) -> tuple[s
 
 def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) -> dict[str, Any]:
     streams = [_stream(stream, analysis.streams[stream.name]) for stream in run.values()]
-    main = next((stream for stream in run.values() if stream.kind != "lateness"), None)
+    main = next((stream for stream in run.values() if stream.is_delay and not stream.loop), None)
     stats = analysis.streams[main.name] if main is not None else None
     headline, tiles = None, []
     if main is not None and stats and stats["count"]:
         headline, tiles = _headline(main, analysis), _tiles(stats)
+    elif ticking := {name: loop for name, loop in analysis.loops.items() if loop["cycles"] > 1}:
+        headline = " ".join(_loop_headline(name, loop, analysis) for name, loop in ticking.items())
+        tiles = _loop_tiles(max(ticking, key=lambda name: ticking[name]["misses"]["share"]), analysis)
     elif quality and not run:
         headline, tiles = verdict(quality), _clock_tiles(quality)
     return {
@@ -74,6 +87,7 @@ def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) ->
         "headline": headline,
         "tiles": tiles,
         "findings": analysis.findings,
+        "worst_cycles": {name: rows for name, loop in analysis.loops.items() if (rows := cycle_figures(loop))},
         "streams": [*streams, *(_clocks(quality) if quality else [])],
     }
 
@@ -109,10 +123,16 @@ def _stream(stream: Stream, stats: Stats) -> dict[str, Any]:
     return {
         "name": stream.name,
         "origin": stream.origin,
-        "meaning": _MEANINGS.get(stream.name) if "target" in stream.details else None,
+        "meaning": _meaning(stream),
         "figures": stream_figures(stats),
         "plots": plots.draw(stream, stats),
     }
+
+
+def _meaning(stream: Stream) -> str | None:
+    if stream.loop:
+        return _LOOP_MEANINGS.get(stream.kind or "")
+    return _MEANINGS.get(stream.name) if "target" in stream.details else None
 
 
 def _facts(run: Run, main: Stream | None) -> dict[str, Any]:
@@ -147,6 +167,26 @@ def _headline(stream: Stream, analysis: Analysis) -> str:
     if stats["age"]:
         text += f" At worst, the receiver's newest data was {format_duration(stats['age']['max_s'])} old."
     return text
+
+
+def _loop_headline(name: str, loop: Stats, analysis: Analysis) -> str:
+    late, missed = analysis.streams[f"{name}/lateness"], loop["misses"]["count"]
+    return (
+        f"The loop {name} missed {f'{missed:,}' if missed else 'none'} of {count_of(loop['cycles'], 'deadline')}. "
+        f"Its worst cycle began {format_duration(max(late['max_s'], 0))} late."
+    )
+
+
+def _loop_tiles(name: str, analysis: Analysis) -> list[tuple[str, str, str]]:
+    late, period = (analysis.streams[f"{name}/{part}"] for part in ("lateness", "period"))
+    missed, planned = late["misses"], format_duration(analysis.loops[name]["period_s"])
+    return [
+        ("Median period", format_duration(period["p50_s"]), f"{name}, planned {planned}"),
+        ("Lateness p99", format_duration(late["p99_s"]), f"of {count_of(late['count'], 'cycle')}"),
+        ("Latest", format_duration(late["max_s"]), f"median {format_duration(late['p50_s'])}"),
+        ("Misses", f"{missed['count']:,}", f"over {format_duration(missed['deadline_s'])} late"),
+        ("Most in a row", f"{missed['longest_run']:,}", "misses"),
+    ]
 
 
 def _tiles(stats: Stats) -> list[tuple[str, str, str]]:

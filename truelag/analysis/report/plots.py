@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from truelag.analysis.figures import PERCENTILE_NAMES
@@ -24,6 +27,7 @@ from truelag.core.stream import Floats, Stream, never_back, to_seconds
 from truelag.core.units import SECOND, format_duration, format_share
 
 _LOSS_COLUMNS = 140
+_LEAST_SHOWN_S = 1e-6
 
 
 def draw(stream: Stream, stats: Stats) -> list[Plot]:
@@ -35,15 +39,16 @@ def draw(stream: Stream, stats: Stats) -> list[Plot]:
     times = (sent - sent[0]) / SECOND
     with styled():
         arrived = [_over_time(times, stream, timed, stats), _tail(delays, stats)] if stats["count"] else []
-        return [*arrived, _loss(times, stream, timed, stats)]
+        return arrived if stream.loop else [*arrived, _loss(times, stream, timed, stats)]
 
 
 def _over_time(times: Floats, stream: Stream, timed: bool, stats: Stats) -> Plot:
-    axes = new_axes(10.6, 2.7)
+    axes = new_axes(5.2, 2.8) if stream.loop else new_axes(10.6, 2.7)
     at, low, median, high = envelope(times, to_seconds(stream.delay_ns))
     axes.vlines(at, low, high, color=PALE, linewidth=1.1)
     axes.plot(at, median, ".", color=BLUE, markersize=2.2 if len(at) > 150 else 6)
-    caption = "Each stroke spans the fastest to the slowest message of its moment, and its dot is their median."
+    what = "cycle" if stream.loop else "message"
+    caption = f"Each stroke spans the fastest to the slowest {what} of its moment, and its dot is their median."
     if stats["min_s"] > 0 and stats["max_s"] > 8 * stats["p50_s"]:
         axes.set_yscale("log")
     if stream.has("low_ns"):
@@ -54,17 +59,19 @@ def _over_time(times: Floats, stream: Stream, timed: bool, stats: Stats) -> Plot
     if stats["stalls"] and stats["stalls"]["count"] and stats["max_s"] > stats["stalls"]["threshold_s"]:
         axes.axhline(stats["stalls"]["threshold_s"], color=RED, linewidth=0.8, linestyle=(0, (4, 3)))
         caption += " Above the dashed line is a stall."
+    if stats["misses"] and stats["misses"]["count"]:
+        axes.axhline(stats["misses"]["deadline_s"], color=RED, linewidth=0.8, linestyle=(0, (4, 3)))
+        caption += " Above the dashed line is a miss."
     duration_ticks(axes, "y")
     time_ticks(axes, times, timed)
-    return Plot("Delay over time", caption, image(axes), wide=True)
+    return Plot("Over time" if stream.loop else "Delay over time", caption, image(axes), wide=not stream.loop)
 
 
 def _tail(delays: Floats, stats: Stats) -> Plot:
     axes = new_axes(5.2, 2.8)
     ranked = np.sort(delays[~np.isnan(delays)])
     count = len(ranked)
-    beyond = np.unique(np.concatenate((np.geomspace(1, count, 300), np.linspace(1, count, 100))).round().astype(int))
-    axes.plot(ranked[count - beyond], beyond / count, color=BLUE, linewidth=1.6, drawstyle="steps-post")
+    draw_tail(axes, ranked, color=BLUE, linewidth=1.6)
     for key, share in PERCENTILES.items():
         if count * (1 - share) >= 1:
             value, interval = stats[f"{key}_s"], stats["intervals"][key]
@@ -74,15 +81,26 @@ def _tail(delays: Floats, stats: Stats) -> Plot:
                 axes.plot([low, reach], [1 - share] * 2, color=RED, linewidth=1, linestyle=":" if high is None else "-")
             axes.plot(value, 1 - share, "o", color=RED, markersize=4)
             axes.annotate(PERCENTILE_NAMES[key], (value, 1 - share), (5, 4), textcoords="offset points", color=RED)
+    label_tail(axes, ranked[0])
+    caption = "Bars are 95% intervals. A dotted one has no upper limit, for the recording is too short."
+    return Plot("The tail", caption, image(axes))
+
+
+def draw_tail(axes: Axes, ranked: Floats, **style: Any) -> None:
+    count = len(ranked)
+    beyond = np.unique(np.concatenate((np.geomspace(1, count, 300), np.linspace(1, count, 100))).round().astype(int))
+    axes.plot(ranked[count - beyond], beyond / count, drawstyle="steps-post", **style)
+
+
+def label_tail(axes: Axes, least_s: float) -> None:
     axes.set_yscale("log")
-    if ranked[0] > 0:
-        axes.set_xscale("log")
+    axes.set_xscale("log")
+    if least_s <= 0:  # as a loop that is sometimes early has. The tail is at the other end
+        axes.set_xlim(_LEAST_SHOWN_S, 1.5 * max(axes.dataLim.xmax, 10 * _LEAST_SHOWN_S))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.6f}".rstrip("0").rstrip(".") + "%"))
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.set_ylabel("at least this slow")
     duration_ticks(axes, "x")
-    caption = "Bars are 95% intervals. A dotted one has no upper limit, for the recording is too short."
-    return Plot("The tail", caption, image(axes))
 
 
 def _loss(times: Floats, stream: Stream, timed: bool, stats: Stats) -> Plot:

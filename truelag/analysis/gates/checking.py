@@ -1,0 +1,124 @@
+"""`check`: a recording against a budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from truelag.analysis.findings import check_has_delays
+from truelag.analysis.gates import evidence
+from truelag.analysis.gates.budget import Budget, Limit, Section
+from truelag.analysis.gates.metrics import RATE, SHARE, NoFigure
+from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
+from truelag.analysis.intervals import quantile_interval, samples_needed
+from truelag.analysis.loops import describe_loops
+from truelag.core.errors import UnknownNameError
+from truelag.core.run import Run
+from truelag.core.stream import Stream
+from truelag.core.units import SECOND, count_of, format_duration, format_share
+
+
+def check(run: Run, budget: Budget) -> Result:
+    check_has_delays(run)
+    judgements = [one for section in budget.sections for one in _judge_section(run, section)]
+    names = [name for name in dict.fromkeys(one.stream for one in judgements) if name in run]
+    failed = {run[one.stream].loop for one in judgements if one.verdict == FAIL and one.stream in run}
+    return Result(
+        "check",
+        f"{run.source} against {budget.name}",
+        judgements,
+        {name: Pair((), [run[name]]) for name in names},
+        loops={name: loop for name, loop in describe_loops(run).items() if name in failed} if any(failed) else {},
+    )
+
+
+def _judge_section(run: Run, section: Section) -> Iterator[Judgement]:
+    names = evidence.matching(section.pattern, run)
+    if not names:
+        message = str(UnknownNameError(run.source, "stream", section.pattern, run))
+        yield Judgement(section.pattern, PRESENCE, FAIL, message=message)
+    for name in names:
+        if evidence.is_empty(run[name]):
+            yield Judgement(name, PRESENCE, FAIL, None, 0, "It is empty: nothing was recorded, or nothing arrived.")
+    streams = [run[name] for name in names if not evidence.is_empty(run[name])]
+    judged = []
+    for limit in section.limits:
+        own = [_judge(run, stream, limit, section.deadline_s) for stream in streams]
+        # A pattern over a loop may limit misses, which its period and its spans do not have.
+        apt = [one for one in own if one.after is not None or not run[one.stream].loop]
+        judged += apt if any(one.after is not None for one in apt) else own
+    yield from sorted(judged, key=lambda one: names.index(one.stream))
+
+
+def _judge(run: Run, stream: Stream, limit: Limit, deadline_s: float | None) -> Judgement:
+    metric = limit.metric
+    unsure = Judgement(stream.name, metric, INCONCLUSIVE, limit.value)
+    try:
+        unsure = unsure._replace(after=metric.of(stream, deadline_s))
+        best, worst = _extremes(stream, limit, deadline_s)
+    except NoFigure as why:
+        return unsure._replace(message=str(why))
+    sign = -1 if metric.unit == RATE else 1
+    over = sign * best > sign * limit.value
+
+    share = 1 - limit.value if metric.unit == SHARE and limit.value else metric.percentile
+    count = len(stream) if metric.unit == SHARE else int(np.count_nonzero(~stream.lost))
+    if share and count < (needed := samples_needed(share)) and not (over and _past_saving(stream, limit, best, needed)):
+        message = f"With {count_of(count, 'sample')}, nothing can be said of this: it needs {needed:,}."
+        return unsure._replace(message=f"{message} Record for longer.", needs=needed)
+    if over:
+        return unsure._replace(verdict=FAIL, message=_remark(stream, limit))
+    if sign * worst > sign * limit.value:
+        message = (
+            f"The clocks leave it between {metric.format(max(best, 0))} and {metric.format(worst)}, on both sides of "
+            "the limit. Limit the round trip, or measure over a faster link."
+        )
+        return unsure._replace(message=message)
+    for gap in evidence.gaps(run, stream):
+        return unsure._replace(message=gap.message)
+    return unsure._replace(verdict=PASS, message=_remark(stream, limit))
+
+
+def _extremes(stream: Stream, limit: Limit, deadline_s: float | None) -> tuple[float, float]:
+    """The figure at its best and at its worst, whatever the truth about the clocks."""
+    metric, of_misses = limit.metric, "misses" in limit.metric.name
+    value = metric.of(stream, deadline_s)
+    if not (metric.across_clocks or of_misses):
+        return value, value
+    for fault in evidence.faults(stream):
+        raise NoFigure(fault.message)
+    bound_s = evidence.clock_error_s(stream)
+    if bound_s is None:
+        raise NoFigure(
+            "These delays span two clocks, and nothing bounds their offset. If both stamps are from one clock, or you "
+            "trust the two, say --clock-offset 0."
+        )
+    if of_misses and deadline_s is not None:
+        return metric.of(stream, deadline_s + bound_s), metric.of(stream, deadline_s - bound_s)
+    return value - bound_s, value + bound_s
+
+
+def _past_saving(stream: Stream, limit: Limit, best: float, needed: int) -> bool:
+    """Whether a recording that is too short would fail even if all the samples that it lacks were perfect."""
+    if limit.metric.unit == SHARE:
+        return best * len(stream) > limit.value * needed
+    if limit.metric.name.startswith("age") or limit.metric.percentile is None:
+        return False
+    over = np.count_nonzero(stream.delay_ns > (limit.value + (stream.error_bound_s or 0)) * SECOND)
+    return bool(over > (1 - limit.metric.percentile) * needed + 1)
+
+
+def _remark(stream: Stream, limit: Limit) -> str:
+    """What a verdict does not cover."""
+    metric, remarks = limit.metric, []
+    if metric.across_clocks and stream.error_bound_s:
+        remarks.append(f"That holds for any error of the clocks, which is ± {format_duration(stream.error_bound_s)}.")
+    if metric.percentile and not metric.name.startswith("age"):
+        delays = stream.delay_ns[~stream.lost]
+        low, high, _ = quantile_interval(delays, np.sort(delays), metric.percentile)
+        if low is not None and high is not None and low <= limit.value * SECOND < high:
+            remarks.append("The limit is within this figure's noise, so another run may go the other way.")
+        if (lost := float(stream.lost.mean())) > 1 - metric.percentile:
+            remarks.append(f"It is of the messages that arrived, and {format_share(lost)} did not.")
+    return " ".join(remarks)

@@ -1,0 +1,207 @@
+"""`drift`: today's recording against the profile that a policy was trained on.
+
+The profile is exact, since it is what the policy met. Only today's figures are uncertain, and how much is found by
+leaving out one stretch of the recording at a time.
+"""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from truelag.analysis.findings import check_has_delays
+from truelag.analysis.gates import evidence, inference
+from truelag.analysis.gates.comparison import check_options, estimates_only
+from truelag.analysis.gates.inference import Estimate
+from truelag.analysis.gates.metrics import SHARE, Metric, NoFigure, find_metric
+from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
+from truelag.analysis.intervals import samples_needed
+from truelag.analysis.timeline import stall_threshold
+from truelag.core.channel import Channel
+from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.profile import Profile
+from truelag.core.run import Run
+from truelag.core.stream import Stream, make_records
+from truelag.core.units import SECOND, count_of, format_duration, format_share
+
+MARGIN = 0.25
+_STRETCHES = 12
+_SLACK_S, _SLACK_SHARE = 1e-4, 2e-3  # a policy feels neither a tenth of a millisecond nor one message in 500
+_STALLED = find_metric("misses", "")._replace(name="stalled")
+_METRICS = (find_metric("p50", ""), find_metric("p99", ""), find_metric("loss", ""), _STALLED)
+
+
+class _Match(NamedTuple):
+    """Channels, and the stream that stands for them today. Two are the halves of a round trip."""
+
+    channels: tuple[Channel, ...]
+    stream: str
+
+    @property
+    def label(self) -> str:
+        return ",".join(channel.name for channel in self.channels)
+
+
+def drift(profile: Profile, path: str, run: Run, channels: Sequence[str] = (), margin: float = MARGIN) -> Result:
+    """`channels` are like `action=forward`. With none, each channel meets the stream that it was made from."""
+    check_options(margin, None)
+    check_has_delays(run)
+    matches = _matches(profile, run, channels)
+    pairs = {one.label: Pair([_replayed(one.channels)], [run[one.stream]]) for one in matches}
+    tested = [test for label, ((then,), (today,)) in pairs.items() for test in _test(label, then, today, run, margin)]
+    beyond = iter(inference.surely_beyond([excess for _, excess in tested if excess is not None]))
+    judgements = [_decided(one, excess, excess is not None and next(beyond), margin) for one, excess in tested]
+    update = _update_command(matches, run, path)
+    result = Result(
+        "drift",
+        f"{run.source} against {path}, with a margin of {margin * 100:g}%",
+        judgements,
+        pairs,
+        list(_findings(matches, run)),
+        extra={"margin": margin, "update_command": update},
+    )
+    return replace(result, advice=_advice(judgements, update)) if result.verdict == FAIL else result
+
+
+def _matches(profile: Profile, run: Run, asked: Sequence[str]) -> list[_Match]:
+    named = {name: stream or None for name, _, stream in (text.partition("=") for text in asked)}
+    together: dict[tuple[str, str], list[Channel]] = {}
+    for name, stream in (named or dict.fromkeys(profile)).items():
+        channel = profile[name]
+        stream = stream or _stream_of(channel, run)
+        if stream not in run:
+            raise UnknownNameError(run.source, "stream", stream, run)
+        halved = "half of a round trip" in (channel.assumed or "") and run[stream].kind != "one_way"
+        if channel.kind and run[stream].kind not in (channel.kind, None) and not halved:
+            kinds = (str(kind).replace("_", " ") for kind in (channel.kind, run[stream].kind))
+            raise TruelagError(
+                f"The channel {name!r} is of the kind '{next(kinds)}', and the stream {stream!r} of '{next(kinds)}'. "
+                f"Name a stream of its kind, like --channel {name}=STREAM. Choose from: {', '.join(run)}."
+            )
+        together.setdefault((stream, "" if halved else name), []).append(channel)
+    for (stream, name), halves in together.items():
+        if not name and (len(halves) != 2 or len({len(half.delays_ns) for half in halves}) != 1):
+            raise TruelagError(f"{halves[0].name!r} is half of a round trip. To meet {stream!r}, name both its halves.")
+    return [_Match(tuple(channels), stream) for (stream, _), channels in together.items()]
+
+
+def _stream_of(channel: Channel, run: Run) -> str:
+    made_from = [name for name in run if (channel.source or "").endswith(f":{name}")]
+    for candidates in (made_from, [name for name in run if name == channel.name], evidence.main_streams(run)):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise TruelagError(
+        f"{run.source}: which stream stands for the channel {channel.name!r}? Say it like --channel "
+        f"{channel.name}=STREAM. Choose from: {', '.join(run)}."
+    )
+
+
+def _replayed(channels: Sequence[Channel]) -> Stream:
+    """One pass through a channel, or through two halves put together again."""
+    sent, delays = channels[0].samples()
+    for other in (channel.samples()[1] for channel in channels[1:]):
+        delays = np.where(np.minimum(delays, other) < 0, np.minimum(delays, other), delays + other)
+    records = make_records(seq=np.arange(len(sent)), sent_ns=sent, delay_ns=delays)
+    return Stream(channels[0].name, records, channels[0].kind, channels[0].origin)
+
+
+def _test(
+    label: str, then: Stream, today: Stream, run: Run, margin: float
+) -> Iterator[tuple[Judgement, Estimate | None]]:
+    """A judgement with an estimate is beyond the margin, or not, and has yet to be decided."""
+    if evidence.is_empty(today) or evidence.is_empty(then):
+        yield Judgement(label, PRESENCE, FAIL, message="Nothing arrived, today or in the profile."), None
+        return
+    stall_s = stall_threshold(then.delay_ns) / SECOND
+    faults, gaps = evidence.faults(today), evidence.gaps(run, today)
+    for metric in _METRICS:
+        try:
+            before, after = (metric.of(stream, stall_s) for stream in (then, today))
+        except NoFigure:  # today's file cannot show loss, which a finding says
+            continue
+        one = Judgement(label, metric, INCONCLUSIVE, before, after)
+        count, needed = int(np.count_nonzero(~today.lost)), max(samples_needed(metric.percentile or 0.99), _STRETCHES)
+        if faults:
+            yield one._replace(message=faults[0].message), None
+        elif count < needed and (metric.percentile or len(today) < needed):
+            message = f"With {count_of(count, 'sample')}, nothing can be said of this: it needs {needed:,}."
+            yield one._replace(message=f"{message} Record for longer.", needs=needed), None
+        else:
+            message, excess = _excess(metric, then, today, stall_s, margin)
+            if excess.mean <= 0 and gaps:
+                yield one._replace(message=gaps[0].message), None
+            else:
+                yield one._replace(message=message, needs=len(today)), excess
+
+
+def _excess(metric: Metric, then: Stream, today: Stream, stall_s: float, margin: float) -> tuple[str, Estimate]:
+    """How far today lies outside what the profile allows, and what it would mean if that is above zero."""
+    slack = _SLACK_SHARE if metric.unit == SHARE else _SLACK_S
+    before, after = metric.of(then, stall_s), metric.of(today, stall_s)
+    rows = np.arange(len(today)) * _STRETCHES // len(today)
+    whole = make_records(seq=today.column("seq"), delay_ns=today.delay_ns)
+    rests = (replace(today, records=whole[rows != stretch]) for stretch in range(_STRETCHES))
+    without = inference.logs([metric.of(rest, stall_s) for rest in rests if not evidence.is_empty(rest)], slack)
+    variance = float(without.var()) * (_STRETCHES - 1)
+
+    def over(value: float, limit: float) -> Estimate:
+        logged = inference.logs([value, float(inference.allowed(limit, margin, slack))], slack)
+        return Estimate(float(logged[0] - logged[1]), variance, _STRETCHES - 1)
+
+    fastest_s = find_metric("p1", "").of(then, None)
+    if metric.name == "p50" and (faster := over(fastest_s, after)).mean > 0:
+        return f"The usual delay is now below nearly all that the policy met ({format_duration(fastest_s)} up)", faster
+    what = {
+        "p50": "The usual delay has grown",
+        "p99": "The tail has grown",
+        "loss": "More messages are lost",
+        "stalled": f"More messages are lost or later than {format_duration(stall_s)}",
+    }
+    return what[metric.name], over(after, before)
+
+
+def _decided(one: Judgement, excess: Estimate | None, beyond: bool, margin: float) -> Judgement:
+    if excess is None:
+        return one
+    if excess.mean <= 0:
+        return one._replace(verdict=PASS, message="", needs=None)
+    if beyond:
+        return one._replace(verdict=FAIL, message=f"{one.message}, by more than {format_share(margin)}.", needs=None)
+    more = inference.more_runs(excess, 1, len(_METRICS))
+    message = f"{one.message}, but this recording varies too much to be sure."
+    if more is None or one.needs is None:
+        return one._replace(message=f"{message} It lies at the margin.", needs=None)
+    return one._replace(message=f"{message} Record about {more + 1:,} times as long.", needs=one.needs * (more + 1))
+
+
+def _update_command(matches: Sequence[_Match], run: Run, path: str) -> str:
+    flags = (("--channel" if len(one.channels) == 1 else "--split", f"{one.label}={one.stream}") for one in matches)
+    return shlex.join(["truelag", "profile", run.source, *(word for flag in flags for word in flag), "-o", path])
+
+
+def _advice(judgements: Sequence[Judgement], update: str) -> str:
+    advice = f"If the lab is to stay like this, update the profile and train again: {update}"
+    failed = [one for one in judgements if one.verdict == FAIL]
+    ratios = [one.after / one.before for one in failed if one.metric.percentile and one.before and one.after]
+    if len(ratios) == len(failed) and min(ratios) > 1:
+        return f"profile.scaled({math.ceil(10 * max(ratios)) / 10:g}) would cover today's delays. {advice}"
+    return advice
+
+
+def _findings(matches: Sequence[_Match], run: Run) -> Iterator[Finding]:
+    for match in matches:
+        stream, channel = run[match.stream], match.channels[0]
+        if stream.kind == "one_way" and stream.error_bound_s != 0:
+            yield estimates_only(match.label)
+        if "lost" in stream.blind_to and not stream.loop:
+            yield Finding("loss-unknown", "info", "Today's file cannot show loss, so that is not judged.", match.label)
+        if stream.period_s and channel.rate_warning(1 / stream.period_s):
+            message = f"The profile was measured at {channel.rate_hz:.4g} Hz, and today at {1 / stream.period_s:.4g}."
+            yield Finding(
+                "unlike-runs", "warning", f"{message} The rate alone can change a link's timing.", match.label
+            )

@@ -1,0 +1,47 @@
+"""Which streams a gate looks at, and whether they can be believed."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+from truelag.analysis.clock_faults import spoilers
+from truelag.analysis.loops import planned_elsewhere
+from truelag.core.errors import Finding
+from truelag.core.run import Run
+from truelag.core.stream import Stream
+
+_GAPS = {"incomplete-run", "truncated-file", "dropped-records", "loop-missed", "loop-stopped", "program-failed"}
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """By name or as a shell's pattern. A name also covers further loops of that name, such as `arm#2/period`."""
+    plain = {name: re.sub(r"^([^/]*)#\d+/", r"\1/", name) for name in names}
+    exact = [name for name in plain if pattern in (name, plain[name])]
+    return exact or [name for name in plain if any(fnmatch.fnmatchcase(one, pattern) for one in (name, plain[name]))]
+
+
+def main_streams(run: Run) -> list[str]:
+    """Those that say something of their own: of a link's streams only `rtt`, and not the probe's own lateness."""
+    return [name for name, one in run.items() if (one.loop or one.is_delay) and "same_messages_as" not in one.details]
+
+
+def is_empty(stream: Stream) -> bool:
+    return bool(stream.lost.all())
+
+
+def gaps(run: Run, stream: Stream) -> list[Finding]:
+    """Why the stream may lack its worst moments. It can still fail, and cannot pass."""
+    return [note for note in (*run.notes, *stream.notes) if note.code in _GAPS]
+
+
+def faults(stream: Stream) -> list[Finding]:
+    """Why its figures mean nothing, good or bad."""
+    return planned_elsewhere(stream) if stream.loop else spoilers(stream)
+
+
+def clock_error_s(stream: Stream) -> float | None:
+    """None for a one-way delay that nothing bounds, unless its owner vouches for the clocks."""
+    vouched = stream.kind != "one_way" or "clocks_trusted" in stream.details or "corrected" in stream.details
+    return 0.0 if stream.error_bound_s is None and vouched else stream.error_bound_s

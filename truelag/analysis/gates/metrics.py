@@ -1,0 +1,124 @@
+"""The figures of a stream that a gate can judge."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from truelag.analysis import stats
+from truelag.core.errors import UnknownNameError
+from truelag.core.stream import Ints, Stream
+from truelag.core.units import SECOND, format_duration, format_share
+
+TIME, SHARE, COUNT, RATE = "s", "share", "count", "hz"
+
+
+class NoFigure(Exception):
+    """A stream cannot give this figure. The message says why, and what to do."""
+
+
+class Metric(NamedTuple):
+    name: str
+    unit: str  # also the ending of its JSON keys
+    of: Callable[[Stream, float | None], float]  # given a stream in which something arrived, and a deadline in seconds
+    percentile: float | None = None  # as a share
+    across_clocks: bool = False  # an error in the clocks is an error in this figure
+
+    def format(self, value: float | None) -> str:
+        if value is None:
+            return "unknown"
+        if self.unit == RATE:
+            return f"{value:,.5g} Hz"
+        return {TIME: format_duration, SHARE: format_share, COUNT: "{:,.0f}".format}[self.unit](value)
+
+
+def find_metric(name: str, where: str, noun: str = "metric", others: tuple[str, ...] = ()) -> Metric:
+    """`p50`, `p99`, `p999` or `p99.9`, and so on, or one of those in the table."""
+    if match := re.fullmatch(r"p([1-9]\d?|99\.?\d{0,3}[1-9])", name):
+        digits = match[1].replace(".", "")
+        share = int(digits) / 10 ** max(len(digits), 2)
+        return Metric(f"p{digits}", TIME, _of_delays(lambda ns: np.quantile(ns, share)), share, across_clocks=True)
+    if name not in _METRICS:
+        raise UnknownNameError(where, noun, name, ("p50", "p90", "p99", "p999", *_METRICS, *others))
+    return _METRICS[name]
+
+
+def _of_delays(figure: Callable[[Ints], float]) -> Callable[[Stream, float | None], float]:
+    return lambda stream, _: float(figure(stream.delay_ns[~stream.lost])) / SECOND
+
+
+def _jitter(stream: Stream, _: float | None) -> float:
+    delays = stream.delay_ns[~stream.lost]
+    if len(delays) < 2:
+        raise NoFigure("Jitter needs two samples. Record for longer.")
+    return stats.jitter_s(delays)
+
+
+def _loss(stream: Stream, _: float | None) -> float:
+    if "lost" in stream.blind_to:
+        raise NoFigure("A loop loses nothing: limit its misses." if stream.loop else "Loss needs sequence numbers.")
+    return float(stream.lost.mean())
+
+
+def _misses(key: str) -> Callable[[Stream, float | None], float]:
+    def figure(stream: Stream, deadline_s: float | None) -> float:
+        deadline_s = stream.details.get("deadline_s") if deadline_s is None else deadline_s
+        if deadline_s is None:
+            raise NoFigure("Misses need a deadline, which only a loop's lateness has of its own. Give it one.")
+        return float(stats.misses(stream, deadline_s)[key])
+
+    return figure
+
+
+def _age(key: str) -> Callable[[Stream, float | None], float]:
+    def figure(stream: Stream, _: float | None) -> float:
+        if stream.loop or not stream.is_delay:
+            raise NoFigure("Only messages have an age. Limit a loop's period.")
+        timeline = stats.timeline_of(stream)
+        if timeline is None or (age := stats.age(timeline)) is None:
+            raise NoFigure("Age needs several messages, and their send times. Give those with --sent or --period.")
+        if "lost" in stream.blind_to and len(timeline.pauses.lengths_ns):
+            raise NoFigure("The recording has pauses that may be outages. Log a sequence number, so that they count.")
+        return float(age[key])
+
+    return figure
+
+
+def _rate(stream: Stream, _: float | None) -> float:
+    """Of what arrived, over the whole recording. Unlike `rate_hz`, it forgives neither losses nor pauses."""
+    timeline = stats.timeline_of(stream)
+    if timeline is None:
+        raise NoFigure("A rate needs several messages, and their send times. Give those with --sent or --period.")
+    whole_ns = timeline.duration_ns + int(timeline.pauses.lengths_ns.sum())
+    if stream.kind == "period":
+        whole_ns = max(int(stream.delay_ns.sum()), 1)  # the last cycle counts too, however long it was
+    return int(np.count_nonzero(~stream.lost)) * SECOND / whole_ns
+
+
+def _clock_error(stream: Stream, _: float | None) -> float:
+    if stream.error_bound_s is None:
+        raise NoFigure("Nothing bounds the error of its clocks. Measure the link with `truelag probe`.")
+    return stream.error_bound_s
+
+
+MISS_COUNT = Metric("misses", COUNT, _misses("count"))
+_METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("max", TIME, _of_delays(np.max), across_clocks=True),
+        Metric("mean", TIME, _of_delays(np.mean), across_clocks=True),
+        Metric("jitter", TIME, _jitter),
+        Metric("loss", SHARE, _loss),
+        Metric("misses", SHARE, _misses("share")),
+        Metric("consecutive_misses", COUNT, _misses("longest_run")),
+        Metric("age_p50", TIME, _age("p50_s"), 0.5, across_clocks=True),
+        Metric("age_p99", TIME, _age("p99_s"), 0.99, across_clocks=True),
+        Metric("age_p999", TIME, _age("p999_s"), 0.999, across_clocks=True),
+        Metric("age_max", TIME, _age("max_s"), across_clocks=True),
+        Metric("min_rate", RATE, _rate),
+        Metric("clock_error", TIME, _clock_error),
+    )
+}

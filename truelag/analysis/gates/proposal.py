@@ -1,0 +1,96 @@
+"""Proposing a budget from runs that are known to be good."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from truelag.analysis.findings import check_has_delays
+from truelag.analysis.gates import evidence
+from truelag.analysis.gates.budget import BUDGET_FORMAT
+from truelag.analysis.gates.metrics import COUNT, RATE, SHARE, Metric, NoFigure, find_metric
+from truelag.analysis.intervals import samples_needed
+from truelag.core.errors import TruelagError
+from truelag.core.run import Run
+from truelag.core.stream import Floats, Stream
+from truelag.core.units import count_of, format_duration, format_share
+
+MARK = "# Proposed by truelag"
+_KEYS = {
+    "period": ("min_rate",),
+    "lateness": ("p99", "max", "misses", "consecutive_misses"),
+    "compute": ("p50", "p99"),
+}
+_OF_MESSAGES = ("p50", "p99", "max", "loss")
+_SPARE_EVENTS = 3  # what a run that saw none cannot rule out
+_LEAST_S = 5e-6
+
+
+def propose(runs: Sequence[Run], headroom: float) -> str:
+    """The text of a budget that each of the runs passes."""
+    for run in runs:
+        check_has_delays(run)
+    names = [name for name in evidence.main_streams(runs[0]) if all(name in run for run in runs)]
+    tables = []
+    for name in (name for name in names if not _is_copy(name, names)):
+        streams = [_believed(run, run[own]) for run in runs for own in evidence.matching(name, run)]
+        if lines := list(_limits(streams, headroom)):
+            tables.append("\n".join([f"[streams.{json.dumps(name, ensure_ascii=False)}]", *lines]))
+    if not tables:
+        raise TruelagError(f"{runs[0].source}: no stream that can be limited is in every run. Give runs of one thing.")
+    head = f"{MARK} from {count_of(len(runs), 'run')}, with {format_share(headroom)} of headroom."
+    return "\n\n".join([f"{head}\nformat_version = {BUDGET_FORMAT}", *tables]) + "\n"
+
+
+def _is_copy(name: str, names: Sequence[str]) -> bool:
+    return any(name in evidence.matching(other, names) for other in names if other != name)
+
+
+def _believed(run: Run, stream: Stream) -> Stream:
+    doubts = [one.message for one in (*evidence.gaps(run, stream), *evidence.faults(stream))]
+    for doubt in ["It is empty."] if evidence.is_empty(stream) else doubts:
+        raise TruelagError(f"{run.source}, stream {stream.name!r}: no good run to go by, so leave it out. {doubt}")
+    return stream
+
+
+def _limits(streams: Sequence[Stream], headroom: float) -> Iterator[str]:
+    fewest = min(int(np.count_nonzero(~stream.lost)) for stream in streams)
+    bounds = [evidence.clock_error_s(stream) for stream in streams]
+    keys = _KEYS.get(streams[0].kind or "", _OF_MESSAGES) if None not in bounds else ("jitter", "loss")
+    for metric in (find_metric(key, "") for key in keys):
+        try:
+            values = np.array([metric.of(stream, None) for stream in streams])
+        except NoFigure:
+            continue
+        if metric.percentile and fewest < samples_needed(metric.percentile):
+            yield f"# {metric.name} needs runs of {samples_needed(metric.percentile):,} samples"
+            continue
+        seen = f"{metric.format(values.min())} to {metric.format(values.max())}"
+        if metric.across_clocks:
+            values = values + [bound or 0 for bound in bounds]
+        yield f"{metric.name} = {_limit(metric, values, headroom, fewest)}".ljust(28) + f"# the runs had {seen}"
+
+
+def _limit(metric: Metric, values: Floats, headroom: float, samples: int) -> str:
+    """As far beyond the worst run as that is beyond the middle one, and then the headroom."""
+    if metric.unit == RATE:
+        return f'"{_rounded(values.min() ** 2 / np.median(values) / (1 + headroom / 10), 3, math.floor):g}Hz"'
+    spare = {SHARE: _SPARE_EVENTS / samples, COUNT: _SPARE_EVENTS}.get(metric.unit, 0)
+    least = spare or _LEAST_S
+    worst, middle = max(values.max(), 0) + spare, max(float(np.median(values)), 0) + spare
+    worst, middle = max(worst, least), max(middle, least)
+    one_event = metric.percentile is None and metric.name != "jitter"  # such figures vary far more
+    limit = worst * worst / middle * (1 + headroom * (4 if one_event else 1))
+    if metric.unit == COUNT:
+        return str(math.ceil(limit))
+    if metric.unit == SHARE:
+        return f'"{np.format_float_positional(min(_rounded(100 * limit), 99), 10, trim="-")}%"'
+    return '"' + format_duration(_rounded(limit)).replace(" ", "").replace("µ", "u").replace(",", "") + '"'
+
+
+def _rounded(value: float, digits: int = 2, way: Callable[[float], int] = math.ceil) -> float:
+    step = 10.0 ** (math.floor(math.log10(value)) - digits + 1)
+    return float(f"{way(value / step) * step:.{digits + 1}g}")

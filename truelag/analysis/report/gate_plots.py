@@ -1,0 +1,52 @@
+"""Before and after: the tails that a gate judged."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from truelag.analysis.gates.result import FAIL, PASS, SIDES, Judgement, Pair, Result
+from truelag.analysis.report.canvas import BLUE, GREY, RED, Plot, image, new_axes, styled
+from truelag.analysis.report.plots import draw_tail, label_tail
+from truelag.core.stream import to_seconds
+
+_MOST_PLOTS, _MOST_CURVES = 12, 20
+_GREEN = "#15803d"
+
+
+def draw(result: Result) -> list[Plot]:
+    """Those that failed come first."""
+    own = {name: [one for one in result.judgements if one.stream == name] for name in result.pairs}
+    names = sorted(own, key=lambda name: all(one.verdict != FAIL for one in own[name]))
+    drawn = [name for name in names if any(not stream.lost.all() for stream in result.pairs[name].after)]
+    if result.gate == "check":
+        drawn = [name for name in drawn if any(map(_lies_on_the_tail, own[name]))]
+    with styled():
+        return [_tails(name, result.gate, result.pairs[name], own[name]) for name in drawn[:_MOST_PLOTS]]
+
+
+def _lies_on_the_tail(limit: Judgement) -> bool:
+    return bool(limit.before) and (limit.metric.name == "max" or limit.metric.name.startswith("p"))
+
+
+def _tails(name: str, gate: str, pair: Pair, judgements: list[Judgement]) -> Plot:
+    axes = new_axes(5.2, 2.8)
+    least = np.inf
+    for streams, colour, side in zip(pair, (GREY, BLUE), SIDES[gate]):
+        for number, stream in enumerate(one for one in streams[:_MOST_CURVES] if not one.lost.all()):
+            ranked = np.sort(to_seconds(stream.delay_ns[~stream.lost]))
+            style = {"linewidth": 0.9, "alpha": 0.75} if len(streams) > 1 else {"linewidth": 1.6}
+            draw_tail(axes, ranked, color=colour, label=None if number else side, **style)
+            least = min(least, ranked[0])
+    caption = "Each line is one run." if gate == "compare" else "What the policy was trained on, and today."
+    if gate == "check":
+        count = int(np.count_nonzero(~pair.after[0].lost))
+        for one in filter(_lies_on_the_tail, judgements):
+            at = one.before or 0, max(1 - (one.metric.percentile or 1), 1 / count)
+            colour = {PASS: _GREEN, FAIL: RED}.get(one.verdict, GREY)
+            axes.plot(*at, "<", color=colour, markersize=7)
+            axes.annotate(one.metric.name, at, (0, 6), textcoords="offset points", color=colour, ha="center")
+        caption = "The line must pass to the left of each arrowhead, which is a limit."
+    else:
+        axes.legend(frameon=False, loc="upper right")
+    label_tail(axes, least)
+    return Plot(name, caption, image(axes))

@@ -1,0 +1,81 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from truelag.cli.gate import Junit, Margin, Markdown, Outputs, Report
+from truelag.cli.options import Force, Json, Loader, reads_sources
+from truelag.core.errors import TruelagError
+
+_SIDES = ("--base", "--new")
+
+
+class ManyValues(TyperCommand):
+    """Reads `--base a b` as `--base a --base b`, so that a shell's pattern can follow the flag."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        side = None
+        for word in args:
+            if word.startswith("-"):
+                side = flag if (flag := word.partition("=")[0]) in _SIDES else None
+            elif side and spread[-1] != side:
+                spread.append(side)
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+@reads_sources
+def compare(
+    load: Loader,
+    base: Annotated[list[str] | None, typer.Option(metavar="SOURCE...", help="Runs from before the change.")] = None,
+    new: Annotated[list[str] | None, typer.Option(metavar="SOURCE...", help="Runs from after it.")] = None,
+    base_command: Annotated[str | None, typer.Option(metavar="TEXT", help="Or a command to record, by turns.")] = None,
+    new_command: Annotated[str | None, typer.Option(metavar="TEXT", help="The other command.")] = None,
+    runs: Annotated[int, typer.Option(metavar="N", help="How often to run each command.")] = 8,
+    duration: Annotated[str | None, typer.Option(metavar="D", help="End each command then, as Ctrl-C would.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Keep the commands' runs in this folder.")
+    ] = None,
+    force: Force = False,
+    margin: Margin = "10%",
+    metric: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Not p50, p99 and misses, but this.")] = None,
+    stream: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Judge only these streams.")] = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    report: Report = None,
+    as_json: Json = False,
+) -> None:
+    """Judge whether new runs are worse than base runs."""
+    import tempfile
+
+    from truelag.analysis.gates import comparison
+    from truelag.cli.options import duration_ns
+    from truelag.cli.terminal import say, stoppable
+    from truelag.core.units import parse_share
+    from truelag.lab.turns import record_by_turns
+
+    outputs = Outputs(junit, markdown, report, as_json).checked()
+    share, metrics = parse_share(margin, "--margin"), [name for text in metric or () for name in text.split(",")]
+    comparison.check_options(share, metrics)
+
+    def judge(*sides: list[Any]) -> None:
+        before, after = ([load(source) for source in side] for side in sides)
+        outputs.finish(comparison.compare(before, after, margin=share, metrics=metrics, streams=stream))
+
+    if base and new and not (base_command or new_command or output or duration):
+        judge(base, new)
+    if base or new or base_command is None or new_command is None:
+        raise TruelagError(
+            "Give recorded runs with --base and --new, or two programs with --base-command and --new-command. "
+            "Only the latter take -o and --duration."
+        )
+    if runs < comparison.FEWEST_RUNS:
+        raise TruelagError(f"--runs must be at least {comparison.FEWEST_RUNS}, not {runs}: fewer decide nothing.")
+    commands = {"base": base_command, "new": new_command}
+    with tempfile.TemporaryDirectory(prefix="truelag-") as scratch:
+        with stoppable() as stop:
+            folder, each_ns = output or Path(scratch), duration_ns(duration)
+            made = record_by_turns(commands, runs, folder, force=force, duration_ns=each_ns, stop=stop, tell=say)
+        judge(*made.values())

@@ -1,0 +1,31 @@
+from typing import Annotated
+
+import typer
+
+from truelag.cli.gate import Junit, Margin, Markdown, Outputs, Report
+from truelag.cli.options import Json, Loader, Source, reads_sources
+
+
+@reads_sources
+def drift(
+    profile: Annotated[str, typer.Argument(metavar="PROFILE", help="The profile that the policy was trained on.")],
+    source: Source,
+    load: Loader,
+    channel: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=STREAM", help="Judge this channel. With none, each meets the stream it came from."),
+    ] = None,
+    margin: Margin = "25%",
+    junit: Junit = None,
+    markdown: Markdown = None,
+    report: Report = None,
+    as_json: Json = False,
+) -> None:
+    """Judge whether today's timing has left a profile's."""
+    from truelag.analysis.gates import drifting
+    from truelag.core.profile import Profile
+    from truelag.core.units import parse_share
+
+    outputs = Outputs(junit, markdown, report, as_json).checked()
+    trained, run = Profile.load(profile), load(source)
+    outputs.finish(drifting.drift(trained, profile, run, channel or (), parse_share(margin, "--margin")), run)

@@ -1,0 +1,25 @@
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import Force, Json, RunOutput
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program, and its arguments.")],
+    output: RunOutput,
+    duration: Annotated[str | None, typer.Option(metavar="D", help="End the program then, as Ctrl-C would.")] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Run a program, and record its control loops."""
+    from truelag.cli.options import duration_ns
+    from truelag.cli.terminal import print_run, stoppable
+    from truelag.probes.loop.sources import record_command
+
+    with stoppable() as stop:
+        status = record_command(
+            command, output, force=force, duration_ns=duration_ns(duration), stop=stop, quiet=as_json
+        )
+    print_run(output, as_json)
+    raise typer.Exit(status)

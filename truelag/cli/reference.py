@@ -1,0 +1,25 @@
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import Duration, Force, Json, RunOutput
+
+
+def reference(
+    output: RunOutput,
+    rate: Annotated[float, typer.Option(metavar="HZ", help="Cycles a second.")] = 1000,
+    duration: Duration = "30s",
+    priority: Annotated[int, typer.Option(metavar="N", help="A SCHED_FIFO priority, or 0 for none.")] = 0,
+    cpu: Annotated[int | None, typer.Option(metavar="N", help="Keep the loop on this core.")] = None,
+    load: Annotated[int, typer.Option(metavar="N", help="Busy processes to run beside it.")] = 0,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Measure how punctual an empty loop can be on this host."""
+    from truelag.cli.options import duration_ns
+    from truelag.cli.terminal import print_run, stoppable
+    from truelag.probes.loop.reference import Reference, record_reference
+
+    with stoppable() as stop:
+        record_reference(Reference(rate, duration_ns(duration), priority, cpu, load), output, force=force, stop=stop)
+    print_run(output, as_json)

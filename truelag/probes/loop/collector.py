@@ -1,0 +1,182 @@
+"""Draining rings into a run, from a process that is not the loop's."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from typing import Any, Iterator, NamedTuple
+
+from truelag.core.errors import Finding
+from truelag.core.files import PathLike
+from truelag.core.recording import RunWriter, check_output, this_host
+from truelag.core.units import SECOND, count_of, format_duration
+from truelag.probes.loop import host, memory
+from truelag.probes.loop.aside import Aside
+from truelag.probes.loop.ledger import Ledger, plain_name
+from truelag.probes.loop.reader import RingReader
+from truelag.probes.sync_watch import SyncWatch
+from truelag.wire import ring
+
+EVERY_S = 0.05
+_SILENT_NS, _SILENT_PERIODS = SECOND, 20
+
+
+class _Followed(NamedTuple):
+    reader: RingReader
+    ledger: Ledger
+    sampler: host.HostSampler
+
+
+class Collector:
+    """Call `collect` every `EVERY_S`. The run is made when the first loop is found, so that none replaces no run."""
+
+    def __init__(self, output: PathLike, *, force: bool) -> None:
+        check_output(output, force=force)
+        self.ledgers: dict[str, Ledger] = {}
+        self.notes: list[Finding] = []
+        self.stopping = False  # once it is true, a program that ends without closing its loop was asked to
+        self.answered_for: int | None = None  # a process whose exit status tells how it ended
+        self._output, self._force = output, force
+        self._followed: list[_Followed] = []
+        self._taken: set[str] = set()
+        self._run: RunWriter | None = None
+        self._stack = contextlib.ExitStack()
+        self._sync, self._aside = SyncWatch(), Aside()
+
+    def __enter__(self) -> Collector:
+        self._stack.enter_context(self._sync)
+        self._stack.callback(self._aside.undo)
+        self._stack.callback(lambda: [one.reader.close() for one in self._followed])
+        return self
+
+    def __exit__(self, error_type: Any, *error: Any) -> None:
+        if error_type is not None:
+            self._stack.__exit__(error_type, *error)  # which leaves the run marked as cut short
+            return
+        with self._stack:
+            for one in self._followed:
+                self._drain(one, last=True)
+            for ledger in self.ledgers.values():
+                ledger.describe()
+            if self._run is not None:
+                self._run.note([*self.notes, *self._shortcomings()])
+
+    @property
+    def following(self) -> bool:
+        return bool(self._followed)
+
+    def follow(self, reader: RingReader) -> None:
+        header = reader.header
+        thread = header.thread if reader.pid == header.pid else reader.pid
+        sampler = host.HostSampler(reader.pid, thread)
+        self._followed.append(_Followed(reader, self._ledger(header), sampler))
+
+    def collect(self, folder: str | None = None) -> None:
+        """Take what is new, and also any new rings in the folder."""
+        fresh = sorted(self._open_new(folder), key=lambda reader: reader.header.opened_ns) if folder else []
+        for reader in fresh:
+            self._retire()  # a loop that was closed before this one was opened hands its name on
+            self.follow(reader)
+        self._retire()
+        if self._followed:
+            self._aside.keep_off(core for one in self._followed if (core := one.sampler.core()) is not None)
+        for one in self._followed:
+            if host.AVAILABLE:
+                one.ledger.add_row("host", host.COLUMNS, one.sampler.sample())
+            self._drain(one, last=False)
+        if self._run is not None:
+            self._run.append({})
+            self._run.note_clocks(self._clocks())
+
+    def stop(self) -> None:
+        """The recording is being ended from outside. A loop that has fallen silent by now hangs in its last cycle."""
+        if not self.stopping:
+            self.stopping = True
+            self.collect()
+            self.notes += [note for one in self._followed for note in _silence(one)]
+
+    def _open_new(self, folder: str) -> Iterator[RingReader]:
+        for path in set(memory.rings_in(folder)) - self._taken:
+            try:
+                reader = RingReader.open(path)
+            except FileNotFoundError:
+                continue
+            except PermissionError:
+                self._taken.add(path)
+                text = "A loop ran as another user, and was not recorded. Run truelag as the program's own user."
+                self.notes.append(Finding("loop-missed", "warning", text))
+                continue
+            if reader is not None:
+                try:
+                    os.unlink(path)
+                except OSError:  # Windows keeps the name of an open file
+                    self._taken.add(path)
+                yield reader
+
+    def _ledger(self, header: ring.Header) -> Ledger:
+        """The first free one of this name that has this period and deadline."""
+        if self._run is None:
+            run = RunWriter(self._output, force=self._force, hosts={"local": this_host()}, clocks=self._clocks())
+            self._run = self._stack.enter_context(run)
+        plan, busy = (header.period_ns, header.deadline_ns), [one.ledger for one in self._followed]
+        for copy in itertools.count(1):
+            name = plain_name(header.name) + (f"#{copy}" if copy > 1 else "")
+            if name not in self.ledgers:
+                self.ledgers[name] = Ledger(self._run, name, *plan)
+            ledger = self.ledgers[name]
+            if ledger not in busy and (ledger.period_ns, ledger.deadline_ns) == plan:
+                break
+        ledger.reopen()
+        return ledger
+
+    def _retire(self) -> None:
+        for one in list(self._followed):
+            if (state := one.reader.state) == ring.OPEN:
+                continue
+            self._drain(one, last=True)
+            self._followed.remove(one)
+            one.reader.close()
+            excused = self.stopping or one.reader.pid == self.answered_for
+            if state != ring.CLOSED and not excused:
+                how = "raised an exception in" if state == ring.FAILED else "crashed, or ended without closing,"
+                text = f"The program {how} the loop {one.ledger.name!r}. All that it recorded until then is kept."
+                self.notes.append(Finding("program-failed", "warning", text))
+
+    def _drain(self, one: _Followed, *, last: bool) -> None:
+        before = one.reader.dropped
+        one.ledger.take(one.reader.read(last=last), one.reader.name)
+        one.ledger.dropped += one.reader.dropped - before
+        one.ledger.flush()
+
+    def _clocks(self) -> dict[str, Any]:
+        return {"local": {"stamps": "monotonic clock", "sync": self._sync.spells}}
+
+    def _shortcomings(self) -> Iterator[Finding]:
+        for name, ledger in self.ledgers.items():
+            if ledger.dropped:
+                text = (
+                    f"The loop {name!r} dropped {count_of(ledger.dropped, 'record')}, as the collector fell behind. "
+                    "The worst cycle may be among them. Leave the collector some CPU, and record to a local disk."
+                )
+                yield Finding("dropped-records", "warning", text)
+            if ledger.unnamed:
+                text = (
+                    f"The loop {name!r} used over {ring.NAMES} names of spans and stages, and "
+                    f"{count_of(ledger.unnamed, 'record')} had to go. Keep numbers out of those names."
+                )
+                yield Finding("dropped-records", "warning", text)
+        if not host.AVAILABLE:
+            yield Finding("no-host-samples", "info", "Without psutil, the host was not recorded beside the loop.")
+
+
+def _silence(one: _Followed) -> Iterator[Finding]:
+    ledger = one.ledger
+    if ledger.last_tick_ns is not None:
+        silent_ns = memory.now_ns() - ledger.last_tick_ns
+        if silent_ns > max(_SILENT_NS, _SILENT_PERIODS * ledger.period_ns):
+            text = (
+                f"The loop {ledger.name!r} was open, but had not ticked for {format_duration(silent_ns / SECOND)} when "
+                "the recording ended. No figure holds that last cycle. If the loop was done, close it."
+            )
+            yield Finding("loop-stopped", "warning", text)

@@ -1,0 +1,93 @@
+"""What the host, and the loop's own thread, are doing while a loop runs. Counters are kept as they are read."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from pathlib import Path
+from typing import Iterator
+
+from truelag.core.units import MISSING, SECOND, US
+from truelag.probes.loop.memory import now_ns
+
+try:
+    import psutil
+except ImportError:  # a loop can be recorded with the standard library alone
+    psutil = None  # type: ignore[assignment]
+
+AVAILABLE = psutil is not None
+COLUMNS = (
+    "time_ns",
+    "wall_ns",
+    "cpu_total_ns",
+    "cpu_busy_ns",
+    "cpu_stolen_ns",
+    "cpu_hz",
+    "cpu_wait_ns",
+    "voluntary_switches",
+    "involuntary_switches",
+    "minor_faults",
+    "major_faults",
+    "memory_stall_ns",
+    "memory_available_bytes",
+)
+_FREQUENCY_EVERY_NS = SECOND  # asking can interrupt every core
+
+
+class HostSampler:
+    def __init__(self, pid: int, thread: int) -> None:
+        self._task = Path(f"/proc/{pid}/task/{thread}")
+        self._process: psutil.Process | None = None
+        self._hz, self._hz_due_ns = MISSING, 0
+        if AVAILABLE:
+            with contextlib.suppress(psutil.Error, ValueError):
+                self._process = psutil.Process(
+                    thread if self._task.exists() else pid
+                )  # on Linux, a thread can be asked
+
+    def core(self) -> int | None:
+        """The one that the loop last ran on."""
+        with contextlib.suppress(OSError, IndexError):
+            return int(self._status()[36])
+        return None
+
+    def sample(self) -> list[int]:
+        """A value for each of `COLUMNS`. What this system does not tell, or no longer, is missing."""
+        found = {"time_ns": now_ns(), "wall_ns": time.time_ns()}
+        for readings in (self._cpus, self._frequency, self._switches, self._scheduler, self._memory):
+            with contextlib.suppress(psutil.Error, OSError, ValueError, LookupError, AttributeError, RuntimeError):
+                found.update((column, round(value)) for column, value in readings())
+        return [found.get(column, MISSING) for column in COLUMNS]
+
+    def _cpus(self) -> Iterator[tuple[str, float]]:
+        times = psutil.cpu_times()._asdict()
+        total = sum(seconds for name, seconds in times.items() if not name.startswith("guest"))  # those count twice
+        yield "cpu_total_ns", total * SECOND
+        yield "cpu_busy_ns", (total - sum(times.get(name, 0) for name in ("idle", "iowait", "steal"))) * SECOND
+        yield "cpu_stolen_ns", times["steal"] * SECOND
+
+    def _frequency(self) -> Iterator[tuple[str, float]]:
+        if now_ns() >= self._hz_due_ns:
+            self._hz, self._hz_due_ns = MISSING, now_ns() + _FREQUENCY_EVERY_NS
+            cores = psutil.cpu_freq(percpu=True)
+            self._hz = round(cores[(self.core() or 0) if len(cores) > 1 else 0].current * 1e6)
+        yield "cpu_hz", self._hz
+
+    def _switches(self) -> Iterator[tuple[str, float]]:
+        if self._process is not None:
+            yield from zip(("voluntary_switches", "involuntary_switches"), self._process.num_ctx_switches())
+
+    def _scheduler(self) -> Iterator[tuple[str, float]]:
+        """What psutil does not offer."""
+        fields = self._status()
+        yield "minor_faults", int(fields[7])
+        yield "major_faults", int(fields[9])
+        yield "cpu_wait_ns", int((self._task / "schedstat").read_bytes().split()[1])
+
+    def _status(self) -> list[bytes]:
+        return (self._task / "stat").read_bytes().rpartition(b")")[2].split()
+
+    def _memory(self) -> Iterator[tuple[str, float]]:
+        yield "memory_available_bytes", psutil.virtual_memory().available
+        yield "memory_stall_ns", int(re.findall(r"total=(\d+)", Path("/proc/pressure/memory").read_text())[0]) * US

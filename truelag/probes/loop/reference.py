@@ -1,0 +1,118 @@
+"""A loop that does nothing but wake on time, to show the best that this host can do."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import os
+import sys
+import threading
+import time
+from typing import Callable, NamedTuple
+
+from truelag.core.errors import TruelagError
+from truelag.core.files import PathLike
+from truelag.core.units import SECOND
+from truelag.probes.loop import memory
+from truelag.probes.loop.collector import EVERY_S, Collector
+from truelag.probes.loop.memory import now_ns
+from truelag.probes.loop.writer import Loop
+from truelag.probes.pacing import schedule
+from truelag.probes.worker import Parent, Worker
+from truelag.wire import ring
+
+NAME = "reference"
+_FASTEST_HZ = 20_000
+_CLOCK_MONOTONIC, _TIMER_ABSTIME = 1, 1
+_LOAD_BYTES = 32 << 20  # more than a cache holds
+
+
+class Reference(NamedTuple):
+    rate_hz: float
+    duration_ns: int
+    priority: int  # of SCHED_FIFO, or 0 for an ordinary process
+    cpu: int | None
+    load: int  # busy processes beside it
+
+    def check(self) -> None:
+        most_load = 4 * (os.cpu_count() or 1)
+        if sys.platform != "linux":
+            raise TruelagError("The reference loop needs Linux. Record a loop of your own with truelag.Loop.")
+        if not 1 <= self.rate_hz <= _FASTEST_HZ:
+            raise TruelagError(f"--rate must be from 1 to {_FASTEST_HZ:,} Hz, not {self.rate_hz:g}.")
+        if not 0 <= self.priority <= 99:
+            raise TruelagError(f"--priority must be from 1 to 99, or 0 for an ordinary process, not {self.priority}.")
+        if not 0 <= self.load <= most_load:
+            raise TruelagError(f"--load must be from 0 to {most_load} processes, not {self.load}.")
+        if self.duration_ns * self.rate_hz < 2 * SECOND:
+            raise TruelagError("--duration must hold at least two cycles. Give a longer one.")
+
+
+def record_reference(settings: Reference, output: PathLike, *, force: bool, stop: threading.Event) -> None:
+    settings.check()
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(memory.private_folder())
+        collector = stack.enter_context(Collector(output, force=force))
+        for _ in range(settings.load):
+            next(iter(stack.enter_context(Worker(_keep_busy))))
+        loop = stack.enter_context(Worker(_wake_on_time, folder=folder, settings=settings))
+        next(iter(loop))  # it has its priority and its core, or has said why not
+        collector.collect(folder)
+        while collector.following:
+            if stop.is_set():
+                loop.stop()
+            time.sleep(EVERY_S)
+            collector.collect(folder)
+
+
+def _wake_on_time(parent: Parent, folder: str, settings: list[int]) -> None:
+    rate_hz, duration_ns, priority, cpu, _ = settings
+    os.environ[memory.VARIABLE] = folder
+    _take_place(priority, cpu)
+    sleep_until = _sleeper()
+    gc.disable()
+    with Loop(NAME, 1 / rate_hz) as loop:
+        parent.send({})
+        start_ns = now_ns() + SECOND // 10
+        for cycle, offset_ns in enumerate(schedule(rate_hz, duration_ns, poisson=False)):
+            if parent.stop.is_set():
+                break
+            loop._write(ring.TICK, cycle, sleep_until(start_ns + offset_ns), start_ns + offset_ns)
+
+
+def _sleeper() -> Callable[[int], int]:
+    """Sleeps as cyclictest does, and gives the time of waking, with as little of Python between the two as can be."""
+    sleep = ctypes.CDLL(None).clock_nanosleep
+    until = (ctypes.c_long * 2)()
+
+    def sleep_until(time_ns: int) -> int:
+        until[0], until[1] = divmod(time_ns, SECOND)
+        while sleep(_CLOCK_MONOTONIC, _TIMER_ABSTIME, until, None):  # a signal cut it short
+            pass
+        return now_ns()
+
+    return sleep_until
+
+
+def _take_place(priority: int, cpu: int | None) -> None:
+    assert sys.platform == "linux"
+    try:
+        if cpu is not None:
+            os.sched_setaffinity(0, {cpu})
+    except (OSError, ValueError, OverflowError) as error:
+        raise TruelagError(f"--cpu {cpu}: no such core is free to use. This host has {os.cpu_count()}.") from error
+    try:
+        if priority:
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
+    except OSError as error:
+        raise TruelagError(
+            f"--priority {priority}: this user may not take it. `truelag doctor` says how to allow that."
+        ) from error
+
+
+def _keep_busy(parent: Parent) -> None:
+    source, copy = bytearray(b"x" * _LOAD_BYTES), bytearray(_LOAD_BYTES)
+    parent.send({})
+    while not parent.stop.is_set():
+        copy[:] = source

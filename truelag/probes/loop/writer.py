@@ -1,0 +1,157 @@
+"""`Loop`: the part that runs inside a user's Python program."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import itertools
+import mmap
+import os
+import sys
+import threading
+import warnings
+from typing import Any, Callable, ContextManager
+
+from truelag.core.errors import TruelagError, TruelagWarning
+from truelag.core.files import PathLike
+from truelag.core.units import MISSING, to_ns
+from truelag.probes.loop import memory
+from truelag.probes.loop.memory import now_ns
+from truelag.wire import ring
+from truelag.wire.ring import RECORDS_AT, TICK
+
+_pack, _SIZE, _LAST = ring.RECORD.pack_into, ring.RECORD.size, ring.CAPACITY - 1
+_open_loops: set[Loop] = set()
+
+
+class Loop:
+    """Records the timing of a control loop. Call `tick` as each cycle begins.
+
+    Under `truelag record`, the run is that command's. Otherwise `output` names a run folder to make, and with neither
+    the loop can still be attached to. Only opening and closing can block. One thread ticks; any may add the rest.
+
+    Args:
+        period: the planned time between ticks, in seconds.
+        deadline: a tick that is later than this is a miss. Half a period by default.
+        force: replace a run that is already at `output`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        period: float,
+        *,
+        deadline: float | None = None,
+        output: PathLike | None = None,
+        force: bool = False,
+    ) -> None:
+        if not isinstance(name, str) or not 0 < len(name.encode(errors="replace")) <= ring.LONGEST_NAME:
+            raise TruelagError(f"A loop's name must be a text of 1 to {ring.LONGEST_NAME} bytes, not {name!r}.")
+        period_ns = to_ns(period, "period")
+        deadline_ns = period_ns // 2 if deadline is None else to_ns(deadline, "deadline")
+        folder = os.environ.get(memory.VARIABLE) or None
+        self._release: Callable[[], None] = lambda: None
+        if folder is None and output is not None:
+            from truelag.probes.loop.beside import share
+
+            folder, self._release = share(output, force=force)
+        whose = os.getpid(), threading.get_native_id()
+        header = ring.Header(ring.VERSION, ring.CAPACITY, period_ns, deadline_ns, now_ns(), *whose, name)
+        try:
+            self._memory = memory.create(header, folder)
+        except OSError as error:
+            self._memory = mmap.mmap(-1, header.size)
+            if folder is not None:
+                warnings.warn(f"The loop {name!r} is not recorded: {error}", TruelagWarning, stacklevel=2)
+        # Counting with these is atomic, so neither a thread nor a garbage collection can claim a slot twice.
+        self._claims, self._cycles, self._numbering = itertools.count(), itertools.count(), itertools.count()
+        self._numbers: dict[str, int] = {}
+        self._collecting_ns = 0
+        _open_loops.add(self)
+        gc.callbacks.append(self._collected)
+
+    def tick(self, planned_ns: int | None = None) -> None:
+        """A cycle begins. It was planned for this `time.monotonic_ns()`, or else for one period after the last."""
+        time_ns = now_ns()
+        planned_ns = MISSING if planned_ns is None else int(planned_ns)
+        at = next(self._claims)  # as `_write` does, less the call
+        _pack(self._memory, RECORDS_AT + (at & _LAST) * _SIZE, TICK, next(self._cycles), time_ns, planned_ns, at + 1)
+
+    def span(self, name: str) -> ContextManager[None]:
+        """Times the body of a `with` block."""
+        return _Span(self, self._number(name))
+
+    def mark(self, stage: str, id: int) -> None:
+        """The message with this id has reached this stage."""
+        time_ns = now_ns()
+        self._write(ring.MARK, self._number(stage), time_ns, (int(id) - MISSING) % 2**64 + MISSING)
+
+    def close(self) -> None:
+        """Stop recording, and wait until `output` is whole. Leaving a `with` block, or the program, does this."""
+        self._end(ring.CLOSED)
+
+    def __enter__(self) -> Loop:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._end(ring.FAILED if isinstance(error, Exception) else ring.CLOSED)
+
+    def _write(self, kind: int, number: int, time_ns: int, value: int) -> None:
+        at = next(self._claims)
+        _pack(self._memory, RECORDS_AT + (at & _LAST) * _SIZE, kind, number, time_ns, value, at + 1)
+
+    def _number(self, name: str) -> int:
+        number = self._numbers.get(name)
+        if number is None:
+            number = next(self._numbering)
+            if number < ring.NAMES:
+                self._memory[ring.name_at(number)] = ring.encode_name(str(name))
+                self._numbers[name] = number
+        return number
+
+    def _collected(self, phase: str, info: dict[str, Any]) -> None:
+        if phase == "start":
+            self._collecting_ns = now_ns()
+        elif self._collecting_ns:
+            self._write(ring.COLLECTION, info["generation"], self._collecting_ns, now_ns())
+
+    def _end(self, state: int) -> None:
+        if self in _open_loops:
+            ring.STATE.pack_into(self._memory, ring.STATE_AT, state)
+            self._detach()
+            self._release()
+
+    def _detach(self) -> None:
+        """From here on, records go to memory that nobody reads."""
+        _open_loops.discard(self)
+        gc.callbacks.remove(self._collected)
+        self._memory = mmap.mmap(-1, len(self._memory))
+
+
+class _Span:
+    __slots__ = ("_began_ns", "_loop", "_number")
+
+    def __init__(self, loop: Loop, number: int) -> None:
+        self._loop, self._number = loop, number
+
+    def __enter__(self) -> None:
+        self._began_ns = now_ns()
+
+    def __exit__(self, *_: object) -> None:
+        self._loop._write(ring.SPAN, self._number, self._began_ns, now_ns())
+
+
+@atexit.register
+def _close_all() -> None:
+    error = getattr(sys, "last_value", None)  # what ended the program, if anything did
+    for loop in list(_open_loops):
+        loop.__exit__(None, error, None)
+
+
+def _leave_to_parent() -> None:
+    for loop in list(_open_loops):
+        loop._detach()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
