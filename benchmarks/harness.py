@@ -47,3 +47,11 @@ def serving(*command):
 def truelag_json(*arguments):
     done = subprocess.run([*TRUELAG, *map(str, arguments), "--json"], capture_output=True, check=True)
     return json.loads(done.stdout)
+
+
+def compiled(source, folder):
+    """A C++ program that may use truelag.h."""
+    include = subprocess.check_output([*TRUELAG, "include"], text=True).strip()
+    command = ["c++", "-std=gnu++17", "-O2", f"-I{include}", "-x", "c++", "-", "-o", folder / "program"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return folder / "program"

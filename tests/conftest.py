@@ -6,7 +6,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-from support import CORPUS, Background, Namespace
+from support import CORPUS, Background, Namespace, cli
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -25,7 +25,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"torch", "browser", "namespace", "python38"} & set(item.fixturenames):
+        if {"torch", "browser", "namespace", "python38", "clang"} & set(item.fixturenames):
             item.add_marker("extra")
     if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
         config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
@@ -58,6 +58,32 @@ def python38():
     if not path or subprocess.run([path, "-V"], capture_output=True).returncode:
         pytest.skip("needs Python 3.8, on the path or named by TRUELAG_PYTHON38")
     return path
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Compiles sources against truelag.h, with every warning an error, and gives the program."""
+    if sys.platform != "linux" or not shutil.which("c++"):
+        pytest.skip("needs Linux, and a C++ compiler")
+    include = cli("include").stdout.strip()
+    warnings = ("-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wundef", "-Wcast-qual", "-Werror")
+
+    def build(*sources, compiler="cc", flags=("-std=gnu99",)):
+        folder = tmp_path_factory.mktemp("build")
+        files = [folder / f"part{at}.{'cpp' if '++' in compiler else 'c'}" for at in range(len(sources))]
+        for file, source in zip(files, sources):
+            file.write_text(source)
+        command = [compiler, "-O2", *warnings, f"-I{include}", *files, *flags, "-o", folder / "program"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return folder / "program"
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def clang():
+    return shutil.which("clang") or pytest.skip("needs clang")
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,7 @@ typedef struct {
     int32_t version, capacity;
     int64_t period_ns, deadline_ns, opened_ns;
     int32_t pid, thread;
-    int64_t closed, unused;
+    int64_t closed_ns, closed;
     truelag_name_ name, names[TRUELAG_NAMES_];
     truelag_record_ records[TRUELAG_RECORDS_];
 } truelag_ring_;
@@ -208,8 +208,10 @@ static inline void truelag_mark(truelag_loop *loop, const char *stage, int64_t i
 /* Close it, once no other thread uses it. A collector then knows that the program did not crash. */
 static inline void truelag_close(truelag_loop *loop) {
     if (!loop->ring_) return;
-    if (loop->ring_->pid == getpid()) /* a forked child does not close its parent's loop */
+    if (loop->ring_->pid == getpid()) { /* a forked child does not close its parent's loop */
+        loop->ring_->closed_ns = truelag_now();
         __atomic_store_n(&loop->ring_->closed, 1, __ATOMIC_RELEASE);
+    }
     munmap(loop->ring_, sizeof *loop->ring_);
     close(loop->file_);
     loop->ring_ = TRUELAG_NULL_;

@@ -28,7 +28,7 @@ MARK = 2  # the name's number, its time, and the message's id
 COLLECTION = 3  # of Python's garbage: the generation, its beginning and its end
 
 OPEN, CLOSED, FAILED = 0, 1, 2
-STATE, STATE_AT = struct.Struct("=q"), 48
+ENDING, ENDING_AT = struct.Struct("=2q"), 48  # within the header: when the loop was closed, and its state
 
 _HEADER = struct.Struct(f"=8siiqqqii16x{LONGEST_NAME}s2x")
 _NAME = struct.Struct(f"={LONGEST_NAME}sx?")

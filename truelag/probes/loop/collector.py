@@ -47,7 +47,7 @@ class Collector:
     def __enter__(self) -> Collector:
         self._stack.enter_context(self._sync)
         self._stack.callback(self._aside.undo)
-        self._stack.callback(lambda: [one.reader.close() for one in self._followed])
+        self._stack.callback(self._let_go)
         return self
 
     def __exit__(self, error_type: Any, *error: Any) -> None:
@@ -96,6 +96,10 @@ class Collector:
             self.collect()
             self.notes += [note for one in self._followed for note in _silence(one)]
 
+    def _let_go(self) -> None:
+        while self._followed:
+            self._followed.pop().reader.close()
+
     def _open_new(self, folder: str) -> Iterator[RingReader]:
         for path in set(memory.rings_in(folder)) - self._taken:
             try:
@@ -119,13 +123,14 @@ class Collector:
         if self._run is None:
             run = RunWriter(self._output, force=self._force, hosts={"local": this_host()}, clocks=self._clocks())
             self._run = self._stack.enter_context(run)
-        plan, busy = (header.period_ns, header.deadline_ns), [one.ledger for one in self._followed]
+        plan = header.period_ns, header.deadline_ns
         for copy in itertools.count(1):
             name = plain_name(header.name) + (f"#{copy}" if copy > 1 else "")
             if name not in self.ledgers:
                 self.ledgers[name] = Ledger(self._run, name, *plan)
             ledger = self.ledgers[name]
-            if ledger not in busy and (ledger.period_ns, ledger.deadline_ns) == plan:
+            free = ledger.free_since_ns is not None and ledger.free_since_ns <= header.opened_ns
+            if free and (ledger.period_ns, ledger.deadline_ns) == plan:
                 break
         ledger.reopen()
         return ledger
@@ -136,6 +141,7 @@ class Collector:
                 continue
             self._drain(one, last=True)
             self._followed.remove(one)
+            one.ledger.free_since_ns = one.reader.closed_ns or one.ledger.last_tick_ns or 0
             one.reader.close()
             excused = self.stopping or one.reader.pid == self.answered_for
             if state != ring.CLOSED and not excused:

@@ -32,6 +32,7 @@ class Ledger:
         self.name, self.period_ns, self.deadline_ns = name, period_ns, deadline_ns
         self.dropped = self.unnamed = 0
         self.last_tick_ns: int | None = None
+        self.free_since_ns: int | None = 0  # None while a loop writes to it
         self._run = run
         self._first_cycle, self._last_cycle = 0, -1
         self._counts: dict[str, int] = {}
@@ -41,7 +42,7 @@ class Ledger:
         self._lateness = self._stream("lateness", "lateness", deadline_s=deadline_ns / SECOND)
 
     def reopen(self) -> None:
-        self._first_cycle, self.last_tick_ns = self._last_cycle + 1, None
+        self._first_cycle, self.last_tick_ns, self.free_since_ns = self._last_cycle + 1, None, None
 
     def take(self, records: Iterable[Record], name_of: Callable[[int], str | None]) -> None:
         for kind, number, time_ns, value, _ in records:

@@ -49,8 +49,13 @@ class RingReader:
     def state(self) -> int | None:
         """One of the ring's states, or None if its program ended and left it open."""
         alive = memory.is_held(self._descriptor)
-        state: int = ring.STATE.unpack_from(self._memory, ring.STATE_AT)[0]
+        state: int = ring.ENDING.unpack_from(self._memory, ring.ENDING_AT)[1]
         return state if alive or state != ring.OPEN else None
+
+    @property
+    def closed_ns(self) -> int:
+        """0 if it was not."""
+        return int(ring.ENDING.unpack_from(self._memory, ring.ENDING_AT)[0])
 
     def name(self, number: int) -> str | None:
         return ring.decode_name(self._memory[ring.name_at(number)]) if 0 <= number < ring.NAMES else None

@@ -117,7 +117,7 @@ class Loop:
 
     def _end(self, state: int) -> None:
         if self in _open_loops:
-            ring.STATE.pack_into(self._memory, ring.STATE_AT, state)
+            ring.ENDING.pack_into(self._memory, ring.ENDING_AT, now_ns(), state)
             self._detach()
             self._release()
 

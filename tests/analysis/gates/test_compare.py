@@ -1,0 +1,147 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+from loops import lateness_us, loop_run, stalled
+from support import codes, run_of, stream_of
+
+import truelag
+from truelag.analysis.gates import inference
+from truelag.core.errors import Finding
+
+
+def runs(rng, count=8, samples=5000, scale=1, **shape):
+    return [loop_run(scale * lateness_us(rng, samples, **shape)) for _ in range(count)]
+
+
+def verdicts(trials, samples, **change):
+    rng = np.random.default_rng(samples)
+    return Counter(
+        truelag.compare(runs(rng, 8, samples), runs(rng, 8, samples, **change)).verdict for _ in range(trials)
+    )
+
+
+@pytest.mark.parametrize(("samples", "trials", "tail"), [(60_000, 30, 1.3), (5000, 100, 1.5)])
+def test_false_alarms_and_detection(samples, trials, tail):
+    assert verdicts(trials, samples)["fail"] <= 0.05 * trials
+    assert verdicts(trials, samples, tail=tail)["fail"] >= 0.9 * trials
+
+
+def test_false_alarms_stay_rare_with_every_figure_right_at_the_margin():
+    assert verdicts(300, 2000, scale=1.1)["fail"] <= 15
+
+
+def test_an_unchanged_loop_usually_passes_and_a_better_one_always():
+    assert verdicts(30, 60_000)["pass"] >= 24
+    assert verdicts(20, 5000, scale=0.7) == {"pass": 20}
+
+
+@given(st.lists(st.integers(0, 999), min_size=3, max_size=20, unique=True), st.integers(-50, 50), st.integers(1, 4))
+def test_the_test_is_yuens(values, shift, stretch):
+    base, new = np.array(values, dtype=float), np.array(values[::-1] + values[:1], dtype=float) * stretch + shift
+    ours = inference.of_runs(new).minus(inference.of_runs(base)).chance
+    theirs = scipy.stats.ttest_ind(new, base, equal_var=False, trim=1 / 8).pvalue
+    assert 2 * min(ours, 1 - ours) == pytest.approx(theirs, abs=1e-9)
+
+
+def test_holm_steps_down():
+    def beyond(*chances):
+        return inference.surely_beyond([inference.Estimate(scipy.stats.norm.isf(one), 1, 1e9) for one in chances])
+
+    assert beyond(0.04, 0.016, 0.024) == [True, True, True]
+    assert beyond(0.04, 0.016, 0.026) == [False, True, False]
+    assert beyond(0.02, 0.02, 0.02) == [False, False, False]
+
+
+def test_as_many_more_runs_as_it_asks_for_usually_decide():
+    rng, decided = np.random.default_rng(1), []
+    while len(decided) < 30:
+        base, new = runs(rng, 3, 1000, spread=0.15), runs(rng, 3, 1000, spread=0.15, scale=1.5)
+        result = truelag.compare(base, new, metrics=["p50"], streams=["arm/lateness"])
+        if result.verdict == "inconclusive" and (more := result.to_json()["more_runs"]):
+            assert f"About {more:,} more run" in str(result)
+            base, new = base + runs(rng, more, 1000, spread=0.15), new + runs(rng, more, 1000, spread=0.15, scale=1.5)
+            decided.append(truelag.compare(base, new, metrics=["p50"], streams=["arm/lateness"]).verdict == "fail")
+    assert sum(decided) >= 18
+
+
+def test_one_run_a_side_decides_nothing_however_it_looks():
+    rng = np.random.default_rng(2)
+    result = truelag.compare(runs(rng, 1)[0], runs(rng, 1, scale=10))
+    assert (result.verdict, result.to_json()["more_runs"]) == ("inconclusive", 2)
+
+
+def test_misses_that_leave_the_percentiles_alone_are_caught_and_a_stray_one_is_not():
+    rng = np.random.default_rng(3)
+
+    def side(length_ms):
+        return [loop_run(stalled(lateness_us(rng, 20_000, sigma=0.2, spread=0), 99, length_ms)) for _ in range(8)]
+
+    failed = [
+        (one.stream, one.metric.name) for one in truelag.compare(side(0), side(20)).judgements if one.verdict == "fail"
+    ]
+    assert failed == [("arm/lateness", "misses")]
+    assert truelag.compare(side(0), side(1)).verdict == "pass"
+
+
+def test_one_bad_minute_neither_raises_an_alarm_nor_hides_a_regression():
+    rng = np.random.default_rng(4)
+    assert truelag.compare(runs(rng), runs(rng, 7, scale=0.8) + runs(rng, 1, scale=30)).verdict == "pass"
+    assert truelag.compare(runs(rng, 7) + runs(rng, 1, scale=30), runs(rng, tail=2)).verdict == "fail"
+
+
+def test_a_figure_near_zero_is_not_failed_for_nanoseconds():
+    def side(late_us):
+        return [loop_run(np.full(1000, late_us)) for _ in range(4)]
+
+    assert [truelag.compare(side(-0.1), side(late_us)).verdict for late_us in (0.5, 5)] == ["pass", "fail"]
+
+
+def test_a_link_is_judged_on_its_losses():
+    rng = np.random.default_rng(5)
+
+    def side(loss):
+        return [run_of(stream_of(np.where(rng.random(5000) < loss, np.nan, 2))) for _ in range(5)]
+
+    result = truelag.compare(side(0.002), side(0.02))
+    assert {one.metric.name: one.verdict for one in result.judgements} == {"p50": "pass", "p99": "pass", "loss": "fail"}
+    assert truelag.compare(side(0.002), side(1)).verdict == "fail"
+
+
+def test_other_metrics_and_margins():
+    def side(period_ms):
+        return [run_of(stream_of(np.ones(500), period_ms=period_ms)) for _ in range(3)]
+
+    assert truelag.compare(side(10), side(12), metrics=["min_rate"]).verdict == "fail"
+    assert truelag.compare(side(12), side(10), metrics=["min_rate"]).verdict == "pass"
+    assert truelag.compare(side(10), side(12), metrics=["min_rate"], margin=0.25).verdict == "pass"
+
+
+def test_doubtful_runs_never_pass():
+    rng = np.random.default_rng(6)
+    crashed = loop_run(lateness_us(rng, 5000) / 2, notes=[Finding("program-failed", "warning", "It crashed.")])
+    others = {"It crashed": crashed, "needs 299": loop_run(np.ones(100)), "nothing of it": loop_run([1, 2], name="leg")}
+    for why, other in others.items():
+        result = truelag.compare(runs(rng), [*runs(rng, scale=0.5), other])
+        assert (result.verdict, why in str(result)) == ("inconclusive", True)
+
+
+def test_one_way_delays_are_said_to_be_estimates():
+    side = [run_of(stream_of(np.ones(500), kind="one_way", error_bound_s=0.001)) for _ in range(3)]
+    assert codes(truelag.compare(side, side).findings) == {"estimates-only"}
+
+
+def test_refusals(write):
+    log, rng = write("rtt_ms\n1\n2\n"), np.random.default_rng(7)
+    for arguments, options, complaint in [
+        (([log, log], [log]), {}, "given 2 times"),
+        (([], [log]), {}, "no base runs"),
+        ((log, log), {"margin": -1}, "margin"),
+        ((log, log), {"metrics": ["p99x"]}, "Did you mean 'p99'"),
+        ((runs(rng), runs(rng)), {"streams": ["leg/*"]}, "no stream"),
+    ]:
+        with pytest.raises(truelag.TruelagError, match=complaint):
+            truelag.compare(*arguments, **options)

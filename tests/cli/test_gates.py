@@ -1,0 +1,144 @@
+"""The gates as CI meets them: exit codes, files, and the examples."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from loops import lateness_us, loop_run
+from support import ROOT, cli, cli_json, refusal
+
+from truelag.analysis.gates.budget import parse_budget
+from truelag.analysis.gates.checking import check
+from truelag.analysis.gates.summaries import as_junit, as_markdown
+from truelag.analysis.report import render
+
+EXAMPLES = ROOT / "examples/loop"
+FILES = ("--junit", "out.xml", "--markdown", "out.md", "--report", "out.html")
+
+
+@pytest.fixture
+def logs(tmp_path, monkeypatch):
+    """Tables of round trips in the working folder."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+
+    def logs(stem, count, scale=1):
+        for number in range(count):
+            rows = enumerate(scale * lateness_us(rng, 3000, spread=0.01, sigma=0.1))
+            Path(f"{stem}{number}.csv").write_text(
+                "seq,sent_s,rtt_ms\n" + "".join(f"{at},{at / 100},{value / 10}\n" for at, value in rows)
+            )
+        return [f"{stem}{number}.csv" for number in range(count)]
+
+    return logs
+
+
+def summaries():
+    """JUnit's counts, once all three files have been found to agree."""
+    suite = ElementTree.parse("out.xml").find("testsuite")
+    counts = [len(suite.findall(tag)) for tag in ("testcase", "testcase/failure", "testcase/skipped")]
+    assert counts == [int(suite.get(key)) for key in ("tests", "failures", "skipped")]
+    headline = re.search(r"\*\*(.*)\*\*", Path("out.md").read_text(encoding="utf-8"))[1].replace("\\", "")
+    assert headline in Path("out.html").read_text(encoding="utf-8")
+    assert "<img" in Path("out.html").read_text(encoding="utf-8").partition("</section>")[0]
+    return counts
+
+
+def test_check_and_budget(logs, write):
+    cli("budget", *logs("good", 3), "-o", "budget.toml")
+    assert "--force" in refusal("budget", "good0.csv", "-o", "budget.toml")
+    assert cli_json("check", "good0.csv", "--budget", "budget.toml")["verdict"] == "pass"
+    result = cli_json("check", *logs("slow", 1, 2), "--budget", "budget.toml", *FILES, status=1)
+    first = result["results"][0]
+    assert (first["metric"], first["verdict"], first["measured_s"] > first["limit_s"]) == ("p50", "fail", True)
+    assert summaries() == [4, 2, 0]
+    cli("check", "good0.csv", "--budget", write('[streams.rtt]\np9999 = "1s"', "far.toml"), *FILES, status=3)
+    assert summaries() == [1, 0, 1]
+    assert "Give --junit another name" in refusal("check", "good0.csv", "--budget", "far.toml", "--junit", "good1.csv")
+
+
+def test_compare_recorded_runs(logs):
+    base, same, slow = logs("base", 4), logs("same", 4), logs("slow", 4, 1.3)
+    assert cli_json("compare", "--base", *base, "--new", *same)["new_runs"] == 4
+    assert "FAIL" in cli("compare", f"--new={slow[0]}", *slow[1:], *FILES, "--base", *base, status=1).stdout
+    assert summaries() == [3, 2, 0]
+    cli("compare", "--base", *base, "--margin", "50%", "--metric", "p50,max", "--new", *slow)
+    assert cli_json("compare", "--base", base[0], "--new", slow[0], status=3)["more_runs"] == 2
+    assert "10%" in refusal("compare", "--base", *base, "--new", *same, "--margin", "0.1")
+    assert "--new" in refusal("compare", "--base", *base)
+
+
+def test_compare_runs_two_commands_by_turns(tmp_path):
+    code = """
+import sys, time, truelag
+open("order", "a").write(sys.argv[1])
+with truelag.Loop("arm", 0.001) as loop:
+    for _ in range(300):
+        loop.tick(time.monotonic_ns() - int(sys.argv[1]) * 10**8)
+"""
+    base, new = (shlex.join([sys.executable, "-c", code, tenths]) for tenths in "12")
+    options = ("--base-command", base, "--runs", "3", "--stream", "*/lateness", "--metric", "p50")
+    result = cli_json("compare", *options, "--new-command", new, "-o", "runs", status=1, cwd=tmp_path)
+    assert [round(result["results"][0][key], 2) for key in ("base_s", "new_s")] == [0.1, 0.2]
+    assert re.fullmatch("(12|21){3}", (tmp_path / "order").read_text())
+    assert sorted(os.listdir(tmp_path / "runs"))[2:4] == ["base-03", "new-01"]
+    assert "a run is there" in refusal("compare", *options, "--new-command", new, "-o", "runs", cwd=tmp_path)
+    assert "No shell" in refusal("compare", *options, "--new-command", "make && ./a")
+    failing = shlex.join([sys.executable, "-c", code + "sys.exit(5)", "1"])
+    assert "status 5" in cli("compare", *options, "--new-command", failing, status=2, cwd=tmp_path).stderr
+
+
+def test_the_order_of_turns_is_drawn_by_lot(tmp_path, monkeypatch):
+    from truelag.core.programs import Stop
+    from truelag.lab import turns
+
+    order = []
+    monkeypatch.setattr(turns, "record_command", lambda words, *_, **__: order.extend(words))
+    turns.record_by_turns({"base": "a", "new": "b"}, 60, tmp_path, force=False, duration_ns=None, stop=Stop(), tell=len)
+    assert set(zip(order[::2], order[1::2])) == {("a", "b"), ("b", "a")}
+
+
+def test_drift_gives_a_command_that_mends_it(logs):
+    cli("profile", *logs("then", 1), "--channel", "action=rtt", "-o", "lab.json")
+    cli("drift", "lab.json", *logs("same", 1))
+    result = cli_json("drift", "lab.json", *logs("today", 1, 2), *FILES, status=1)
+    assert summaries() == [4, 2, 0]
+    cli(*shlex.split(result["update_command"])[1:])
+    cli("drift", "lab.json", "today0.csv")
+
+
+def test_names_stay_text():
+    name = "<script>|`x`\x1b]]>\n@team"
+    run = loop_run(np.full(500, 900), name=name, source=name)
+    result = check(run, parse_budget({"*/lateness": {"max": "1us"}}, name))
+    (case,) = ElementTree.fromstring(as_junit(result)).iter("testcase")
+    assert case.get("name") == "<script>|`x`?]]>?@team/lateness max"
+    assert "| \\<script\\>\\|\\`x\\`?\\]\\]\\>?\\@team/lateness | max |" in as_markdown(result)
+    assert "<script>" not in render([run], gate=result)[0]
+
+
+def test_the_example_job_passes_and_catches_a_stall_in_either_controller(build, tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLES.parent)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+    steps = re.findall(r"(?m)^ +run: (?:\|\n((?: {10}.*\n)+)|(.+))", (EXAMPLES / "timing.yml").read_text())
+    scripts = [textwrap.dedent(block or line) for block, line in steps if not line.startswith("pip")]
+    for script in scripts:
+        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert (tmp_path / "summary").read_text(encoding="utf-8").count("**PASS") == 2
+
+    for program in ([tmp_path / "controller"], [sys.executable, EXAMPLES / "controller.py"]):
+        cli("record", "--force", "-o", tmp_path / "stalled", "--", *program, 3, 400)
+        done = cli("check", tmp_path / "stalled", "--budget", EXAMPLES / "budget.toml", "--json", status=1)
+        worst = json.loads(done.stdout)["loops"]["balance"]["worst_cycles"][0]
+        assert 1501 <= worst["cycle"] < 1520
+        assert worst["cycle"] > 1501 or worst["coincided_with"][0].startswith("'policy' took 4")

@@ -1,0 +1,59 @@
+import subprocess
+import sys
+
+from support import ROOT
+
+
+def pytest_in(folder, *arguments):
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-c", "/dev/null", "-rA", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8").stdout
+
+
+def test_a_failure_shows_the_worst_cycles_and_nothing_passes_by_default(write):
+    tests = """
+import subprocess, sys, time, truelag
+
+def control(stall_s=0):
+    with truelag.Loop("arm", 0.001) as loop:
+        for cycle in range(400):
+            loop.tick()
+            with loop.span("policy"):
+                if cycle == 123 and stall_s:
+                    time.sleep(stall_s)
+
+def test_stall(loop_timing):
+    control(1)
+    loop_timing.check({"arm/lateness": {"max": "900ms"}})
+
+def test_subprocess(loop_timing):
+    subprocess.run([sys.executable, "-c", "import test_it; test_it.control()"], check=True)
+    loop_timing.check({"arm/policy": {"p99": "10s"}})
+    loop_timing.check({"arm/lateness": {"p99": "10s"}})
+
+def test_too_short(loop_timing):
+    control()
+    loop_timing.check({"arm/lateness": {"p999": "10s"}})
+
+def test_no_loop(loop_timing):
+    loop_timing.check({"arm/lateness": {"max": "10s"}})
+"""
+    output = pytest_in(write(tests, "test_it.py").parent, "test_it.py")
+    assert "3 failed, 1 passed" in output
+    for words in ("::test_subprocess\n", "The worst cycles of arm", " 124 ", "'policy' took 1", "2,995", "No loop was"):
+        assert words in output
+
+
+def test_unused_it_loads_next_to_nothing(write):
+    tests = """
+import sys
+
+def test_modules():
+    ours = {name for name in sys.modules if name.startswith("truelag")}
+    assert ours == {"truelag", "truelag.core", "truelag.core.errors", "truelag.core.version", "truelag.pytest_plugin"}
+    assert "psutil" not in sys.modules
+"""
+    assert "1 passed" in pytest_in(write(tests, "test_it.py").parent, "test_it.py")
+
+
+def test_the_example():
+    assert "1 passed" in pytest_in(ROOT / "examples/loop", "test_timing.py")
