@@ -102,6 +102,14 @@ def test_format_1_with_its_records_of_the_clocks_opens():
     assert [spell["state"] for spell in run.clock_log.details["sync"]] == ["unsynchronised"]
 
 
+def test_format_1_with_a_loop_opens():
+    run = truelag.load(ROOT / "tests/formats/run-1-loop")
+    assert (run["arm/period"].delay_ns - run["arm/lateness"].delay_ns).tolist() == [20_000_000] * 5
+    assert (run["arm/lateness"].details["deadline_s"], len(run["arm/policy"])) == (0.01, 6)
+    assert run.tables["arm:mark:command"]["id"].tolist() == list(range(100, 106))
+    assert set(run.tables) == {"arm:mark:command", "arm:collections", "arm:host"}
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [({"format_version": 2}, "run format version 2 is newer"), ({"streams": {"rtt": 3}}, "run.json: it is damaged")],
