@@ -1,4 +1,4 @@
-"""How often `compare` fails a p99 that is so many times as long: in simulation, and on a real loop on a busy machine."""
+"""How often `compare` fails a p99 so many times as long: in simulation, and on a real loop on a busy machine."""
 
 import contextlib
 import os
@@ -44,7 +44,8 @@ int main(int, char **argv) {
         loop.tick(planned);
         hardness = 0.9 * hardness + 0.436 * normal(random);
         auto span = loop.span("solver");
-        for (int left = 5000 * std::exp(0.3 * hardness + stretch * std::max(hardness, 0.0)); left--;) x = std::sqrt(x + 1);
+        for (int left = 5000 * std::exp(0.3 * hardness + stretch * std::max(hardness, 0.0)); left--;)
+            x = std::sqrt(x + 1);
     }
 }
 """
@@ -60,7 +61,7 @@ def simulated(samples):
     for _ in range(TRIALS):
         base = side(1)
         for tail in TAILS:
-            verdicts[tail][truelag.compare(base, side(tail), streams=["arm/lateness"]).verdict] += 1
+            verdicts[tail][truelag.compare(base, side(tail)).verdict] += 1
     return verdicts
 
 

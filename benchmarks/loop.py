@@ -16,7 +16,8 @@ import truelag
 
 TICKS = """
 #include <truelag.h>
-#define TIMED(step) ({ int64_t t = truelag_now(); for (int i = 0; i < 20000; i++) { step; } (truelag_now() - t) / 2e4; })
+#define TIMED(step) \\
+    ({ int64_t t = truelag_now(); for (int i = 0; i < 20000; i++) { step; } (truelag_now() - t) / 2e4; })
 int main() {
     truelag_loop loop;
     truelag_open(&loop, "bench", 1000000, 0);

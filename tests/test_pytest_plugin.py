@@ -57,3 +57,31 @@ def test_modules():
 
 def test_the_example():
     assert "1 passed" in pytest_in(ROOT / "examples/loop", "test_timing.py")
+
+
+def test_a_child_may_be_killed_at_the_end_but_not_hang_or_crash_before(write):
+    tests = """
+import subprocess, sys, time, pytest
+
+CHILD = '''
+import itertools, os, sys, time, truelag
+loop = truelag.Loop("arm", 0.1)
+for cycle in itertools.count():
+    loop.tick()
+    if cycle == 3:
+        print(flush=True)
+        eval(sys.argv[1])
+    time.sleep(0.01)
+'''
+
+@pytest.mark.parametrize("then", ["None", "time.sleep(99)", "os._exit(1)"])
+def test_child(loop_timing, then):
+    child = subprocess.Popen([sys.executable, "-c", CHILD, then], stdout=subprocess.PIPE)
+    child.stdout.readline()
+    time.sleep(0 if then == "None" else 5)
+    child.kill()
+    loop_timing.check({"arm/period": {"mean": "10s"}})
+"""
+    output = pytest_in(write(tests, "test_it.py").parent, "test_it.py")
+    for words in ("2 failed, 1 passed", "had not ticked for", "crashed, or ended without closing"):
+        assert words in output

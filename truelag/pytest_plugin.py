@@ -27,11 +27,12 @@ class LoopTiming:
     def check(self, budget: PathLike | Mapping[str, Mapping[str, Any]]) -> None:
         """End the recording, and fail the test unless it passes the budget: a file, or limits by stream."""
         __tracebackhide__ = True
+        self._finish()  # before the imports, which take a second
+
         from truelag.analysis.gates.budget import load_budget, parse_budget
         from truelag.analysis.gates.checking import check
         from truelag.readers import load
 
-        self._finish()
         limits = parse_budget(budget, "the test's budget") if isinstance(budget, Mapping) else load_budget(budget)
         if not self.folder.exists():
             pytest.fail("No loop was opened during this test, with truelag.Loop or with truelag.h.")

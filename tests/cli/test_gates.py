@@ -15,6 +15,7 @@ import pytest
 from loops import lateness_us, loop_run
 from support import ROOT, cli, cli_json, refusal
 
+import truelag
 from truelag.analysis.gates.budget import parse_budget
 from truelag.analysis.gates.checking import check
 from truelag.analysis.gates.summaries import as_junit, as_markdown
@@ -93,7 +94,12 @@ with truelag.Loop("arm", 0.001) as loop:
     assert "a run is there" in refusal("compare", *options, "--new-command", new, "-o", "runs", cwd=tmp_path)
     assert "No shell" in refusal("compare", *options, "--new-command", "make && ./a")
     failing = shlex.join([sys.executable, "-c", code + "sys.exit(5)", "1"])
-    assert "status 5" in cli("compare", *options, "--new-command", failing, status=2, cwd=tmp_path).stderr
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    said = cli("compare", *options, "--new-command", failing, status=2, cwd=tmp_path, env=environment).stderr
+    assert "status 5" in said
+    assert "arm/period" in truelag.load(said.rpartition("look at ")[2].split()[0])
+    misspelt = cli("compare", *options, "--new-command", new, "--stream", "x", status=2, cwd=tmp_path, env=environment)
+    assert "Round 2" not in misspelt.stderr
 
 
 def test_the_order_of_turns_is_drawn_by_lot(tmp_path, monkeypatch):
@@ -102,7 +108,8 @@ def test_the_order_of_turns_is_drawn_by_lot(tmp_path, monkeypatch):
 
     order = []
     monkeypatch.setattr(turns, "record_command", lambda words, *_, **__: order.extend(words))
-    turns.record_by_turns({"base": "a", "new": "b"}, 60, tmp_path, force=False, duration_ns=None, stop=Stop(), tell=len)
+    options = {"force": False, "duration_ns": None, "stop": Stop(), "tell": len}
+    assert len(list(turns.record_by_turns({"base": "a", "new": "b"}, 60, tmp_path, **options))) == 60
     assert set(zip(order[::2], order[1::2])) == {("a", "b"), ("b", "a")}
 
 

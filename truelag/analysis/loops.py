@@ -17,6 +17,7 @@ from truelag.core.units import SECOND, count_of, format_duration, format_share
 _SHOWN_CYCLES = 5
 _OTHER_CLOCK_S = 10
 _OFF_RATE = 0.05
+_WINDING_UP_S = 0.1
 
 
 def describe_loops(run: Run) -> dict[str, Stats]:
@@ -68,6 +69,13 @@ def planned_elsewhere(stream: Stream) -> list[Finding]:
     """Planned times on another clock make every lateness meaningless, and may make it look splendid."""
     if not (stream.loop and stream.kind == "lateness" and len(stream)):
         return []
+    early_s = -float(np.median(stream.delay_ns)) / SECOND
+    if stream.details.get("planned") and stream.details["period_s"] / 2 < early_s < _OTHER_CLOCK_S:
+        message = (
+            f"Most ticks come {format_duration(early_s)} before their planned time, which hides as much lateness. Give "
+            "`tick` the time for which this cycle was planned, and not the next."
+        )
+        return [Finding("planned-clock", "warning", message, stream.name)]
     nearest_s = int(np.abs(stream.delay_ns).min()) / SECOND
     if nearest_s < max(_OTHER_CLOCK_S, 2 * stream.details["period_s"]):
         return []
@@ -78,6 +86,12 @@ def planned_elsewhere(stream: Stream) -> list[Finding]:
     return [Finding("planned-clock", "warning", message, stream.name)]
 
 
+def last_cycle_s(stream: Stream) -> float:
+    """How long a loop stayed open after its last tick. 0 if that is no more than winding up may take."""
+    seconds = float(stream.details.get("last_cycle_s", 0))
+    return seconds if seconds and seconds > _WINDING_UP_S + 2 * stream.details["period_s"] else 0
+
+
 def loop_findings(run: Run, name: str, loop: Stats) -> Iterator[Finding]:
     lateness, periods = run[f"{name}/lateness"], run[f"{name}/period"]
     if not len(periods):
@@ -86,6 +100,12 @@ def loop_findings(run: Run, name: str, loop: Stats) -> Iterator[Finding]:
     if wrong := planned_elsewhere(lateness):
         yield from wrong
         return
+    if unfinished_s := last_cycle_s(periods):
+        message = (
+            f"The loop was open for {format_duration(unfinished_s)} after its last tick, which no period or lateness "
+            "holds. If that was no stall, close the loop as soon as it is done."
+        )
+        yield Finding("long-last-cycle", "warning", message, periods.name)
     if (missed := loop["misses"])["count"]:
         worst = loop["worst_cycles"][0]
         row = f", up to {missed['longest_run']:,} in a row" if missed["longest_run"] > 1 else ""

@@ -48,6 +48,8 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Judge whether new runs are worse than base runs."""
+    import shutil
+    import sys
     import tempfile
 
     from truelag.analysis.gates import comparison
@@ -60,12 +62,12 @@ def compare(
     share, metrics = parse_share(margin, "--margin"), [name for text in metric or () for name in text.split(",")]
     comparison.check_options(share, metrics)
 
-    def judge(*sides: list[Any]) -> None:
+    def judged(*sides: list[Any]) -> Any:
         before, after = ([load(source) for source in side] for side in sides)
-        outputs.finish(comparison.compare(before, after, margin=share, metrics=metrics, streams=stream))
+        return comparison.compare(before, after, margin=share, metrics=metrics, streams=stream)
 
     if base and new and not (base_command or new_command or output or duration):
-        judge(base, new)
+        outputs.finish(judged(base, new))
     if base or new or base_command is None or new_command is None:
         raise TruelagError(
             "Give recorded runs with --base and --new, or two programs with --base-command and --new-command. "
@@ -74,8 +76,13 @@ def compare(
     if runs < comparison.FEWEST_RUNS:
         raise TruelagError(f"--runs must be at least {comparison.FEWEST_RUNS}, not {runs}: fewer decide nothing.")
     commands = {"base": base_command, "new": new_command}
-    with tempfile.TemporaryDirectory(prefix="truelag-") as scratch:
+    each_ns, folder = duration_ns(duration), output or Path(tempfile.mkdtemp(prefix="truelag-"))
+    try:
         with stoppable() as stop:
-            folder, each_ns = output or Path(scratch), duration_ns(duration)
-            made = record_by_turns(commands, runs, folder, force=force, duration_ns=each_ns, stop=stop, tell=say)
-        judge(*made.values())
+            for made in record_by_turns(commands, runs, folder, force=force, duration_ns=each_ns, stop=stop, tell=say):
+                if len(made["base"]) == 1:
+                    judged(*made.values())  # so that a misspelt stream costs one round, not all
+        outputs.finish(judged(*made.values()))
+    finally:
+        if not output and (isinstance(sys.exc_info()[1], typer.Exit) or not any(folder.iterdir())):
+            shutil.rmtree(folder)  # runs that got no verdict are kept

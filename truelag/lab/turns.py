@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import random
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from truelag.core.errors import TruelagError
@@ -23,8 +23,8 @@ def record_by_turns(
     duration_ns: int | None,
     stop: Stop,
     tell: Callable[[str], None],
-) -> dict[str, list[Path]]:
-    """For each side, the runs that were made. Each round runs every command once, in an order drawn by lot."""
+) -> Iterator[dict[str, list[Path]]]:
+    """After each round, each side's runs so far. A round runs every command once, in an order drawn by lot."""
     words = {side: _split(side, command) for side, command in commands.items()}
     places = {side: [folder / f"{side}-{number + 1:02}" for number in range(runs)] for side in commands}
     for place in (place for own in places.values() for place in own):
@@ -35,15 +35,18 @@ def record_by_turns(
             place = places[side][number]
             tell(f"Round {number + 1} of {runs}: {side}")
             status = record_command(words[side], place, force=force, duration_ns=duration_ns, stop=stop, quiet=True)
-            if stop.is_set():  # this run is shorter than the others
-                return made
+            if stop.is_set():
+                raise TruelagError(
+                    f"Stopped in round {number + 1} of {runs}, so nothing is judged. The runs are in {folder}: leave "
+                    "out this round's, and give the rest to --base and --new."
+                )
             if status:
                 raise TruelagError(
                     f"The {side} command ended with status {status}, so its timing is not judged. Mend it, and look at "
                     f"{place} for what it recorded."
                 )
             made[side].append(place)
-    return made
+        yield made
 
 
 def _split(side: str, command: str) -> list[str]:

@@ -145,3 +145,12 @@ def test_refusals(write):
     ]:
         with pytest.raises(truelag.TruelagError, match=complaint):
             truelag.compare(*arguments, **options)
+
+
+def test_one_run_with_a_long_stall_is_named_though_the_typical_ones_pass():
+    rng = np.random.default_rng(0)
+    base, new = ([lateness_us(rng, 20_000, spread=0.01) for _ in range(8)] for _ in range(2))
+    new[5] = stalled(new[5], 1000, 5000)
+    result = truelag.compare(map(loop_run, base), [loop_run(one, source=f"new-{at}") for at, one in enumerate(new)])
+    assert result.verdict == "pass"
+    assert "new-5 took 5 s" in next(one.message for one in result.findings if one.code == "odd-run")

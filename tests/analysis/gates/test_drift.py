@@ -39,6 +39,12 @@ def test_the_recording_behind_a_profile_passes_it_also_when_split_or_reduced(pro
     assert drift(reduced, "lab.json", long).verdict == "pass"
 
 
+def test_one_blackout_far_longer_than_any_in_the_profile_fails(profile):
+    delays = lab(1)["link"].to_pandas().delay_s.to_numpy() * 1000
+    delays[3000:5000] = np.nan
+    assert "loss" in failures(drift(profile, "lab.json", run_of(stream_of(delays, error_bound_s=0.0))))
+
+
 def test_another_day_like_it_seldom_fails():
     verdicts = Counter(
         drift(make_profile([lab(seed)]).profile, "lab.json", lab(seed + 1000)).verdict for seed in range(60)

@@ -6,6 +6,7 @@ import pty
 import signal
 import stat
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -91,6 +92,32 @@ def test_a_loop_that_hangs_is_not_taken_for_a_punctual_one(tmp_path, start):
     recording.process.terminate()
     assert recording.process.wait() == 0
     assert codes(truelag.load(tmp_path / "run").notes) == {"loop-stopped"}
+
+
+def test_a_stall_in_the_last_cycle_passes_no_limit_that_it_would_break(tmp_path, write):
+    with truelag.Loop("arm", 0.001, output=tmp_path / "run") as loop:
+        for _ in range(10):
+            loop.tick()
+        time.sleep(1.5)
+    budget = write('[streams."arm/lateness"]\nmax = "1.4s"\n[streams."arm/period"]\nmax = "1h"\nmin_rate = "7Hz"')
+    results = cli_json("check", tmp_path / "run", "--budget", budget, status=3)["results"]
+    assert [one["verdict"] for one in results] == ["inconclusive", "pass", "inconclusive"]
+    assert "long-last-cycle" in codes(cli_json("stats", tmp_path / "run")["findings"])
+
+
+def test_a_loop_that_outlives_its_launcher_is_recorded_to_its_end(tmp_path):
+    code = "import time, truelag; loop = truelag.Loop('arm', 0.1); print(flush=True); "
+    code += "[(loop.tick(), time.sleep(0.1)) for _ in range(9)]"
+    script = 'mkfifo ready; "$0" -c "$1" > ready & read line < ready'
+    cli("record", "-o", "run", "--", "sh", "-c", script, sys.executable, code, cwd=tmp_path)
+    assert len(truelag.load(tmp_path / "run")["arm/period"]) == 8
+
+
+def test_planned_times_that_are_a_cycle_ahead_are_found_out(tmp_path):
+    with truelag.Loop("arm", 1, output=tmp_path / "run") as loop:
+        for _ in range(9):
+            loop.tick(time.monotonic_ns() + 10**9)
+    assert "planned-clock" in codes(cli_json("stats", tmp_path / "run")["findings"])
 
 
 def test_ctrl_c_reaches_the_program_once(tmp_path):

@@ -12,11 +12,13 @@ from truelag.analysis.gates.budget import Budget, Limit, Section
 from truelag.analysis.gates.metrics import RATE, SHARE, NoFigure
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
 from truelag.analysis.intervals import quantile_interval, samples_needed
-from truelag.analysis.loops import describe_loops
+from truelag.analysis.loops import describe_loops, last_cycle_s
 from truelag.core.errors import UnknownNameError
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND, count_of, format_duration, format_share
+
+_NONE_IN = 0.01  # a limit of 0% needs as many samples as this one
 
 
 def check(run: Run, budget: Budget) -> Result:
@@ -62,7 +64,7 @@ def _judge(run: Run, stream: Stream, limit: Limit, deadline_s: float | None) -> 
     sign = -1 if metric.unit == RATE else 1
     over = sign * best > sign * limit.value
 
-    share = 1 - limit.value if metric.unit == SHARE and limit.value else metric.percentile
+    share = 1 - (limit.value or _NONE_IN) if metric.unit == SHARE else metric.percentile
     count = len(stream) if metric.unit == SHARE else int(np.count_nonzero(~stream.lost))
     if share and count < (needed := samples_needed(share)) and not (over and _past_saving(stream, limit, best, needed)):
         message = f"With {count_of(count, 'sample')}, nothing can be said of this: it needs {needed:,}."
@@ -77,6 +79,12 @@ def _judge(run: Run, stream: Stream, limit: Limit, deadline_s: float | None) -> 
         return unsure._replace(message=message)
     for gap in evidence.gaps(run, stream):
         return unsure._replace(message=gap.message)
+    if _last_cycle_decides(stream, limit):
+        message = (
+            f"The loop was open for {format_duration(last_cycle_s(stream))} after its last tick. If that was a stall, "
+            "this fails. If not, close the loop as soon as it is done."
+        )
+        return unsure._replace(message=message)
     return unsure._replace(verdict=PASS, message=_remark(stream, limit))
 
 
@@ -97,6 +105,16 @@ def _extremes(stream: Stream, limit: Limit, deadline_s: float | None) -> tuple[f
     if of_misses and deadline_s is not None:
         return metric.of(stream, deadline_s + bound_s), metric.of(stream, deadline_s - bound_s)
     return value - bound_s, value + bound_s
+
+
+def _last_cycle_decides(stream: Stream, limit: Limit) -> bool:
+    if not (seconds := last_cycle_s(stream)):
+        return False
+    period_s, name = stream.details["period_s"], limit.metric.name
+    if name == "min_rate":
+        return bool(len(stream) / (len(stream) / limit.metric.of(stream, None) + seconds) < limit.value)
+    with_it = {"max": seconds - period_s * (stream.kind == "lateness"), "consecutive_misses": seconds / period_s - 1}
+    return bool(with_it.get(name, 0) > limit.value)
 
 
 def _past_saving(stream: Stream, limit: Limit, best: float, needed: int) -> bool:

@@ -15,17 +15,19 @@ from truelag.analysis.gates.inference import Estimate
 from truelag.analysis.gates.metrics import COUNT, RATE, SHARE, Metric, NoFigure, find_metric
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
 from truelag.analysis.intervals import samples_needed
+from truelag.analysis.loops import last_cycle_s
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.files import PathLike
 from truelag.core.run import Run
 from truelag.core.stream import Floats, Stream
-from truelag.core.units import count_of, format_share
+from truelag.core.units import SECOND, count_of, format_duration, format_share
 from truelag.readers import load
 
 MARGIN = 0.1
 FEWEST_RUNS = 3
 _DEFAULT_METRICS = ("p50", "p99", "misses")
 _SLACK_S, _SLACK_SHARE = 1e-6, 1e-4
+_ODD_TIMES, _ODD_S = 10, 0.05
 
 Sources = PathLike | Run | Iterable[PathLike | Run]
 
@@ -65,7 +67,8 @@ def compare(
         pairs,
         list(_findings(pairs, before, after, chosen_streams=bool(streams))),
         f"About {count_of(more, 'more run')} a side would decide it, if they are like these." if more else "",
-        extra={"margin": margin, "base_runs": len(before), "new_runs": len(after), "more_runs": more},
+        extra={"margin": margin, "base_runs": len(before), "new_runs": len(after), "more_runs": more}
+        | {"base": [run.source for run in before], "new": [run.source for run in after]},
     )
 
 
@@ -207,9 +210,30 @@ def _findings(
         for key, what in (("deadline_s", "deadline"), ("period_s", "planned period"), ("rate_hz", "probing rate")):
             if len({stream.details.get(key) for stream in (*base, *new)}) > 1:
                 yield Finding("unlike-runs", "warning", f"The runs differ in their {what}.", name)
+        yield from _odd_runs(name, before, after)
+    places = [{os.path.realpath(run.source) for run in side if os.path.exists(run.source)} for side in (before, after)]
+    if both := places[0] & places[1]:
+        yield Finding("same-runs", "warning", f"{min(both)} is on both sides, which hides a change.")
     added = [name for name in evidence.main_streams(after[0]) if not any(name in run for run in before)]
     if added and not chosen_streams:
         yield Finding("new-streams", "info", f"Only the new runs have {', '.join(added)}, so that is not judged.")
+
+
+def _odd_runs(name: str, before: Sequence[Run], after: Sequence[Run]) -> Iterator[Finding]:
+    """The test leaves out the highest runs, and the table shows medians. So a rare deadlock would go unseen."""
+
+    def longest_s(run: Run) -> float:
+        return max(int(run[name].delay_ns.max(initial=0)) / SECOND, last_cycle_s(run[name])) if name in run else 0
+
+    base_s = max(map(longest_s, before))
+    if odd := [run for run in after if longest_s(run) > max(_ODD_TIMES * base_s, _ODD_S)]:
+        worst = max(odd, key=longest_s)
+        message = (
+            f"{count_of(len(odd), 'new run')} had a far longer spike than any of the base: {worst.source} took "
+            f"{format_duration(longest_s(worst))}, against {format_duration(base_s)}. The verdict is of typical runs, "
+            "so limit `max` in a budget too."
+        )
+        yield Finding("odd-run", "warning", message, name)
 
 
 def estimates_only(stream: str) -> Finding:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from truelag.analysis import stats
 from truelag.analysis.findings import check_has_delays
 from truelag.analysis.gates import evidence, inference
 from truelag.analysis.gates.comparison import check_options, estimates_only
@@ -31,6 +32,7 @@ from truelag.core.units import SECOND, count_of, format_duration, format_share
 
 MARGIN = 0.25
 _STRETCHES = 12
+_UNMET_TIMES, _UNMET_S = 5, 1
 _SLACK_S, _SLACK_SHARE = 1e-4, 2e-3  # a policy feels neither a tenth of a millisecond nor one message in 500
 _STALLED = find_metric("misses", "")._replace(name="stalled")
 _METRICS = (find_metric("p50", ""), find_metric("p99", ""), find_metric("loss", ""), _STALLED)
@@ -55,7 +57,11 @@ def drift(profile: Profile, path: str, run: Run, channels: Sequence[str] = (), m
     pairs = {one.label: Pair([_replayed(one.channels)], [run[one.stream]]) for one in matches}
     tested = [test for label, ((then,), (today,)) in pairs.items() for test in _test(label, then, today, run, margin)]
     beyond = iter(inference.surely_beyond([excess for _, excess in tested if excess is not None]))
-    judgements = [_decided(one, excess, excess is not None and next(beyond), margin) for one, excess in tested]
+    unmet = {label for label, ((then,), (today,)) in pairs.items() if _has_unmet_stall(then, today)}
+    judgements = [
+        _decided(one, excess, excess is not None and (next(beyond) or one.stream in unmet), margin)
+        for one, excess in tested
+    ]
     update = _update_command(matches, run, path)
     result = Result(
         "drift",
@@ -163,6 +169,18 @@ def _excess(metric: Metric, then: Stream, today: Stream, stall_s: float, margin:
         "stalled": f"More messages are lost or later than {format_duration(stall_s)}",
     }
     return what[metric.name], over(after, before)
+
+
+def _has_unmet_stall(then: Stream, today: Stream) -> bool:
+    """One episode says little of how often it will come. But one far longer than any in the profile is no chance."""
+    if evidence.is_empty(then):
+        return False
+    stall_s, longest_s = stall_threshold(then.delay_ns) / SECOND, []
+    for stream in (then, today):
+        timeline = stats.timeline_of(stream)
+        period_s = timeline.duration_ns / SECOND / len(stream) if timeline else 0
+        longest_s.append(stats.misses(stream, stall_s)["longest_run"] * period_s)
+    return bool(longest_s[1] > max(_UNMET_TIMES * longest_s[0], _UNMET_S))
 
 
 def _decided(one: Judgement, excess: Estimate | None, beyond: bool, margin: float) -> Judgement:

@@ -27,6 +27,7 @@ _KEYS = {
 _OF_MESSAGES = ("p50", "p99", "max", "loss")
 _SPARE_EVENTS = 3  # what a run that saw none cannot rule out
 _LEAST_S = 5e-6
+_COMMON = 0.1
 
 
 def propose(runs: Sequence[Run], headroom: float) -> str:
@@ -37,7 +38,8 @@ def propose(runs: Sequence[Run], headroom: float) -> str:
     tables = []
     for name in (name for name in names if not _is_copy(name, names)):
         streams = [_believed(run, run[own]) for run in runs for own in evidence.matching(name, run)]
-        if lines := list(_limits(streams, headroom)):
+        lines = list(_limits(streams, headroom))
+        if not all(line.startswith("#") for line in lines):
             tables.append("\n".join([f"[streams.{json.dumps(name, ensure_ascii=False)}]", *lines]))
     if not tables:
         raise TruelagError(f"{runs[0].source}: no stream that can be limited is in every run. Give runs of one thing.")
@@ -71,6 +73,9 @@ def _limits(streams: Sequence[Stream], headroom: float) -> Iterator[str]:
         seen = f"{metric.format(values.min())} to {metric.format(values.max())}"
         if metric.across_clocks:
             values = values + [bound or 0 for bound in bounds]
+        if metric.unit == SHARE and values.max() > _COMMON:
+            yield f"# {metric.name} is too common to limit: the runs had {seen}"
+            continue
         yield f"{metric.name} = {_limit(metric, values, headroom, fewest)}".ljust(28) + f"# the runs had {seen}"
 
 

@@ -8,6 +8,7 @@ import time
 from typing import Callable
 
 from truelag.core.files import PathLike
+from truelag.core.units import SECOND
 from truelag.probes.worker import Parent, Worker
 
 _shared: dict[tuple[int, str], tuple[Beside, list[object]]] = {}
@@ -16,7 +17,7 @@ _DYING_S = 0.5  # a dying program's pipe may close before its rings do
 
 
 class Beside:
-    """Collects the rings that are made in `folder`. With `lenient`, a program may end and leave its loop open."""
+    """Collects the rings that are made in `folder`. With `lenient`, a program may be killed just before the end."""
 
     def __init__(self, output: PathLike, *, force: bool, lenient: bool = False) -> None:
         self._worker = Worker(_collect, output=os.fspath(output), force=force, lenient=lenient)
@@ -59,10 +60,11 @@ def _collect(parent: Parent, output: str, force: bool, lenient: bool) -> None:
 
     parent.outlive()
     with memory.private_folder() as folder, Collector(output, force=force) as collector:
-        collector.stopping = lenient
         parent.send({"folder": folder})
         while not parent.stop.wait(EVERY_S):
             collector.collect(folder)
         if parent.gone:
             time.sleep(_DYING_S)
+        if lenient:
+            collector.stop(excusing_ns=SECOND)
         collector.collect(folder)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from typing import Any, Iterator, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Iterator
 
 from truelag.core.errors import Finding
 from truelag.core.files import PathLike
@@ -22,10 +23,12 @@ EVERY_S = 0.05
 _SILENT_NS, _SILENT_PERIODS = SECOND, 20
 
 
-class _Followed(NamedTuple):
+@dataclass
+class _Followed:
     reader: RingReader
     ledger: Ledger
     sampler: host.HostSampler
+    seen_open_ns: int = 0
 
 
 class Collector:
@@ -35,7 +38,8 @@ class Collector:
         check_output(output, force=force)
         self.ledgers: dict[str, Ledger] = {}
         self.notes: list[Finding] = []
-        self.stopping = False  # once it is true, a program that ends without closing its loop was asked to
+        self._stopped_ns: int | None = None
+        self._failures: list[tuple[int, Finding]] = []  # with when each loop was last seen open
         self.answered_for: int | None = None  # a process whose exit status tells how it ended
         self._output, self._force = output, force
         self._followed: list[_Followed] = []
@@ -56,11 +60,11 @@ class Collector:
             return
         with self._stack:
             for one in self._followed:
-                self._drain(one, last=True)
+                self._finish(one)
             for ledger in self.ledgers.values():
                 ledger.describe()
             if self._run is not None:
-                self._run.note([*self.notes, *self._shortcomings()])
+                self._run.note([*self.notes, *(note for _, note in self._failures), *self._shortcomings()])
 
     @property
     def following(self) -> bool:
@@ -89,12 +93,15 @@ class Collector:
             self._run.append({})
             self._run.note_clocks(self._clocks())
 
-    def stop(self) -> None:
-        """The recording is being ended from outside. A loop that has fallen silent by now hangs in its last cycle."""
-        if not self.stopping:
-            self.stopping = True
+    def stop(self, *, excusing_ns: int = 0) -> None:
+        """The recording is being ended from outside, so a program that leaves its loop open from now on was asked to.
+
+        So was one that did so in the last `excusing_ns`.
+        """
+        if self._stopped_ns is None:
+            self._stopped_ns = now = memory.now_ns()
+            self._failures = [(seen_ns, note) for seen_ns, note in self._failures if seen_ns < now - excusing_ns]
             self.collect()
-            self.notes += [note for one in self._followed for note in _silence(one)]
 
     def _let_go(self) -> None:
         while self._followed:
@@ -137,17 +144,34 @@ class Collector:
 
     def _retire(self) -> None:
         for one in list(self._followed):
+            now = memory.now_ns()
             if (state := one.reader.state) == ring.OPEN:
+                one.seen_open_ns = now
                 continue
-            self._drain(one, last=True)
+            self._finish(one)
             self._followed.remove(one)
             one.ledger.free_since_ns = one.reader.closed_ns or one.ledger.last_tick_ns or 0
             one.reader.close()
-            excused = self.stopping or one.reader.pid == self.answered_for
+            excused = self._stopped_ns is not None or one.reader.pid == self.answered_for
             if state != ring.CLOSED and not excused:
                 how = "raised an exception in" if state == ring.FAILED else "crashed, or ended without closing,"
                 text = f"The program {how} the loop {one.ledger.name!r}. All that it recorded until then is kept."
-                self.notes.append(Finding("program-failed", "warning", text))
+                seen_ns = 0 if state == ring.FAILED else one.seen_open_ns or now
+                self._failures.append((seen_ns, Finding("program-failed", "warning", text)))
+
+    def _finish(self, one: _Followed) -> None:
+        """No tick ends the last cycle, so no stream holds it. Yet a loop that hangs does so there."""
+        self._drain(one, last=True)
+        ledger, closed_ns = one.ledger, one.reader.closed_ns
+        end_ns = min(closed_ns or one.seen_open_ns, self._stopped_ns or 1 << 63)
+        silent_ns = end_ns - (ledger.last_tick_ns or end_ns)
+        ledger.last_cycle_ns = max(ledger.last_cycle_ns, silent_ns)
+        if end_ns != closed_ns and silent_ns > max(_SILENT_NS, _SILENT_PERIODS * ledger.period_ns):
+            text = (
+                f"The loop {ledger.name!r} was open, but had not ticked for {format_duration(silent_ns / SECOND)} when "
+                "it ended. No figure holds that last cycle. If the loop was done, close it."
+            )
+            self.notes.append(Finding("loop-stopped", "warning", text))
 
     def _drain(self, one: _Followed, *, last: bool) -> None:
         before = one.reader.dropped
@@ -174,15 +198,3 @@ class Collector:
                 yield Finding("dropped-records", "warning", text)
         if not host.AVAILABLE:
             yield Finding("no-host-samples", "info", "Without psutil, the host was not recorded beside the loop.")
-
-
-def _silence(one: _Followed) -> Iterator[Finding]:
-    ledger = one.ledger
-    if ledger.last_tick_ns is not None:
-        silent_ns = memory.now_ns() - ledger.last_tick_ns
-        if silent_ns > max(_SILENT_NS, _SILENT_PERIODS * ledger.period_ns):
-            text = (
-                f"The loop {ledger.name!r} was open, but had not ticked for {format_duration(silent_ns / SECOND)} when "
-                "the recording ended. No figure holds that last cycle. If the loop was done, close it."
-            )
-            yield Finding("loop-stopped", "warning", text)

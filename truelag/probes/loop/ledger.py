@@ -31,6 +31,8 @@ class Ledger:
     def __init__(self, run: RunWriter, name: str, period_ns: int, deadline_ns: int) -> None:
         self.name, self.period_ns, self.deadline_ns = name, period_ns, deadline_ns
         self.dropped = self.unnamed = 0
+        self.last_cycle_ns = 0  # from a last tick to the loop's end, at the longest
+        self._planned = False
         self.last_tick_ns: int | None = None
         self.free_since_ns: int | None = 0  # None while a loop writes to it
         self._run = run
@@ -72,12 +74,15 @@ class Ledger:
 
     def describe(self) -> None:
         """Put the final counts into the manifest."""
-        details = {**self._details, "deadline_s": self.deadline_ns / SECOND, "dropped": self.dropped}
-        self._run.describe(self._lateness, details=details)
+        details = {**self._details, "last_cycle_s": self.last_cycle_ns / SECOND}
+        own = {"deadline_s": self.deadline_ns / SECOND, "dropped": self.dropped, "planned": self._planned}
+        self._run.describe(self._period, details=details)
+        self._run.describe(self._lateness, details={**details, **own})
 
     def _tick(self, cycle: int, time_ns: int, planned_ns: int) -> None:
         before_ns = self.last_tick_ns if cycle == self._last_cycle + 1 else None  # unknown across dropped records
         self._last_cycle, self.last_tick_ns = cycle, time_ns
+        self._planned |= planned_ns != MISSING
         if before_ns is not None:
             self._rows[self._period].extend((cycle, before_ns, time_ns - before_ns))
             planned_ns = before_ns + self.period_ns if planned_ns == MISSING else planned_ns

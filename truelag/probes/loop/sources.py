@@ -44,14 +44,17 @@ def record_command(
             environment = {**os.environ, memory.VARIABLE: folder}
             process = subprocess.Popen(command, env=environment, stdout=sys.stderr if quiet else None)
         program = _Program(process, stop, duration_ns)
-        collector.answered_for = process.pid
+        collector.answered_for, told = process.pid, False
         try:
             for over in program.waiting():
                 if program.is_to_end:
                     collector.stop()
                 collector.collect(folder)
-                if over:
+                if over and (program.is_to_end or not collector.following):
                     break
+                if over and not told:
+                    print(f"{command[0]} has ended, and a loop runs on. Ctrl-C ends the recording.", file=sys.stderr)
+                    told = True
         except TruelagError as error:  # the program may be driving a robot, and does not end for our sake
             print(f"The recording has ended, and the program runs on. {error}", file=sys.stderr)
             next(over for over in program.waiting() if over)
