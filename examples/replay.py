@@ -1,4 +1,4 @@
-"""Delay a batch of actions by a profile: python examples/replay.py configs/wifi-like.json action"""
+"""Delay a batch of actions by a profile: python examples/replay.py configs/profiles/wifi-like.json action"""
 
 import sys
 

@@ -25,7 +25,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"torch", "browser", "namespace", "python38", "clang"} & set(item.fixturenames):
+        if {"torch", "browser", "namespace", "python38", "clang", "extra"} & set(item.fixturenames):
             item.add_marker("extra")
     if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
         config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
@@ -50,6 +50,12 @@ def corpus():
 @pytest.fixture(scope="session")
 def torch():
     return pytest.importorskip("torch", reason="needs torch: make extras")
+
+
+@pytest.fixture(scope="session")
+def extra():
+    """Imports a package that `make extras` installs, or skips."""
+    return lambda name: pytest.importorskip(name, reason=f"needs {name}: make extras")
 
 
 @pytest.fixture(scope="session")

@@ -47,5 +47,5 @@ def test_the_profile_in_the_manual_loads(write):
 
 
 def test_the_example_runs():
-    command = [sys.executable, "examples/replay.py", "configs/wifi-like.json", "action"]
+    command = [sys.executable, "examples/replay.py", "configs/profiles/wifi-like.json", "action"]
     assert "p50 15 ms" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout

@@ -102,10 +102,3 @@ def test_any_value_in_any_place_loads_or_is_refused_clearly(write, data):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_profile_saved_on_windows(write, encoding):
     assert len(Profile.load(write(FORMAT_1.read_text().replace("\n", "\r\n"), encoding=encoding))) == 3
-
-
-def test_the_example_profile_loads():
-    profile = Profile.load(ROOT / "configs/wifi-like.json")
-    assert {name: channel.origin for name, channel in profile.items()} == dict.fromkeys(
-        ("observation", "action"), "synthetic"
-    )

@@ -1,100 +1,19 @@
 import copy
 import io
-from fractions import Fraction
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lines import CASES, ENVS, channel_of, check_against_the_model, counter, line_for
 
 from truelag import Channel, Profile, TruelagError, TruelagWarning
 from truelag.core.channel import Segments
 from truelag.core.units import MISSING, MS
 from truelag.injectors import DelayLine
-
-ENVS = 3
-
-
-def channel_of(delays, period=0.01, **labels):
-    return Profile.from_delays({"link": delays}, period=period, **labels)["link"]
-
-
-def counter(line, steps, envs=1):
-    return np.array([line.step(np.full(envs, float(k))) for k in range(steps)]).squeeze()
-
-
-class Model:
-    """One environment, message by message, as the design words it. Times are whole milliseconds."""
-
-    def __init__(self, case):
-        self.case, self.messages = case, None
-        self.recording = [(time // MS, delay) for time, delay in zip(*case["channel"].samples())]
-
-    def reset(self):
-        self.messages = None
-
-    def step(self, k, value):
-        case, now = self.case, k * self.case["dt"]
-        if self.messages is None:
-            self.began = now
-            self.messages = [(now, now, value if case["initial"] is None else case["initial"])]
-        if k % case["send_every"] == 0:
-            position = (case["start"] + now - self.began) % round(case["channel"].duration_s * 1000)
-            delay = [delay for time, delay in self.recording if time <= position][-1]
-            if delay != MISSING and delay <= case["max_delay"] * MS:
-                self.messages.append((now, now + int(delay) // MS, value))
-        moments = range(now, now + case["dt"]) if case["interpolate"] else [now]
-        shown = [[message for message in self.messages if message[1] <= moment][-1] for moment in moments]
-        mean = Fraction(1, len(shown))
-        return float(sum(value for _, _, value in shown) * mean), float(sum(now - sent for sent, _, _ in shown) * mean)
-
-
-@st.composite
-def channels(draw):
-    fates = st.one_of(st.just(MISSING), st.integers(0, 12).map(MS.__mul__), st.integers(0, 90).map(MS.__mul__))
-    runs = draw(st.lists(st.tuples(fates, st.sampled_from([1, 1, 1, 2, 30])), min_size=1, max_size=20))
-    delays = np.array([fate for fate, length in runs for _ in range(length)])
-    gaps = segments = None
-    form = draw(st.sampled_from(["even", "uneven", "reduced"]))
-    if form == "uneven":
-        gaps = np.array([*(draw(st.integers(0, 4)) for _ in delays[1:]), 1])
-    elif form == "reduced":
-        segments = Segments(len(delays), np.array(draw(st.lists(st.integers(0, 1), min_size=1, max_size=5))))
-        delays = np.concatenate((delays, delays[::-1]))
-    return Channel("link", delays, draw(st.integers(1, 7)) * MS, gaps, segments)
-
-
-CASES = st.fixed_dictionaries(
-    {
-        "channel": channels(),
-        "dt": st.integers(1, 10),
-        "send_every": st.sampled_from([1, 1, 2, 3, 11]),
-        "start": st.integers(0, 500),
-        "max_delay": st.sampled_from([1000, 1000, 20]),
-        "initial": st.sampled_from([None, -5]),
-        "interpolate": st.booleans(),
-        "resets": st.dictionaries(st.integers(0, 79), st.sets(st.integers(0, ENVS - 1)).map(sorted), max_size=5),
-    }
-)
-
-
-def line_for(case, **options):
-    seconds = {key: case[key] / 1000 for key in ("dt", "start", "max_delay")}
-    others = {key: case[key] for key in ("send_every", "initial", "interpolate")}
-    return DelayLine(case["channel"], ENVS, **{**seconds, **others, **options})
-
-
-def check_against_the_model(case, convert):
-    line, models = line_for(case), [Model(case) for _ in range(ENVS)]
-    for k, values in enumerate(np.random.default_rng(0).integers(0, 1000, (80, ENVS))):
-        if k in case["resets"]:
-            line.reset(case["resets"][k])
-            for env in case["resets"][k]:
-                models[env].reset()
-        output = line.step(convert(values.astype(float)))
-        wanted, age_ms = np.transpose([model.step(k, int(value)) for model, value in zip(models, values)])
-        np.testing.assert_allclose(output, wanted, rtol=0, atol=1e-3 if case["interpolate"] else 0)
-        np.testing.assert_allclose(line.age, age_ms / 1000, rtol=0, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:.*max_delay")
@@ -246,6 +165,62 @@ class TestTorch:
         assert all(torch.equal(line.step(value), restored.step(value)) for value in values[steps:])
 
 
+class TestCompiled:
+    @pytest.mark.parametrize("options", [{}, {"interpolate": True, "scale": (0.5, 2), "send_every": 2}])
+    def test_one_graph_serves_every_step_and_gives_the_eager_outputs(self, torch, options):
+        from torch._dynamo.testing import CompileCounterWithBackend
+
+        def substeps(line, value, done):
+            line.reset(done)
+            return torch.stack([line.step(value), line.step(value), line.step(2 * value)]) + 1, line.age
+
+        lines = [DelayLine(channel_of([0.01, 0.04, np.nan, 0.025]), 4, 0.01, **options) for _ in range(2)]
+        compiler = CompileCounterWithBackend("inductor")
+        torch.compiler.reset()
+        compiled = torch.compile(substeps, backend=compiler, fullgraph=True)
+        for step in range(30):
+            given = torch.full((4, 2), float(step)), torch.arange(4) == step % 7
+            torch.testing.assert_close(compiled(lines[0], *given), substeps(lines[1], *given))
+        assert compiler.frame_count <= 2  # the first call finds out the device
+
+    def test_a_copy_is_a_line_of_its_own(self, torch):
+        line = DelayLine(channel_of([0.01]), 1, 0.01)
+        twin, step = copy.deepcopy(line), torch.compile(DelayLine.step, backend="aot_eager", fullgraph=True)
+        assert [step(one, torch.tensor([value])).item() for one, value in ((line, 1), (twin, 2), (line, 3))] == [
+            1,
+            2,
+            1,
+        ]
+
+
+def test_each_rank_of_a_real_distributed_run_gets_its_own_positions(torch, tmp_path):
+    code = f"""
+import sys, numpy, torch.distributed, truelag
+from truelag.injectors import DelayLine
+torch.distributed.init_process_group("gloo", init_method="file://{tmp_path}/meet", rank=int(sys.argv[1]), world_size=2)
+line = DelayLine(truelag.Profile.from_delays({{"a": [0.5]}}, 1)["a"], 3, 0.01, scale=(0, 1))
+print(*[line.step(numpy.full(3, k)) for k in range(60)][-1])
+torch.distributed.barrier()
+"""
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [
+        subprocess.Popen([sys.executable, "-c", code, rank], stdout=subprocess.PIPE, env=environment) for rank in "01"
+    ]
+    whole = counter(DelayLine(channel_of([0.5], 1), 6, 0.01, scale=(0, 1)), 60, 6)[-1]
+    assert [int(word) for rank in ranks for word in rank.communicate()[0].split()] == whole.tolist()
+    assert whole[:3].tolist() != whole[3:].tolist()
+
+
+def test_a_launchers_rank_counts_before_any_group_exists(monkeypatch):
+    def last(count):
+        return counter(DelayLine(channel_of([0.5]), count, 0.01, scale=(0, 1)), 60, count)[-1].tolist()
+
+    whole = last(9)
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    monkeypatch.setenv("RANK", "2")
+    assert last(3) == whole[6:]
+
+
 class TestWarnings:
     def test_the_share_that_is_too_late(self):
         with pytest.warns(TruelagWarning, match="25% of the messages.*later than max_delay"):
@@ -274,6 +249,12 @@ def stepped(**options):
     ("mistake", "message"),
     [
         (lambda: DelayLine(channel_of([0]), 2, 0), "dt must be"),
+        (lambda: DelayLine(channel_of([0]), 2, 5), "dt is the seconds"),
+        (lambda: stepped(send_every=0.02), "send_every must be a number of steps"),
+        (lambda: stepped(offset=(0, 5)), "is in seconds"),
+        (lambda: stepped(scale=(2, 1)), "from low to high"),
+        (lambda: stepped(scale="2"), "from low to high"),
+        (lambda: stepped(scale=(0, 1.5)).randomise(scale=2), "widest"),
         (lambda: DelayLine(channel_of([0]), 2.5, 0.01), "num_envs must be"),
         (lambda: DelayLine("action", 2, 0.01), "takes one channel"),
         (lambda: DelayLine(channel_of([0]), 2, 0.01).step(np.zeros(3)), r"must be \(2, \.\.\.\)"),

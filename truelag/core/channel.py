@@ -59,6 +59,11 @@ class Channel:
         """Every delay in the order of replay, NaN where lost."""
         return to_seconds(self.samples()[1])
 
+    @property
+    def parts(self) -> tuple[tuple[float, Channel], ...]:
+        """Each of its recordings, and the share of episodes that meet it. Only a mix has several."""
+        return ((1.0, self),)
+
     @cached_property
     def starts(self) -> Ints:
         """The stored tick at which each sample begins, and then the one at which the last ends."""
@@ -101,6 +106,12 @@ class Channel:
             return np.ones(len(self.delays_ns), dtype=np.int64)
         piece = self.starts[:-1] // self.segments.ticks
         return np.bincount(self.segments.order, minlength=piece[-1] + 1)[piece]
+
+    def distribution(self) -> tuple[Ints, Floats]:
+        """The stored delays that arrive, and the share of the time that each rules. Losses rule the rest."""
+        shares = [weight * part.weights() * np.diff(part.starts) / part.ticks for weight, part in self.parts]
+        arrived = self.delays_ns != MISSING
+        return self.delays_ns[arrived], np.concatenate(shares)[arrived]
 
     def summary(self) -> dict[str, Any]:
         """Figures of one pass, for people to read."""

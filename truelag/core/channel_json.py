@@ -9,6 +9,7 @@ import numpy as np
 
 from truelag.core.channel import Channel, Segments
 from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.mix import Mix, mix
 from truelag.core.stream import KINDS, ORIGINS, Ints
 from truelag.core.synthetic import synthesize
 from truelag.core.units import MISSING
@@ -38,6 +39,8 @@ def labels_of(channel: Channel) -> dict[str, Any]:
 
 
 def encode(channel: Channel) -> dict[str, Any]:
+    if isinstance(channel, Mix):
+        return {"mix": [{"weight": weight, **encode(part)} for weight, part in channel.parts]}
     entry = labels_of(channel)
     if channel.parameters is not None:
         return {**entry, "parameters": channel.parameters}
@@ -54,6 +57,8 @@ def encode(channel: Channel) -> dict[str, Any]:
 
 
 def decode(name: str, entry: Any, where: str) -> Channel:
+    if isinstance(entry, dict) and "mix" in entry:
+        return _decode_mix(name, entry, where)
     if not isinstance(entry, dict) or not {"parameters", "delays"} & entry.keys():
         raise TruelagError(f'{where}: needs "delays", or parameters like {{"parameters": {{"base_s": 0.005}}}}.')
     known = [*_LABELS, *(("parameters",) if "parameters" in entry else _SAMPLE_KEYS)]
@@ -73,6 +78,15 @@ def labelled(channel: Channel, entry: dict[str, Any], where: str) -> Channel:
         if not fits(value):
             raise TruelagError(f"{where}: {key} must be {wanted}, not {value!r}.")
     return replace(channel, **labels)
+
+
+def _decode_mix(name: str, entry: dict[str, Any], where: str) -> Channel:
+    parts = entry["mix"]
+    if len(entry) > 1 or not (isinstance(parts, list) and parts and all(isinstance(part, dict) for part in parts)):
+        raise TruelagError(f'{where}: "mix" must stand alone, and be a list of channels, each with a "weight".')
+    entries = ({key: value for key, value in part.items() if key != "weight"} for part in parts)
+    channels = [decode(name, one, f'{where}, "mix"[{place}]') for place, one in enumerate(entries)]
+    return mix(name, channels, [part.get("weight", 1) for part in parts], where)
 
 
 def _decode_samples(name: str, entry: dict[str, Any], where: str) -> Channel:

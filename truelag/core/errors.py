@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from typing import Iterable, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 
 class TruelagError(ValueError):
@@ -25,6 +26,20 @@ class UnknownNameError(TruelagError, KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes
+
+
+class MissingPackageError(TruelagError, ImportError):
+    """One that is loaded only on use."""
+
+
+@contextlib.contextmanager
+def needing(package: str, user: str, remedy: str = "") -> Iterator[None]:
+    """Around the imports of an optional package, so that its absence gives one line."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        remedy = remedy or f"Run: pip install {package}"
+        raise MissingPackageError(f"{user} needs {package}, and finds no module {error.name!r}. {remedy}") from None
 
 
 class Finding(NamedTuple):

@@ -49,11 +49,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def replace_file(path: PathLike, text: str) -> None:
-    """Write all of `text` or leave what was there, whatever happens meanwhile."""
+def replace_file(path: PathLike, content: str | bytes) -> None:
+    """Write all of it or leave what was there, whatever happens meanwhile."""
     target = Path(os.path.realpath(path))
     draft = target.parent / f".{target.name}.{os.getpid()}.part"
-    data = text.encode("utf-8", errors="replace")
+    data = content.encode("utf-8", errors="replace") if isinstance(content, str) else content
     with explained(path, "write it", "Choose a file in a writable folder with free space."):
         if Path(path).exists() and not Path(path).is_file():  # a device or a pipe is written to, never replaced
             Path(path).write_bytes(data)
@@ -81,7 +81,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
-    """The JSON of a truelag `kind` of file ("run" or "profile"), if this release knows its version."""
+    """The JSON of a truelag `kind` of file, such as "run", if this release knows its version."""
     try:
         document = json.loads(read_text(path))
     except json.JSONDecodeError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from truelag.core import channel_json
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, TruelagWarning, UnknownNameError
 from truelag.core.files import PathLike, format_document, read_document, replace_file
+from truelag.core.mix import mix
 from truelag.core.synthetic import synthesize
 from truelag.core.units import MISSING, SECOND, to_ns
 
@@ -66,6 +67,16 @@ class Profile(Mapping[str, Channel]):
     def scaled(self, factor: float) -> Profile:
         """A copy with every delay multiplied."""
         return Profile((channel.scaled(factor) for channel in self.values()), self.provenance)
+
+    def mix(self, *others: Profile, weights: Sequence[float] | None = None) -> Profile:
+        """A profile in which each episode meets one of these, by weight, and the same one on all channels."""
+        profiles = (self, *others)
+        for other in others:
+            if not isinstance(other, Profile) or set(other) != set(self):
+                raise TruelagError(f"mix takes profiles with the same channels, like a.mix(b), not {self} and {other}.")
+        weights = [1.0] * len(profiles) if weights is None else list(weights)
+        channels = (mix(name, [profile[name] for profile in profiles], weights) for name in self)
+        return Profile(channels, {"mix": [profile.provenance for profile in profiles]})
 
     def save(self, path: PathLike) -> None:
         text = to_json(self)

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from truelag.core.stream import Ints
 from truelag.injectors.arrays import Array, Arrays, per_env
+from truelag.injectors.replay import Pace
 
 _BITS = 24
 _NEVER = 1 << 62
@@ -21,19 +21,19 @@ class Blend:
     UNITS_PER_STEP = 1 << _BITS
 
     @staticmethod
-    def rows(longest: int, send_every: int) -> int:
+    def rows(longest: int, pace: Pace) -> int:
         """The messages of each environment that the buffer must hold, if the longest lag is so many units."""
-        return 2 * ((longest >> _BITS) // send_every + 2)
+        return 2 * ((longest >> _BITS) * pace.messages // pace.steps + 2 + (pace.messages > 1))
 
     @staticmethod
-    def table(lags: Ints, count: int) -> Array:
+    def code(xp: Arrays, lags: Array, longest: int, count: int) -> Array:
         """What `send` needs to know of each lag, which is negative for a lost message."""
-        return np.where(lags < 0, _NEVER, lags)
+        return xp.where(lags < 0, _NEVER, lags)
 
-    def __init__(self, xp: Arrays, first: Array, longest: int, send_every: int) -> None:
+    def __init__(self, xp: Arrays, first: Array, longest: int, pace: Pace) -> None:
         self._xp, self._ix = xp, xp.for_indices
         self._count = count = len(first)
-        self._depth = self.rows(longest, send_every) // 2
+        self._depth = self.rows(longest, pace) // 2
         self._blends = self._depth * count  # in `_values` and `_times`, the distance from a message to its blend
         self._envs = self._ix.copy(np.arange(count, dtype=np.int64))
         self._values = xp.zeros((2 * self._blends, *first.shape[1:]), first)
@@ -41,7 +41,7 @@ class Blend:
         self._arrivals = self._ix.zeros((self._blends,), self._envs)
         self._head = self._tail = self._shown = self._ix.zeros((count,), self._envs)  # the head has arrived
 
-    def restart(self, step: int, fresh: Array, value: Array) -> None:
+    def restart(self, step: int, fresh: Array, value: Array, *, after_send: bool) -> None:
         xp, ix = self._xp, self._ix
         self._head, self._tail, chosen = ix.copy(self._head), ix.copy(self._tail), xp.adopt(fresh)
         xp.update(self._values[: self._count], chosen, xp.pick(value, chosen))  # their queues begin again at entry 0

@@ -15,8 +15,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from truelag.core.stream import Ints
 from truelag.injectors.arrays import Array, Arrays
+from truelag.injectors.replay import Pace
 
 _MOST_STEPS_BETWEEN_RESCUES = 4
 
@@ -26,35 +26,34 @@ class Hold:
     UNITS_PER_STEP = 1
 
     @staticmethod
-    def rows(longest: int, send_every: int) -> int:
+    def rows(longest: int, pace: Pace) -> int:
         """The messages of each environment that the buffer must hold, if the longest lag is so many steps."""
-        return (longest + _rescue_every(longest) - 1) // send_every + 2
+        return (longest + _rescue_every(longest) - 1) * pace.messages // pace.steps + 2 + (pace.messages > 1)
 
     @staticmethod
-    def table(lags: Ints, count: int) -> Array:
+    def code(xp: Arrays, lags: Array, longest: int, count: int) -> Array:
         """What `send` needs to know of each lag, which is negative for a lost message: how far ahead its page is."""
-        ahead = np.where(lags < 0, 2 * (max(lags.max(), 0) + 1), lags) * count
-        return ahead.astype(np.int32) if ahead.max() < 2**31 else ahead
+        return xp.where(lags < 0, 2 * (longest + 1), lags) * count
 
-    def __init__(self, xp: Arrays, first: Array, longest: int, send_every: int) -> None:
+    def __init__(self, xp: Arrays, first: Array, longest: int, pace: Pace) -> None:
         self._xp, self._ix = xp, xp.for_indices
         self._count = count = len(first)
-        self._send_every, self._rescue_every, self._lap = send_every, _rescue_every(longest), longest + 1
-        rows = self.rows(longest, send_every)
+        self._pace, self._rescue_every, self._lap = pace, _rescue_every(longest), longest + 1
+        rows = self.rows(longest, pace)
         self._spare, self._bits = rows - 1, (rows * count).bit_length()
         self._envs = self._ix.copy(np.arange(count, dtype=np.int64))
         self._calendar = self._ix.zeros((3 * self._lap * count,), self._envs)
         self._key = self._ix.zeros((count,), self._envs)
         self._ring = xp.zeros((rows * count, *first.shape[1:]), first)
 
-    def restart(self, step: int, fresh: Array, value: Array) -> None:
+    def restart(self, step: int, fresh: Array, value: Array, *, after_send: bool) -> None:
         xp, spare, chosen = self._xp, self._row(self._spare), self._xp.adopt(fresh)
         xp.update(spare, chosen, xp.pick(value, chosen))
-        # Even, so it beats every message sent before this step and loses to this step's own.
-        self._ix.update(self._key, fresh, (2 * step << self._bits) + self._spare * self._count)
+        # It beats every message sent so far, this step's by its row, and loses to any that is yet to be sent.
+        self._ix.update(self._key, fresh, (2 * step + after_send << self._bits) + self._spare * self._count)
 
     def send(self, step: int, value: Array, ahead: Array) -> None:
-        row = step // self._send_every % self._spare
+        row = self._pace.number(step) % self._spare
         self._xp.assign(self._row(row), value)
         from_today = self._calendar[step % self._lap * self._count :]
         self._ix.fill(from_today, ahead + self._envs, (2 * step + 1 << self._bits) + row * self._count)

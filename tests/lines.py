@@ -1,0 +1,102 @@
+"""Channels for testing delay lines, and a model of what a line must give."""
+
+from fractions import Fraction
+
+import numpy as np
+from hypothesis import strategies as st
+
+from truelag import Channel, Profile
+from truelag.core.channel import Segments
+from truelag.core.units import MISSING, MS
+from truelag.injectors import DelayLine
+
+ENVS = 3
+
+
+def channel_of(delays, period=0.01, **labels):
+    return Profile.from_delays({"link": delays}, period=period, **labels)["link"]
+
+
+def counter(line, steps, envs=1):
+    return np.array([line.step(np.full(envs, float(k))) for k in range(steps)]).squeeze()
+
+
+class Model:
+    """One environment, message by message, as the design words it. Times are whole milliseconds."""
+
+    def __init__(self, case):
+        self.case, self.messages = case, None
+        self.recording = [(time // MS, delay) for time, delay in zip(*case["channel"].samples())]
+
+    def reset(self):
+        self.messages = None
+
+    def step(self, k, value, advance=True):
+        case, now = self.case, k * self.case["dt"]
+        if self.messages is None:
+            self.began = now
+            self.messages = [(now, now, value if case["initial"] is None else case["initial"])]
+        if advance and k // case["send_every"] > (k - 1) // case["send_every"]:
+            position = (case["start"] + now - self.began) % round(case["channel"].duration_s * 1000)
+            delay = [delay for time, delay in self.recording if time <= position][-1]
+            if delay != MISSING and delay <= case["max_delay"] * MS:
+                self.messages.append((now, now + int(delay) // MS, value))
+        moments = range(now, now + case["dt"]) if case["interpolate"] else [now]
+        shown = [[message for message in self.messages if message[1] <= moment][-1] for moment in moments]
+        mean = Fraction(1, len(shown))
+        return float(sum(value for _, _, value in shown) * mean), float(sum(now - sent for sent, _, _ in shown) * mean)
+
+
+@st.composite
+def channels(draw):
+    fates = st.one_of(st.just(MISSING), st.integers(0, 12).map(MS.__mul__), st.integers(0, 90).map(MS.__mul__))
+    runs = draw(st.lists(st.tuples(fates, st.sampled_from([1, 1, 1, 2, 30])), min_size=1, max_size=20))
+    delays = np.array([fate for fate, length in runs for _ in range(length)])
+    gaps = segments = None
+    form = draw(st.sampled_from(["even", "uneven", "reduced"]))
+    if form == "uneven":
+        gaps = np.array([*(draw(st.integers(0, 4)) for _ in delays[1:]), 1])
+    elif form == "reduced":
+        segments = Segments(len(delays), np.array(draw(st.lists(st.integers(0, 1), min_size=1, max_size=5))))
+        delays = np.concatenate((delays, delays[::-1]))
+    return Channel("link", delays, draw(st.integers(1, 7)) * MS, gaps, segments)
+
+
+CASES = st.fixed_dictionaries(
+    {
+        "channel": channels(),
+        "dt": st.integers(1, 10),
+        "send_every": st.sampled_from([1, 1, 2, 3, 11, Fraction(5, 4), Fraction(25, 6)]),
+        "start": st.integers(0, 500),
+        "max_delay": st.sampled_from([1000, 1000, 20]),
+        "initial": st.sampled_from([None, -5]),
+        "interpolate": st.booleans(),
+        "again": st.booleans(),
+        "resets": st.dictionaries(st.integers(0, 79), st.sets(st.integers(0, ENVS - 1)).map(sorted), max_size=5),
+    }
+)
+
+
+def line_for(case, **options):
+    seconds = {key: case[key] / 1000 for key in ("dt", "start", "max_delay")}
+    others = {key: case[key] for key in ("send_every", "initial", "interpolate")}
+    return DelayLine(case["channel"], ENVS, **{**seconds, **others, **options})
+
+
+def check_against_the_model(case, convert):
+    line, models = line_for(case), [Model(case) for _ in range(ENVS)]
+
+    def check(k, values, advance):
+        output = line.step(convert(values.astype(float)), advance=advance)
+        wanted, age_ms = np.transpose([model.step(k, int(value), advance) for model, value in zip(models, values)])
+        np.testing.assert_allclose(output, wanted, rtol=0, atol=1e-3 if case["interpolate"] else 0)
+        np.testing.assert_allclose(line.age, age_ms / 1000, rtol=0, atol=1e-6)
+
+    for k, values in enumerate(np.random.default_rng(0).integers(0, 1000, (80, ENVS))):
+        if k in case["resets"]:
+            line.reset(case["resets"][k])
+            for env in case["resets"][k]:
+                models[env].reset()
+        if k and case["again"]:
+            check(k - 1, values + 1, advance=False)
+        check(k, values, advance=True)

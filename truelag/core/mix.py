@@ -1,0 +1,69 @@
+"""A channel made of several recordings, of which each episode meets one."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Sequence
+
+import numpy as np
+
+from truelag.core.channel import Channel
+from truelag.core.errors import TruelagError
+from truelag.core.stream import ORIGINS, Ints
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mix(Channel):
+    """It has no single order of samples, so whatever needs one refuses it."""
+
+    mixed: tuple[tuple[float, Channel], ...] = ()
+
+    @property
+    def parts(self) -> tuple[tuple[float, Channel], ...]:
+        return self.mixed
+
+    @cached_property
+    def starts(self) -> Ints:
+        raise TruelagError(
+            f"Channel {self.name!r} is a mix of {len(self.mixed)} recordings, and this needs one in its own order. "
+            "Give one of the profiles that it was mixed from."
+        )
+
+    def summary(self) -> dict[str, Any]:
+        return {"mix": [{"weight": weight, **part.summary()} for weight, part in self.mixed]}
+
+    def scaled(self, factor: float) -> Channel:
+        return mix(self.name, [part.scaled(factor) for _, part in self.mixed], [weight for weight, _ in self.mixed])
+
+    def rate_warning(self, rate_hz: float) -> str | None:
+        return next(filter(None, (part.rate_warning(rate_hz) for _, part in self.mixed)), None)
+
+    def double_count_warning(self, other: Channel) -> str | None:
+        pairs = zip(self.mixed, other.parts)
+        return next(filter(None, (own.double_count_warning(theirs) for (_, own), (_, theirs) in pairs)), None)
+
+    def __repr__(self) -> str:
+        return f"<Channel {self.name!r}: a mix of {len(self.mixed)} recordings>"
+
+
+def mix(name: str, channels: Sequence[Channel], weights: Sequence[float], where: str = "mix") -> Mix:
+    """A mix among the channels is taken apart into its own recordings."""
+    fit = all(isinstance(one, numbers.Real) and not isinstance(one, bool) and 0 < one < 1e300 for one in weights)
+    if not (fit and len(weights) == len(channels) > 0):
+        raise TruelagError(f"{where}: needs a positive weight for each of {len(channels)} recordings, not {weights!r}.")
+    kinds = {channel.kind for channel in channels}
+    if len(kinds - {None}) > 1:
+        named = " and ".join(sorted(str(kind) for kind in kinds - {None}))
+        raise TruelagError(f"{where}: channel {name!r} would mix {named} delays. Give channels of one kind.")
+    total = math.fsum(weights)
+    parts = tuple(
+        (float(weight) / total * share, replace(part, name=name))
+        for weight, channel in zip(weights, channels)
+        for share, part in channel.parts
+    )
+    delays_ns = np.concatenate([part.delays_ns for _, part in parts])
+    origin = max((part.origin for _, part in parts), key=ORIGINS.index)  # the least real
+    return Mix(name, delays_ns, 1, kind=kinds.pop() if len(kinds) == 1 else None, origin=origin, mixed=parts)
