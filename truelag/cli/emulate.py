@@ -1,34 +1,42 @@
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from truelag.cli.options import Json
-from truelag.core.errors import Finding
-from truelag.core.units import format_duration, parse_duration
+from truelag.cli.options import Json, ProfilePath
+from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.units import count_of, format_duration, parse_duration
+
+_PROTOCOLS = {"udp": "udp", "tcp": "tcp", "zmq": "tcp"}
 
 
 def emulate(
-    profile: Annotated[Path, typer.Argument(metavar="PROFILE", help="A profile's file.")],
+    profile: ProfilePath,
     channel: Annotated[str, typer.Option(metavar="NAME", help="Applied from the listening side to the target.")],
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where clients send.")],
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where clients send. For TCP or ZeroMQ, tcp://HOST:PORT.")
+    ],
     to: Annotated[str, typer.Option(metavar="HOST:PORT", help="The target.")],
     return_channel: Annotated[str | None, typer.Option(metavar="NAME", help="Applied on the way back.")] = None,
     start: Annotated[str, typer.Option(metavar="D", help="How far into the recording to begin.")] = "0s",
     duration: Annotated[str | None, typer.Option(metavar="D", help="Stop after this long, not at Ctrl-C.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Relay UDP with a profile's delays and losses."""
+    """Relay UDP, TCP or ZeroMQ with a profile's delays and losses."""
     from truelag.cli.terminal import print_findings, print_json, print_table, say, stoppable
     from truelag.core.profile import Profile
     from truelag.injectors.relay import Relay
+    from truelag.injectors.tcp_relay import TcpRelay
     from truelag.probes.address import Address
 
     channels = Profile.load(profile)
     forward, back = channels[channel], None if return_channel is None else channels[return_channel]
     start_ns = parse_duration(start, "--start", bare_unit="s")
     duration_ns = None if duration is None else parse_duration(duration, "--duration", bare_unit="s")
-    relay = Relay(Address.parse(listen, "--listen"), Address.parse(to, "--to"), forward, back, start_ns)
+    (own, listen), (far, to) = _protocol(listen, "--listen"), _protocol(to, "--to")
+    if own and far and own != far:
+        raise TruelagError(f"--listen is {own} and --to is {far}. The relay does not translate: give both the same.")
+    make = TcpRelay if "tcp" in (own, far) else Relay
+    relay = make(Address.parse(listen, "--listen"), Address.parse(to, "--to"), forward, back, start_ns)
     findings = []
     if back and (doubled := back.double_count_warning(forward)):
         findings.append(Finding("round-trip-twice", "warning", doubled))
@@ -39,13 +47,23 @@ def emulate(
 
     summary = relay.summary()
     for way, used in (("forward", forward), ("back", back)):
-        if used and summary[way]["rate_hz"] and (far := used.rate_warning(summary[way]["rate_hz"])):
-            findings.append(Finding("far-rate", "warning", far, way))
+        if used and summary[way]["rate_hz"] and (warning := used.rate_warning(summary[way]["rate_hz"])):
+            findings.append(Finding("far-rate", "warning", warning, way))
+    if summary.get("refused"):
+        text = f"The relay had to turn away {count_of(summary['refused'], 'connection')}. Was {to} listening?"
+        findings.append(Finding("refused-connections", "warning", text))
     if as_json:
         print_json({**summary, "findings": [finding._asdict() for finding in findings]})
     else:
         print_table({way: _figures(summary[way]) for way in ("forward", "back")})
         print_findings(findings)
+
+
+def _protocol(address: str, flag: str) -> tuple[str | None, str]:
+    scheme, _, rest = address.rpartition("://")
+    if scheme and scheme not in _PROTOCOLS:
+        raise UnknownNameError(flag, "protocol", scheme, _PROTOCOLS)
+    return _PROTOCOLS.get(scheme), rest.removeprefix("*")  # as ZeroMQ writes every address of this host
 
 
 def _figures(way: dict[str, Any]) -> dict[str, str]:

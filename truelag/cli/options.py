@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any, overload
 
 import typer
 
-from truelag.core.errors import TruelagError
+from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import explained
 from truelag.core.units import parse_duration
 
 if TYPE_CHECKING:
+    from truelag.core.channel import Channel
     from truelag.core.run import Run
 
 
@@ -31,6 +32,7 @@ Key = Annotated[Path | None, typer.Option(metavar="FILE", help="A text file with
 BestTimestamps = Annotated[Timestamps, typer.Option(help="The best timestamps to use, where the host has them.")]
 RunOutput = Annotated[Path, typer.Option("-o", "--output", metavar="RUN", help="The run folder to make.")]
 Duration = Annotated[str, typer.Option(metavar="D", help="Like 30s or 10min. Ctrl-C ends it sooner.")]
+ProfilePath = Annotated[Path, typer.Argument(metavar="PROFILE", help="A profile's file.")]
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A run folder, ping's output or a table.")]
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, or files that truelag reads.")]
 
@@ -83,6 +85,18 @@ def duration_ns(text: str) -> int: ...
 def duration_ns(text: str | None) -> int | None: ...
 def duration_ns(text: str | None) -> int | None:
     return None if text is None else parse_duration(text, "--duration", bare_unit="s")
+
+
+def channel_of(path: Path, name: str | None, usual: str = "") -> Channel:
+    """The one that --channel names, or else the profile's only one, or its `usual` one."""
+    from truelag.core.profile import Profile
+
+    profile = Profile.load(path)
+    if name is None and len(profile) > 1 and usual not in profile:
+        raise TruelagError(f"{path}: has several channels. Name one with --channel: {', '.join(profile)}.")
+    if name is not None and name not in profile:
+        raise UnknownNameError(str(path), "channel", name, profile)
+    return profile[name or (usual if usual in profile else next(iter(profile)))]
 
 
 def protect(output: Path, kind: str, mark: str, flag: str = "-o") -> None:

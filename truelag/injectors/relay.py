@@ -11,9 +11,8 @@ from collections import OrderedDict
 from typing import Any
 
 from truelag.core.channel import Channel
-from truelag.core.errors import TruelagError
-from truelag.core.histogram import Histogram
 from truelag.core.units import MISSING, MS, SECOND, US
+from truelag.injectors.route import Direction, Route
 from truelag.probes.address import Address
 from truelag.probes.pacing import make_waiter, take_realtime_priority
 from truelag.probes.udp import Ancillary, Datagram, StampedSocket, way_back
@@ -46,30 +45,6 @@ class _Spinner:
         return now if self._spinning else due - _EARLY_NS if self._credit > 0 else due
 
 
-class _Direction:
-    def __init__(self, channel: Channel | None) -> None:
-        self.channel = channel
-        self.received = self.lost = self.dropped = 0
-        self.first_ns = self.last_ns = 0
-        self.error = Histogram()
-
-    @property
-    def rate_hz(self) -> float | None:
-        span = self.last_ns - self.first_ns
-        return (self.received - 1) * SECOND / span if span >= SECOND else None
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "channel": self.channel.name if self.channel else None,
-            "received": self.received,
-            "delivered": self.error.count,
-            "lost": self.lost,  # as the channel says
-            "dropped": self.dropped,  # by the relay itself
-            "rate_hz": self.rate_hz,
-            "error": self.error.summary(),  # how late it sent, against the channel's delay
-        }
-
-
 class Relay:
     """Applies `forward` from the listening side to the target, and `back` on the way back.
 
@@ -80,23 +55,18 @@ class Relay:
     def __init__(
         self, listen: Address, target: Address, forward: Channel, back: Channel | None = None, start_ns: int = 0
     ) -> None:
-        if not all(target):
-            raise TruelagError(f"--to needs a host and a port above 0, not {str(target)!r}.")
-        self._family, self._target = target.preferred()
+        self._route = Route(target, forward, back, start_ns)
         self._front = StampedSocket.listening(listen, "kernel", stamp_sends=False)
         self.address = self._front.address
-        self._directions = {"forward": _Direction(forward), "back": _Direction(back)}
+        self._route.check_no_loop(self.address, self._front.close)
         self._clock = HostClock()
-        self._start_ns = start_ns
-        self._zero_ns: int | None = None
         self._upstream: OrderedDict[Any, StampedSocket] = OrderedDict()
         self._clients: dict[socket.socket, tuple[StampedSocket, Any, Ancillary]] = {}
-        self._queue: list[tuple[int, int, _Direction, StampedSocket, bytes, Any, Ancillary]] = []
+        self._queue: list[tuple[int, int, Direction, StampedSocket, bytes, Any, Ancillary]] = []
         self._queued_bytes = 0
         self._tie_breaks = itertools.count()
         self._spinner = _Spinner()
         self._realtime = False
-        self._check_target(target)
         self._waiter = make_waiter(self._clock.now)
         self._waiter.watch(self._front.socket)
 
@@ -117,31 +87,16 @@ class Relay:
                 link.close()
 
     def summary(self) -> dict[str, Any]:
-        directions = {name: direction.summary() for name, direction in self._directions.items()}
-        return {**directions, "in_flight": len(self._queue), "realtime": self._realtime}
-
-    def _check_target(self, target: Address) -> None:
-        with socket.socket(self._family, socket.SOCK_DGRAM) as trial:
-            try:
-                trial.connect(self._target)  # sends nothing
-            except OSError as error:
-                self._front.close()
-                raise TruelagError(f"--to: cannot reach {target}: {error.strerror}. Check the address.") from error
-            host, port = trial.getpeername()[:2]
-            is_ours = host == trial.getsockname()[0] or host.startswith("127.")
-        everywhere = self.address.host in ("::", "0.0.0.0")
-        if port == self.address.port and (host == self.address.host or (everywhere and is_ours)):
-            self._front.close()
-            raise TruelagError(f"--to {target} is the relay itself. Give --listen another port.")
+        return {**self._route.summary(), "in_flight": len(self._queue), "realtime": self._realtime}
 
     def _take(self, ready: socket.socket) -> None:
         if ready is self._front.socket:
             if datagram := self._front.receive(65535):
-                self._enqueue(self._directions["forward"], datagram, self._upstream_for(datagram), None, [])
+                self._enqueue(self._route.forward, datagram, self._upstream_for(datagram), None, [])
         elif ready in self._clients:
             upstream, client, route = self._clients[ready]
             if datagram := upstream.receive(65535):
-                self._enqueue(self._directions["back"], datagram, self._front, client, route)
+                self._enqueue(self._route.back, datagram, self._front, client, route)
 
     def _upstream_for(self, datagram: Datagram) -> StampedSocket:
         client = datagram.sender
@@ -153,23 +108,19 @@ class Relay:
             del self._clients[idlest.socket]
             self._waiter.forget(idlest.socket)
             idlest.close()
-        upstream = StampedSocket(self._family, "kernel", stamp_sends=False)
-        upstream.socket.connect(self._target)
+        upstream = StampedSocket(self._route.family, "kernel", stamp_sends=False)
+        upstream.socket.connect(self._route.target)
         self._waiter.watch(upstream.socket)
         self._upstream[client] = upstream
         self._clients[upstream.socket] = (upstream, client, way_back(datagram.ancillary)[1])
         return upstream
 
-    def _enqueue(self, way: _Direction, datagram: Datagram, link: StampedSocket, to: Any, route: Ancillary) -> None:
+    def _enqueue(self, way: Direction, datagram: Datagram, link: StampedSocket, to: Any, route: Ancillary) -> None:
         # Counting from the kernel's stamp keeps the time that we took to wake out of the delay.
         arrived = now = self._clock.now()
         if datagram.kernel_ns and 0 <= now - (stamp := self._clock.from_wall(datagram.kernel_ns)) < SECOND:
             arrived = stamp
-        if self._zero_ns is None:
-            self._zero_ns = arrived - self._start_ns
-        way.received += 1
-        way.first_ns, way.last_ns = way.first_ns or arrived, arrived
-        delay = way.channel.delay_at(arrived - self._zero_ns) if way.channel else 0
+        delay = self._route.receive(way, arrived)
         if delay == MISSING:
             way.lost += 1
         elif self._queued_bytes > MOST_QUEUED_BYTES:

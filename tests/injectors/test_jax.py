@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from lines import CASES, channel_of
+
+from truelag import Profile, TruelagError
+from truelag.injectors import DelayLine
+
+
+@pytest.fixture(scope="module")
+def jax(extra):
+    return extra("jax")
+
+
+@pytest.fixture(scope="module")
+def pure(jax):
+    from truelag.injectors.jax import DelayLine
+
+    return DelayLine
+
+
+def check_agreement(jax, pure, channel, dt, steps=80, count=16, **options):
+    random = np.random.default_rng(0)
+    values, resets = (
+        random.integers(0, 1000, (steps, count, 2)).astype(np.float32),
+        random.random((steps, count)) < 0.03,
+    )
+    line, reference = pure(channel, dt, **options), DelayLine(channel, count, dt, **options)
+
+    def step(state, given):
+        state, output = line.step(line.reset(state, given[1]), given[0])
+        return state, (output, line.age(state))
+
+    def episode(env, *given):
+        return jax.lax.scan(step, line.init(given[0][0], env), given)[1]
+
+    outputs, ages = jax.jit(jax.vmap(episode, (0, 1, 1), 1))(np.arange(count), values, resets)
+    for value, done, output, age in zip(values, resets, np.asarray(outputs), np.asarray(ages)):
+        reference.reset(done)
+        np.testing.assert_array_equal(output, reference.step(value))
+        np.testing.assert_allclose(age, reference.age, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*max_delay")
+@settings(max_examples=30, phases=[Phase.generate])  # shrinking would compile hundreds more
+@given(case=CASES, other=st.none() | CASES, placed=st.booleans(), randomised=st.booleans(), seed=st.integers(0, 2**63))
+def test_it_agrees_with_numpy_under_jit_vmap_and_scan(jax, pure, case, other, placed, randomised, seed):
+    channel = Profile([case["channel"]]).mix(Profile([other["channel"]]))["link"] if other else case["channel"]
+    options = {key: case[key] for key in ("send_every", "initial")} | {"max_delay": case["max_delay"] / 1000}
+    options |= {"start": case["start"] / 1000} if placed else {}
+    options |= {"scale": (0.5, 2), "offset": (-0.002, 0.01)} if randomised else {}
+    check_agreement(jax, pure, channel, case["dt"] / 1000, seed=seed, **options)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_positions_agree_far_past_32_bits(jax, pure, wide):
+    channel = channel_of(np.random.default_rng(0).uniform(0, 0.03, 300_000), period=0.019_999_999)
+    with jax.enable_x64(wide):
+        check_agreement(jax, pure, channel, 0.004_000_001, count=200)
+
+
+def test_a_counter_through_mjx(jax, pure, extra):
+    mujoco, mjx = extra("mujoco"), extra("mujoco.mjx")
+    xml = """<mujoco><worldbody><body><joint name="j"/><geom size="1"/></body></worldbody>
+    <actuator><motor joint="j"/></actuator></mujoco>"""
+    model, line = mjx.put_model(mujoco.MjModel.from_xml_string(xml)), pure(channel_of([0.007]), 0.002, send_every=5)
+
+    def substep(carry, count):
+        state, applied = line.step(carry[1], count[None])
+        data = mjx.step(model, carry[0].replace(ctrl=applied))
+        return (data, state), count - data.actuator_force[0]
+
+    def episode(key):
+        return jax.lax.scan(substep, (mjx.make_data(model), line.init(np.zeros(1), key)), jax.numpy.arange(20.0))[1]
+
+    ages = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 2))
+    assert np.asarray(ages)[:, 9:].tolist() == [[4, 5, 6, 7, 8, 4, 5, 6, 7, 8, 4]] * 2
+
+
+def test_pytrees_keys_and_a_traced_curriculum(jax, pure):
+    line = pure(channel_of([0.1]), 0.01, scale=(0, 2))
+    value = {"image": np.zeros((2, 2), np.uint8), "speed": 0.0}
+
+    @jax.jit
+    def age(key, top):
+        state = line.randomise(line.init(value, key), scale=(top / 2, top))
+        return line.age(jax.lax.fori_loop(0, 30, lambda _, state: line.step(state, value)[0], state))
+
+    keys = jax.random.split(jax.random.PRNGKey(0), 200)
+    for top, wanted in ((1.0, (0.06, 0.1)), (9.0, (0.2, 0.2))):
+        ages = np.asarray(jax.vmap(age, (0, None))(keys, top))
+        assert (ages.min(), ages.max()) == pytest.approx(wanted)
+    state = line.init(value)
+    with pytest.raises(TruelagError, match="widest"):
+        line.randomise(state, scale=3)
+    with pytest.raises(TruelagError, match=r"carries .*uint8\[2, 2\]"):
+        line.step(state, {**value, "image": np.zeros(2, np.uint8)})
+    with pytest.raises(TruelagError, match="vmap"):
+        line.step(jax.vmap(line.init, (None, 0))(value, keys), value)

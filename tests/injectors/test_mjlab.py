@@ -1,0 +1,133 @@
+"""In mjlab's own G1 task, on the CPU."""
+
+import dataclasses
+import pickle
+
+import pytest
+
+from truelag import Profile, TruelagError
+
+pytestmark = pytest.mark.timeout(900)  # Warp compiles its kernels at the first start
+
+
+@pytest.fixture(scope="module")
+def adapter(extra):
+    extra("mjlab")
+    from truelag.injectors import mjlab
+
+    return mjlab
+
+
+@pytest.fixture(scope="module")
+def profile(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mjlab") / "lab.json"
+    Profile.from_delays({"action": [0.012], "observation": [0.04], "fine": [0.005]}, period=1).save(path)
+    return path
+
+
+def steps_so_far(env):
+    return env.episode_length_buf[:, None].float() * 0 + env.common_step_counter
+
+
+@pytest.fixture(scope="module")
+def cfg(adapter, profile):
+    from mjlab.managers import ObservationGroupCfg, ObservationTermCfg
+    from mjlab.tasks.registry import load_env_cfg
+
+    cfg = load_env_cfg("Mjlab-Velocity-Flat-Unitree-G1")
+    cfg.scene.num_envs, cfg.terminations, cfg.curriculum = 3, {"time_out": cfg.terminations["time_out"]}, {}
+    cfg.actions["joint_pos"] = adapter.delay_action(cfg.actions["joint_pos"], profile, "action")
+    actor, counter = cfg.observations["actor"].terms, ObservationTermCfg(func=steps_so_far)
+    plain = dataclasses.replace(actor["joint_vel"], noise=None)
+    actor["joint_pos"] = adapter.delay_observation(actor["joint_pos"], profile, "observation")
+    terms = {
+        "counter": adapter.delay_observation(counter, profile, "observation"),
+        "blended": adapter.delay_observation(counter, profile, "fine", interpolate=True),
+        "speeds": plain,
+        "late_speeds": adapter.delay_observation(plain, profile, "observation"),
+        **{name: ObservationTermCfg(func=adapter.age, params={"channel": name}) for name in ("action", "observation")},
+    }
+    cfg.observations["probe"] = ObservationGroupCfg(terms, concatenate_terms=False)
+    return cfg
+
+
+@pytest.fixture(scope="module")
+def env(cfg):
+    from mjlab.envs import ManagerBasedRlEnv
+
+    env = ManagerBasedRlEnv(cfg, "cpu")
+    yield env
+    env.close()
+
+
+def step(env, torch, count=0):
+    return env.step(torch.full((3, env.action_manager.total_action_dim), count / 100))[0]["probe"]
+
+
+def test_a_counter_reaches_the_actuators_three_physics_steps_late(env, torch, monkeypatch):
+    from mjlab.envs.mdp.actions import JointPositionAction
+
+    env.reset()
+    controls, physics = [], env.sim.step
+    monkeypatch.setattr(env.sim, "step", lambda: (controls.append(float(env.sim.data.ctrl[0, 0])), physics()))
+    seen = [step(env, torch, count) for count in range(4)][-1]
+    counts = (torch.tensor(controls) - controls[0]) / (controls[-1] - controls[0]) * 3
+    assert counts.round().tolist() == [0] * 7 + [1] * 4 + [2] * 4 + [3]
+    assert seen["action"].flatten().tolist() == pytest.approx([0.015] * 3)
+    term = env.action_manager.get_term("joint_pos")
+    assert isinstance(term, JointPositionAction)  # its ONNX export insists
+    assert term.raw_action[0, 0] == pytest.approx(0.03)
+
+
+def test_observations_are_late_by_their_age_through_every_kind_of_reset(env, torch):
+    def lags(seen):
+        assert torch.allclose(seen["observation"], (env.common_step_counter - seen["counter"]) * 0.02)
+        return (env.common_step_counter - seen["counter"]).flatten().tolist()
+
+    assert lags(env.reset()[0]["probe"]) == [0, 0, 0]
+    history = [step(env, torch) for _ in range(4)]
+    assert [lags(history[-1]), torch.equal(history[-1]["late_speeds"], history[-3]["speeds"])] == [[2, 2, 2], True]
+    assert history[-1]["blended"][0] == env.common_step_counter - 0.25
+    assert lags(env.reset(env_ids=torch.tensor([1]))[0]["probe"]) == [2, 0, 2]
+    assert lags(env.observation_manager.compute(update_history=True)["probe"]) == [2, 0, 2]
+    env.episode_length_buf[2] = env.max_episode_length
+    assert [lags(step(env, torch)) for _ in range(3)] == [[2, 1, 0], [2, 2, 1], [2, 2, 2]]
+
+
+def test_a_curriculum(env, adapter, torch):
+    assert adapter.ramp(env, None, steps=2 * (env.common_step_counter or 1)) <= 0.5
+    adapter.randomise(env, scale=0.5)
+    env.reset(env_ids=torch.tensor([0]))
+    assert [step(env, torch) for _ in range(3)][-1]["observation"][0] == pytest.approx(0.02)
+    adapter.randomise(env, scale=1)
+
+
+def test_the_configuration_survives_mjlabs_command_line_its_log_and_other_processes(cfg, tmp_path):
+    import mjlab
+    import tyro
+    from mjlab.utils.os import dump_yaml
+
+    parsed = tyro.cli(type(cfg), default=cfg, args=["--scene.num-envs", "7"], config=mjlab.TYRO_FLAGS)
+    assert parsed.actions["joint_pos"].replay == cfg.actions["joint_pos"].replay
+    dump_yaml(tmp_path / "env.yaml", dataclasses.asdict(cfg))
+    assert "lab.json" in (tmp_path / "env.yaml").read_text()
+    assert pickle.loads(pickle.dumps(cfg.actions)) == cfg.actions
+
+
+def test_mistakes(env, cfg, adapter, profile):
+    from mjlab.envs.mdp.actions import DifferentialIKActionCfg
+
+    action = cfg.actions["joint_pos"].action
+    touched = adapter.delay_action(action, profile, "action")
+    touched.scale = 2
+    reach = DifferentialIKActionCfg(entity_name="robot", actuator_names=(".*",), frame_name="pelvis")
+    for make, message in (
+        (lambda: adapter.delay_action(action, profile, "acton"), "lab.json: no channel 'acton'"),
+        (lambda: adapter.delay_action(action, Profile.load(profile), "action"), "the path of a profile"),
+        (lambda: adapter.delay_action(action, profile, "action", send_every=2), "no option 'send_every'"),
+        (lambda: touched.build(env), "'scale' was set after"),
+        (lambda: adapter.delay_action(reach, profile, "action").build(env), "would do nothing"),
+        (lambda: adapter.age(env, "imu"), "no channel 'imu'"),
+    ):
+        with pytest.raises(TruelagError, match=message):
+            make()

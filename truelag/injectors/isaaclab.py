@@ -1,0 +1,75 @@
+"""Replay timing into Isaac Lab 2.3 and 3.0: an action term, so that it suits implicit actuators, and a modifier."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from dataclasses import MISSING
+from typing import Any
+
+from truelag.core.errors import TruelagError, needing
+from truelag.core.files import PathLike
+from truelag.injectors import managers
+from truelag.injectors.managers import age, ramp, randomise
+
+with needing("Isaac Lab", "truelag.injectors.isaaclab", "Import it in Isaac Lab's Python, after the AppLauncher."):
+    from isaaclab.managers import ActionTermCfg, ObservationManager
+    from isaaclab.utils.configclass import configclass
+    from isaaclab.utils.modifiers import ModifierBase, ModifierCfg
+
+__all__ = ["age", "delay_action", "delay_observation", "ramp", "randomise"]
+
+
+def delay_action(action: Any, profile: PathLike, channel: str, **options: Any) -> Any:
+    """The configuration of an action term, delayed by a channel. `options` are those of `DelayLine`."""
+    replay = managers.settings(profile, channel, options, "delay_action")
+    return DelayedActionCfg(asset_name=action.asset_name, action=action, replay=replay)
+
+
+def delay_observation(term: Any, profile: PathLike, channel: str, **options: Any) -> Any:
+    """A copy of an observation term's configuration, with a last modifier that delays it by a channel."""
+    delayed = copy.deepcopy(term)
+    replay = managers.settings(profile, channel, options, "delay_observation")
+    delayed.modifiers = [*(delayed.modifiers or ()), DelayModifierCfg(replay=replay)]
+    return delayed
+
+
+def build_action(cfg: Any, env: Any) -> Any:
+    managers.check_untouched(cfg)
+    # Newton may take all the physics steps of a policy step in one call.
+    once = getattr(env, "_physics_handles_decimation", False)
+    return managers.delayed_action(cfg.action.class_type(cfg.action, env), env, cfg.replay, applied_once=once)
+
+
+class DelayModifier(ModifierBase):  # type: ignore[misc]
+    def __init__(self, cfg: Any, data_dim: tuple[int, ...], device: str) -> None:
+        super().__init__(cfg, data_dim, device)
+        self._observer = managers.Observer(_environment(), cfg.replay)
+
+    def __call__(self, data: Any) -> Any:
+        return self._observer(data)
+
+    def reset(self, env_ids: Any = None) -> None:
+        self._observer.line.reset(env_ids)
+
+
+@configclass
+class DelayedActionCfg(ActionTermCfg):  # type: ignore[misc]
+    class_type: Any = build_action
+    action: Any = MISSING
+    replay: Any = MISSING
+
+
+@configclass
+class DelayModifierCfg(ModifierCfg):  # type: ignore[misc]
+    func: Any = DelayModifier
+    replay: Any = MISSING
+
+
+def _environment() -> Any:
+    """A modifier is not told of it. Yet only its clock can tell a step from the same observation computed again."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if isinstance(manager := frame.f_locals.get("self"), ObservationManager):
+            return manager._env
+    raise TruelagError("This modifier works only in an ObservationManager. In a direct environment, use a DelayLine.")

@@ -1,0 +1,110 @@
+"""Replay timing into legged_gym, and into Humanoid-Gym and unitree_rl_gym, which derive from it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from truelag.core.errors import TruelagError
+from truelag.injectors.adapting import Lines, checked_options, coarse_line, load_channel
+from truelag.injectors.delay_line import DelayLine
+
+__all__ = ["ReplayTimingMixin"]
+
+
+class ReplayTimingMixin:
+    """Put it first among the bases of an environment, and give its configuration a class `timing`.
+
+    That has the path of a `profile`; the channel of the `action`, of the `observation`, or both; with the latter, the
+    `columns` of `obs_buf` that come from the robot; and any options of `DelayLine`.
+    """
+
+    cfg: Any
+    device: Any
+    num_envs: int
+    obs_buf: Any
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        before = cls.__mro__[: cls.__mro__.index(ReplayTimingMixin)]
+        for base in before:
+            if not issubclass(base, ReplayTimingMixin) and "_compute_torques" in vars(base):
+                raise TruelagError(f"{cls.__name__} must list ReplayTimingMixin before {base.__name__}.")
+
+    def _init_buffers(self) -> None:
+        super()._init_buffers()  # type: ignore[misc]
+        timing = getattr(self.cfg, "timing", None)
+        options = {name: getattr(timing, name) for name in dir(timing) if not name.startswith("_")}
+        profile, action, observation, self._columns = (
+            options.pop(name, None) for name in ("profile", "action", "observation", "columns")
+        )
+        options = checked_options({"seed": max(getattr(self.cfg, "seed", 0), 0), **options}, "cfg.timing")
+        if profile is None or not (action or observation) or bool(observation) != (self._columns is not None):
+            raise TruelagError(
+                'The configuration needs a class `timing` with profile = "lab.json" and action = "action", or with '
+                'observation = "observation" and the `columns` of obs_buf that come from the robot.'
+            )
+        # Isaac Gym's own copy of dt is a float32, by which 5 ms would be a hair more than one step.
+        dt, steps = self.cfg.sim.dt, self.cfg.control.decimation
+        self.lines = Lines()
+        if action:
+            channel = load_channel(profile, action)
+            self.lines["action"] = DelayLine(
+                channel, self.num_envs, dt, send_every=steps, direction="action", **options
+            )
+        if observation:
+            channel, options = load_channel(profile, observation), {**options, "initial": None}
+            self.lines["observation"] = coarse_line(
+                channel, self.num_envs, dt * steps, direction="observation", **options
+            )
+            self._columns = self._checked_columns()
+        self._applied = self._observed = 0
+
+    def age(self, name: str) -> Any:
+        """Seconds since the "action" or the "observation" was sent, shape (num_envs, 1): privileged information."""
+        import torch
+
+        if name not in self.lines:
+            raise TruelagError(f"There is an age only for what is delayed: {', '.join(self.lines)}. Not for {name!r}.")
+        return torch.as_tensor(self.lines[name].age, dtype=torch.float32, device=self.device)[:, None]
+
+    def step(self, actions: Any) -> Any:
+        self._applied = self._observed = 0
+        result = super().step(actions)  # type: ignore[misc]
+        passed = {"action": self._applied == self.cfg.control.decimation, "observation": self._observed}
+        if not all(passed[name] for name in self.lines):
+            raise TruelagError(
+                f"{type(self).__name__} bypasses ReplayTimingMixin in _compute_torques or compute_observations. Put "
+                "the mixin in a class of its own above yours: class Delayed(ReplayTimingMixin, Yours)."
+            )
+        return result
+
+    def _compute_torques(self, actions: Any) -> Any:
+        self._applied += 1
+        arrived = self.lines["action"].step(actions) if "action" in self.lines else actions
+        return super()._compute_torques(arrived)  # type: ignore[misc]
+
+    def compute_observations(self) -> None:
+        super().compute_observations()  # type: ignore[misc]
+        if "observation" in self.lines:
+            arrived = self.lines["observation"].step(self.obs_buf[:, self._columns], advance=not self._observed)
+            self.obs_buf = self.obs_buf.clone()  # it may be a view of a history, or the critic's too
+            self.obs_buf[:, self._columns] = arrived
+        self._observed += 1
+
+    def reset_idx(self, env_ids: Any) -> None:
+        super().reset_idx(env_ids)  # type: ignore[misc]
+        if len(env_ids):
+            self.lines.reset(env_ids)
+
+    def _checked_columns(self) -> Any:
+        import torch
+
+        try:
+            columns = torch.arange(self.obs_buf.shape[1])[self._columns]
+        except (IndexError, TypeError, RuntimeError):
+            columns = torch.zeros(0)
+        if columns.ndim != 1 or not len(columns):
+            raise TruelagError(
+                f"cfg.timing.columns must be a list or slice of obs_buf's {self.obs_buf.shape[1]} columns."
+            )
+        return columns.to(self.device)

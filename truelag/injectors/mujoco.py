@@ -1,0 +1,136 @@
+"""Step a plain MuJoCo model under a profile, with each sensor and the policy at its own rate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping
+
+import numpy as np
+
+from truelag.core.channel import Channel
+from truelag.core.errors import TruelagError, UnknownNameError, needing
+from truelag.core.profile import Profile
+from truelag.core.units import to_ns
+from truelag.injectors.adapting import Lines, checked_options
+from truelag.injectors.delay_line import DelayLine
+from truelag.injectors.replay import Range, steps_in
+
+with needing("mujoco", "Stepper"):
+    import mujoco
+
+__all__ = ["Sensor", "Stepper"]
+
+_AT_ONCE = Profile.from_delays({"none": [0]}, period=1)["none"]
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """One of the policy's inputs.
+
+    Args:
+        channel: its way to the policy. With none, it arrives at once.
+        period: seconds between its readings. By default the policy's.
+        read: gives a reading from `MjData`. By default the model's sensor of the same name.
+    """
+
+    channel: Channel | None = None
+    period: float | None = None
+    read: Callable[[Any], Any] | None = None
+
+
+class Stepper:
+    """In each physics step the sensors that are due send, the policy acts if it is due, and its latest action applies.
+
+    Args:
+        policy: gives an action from the newest readings, by sensor.
+        period: seconds between its calls.
+        sensors: by name.
+        action: the action's way to the actuators. With none, it arrives at once.
+        apply: takes `MjData` and the action that has arrived, in every physics step. By default that becomes `ctrl`.
+        options: those of `DelayLine`. `initial` is the action's.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any,
+        policy: Callable[[dict[str, Any]], Any],
+        *,
+        period: float,
+        sensors: Mapping[str, Sensor] | None = None,
+        action: Channel | None = None,
+        apply: Callable[[Any, Any], None] | None = None,
+        **options: Any,
+    ) -> None:
+        self._model, self._data, self._policy, self._apply = model, data, policy, apply or _set_controls
+        self._dt = dt = float(model.opt.timestep)
+        options = checked_options(options, "Stepper")
+        self._seed, initial = options.get("seed", 0), options.pop("initial", None)
+
+        def line(channel: Channel | None, period: float, what: str, **more: Any) -> DelayLine:
+            timing = {} if channel is None else options
+            channel = _AT_ONCE if channel is None else channel
+            return DelayLine(channel, 1, dt, send_every=steps_in(period, dt, what), **timing, **more)
+
+        self.lines = Lines(action=line(action, period, "period", direction="action", initial=initial))
+        self._readers: dict[str, Callable[[Any], Any]] = {}
+        for name, sensor in (sensors or {}).items():
+            if not isinstance(sensor, Sensor) or name == "action":
+                raise TruelagError(f"sensors[{name!r}] must be a Sensor(channel), under any name but 'action'.")
+            own = period if sensor.period is None else sensor.period
+            self.lines[name] = line(sensor.channel, own, f"The period of {name!r}", direction="observation")
+            self._readers[name] = sensor.read or _reader(model, name)
+        given = {"action": action, **{name: sensor.channel for name, sensor in (sensors or {}).items()}}
+        self._delayed = Lines({name: self.lines[name] for name, channel in given.items() if channel is not None})
+        self._sent: dict[str, Any] = {}
+
+    @property
+    def ages(self) -> dict[str, float]:
+        """Seconds since each sensor's newest reading was taken, and under "action" since the one applied was made."""
+        return {name: float(line.age[0]) for name, line in self.lines.items()}
+
+    def step(self) -> None:
+        """One physics step."""
+        model, data = self._model, self._data
+        if model.opt.timestep != self._dt:
+            raise TruelagError("The model's timestep has changed. Make a new Stepper for it.")
+        in_halves = model.opt.integrator != mujoco.mjtIntegrator.mjINT_RK4  # which mj_step2 cannot do
+        (mujoco.mj_step1 if in_halves else mujoco.mj_forward)(model, data)
+        readings = {name: self._carry(name, read, data) for name, read in self._readers.items()}
+        self._apply(data, self._carry("action", self._policy, readings))
+        (mujoco.mj_step2 if in_halves else mujoco.mj_step)(model, data)
+
+    def run(self, seconds: float) -> None:
+        for _ in range(round(to_ns(seconds, "seconds", least_ns=0) / to_ns(self._dt, "timestep"))):
+            self.step()
+
+    def reset(self) -> None:
+        """Forget all messages, and move to a new place in the recording. `MjData` is yours to reset."""
+        self._seed += 1 << 32
+        self.lines.reseed(self._seed)
+
+    def randomise(self, *, scale: Range | None = None, offset: Range | None = None) -> None:
+        """Change either range, from the next reset."""
+        self._delayed.randomise(scale=scale, offset=offset)
+
+    def _carry(self, name: str, make: Callable[[Any], Any], source: Any) -> Any:
+        if self.lines[name].due:
+            self._sent[name] = np.array(make(source))[None]
+            if self._sent[name].dtype.kind not in "biufc":
+                raise TruelagError(f"The {name!r} must be numbers, not {self._sent[name][0]!r}.")
+            if name == "action":
+                self._sent[name] = self._sent[name].astype(float)
+        return self.lines[name].step(self._sent[name])[0]
+
+
+def _reader(model: Any, name: str) -> Callable[[Any], Any]:
+    names = [model.sensor(at).name for at in range(model.nsensor)]
+    if name not in names:
+        raise UnknownNameError("The model, since no read= was given", "sensor", name, names)
+    return lambda data: data.sensor(name).data
+
+
+def _set_controls(data: Any, action: Any) -> None:
+    if action.size != data.ctrl.size:
+        raise TruelagError(f"The policy gave {action.size} numbers for {data.ctrl.size} controls. Or give apply=.")
+    data.ctrl[:] = action.reshape(-1)
