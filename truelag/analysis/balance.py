@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.core.channel import Channel
+from truelag.core.stream import Bools, Floats
 from truelag.injectors import DelayLine
 
 ROBOTS = 1000
@@ -17,9 +18,32 @@ STEPS_PER_ACTION = 2
 
 _GRAVITY, _POLE_M = 9.81, 0.3
 _GAINS = np.array([-2.0, -4.0, -45.0, -8.0])  # on position, speed, angle and angular speed
-_MOST_ACCELERATION = 10.0
+MOST_ACCELERATION = 10.0
 _PUSHES_PER_S, _PUSH_RAD_PER_S = 2.0, 0.8
 _FALLEN_RAD = 0.5
+
+
+class Poles:
+    """`state` has a row for each of position, speed, angle and angular speed."""
+
+    def __init__(self, count: int, seed: int, dt: float = PHYSICS_DT_S) -> None:
+        self.state = np.zeros((4, count))
+        self._random, self._dt = np.random.default_rng(seed), dt
+
+    @property
+    def fallen(self) -> Bools:
+        fallen: Bools = np.abs(self.state[2]) > _FALLEN_RAD
+        return fallen
+
+    def step(self, command: Floats) -> None:
+        position, speed, angle, spin = self.state
+        acceleration = command.clip(-MOST_ACCELERATION, MOST_ACCELERATION)
+        pushed = self._random.random(len(spin)) < _PUSHES_PER_S * self._dt
+        spin[pushed] += self._random.uniform(-_PUSH_RAD_PER_S, _PUSH_RAD_PER_S, np.count_nonzero(pushed))
+        spin += (_GRAVITY * np.sin(angle) - acceleration * np.cos(angle)) / _POLE_M * self._dt
+        speed += acceleration * self._dt
+        angle += spin * self._dt
+        position += speed * self._dt
 
 
 class Trial(NamedTuple):
@@ -37,25 +61,16 @@ def trials(channel: Channel, seed: int = 0) -> list[Trial]:
         ("histogram", "Delays drawn from the histogram", shuffled),
         ("replay", "Delays replayed in order", channel),
     )
-    return [Trial(key, label, falls(timing, seed), ROBOTS) for key, label, timing in conditions]
+    return [Trial(key, label, int(episodes(timing, seed).sum()), ROBOTS) for key, label, timing in conditions]
 
 
-def falls(channel: Channel | None, seed: int) -> int:
-    """How many poles fall when the controller's commands cross this channel."""
-    random = np.random.default_rng(seed)
-    line = channel and DelayLine(channel, ROBOTS, PHYSICS_DT_S, send_every=STEPS_PER_ACTION, seed=seed)
-    state = np.zeros((4, ROBOTS))
-    position, speed, angle, spin = state
-    fallen = np.zeros(ROBOTS, dtype=bool)
+def episodes(channel: Channel | None, seed: int, robots: int = ROBOTS) -> Bools:
+    """Which poles fall when the controller's commands cross this channel."""
+    line = channel and DelayLine(channel, robots, PHYSICS_DT_S, send_every=STEPS_PER_ACTION, seed=seed)
+    poles, fallen = Poles(robots, seed), np.zeros(robots, dtype=bool)
     for step in range(round(EPISODE_S / PHYSICS_DT_S)):
         if step % STEPS_PER_ACTION == 0:
-            command = np.clip(-_GAINS @ state, -_MOST_ACCELERATION, _MOST_ACCELERATION)
-        acceleration = line.step(command) if line else command
-        pushed = random.random(ROBOTS) < _PUSHES_PER_S * PHYSICS_DT_S
-        spin[pushed] += random.uniform(-_PUSH_RAD_PER_S, _PUSH_RAD_PER_S, np.count_nonzero(pushed))
-        spin += (_GRAVITY * np.sin(angle) - acceleration * np.cos(angle)) / _POLE_M * PHYSICS_DT_S
-        speed += acceleration * PHYSICS_DT_S
-        angle += spin * PHYSICS_DT_S
-        position += speed * PHYSICS_DT_S
-        fallen |= np.abs(angle) > _FALLEN_RAD
-    return int(fallen.sum())
+            command = -_GAINS @ poles.state
+        poles.step(line.step(command) if line else command)
+        fallen |= poles.fallen
+    return fallen

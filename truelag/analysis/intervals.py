@@ -1,4 +1,4 @@
-"""95% intervals for percentiles of correlated samples.
+"""95% intervals for shares, and for percentiles of correlated samples.
 
 Delays come in bursts, so a thousand samples above p99 may be three events. The interval is Wilson's binomial one, for
 as many independent samples as would vary as much as the indicator `x > percentile` does. That number is itself
@@ -56,6 +56,11 @@ def quantile_interval(values: Ints, ranked: Ints, share: float) -> Interval:
         None if few or effective < samples_needed(share) else float(ranked[high]),
         bursts,
     )
+
+
+def share_interval(share: float, trials: float) -> tuple[float, float]:
+    """For the chance of something that happened in this share of so many independent trials."""
+    return max(_wilson(share - 0.5 / trials, trials, -_Z), 0), min(_wilson(share + 0.5 / trials, trials, _Z), 1)
 
 
 def samples_needed(share: float) -> int:

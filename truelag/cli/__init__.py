@@ -17,6 +17,7 @@ from truelag.cli import (
     doctor,
     drift,
     emulate,
+    export,
     include,
     probe,
     profile,
@@ -25,6 +26,7 @@ from truelag.cli import (
     reflect,
     report,
     stats,
+    sweep,
 )
 from truelag.core.errors import TruelagError
 from truelag.core.version import __version__
@@ -45,7 +47,9 @@ for _command in (
     stats.stats,
     profile.profile,
     report.report,
+    sweep.sweep,
     emulate.emulate,
+    export.export,
     include.include,
     reference.reference,
     budget.budget,

@@ -175,31 +175,49 @@ def _has_the_keyboard() -> bool:
 
 @contextlib.contextmanager
 def probe_display(duration_ns: int) -> Iterator[Callable[[Ledger], None]]:
-    """A bar with the figures so far. Where there is no terminal to redraw, a line every few seconds."""
-    console = Console(stderr=True)
-    columns = (BarColumn(bar_width=10), TextColumn("{task.description}", markup=False))
-    progress = Progress(*columns, console=console, auto_refresh=False, transient=True)
-    task = progress.add_task("waiting for an answer", total=duration_ns)
     began_ns = 0
-    due = time.monotonic() + (0 if console.is_terminal else _LOG_S)
 
-    def watch(ledger: Ledger) -> None:
-        nonlocal began_ns, due
-        began_ns = began_ns or ledger.now_ns
-        if time.monotonic() < due:
-            return
-        due = time.monotonic() + (_REDRAW_S if console.is_terminal else _LOG_S)
+    def describe(ledger: Ledger) -> tuple[float, str]:
         elapsed = min(ledger.now_ns - began_ns, duration_ns)
         figures = "  ".join(f"{key[:-2]} {format_duration(s)}" for key, s in ledger.rtt.summary().items() if s)
         counts = f"sent {ledger.sent:,}  lost {ledger.lost:,}"
-        text = f"{elapsed / SECOND:.0f}/{duration_ns / SECOND:.0f} s  {counts}  {figures}"
+        return elapsed / duration_ns, f"{elapsed / SECOND:.0f}/{duration_ns / SECOND:.0f} s  {counts}  {figures}"
+
+    def watch(ledger: Ledger) -> None:
+        nonlocal began_ns
+        began_ns = began_ns or ledger.now_ns
+        show(ledger)
+
+    with _progress("waiting for an answer", describe) as show:
+        yield watch
+
+
+def counting(what: str) -> contextlib.AbstractContextManager[Callable[[int, int], None]]:
+    return _progress("starting", lambda done, total: (done / total, f"{done:,} of {total:,} {what}"))
+
+
+@contextlib.contextmanager
+def _progress(first: str, describe: Callable[..., tuple[float, str]]) -> Iterator[Callable[..., None]]:
+    """A bar with the share that is done, and a text. Where there is no terminal to redraw, a line every few seconds."""
+    console = Console(stderr=True)
+    columns = (BarColumn(bar_width=10), TextColumn("{task.description}", markup=False))
+    progress = Progress(*columns, console=console, auto_refresh=False, transient=True)
+    task = progress.add_task(first, total=1)
+    due = time.monotonic() + (0 if console.is_terminal else _LOG_S)
+
+    def show(*state: Any) -> None:
+        nonlocal due
+        if time.monotonic() < due:
+            return
+        due = time.monotonic() + (_REDRAW_S if console.is_terminal else _LOG_S)
+        share, text = describe(*state)
         if console.is_terminal:
-            progress.update(task, completed=elapsed, description=text, refresh=True)
+            progress.update(task, completed=share, description=text, refresh=True)
         else:
             say(text)
 
     with progress if console.is_terminal else contextlib.nullcontext():
-        yield watch
+        yield show
 
 
 def _grid(**options: Any) -> RichTable:

@@ -1,0 +1,55 @@
+"""A sweep's folder: what was swept, and a line for each trial as it ends, so that the sweep can be resumed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from truelag.analysis.sweep.trials import Trial
+from truelag.core.errors import TruelagError
+from truelag.core.files import explained, format_document, read_document, read_text, replace_file
+
+SWEEP_FORMAT = 1
+
+
+class Journal:
+    def __init__(self, folder: Path, timing: str, sources: Mapping[str, str], *, force: bool) -> None:
+        """`timing` and `sources` are digests: of the profile and its channel, and of each policy's file."""
+        self.results: dict[Trial, tuple[int, int]] = {}
+        self._start = ""  # of the next line
+        self._path, manifest = folder / "trials.jsonl", folder / "sweep.json"
+        with explained(folder, "keep a sweep there", "Give -o another folder."):
+            if not manifest.exists() and folder.exists() and any(folder.iterdir()):
+                raise TruelagError(f"{folder}: exists and is not a truelag sweep, so it stays. Give -o another name.")
+            if manifest.exists():
+                before = read_document(manifest, "sweep", SWEEP_FORMAT)
+                known = before["policies"] if isinstance(before.get("policies"), dict) and not force else {}
+                changed = [name for name, digest in sources.items() if known.get(name, digest) != digest]
+                if force:
+                    self._path.unlink(missing_ok=True)
+                elif changed or before.get("timing") != timing:
+                    other = f"version of {changed[0]}" if changed else "profile or channel"
+                    raise TruelagError(
+                        f"{folder}: was swept with another {other}. Give -o another name, or begin again with --force."
+                    )
+                sources = {**known, **sources}
+        replace_file(manifest, format_document("sweep", SWEEP_FORMAT, {"timing": timing, "policies": sources}))
+        self._read()
+
+    def add(self, trial: Trial, fell: int, episodes: int) -> None:
+        self.results[trial] = fell, episodes
+        with explained(self._path, "add to it", "Make room, and run the sweep again."), self._path.open("a") as file:
+            file.write(self._start + json.dumps({**trial._asdict(), "fell": fell, "episodes": episodes}) + "\n")
+        self._start = ""
+
+    def _read(self) -> None:
+        text = read_text(self._path) if self._path.exists() else ""
+        self._start = "\n" if text and not text.endswith("\n") else ""
+        for line in text.splitlines():
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # a line that was cut short is run again
+                row = json.loads(line)
+                fell, episodes = row["fell"], row["episodes"]
+                if type(fell) is type(episodes) is int and 0 <= fell <= episodes > 0:
+                    self.results[Trial(*(row[key] for key in Trial._fields))] = fell, episodes

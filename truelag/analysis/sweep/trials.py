@@ -1,0 +1,105 @@
+"""One call of a user's policy under one timing. This is all that a worker process runs."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truelag.core.channel import Channel
+from truelag.core.errors import TruelagError
+from truelag.core.profile import Profile
+
+BUILT_IN = "cartpole"
+SCALE, DELAY = "scale", "delay_s"
+
+
+class Trial(NamedTuple):
+    policy: str
+    axis: str
+    level: float
+    seed: int
+
+
+class _Watched(Profile):
+    was_read = False
+
+    def __getitem__(self, name: str) -> Channel:
+        self.was_read = True
+        return super().__getitem__(name)
+
+
+def run_trial(trial: Trial, profile_path: Path, channel: str) -> tuple[int, int]:
+    """How many episodes fell, and of how many."""
+    profile = _Watched(_timing(profile_path, channel, trial.axis, trial.level).values())
+    where = f"{trial.policy}, with seed {trial.seed} and {trial.axis} {trial.level:g}"
+    if trial.policy == BUILT_IN:
+        from truelag.analysis import balance
+
+        fell: Any = balance.episodes(profile[channel], trial.seed, balance.ROBOTS // 10)
+    else:
+        fell = _as_user(where, _function(trial.policy), profile, trial.seed)
+    falls = np.asarray(fell.cpu() if hasattr(fell, "cpu") else fell)
+    if falls.dtype != bool or not falls.size:
+        raise TruelagError(f"{where}: must return whether it fell, as a bool or an array of them, not {fell!r:.80}.")
+    if not profile.was_read:
+        raise TruelagError(f"{where}: never read the profile that it was given, so it met no delay. Use its channels.")
+    return int(falls.sum()), falls.size
+
+
+def source_of(policy: str) -> str:
+    """A digest of the policy's own file, by which to tell that it has changed."""
+    function = run_trial if policy == BUILT_IN else _function(policy)
+    path = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None)
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path and policy != BUILT_IN else ""
+
+
+@functools.lru_cache(maxsize=2)
+def _timing(path: Path, channel: str, axis: str, level: float) -> Profile:
+    """A constant delay is the one channel's alone, so that it is the whole delay that the policy meets."""
+    profile = _loaded(path)
+    if axis == SCALE:
+        return profile.scaled(level)
+    return Profile.from_delays({name: [level if name == channel else 0] for name in profile}, period=1)
+
+
+_loaded = functools.cache(Profile.load)
+
+
+@functools.cache
+def _function(policy: str) -> Callable[[Profile, int], Any]:
+    place, _, name = policy.rpartition(":")
+    if not (place and name):
+        raise TruelagError(f"--policy {policy}: write it as module:function or file.py:function, or {BUILT_IN}.")
+    folder, module = (Path(place).parent, Path(place).stem) if place.endswith(".py") else (Path(), place)
+    if place.endswith(".py") and not Path(place).is_file():
+        raise TruelagError(f"--policy {policy}: there is no file {place}. Check the path.")
+    sys.path.insert(0, os.path.abspath(folder))
+    imported = _as_user(f"--policy {policy}", importlib.import_module, module)
+    if place.endswith(".py") and Path(imported.__file__ or "").resolve() != Path(place).resolve():
+        raise TruelagError(f"--policy {policy}: another module is called {module!r} already. Rename the file.")
+    function = getattr(imported, name, None)
+    if not callable(function):
+        raise TruelagError(f"--policy {policy}: {place} has no function {name!r}. It should take a profile and a seed.")
+    return function  # type: ignore[no-any-return]
+
+
+def _as_user(where: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except (Exception, SystemExit) as error:
+        package = str(Path(__file__).parents[2])
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [
+            one for one in frames if not one.filename.startswith((package, "<")) and "importlib" not in one.filename
+        ]
+        place = f" at {theirs[0].filename}, line {theirs[0].lineno}" if theirs else ""
+        raise TruelagError(f"{where}: {type(error).__name__}{place}: {error}") from None

@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import Json, ProfilePath, channel_of
+from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.units import SECOND, parse_duration
+
+
+def export(
+    profile: ProfilePath,
+    form: Annotated[
+        str | None,
+        typer.Option(
+            "--format", metavar="NAME", help="csv, parquet, netem, isaaclab, mjlab or mujoco. By default, -o's."
+        ),
+    ] = None,
+    channel: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if there are several.")] = None,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")] = None,
+    dt: Annotated[str | None, typer.Option("--dt", metavar="D", help="A simulator's step, like 5ms.")] = None,
+    observation: Annotated[bool, typer.Option("--observation", help="Settings for one, not for an action.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace a file that is already there.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a channel for other tools, and say what that loses."""
+    from truelag.analysis.export import BY_SUFFIX, FORMATS
+    from truelag.analysis.export.form import Request
+    from truelag.cli.terminal import print_findings, print_json, say
+    from truelag.core.files import printable, replace_file
+    from truelag.injectors.replay import check_dt
+
+    form = form or BY_SUFFIX.get(output.suffix.lower() if output else "")
+    if not form:
+        raise TruelagError(f"Say which --format: {', '.join(FORMATS)}.")
+    if form not in FORMATS:
+        raise UnknownNameError("--format", "format", form, FORMATS)
+    if output and output.is_file() and not force:
+        raise TruelagError(f"{output}: exists, so it stays. Give -o another name, or replace it with --force.")
+    chosen, dt_s = (
+        channel_of(profile, channel),
+        None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt"),
+    )
+    made = FORMATS[form](Request(chosen, output, dt_s, observation))
+    if output:
+        replace_file(output, made.content)
+    if as_json:
+        what = {"format": form, "channel": chosen.name, "file": output and str(output)}
+        print_json({**what, "usage": made.usage or None, "settings": made.settings, "loses": made.loses})
+    else:
+        if made.usage:
+            print(printable(made.usage), end="\n\n")
+        print_findings(Finding("", "loses", text) for text in made.loses)
+    if output:
+        say(f"Wrote {output}")

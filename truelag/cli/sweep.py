@@ -1,0 +1,84 @@
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import Json, ProfilePath, channel_of
+from truelag.core.errors import TruelagError
+from truelag.core.units import SECOND, format_share, parse_duration, parse_share
+
+_DELAYS = "0,10ms,20ms,30ms,40ms,50ms,60ms,70ms,80ms,100ms,150ms,250ms"
+
+
+def sweep(
+    profile: ProfilePath,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where results go, and are resumed.")],
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="Takes a profile and a seed, and says if it fell. Repeat it."),
+    ] = None,
+    channel: Annotated[str | None, typer.Option(metavar="NAME", help="The one to give the constant delays.")] = None,
+    scales: Annotated[str, typer.Option(metavar="LIST", help="Factors for every delay.")] = "0.5,1,1.5,2,3,5,8",
+    delays: Annotated[str, typer.Option(metavar="LIST", help="Constant delays.")] = _DELAYS,
+    seeds: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="Calls at each level.")] = 48,
+    threshold: Annotated[str, typer.Option(metavar="PERCENT", help="The share of falls that is too much.")] = "10%",
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=1024, help="Processes. By default, all cores.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Begin again, in place of resuming.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Find how much delay a policy bears."""
+    from truelag.analysis.sweep import margin
+    from truelag.analysis.sweep.plot import draw
+    from truelag.analysis.sweep.running import run_sweep
+    from truelag.analysis.sweep.trials import BUILT_IN, DELAY, SCALE, Trial
+    from truelag.cli.terminal import counting, print_json, print_table, say, stoppable
+    from truelag.core.files import printable, replace_file
+
+    share, swept = parse_share(threshold, "--threshold"), channel_of(profile, channel, "action").name
+    if not 0 < share < 1:
+        raise TruelagError(f"--threshold must lie between 0% and 100%, not {threshold}.")
+    levels = {DELAY: sorted(set(map(_delay, delays.split(",")))), SCALE: sorted(set(map(_scale, scales.split(","))))}
+    trials = [
+        Trial(name, axis, level, seed)
+        for seed in range(seeds)
+        for name in dict.fromkeys(policy or [BUILT_IN])
+        for axis in levels
+        for level in levels[axis]
+    ]
+    with stoppable() as stop, counting("trials") as watch:
+        results = run_sweep(trials, profile, swept, output, jobs=jobs, force=force, stop=stop, watch=watch)
+    curves, plot = margin.curves(results, share), output / "sweep.png"
+    replace_file(plot, draw(curves, share))
+
+    if as_json:
+        policies = {
+            name: {"delays": own[DELAY].to_json(), "scales": own[SCALE].to_json()} for name, own in curves.items()
+        }
+        print_json({"channel": swept, "threshold": share, "policies": policies, "plot": str(plot)})
+    else:
+        for axis, corner in ((DELAY, f"falls, {swept} delayed by"), (SCALE, "falls, the profile at")):
+            cells = {
+                name: {own[axis].format(point.level): margin.point_figures(point) for point in own[axis].points}
+                for name, own in curves.items()
+            }
+            print_table(cells, corner)
+        print(f"To fall is to do so in {format_share(share)} of episodes or more.")
+        print(*(printable(margin.verdict(name, own)) for name, own in curves.items()), sep="\n", flush=True)
+    say(f"Wrote {plot}")
+
+
+def _delay(text: str) -> float:
+    return 0.0 if text.strip() == "0" else parse_duration(text, "--delays") / SECOND
+
+
+def _scale(text: str) -> float:
+    try:
+        scale = float(text)
+    except ValueError:
+        scale = math.nan
+    if not 0 <= scale <= 1000:
+        raise TruelagError(f"--scales: {text!r} is not a factor from 0 to 1000. Write them like 0.5,1,2.")
+    return scale
