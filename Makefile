@@ -24,7 +24,7 @@ bench: $(VENV)/.peers
 		PYTHONPATH=$(VENV)/peers $(BIN)/python benchmarks/$$name.py || status=1; echo; \
 	done; exit $$status
 
-# torch, the browser's driver and the linters. With them, `make test` skips less.
+# torch, the simulators, the browser's driver and the linters. With them, `make test` skips less.
 extras: $(VENV)/.extras
 
 # Debian and Ubuntu ship Python without ensurepip. There, the system's pip installs one into the environment.
@@ -47,8 +47,7 @@ $(VENV)/.extras: .ci/extras.txt $(VENV)/.test
 	$(PIP) install -q -r .ci/extras.txt
 	@touch $@
 
-# The two simulators' buffers run without the simulators, so their wheels are unpacked with no dependencies.
+# Isaac Lab's buffer runs without the simulator, so its wheel is unpacked with no dependencies.
 $(VENV)/.peers: $(VENV)/.extras
-	$(PIP) install -q lazy_loader warp-lang
-	$(PIP) install -q --no-deps --upgrade --ignore-requires-python --target $(VENV)/peers isaaclab==3.0.0 mjlab==1.6.1
+	$(PIP) install -q --no-deps --upgrade --ignore-requires-python --target $(VENV)/peers isaaclab==3.0.0
 	@touch $@

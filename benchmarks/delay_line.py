@@ -1,10 +1,9 @@
 """DelayLine beside Isaac Lab's and mjlab's DelayBuffer: 4096 x 29 floats, lags up to 8 steps, torch, one thread.
 
 The floor is a bare ring write and a gather at fixed lags. With its indices worked out beforehand, only the two copies
-are left. Turns alternate, and each figure is their median.
+are left. Turns alternate, and each figure is their median. With the argument `cuda` it runs on a GPU, and without those two.
 """
 
-import importlib.util
 import itertools
 import sys
 import time
@@ -18,13 +17,14 @@ from truelag.injectors import DelayLine
 
 ENVS, WIDTH, MOST_LAG, DT = 4096, 29, 8, 0.005
 TURNS, STEPS = 41, 200
+DEVICE = [*sys.argv[1:], "cpu"][0]
 
 
 def floor(prepared):
     rows = MOST_LAG + 1
-    ring = torch.zeros(rows, ENVS, WIDTH)
-    flat, lags = ring.view(-1, WIDTH), torch.randint(rows, (ENVS,))
-    envs = torch.arange(ENVS)
+    ring = torch.zeros(rows, ENVS, WIDTH, device=DEVICE)
+    flat, lags = ring.view(-1, WIDTH), torch.randint(rows, (ENVS,), device=DEVICE)
+    envs = torch.arange(ENVS, device=DEVICE)
     turns = itertools.cycle([(row, ring[row], (row - lags) % rows * ENVS + envs) for row in range(rows)])
 
     def step(value):
@@ -39,7 +39,7 @@ def ours(resets=0, **options):
     random = np.random.default_rng(0)
     delays = np.where(random.random(60_000) < 0.01, np.nan, random.uniform(0, MOST_LAG * DT, 60_000))
     line = DelayLine(truelag.Profile.from_delays({"action": delays}, period=0.001)["action"], ENVS, DT, **options)
-    ids, calls = torch.randperm(ENVS)[:resets], itertools.count()
+    ids, calls = torch.randperm(ENVS, device=DEVICE)[:resets], itertools.count()
 
     def step_with_resets(value):
         if next(calls) % 4 == 0:
@@ -58,9 +58,6 @@ def isaac_lab():
 
 
 def mjlab():
-    # The package's own __init__ starts a simulator. Its buffers need none.
-    spec = importlib.util.find_spec("mjlab") or sys.exit("mjlab is not on the path. `make bench` fetches it.")
-    sys.modules["mjlab"] = importlib.util.module_from_spec(spec)
     from mjlab.utils.buffers import DelayBuffer
 
     buffer = DelayBuffer(0, MOST_LAG, ENVS)
@@ -82,15 +79,20 @@ def main():
         "DelayLine, 16 resets every 4 steps": ours(resets=16),
         "DelayLine, send_every=4": ours(send_every=4),
         "DelayLine, interpolate=True": ours(interpolate=True),
-        "Isaac Lab": isaac_lab(),
-        "mjlab": mjlab(),
+        "DelayLine, scale and offset": ours(scale=(0.5, 0.9), offset=(0, 0.004)),
     }
-    value = torch.randn(ENVS, WIDTH)
+    if DEVICE == "cpu":
+        steps |= {"Isaac Lab": isaac_lab(), "mjlab": mjlab()}
+    else:
+        cases = {"": {}, "resets": {"resets": 16}, "scale": {"scale": (0.5, 1)}, "interpolate": {"interpolate": True}}
+        steps |= {f"may_wait=True {name}": ours(may_wait=True, **options) for name, options in cases.items()}
+    value = torch.randn(ENVS, WIDTH, device=DEVICE)
     turns = {name: [] for name in steps}
     for _, (name, step) in itertools.product(range(TURNS), steps.items()):
         began = time.perf_counter()
         for _ in range(STEPS):
-            step(value)
+            output = step(value)
+        float(output[0, 0])  # waits for a GPU
         turns[name].append((time.perf_counter() - began) / STEPS * 1e6)
 
     def ratio(one, other):
@@ -99,7 +101,7 @@ def main():
     for name in steps:
         print(f"{name:36}{np.median(turns[name]):8.0f} µs{ratio(name, 'floor'):8.2f} × floor")
     targets = Targets()
-    for peer, limit in (("floor", 2), ("Isaac Lab", 1), ("mjlab", 1)):
+    for peer, limit in (("floor", 2), ("Isaac Lab", 1), ("mjlab", 1)) if DEVICE == "cpu" else ():
         targets.at_most(f"DelayLine over {peer}", ratio("DelayLine", peer), limit)
     targets.exit()
 

@@ -53,6 +53,12 @@ def torch():
 
 
 @pytest.fixture(scope="session")
+def device(torch):
+    """A GPU where there is one."""
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture(scope="session")
 def extra():
     """Imports a package that `make extras` installs, or skips."""
     return lambda name: pytest.importorskip(name, reason=f"needs {name}: make extras")

@@ -83,18 +83,18 @@ def line_for(case, **options):
     return DelayLine(case["channel"], ENVS, **{**seconds, **others, **options})
 
 
-def check_against_the_model(case, convert):
-    line, models = line_for(case), [Model(case) for _ in range(ENVS)]
+def check_against_the_model(case, convert, **options):
+    line, models = line_for(case, **options), [Model(case) for _ in range(ENVS)]
 
     def check(k, values, advance):
         output = line.step(convert(values.astype(float)), advance=advance)
         wanted, age_ms = np.transpose([model.step(k, int(value), advance) for model, value in zip(models, values)])
-        np.testing.assert_allclose(output, wanted, rtol=0, atol=1e-3 if case["interpolate"] else 0)
-        np.testing.assert_allclose(line.age, age_ms / 1000, rtol=0, atol=1e-6)
+        np.testing.assert_allclose(output.tolist(), wanted, rtol=0, atol=1e-3 if case["interpolate"] else 0)
+        np.testing.assert_allclose(line.age.tolist(), age_ms / 1000, rtol=0, atol=1e-6)
 
     for k, values in enumerate(np.random.default_rng(0).integers(0, 1000, (80, ENVS))):
         if k in case["resets"]:
-            line.reset(case["resets"][k])
+            line.reset(convert(np.array(case["resets"][k], dtype=np.int64)))
             for env in case["resets"][k]:
                 models[env].reset()
         if k and case["again"]:

@@ -71,3 +71,10 @@ print([int(line.step(numpy.array([k]))[0]) for k in range(4)], len(open_run("tes
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     done = subprocess.run([python38, "-B", "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.stdout.strip() == "[0, 0, 1, 1] 5", done.stderr
+
+
+@pytest.mark.parametrize("name", ["gymnasium", "isaaclab", "jax", "mjlab", "mujoco"])
+def test_a_missing_simulator_gives_one_line(name):
+    code = f"import sys; sys.modules[{name!r}] = None; import truelag.injectors.{name}"
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert re.search(rf"MissingPackageError: .* finds no module '{name}.*(pip install {name}|AppLauncher)", said)

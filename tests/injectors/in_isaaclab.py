@@ -13,7 +13,7 @@ from unittest.mock import MagicMock
 import pytest
 import torch
 
-ABSENT = ("carb", "isaacsim", "isaaclab_contrib", "omni", "pxr", "usdrt", "h5py", "toml", "flatdict")
+ABSENT = ("carb", "isaacsim", "isaaclab_contrib", "omni", "pxr", "usdrt", "h5py", "hid", "toml", "flatdict")
 
 
 class Anything(MagicMock):
@@ -23,7 +23,7 @@ class Anything(MagicMock):
 
 class Absent(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name, path, target=None):
-        return importlib.machinery.ModuleSpec(name, self, is_package=True) if name.startswith(ABSENT) else None
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if name.partition(".")[0] in ABSENT else None
 
     def create_module(self, spec):
         return Anything(__spec__=spec, __name__=spec.name, __path__=[])

@@ -23,9 +23,9 @@ class TestAgainstAModel:
     def test_numpy(self, case):
         check_against_the_model(case, np.asarray)
 
-    @given(case=CASES)
-    def test_torch(self, torch, case):
-        check_against_the_model(case, torch.from_numpy)
+    @given(case=CASES, may_wait=st.booleans())
+    def test_torch(self, torch, device, case, may_wait):
+        check_against_the_model(case, lambda array: torch.from_numpy(array).to(device), may_wait=may_wait)
 
     @given(case=CASES)
     def test_torch_with_the_bookkeeping_that_a_gpu_gets(self, torch, case):
@@ -139,6 +139,20 @@ class TestTorch:
         with pytest.raises((NotImplementedError, RuntimeError)):
             line.age.tolist()
 
+    @pytest.mark.parametrize("interpolate", [False, True])
+    def test_a_randomised_mix_agrees_with_numpy_and_never_waits(self, torch, device, interpolate):
+        random = np.random.default_rng(0)
+        rooms = [Profile.from_delays({"a": random.uniform(0, 0.05, 99)}, period) for period in (0.003, 0.02)]
+        options = {"scale": (0.5, 2), "offset": (0, 0.01), "interpolate": interpolate}
+        ours, numpy, blind = (DelayLine(Profile.mix(*rooms)["a"], 64, 0.005, **options) for _ in range(3))
+        for value, done in zip(random.random((60, 64, 2)), random.random((60, 64)) < 0.05):
+            outputs = []
+            for line, place in ((ours, device), (blind, "meta")):
+                line.reset(torch.from_numpy(done).to(place))
+                outputs.append(line.step(torch.from_numpy(value).to(place)))
+            numpy.reset(done)
+            np.testing.assert_allclose(outputs[0].cpu(), numpy.step(value), atol=1e-5)
+
     @pytest.mark.parametrize("dtype", ["bfloat16", "uint8", "uint16", "bool"])
     def test_dtypes(self, torch, dtype):
         line = DelayLine(channel_of([0.01]), 2, 0.01)
@@ -167,7 +181,7 @@ class TestTorch:
 
 class TestCompiled:
     @pytest.mark.parametrize("options", [{}, {"interpolate": True, "scale": (0.5, 2), "send_every": 2}])
-    def test_one_graph_serves_every_step_and_gives_the_eager_outputs(self, torch, options):
+    def test_one_graph_serves_every_step_and_gives_the_eager_outputs(self, torch, device, options):
         from torch._dynamo.testing import CompileCounterWithBackend
 
         def substeps(line, value, done):
@@ -179,9 +193,15 @@ class TestCompiled:
         torch.compiler.reset()
         compiled = torch.compile(substeps, backend=compiler, fullgraph=True)
         for step in range(30):
-            given = torch.full((4, 2), float(step)), torch.arange(4) == step % 7
+            given = torch.full((4, 2), float(step), device=device), torch.arange(4, device=device) == step % 7
             torch.testing.assert_close(compiled(lines[0], *given), substeps(lines[1], *given))
         assert compiler.frame_count <= 2  # the first call finds out the device
+
+    def test_cuda_graphs_do_not_freeze_it(self, torch, device):
+        line = DelayLine(channel_of([0.03]), 2, 0.01)
+        step = torch.compile(lambda value: line.step(value + 1) * 2, mode="reduce-overhead", fullgraph=True)
+        outputs = [step(torch.full((2,), float(count), device=device))[0].item() for count in range(12)]
+        assert outputs == [2 * (max(count - 3, 0) + 1) for count in range(12)]
 
     def test_a_copy_is_a_line_of_its_own(self, torch):
         line = DelayLine(channel_of([0.01]), 1, 0.01)

@@ -76,10 +76,9 @@ class Arrays:
 
 
 class TorchArrays(Arrays):
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, indices_on_host: bool) -> None:
         self.device, self.torch = device, sys.modules["torch"]
-        # numpy shares the CPU's memory with torch, and starts each small operation several times sooner.
-        self.for_indices = NUMPY if device.type == "cpu" else self
+        self.for_indices = NUMPY if indices_on_host else self  # numpy starts a small operation several times sooner
         # torch cannot index its wide unsigned types, as of depth images. Their bits travel as the signed ones.
         wide = (bits for bits in (16, 32, 64) if hasattr(self.torch, f"uint{bits}"))
         self._signed = {getattr(self.torch, f"uint{bits}"): getattr(self.torch, f"int{bits}") for bits in wide}
@@ -88,12 +87,12 @@ class TorchArrays(Arrays):
         return f"torch on {self.device}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _torch_arrays, (self.device,)
+        return _torch_arrays, (self.device, self.for_indices is NUMPY)
 
     def adopt(self, array: Array) -> Array:
         if isinstance(array, np.ndarray):
             tensor = self.torch.from_numpy(array)
-            return tensor if self.for_indices is NUMPY else tensor.to(self.device, non_blocking=True)
+            return tensor if self.device.type == "cpu" else tensor.to(self.device, non_blocking=True)
         tensor = array.detach() if array.requires_grad else array
         return tensor if tensor.device == self.device else tensor.to(self.device)
 
@@ -153,8 +152,8 @@ NUMPY = Arrays()
 
 
 @functools.lru_cache(maxsize=None)
-def _torch_arrays(device: Any) -> Arrays:
-    return TorchArrays(device)
+def _torch_arrays(device: Any, indices_on_host: bool) -> Arrays:
+    return TorchArrays(device, indices_on_host)
 
 
 def is_tensor(value: object) -> bool:
@@ -169,8 +168,9 @@ def is_compiling() -> bool:
     return compiler is not None and hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()
 
 
-def arrays_of(value: Any) -> Arrays:
-    return _torch_arrays(value.device) if is_tensor(value) else NUMPY
+def arrays_of(value: Any, may_wait: bool = False) -> Arrays:
+    """If a reset may wait for a device to say which environments ended, the host can keep their books."""
+    return _torch_arrays(value.device, may_wait or value.device.type == "cpu") if is_tensor(value) else NUMPY
 
 
 def per_env(values: Array, like: Array) -> Array:

@@ -54,7 +54,7 @@ class Blend:
         arrival = lag + now
         before = self._last_before(arrival)
         self._tail = before + (arrival < _NEVER)  # a lost message is written just past the tail, and so forgotten
-        previous, place = self._place(before), self._place(before + 1)
+        previous, place = self._place(before, self._envs), self._place(before + 1, self._envs)
         so_far = self._seen(previous, arrival >> _BITS)
         share = self.UNITS_PER_STEP - (arrival & self.UNITS_PER_STEP - 1)
 
@@ -73,24 +73,29 @@ class Blend:
 
     def receive(self, step: int) -> Array:
         self._head = self._last_before(step + 1 << _BITS)
-        self._shown = self._seen(self._place(self._head), step)
+        self._shown = self._seen(self._place(self._head, self._envs), step)
         return self._xp.take(self._values, self._xp.adopt(self._shown))
 
     def sent(self) -> Array:
         """The weighted mean send time of each environment's output."""
         return self._ix.take(self._times, self._shown)
 
-    def _place(self, entry: Array) -> Array:
-        return entry % self._depth * self._count + self._envs
+    def _place(self, entry: Array, envs: Array) -> Array:
+        return (entry - entry // self._depth * self._depth) * self._count + envs  # numpy's % is several times slower
 
     def _seen(self, place: Array, step: Array) -> Array:
         """Where the output of a step lies, if the message at `place` is the last to arrive by its end."""
         return place + (self._ix.take(self._arrivals, place) >> _BITS == step) * self._blends
 
     def _last_before(self, time: Array) -> Array:
-        entry = self._head
+        """Often that is the last of all, and only the other environments need a search."""
+        ix, last = self._ix, self._tail + 0
+        unsure = ix.select(ix.take(self._arrivals, self._place(last, self._envs)) >= time)
+        entry, tail, envs = (ix.pick(array, unsure) for array in (self._head, self._tail, self._envs))
+        time = time if isinstance(time, int) else ix.pick(time, unsure)
         for bit in reversed(range((self._depth - 1).bit_length())):
             further = entry + (1 << bit)
-            fits = (further <= self._tail) & (self._ix.take(self._arrivals, self._place(further)) < time)
-            entry = self._ix.where(fits, further, entry)
-        return entry
+            fits = (further <= tail) & (ix.take(self._arrivals, self._place(further, envs)) < time)
+            entry = ix.where(fits, further, entry)
+        ix.update(last, unsure, entry)
+        return last

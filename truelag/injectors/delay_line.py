@@ -47,6 +47,7 @@ class DelayLine:
         scale: a number or a range, from which each episode draws a factor for its delays.
         offset: likewise, seconds that are added to them after that.
         direction: such as "observation". Lines of one direction may share a round trip without a warning.
+        may_wait: let `reset` wait for a GPU to read its indices. Steps are then several times cheaper.
         max_bytes: a larger buffer is refused.
     """
 
@@ -70,6 +71,7 @@ class DelayLine:
         scale: Range | None = None,
         offset: Range | None = None,
         direction: str | None = None,
+        may_wait: bool = False,
         max_bytes: int = 2 << 30,
     ) -> None:
         self._kind: type[Hold] | type[Blend] = Blend if interpolate else Hold
@@ -78,6 +80,7 @@ class DelayLine:
         self._num_envs, self._max_bytes = whole(num_envs, "num_envs", 1), max_bytes
         self._env_offset = _rank() * self._num_envs if env_offset is None else whole(env_offset, "env_offset", 0)
         self._initial = None if initial is None else arrays_of(initial).copy(initial)
+        self._may_wait = bool(may_wait)
         self._device: Any = None  # of the last input that was compiled
         self._begin(seed)
         self._replay.warn_of_misuse(self._num_envs, direction)
@@ -98,7 +101,7 @@ class DelayLine:
 
             self._device = value.device
             return compiled.step(compiled.TURN, self._handle, value.detach(), advance)
-        xp = arrays_of(value)
+        xp = arrays_of(value, self._may_wait)
         value = xp.adopt(value)
         receiver = self._receiver or self._allocate(xp, value)
         if (xp, value.shape, value.dtype) != self._layout:
@@ -149,7 +152,7 @@ class DelayLine:
             return
         playhead = self._playhead
         if self._receiver is None and is_tensor(env_ids):
-            self._move_to(arrays_of(env_ids).for_indices)
+            self._move_to(arrays_of(env_ids, self._may_wait).for_indices)
         playhead.reset(_mask(playhead.xp, env_ids, playhead.fresh))
         self._restart_due = True
 
@@ -181,7 +184,7 @@ class DelayLine:
         if state["ranges"]:
             self._fates.randomise(Ranges().changed(*state["ranges"]))
         if "example" in state:
-            xp = arrays_of(state["example"])
+            xp = arrays_of(state["example"], self._may_wait)
             self._allocate(xp, xp.zeros((self._num_envs, *state["example"].shape[1:]), state["example"]))
         for key, part, name in self._state():
             setattr(part, name, arrays_of(getattr(part, name)).copy(state[key]))
@@ -243,7 +246,7 @@ def _mask(xp: Arrays, env_ids: Any, like: Array) -> Array:
     if env_ids is None or isinstance(env_ids, slice):
         mask[env_ids or slice(None)] = True
         return mask
-    on_host = arrays_of(env_ids).for_indices == NUMPY
+    on_host = NUMPY in (xp, arrays_of(env_ids).for_indices)
     ids = (NUMPY if on_host else xp).adopt(env_ids).reshape(-1)
     if str(ids.dtype).endswith("bool") or str(getattr(env_ids, "dtype", "")) == "torch.uint8":  # as torch reads it
         if len(ids) != len(mask):
@@ -253,7 +256,7 @@ def _mask(xp: Arrays, env_ids: Any, like: Array) -> Array:
         raise TruelagError("reset was given a 0 or 1 for each environment. Pass that mask as booleans: dones != 0.")
     if on_host and ids.size and (ids.dtype.kind not in "iu" or ids.min() < -len(mask) or ids.max() >= len(mask)):
         raise TruelagError(f"reset takes whole numbers from 0 to {len(mask) - 1}, not {env_ids!r}.")
-    xp.fill(mask, xp.adopt(ids.astype(np.int64) if on_host else ids if xp == NUMPY else ids.long()), True)
+    xp.fill(mask, xp.adopt(ids.astype(np.int64) if on_host else ids.long()), True)
     return mask
 
 

@@ -37,7 +37,9 @@ class ReplayTimingMixin:
         profile, action, observation, self._columns = (
             options.pop(name, None) for name in ("profile", "action", "observation", "columns")
         )
-        options = checked_options({"seed": max(getattr(self.cfg, "seed", 0), 0), **options}, "cfg.timing")
+        options = checked_options(
+            {"seed": max(getattr(self.cfg, "seed", 0), 0), "may_wait": True, **options}, "cfg.timing"
+        )
         if profile is None or not (action or observation) or bool(observation) != (self._columns is not None):
             raise TruelagError(
                 'The configuration needs a class `timing` with profile = "lab.json" and action = "action", or with '

@@ -118,7 +118,7 @@ def _lines_of(env: Any) -> list[tuple[Mapping[str, Any], DelayLine]]:
 
 
 def _line(env: Any, replay: Mapping[str, Any], direction: str, steps: int) -> DelayLine:
-    options = {"seed": max(getattr(env.cfg, "seed", None) or 0, 0), **replay}
+    options = {"seed": max(getattr(env.cfg, "seed", None) or 0, 0), "may_wait": True, **replay}
     channel = load_channel(options.pop("profile"), options.pop("channel"))
     make = coarse_line if steps == 1 else DelayLine
     line = make(channel, env.num_envs, env.step_dt / steps, send_every=steps, direction=direction, **options)
