@@ -65,6 +65,19 @@ def test_what_a_scale_takes_past_max_delay_is_lost_and_told():
     assert ages[ages < 1].max() == 0.1
 
 
+@pytest.mark.parametrize("stall", [np.linspace(0.1, 0.001, 100), np.full(100, np.nan)])
+def test_stalls_grow_only_if_asked_and_a_lone_late_message_makes_none(stall):
+    channel = channel_of([*[0] * 50, *stall, *[0] * 400, 0.2, *[0] * 49], 0.001)
+
+    def ages(one):
+        line = DelayLine(one, 1, 0.001, start=0)
+        return np.arange(600) - counter(line, 600)
+
+    assert [ages(channel.scaled(3, stalls=stalls)).max() for stalls in (False, True)] == [100, 300]
+    assert ages(channel.scaled(3, stalls=True))[400:].max() == 3
+    np.testing.assert_array_equal(channel.scaled(0.5, stalls=True).delays_ns, channel.scaled(0.5).delays_ns)
+
+
 def rooms():
     near = Profile.from_delays({"action": [0.01], "observation": [0.02]}, period=0.0013)
     far = Profile.from_delays({"action": [0.03] * 7, "observation": [0.06] * 7}, period=0.1, origin="measured")

@@ -19,7 +19,7 @@ def sweep(
         typer.Option(metavar="MODULE:FUNCTION", help="Takes a profile and a seed, and says if it fell. Repeat it."),
     ] = None,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="The one to give the constant delays.")] = None,
-    scales: Annotated[str, typer.Option(metavar="LIST", help="Factors for every delay.")] = "0.5,1,1.5,2,3,5,8",
+    scales: Annotated[str, typer.Option(metavar="LIST", help="Factors for delays and stalls.")] = "0.5,1,1.5,2,3,5,8",
     delays: Annotated[str, typer.Option(metavar="LIST", help="Constant delays.")] = _DELAYS,
     seeds: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="Calls at each level.")] = 48,
     threshold: Annotated[str, typer.Option(metavar="PERCENT", help="The share of falls that is too much.")] = "10%",

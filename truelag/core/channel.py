@@ -131,13 +131,22 @@ class Channel:
         figures = {f"{name}_s": quantile(share) for name, share in shares.items()}
         return {"duration_s": self.duration_s, "count": count, "lost": int(weights[~arrived].sum()), **figures}
 
-    def scaled(self, factor: float) -> Channel:
-        """The same order and losses, with every delay multiplied."""
+    def scaled(self, factor: float, *, stalls: bool = False) -> Channel:
+        """The same order and losses, with every delay multiplied.
+
+        The first message after a stall then overtakes the rest, and ends it as soon as before. With `stalls`, it has to
+        wait too, so that each stall and outage lasts as many times as long.
+        """
         if not (isinstance(factor, numbers.Real) and 0 <= float(factor) <= 1e6):
             raise TruelagError(f"A scale must be a number from 0 to a million, not {factor!r}.")
         lost = self.delays_ns == MISSING
         delays = np.rint(np.where(lost, 0, self.delays_ns) * float(factor)).astype(np.int64)
-        assumed = "; ".join(filter(None, [self.assumed, f"delays scaled by {factor:g}"]))
+        if stalls and factor > 1:
+            sent, never = self.starts[:-1] * self.tick_ns, np.iinfo(np.int64).max
+            seen = np.minimum.accumulate(np.where(lost, never, sent + self.delays_ns)[::-1])[::-1]  # it, or a newer one
+            waits = np.rint(np.where(seen == never, 0, seen - sent) * float(factor)).astype(np.int64)
+            delays = np.maximum(delays, np.maximum.accumulate(sent + waits) - sent)
+        assumed = "; ".join(filter(None, [self.assumed, f"delays{' and stalls' * stalls} scaled by {factor:g}"]))
         bound_s = (self.error_bound_s or 0) * float(factor) or None
         return replace(
             self, delays_ns=np.where(lost, MISSING, delays), error_bound_s=bound_s, assumed=assumed, parameters=None

@@ -35,8 +35,9 @@ class Mix(Channel):
     def summary(self) -> dict[str, Any]:
         return {"mix": [{"weight": weight, **part.summary()} for weight, part in self.mixed]}
 
-    def scaled(self, factor: float) -> Channel:
-        return mix(self.name, [part.scaled(factor) for _, part in self.mixed], [weight for weight, _ in self.mixed])
+    def scaled(self, factor: float, *, stalls: bool = False) -> Channel:
+        weights, parts = zip(*self.mixed)
+        return mix(self.name, [part.scaled(factor, stalls=stalls) for part in parts], weights)
 
     def rate_warning(self, rate_hz: float) -> str | None:
         return next(filter(None, (part.rate_warning(rate_hz) for _, part in self.mixed)), None)

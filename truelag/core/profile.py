@@ -64,9 +64,9 @@ class Profile(Mapping[str, Channel]):
         """Synthetic channels, such as `{"action": {"base_s": 0.005, "jitter_s": 0.001, "loss": 0.01}}`."""
         return cls(synthesize(name, values, f"Channel {name!r}") for name, values in parameters.items())
 
-    def scaled(self, factor: float) -> Profile:
-        """A copy with every delay multiplied."""
-        return Profile((channel.scaled(factor) for channel in self.values()), self.provenance)
+    def scaled(self, factor: float, *, stalls: bool = False) -> Profile:
+        """A copy with every delay multiplied, and with `stalls` the length of every stall too."""
+        return Profile((channel.scaled(factor, stalls=stalls) for channel in self.values()), self.provenance)
 
     def mix(self, *others: Profile, weights: Sequence[float] | None = None) -> Profile:
         """A profile in which each episode meets one of these, by weight, and the same one on all channels."""

@@ -14,7 +14,7 @@ from truelag.analysis.sweep.margin import Curve
 from truelag.analysis.sweep.trials import DELAY, SCALE
 from truelag.core.files import printable
 
-_LABELS = {DELAY: "constant delay", SCALE: "times the profile's delays"}
+_LABELS = {DELAY: "constant delay", SCALE: "times the profile's delays and stalls"}
 
 
 def draw(curves: Mapping[str, Mapping[str, Curve]], threshold: float) -> bytes:

@@ -67,7 +67,7 @@ def _timing(path: Path, channel: str, axis: str, level: float) -> Profile:
     """A constant delay is the one channel's alone, so that it is the whole delay that the policy meets."""
     profile = _loaded(path)
     if axis == SCALE:
-        return profile.scaled(level)
+        return profile.scaled(level, stalls=True)
     return Profile.from_delays({name: [level if name == channel else 0] for name in profile}, period=1)
 
 
