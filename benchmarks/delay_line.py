@@ -1,7 +1,7 @@
 """DelayLine beside Isaac Lab's and mjlab's DelayBuffer: 4096 x 29 floats, lags up to 8 steps, torch, one thread.
 
 The floor is a bare ring write and a gather at fixed lags. With its indices worked out beforehand, only the two copies
-are left. Turns alternate, and each figure is their median. With the argument `cuda` it runs on a GPU, and without those two.
+are left. Turns alternate, and each figure is their median. The argument `cuda` runs it on a GPU, with no peers.
 """
 
 import itertools

@@ -65,10 +65,12 @@ def walk(folder, channel, seed=0, **options):
     """Whether it fell, and how many metres it came."""
     model, weights = load(folder)
     data, sensors = mujoco.MjData(model), {"state": Sensor(read=read_state)}
-    timing = {"period": PERIOD_S, "sensors": sensors, "action": channel, "seed": seed, **options}
+    timing = {"period": PERIOD_S, "sensors": sensors, "action": channel, "initial": REST, "seed": seed, **options}
     stepper = Stepper(model, data, Walker(weights), apply=drive_joints, **timing)
-    while data.time < WALK_S and data.qpos[2] > FALLEN_M:
+    for _ in range(10 * WALK_S):
         stepper.run(0.1)
+        if data.qpos[2] <= FALLEN_M:
+            break
     return bool(data.qpos[2] <= FALLEN_M), float(data.qpos[0])
 
 

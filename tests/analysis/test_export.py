@@ -95,6 +95,7 @@ def test_refusals_lose_nothing(lab, tmp_path):
     for arguments, message in (
         ((*lab, "-o", tmp_path / "mine.csv"), "exists, so it stays"),
         ((*lab[:2], "-o", tmp_path / "a.csv"), "Name one with --channel: action, other"),
+        ((*lab, "--format", "csv", "-o", tmp_path / "a.parquet"), "is named like parquet"),
         (lab, "Say which --format"),
         ((*lab, "--format", "csv"), "Name it with -o"),
         ((*lab, "--format", "mjlab"), "--dt 5ms"),

@@ -30,7 +30,7 @@ def waiting(profile, seed):
         time.sleep(0.02)
     return brittle(profile, seed)
 
-def deaf(profile, seed): return False
+def deaf(profile, seed): return not profile["observation"]
 def scoring(profile, seed): return 0.5
 def failing(profile, seed): return profile["acton"]
 def crashing(profile, seed): os._exit(3)
@@ -85,10 +85,16 @@ def test_the_built_in_task_and_a_stored_sweep_of_format_1(tmp_path):
     ] * 3
 
 
+def test_the_built_in_task_meets_the_observations_delay_too(sweep):
+    Profile.from_delays({"observation": [0.3], "action": [0.001]}, period=1).save("lab.json")
+    falls = cli_json(*sweep, "--delays", "0", "--scales", "1", "--seeds", 1)["policies"]["cartpole"]
+    assert [falls[axis]["points"][0]["fell"] for axis in ("delays", "scales")] == [0, 100]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (("--policy", "walkers:deaf"), "never read the profile"),
+        (("--policy", "walkers:deaf"), "never read the channel 'action'"),
         (("--policy", "walkers:scoring"), "must return whether it fell"),
         (("--policy", "walkers:failing"), "walkers.py, line 24: Profile: no channel 'acton'"),
         (("--policy", "walkers:crashing"), "crashed"),

@@ -14,8 +14,9 @@ from truelag.injectors.legged_gym import ReplayTimingMixin
 class Robot:
     num_envs, device = 3, "cpu"
 
-    def __init__(self, **timing):
+    def __init__(self, frames=1, **timing):
         self.cfg = SimpleNamespace(seed=-1, sim=SimpleNamespace(dt=0.005), control=SimpleNamespace(decimation=4))
+        self.cfg.env = SimpleNamespace(frame_stack=frames)
         self.cfg.timing = type("timing", (), {"profile": sys.argv[1], **timing})
         self.obs_buf, self.count, self.torques, self.ending = torch.zeros(3, 4), 0, [], []
         self._init_buffers()
@@ -69,6 +70,9 @@ assert env.step(torch.full((3, 2), 5.0))[:, 0].tolist() == [3, 5, 3]
 env.ending = []
 assert env.step(torch.full((3, 2), 6.0))[:, 0].tolist() == [4, 5, 4]
 assert env.torques[20] == [10, 12, 10]
+
+stacking = Delayed(frames=2, observation="observation", columns=[1])
+assert [stacking.step(torch.zeros(3, 2))[0].tolist() for _ in range(4)][-1] == [4, 2, 4, 2]
 
 assert "no channel 'acton'" in complaint(lambda: Delayed(action="acton"))
 assert "Did you mean 'scale'" in complaint(lambda: Delayed(action="action", scales=2))

@@ -33,7 +33,7 @@ def world(mujoco, integrator="Euler"):
 def test_each_sensor_and_the_policy_keep_their_own_rate_and_delay(mujoco, adapter):
     (model, data), calls, applied = world(mujoco), [], []
     sensors = {
-        "clock": adapter.Sensor(channel_of([0.003]), period=0.002),
+        "clock": adapter.Sensor(channel_of([0.003])),
         "camera": adapter.Sensor(channel_of([0.05]), period=1 / 30, read=lambda data: data.time),
         "angle": adapter.Sensor(),
     }
@@ -94,5 +94,5 @@ def test_the_pretrained_g1_walks_and_falls_from_80_ms(mujoco, corpus, monkeypatc
     monkeypatch.setattr(sys, "path", [str(ROOT / "examples"), *sys.path])
     import g1
 
-    assert g1.walk(corpus / "g1", None) == (False, pytest.approx(9.24, abs=0.05))
+    assert g1.walk(corpus / "g1", None) == (False, pytest.approx(9.24, abs=0.01))
     assert [g1.walk(corpus / "g1", channel_of([delay]))[0] for delay in (0.06, 0.08)] == [False, True]

@@ -78,6 +78,13 @@ def test_stalls_grow_only_if_asked_and_a_lone_late_message_makes_none(stall):
     np.testing.assert_array_equal(channel.scaled(0.5, stalls=True).delays_ns, channel.scaled(0.5).delays_ns)
 
 
+def test_a_curriculum_never_hurries_a_message_that_the_buffer_has_no_room_for():
+    with pytest.warns(TruelagWarning, match="count as lost"):
+        line = DelayLine(channel_of([0.002] * 50 + [1.5] * 50, 0.02), 1, 0.02, start=0)
+    line.randomise(scale=0.5)
+    assert settled(line, 1, 100) == pytest.approx([1])
+
+
 def rooms():
     near = Profile.from_delays({"action": [0.01], "observation": [0.02]}, period=0.0013)
     far = Profile.from_delays({"action": [0.03] * 7, "observation": [0.06] * 7}, period=0.1, origin="measured")

@@ -64,13 +64,17 @@ def trials(channel: Channel, seed: int = 0) -> list[Trial]:
     return [Trial(key, label, int(episodes(timing, seed).sum()), ROBOTS) for key, label, timing in conditions]
 
 
-def episodes(channel: Channel | None, seed: int, robots: int = ROBOTS) -> Bools:
-    """Which poles fall when the controller's commands cross this channel."""
-    line = channel and DelayLine(channel, robots, PHYSICS_DT_S, send_every=STEPS_PER_ACTION, seed=seed)
+def episodes(channel: Channel | None, seed: int, robots: int = ROBOTS, observation: Channel | None = None) -> Bools:
+    """Which poles fall when the controller's commands cross this channel, and their states the other."""
+    line, sensors = (
+        one and DelayLine(one, robots, PHYSICS_DT_S, send_every=STEPS_PER_ACTION, seed=seed)
+        for one in (channel, observation)
+    )
     poles, fallen = Poles(robots, seed), np.zeros(robots, dtype=bool)
     for step in range(round(EPISODE_S / PHYSICS_DT_S)):
+        seen = sensors.step(poles.state.T).T if sensors else poles.state
         if step % STEPS_PER_ACTION == 0:
-            command = -_GAINS @ poles.state
+            command = -_GAINS @ seen
         poles.step(line.step(command) if line else command)
         fallen |= poles.fallen
     return fallen

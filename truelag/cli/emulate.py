@@ -49,6 +49,9 @@ def emulate(
     for way, used in (("forward", forward), ("back", back)):
         if used and summary[way]["rate_hz"] and (warning := used.rate_warning(summary[way]["rate_hz"])):
             findings.append(Finding("far-rate", "warning", warning, way))
+    if back is None and summary["back"]["received"] > 2 * summary["forward"]["received"]:
+        text = "Most of the traffic came from the target, and met no delay. Give --return-channel for it."
+        findings.append(Finding("undelayed-back", "warning", text))
     if summary.get("refused"):
         text = f"The relay had to turn away {count_of(summary['refused'], 'connection')}. Was {to} listening?"
         findings.append(Finding("refused-connections", "warning", text))

@@ -30,11 +30,14 @@ def export(
     from truelag.core.files import printable, replace_file
     from truelag.injectors.replay import check_dt
 
-    form = form or BY_SUFFIX.get(output.suffix.lower() if output else "")
+    implied = BY_SUFFIX.get(output.suffix.lower() if output else "")
+    form = form or implied
     if not form:
         raise TruelagError(f"Say which --format: {', '.join(FORMATS)}.")
     if form not in FORMATS:
         raise UnknownNameError("--format", "format", form, FORMATS)
+    if implied not in (None, form):
+        raise TruelagError(f"{output}: is named like {implied}, and --format is {form}. Change one of them.")
     if output and output.is_file() and not force:
         raise TruelagError(f"{output}: exists, so it stays. Give -o another name, or replace it with --force.")
     chosen, dt_s = (

@@ -101,12 +101,12 @@ class ReplayTimingMixin:
     def _checked_columns(self) -> Any:
         import torch
 
+        frames = getattr(getattr(self.cfg, "env", None), "frame_stack", 1)  # Humanoid-Gym's
+        width = self.obs_buf.shape[1] // frames
         try:
-            columns = torch.arange(self.obs_buf.shape[1])[self._columns]
+            columns = torch.arange(width)[self._columns]
         except (IndexError, TypeError, RuntimeError):
             columns = torch.zeros(0)
         if columns.ndim != 1 or not len(columns):
-            raise TruelagError(
-                f"cfg.timing.columns must be a list or slice of obs_buf's {self.obs_buf.shape[1]} columns."
-            )
-        return columns.to(self.device)
+            raise TruelagError(f"cfg.timing.columns must be a list or slice of obs_buf's {width} columns in a frame.")
+        return (torch.arange(frames)[:, None] * width + columns).flatten().to(self.device)

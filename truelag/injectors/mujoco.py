@@ -29,7 +29,7 @@ class Sensor:
 
     Args:
         channel: its way to the policy. With none, it arrives at once.
-        period: seconds between its readings. By default the policy's.
+        period: seconds between its readings. By default each physics step has one.
         read: gives a reading from `MjData`. By default the model's sensor of the same name.
     """
 
@@ -77,7 +77,7 @@ class Stepper:
         for name, sensor in (sensors or {}).items():
             if not isinstance(sensor, Sensor) or name == "action":
                 raise TruelagError(f"sensors[{name!r}] must be a Sensor(channel), under any name but 'action'.")
-            own = period if sensor.period is None else sensor.period
+            own = sensor.period if sensor.period is not None else period if sensor.channel is None else dt
             self.lines[name] = line(sensor.channel, own, f"The period of {name!r}", direction="observation")
             self._readers[name] = sensor.read or _reader(model, name)
         given = {"action": action, **{name: sensor.channel for name, sensor in (sensors or {}).items()}}

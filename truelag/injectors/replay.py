@@ -94,7 +94,8 @@ class Replay:
     def delays_in_steps(self) -> Array:
         """Of each row of the tape, for `randomised`."""
         delays = self.tape.delays_ns
-        return np.where(delays == MISSING, -1, delays / (self.dt * SECOND)).astype(np.float32)
+        lost = self.lags() < 0 if self.widest == Ranges() else delays == MISSING  # what the buffer was not made for
+        return np.where(lost, -1, delays / (self.dt * SECOND)).astype(np.float32)
 
     def randomised(self, recorded: Array, scale: Array, offset: Array) -> tuple[Array, Array]:
         """Delays in steps, and which are lost. It suits every kind of array."""

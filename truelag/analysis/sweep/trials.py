@@ -7,6 +7,7 @@ import hashlib
 import importlib
 import os
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,7 @@ from truelag.core.profile import Profile
 
 BUILT_IN = "cartpole"
 SCALE, DELAY = "scale", "delay_s"
+_WAYS = ("action", "observation")
 
 
 class Trial(NamedTuple):
@@ -30,10 +32,10 @@ class Trial(NamedTuple):
 
 
 class _Watched(Profile):
-    was_read = False
+    read: frozenset[str] = frozenset()
 
     def __getitem__(self, name: str) -> Channel:
-        self.was_read = True
+        self.read |= {name}
         return super().__getitem__(name)
 
 
@@ -44,14 +46,19 @@ def run_trial(trial: Trial, profile_path: Path, channel: str) -> tuple[int, int]
     if trial.policy == BUILT_IN:
         from truelag.analysis import balance
 
-        fell: Any = balance.episodes(profile[channel], trial.seed, balance.ROBOTS // 10)
+        both = channel in _WAYS and set(_WAYS) <= set(profile)
+        action, observation = (profile[name] for name in _WAYS) if both else (profile[channel], None)
+        fell: Any = balance.episodes(action, trial.seed, balance.ROBOTS // 10, observation)
     else:
         fell = _as_user(where, _function(trial.policy), profile, trial.seed)
     falls = np.asarray(fell.cpu() if hasattr(fell, "cpu") else fell)
     if falls.dtype != bool or not falls.size:
         raise TruelagError(f"{where}: must return whether it fell, as a bool or an array of them, not {fell!r:.80}.")
-    if not profile.was_read:
-        raise TruelagError(f"{where}: never read the profile that it was given, so it met no delay. Use its channels.")
+    if channel not in profile.read:
+        raise TruelagError(
+            f"{where}: never read the channel {channel!r} of the profile that it was given, and so met no constant "
+            "delay. Use that channel, or name another with --channel."
+        )
     return int(falls.sum()), falls.size
 
 
@@ -96,10 +103,7 @@ def _as_user(where: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except (Exception, SystemExit) as error:
-        package = str(Path(__file__).parents[2])
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [
-            one for one in frames if not one.filename.startswith((package, "<")) and "importlib" not in one.filename
-        ]
-        place = f" at {theirs[0].filename}, line {theirs[0].lineno}" if theirs else ""
+        libraries = (str(Path(__file__).parents[2]), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
+        theirs = [one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(libraries)]
+        place = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
         raise TruelagError(f"{where}: {type(error).__name__}{place}: {error}") from None
