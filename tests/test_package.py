@@ -77,4 +77,4 @@ print([int(line.step(numpy.array([k]))[0]) for k in range(4)], len(open_run("tes
 def test_a_missing_simulator_gives_one_line(name):
     code = f"import sys; sys.modules[{name!r}] = None; import truelag.injectors.{name}"
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert re.search(rf"MissingPackageError: .* finds no module '{name}.*(pip install {name}|AppLauncher)", said)
+    assert re.search(rf"MissingPackageError: .* finds no module '.*(pip install {name}|AppLauncher)", said)

@@ -43,7 +43,8 @@ class Fates:
         if self.ranges is not None:
             xp = self._playhead.xp
             for values, what, (low, high) in zip((self._factor, self._added), (SCALE, OFFSET), self.ranges):
-                xp.update(values, fresh, between(low, high, xp.cast(self._playhead.draw(what, fresh), values)))
+                drawn = xp.cast(self._playhead.draw(what, fresh), values) if low < high else xp.pick(values, fresh) * 0
+                xp.update(values, fresh, between(low, high, drawn))
 
     def read(self, step: int) -> Array:
         entries = self._playhead.read(self._table, step)

@@ -79,9 +79,12 @@ class Observer:
         self._env, self._seen = env, -1
         self.line = _line(env, replay, "observation", 1)
 
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._env._sim_step_counter != self._seen)
+
     def __call__(self, value: Any) -> Any:
-        now = self._env._sim_step_counter
-        advance, self._seen = now != self._seen, now
+        advance, self._seen = self.is_behind, self._env._sim_step_counter
         return self.line.step(value, advance=advance)
 
 

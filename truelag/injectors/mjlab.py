@@ -12,6 +12,7 @@ from truelag.injectors import managers
 from truelag.injectors.managers import age, ramp, randomise
 
 with needing("mjlab", "truelag.injectors.mjlab"):
+    import torch
     from mjlab.managers.action_manager import ActionTermCfg
 
 __all__ = ["age", "delay_action", "delay_observation", "ramp", "randomise"]
@@ -42,19 +43,59 @@ class DelayedActionCfg(ActionTermCfg):  # type: ignore[misc]
 
 
 class DelayedObservation:
-    def __init__(self, cfg: Any, env: Any) -> None:
-        params = dict(cfg.params)
-        replay = dict(params.pop("replay"))
-        func = replay.pop("func")
-        self._func: Any = func
-        if inspect.isclass(func):
-            self._func = self._func(cfg=replace(cfg, func=func, params=params), env=env)
-        self._observer = managers.Observer(env, replay)
+    """Terms with the same settings share a line, since most of a line's cost is the same however much it carries."""
 
-    def __call__(self, env: Any, replay: Any, **params: Any) -> Any:
-        return self._observer(self._func(env, **params))
+    def __init__(self, cfg: Any, env: Any) -> None:
+        self._cfg, self._env = cfg, env
+        self._replay = dict(cfg.params["replay"])
+        self._func = self._replay.pop("func")
+        if inspect.isclass(self._func):
+            own = replace(cfg, func=self._func, params=self._params())
+            self._func = own.func(cfg=own, env=env)
+        self._bundle: _Bundle | None = None
+
+    def __call__(self, env: Any, **_: Any) -> Any:
+        if self._bundle is not None:
+            return self._bundle.arrived(self)
+        value = self.fresh()  # the manager is being built, and wants to know the shape
+        bundles, key = vars(env).setdefault("_truelag_bundles", {}), (repr(self._replay), value.dtype)
+        if key not in bundles or bundles[key].began:
+            bundles[key] = _Bundle(env, self._replay)
+        self._bundle = bundles[key]
+        bundles[key].terms.append(self)
+        return value
+
+    def fresh(self) -> Any:
+        return self._func(self._env, **self._params())
 
     def reset(self, env_ids: Any = None) -> None:
-        self._observer.line.reset(env_ids)
+        if self._bundle is not None and self._bundle.terms[0] is self:
+            self._bundle.reset(env_ids)
         if hasattr(self._func, "reset"):
             self._func.reset(env_ids=env_ids)
+
+    def _params(self) -> dict[str, Any]:
+        return {name: value for name, value in self._cfg.params.items() if name != "replay"}
+
+
+class _Bundle:
+    """The first of its terms to be asked, after a step or a reset, computes them all."""
+
+    def __init__(self, env: Any, replay: dict[str, Any]) -> None:
+        self.terms: list[DelayedObservation] = []
+        self.began = False
+        self._observer = managers.Observer(env, replay)
+        self._arrived: dict[DelayedObservation, Any] = {}
+
+    def arrived(self, term: DelayedObservation) -> Any:
+        if self._observer.is_behind or not self._arrived:
+            values = [one.fresh() for one in self.terms]
+            rows = [value.reshape(len(value), -1) for value in values]
+            parts = self._observer(torch.cat(rows, 1)).split([row.shape[1] for row in rows], 1)
+            self._arrived = {one: part.reshape(value.shape) for one, part, value in zip(self.terms, parts, values)}
+            self.began = True
+        return self._arrived[term]
+
+    def reset(self, env_ids: Any) -> None:
+        self._observer.line.reset(env_ids)
+        self._arrived = {}
