@@ -20,7 +20,7 @@ def test_links_lead_somewhere():
         for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)):
             page = (path.parent / target).resolve() if target else path
             assert page.exists(), (path, target)
-            headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(page, ""))
+            headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(page, "").replace("`", ""))
             assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (path, anchor)
 
 

@@ -153,6 +153,14 @@ class TestTorch:
             numpy.reset(done)
             np.testing.assert_allclose(outputs[0].cpu(), numpy.step(value), atol=1e-5)
 
+    @pytest.mark.parametrize("interpolate", [False, True])
+    def test_with_its_books_on_the_host_the_data_stays_on_its_device(self, torch, interpolate):
+        line = DelayLine(channel_of([0.012]), 8, 0.005, may_wait=True, scale=(0.5, 2), interpolate=interpolate)
+        for env_ids in (torch.tensor([3]), [1, 2], None) * 2:
+            line.reset(env_ids)
+            output = line.step(torch.empty(8, 3, device="meta"))
+        assert (output.device.type, output.shape, line.age.device.type) == ("meta", (8, 3), "meta")
+
     @pytest.mark.parametrize("dtype", ["bfloat16", "uint8", "uint16", "bool"])
     def test_dtypes(self, torch, dtype):
         line = DelayLine(channel_of([0.01]), 2, 0.01)
