@@ -47,7 +47,7 @@ class DelayLine:
         scale: a number or a range, from which each episode draws a factor for its delays.
         offset: likewise, seconds that are added to them after that.
         direction: such as "observation". Lines of one direction may share a round trip without a warning.
-        may_wait: let `reset` wait for a GPU to read its indices. Steps are then several times cheaper.
+        may_wait: let `reset` wait for a GPU to read its indices. Steps then start far fewer kernels.
         max_bytes: a larger buffer is refused.
     """
 

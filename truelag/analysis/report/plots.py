@@ -94,9 +94,9 @@ def draw_tail(axes: Axes, ranked: Floats, **style: Any) -> None:
 
 def label_tail(axes: Axes, least_s: float) -> None:
     axes.set_yscale("log")
-    axes.set_xscale("log")
     if least_s <= 0:  # as a loop that is sometimes early has. The tail is at the other end
         axes.set_xlim(_LEAST_SHOWN_S, 1.5 * max(axes.dataLim.xmax, 10 * _LEAST_SHOWN_S))
+    axes.set_xscale("log")
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.6f}".rstrip("0").rstrip(".") + "%"))
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.set_ylabel("at least this slow")
