@@ -41,7 +41,8 @@ def run_sweep(
     try:
         policies = list(dict.fromkeys(trial.policy for trial in trials))
         timing = hashlib.sha256(read_bytes(profile) + channel.encode()).hexdigest()
-        journal = Journal(folder, timing, dict(zip(policies, pool.map(source_of, policies))), force=force)
+        sources = {policy: pool.submit(source_of, policy).result() for policy in policies}
+        journal = Journal(folder, timing, sources, force=force)
         waiting = {pool.submit(run_trial, one, profile, channel): one for one in trials if one not in journal.results}
         while waiting:
             watch(len(trials) - len(waiting), len(trials))
@@ -56,9 +57,10 @@ def run_sweep(
             f"{folder}: a policy's process crashed, or ran out of memory. What was done is kept. Try fewer --jobs."
         ) from None
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        # The pool's own thread prints a traceback if it meets a cancelled future now, or is still at work when we exit.
         for worker in set(multiprocessing.active_children()) - others:
             worker.kill()
+        pool.shutdown()
     return {trial: journal.results[trial] for trial in trials}
 
 
