@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Json, Loader, Sources, reads_sources
+from truelag.cli.options import ForceFile, Json, Loader, Sources, check_free, reads_sources
 
 _ENOUGH_RUNS = 8
 
@@ -14,18 +14,16 @@ def budget(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The budget to write.")],
     load: Loader,
     headroom: Annotated[str, typer.Option(metavar="PERCENT", help="How far above the runs to put the limits.")] = "50%",
-    force: Annotated[bool, typer.Option("--force", help="Replace a file that is already there.")] = False,
+    force: ForceFile = False,
     as_json: Json = False,
 ) -> None:
     """Propose a budget from runs that are known to be good."""
     from truelag.analysis.gates.proposal import propose
     from truelag.cli.terminal import print_json, say
-    from truelag.core.errors import TruelagError
     from truelag.core.files import printable, replace_file
     from truelag.core.units import parse_share
 
-    if output.is_file() and not force:  # people edit their budgets
-        raise TruelagError(f"{output}: exists, so it stays. Give -o another name, or replace it with --force.")
+    check_free(output, force=force)
     text = propose([load(source) for source in sources], parse_share(headroom, "--headroom"))
     replace_file(output, text)
     if as_json:

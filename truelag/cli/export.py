@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Json, ProfilePath, channel_of
+from truelag.cli.options import ForceFile, Json, ProfilePath, channel_of, check_free
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.units import SECOND, parse_duration
 
@@ -20,7 +20,7 @@ def export(
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")] = None,
     dt: Annotated[str | None, typer.Option("--dt", metavar="D", help="A simulator's step, like 5ms.")] = None,
     observation: Annotated[bool, typer.Option("--observation", help="Settings for one, not for an action.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace a file that is already there.")] = False,
+    force: ForceFile = False,
     as_json: Json = False,
 ) -> None:
     """Write a channel for other tools, and say what that loses."""
@@ -38,8 +38,7 @@ def export(
         raise UnknownNameError("--format", "format", form, FORMATS)
     if implied not in (None, form):
         raise TruelagError(f"{output}: is named like {implied}, and --format is {form}. Change one of them.")
-    if output and output.is_file() and not force:
-        raise TruelagError(f"{output}: exists, so it stays. Give -o another name, or replace it with --force.")
+    check_free(output, force=force)
     chosen, dt_s = (
         channel_of(profile, channel),
         None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt"),

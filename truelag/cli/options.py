@@ -30,6 +30,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard
 Force = Annotated[bool, typer.Option("--force", help="Replace a run that is already there.")]
 Key = Annotated[Path | None, typer.Option(metavar="FILE", help="A text file with the key that both ends share.")]
 BestTimestamps = Annotated[Timestamps, typer.Option(help="The best timestamps to use, where the host has them.")]
+ForceFile = Annotated[bool, typer.Option("--force", help="Replace a file that is already there.")]
 RunOutput = Annotated[Path, typer.Option("-o", "--output", metavar="RUN", help="The run folder to make.")]
 Duration = Annotated[str, typer.Option(metavar="D", help="Like 30s or 10min. Ctrl-C ends it sooner.")]
 ProfilePath = Annotated[Path, typer.Argument(metavar="PROFILE", help="A profile's file.")]
@@ -97,6 +98,12 @@ def channel_of(path: Path, name: str | None, usual: str = "") -> Channel:
     if name is not None and name not in profile:
         raise UnknownNameError(str(path), "channel", name, profile)
     return profile[name or (usual if usual in profile else next(iter(profile)))]
+
+
+def check_free(output: Path | None, *, force: bool) -> None:
+    """For files that people edit, or that bear no mark of ours."""
+    if output and output.is_file() and not force:
+        raise TruelagError(f"{output}: exists, so it stays. Give -o another name, or replace it with --force.")
 
 
 def protect(output: Path, kind: str, mark: str, flag: str = "-o") -> None:

@@ -34,7 +34,7 @@ class Fates:
             setattr(self, name, self._playhead.xp.copy(getattr(self, name)))
 
     def randomise(self, ranges: Ranges) -> None:
-        self._replay.within_widest(ranges)
+        self._replay.check_within_widest(ranges)
         if self.ranges is None:
             self._table = self._playhead.xp.copy(self._replay.delays_in_steps())
         self.ranges = ranges

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -27,18 +27,11 @@ _NAMES_OF_DT = ("step_dt", "dt", "tau")
 class _Timed:
     """What the two wrappers share. A single environment is a batch of one."""
 
-    def _set_up(
-        self,
-        env: Any,
-        observation: Channels,
-        action: Channels,
-        dt: float | None,
-        observe_age: bool,
-        options: dict[str, Any],
-    ) -> Any:
+    def _set_up(self, env: Any, observation: Channels, action: Channels, **options: Any) -> Any:
         """Gives the space of one environment's observations."""
         count, prefix = (env.num_envs, "single_") if isinstance(env, VectorEnv) else (1, "")
         self._spaces = [getattr(env, f"{prefix}{name}_space") for name in ("observation", "action")]
+        dt, observe_age = options.pop("dt", None), options.pop("observe_age", False)
         options = checked_options(options, "ReplayTiming", without=("initial",))
         self._seed, self._observe_age = options.get("seed"), observe_age
         options.setdefault("seed", secrets.randbits(63))  # or unseeded copies would all meet the same stalls
@@ -110,7 +103,7 @@ class ReplayTiming(_Timed, gymnasium.Wrapper, gymnasium.utils.RecordConstructorA
         given = {"observation": observation, "action": action, "dt": dt, "observe_age": observe_age, **options}
         gymnasium.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **given)
         gymnasium.Wrapper.__init__(self, env)
-        self.observation_space = self._set_up(env, observation, action, dt, observe_age, options)
+        self.observation_space = self._set_up(env, **given)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -130,18 +123,9 @@ class ReplayTiming(_Timed, gymnasium.Wrapper, gymnasium.utils.RecordConstructorA
 
 
 class _ReplayVectorTiming(_Timed, VectorWrapper):
-    def __init__(
-        self,
-        env: Any,
-        observation: Channels = None,
-        action: Channels = None,
-        *,
-        dt: float | None = None,
-        observe_age: bool = False,
-        **options: Any,
-    ) -> None:
+    def __init__(self, env: Any, observation: Channels = None, action: Channels = None, **options: Any) -> None:
         VectorWrapper.__init__(self, env)
-        self.single_observation_space = self._set_up(env, observation, action, dt, observe_age, options)
+        self.single_observation_space = self._set_up(env, observation, action, **options)
         self.observation_space = batch_space(self.single_observation_space, env.num_envs)
         mode = env.metadata.get("autoreset_mode", "NextStep")
         self._mode = getattr(mode, "value", mode)
@@ -199,16 +183,16 @@ def _dt_of(env: Any) -> float:
 
 
 def _batch_of_one(space: Any, value: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _batch_of_one(one, value[key]) for key, one in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_batch_of_one(one, part) for one, part in zip(space, value))
-    return [value]
+    return _mapped(space, value, lambda leaf: [leaf])
 
 
 def _first(space: Any, batch: Any) -> Any:
+    return _mapped(space, batch, lambda leaf: leaf[0])
+
+
+def _mapped(space: Any, value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _first(one, batch[key]) for key, one in space.items()}
+        return {key: _mapped(one, value[key], change) for key, one in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_first(one, part) for one, part in zip(space, batch))
-    return batch[0]
+        return tuple(_mapped(one, part, change) for one, part in zip(space, value))
+    return change(value)

@@ -130,7 +130,7 @@ class DelayLine:
         if widest == Ranges():
             raise TruelagError("This line replays its channel as recorded. Give it scale= or offset= at construction.")
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((scale, offset))):
-            self._replay.within_widest(widest.changed(scale, offset))
+            self._replay.check_within_widest(widest.changed(scale, offset))
         for at, given in enumerate((scale, offset)):
             if given is not None:
                 ranges = ranges.at[..., at, :].set(jnp.minimum(jnp.asarray(given, jnp.float32), widest[at][1]))

@@ -103,14 +103,13 @@ class Replay:
         lost = (recorded < 0) | (delays > self.limit_ns / (self.dt * SECOND) + HAIR)
         return delays.clip(None, self.longest / self.units), lost
 
-    def within_widest(self, ranges: Ranges) -> Ranges:
+    def check_within_widest(self, ranges: Ranges) -> None:
         if ranges.scale[1] > self.widest.scale[1] or ranges.offset[1] > self.widest.offset[1]:
             raise TruelagError(
                 f"The buffer is made for a scale of up to {self.widest.scale[1]:g} and an offset of up to "
                 f"{self.widest.offset[1]:g} s, not {ranges.scale[1]:g} and {ranges.offset[1]:g} s. Give the widest "
                 "scale= and offset= at construction, and narrow them afterwards."
             )
-        return ranges
 
     def fingerprint(self, *more: object) -> str:
         tape = self.tape

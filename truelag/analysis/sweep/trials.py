@@ -64,12 +64,13 @@ def run_trial(trial: Trial, profile_path: Path, channel: str) -> tuple[int, int]
 
 def source_of(policy: str) -> str:
     """A digest of the policy's own file, by which to tell that it has changed."""
-    function = run_trial if policy == BUILT_IN else _function(policy)
-    path = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None)
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path and policy != BUILT_IN else ""
+    if policy == BUILT_IN:
+        return ""
+    path = getattr(sys.modules.get(getattr(_function(policy), "__module__", "")), "__file__", None)
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else ""
 
 
-@functools.lru_cache(maxsize=2)
+@functools.cache
 def _timing(path: Path, channel: str, axis: str, level: float) -> Profile:
     """A constant delay is the one channel's alone, so that it is the whole delay that the policy meets."""
     profile = _loaded(path)
