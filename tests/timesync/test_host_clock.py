@@ -10,11 +10,11 @@ EPOCH = 1_800_000_000 * SECOND
 
 class Host:
     def __init__(self, slew=0.0):
-        self.time, self.stepped, self.slew = 5 * SECOND, 0, slew
+        self.time, self.stepped, self.slew, self.reading_ns = 5 * SECOND, 0, slew, 50
         self.clock = HostClock(self.raw, self.wall)
 
     def raw(self):
-        self.time += 50
+        self.time += self.reading_ns
         return self.time
 
     def wall(self):
@@ -45,3 +45,14 @@ def test_a_step_costs_a_stamp_or_two_and_spoils_none(step):
     assert errors.count(None) <= 2
     assert max(abs(error or 0) for error in errors) < US / 2
     assert host.clock.lead_ns == pytest.approx(step, abs=US)
+
+
+@pytest.mark.parametrize("slew", [0, 30e-6])
+def test_a_small_step_after_a_long_calm_is_not_taken_for_a_slew(slew):
+    host = Host(slew)
+    for _ in range(200):
+        host.stamp_error()
+    host.stamp_error(step=-300 * US)
+    host.reading_ns = 1500  # on a busy host, a reading no longer shows every microsecond
+    errors = [host.stamp_error(age=0) for _ in range(200)]
+    assert max(abs(error) for error in errors) < US / 2

@@ -33,7 +33,7 @@ class HostClock:
         before, wall_ns, after = min(((raw(), wall(), raw()) for _ in range(8)), key=lambda read: read[2] - read[0])
         self.anchor_ns = wall_ns - (before + after) // 2
         self.lead_ns = self._known_lead = self._trusted_since = 0
-        self._known_at, self._slew = wall_ns, 0.0
+        self._known_at, self._slew, self._jumped = wall_ns, 0.0, False
 
     def now(self) -> int:
         return self._raw() + self.anchor_ns
@@ -46,7 +46,7 @@ class HostClock:
         before, wall, after = self._raw(), self._wall(), self._raw()
         now = after + self.anchor_ns
         least = wall - now
-        if self._slew or not least <= self.lead_ns <= least + after - before + self._tick:
+        if self._slew or self._jumped or not least <= self.lead_ns <= least + after - before + self._tick:
             self._follow(now, least, least + after - before + self._tick)
         converted = stamp_ns - self.lead_ns
         if self._slew:
@@ -54,15 +54,20 @@ class HostClock:
         return converted if stamp_ns and self._trusted_since <= converted <= now else 0
 
     def _follow(self, now: int, least: int, most: int) -> None:
-        """The lead lies between these. It is taken to be as near as that allows to where it was heading."""
+        """The lead lies between these. It is where it was heading, unless they rule that out."""
         elapsed = now - self._known_at
         expected = self._known_lead + round(self._slew * elapsed)
         self.lead_ns = min(max(expected, least), most)
+        if self.lead_ns != expected and most - least < 2 * _NOTICED_NS:
+            self.lead_ns = (least + most) // 2
         surprise, change = abs(self.lead_ns - expected), self.lead_ns - self._known_lead
-        if surprise > _SURPRISE_NS:
+        jumped_before, self._jumped = self._jumped, surprise > _SURPRISE_NS
+        if self._jumped:
             self._trusted_since = now
         if surprise > _NOTICED_NS:
-            self._slew = change / elapsed if abs(change) < _FASTEST_SLEW * elapsed else 0.0
+            is_step = self._jumped and not jumped_before  # a hard slew surprises twice in a row
+            if not is_step:
+                self._slew = change / elapsed if abs(change) < _FASTEST_SLEW * elapsed else 0.0
             self._known_at, self._known_lead = now, self.lead_ns
 
 
