@@ -1,0 +1,1 @@
+"""Findings that name a cause. Each must be beyond chance on a merely bursty link, and large enough to matter."""

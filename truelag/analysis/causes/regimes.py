@@ -1,0 +1,160 @@
+"""Lasting changes in a stream's delay.
+
+The search is PELT's optimal partition, by hand: ruptures is compiled, and its wheels conflict with old numpy. With so
+few windows, its pruning would save nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from truelag.analysis.causes.chance import said
+from truelag.analysis.clock_faults import spoilers
+from truelag.analysis.stats import Stats
+from truelag.core.errors import Finding
+from truelag.core.stream import Bools, Floats, Ints, Stream, never_back
+from truelag.core.units import US, count_of
+
+_QUANTILES = {"median": 0.5, "p90": 0.9}
+_MOST_WINDOWS, _SMALLEST_WINDOW = 120, 10
+_SHORTEST = 10  # windows in a regime
+_MARGIN_NS, _MARGIN_SHARE = 500 * US, 0.2
+_PLAINLY = 2.0  # times the wander within either regime
+_RESAMPLES, _BLOCK = 200, 6
+_MOST_TOLD = 3
+
+
+class _Change(NamedTuple):
+    row: int
+    quantile: str
+    before_ns: float
+    after_ns: float
+
+
+def regime_change(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    # Between two clocks that nothing bounds, a move of the floor may be theirs. Only the delay above it is known.
+    unbounded = stream.kind == "one_way" and stream.error_bound_s is None and not stream.details.get("clocks_trusted")
+    least_ns = _MARGIN_NS + 2e9 * (stream.error_bound_s or 0)
+    changes = [
+        change._replace(row=int(rows[change.row]))
+        for rows in _phases(stream)
+        for change in _changes(stream.delay_ns[rows], least_ns, unbounded)
+    ]
+    if not changes or (unbounded and any(one.code == "clock-step" for one in spoilers(stream))):
+        return
+    message = " ".join(_sentence(stream, change, unbounded) for change in changes[:_MOST_TOLD])
+    message += f" There are {count_of(len(changes), 'change')} in all." if len(changes) > _MOST_TOLD else ""
+    message += " The figures mix these regimes. Look for what changed then: load, a route, or the access point."
+    yield Finding("regime-change", "warning", message)
+
+
+def _sentence(stream: Stream, change: _Change, unbounded: bool) -> str:
+    when = count_of(change.row, "message")
+    if stream.sent_ns is not None:
+        sent = never_back(stream.sent_ns)
+        when = said(int(sent[change.row] - sent[0]))
+    return (
+        f"After about {when}, the {change.quantile} delay{' above the floor' if unbounded else ''} "
+        f"{'rises' if change.after_ns > change.before_ns else 'falls'} from {said(change.before_ns)} to "
+        f"{said(change.after_ns)}."
+    )
+
+
+def _phases(stream: Stream) -> list[Ints]:
+    """The rows of the messages that arrived, for each stretch of one phase."""
+    rows = np.flatnonzero(~stream.lost)
+    return np.split(rows, np.flatnonzero(np.diff(stream.column("phase")[rows])) + 1) if stream.has("phase") else [rows]
+
+
+def _changes(delays: Ints, least_ns: float, above_floor: bool) -> Iterator[_Change]:
+    size = max(-(-len(delays) // _MOST_WINDOWS), _SMALLEST_WINDOW)
+    count = len(delays) // size
+    if count < 3 * _SHORTEST:
+        return
+    windows = delays[: count * size].reshape(count, size).astype(np.float64)
+    windows -= windows.min(axis=1, keepdims=True) if above_floor else 0
+    levels = np.quantile(windows, list(_QUANTILES.values()), axis=1)
+    # A running median drops stalls and keeps steps sharp.
+    steady = np.median(sliding_window_view(np.pad(levels, ((0, 0), (2, 2)), mode="reflect"), 5, axis=1), axis=2)
+    if np.ptp(steady, axis=1).max() < least_ns:
+        return
+    edges = _segment(np.log(steady - steady.min() + max(least_ns, float(np.median(steady[0] - steady.min())))).T)
+    edges = _plain_edges(levels, edges, least_ns)
+    for begin, at, end in zip(edges, edges[1:], edges[2:]):
+        which = int(np.argmax(_plainness(levels, begin, at, end, least_ns) >= 1))
+        name, share = list(_QUANTILES.items())[which]
+        before, after = (float(np.quantile(part, share)) for part in (windows[begin:at], windows[at:end]))
+        if (after - before) * np.sign(np.median(levels[which, at:end]) - np.median(levels[which, begin:at])) > least_ns:
+            row = _sharpest(windows[at - 3 : at + 3].ravel() > (before + after) / 2, after > before)
+            yield _Change((at - 3) * size + row, name, before, after)
+
+
+def _sharpest(high: Bools, rises: bool) -> int:
+    surplus = np.cumsum(high - high.mean())
+    return min(int(np.argmin(surplus if rises else -surplus)) + 1, len(high) - 1)
+
+
+def _segment(values: Floats) -> list[int]:
+    """The penalty comes from what a first, generous fit leaves over, so that true changes do not raise it."""
+    edges = _partition(values, float(values.var(axis=0).sum()) * 2)
+    left = np.concatenate([part - part.mean(axis=0) for part in np.split(values, edges[1:-1])])
+    scale = np.maximum(left.std(axis=0), 1e-3)
+    return _partition(values / scale, max(_penalty(left / scale), 1))
+
+
+def _penalty(noise: Floats) -> float:
+    """The gain of the best split that one in a hundred block resamples of the noise reaches."""
+    count = len(noise)
+    starts = np.random.RandomState(0).randint(count, size=(_RESAMPLES, -(-count // _BLOCK), 1))
+    drawn = noise[(starts + np.arange(_BLOCK)).reshape(_RESAMPLES, -1)[:, :count] % count]
+    sums = np.cumsum(drawn - drawn.mean(axis=1, keepdims=True), axis=1)
+    before = np.arange(_SHORTEST, count - _SHORTEST + 1)
+    gains = (sums[:, before - 1] ** 2).sum(axis=2) * count / (before * (count - before))
+    return float(np.quantile(gains.max(axis=1), 0.99))
+
+
+def _partition(values: Floats, penalty: float) -> list[int]:
+    """The edges, with both ends, that leave the least squared error plus a penalty for each."""
+    count = len(values)
+    sums = np.cumsum(np.vstack((np.zeros_like(values[0]), values - values.mean(axis=0))), axis=0)
+    lengths = np.arange(count + 1)[:, None] - np.arange(count + 1)
+    explained = ((sums[:, None] - sums) ** 2).sum(axis=2) / np.maximum(lengths, 1)
+    costs = np.where(lengths >= _SHORTEST, penalty - explained, np.inf)
+    best, previous = np.append(0, np.full(count, np.inf)), [0] * (count + 1)
+    for end in range(_SHORTEST, count + 1):
+        totals = best + costs[end]
+        previous[end] = int(totals.argmin())
+        best[end] = totals[previous[end]]
+    edges = [count]
+    while edges[-1]:
+        edges.append(previous[edges[-1]])
+    return edges[::-1]
+
+
+def _plain_edges(levels: Floats, edges: list[int], least_ns: float) -> list[int]:
+    """Drops the least plain edge, until all that remain are plain."""
+    while len(edges) > 2:
+        plain = [_plainness(levels, *three, least_ns).max() for three in zip(edges, edges[1:], edges[2:])]
+        if min(plain) >= 1:
+            break
+        del edges[1 + plain.index(min(plain))]
+    return edges
+
+
+def _plainness(levels: Floats, begin: int, at: int, end: int, least_ns: float) -> Floats:
+    """For each quantile, its change over the least that counts. A ramp, or wander, is as wide as its steps."""
+    (low, before, high), (new_low, after, new_high) = _spread(levels[:, begin:at]), _spread(levels[:, at:end])
+    # A short regime is more easily chance, and its wander is less well known.
+    wander = (high - low + new_high - new_low) / 2 * (1 + _SHORTEST / min(at - begin, end - at))
+    margin = np.maximum(least_ns, _MARGIN_SHARE * np.minimum(np.abs(before), np.abs(after)))
+    plainness: Floats = np.abs(after - before) / np.maximum(margin, _PLAINLY * wander)
+    return plainness
+
+
+def _spread(levels: Floats) -> Floats:
+    count = levels.shape[1]
+    return np.sort(levels, axis=1)[:, [count // 6, count // 2, count - 1 - count // 6]].T

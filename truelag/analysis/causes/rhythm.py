@@ -1,0 +1,136 @@
+"""What the two searches for a period share: a stream's late messages, and folding their times on a period."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from truelag.analysis.timeline import Timeline
+from truelag.core.stream import Bools, Floats, Ints, Stream, never_back
+from truelag.core.units import MISSING, MS
+
+SHORTEST_PERIOD_NS = 2 * MS
+_MARGIN_NS, _MARGIN_SHARE = MS, 0.05
+_MOST_LEVELS = 12
+_MOST_ALIASES, _FEWEST_ARRIVALS, _MOST_FOLDED = 40, 16, 600
+_TIGHTER = 4
+
+
+class Rhythm(NamedTuple):
+    period_ns: float
+    first: Ints  # each of its bursts' first message, and one past its last
+    end: Ints
+    level_ns: float
+
+
+@dataclass(frozen=True)
+class Series:
+    """Messages at their true times from 0, pauses included, since a cause keeps its rhythm through them."""
+
+    sent_ns: Ints
+    excess_ns: Floats  # above the usual delay; for a lost message, how long it was until a newer one came
+    lost: Bools
+    watched_ns: int  # without pauses
+    margin_ns: float  # the least excess that matters
+
+    @classmethod
+    def of(cls, stream: Stream) -> Series | None:
+        if stream.sent_ns is None or np.count_nonzero(~stream.lost) < 2:
+            return None
+        usual = int(np.quantile(stream.delay_ns[~stream.lost], 0.25))
+        above = np.where(stream.lost, MISSING, np.where(stream.lost, usual, stream.delay_ns) - usual)
+        timeline = Timeline.of(stream.sent_ns, above)
+        excess = np.where(stream.lost, timeline.waits_ns, above) if stream.lost.any() else above
+        sent = never_back(stream.sent_ns)
+        margin = max(_MARGIN_NS, 0 if stream.error_bound_s is None else _MARGIN_SHARE * usual)
+        series = cls(sent - sent[0], excess.astype(np.float64), stream.lost, timeline.duration_ns, margin)
+        return series if timeline.duration_ns else None
+
+    @cached_property
+    def _gaps_ns(self) -> Floats:
+        quartiles: Floats = np.quantile(np.diff(self.sent_ns), [0.25, 0.5, 0.75])
+        return quartiles
+
+    @property
+    def regular(self) -> bool:
+        """False for Poisson sending, which has no aliases."""
+        low, median, high = self._gaps_ns
+        return bool(high - low < median)
+
+    @cached_property
+    def gap_ns(self) -> float:
+        """The time between messages, exact enough to keep count over the whole of a regular stream."""
+        if not self.regular:
+            return self.watched_ns / len(self.sent_ns)
+        counts = np.cumsum(np.rint(np.diff(self.sent_ns, prepend=0) / self._gaps_ns[1]))
+        return float(self.sent_ns[-1] / counts[-1])
+
+    @cached_property
+    def levels_ns(self) -> list[float]:
+        """Heights above which a message may count as late: the upper quartile, then outliers by doubling size."""
+        median, upper = np.quantile(self.excess_ns[~self.lost], [0.5, 0.75])
+        lowest, top = max(self.margin_ns, float(5 * median)), float(self.excess_ns.max())
+        ladder = lowest * 2.0 ** np.arange(_MOST_LEVELS)
+        return [level for level in [float(upper)] * int(self.margin_ns < upper < lowest) + list(ladder) if level < top]
+
+    def sizes_ns(self, first: Ints, end: Ints) -> Floats:
+        edges = np.column_stack((first, end)).ravel()
+        return np.maximum.reduceat(np.append(self.excess_ns, 0), edges)[::2]
+
+
+class Fold(NamedTuple):
+    """Times on a circle of one period. Phases are in turns."""
+
+    frequency: float  # per nanosecond
+    strength: float  # 1 if all have one phase, and 0 if they are spread evenly
+    phases: Floats  # sorted
+
+    def arc(self, share: float) -> tuple[float, float]:
+        """The start and width of the narrowest arc that holds this share of them."""
+        held = max(int(share * (len(self.phases) - 1)), 1)
+        widths = np.append(self.phases[held:], self.phases[:held] + 1) - self.phases
+        return float(self.phases[widths.argmin()]), float(widths.min())
+
+
+def resultant(times_ns: Ints | Floats, frequency: float) -> complex:
+    return complex(np.exp(2j * np.pi * (times_ns * frequency % 1)).mean())
+
+
+def fold(times_ns: Floats, frequency: float) -> Fold:
+    """At the frequency near this one that fits best, by a regression of the phases that gives strays no weight."""
+    times_ns = times_ns - times_ns.mean()
+    for reach in (0.5, 0.3, 0.15):
+        off = (times_ns * frequency - np.angle(resultant(times_ns, frequency)) / (2 * np.pi) + 0.5) % 1 - 0.5
+        near = np.abs(off) < reach
+        if np.count_nonzero(near) > 2 and np.ptp(times_ns[near]):
+            centred = times_ns[near] - times_ns[near].mean()
+            frequency -= float((centred * off[near]).sum() / (centred**2).sum())
+    return Fold(frequency, abs(resultant(times_ns, frequency)), np.sort(times_ns * frequency % 1))
+
+
+def thinned(rows: Ints) -> Ints:
+    """Few enough to fold many times over. Drawn, since every nth would make a rhythm of its own."""
+    if len(rows) <= _MOST_FOLDED:
+        return rows
+    return rows[np.unique(np.random.RandomState(0).randint(len(rows), size=_MOST_FOLDED))]
+
+
+def unaliased(series: Series, rhythm: Rhythm) -> float | None:
+    """The true period, if this one is its beat with the probe's. Held messages arrive on the true one."""
+    late = np.flatnonzero((series.excess_ns > rhythm.level_ns) & ~series.lost)
+    rows = thinned(late[np.searchsorted(rhythm.first, late, side="right") > np.searchsorted(rhythm.end, late, "right")])
+    if not series.regular or len(rows) < _FEWEST_ARRIVALS:
+        return None
+    arrivals = series.sent_ns[rows] + series.excess_ns[rows]
+    shortest_ns = max(SHORTEST_PERIOD_NS, 0.8 * float(np.median(series.excess_ns[rows])))  # no hold outlasts its period
+    seen = 1 / rhythm.period_ns
+    aliases = [count / series.gap_ns + sign * seen for count in range(1, _MOST_ALIASES) for sign in (-1, 1)]
+    possible = [one for one in aliases if seen < one < 1 / shortest_ns]
+    if not possible:
+        return None
+    best = fold(arrivals, max(possible, key=lambda one: abs(resultant(arrivals, one))))
+    tight = best.strength > 0.6 and best.arc(0.6)[1] * _TIGHTER < fold(arrivals, seen).arc(0.6)[1]
+    return 1 / best.frequency if tight else None

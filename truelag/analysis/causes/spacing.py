@@ -1,0 +1,128 @@
+"""The period of bursts that are few, or whose timer slips, from the times between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from truelag.analysis.causes.chance import FALSE_ALARMS, at_least, bursts
+from truelag.analysis.causes.rhythm import Rhythm, Series
+from truelag.core.stream import Floats, Ints
+from truelag.core.units import SECOND
+
+_MOST_BURSTS, _SUCCESSORS = 100, 4
+_TOLERANCES = (0.001, 0.004, 0.015, 0.06)  # of the period
+_LEAST_PAIRED = 0.35  # of all periods have a burst at both ends
+_EVEN_THREE, _EVEN = 0.0125, 0.05  # the middle one of three is so near the middle by just that chance
+_ALIKE, _DISTINCT = 2.0, 1.5
+_SCAN_NS = SECOND  # a scan is a train of stalls, one for each channel
+
+
+def spaced_rhythm(series: Series, above_ns: float) -> Rhythm | None:
+    """Of bursts higher than `above_ns`. Where several sets of bursts have one, that of the greatest bursts."""
+    sets = list(_sets(series, above_ns))
+    found = []
+    for level, within, first, end in sets:
+        rhythm = _evenly_spaced(series, Rhythm(0, first, end, level))
+        if rhythm := rhythm or _often_paired(series, Rhythm(0, first, end, level), within, FALSE_ALARMS / len(sets)):
+            found.append(rhythm)
+    if not found:
+        return None
+    # A higher level may have met only every other burst, so a lower one's fraction of its period overrules it.
+    greatest = found[-1]
+    same = [one for one in found if _mostly_in(greatest, one) and _size(series, one) > _size(series, greatest) / 3]
+    return max(same, key=lambda one: len(one.first), default=greatest)
+
+
+def _size(series: Series, rhythm: Rhythm) -> float:
+    return float(np.median(series.sizes_ns(rhythm.first, rhythm.end)))
+
+
+def _mostly_in(rhythm: Rhythm, other: Rhythm) -> bool:
+    inside = np.searchsorted(other.first, rhythm.first, "right") > np.searchsorted(other.end, rhythm.first, "right")
+    return bool(inside[rhythm.first < other.end[-1]].sum() > 0.7 * np.sum(rhythm.first < other.end[-1]))
+
+
+def _sets(series: Series, above_ns: float) -> Iterator[tuple[float, float, Ints, Ints]]:
+    seen = set()
+    for level in series.levels_ns:
+        for within in sorted({3.5 * series.gap_ns, max(3.5 * series.gap_ns, _SCAN_NS)}):
+            first, end = bursts(series.excess_ns > level, series.sent_ns, within)
+            if level > above_ns and len(first) >= 3 and (key := first.tobytes()) not in seen:
+                seen.add(key)
+                yield level, within, first, end
+
+
+def _evenly_spaced(series: Series, all_bursts: Rhythm) -> Rhythm | None:
+    """A few like bursts that stand out from all else, with even gaps, and no room for another at either end."""
+    _, first, end, level = all_bursts
+    if first[0] == 0:  # it began before the recording
+        first, end = first[1:], end[1:]
+    if len(first) < 3:
+        return None
+    onsets = series.sent_ns[first]
+    period = float(onsets[-1] - onsets[0]) / (len(onsets) - 1)
+    uneven = np.abs(np.diff(onsets) - period).max() + series.gap_ns / 2
+    room = max(onsets[0], series.sent_ns[-1] - onsets[-1])
+    if uneven > period * (_EVEN_THREE if len(first) == 3 else _EVEN) or room > 1.05 * period:
+        return None
+    sizes, lengths = series.sizes_ns(first, end), end - first + 2
+    if len(first) == 3:
+        rest = series.excess_ns[series.excess_ns <= level].max(initial=0)
+        if sizes.max() > _ALIKE * sizes.min() or lengths.max() > 2 * _ALIKE * lengths.min():
+            return None
+        if sizes.min() < _DISTINCT * rest and np.sum(series.excess_ns > rest / _DISTINCT) > 3 * lengths.sum():
+            return None
+    return Rhythm(period, first, end, level)
+
+
+def _often_paired(series: Series, all_bursts: Rhythm, within: float, false_alarms: float) -> Rhythm | None:
+    """A time between bursts that is far commoner than those around it. Clusters make all short times common alike."""
+    _, first, end, level = all_bursts
+    cut = len(first) > _MOST_BURSTS
+    onsets = series.sent_ns[first[:_MOST_BURSTS]].astype(np.float64)
+    watched = series.watched_ns * (first[_MOST_BURSTS] / len(series.sent_ns) if cut else 1)
+    lags = np.sort((onsets[:, None] - onsets)[np.tril_indices(len(onsets), -1)])
+    shortest = 2 * (within + float(np.median(series.sent_ns[end - 1] - series.sent_ns[first])))
+    tried = np.concatenate([onsets[step:] - onsets[:-step] for step in range(1, _SUCCESSORS + 1)])
+    tried = np.unique(tried[(tried > shortest) & (tried < watched / 3)])
+    best: tuple[float, float, float] | None = None
+    blur = series.gap_ns * (1.5 if series.regular else 2.5)
+    around = _count(lags, tried, tried / 2)
+    for share in _TOLERANCES:
+        slack = np.maximum(share * tried, blur)
+        inside, chance = _count(lags, tried, slack), 2 * slack / tried
+        paired = inside >= np.maximum(_LEAST_PAIRED * (watched / tried - 1), np.maximum(2 * chance * around, 3))
+        for at in np.flatnonzero(paired):
+            odds = at_least(int(inside[at]) - 1, int(around[at]) - 1, float(chance[at]))
+            if odds * len(tried) < false_alarms and (best is None or odds < best[0]):
+                best = odds, float(tried[at]), float(slack[at])
+    return None if best is None else _members(series, all_bursts, *_shortest(lags, *best[1:], shortest))
+
+
+def _count(ranked: Floats, centres: Floats, slack: Floats | float) -> Ints:
+    counts: Ints = np.searchsorted(ranked, centres + slack, side="right") - np.searchsorted(ranked, centres - slack)
+    return counts
+
+
+def _shortest(lags: Floats, lag: float, slack: float, shortest: float) -> tuple[float, float]:
+    """The period, where `lag` may be several."""
+    lag = float(lags[np.abs(lags - lag) <= slack].mean())
+    parts = lag / np.arange(1, 2 * _SUCCESSORS + 1)
+    counts, around = _count(lags, parts, slack), _count(lags, parts, parts / 2)
+    common = (counts >= 0.6 * counts[0]) & (counts * parts > 4 * slack * around) & (parts > shortest)
+    return float(parts[common].min(initial=lag)), slack
+
+
+def _members(series: Series, all_bursts: Rhythm, period: float, slack: float) -> Rhythm | None:
+    _, first, end, level = all_bursts
+    onsets = series.sent_ns[first].astype(np.float64)
+    for _ in range(2):  # the first guess may lie to one side
+        after = np.minimum(np.searchsorted(onsets, onsets + period - 1.5 * slack), len(onsets) - 1)
+        paired = np.abs(onsets[after] - onsets - period) <= 1.5 * slack
+        if not paired.any():
+            return None
+        period = float((onsets[after] - onsets)[paired].mean())
+    rows = np.union1d(np.flatnonzero(paired), after[paired])
+    return Rhythm(period, first[rows], end[rows], level)
