@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from truelag.analysis.causes.chance import FALSE_ALARMS, at_least, bursts, said
+from truelag.analysis.causes.chance import FALSE_ALARMS, at_least, said
 from truelag.core.errors import Finding
 from truelag.core.stream import Stream
 from truelag.core.units import MS, US
@@ -15,6 +15,7 @@ _FLOOR_MARGIN_NS, _FLOOR_RATIO = 200 * US, 1.25
 _TAIL_MARGIN_NS = MS
 _WORSE = 2  # times the other's tail, or its losses
 _ONE_BURST = 5  # probes
+_BLOCKS = 24
 _TAILS = {"p99": 0.99, "p99.9": 0.999}
 _BOTH_STOPPED = " A fault that stops both directions at once looks the same, as a probe meets it on the way out."
 
@@ -50,7 +51,8 @@ def _tail(worse: Stream, better: Stream) -> Iterator[str]:
         tail, other = float(np.quantile(mine, share)), float(np.quantile(theirs, share))
         if len(seq) * (1 - share) < 1 or tail < max(_WORSE * other, other + _TAIL_MARGIN_NS):
             continue
-        first, _ = bursts(np.maximum(mine, theirs) > tail / 3, seq, _ONE_BURST)
+        # A block is the unit of evidence, since a burst makes many probes late, and bursts come in clusters.
+        first = np.arange(_BLOCKS) * len(seq) // _BLOCKS
         peaks, others = np.maximum.reduceat(mine, first), np.maximum.reduceat(theirs, first)
         high = np.maximum(peaks, others) > tail * 2 / 3
         if _lopsided(int(np.sum(high & (peaks > others))), int(np.sum(high & (peaks <= others)))):
@@ -68,5 +70,5 @@ def _losses(worse: Stream, better: Stream) -> Iterator[str]:
 
 
 def _lopsided(mine: int, theirs: int) -> bool:
-    """A sign test on separate bursts."""
+    """A sign test on separate events."""
     return at_least(mine, mine + theirs, 0.5) < FALSE_ALARMS / 2

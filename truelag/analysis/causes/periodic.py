@@ -42,10 +42,20 @@ _CAUSES = (  # up to which period
 
 
 def periodic_stall(stream: Stream, stats: Stats) -> Iterator[Finding]:
-    series = Series.of(stream)
-    for rhythm in _rhythms(series) if series else ():
-        assert series
-        yield Finding("periodic-stall", "warning", _message(series, rhythm))
+    if series := Series.of(stream):
+        for rhythm in _rhythms(series):
+            if not _planned(stream, series, rhythm):
+                yield Finding("periodic-stall", "warning", _message(series, rhythm))
+
+
+def _planned(stream: Stream, series: Series, rhythm: Rhythm) -> bool:
+    """Whether its bursts are only a lab's phases, which may well be evenly spaced."""
+    if not stream.has("phase"):
+        return False
+    changes = np.append(0, series.sent_ns[1:][np.diff(stream.column("phase")) != 0])
+    onsets = series.sent_ns[rhythm.first]
+    latest = np.searchsorted(changes, onsets, side="right") - 1
+    return len(np.unique(latest)) == len(onsets) and bool(np.median(onsets - changes[latest]) < rhythm.period_ns / 4)
 
 
 def _rhythms(series: Series) -> Iterator[Rhythm]:
@@ -69,13 +79,11 @@ def _message(series: Series, rhythm: Rhythm) -> str:
     if np.median((lost[end] - lost[first]) / (late[end] - late[first])) > 0.5:
         what = f"messages are lost for about {said(size_ns)}"
     message = f"Every {_period(period_ns)}, {what}. "
-    if len(first) == 3 and not true_ns:
+    if len(first) == 3 and period_ns == rhythm.period_ns:
         message += "This rests on only three bursts, alike and evenly spaced: record for longer to be sure. "
     message += _cause(period_ns, size_ns)
-    if series.regular and not true_ns and size_ns < series.gap_ns:
-        message += (
-            " Bursts so short can fall between messages, so the true period may be shorter: probe with --poisson."
-        )
+    if series.regular and not true_ns and size_ns < 1.5 * series.gap_ns:
+        message += " This may be the beat of a shorter period with the sender's own: probe with --poisson to be sure."
     return message
 
 

@@ -14,7 +14,7 @@ from truelag.core.units import US, format_share
 _MARGIN_NS, _MARGIN_SHARE = 500 * US, 0.1
 _SHARES = (0.5, 0.9, 0.99)  # bursts of load delay only a part of the probes
 _BLOCKS, _FEWEST = 10, 20
-_PLAINLY = 2  # times the idle link's own wander
+_PLAINLY = 2.5  # times the idle link's own wander
 _ONE_WAY = 0.75  # of the rise
 _STEADY = "Keep the load below the link's rate, give control traffic priority, or use fq_codel or cake on that queue."
 _BURSTS = "Pace the load's bursts or make them smaller, give control traffic priority, or give the load its own link."

@@ -20,10 +20,10 @@ from truelag.core.stream import Bools, Floats, Ints, Stream, never_back
 from truelag.core.units import US, count_of
 
 _QUANTILES = {"median": 0.5, "p90": 0.9}
-_MOST_WINDOWS, _SMALLEST_WINDOW = 120, 10
-_SHORTEST = 10  # windows in a regime
+_FEWEST_WINDOWS, _MOST_WINDOWS, _SMALLEST_WINDOW = 24, 120, 10
+_SHORTEST, _EXCURSION = 6, 14  # windows in the first or last regime, and in one between two others
 _MARGIN_NS, _MARGIN_SHARE = 500 * US, 0.2
-_PLAINLY = 2.0  # times the wander within either regime
+_PLAINLY = 2.3  # times the wander within either regime
 _RESAMPLES, _BLOCK = 200, 6
 _MOST_TOLD = 3
 
@@ -73,24 +73,31 @@ def _phases(stream: Stream) -> list[Ints]:
 def _changes(delays: Ints, least_ns: float, above_floor: bool) -> Iterator[_Change]:
     size = max(-(-len(delays) // _MOST_WINDOWS), _SMALLEST_WINDOW)
     count = len(delays) // size
-    if count < 3 * _SHORTEST:
+    if count < _FEWEST_WINDOWS:
         return
     windows = delays[: count * size].reshape(count, size).astype(np.float64)
-    windows -= windows.min(axis=1, keepdims=True) if above_floor else 0
+    windows -= _floor(windows) if above_floor else 0
     levels = np.quantile(windows, list(_QUANTILES.values()), axis=1)
     # A running median drops stalls and keeps steps sharp.
     steady = np.median(sliding_window_view(np.pad(levels, ((0, 0), (2, 2)), mode="reflect"), 5, axis=1), axis=2)
     if np.ptp(steady, axis=1).max() < least_ns:
         return
     edges = _segment(np.log(steady - steady.min() + max(least_ns, float(np.median(steady[0] - steady.min())))).T)
-    edges = _plain_edges(levels, edges, least_ns)
+    edges = _plain_edges(levels, steady, edges, least_ns)
     for begin, at, end in zip(edges, edges[1:], edges[2:]):
-        which = int(np.argmax(_plainness(levels, begin, at, end, least_ns) >= 1))
+        which = int(np.argmax(_plainness(levels, steady, (begin, at, end), least_ns) >= 1))
         name, share = list(_QUANTILES.items())[which]
         before, after = (float(np.quantile(part, share)) for part in (windows[begin:at], windows[at:end]))
         if (after - before) * np.sign(np.median(levels[which, at:end]) - np.median(levels[which, begin:at])) > least_ns:
             row = _sharpest(windows[at - 3 : at + 3].ravel() > (before + after) / 2, after > before)
             yield _Change((at - 3) * size + row, name, before, after)
+
+
+def _floor(windows: Floats) -> Floats:
+    """The line through each window's least delay, which follows a slewed clock."""
+    count, size = windows.shape
+    floor: Floats = np.interp(np.arange(windows.size), np.arange(count) * size + windows.argmin(1), windows.min(1))
+    return floor.reshape(count, size)
 
 
 def _sharpest(high: Bools, rises: bool) -> int:
@@ -135,26 +142,30 @@ def _partition(values: Floats, penalty: float) -> list[int]:
     return edges[::-1]
 
 
-def _plain_edges(levels: Floats, edges: list[int], least_ns: float) -> list[int]:
+def _plain_edges(levels: Floats, steady: Floats, edges: list[int], least_ns: float) -> list[int]:
     """Drops the least plain edge, until all that remain are plain."""
     while len(edges) > 2:
-        plain = [_plainness(levels, *three, least_ns).max() for three in zip(edges, edges[1:], edges[2:])]
+        plain = [_plainness(levels, steady, three, least_ns).max() for three in zip(edges, edges[1:], edges[2:])]
         if min(plain) >= 1:
             break
         del edges[1 + plain.index(min(plain))]
     return edges
 
 
-def _plainness(levels: Floats, begin: int, at: int, end: int, least_ns: float) -> Floats:
+def _plainness(levels: Floats, steady: Floats, edges: tuple[int, int, int], least_ns: float) -> Floats:
     """For each quantile, its change over the least that counts. A ramp, or wander, is as wide as its steps."""
-    (low, before, high), (new_low, after, new_high) = _spread(levels[:, begin:at]), _spread(levels[:, at:end])
+    begin, at, end = edges
+    (before, scatter), (after, new_scatter) = _spread(levels[:, begin:at]), _spread(levels[:, at:end])
+    wander = (_spread(steady[:, begin:at])[1] + _spread(steady[:, at:end])[1]) / 2
     # A short regime is more easily chance, and its wander is less well known.
-    wander = (high - low + new_high - new_low) / 2 * (1 + _SHORTEST / min(at - begin, end - at))
+    noise = np.maximum(_PLAINLY * wander, (scatter + new_scatter) / 2) * (1 + _SHORTEST / min(at - begin, end - at))
     margin = np.maximum(least_ns, _MARGIN_SHARE * np.minimum(np.abs(before), np.abs(after)))
-    plainness: Floats = np.abs(after - before) / np.maximum(margin, _PLAINLY * wander)
-    return plainness
+    plainness: Floats = np.abs(after - before) / np.maximum(margin, noise)
+    brief = (begin > 0 and at - begin < _EXCURSION) or (end < levels.shape[1] and end - at < _EXCURSION)
+    return plainness / (1 + plainness) if brief else plainness
 
 
-def _spread(levels: Floats) -> Floats:
-    count = levels.shape[1]
-    return np.sort(levels, axis=1)[:, [count // 6, count // 2, count - 1 - count // 6]].T
+def _spread(levels: Floats) -> tuple[Floats, Floats]:
+    """Each row's median, and the range of its middle two thirds."""
+    ranked, count = np.sort(levels, axis=1), levels.shape[1]
+    return ranked[:, count // 2], ranked[:, count - 1 - count // 6] - ranked[:, count // 6]

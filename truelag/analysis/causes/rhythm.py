@@ -16,7 +16,7 @@ SHORTEST_PERIOD_NS = 2 * MS
 _MARGIN_NS, _MARGIN_SHARE = MS, 0.05
 _MOST_LEVELS = 12
 _MOST_ALIASES, _FEWEST_ARRIVALS, _MOST_FOLDED = 40, 16, 600
-_TIGHTER = 4
+_TIGHT, _TIGHTER = 0.01, 2  # of a turn; times
 
 
 class Rhythm(NamedTuple):
@@ -102,12 +102,16 @@ def resultant(times_ns: Ints | Floats, frequency: float) -> complex:
 def fold(times_ns: Floats, frequency: float) -> Fold:
     """At the frequency near this one that fits best, by a regression of the phases that gives strays no weight."""
     times_ns = times_ns - times_ns.mean()
-    for reach in (0.5, 0.3, 0.15):
-        off = (times_ns * frequency - np.angle(resultant(times_ns, frequency)) / (2 * np.pi) + 0.5) % 1 - 0.5
-        near = np.abs(off) < reach
+    reach = 0.3
+    for _ in range(4):
+        turns = np.exp(2j * np.pi * (times_ns * frequency % 1))
+        off = np.angle(turns * np.conj(turns.mean())) / (2 * np.pi)
+        off -= np.median(off)
+        near = np.abs(off) <= reach
         if np.count_nonzero(near) > 2 and np.ptp(times_ns[near]):
             centred = times_ns[near] - times_ns[near].mean()
             frequency -= float((centred * off[near]).sum() / (centred**2).sum())
+            reach = min(3 * float(np.median(np.abs(off[near]))), 0.3)
     return Fold(frequency, abs(resultant(times_ns, frequency)), np.sort(times_ns * frequency % 1))
 
 
@@ -119,18 +123,20 @@ def thinned(rows: Ints) -> Ints:
 
 
 def unaliased(series: Series, rhythm: Rhythm) -> float | None:
-    """The true period, if this one is its beat with the probe's. Held messages arrive on the true one."""
-    late = np.flatnonzero((series.excess_ns > rhythm.level_ns) & ~series.lost)
-    rows = thinned(late[np.searchsorted(rhythm.first, late, side="right") > np.searchsorted(rhythm.end, late, "right")])
+    """The true period, of which this one may be the beat with the probe's. Held messages show it: they arrive on it."""
+    size_ns = float(np.median(series.sizes_ns(rhythm.first, rhythm.end)))
+    rows = thinned(np.flatnonzero((series.excess_ns > size_ns / 4) & ~series.lost))
     if not series.regular or len(rows) < _FEWEST_ARRIVALS:
         return None
     arrivals = series.sent_ns[rows] + series.excess_ns[rows]
-    shortest_ns = max(SHORTEST_PERIOD_NS, 0.8 * float(np.median(series.excess_ns[rows])))  # no hold outlasts its period
+    shortest_ns = max(SHORTEST_PERIOD_NS, 0.8 * size_ns)  # no hold outlasts its period
     seen = 1 / rhythm.period_ns
     aliases = [count / series.gap_ns + sign * seen for count in range(1, _MOST_ALIASES) for sign in (-1, 1)]
     possible = [one for one in aliases if seen < one < 1 / shortest_ns]
-    if not possible:
-        return None
-    best = fold(arrivals, max(possible, key=lambda one: abs(resultant(arrivals, one))))
-    tight = best.strength > 0.6 and best.arc(0.6)[1] * _TIGHTER < fold(arrivals, seen).arc(0.6)[1]
-    return 1 / best.frequency if tight else None
+    width = fold(arrivals, seen).arc(0.6)[1]
+    if possible and width > _TIGHT:
+        best = fold(arrivals, max(possible, key=lambda one: abs(resultant(arrivals, one))))
+        if best.strength > 0.6 and best.arc(0.6)[1] * _TIGHTER < width:
+            return 1 / best.frequency
+    held = width * _TIGHTER < fold(series.sent_ns[rows].astype(np.float64), seen).arc(0.6)[1]
+    return rhythm.period_ns if held else None

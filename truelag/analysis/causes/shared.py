@@ -47,11 +47,18 @@ def shared_stalls(links: Mapping[str, Stream], hosts: Mapping[str, tuple[str, st
         moments = one._replace(onsets_ns=one.onsets_ns[met], lengths_ns=one.lengths_ns[met], slack_ns=slack_ns)
         if any(_known(_key(one, other), moments, *earlier) for earlier in told):
             continue
-        joining = [link for link in stalling if _key(one, link) in in_step and _shares(link, moments)]
-        if _beyond_chance([in_step[_key(one, link)] for link in joining], len(stalling)):
-            group = {one.name, *(link.name for link in joining)}
+        ties = {link.name: min(chances.get(_key(seed, link), 1) for seed in (one, other)) for link in stalling}
+        joining = [
+            link.name
+            for link in stalling
+            if link is not one and ties[link.name] < _STRAYS / len(stalling) and _shares(link, moments)
+        ]
+        if _beyond_chance([ties[name] for name in joining], len(stalling)):
+            group = {one.name, *joining}
             told.append((group, moments))
-            yield Finding("shared-stall", "warning", _message([n for n in links if n in group], moments, links, hosts))
+            spared = [name for name in links if ties.get(name, 1) > _STRAYS]
+            message = _what([name for name in links if name in group], moments)
+            yield Finding("shared-stall", "warning", message + _where(group, spared, hosts, len(group) == len(links)))
 
 
 def _pairs(links: list[_Link]) -> Iterator[tuple[_Link, _Link]]:
@@ -125,21 +132,22 @@ def _beyond_chance(chances: list[float], links: int) -> bool:
     )
 
 
-def _message(
-    group: list[str], moments: _Link, links: Mapping[str, Stream], hosts: Mapping[str, tuple[str, str]]
-) -> str:
-    message = (
+def _what(group: list[str], moments: _Link) -> str:
+    return (
         f"The links {', '.join(group[:-1])} and {group[-1]} stall together: {count_of(len(moments.onsets_ns), 'time')},"
         f" for about {said(float(np.median(moments.lengths_ns)))}. "
     )
+
+
+def _where(group: set[str], spared: list[str], hosts: Mapping[str, tuple[str, str]], everywhere: bool) -> str:
     common = sorted(set.intersection(*(set(hosts.get(name, ())) for name in group)))
     if not common:
-        return message + "They have no host in common. Look at what they share: an access point, a channel or a switch."
-    message += f"They have {' and '.join(common)} in common"
+        return "They have no host in common. Look at what they share: an access point, a channel or a switch."
+    shared = f"They have {' and '.join(common)} in common"
     if len(common) > 1:
-        return message + ". Look at those hosts, and at the path between them."
-    if spared := [name for name in links if name not in group and common[0] in hosts.get(name, ())]:
-        return message + f", but that is not seen on its link {spared[0]}. Look at an interface or a path they share."
-    if len(group) == len(links):
-        return message + ", as all links do. Look at that host and its connection, or at the network that all share."
-    return message + ". Look at that host and its connection."
+        return f"{shared}. Look at those hosts, and at the path between them."
+    if other := next((name for name in spared if common[0] in hosts.get(name, ())), None):
+        return f"{shared}, but its link {other} does not stall with them. Look at an interface or a path they share."
+    if everywhere:
+        return f"{shared}, as all links do. Look at that host and its connection, or at the network that all share."
+    return f"{shared}. Look at that host and its connection."

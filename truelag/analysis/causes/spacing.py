@@ -11,7 +11,7 @@ from truelag.analysis.causes.rhythm import Rhythm, Series
 from truelag.core.stream import Floats, Ints
 from truelag.core.units import SECOND
 
-_MOST_BURSTS, _SUCCESSORS = 100, 4
+_MOST_BURSTS, _SUCCESSORS, _MOST_TRIED = 100, 4, 16
 _TOLERANCES = (0.001, 0.004, 0.015, 0.06)  # of the period
 _LEAST_PAIRED = 0.35  # of all periods have a burst at both ends
 _EVEN_THREE, _EVEN = 0.0125, 0.05  # the middle one of three is so near the middle by just that chance
@@ -32,7 +32,7 @@ def spaced_rhythm(series: Series, above_ns: float) -> Rhythm | None:
     # A higher level may have met only every other burst, so a lower one's fraction of its period overrules it.
     greatest = found[-1]
     same = [one for one in found if _mostly_in(greatest, one) and _size(series, one) > _size(series, greatest) / 3]
-    return max(same, key=lambda one: len(one.first), default=greatest)
+    return max(same, key=lambda one: (len(one.first), one.level_ns), default=greatest)
 
 
 def _size(series: Series, rhythm: Rhythm) -> float:
@@ -79,7 +79,7 @@ def _evenly_spaced(series: Series, all_bursts: Rhythm) -> Rhythm | None:
 
 def _often_paired(series: Series, all_bursts: Rhythm, within: float, false_alarms: float) -> Rhythm | None:
     """A time between bursts that is far commoner than those around it. Clusters make all short times common alike."""
-    _, first, end, level = all_bursts
+    _, first, end, _ = all_bursts
     cut = len(first) > _MOST_BURSTS
     onsets = series.sent_ns[first[:_MOST_BURSTS]].astype(np.float64)
     watched = series.watched_ns * (first[_MOST_BURSTS] / len(series.sent_ns) if cut else 1)
@@ -94,11 +94,24 @@ def _often_paired(series: Series, all_bursts: Rhythm, within: float, false_alarm
         slack = np.maximum(share * tried, blur)
         inside, chance = _count(lags, tried, slack), 2 * slack / tried
         paired = inside >= np.maximum(_LEAST_PAIRED * (watched / tried - 1), np.maximum(2 * chance * around, 3))
-        for at in np.flatnonzero(paired):
-            odds = at_least(int(inside[at]) - 1, int(around[at]) - 1, float(chance[at]))
+        likeliest = np.argsort(-(inside - 1) * np.log(np.maximum(inside / (chance * around), 1)) * paired)[:_MOST_TRIED]
+        for at in likeliest[paired[likeliest]]:
+            pairs = _separate_pairs(onsets, float(tried[at]), float(slack[at]))
+            if pairs < max(_LEAST_PAIRED * (watched / tried[at] - 1), 3):
+                continue
+            odds = at_least(pairs - 1, int(around[at]) - 1, float(chance[at]))
             if odds * len(tried) < false_alarms and (best is None or odds < best[0]):
                 best = odds, float(tried[at]), float(slack[at])
     return None if best is None else _members(series, all_bursts, *_shortest(lags, *best[1:], shortest))
+
+
+def _separate_pairs(onsets: Floats, lag: float, slack: float) -> int:
+    """At most one in each period, since two clusters make many pairs by one chance."""
+    count, free = 0, -np.inf
+    for onset in onsets[_count(onsets, onsets + lag, slack) > 0].tolist():
+        if onset >= free:
+            count, free = count + 1, onset + lag - 2 * slack
+    return count
 
 
 def _count(ranked: Floats, centres: Floats, slack: Floats | float) -> Ints:
@@ -110,9 +123,11 @@ def _shortest(lags: Floats, lag: float, slack: float, shortest: float) -> tuple[
     """The period, where `lag` may be several."""
     lag = float(lags[np.abs(lags - lag) <= slack].mean())
     parts = lag / np.arange(1, 2 * _SUCCESSORS + 1)
-    counts, around = _count(lags, parts, slack), _count(lags, parts, parts / 2)
-    common = (counts >= 0.6 * counts[0]) & (counts * parts > 4 * slack * around) & (parts > shortest)
-    return float(parts[common].min(initial=lag)), slack
+    slacks = np.maximum(slack, np.where(parts < lag, _EVEN * parts, 0))
+    counts, around = _count(lags, parts, slacks), _count(lags, parts, parts / 2)
+    common = (counts >= 0.6 * counts[0]) & (counts * parts > 4 * slacks * around) & (parts > shortest)
+    at = int(np.flatnonzero(common).max(initial=0))
+    return float(parts[at]), float(slacks[at])
 
 
 def _members(series: Series, all_bursts: Rhythm, period: float, slack: float) -> Rhythm | None:
@@ -123,6 +138,8 @@ def _members(series: Series, all_bursts: Rhythm, period: float, slack: float) ->
         paired = np.abs(onsets[after] - onsets - period) <= 1.5 * slack
         if not paired.any():
             return None
-        period = float((onsets[after] - onsets)[paired].mean())
+        gaps = (onsets[after] - onsets)[paired]
+        off = np.abs(gaps - np.median(gaps))
+        period = float(gaps[off <= max(3 * np.median(off), 2 * series.gap_ns)].mean())
     rows = np.union1d(np.flatnonzero(paired), after[paired])
     return Rhythm(period, first[rows], end[rows], level)
