@@ -25,12 +25,18 @@ _SPANS = {
 STABILITY_NAMES = {"oadev": "Allan deviation", "tdev": "TDEV", "mtie": "MTIE"}
 
 
+def _offset(summary: Figures) -> str:
+    offset, low, high = (summary[f"offset{end}_s"] for end in ("", "_low", "_high"))
+    return f"{format_duration(offset)} ± {format_duration(max(high - offset, offset - low))}"
+
+
 def verdict(quality: Quality) -> str:
     figures = quality.clocks[quality.main]
     if quality.log.format == "run":
-        offset, low, high = (quality.log.details[f"offset{end}_s"] for end in ("", "_low", "_high"))
-        said = f"{format_duration(offset)} ± {format_duration(max(high - offset, offset - low))}"
-        return f"At the end, the remote clock minus this host's was {said}."
+        if "offset_s" in quality.log.details:
+            return f"At the end, the remote clock minus this host's was {_offset(quality.log.details)}."
+        pairs = (f"{name}, {_offset(track.details)}" for name, track in quality.log.tracks.items())
+        return f"At the end, each clock's offset was: {'; '.join(pairs)}."
     if quality.log.format == "table":
         looks = "show that two clocks disagree" if quality.synchronised is False else "show no sign of wrong clocks"
         return f"The stamps {looks}. They cannot show the offset itself: `truelag probe` does."

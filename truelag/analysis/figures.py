@@ -60,6 +60,8 @@ def stream_figures(stats: Stats) -> dict[str, str]:
         rows["clock error"] = f"± {format_duration(stats['error_bound_s'])}"
     if clock := stats["details"].get("clock"):
         rows["estimate from"] = clock["estimate"]
+        if "tightened_by" in clock:
+            rows["tightened by"] = clock["tightened_by"]
     for role, column in stats["details"].get("columns", {}).items():
         rows[f"{role} column"] = str(column)
     if takers := stats["details"].get("timestamps"):

@@ -7,17 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from truelag.analysis.causes.directions import one_direction_worse
+from truelag.analysis.causes.loss import LOSS_BURST, loss
+from truelag.analysis.causes.periodic import periodic_stall
+from truelag.analysis.causes.regimes import regime_change
 from truelag.analysis.clock_faults import clock_faults
 from truelag.analysis.intervals import FEWEST_BURSTS, samples_needed
+from truelag.analysis.lab import LabAnalysis
 from truelag.analysis.loops import describe_loops, loop_findings
 from truelag.analysis.stats import Stats, describe
 from truelag.core.errors import Finding, TruelagError
+from truelag.core.lab_run import lab_of, with_records
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import count_of, format_duration, format_share
 from truelag.readers.closed_loop import hidden_stalls
 
-_LOSS_BURST = 3
 _POINTS = {"t1": "sending here", "t2": "receiving there", "t3": "sending there", "t4": "receiving here"}
 
 
@@ -25,10 +30,11 @@ class Analysis(NamedTuple):
     streams: dict[str, Stats]
     findings: list[Finding]
     loops: dict[str, Stats]
+    lab: Stats | None = None
 
     def to_json(self) -> dict[str, Any]:
-        loops = {"loops": self.loops} if self.loops else {}
-        return {"streams": self.streams, **loops, "findings": [finding._asdict() for finding in self.findings]}
+        parts = {key: part for key, part in {"loops": self.loops, "lab": self.lab}.items() if part}
+        return {"streams": self.streams, **parts, "findings": [finding._asdict() for finding in self.findings]}
 
 
 def analyse(run: Run) -> Analysis:
@@ -40,7 +46,10 @@ def analyse(run: Run) -> Analysis:
         findings += findings_of(stream, streams[name])
     loops = describe_loops(run)
     findings += [finding for name, loop in loops.items() for finding in loop_findings(run, name, loop)]
-    return Analysis(streams, warnings_first(findings), loops)
+    findings += _lopsided(run)
+    lab = LabAnalysis(run, facts) if (facts := lab_of(run)) else None
+    findings += lab.findings() if lab else ()
+    return Analysis(streams, warnings_first(findings), loops, lab.figures if lab else None)
 
 
 def check_has_delays(run: Run) -> None:
@@ -94,23 +103,25 @@ def _stalls(stream: Stream, stats: Stats) -> Iterator[Finding]:
         yield Finding("stalls", "warning", message)
 
 
-def _loss(stream: Stream, stats: Stats) -> Iterator[Finding]:
-    lost = stats["lost"]
-    if not stats["count"]:
-        message = f"Nothing arrived: {count_of(len(stream), 'message')} sent, and no delay to state."
-        yield Finding("no-replies", "warning", message)
-    elif lost:
-        message = f"Lost {lost:,} of {len(stream):,} messages ({format_share(stats['loss_share'])})"
-        if stats["lost_forward"] is not None:
-            unknown = lost - stats["lost_forward"] - stats["lost_back"]
-            message += f": {stats['lost_forward']:,} on the way out, {stats['lost_back']:,} on the way back"
-            message += f", {unknown:,} in a direction that cannot be told" if unknown else ""
-        longest = stats["loss_bursts"]["longest"]
-        # A burst is one that independent losses at this rate would give less than once in a hundred recordings.
-        if longest >= _LOSS_BURST and len(stream) * stats["loss_share"] ** longest < 0.01:
-            yield Finding("loss-burst", "warning", f"{message}. They come in bursts, of up to {longest:,} in a row.")
-        else:
-            yield Finding("loss", "warning" if stats["loss_share"] >= 0.01 else "info", f"{message}.")
+def _periodic(stream: Stream, stats: Stats) -> Iterator[Finding]:
+    yield from periodic_stall(_while_idle(stream), stats)
+
+
+def _while_idle(stream: Stream) -> Stream:
+    """A lab's longest phase without load, since the load has a rhythm and a direction of its own."""
+    if not stream.has("loaded") or not stream.records["loaded"].any():
+        return stream
+    idle = stream.records[stream.records["loaded"] == 0]
+    return with_records(stream, idle[idle["phase"] == np.bincount(idle["phase"], minlength=1).argmax()])
+
+
+def _lopsided(run: Run) -> Iterator[Finding]:
+    """From kernel to kernel, so that a host which is slow to wake is not taken for the link."""
+    for name, forward in run.items():
+        link = name.removesuffix("forward_wire")
+        if forward.has("low_ns") and link != name and f"{link}back_wire" in run:
+            found = one_direction_worse(_while_idle(forward), _while_idle(run[f"{link}back_wire"]))
+            yield from (finding._replace(stream=f"{link}rtt") for finding in found)
 
 
 def _disorder(stream: Stream, stats: Stats) -> Iterator[Finding]:
@@ -159,7 +170,7 @@ def _time_axis(stream: Stream, stats: Stats) -> Iterator[Finding]:
 
 
 def _unanswered_at_end(stream: Stream, stats: Stats) -> Iterator[Finding]:
-    if stream.has("reflector_seq") and stats["count"] and (last := int(np.argmin(stream.lost[::-1]))) >= _LOSS_BURST:
+    if stream.has("reflector_seq") and stats["count"] and (last := int(np.argmin(stream.lost[::-1]))) >= LOSS_BURST:
         message = (
             f"The last {last:,} probes had no reply when the recording ended. They count as lost, but may be late."
         )
@@ -225,7 +236,9 @@ _CHECKS: tuple[Callable[[Stream, Stats], Iterator[Finding]], ...] = (
     _not_real,
     _clocks,
     _stalls,
-    _loss,
+    _periodic,
+    regime_change,
+    loss,
     _unanswered_at_end,
     _closed_loop,
     _short_recording,

@@ -138,7 +138,7 @@ def _inside(run: Run, loop: str, worst: Cycles, duration_ns: float, period_ns: f
         yield suspect("gc", "garbage collection", "garbage collection", table["began_ns"], lengths, 0)
     for name, stream in run.items():
         if stream.loop == loop and stream.kind == "compute" and len(stream):
-            span = repr(name.partition("/")[2])
+            span = repr(name[len(loop) + 1 :])
             usual_ns = float(np.quantile(stream.delay_ns, 0.5)) if len(stream) > 2 else 0
             yield suspect("span", f"a slow {span}", span, stream.column("sent_ns"), stream.delay_ns, usual_ns)
 

@@ -40,6 +40,19 @@ def describe(stream: Stream) -> Stats:
     }
 
 
+def brief(stream: Stream) -> Stats:
+    """The few figures that a row of a table has room for."""
+    delays = stream.delay_ns[~stream.lost]
+    ranks = np.quantile(delays, [0.5, 0.99, 1]) / SECOND if len(delays) else None
+    return {
+        "count": len(delays),
+        "lost": len(stream) - len(delays),
+        "loss_share": float(stream.lost.mean()) if len(stream) else None,
+        **dict(zip(("p50_s", "p99_s", "max_s"), [None] * 3 if ranks is None else ranks.tolist())),
+        "error_bound_s": stream.error_bound_s,
+    }
+
+
 def timeline_of(stream: Stream) -> Timeline | None:
     """None for a stream that does not say when its messages were sent, or that spans no time."""
     if stream.sent_ns is None or len(stream) < 2:

@@ -9,7 +9,9 @@ from typing import Annotated
 import typer
 
 from truelag.cli import (
+    agent,
     budget,
+    bundle,
     check,
     clock,
     compare,
@@ -19,6 +21,9 @@ from truelag.cli import (
     emulate,
     export,
     include,
+    init,
+    keys,
+    measure,
     probe,
     profile,
     record,
@@ -27,6 +32,7 @@ from truelag.cli import (
     report,
     stats,
     sweep,
+    watch,
 )
 from truelag.core.errors import TruelagError
 from truelag.core.version import __version__
@@ -44,6 +50,12 @@ for _command in (
     clock.clock,
     reflect.reflect,
     probe.probe,
+    init.init,
+    measure.measure,
+    watch.watch,
+    agent.agent,
+    keys.keys,
+    bundle.bundle,
     stats.stats,
     profile.profile,
     report.report,

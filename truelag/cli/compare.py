@@ -54,7 +54,8 @@ def compare(
 
     from truelag.analysis.gates import comparison
     from truelag.cli.options import duration_ns
-    from truelag.cli.terminal import say, stoppable
+    from truelag.cli.terminal import say
+    from truelag.core.programs import stoppable
     from truelag.core.units import parse_share
     from truelag.lab.turns import record_by_turns
 

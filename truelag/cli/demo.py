@@ -17,7 +17,8 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Do the whole job on this machine, in half a minute."""
-    from truelag.cli.terminal import print_analysis, print_json, print_table, probe_display, say, stoppable
+    from truelag.cli.terminal import print_analysis, print_json, print_table, probe_display, say
+    from truelag.core.programs import stoppable
     from truelag.core.recording import check_output
     from truelag.lab.emulated_link import UNSYNCHRONISED, WIFI_LIKE, emulated_link
     from truelag.probes.link.recorder import record_link

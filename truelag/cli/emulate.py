@@ -22,8 +22,9 @@ def emulate(
     as_json: Json = False,
 ) -> None:
     """Relay UDP, TCP or ZeroMQ with a profile's delays and losses."""
-    from truelag.cli.terminal import print_findings, print_json, print_table, say, stoppable
+    from truelag.cli.terminal import print_findings, print_json, print_table, say
     from truelag.core.profile import Profile
+    from truelag.core.programs import stoppable
     from truelag.injectors.relay import Relay
     from truelag.injectors.tcp_relay import TcpRelay
     from truelag.probes.address import Address

@@ -46,7 +46,7 @@ class Outputs(NamedTuple):
         if self.as_json:
             print_json(result.to_json())
         else:
-            _show(result)
+            show_result(result)
         if self.junit:
             replace_file(self.junit, as_junit(result))
         if self.markdown and _is_job_summary(self.markdown):
@@ -66,7 +66,7 @@ def _is_job_summary(path: Path) -> bool:
     return str(path) == os.environ.get("GITHUB_STEP_SUMMARY")
 
 
-def _show(result: Result) -> None:
+def show_result(result: Result) -> None:
     from truelag.cli.terminal import print_findings, print_rows, print_worst_cycles
 
     print_rows(result.rows())

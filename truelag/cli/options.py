@@ -34,6 +34,10 @@ ForceFile = Annotated[bool, typer.Option("--force", help="Replace a file that is
 RunOutput = Annotated[Path, typer.Option("-o", "--output", metavar="RUN", help="The run folder to make.")]
 Duration = Annotated[str, typer.Option(metavar="D", help="Like 30s or 10min. Ctrl-C ends it sooner.")]
 ProfilePath = Annotated[Path, typer.Argument(metavar="PROFILE", help="A profile's file.")]
+LabPath = Annotated[Path, typer.Argument(metavar="LAB.toml", help="A lab file. `truelag init` writes one.")]
+Allow = Annotated[
+    list[str] | None, typer.Option(metavar="NETWORK", help="This network too, besides loopback and private addresses.")
+]
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A run folder, ping's output or a table.")]
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, or files that truelag reads.")]
 
@@ -50,6 +54,7 @@ _READING = {
     "closed_loop": (None, "The sender waited for each reply: restore the time that stalls took."),
     "clock_offset": ("DURATION", "The receiver's clock minus the sender's, to take out of every delay."),
     "floor": ("DURATION", "Take out offset, drift and steps, and give the fastest messages this delay."),
+    "phase": ("NAME", "Only this phase of a lab's run."),
 }
 
 

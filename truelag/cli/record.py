@@ -14,7 +14,8 @@ def record(
 ) -> None:
     """Run a program, and record its control loops."""
     from truelag.cli.options import duration_ns
-    from truelag.cli.terminal import print_run, stoppable
+    from truelag.cli.terminal import print_run
+    from truelag.core.programs import stoppable
     from truelag.probes.loop.sources import record_command
 
     with stoppable() as stop:

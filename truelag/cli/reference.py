@@ -17,7 +17,8 @@ def reference(
 ) -> None:
     """Measure how punctual an empty loop can be on this host."""
     from truelag.cli.options import duration_ns
-    from truelag.cli.terminal import print_run, stoppable
+    from truelag.cli.terminal import print_run
+    from truelag.core.programs import stoppable
     from truelag.probes.loop.reference import Reference, record_reference
 
     with stoppable() as stop:

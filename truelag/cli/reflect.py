@@ -2,21 +2,19 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import BestTimestamps, Json, Key, Timestamps
+from truelag.cli.options import Allow, BestTimestamps, Json, Key, Timestamps
 
 
 def reflect(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="With no host, every address.")] = ":8620",
     key: Key = None,
-    allow: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NETWORK", help="Answer this network too, besides loopback and private addresses."),
-    ] = None,
+    allow: Allow = None,
     timestamps: BestTimestamps = Timestamps.hardware,
     as_json: Json = False,
 ) -> None:
     """Answer link probes (STAMP, RFC 8762) until Ctrl-C."""
-    from truelag.cli.terminal import print_json, say, stoppable
+    from truelag.cli.terminal import print_json, say
+    from truelag.core.programs import stoppable
     from truelag.core.units import count_of
     from truelag.probes.address import Address
     from truelag.probes.link.reflector import Reflector

@@ -34,8 +34,9 @@ def sweep(
     from truelag.analysis.sweep.plot import draw
     from truelag.analysis.sweep.running import run_sweep
     from truelag.analysis.sweep.trials import BUILT_IN, DELAY, SCALE, Trial
-    from truelag.cli.terminal import counting, print_json, print_table, say, stoppable
+    from truelag.cli.terminal import counting, print_json, print_table, say
     from truelag.core.files import printable, replace_file
+    from truelag.core.programs import stoppable
 
     share, swept = parse_share(threshold, "--threshold"), channel_of(profile, channel, "action").name
     if not 0 < share < 1:

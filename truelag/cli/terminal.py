@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
+from rich.live import Live
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from truelag.core.errors import Finding
 from truelag.core.files import explained, printable
-from truelag.core.programs import Stop
 from truelag.core.units import SECOND, format_duration
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ Table = dict[str, dict[str, str]]
 """For each column's title, its cells by the row's label."""
 
 _COLUMN_WIDTH = 20
-_STYLES = {"pass": "green", "FAIL": "bold red", "inconclusive": "bold yellow"}
+_STYLES = {"pass": "green", "FAIL": "bold red", "ALERT": "bold red", "inconclusive": "bold yellow"}
 _REDRAW_S, _LOG_S = 0.5, 5.0
 
 
@@ -67,12 +66,27 @@ def print_table(table: Table, corner: str = "") -> None:
 def print_rows(rows: Sequence[dict[str, str]], title: str = "") -> None:
     """Rows of cells by their column's title. Unlike `print_table`, it suits a few long columns of words."""
     if rows:
-        grid = _grid(title=Text(printable(title)) if title else None, title_justify="left")
-        for column in rows[0]:
-            grid.add_column(Text(printable(column)), overflow="fold")
-        for row in rows:
-            grid.add_row(*(Text(printable(cell), style=_STYLES.get(cell, "")) for cell in row.values()))
-        Console().print(grid, "")
+        Console().print(_rows_grid(rows, title), "")
+
+
+@contextlib.contextmanager
+def live_rows() -> Iterator[Callable[[Sequence[dict[str, str]], str], None] | None]:
+    """Redraws rows and their title in place, under whatever else is said. None where there is no terminal."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield None
+        return
+    with Live(console=console, auto_refresh=False, redirect_stdout=False) as live:
+        yield lambda rows, title: live.update(_rows_grid(rows, title), refresh=True)
+
+
+def _rows_grid(rows: Sequence[dict[str, str]], title: str) -> RichTable:
+    grid = _grid(title=Text(printable(title)) if title else None, title_justify="left")
+    for column in rows[0]:
+        grid.add_column(Text(printable(column)), overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(printable(cell), style=_STYLES.get(cell, "")) for cell in row.values()))
+    return grid
 
 
 def print_findings(findings: Iterable[Finding]) -> None:
@@ -90,11 +104,17 @@ def print_findings(findings: Iterable[Finding]) -> None:
 
 def print_analysis(analysis: Analysis, as_json: bool) -> None:
     from truelag.analysis.figures import stream_figures
+    from truelag.analysis.lab_figures import lab_tables
 
     if as_json:
         print_json(analysis.to_json())
     else:
-        print_table({name: stream_figures(stats) for name, stats in analysis.streams.items()})
+        streams = analysis.streams
+        if analysis.lab:  # whose links' seven streams each would fill many screens
+            streams = {name: stats for name, stats in streams.items() if "target" not in stats["details"]}
+            for title, rows in lab_tables(analysis.lab).items():
+                print_rows(rows, title)
+        print_table({name: stream_figures(stats) for name, stats in streams.items()})
         print_worst_cycles(analysis.loops)
         print_findings(analysis.findings)
 
@@ -112,9 +132,9 @@ def print_run(folder: Path, as_json: bool) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from truelag.analysis.findings import analyse
     from truelag.core.run import open_run
-    from truelag.timesync.one_way import with_one_way
+    from truelag.timesync.lab import worked_out
 
-    print_analysis(analyse(with_one_way(open_run(folder))), as_json)
+    print_analysis(analyse(worked_out(open_run(folder))), as_json)
     say(f"Wrote {folder}")
 
 
@@ -149,31 +169,6 @@ def print_checks(checks: Iterable[Check]) -> None:
 
 
 @contextlib.contextmanager
-def stoppable() -> Iterator[Stop]:
-    """An event that Ctrl-C or SIGTERM sets, in place of ending the program."""
-    stop = Stop()
-
-    def handle(number: int, _: object) -> None:
-        stop.by_keyboard = number == signal.SIGINT and _has_the_keyboard()
-        stop.set()
-
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def _has_the_keyboard() -> bool:
-    if sys.platform == "win32":
-        return True
-    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
-
-
-@contextlib.contextmanager
 def probe_display(duration_ns: int) -> Iterator[Callable[[Ledger], None]]:
     began_ns = 0
 
@@ -190,6 +185,10 @@ def probe_display(duration_ns: int) -> Iterator[Callable[[Ledger], None]]:
 
     with _progress("waiting for an answer", describe) as show:
         yield watch
+
+
+def telling(first: str) -> contextlib.AbstractContextManager[Callable[[float, str], None]]:
+    return _progress(first, lambda share, text: (share, text))
 
 
 def counting(what: str) -> contextlib.AbstractContextManager[Callable[[int, int], None]]:

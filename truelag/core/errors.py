@@ -15,14 +15,18 @@ class TruelagWarning(UserWarning):
     """The work goes on, but its result may not mean what the caller thinks."""
 
 
+def no_such(noun: str, name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return f"no {noun} {name!r}.{hint} Choose from: {', '.join(known) or 'nothing'}."
+
+
 class UnknownNameError(TruelagError, KeyError):
     """A stream, channel, column or key that does not exist. The message lists those that do."""
 
     def __init__(self, where: str, noun: str, name: str, known: Iterable[str]) -> None:
-        known = list(known)
-        close = difflib.get_close_matches(str(name), known, n=1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
-        super().__init__(f"{where}: no {noun} {name!r}.{hint} Choose from: {', '.join(known) or 'nothing'}.")
+        super().__init__(f"{where}: {no_such(noun, name, known)}")
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import itertools
 import os
 import platform
@@ -17,7 +18,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any, ContextManager, Sequence
+from typing import Any, Callable, ContextManager, Protocol, Sequence, Union
 
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.files import PathLike, explained, format_document, read_document, replace_file, sync_folder
@@ -28,13 +29,51 @@ MANIFEST = "run.json"
 SYNC_EVERY_S = 0.2
 
 
+class Recording(Protocol):
+    """What a probe writes to: a run's folder, or the way to another host's."""
+
+    def add_stream(self, name: str, columns: Sequence[str], **description: Any) -> None:
+        """Begin a stream whose records are little-endian int64 `columns`."""
+
+    def add_table(self, name: str, columns: Sequence[str]) -> None:
+        """Begin records that are not delays. They are appended as a stream's are."""
+
+    def describe(self, name: str, **description: Any) -> None:
+        """Add to what the manifest says of a stream."""
+
+    def state(self, **sections: Any) -> None:
+        """Replace parts of the manifest, such as `clocks` or `notes`. The values must not be changed afterwards."""
+
+    def append(self, batch: dict[str, bytes]) -> None:
+        """Add whole records to streams. Call it often, even with nothing: it also keeps the disk up to date."""
+
+
+Opener = Callable[..., ContextManager[Recording]]
+"""Begins a recording, given `hosts` and `clocks`."""
+
+Output = Union[PathLike, Opener]
+
+
+def opener_of(output: Output, *, force: bool) -> Opener:
+    """A folder is checked now, and touched only when the recording begins."""
+    if callable(output):
+        return output
+    check_output(output, force=force)
+    return functools.partial(RunWriter, output, force=force)
+
+
+def as_notes(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+    return [finding._asdict() for finding in dict.fromkeys(findings)]
+
+
 class RunWriter:
-    """A run being recorded. Leaving the `with` block without an error marks it complete."""
+    """A `Recording` in a folder. Leaving the `with` block without an error marks it complete."""
 
     def __init__(self, folder: PathLike, *, force: bool, hosts: dict[str, Any], clocks: dict[str, Any]) -> None:
         self._folder = Path(folder)
         self._files: dict[str, _RecordFile] = {}
         self._synced = time.monotonic()
+        self._outdated = False  # the manifest on the disk
         self._manifest: dict[str, Any] = {
             **provenance(),
             "complete": False,
@@ -51,39 +90,26 @@ class RunWriter:
         self._write_manifest()
 
     def add_stream(self, name: str, columns: Sequence[str], **description: Any) -> None:
-        """Begin a stream whose records are little-endian int64 `columns`."""
         self._add("streams", name, columns, description)
 
     def add_table(self, name: str, columns: Sequence[str]) -> None:
-        """Begin records that are not delays. They are appended as a stream's are."""
         self._add("tables", name, columns, {})
 
-    def note(self, notes: Sequence[Finding]) -> None:
-        """Replace what the manifest says of the recording as a whole."""
-        self._manifest["notes"] = [note._asdict() for note in dict.fromkeys(notes)]
-        self._write_manifest()
-
     def describe(self, name: str, **description: Any) -> None:
-        """Add to what the manifest says of a stream."""
-        entry = self._manifest["streams"][name]
-        if any(entry.get(key) != value for key, value in description.items()):
-            entry.update(description)
-            self._write_manifest()
+        self._update(self._manifest["streams"][name], description)
 
-    def note_clocks(self, clocks: dict[str, Any]) -> None:
-        """Replace what the manifest says of the clocks."""
-        if clocks != self._manifest["clocks"]:
-            self._manifest["clocks"] = clocks
-            self._write_manifest()
+    def state(self, **sections: Any) -> None:
+        self._update(self._manifest, sections)
 
     def append(self, batch: dict[str, bytes]) -> None:
-        """Add whole records to streams. Call it often, even with nothing: it also keeps the disk up to date."""
         with self._writing():
             for name, records in batch.items():
                 self._files[name].append(records)
             if time.monotonic() - self._synced >= SYNC_EVERY_S:
                 for file in self._files.values():
                     file.commit()
+                if self._outdated:
+                    self._write_manifest()
                 self._synced = time.monotonic()
 
     def __enter__(self) -> RunWriter:
@@ -96,6 +122,10 @@ class RunWriter:
         if error_type is None:
             self._manifest["complete"] = True
             self._write_manifest()
+
+    def _update(self, entry: dict[str, Any], values: dict[str, Any]) -> None:
+        self._outdated |= any(entry.get(key) != value for key, value in values.items())
+        entry.update(values)
 
     def _add(self, section: str, name: str, columns: Sequence[str], description: dict[str, Any]) -> None:
         stem = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:80]
@@ -112,6 +142,7 @@ class RunWriter:
 
     def _write_manifest(self) -> None:
         replace_file(self._folder / MANIFEST, format_document("run", RUN_FORMAT, self._manifest))
+        self._outdated = False
 
 
 def check_output(folder: PathLike, *, force: bool) -> None:

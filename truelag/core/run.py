@@ -78,18 +78,23 @@ def open_run(folder: PathLike) -> Run:
 
 
 def _notes(entries: Iterable[dict[str, str]]) -> list[Finding]:
-    return [Finding(note["code"], note["severity"], note["message"]) for note in entries]
+    return [Finding(note["code"], note["severity"], note["message"], note.get("stream")) for note in entries]
 
 
 def _open_stream(folder: Path, name: str, entry: dict[str, Any]) -> Stream:
     records, promised = _map_records(folder, entry, ("seq", "delay_ns"))
-    notes = _notes(entry.get("notes", ()))
+    notes = []
     if len(records) < promised:
         message = f"{entry['file']} holds {len(records):,} of its {promised:,} records. Was it copied in full?"
         notes.append(Finding("truncated-file", "warning", message))
     for key, least_ns in (("period_s", 1), ("error_bound_s", 0)):
         if entry.get(key) is not None:
             to_ns(entry[key], f"{folder / MANIFEST}: {key} of {name!r}", least_ns=least_ns)
+    return described_stream(name, records, entry, notes)
+
+
+def described_stream(name: str, records: NDArray[np.void], entry: dict[str, Any], notes: Iterable[Finding]) -> Stream:
+    """From its entry in a manifest."""
     return Stream(
         name,
         records,
@@ -100,7 +105,7 @@ def _open_stream(folder: Path, name: str, entry: dict[str, Any]) -> Stream:
         size_bytes=entry.get("size_bytes"),
         blind_to=tuple(entry.get("blind_to", ())),
         details=dict(entry.get("details", {})),
-        notes=tuple(notes),
+        notes=(*_notes(entry.get("notes", ())), *notes),
     )
 
 

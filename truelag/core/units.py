@@ -55,6 +55,19 @@ def parse_share(text: str, what: str) -> float:
     return float(Decimal(match[1] or 0) / 100)
 
 
+def parse_amount(text: str, unit: str, what: str) -> int:
+    """40,000,000 for `40Mbit/s`, if the unit is `bit/s`. The prefixes are powers of 1000."""
+    match = re.fullmatch(rf"\s*(\d{{1,12}}\.?\d*)\s*([kKMGT]?){re.escape(unit)}\s*", text.replace("bps", "bit/s"))
+    if match is None:
+        raise TruelagError(f"{what}: {text!r} should be a number and a unit, like 500k{unit} or 40M{unit}.")
+    return int(Decimal(match[1]) * 1000 ** " KMGT".index(match[2].upper() or " "))
+
+
+def format_amount(amount: float, unit: str) -> str:
+    power = sum(float(f"{amount:.3g}") >= 1000**power for power in range(1, 5))
+    return f"{amount / 1000**power:.3g} {' kMGT'[power].strip()}{unit}"
+
+
 def to_ns(seconds: float, what: str, *, least_ns: int = 1) -> int:
     """Nanoseconds in a caller's span of seconds, which must be at least `least_ns`."""
     try:

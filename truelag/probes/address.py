@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 import socket
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 from truelag.core.errors import TruelagError
 
+_LOCAL_NETWORKS = (
+    *("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"),
+    *("::1/128", "fc00::/7", "fe80::/10"),
+)
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<bracketed>[^\[\]]+)\]|(?P<host>[^:\[\]/\s]*))(?::(?P<port>[0-9]{1,5}))?")
 
 
@@ -38,3 +43,22 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Networks:
+    """Loopback, the private networks, and those that are allowed besides."""
+
+    def __init__(self, allow: Sequence[str] = ()) -> None:
+        try:
+            self._networks = [ipaddress.ip_network(text, strict=False) for text in (*_LOCAL_NETWORKS, *allow)]
+        except ValueError as error:
+            raise TruelagError(f"--allow: {error}. Write it like 203.0.113.0/24.") from error
+
+    def __contains__(self, ip: str) -> bool:
+        return any(ip_of(ip) in network for network in self._networks)
+
+
+def ip_of(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """Without a zone, and as IPv4 if it is that in IPv6's clothes."""
+    ip = ipaddress.ip_address(text.partition("%")[0])
+    return getattr(ip, "ipv4_mapped", None) or ip

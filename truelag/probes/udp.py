@@ -11,6 +11,7 @@ from typing import Any, List, NamedTuple, Sequence, Tuple
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND
 from truelag.probes.address import Address
+from truelag.wire.icmp import as_version_6
 
 LINUX = sys.platform == "linux"
 
@@ -21,6 +22,7 @@ _SO_TIMESTAMPING = 37
 _TX_HARDWARE, _TX_SOFTWARE, _RX_HARDWARE, _RX_SOFTWARE, _SOFTWARE, _RAW_HARDWARE = 1, 2, 4, 8, 16, 64
 _OPT_ID, _OPT_TSONLY, _OPT_TX_SWHW = 1 << 7, 1 << 11, 1 << 14
 _IP_PKTINFO, _IP_RECVTTL, _IP_RECVTOS = 8, 12, 13
+_ICMPV6 = 58
 
 _RECVERR = ((0, 11), (41, 25))  # level and type, for IPv4 and IPv6
 _MSG_ERRQUEUE = 0x2000
@@ -45,8 +47,11 @@ class Datagram(NamedTuple):
 class StampedSocket:
     """A non-blocking socket with the best `timestamps` allowed that the system offers."""
 
-    def __init__(self, family: socket.AddressFamily, timestamps: str, *, stamp_sends: bool = True) -> None:
-        self.socket = socket.socket(family, socket.SOCK_DGRAM)
+    def __init__(
+        self, family: socket.AddressFamily, timestamps: str, *, stamp_sends: bool = True, icmp: bool = False
+    ) -> None:
+        self.socket = _icmp_socket(family) if icmp else socket.socket(family, socket.SOCK_DGRAM)
+        self._icmpv6 = icmp and family == socket.AF_INET6
         self.socket.setblocking(False)
         for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
             with contextlib.suppress(OSError):
@@ -115,6 +120,8 @@ class StampedSocket:
 
     def send(self, data: bytes, token: Any = None, to: Any = None, ancillary: Sequence[Any] = ()) -> None:
         """Send, and remember `token` for when the packet's transmit stamps come."""
+        if self._icmpv6:
+            data = as_version_6(data)
         try:
             if to is None:
                 self.socket.send(data)
@@ -157,6 +164,18 @@ class StampedSocket:
         with contextlib.suppress(OSError):  # some sandboxes and emulated kernels refuse: stamps then stay 0
             self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, flags)
             self._flags = flags
+
+
+def _icmp_socket(family: socket.AddressFamily) -> socket.socket:
+    """The kind that needs no privilege where the system offers it, and else a raw one."""
+    protocol = _ICMPV6 if family == socket.AF_INET6 else socket.IPPROTO_ICMP
+    for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
+        with contextlib.suppress(OSError):
+            return socket.socket(family, kind, protocol)
+    remedy = (
+        "Allow it with `sudo sysctl net.ipv4.ping_group_range='0 2147483647'`." if LINUX else "Run as administrator."
+    )
+    raise TruelagError(f"This user may not send echo requests. {remedy}")
 
 
 def read_stamps(ancillary: Ancillary) -> tuple[int, int, int | None]:

@@ -9,16 +9,18 @@ from pathlib import Path
 
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike, as_text, read_bytes
+from truelag.core.lab_run import in_phase
 from truelag.core.recording import MANIFEST
 from truelag.core.run import Run, open_run
 from truelag.core.stream import KINDS, Stream
 from truelag.core.units import UNITS, parse_duration, to_ns
-from truelag.readers import capture, daemon_log, phase, ping, table
+from truelag.readers import capture, daemon_log, ping, table
+from truelag.readers import phase as phase_data
 from truelag.readers.closed_loop import restore
 from truelag.readers.corrections import correct
 from truelag.readers.options import Options
 from truelag.readers.unpack import unpacked
-from truelag.timesync.one_way import with_one_way
+from truelag.timesync.lab import worked_out
 
 __all__ = ["load"]
 
@@ -45,6 +47,7 @@ def load(
     closed_loop: bool = False,
     clock_offset: float | str | None = None,
     floor: float | str | None = None,
+    phase: str | None = None,
 ) -> Run:
     """Open a run folder, ping's output, a table, a sync daemon's log or a capture, told apart by content.
 
@@ -56,9 +59,10 @@ def load(
         closed_loop: the sender waited for each reply, so restore the messages that stalls kept it from sending.
         clock_offset: the receiver's clock minus the sender's, in seconds or like "-37s", to take out of every delay.
         floor: take out offset, drift and steps, and give the fastest messages this delay.
+        phase: only this phase of a lab's run.
     """
     if isinstance(source, Run):
-        return source
+        return source if phase is None else in_phase(source, phase)
     if unit is not None and unit.lower() not in UNITS:
         raise UnknownNameError("--unit", "unit", unit, ("s", "ms", "us", "ns"))
     if kind is not None and (kind := kind.replace("-", "_")) not in (*KINDS, _PHASE):
@@ -72,8 +76,10 @@ def load(
     if path.is_dir() or (path.name == MANIFEST and path.exists()):
         if spans != (None, None):
             raise TruelagError(f"{source}: a run allows for its clocks itself. Leave out --clock-offset and --floor.")
-        return with_one_way(open_run(path if path.is_dir() else path.parent))
-    return _read(str(source), options)
+        run = worked_out(open_run(path if path.is_dir() else path.parent))
+    else:
+        run = _read(str(source), options)
+    return run if phase is None else in_phase(run, phase)
 
 
 def _ns(span: float | str | None, flag: str, *, least_ns: int = 1, signed: bool = False) -> int | None:
@@ -98,8 +104,8 @@ def _read(path: str, options: Options) -> Run:
         raise TruelagError(f'{path}: a profile, not a recording. Its figures stand in its own "summary".')
     if daemon_log.recognises(text):
         return Run(path, [], clock_log=daemon_log.read(text, path))
-    if phase.recognises(text, options):
-        return Run(path, [], clock_log=phase.read(text, path, options))
+    if phase_data.recognises(text, options):
+        return Run(path, [], clock_log=phase_data.read(text, path, options))
     for recognises, read in _READERS:
         if recognises(text):
             return Run(path, [_as_told(read(text, path, options), options, path)])

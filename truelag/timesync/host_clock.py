@@ -18,6 +18,8 @@ if sys.platform == "linux":  # where the monotonic clock is slewed along with th
 else:
     _read_raw = time.perf_counter_ns
 
+_RAW_IS_HOST_WIDE = sys.platform == "linux" or sys.version_info >= (3, 10)  # else each process counts from its start
+
 
 class HostClock:
     """Epoch nanoseconds that nothing steers: the wall clock's time at this object's making, plus the raw time since.
@@ -34,6 +36,11 @@ class HostClock:
         self.anchor_ns = wall_ns - (before + after) // 2
         self.lead_ns = self._known_lead = self._trusted_since = 0
         self._known_at, self._slew, self._jumped = wall_ns, 0.0, False
+
+    @property
+    def shared_anchor_ns(self) -> int | None:
+        """Taken from a stamp, it leaves a time that all processes of this host agree on. None if they have none."""
+        return self.anchor_ns if _RAW_IS_HOST_WIDE else None
 
     def now(self) -> int:
         return self._raw() + self.anchor_ns

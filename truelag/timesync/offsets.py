@@ -30,6 +30,7 @@ class Offsets(NamedTuple):
     wall_here: Ints  # each wall clock's lead over its host's stamps
     wall_there: Ints
     claimed_ns: Ints  # the errors that both hosts claim, added up; MISSING unless both are synchronised
+    held_ns: Ints  # what the bounds allow for the time that the far end held each probe
     clock: ClockFit
 
     def of_walls(self, offsets: Ints) -> Ints:
@@ -88,4 +89,4 @@ def offsets_of(run: Run) -> Offsets | None:
     answered[mine] = True
     claimed = np.where((error_here == MISSING) | (error_there == MISSING), MISSING, error_here + error_there)
     here, there = (np.where(lead == MISSING, 0, lead) for lead in (lead_here, lead_there))
-    return Offsets(answered, times, clock.offset(times), low - held, high + held, here, there, claimed, clock)
+    return Offsets(answered, times, clock.offset(times), low - held, high + held, here, there, claimed, held, clock)

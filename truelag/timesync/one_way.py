@@ -13,14 +13,17 @@ from truelag.core.stream import Stream, make_records
 from truelag.core.units import MISSING, SECOND, count_of
 from truelag.timesync.directions import lost_by_direction
 from truelag.timesync.offsets import STAMPS, Offsets, offsets_of
-from truelag.timesync.wall_clocks import as_log
+from truelag.timesync.wall_clocks import Sides, as_log
 
 
 def with_one_way(run: Run) -> Run:
     """A link probe's run, with `forward`, `back` and their `_wire` twins. Any other, as it is."""
     offsets = offsets_of(run) if "forward" not in run else None
-    if offsets is None:
-        return run
+    return run if offsets is None else one_way_from(run, offsets, Sides())
+
+
+def one_way_from(run: Run, offsets: Offsets, sides: Sides, other_path: str | None = None) -> Run:
+    """`other_path` names the probe whose estimate the offsets hold, if it is not this one."""
     # The hosts' own clocks know a lopsided path, which the probe cannot.
     agreeing = offsets.well_synchronised & (offsets.walls_apart_ns == 0)
     trusted = not offsets.often(~agreeing)
@@ -29,12 +32,14 @@ def with_one_way(run: Run) -> Run:
             estimate=np.where(agreeing, offsets.wall_here - offsets.wall_there, offsets.estimate)
         )
     summary = _summary(offsets, "synchronised clocks" if trusted else "symmetric path")
+    if other_path:
+        summary["tightened_by"] = other_path
     streams = []
     for stream in run.values():
         streams.append(stream)
         if stream.name in ("rtt", "rtt_wire"):
             streams += _directions(stream, run["rtt"], offsets, summary)
-    log = as_log(offsets, _spells(run))
+    log = as_log(offsets, _spells(run), sides)
     log.details.update(summary)
     return Run(run.source, streams, run.info, (*run.notes, *log.notes), log, run.tables)
 

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from truelag.analysis.gates.metrics import COUNT, MISS_COUNT, RATE, SHARE, TIME, Metric, find_metric
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.files import PathLike, read_text
+from truelag.core.files import PathLike
 from truelag.core.units import SECOND, parse_duration, parse_share
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from truelag.readers.toml_file import TomlFile
 
 BUDGET_FORMAT = 1
 _EXAMPLE = 'like [streams."balance/lateness"] with p99 = "200us" under it'
@@ -44,13 +39,7 @@ class Budget(NamedTuple):
 
 
 def load_budget(path: PathLike) -> Budget:
-    try:
-        document = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise TruelagError(
-            f"{path}: not valid TOML: {error}. Put names and durations in plain quotes, {_EXAMPLE}. "
-            "Write p99.9 as p999."
-        ) from error
+    document = TomlFile(path, f"Put names and durations in plain quotes, {_EXAMPLE}. Write p99.9 as p999.").document
     for key, value in document.items():
         if key not in ("streams", "format_version"):
             if isinstance(value, dict) and not key.lower().startswith("str"):
@@ -69,11 +58,10 @@ def parse_budget(streams: Any, name: str) -> Budget:
     """From what stands under `streams`."""
     if not isinstance(streams, Mapping) or not streams:
         raise TruelagError(f"{name}: holds no limits. Give each stream a table, {_EXAMPLE}.")
-    return Budget(name, [_section(pattern, table, name) for pattern, table in streams.items()])
+    return Budget(name, [parse_section(key, table, f'{name}, [streams."{key}"]') for key, table in streams.items()])
 
 
-def _section(pattern: str, table: Any, name: str) -> Section:
-    where = f'{name}, [streams."{pattern}"]'
+def parse_section(pattern: str, table: Any, where: str) -> Section:
     entries = dict(_undotted(table)) if isinstance(table, Mapping) else {}
     deadline = entries.pop("deadline", None)
     if not entries:

@@ -12,12 +12,20 @@ from truelag.core.errors import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 
-_GAPS = {"incomplete-run", "truncated-file", "dropped-records", "loop-missed", "loop-stopped", "program-failed"}
+_GAPS = {
+    "incomplete-run",
+    "partial-run",
+    "truncated-file",
+    "dropped-records",
+    "loop-missed",
+    "loop-stopped",
+    "program-failed",
+}
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
     """By name or as a shell's pattern. A name also covers further loops of that name, such as `arm#2/period`."""
-    plain = {name: re.sub(r"^([^/]*)#\d+/", r"\1/", name) for name in names}
+    plain = {name: re.sub(r"#\d+/", "/", name, count=1) for name in names}
     exact = [name for name in plain if pattern in (name, plain[name])]
     return exact or [name for name in plain if any(fnmatch.fnmatchcase(one, pattern) for one in (name, plain[name]))]
 

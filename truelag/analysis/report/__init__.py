@@ -8,14 +8,15 @@ from typing import Any
 
 import jinja2
 
-from truelag.analysis import balance
+from truelag.analysis import balance, lab_figures
 from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.clock_figures import clock_figures, traffic_figures, verdict
 from truelag.analysis.clock_quality import Quality, assess
+from truelag.analysis.control import control_rates
 from truelag.analysis.figures import KIND_NAMES, bounded, cycle_figures, stream_figures
 from truelag.analysis.findings import Analysis, analyse, warnings_first
 from truelag.analysis.gates.result import Result
-from truelag.analysis.report import clock_plots, gate_plots, plots
+from truelag.analysis.report import clock_plots, gate_plots, lab_map, plots
 from truelag.analysis.stats import Stats
 from truelag.core.run import Run
 from truelag.core.stream import Stream
@@ -23,6 +24,7 @@ from truelag.core.units import count_of, format_duration, format_share
 from truelag.core.version import __version__
 
 _MOST_CLOCKS = 20
+_MOST_LINKS_IN_FULL = 4
 _MEANINGS = {
     "rtt": "Program to program and back, less the time that the reflector held each packet: what a controller feels.",
     "rtt_wire": "The same packets from kernel to kernel and back: the network alone.",
@@ -70,12 +72,17 @@ def render(
 
 
 def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) -> dict[str, Any]:
-    streams = [_stream(stream, analysis.streams[stream.name]) for stream in run.values()]
+    streams = [_stream(stream, analysis.streams[stream.name]) for stream in _shown(run, analysis)]
     main = next((stream for stream in run.values() if stream.is_delay and not stream.loop), None)
     stats = analysis.streams[main.name] if main is not None else None
     headline, tiles = None, []
-    if main is not None and stats and stats["count"]:
+    controls = {}
+    if analysis.lab:
+        main, headline = None, lab_figures.lab_headline(analysis.lab)
+        controls = {name: link["control"] for name, link in lab_figures.links_of(analysis.lab).items()}
+    elif main is not None and stats and stats["count"]:
         headline, tiles = _headline(main, analysis), _tiles(stats)
+        controls = {main.name: control_rates([main])} if main.kind == "round_trip" else {}
     elif ticking := {name: loop for name, loop in analysis.loops.items() if loop["cycles"] > 1}:
         headline = " ".join(_loop_headline(name, loop, analysis) for name, loop in ticking.items())
         tiles = _loop_tiles(max(ticking, key=lambda name: ticking[name]["misses"]["share"]), analysis)
@@ -87,14 +94,38 @@ def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) ->
         "headline": headline,
         "tiles": tiles,
         "findings": analysis.findings,
+        "map": lab_map.lay_out(analysis.lab, analysis.findings) if analysis.lab else None,
+        "tables": _tables(analysis.lab, controls),
         "worst_cycles": {name: rows for name, loop in analysis.loops.items() if (rows := cycle_figures(loop))},
         "streams": [*streams, *(_clocks(quality) if quality else [])],
     }
 
 
+def _shown(run: Run, analysis: Analysis) -> list[Stream]:
+    """A lab has seven streams for each link. Its page keeps to the round trips, and to each way if links are few."""
+    if not analysis.lab:
+        return list(run.values())
+    few = len(lab_figures.links_of(analysis.lab)) <= _MOST_LINKS_IN_FULL
+    ways = ("/rtt", "/forward", "/back") if few else ("/rtt",)
+    return [stream for name, stream in run.items() if "target" not in stream.details or name.endswith(ways)]
+
+
+def _tables(lab: Stats | None, controls: dict[str, Stats]) -> list[tuple[str, lab_figures.Rows, str]]:
+    """Title, rows and a caption."""
+    tables = {**lab_figures.lab_tables(lab), "Interfaces": lab_figures.interface_figures(lab)} if lab else {}
+    tables["Control rates"] = [
+        {"link": name, **lab_figures.control_figures(control), **lab_figures.missed_figures(control)}
+        for name, control in controls.items()
+    ]
+    captions = {
+        "Control rates": f"Under each rate is the share of cycles that would be missed. {lab_figures.CONTROL_RULE}"
+    }
+    return [(title, rows, captions.get(title, "")) for title, rows in tables.items() if rows]
+
+
 def _clocks(quality: Quality) -> list[dict[str, Any]]:
     """A section for each clock, and one for a capture's messages."""
-    between_hosts = "The far host's wall clock minus this one's, as estimated from the probes."
+    between_hosts = "The far host's wall clock minus the probing one's, as estimated from the probes."
     sections = [
         {
             "name": name,
@@ -132,13 +163,14 @@ def _stream(stream: Stream, stats: Stats) -> dict[str, Any]:
 def _meaning(stream: Stream) -> str | None:
     if stream.loop:
         return _LOOP_MEANINGS.get(stream.kind or "")
-    return _MEANINGS.get(stream.name) if "target" in stream.details else None
+    return _MEANINGS.get(stream.name.rpartition("/")[2]) if "target" in stream.details else None
 
 
 def _facts(run: Run, main: Stream | None) -> dict[str, Any]:
     info, details = run.info, main.details if main is not None else {}
     facts = {
         "Recorded": info.get("created"),
+        "Lab file": info.get("lab", {}).get("file"),
         "From": info.get("hosts", {}).get("local", {}).get("name"),
         "To": details.get("target"),
         "Packets": f"{main.size_bytes:,} bytes" if main is not None and main.size_bytes else None,

@@ -23,7 +23,7 @@ from truelag.analysis.report.canvas import (
 )
 from truelag.analysis.stats import Stats
 from truelag.core.channel import PERCENTILES
-from truelag.core.stream import Floats, Stream, never_back, to_seconds
+from truelag.core.stream import Floats, Stream, never_back, runs, to_seconds
 from truelag.core.units import SECOND, format_duration, format_share
 
 _LOSS_COLUMNS = 140
@@ -51,6 +51,10 @@ def _over_time(times: Floats, stream: Stream, timed: bool, stats: Stats) -> Plot
     caption = f"Each stroke spans the fastest to the slowest {what} of its moment, and its dot is their median."
     if stats["min_s"] > 0 and stats["max_s"] > 8 * stats["p50_s"]:
         axes.set_yscale("log")
+    if stream.has("loaded") and (loaded := stream.column("loaded") > 0).any():
+        for first, end in zip(*runs(loaded)):
+            axes.axvspan(times[first], times[end - 1], color="#fdf1e3", linewidth=0, zorder=0.4)
+        caption += " The lab was under load where the background is tinted."
     if stream.has("low_ns"):
         least, most = (envelope(times, to_seconds(stream.column(side))).median for side in ("low_ns", "high_ns"))
         bottom = axes.get_ylim()[0] / 2 if axes.get_yscale() == "log" else 0

@@ -35,7 +35,7 @@ def greet(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSo
     failure: OSError | None = None
     for family, address in settings.address.resolve():
         try:
-            link = StampedSocket(family, settings.timestamps)
+            link = StampedSocket(family, settings.timestamps, icmp=settings.is_icmp)
             if settings.dscp:
                 link.set_dscp(settings.dscp)
             link.socket.connect(address)
@@ -63,7 +63,7 @@ def greet(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSo
                 failure = error
                 continue
             reply = codec.decode_reply(datagram.data) if datagram else None
-            if datagram and reply and reply.sender_seq & UNMEASURED:
+            if datagram and reply and reply.sender_seq & UNMEASURED and reply.session in (session, 0):
                 if reply.kiss:
                     raise TruelagError(f"{settings.target}: {KISSES[reply.kiss]} Nothing more was sent.")
                 hardware = bool(datagram.card_ns or (reply.arrival and reply.arrival.card_ns))
@@ -94,6 +94,8 @@ def _unreachable(settings: Settings, failure: OSError | None) -> TruelagError:
             f" If it runs already, check that the firewall lets UDP port {port} in, that both ends have the same "
             "--key, and that this host's address is private or was given to its --allow."
         )
+    if settings.is_icmp:
+        return TruelagError(f"Cannot ping {host}: {why}. Check the address, and that its firewall lets ICMP echoes in.")
     if settings.is_ntp:
         return TruelagError(
             f"Cannot reach an NTP server at {settings.address}: {why}. Let UDP port {port} in on {host}, and have its "

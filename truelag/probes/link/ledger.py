@@ -12,8 +12,10 @@ from truelag.core.histogram import Histogram
 from truelag.core.units import MISSING, MS, count_of
 from truelag.probes.link.events import LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED, WALL, read_events
 from truelag.probes.link.greeting import Peer
-from truelag.probes.link.ntp_client import KISSES, NtpCodec
-from truelag.wire.stamp import Codec, FollowUp, Reply
+from truelag.probes.link.icmp_client import IcmpCodec
+from truelag.probes.link.ntp_client import KISSES
+from truelag.probes.link.settings import AnyCodec
+from truelag.wire.stamp import FollowUp, Reply
 
 HOLD_NS = 400 * MS
 """How long a record waits to be complete. A probe is then written as lost, and written again if its reply does come."""
@@ -50,7 +52,7 @@ class _Answer(NamedTuple):
 class Ledger:
     """Matches replies to probes, in memory that does not grow with the length of the run."""
 
-    def __init__(self, codec: Codec | NtpCodec, session: int, peer: Peer) -> None:
+    def __init__(self, codec: AnyCodec, session: int, peer: Peer) -> None:
         self._codec, self._session, self._peer = codec, session, peer
         self.columns = {
             "rtt": (*_EXCHANGE, *_CLOCKS),
@@ -67,7 +69,7 @@ class Ledger:
         self._refusals: Counter[int] = Counter()
         self._kisses: Counter[str] = Counter()
         self._slots = self._impossible_holds = self._lead_here = 0
-        self._first_lead_there: int | None = None
+        self.anchor_there_ns: int | None = None  # how far the reflector's stamps are kept ahead of its raw clock
         self.error_ns: int | None = None  # what is claimed for this host's clock; None while it is not synchronised
         self.sent = self.lost = self.now_ns = 0
         self.rtt = Histogram()
@@ -113,6 +115,7 @@ class Ledger:
         return {
             point: "hardware" if usual & card else "kernel" if usual & (1 << bit) else otherwise
             for bit, (point, (card, otherwise)) in enumerate(zip(POINTS, points))
+            if point in ("t1", "t4") or not isinstance(self._codec, IcmpCodec)
         }
 
     @property
@@ -144,9 +147,9 @@ class Ledger:
         reply = self._codec.decode_reply(packet)
         if reply is None or reply.session not in (self._session, 0):  # RFC 8762 alone has no session field
             return
-        if self._first_lead_there is None:
-            self._first_lead_there = reply.lead_ns
-        shift = 0 if reply.lead_ns is None else reply.lead_ns - (self._first_lead_there or 0)
+        if self.anchor_there_ns is None:
+            self.anchor_there_ns = reply.lead_ns
+        shift = 0 if reply.lead_ns is None else reply.lead_ns - (self.anchor_there_ns or 0)
         if reply.follow_up is not None:
             followed, left_ns, left_card_ns = reply.follow_up
             _remember(self._follow_ups, followed, FollowUp(followed, left_ns and left_ns - shift, left_card_ns))

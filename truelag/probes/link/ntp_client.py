@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import ipaddress
-
+from truelag.probes.address import ip_of
 from truelag.wire import ntp
 from truelag.wire.stamp import Reply
 
@@ -19,7 +18,7 @@ KISSES = {
 
 def polite_rate(host: str) -> float:
     """The most that a server at this IP address is asked."""
-    return MOST_PUBLIC_RATE_HZ if ipaddress.ip_address(host.partition("%")[0]).is_global else MOST_RATE_HZ
+    return MOST_PUBLIC_RATE_HZ if ip_of(host).is_global else MOST_RATE_HZ
 
 
 class NtpCodec:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from typing import Any, Callable
 
 from truelag.core.errors import Finding
-from truelag.core.files import PathLike
-from truelag.core.recording import RunWriter, check_output, this_host
+from truelag.core.recording import Output, as_notes, opener_of, this_host
 from truelag.core.units import SECOND
 from truelag.probes.link.greeting import Peer
 from truelag.probes.link.ledger import Ledger
@@ -23,17 +23,24 @@ LINGER_NS = 2 * SECOND
 
 def record_link(
     settings: Settings,
-    output: PathLike,
+    output: Output,
     *,
     force: bool = False,
     origin: str = "measured",
     stop: threading.Event | None = None,
     watch: Callable[[Ledger], None] = lambda ledger: None,
+    before_sending: Callable[[], object] = lambda: None,
+    sync: SyncWatch | None = None,
 ) -> None:
-    """Probe until the duration is over or `stop` is set. `watch` sees the figures so far, ten times a second."""
+    """Probe until the duration is over or `stop` is set. `watch` sees the figures so far, ten times a second.
+
+    Probes that run side by side share a `sync`, and wait for each other in `before_sending`.
+    """
     settings.check()
-    check_output(output, force=force)
-    with SyncWatch() as sync, Worker(send_probes, settings=settings) as sender:
+    open_recording = opener_of(output, force=force)
+    with contextlib.nullcontext(sync) if sync else SyncWatch() as watched, Worker(
+        send_probes, settings=settings
+    ) as sender:
         messages = iter(sender)
         greeting = next(messages)  # before the output is touched: an unreachable target replaces no run
         peer = Peer(*greeting["peer"])
@@ -46,11 +53,12 @@ def record_link(
         }
 
         def clocks() -> dict[str, Any]:
-            return {"local": {"stamps": HostClock.DESCRIPTION, "sync": sync.spells}, "remote": there}
+            here = {"stamps": HostClock.DESCRIPTION, "anchor_ns": greeting["anchor_ns"], "sync": watched.spells}
+            return {"local": here, "remote": {**there, "anchor_ns": ledger.anchor_there_ns}}
 
-        with RunWriter(output, force=force, hosts=hosts, clocks=clocks()) as run:
+        with open_recording(hosts=hosts, clocks=clocks()) as run:
             details = {
-                "target": "ntp://" * settings.is_ntp + str(settings.address),
+                "target": settings.place,
                 "rate_hz": rate_hz,
                 "schedule": "poisson" if settings.poisson else "periodic",
                 "dscp": settings.dscp,
@@ -71,19 +79,21 @@ def record_link(
                 )
 
             def keep(records: dict[str, bytes]) -> None:
+                run.state(clocks=clocks())
                 run.append(records)
-                run.note_clocks(clocks())
                 for name in ledger.columns if ledger.kissed else ():
                     run.describe(name, period_s=None)
                 if records["rtt_wire"]:
                     run.describe("rtt_wire", details={**wire_details, "timestamps": ledger.timestamps()})
 
+            before_sending()
+            sender.tell("begin")
             all_sent = False
             for message in messages:
                 if isinstance(message, dict):
                     all_sent = True
                     continue
-                ledger.error_ns = sync.error_ns
+                ledger.error_ns = watched.error_ns
                 keep(ledger.read(message))
                 watch(ledger)
                 if all_sent and not ledger.awaits(ledger.now_ns - LINGER_NS):
@@ -95,4 +105,4 @@ def record_link(
             if rate_hz < settings.rate_hz:
                 text = f"The rate was lowered to {rate_hz:g} Hz, the most that is polite to this NTP server."
                 notes.append(Finding("rate-lowered", "info", text))
-            run.describe("rtt", notes=[note._asdict() for note in notes])
+            run.describe("rtt", notes=as_notes(notes))

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import ipaddress
 import select
 import threading
 from collections import OrderedDict
 from typing import Any, Callable, Sequence
 
-from truelag.core.errors import TruelagError
-from truelag.probes.address import Address
+from truelag.probes.address import Address, Networks
 from truelag.probes.udp import Datagram, StampedSocket, way_back
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import Arrival, Codec, FollowUp
 
-LOCAL_NETWORKS = (
-    *("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"),
-    *("::1/128", "fc00::/7", "fe80::/10"),
-)
 MOST_SESSIONS = 4096
 _MOST_COMPLAINTS = 20
 _POLL_S = 0.1
@@ -45,10 +39,7 @@ class Reflector:
         clock: HostClock | None = None,
         complain: Callable[[str], None] = lambda message: None,
     ) -> None:
-        try:
-            self._networks = [ipaddress.ip_network(text, strict=False) for text in (*LOCAL_NETWORKS, *allow)]
-        except ValueError as error:
-            raise TruelagError(f"--allow: {error}. Write it like 203.0.113.0/24.") from error
+        self._networks = Networks(allow)
         self._codec = Codec(key.encode() if key else None)
         self._unreadable = "not signed with this reflector's key" if key else "not a STAMP request"
         self._clock = clock or HostClock()
@@ -114,9 +105,7 @@ class Reflector:
         if key in self._sessions:
             self._sessions.move_to_end(key)
             return self._sessions[key]
-        host = ipaddress.ip_address(sender[0].partition("%")[0])
-        host = getattr(host, "ipv4_mapped", None) or host
-        if not any(host in network for network in self._networks):
+        if sender[0] not in self._networks:
             return None
         if len(self._sessions) >= MOST_SESSIONS:
             self._sessions.popitem(last=False)

@@ -23,7 +23,7 @@ _NTP_HEADWAY_NS = 2 * SECOND  # the least time between requests that ntpd allows
 
 
 def send_probes(parent: Parent, settings: list[Any]) -> None:
-    """Tell the parent of the peer, then send it batches of events until it has heard enough."""
+    """Tell the parent of the peer, wait for its word, then send it batches of events until it has heard enough."""
     _Sender(parent, Settings(*settings)).run()
 
 
@@ -50,7 +50,9 @@ class _Sender:
         rate_hz = min(settings.rate_hz, polite_rate(self._peer.address)) if self._is_ntp else settings.rate_hz
         self._period_ns = round(SECOND / rate_hz)
         realtime = take_realtime_priority()
-        self._parent.send({"peer": self._peer, "session": self._session, "realtime": realtime, "rate_hz": rate_hz})
+        about = {"realtime": realtime, "rate_hz": rate_hz, "anchor_ns": self._clock.shared_anchor_ns}
+        self._parent.send({"peer": self._peer, "session": self._session, **about})
+        self._parent.heard.get()
         gc.disable()  # nothing here makes cycles
         start = now() + (min(self._period_ns, _NTP_HEADWAY_NS) if self._is_ntp else 20 * MS)
         sent = 0

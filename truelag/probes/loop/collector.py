@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Iterator
 
 from truelag.core.errors import Finding
-from truelag.core.files import PathLike
-from truelag.core.recording import RunWriter, check_output, this_host
+from truelag.core.recording import Output, Recording, as_notes, opener_of, this_host
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.probes.loop import host, memory
 from truelag.probes.loop.aside import Aside
@@ -34,17 +33,16 @@ class _Followed:
 class Collector:
     """Call `collect` every `EVERY_S`. The run is made when the first loop is found, so that none replaces no run."""
 
-    def __init__(self, output: PathLike, *, force: bool) -> None:
-        check_output(output, force=force)
+    def __init__(self, output: Output, *, force: bool) -> None:
+        self._open = opener_of(output, force=force)
         self.ledgers: dict[str, Ledger] = {}
         self.notes: list[Finding] = []
         self._stopped_ns: int | None = None
         self._failures: list[tuple[int, Finding]] = []  # with when each loop was last seen open
         self.answered_for: int | None = None  # a process whose exit status tells how it ended
-        self._output, self._force = output, force
         self._followed: list[_Followed] = []
         self._taken: set[str] = set()
-        self._run: RunWriter | None = None
+        self._run: Recording | None = None
         self._stack = contextlib.ExitStack()
         self._sync, self._aside = SyncWatch(), Aside()
 
@@ -64,7 +62,8 @@ class Collector:
             for ledger in self.ledgers.values():
                 ledger.describe()
             if self._run is not None:
-                self._run.note([*self.notes, *(note for _, note in self._failures), *self._shortcomings()])
+                notes = [*self.notes, *(note for _, note in self._failures), *self._shortcomings()]
+                self._run.state(notes=as_notes(notes))
 
     @property
     def following(self) -> bool:
@@ -91,7 +90,7 @@ class Collector:
             self._drain(one, last=False)
         if self._run is not None:
             self._run.append({})
-            self._run.note_clocks(self._clocks())
+            self._run.state(clocks=self._clocks())
 
     def stop(self, *, excusing_ns: int = 0) -> None:
         """The recording is being ended from outside, so a program that leaves its loop open from now on was asked to.
@@ -128,8 +127,7 @@ class Collector:
     def _ledger(self, header: ring.Header) -> Ledger:
         """The first free one of this name that has this period and deadline."""
         if self._run is None:
-            run = RunWriter(self._output, force=self._force, hosts={"local": this_host()}, clocks=self._clocks())
-            self._run = self._stack.enter_context(run)
+            self._run = self._stack.enter_context(self._open(hosts={"local": this_host()}, clocks=self._clocks()))
         plan = header.period_ns, header.deadline_ns
         for copy in itertools.count(1):
             name = plain_name(header.name) + (f"#{copy}" if copy > 1 else "")

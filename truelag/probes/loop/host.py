@@ -35,6 +35,18 @@ COLUMNS = (
 _FREQUENCY_EVERY_NS = SECOND  # asking can interrupt every core
 
 
+def family_of(pid: int) -> list[int]:
+    """A process and its descendants. Without psutil, only Linux tells of those."""
+    if AVAILABLE:
+        with contextlib.suppress(psutil.Error):
+            return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+    children = []
+    with contextlib.suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += listing.read_text().split()
+    return [pid, *(member for child in children for member in family_of(int(child)))]
+
+
 class HostSampler:
     def __init__(self, pid: int, thread: int) -> None:
         self._task = Path(f"/proc/{pid}/task/{thread}")

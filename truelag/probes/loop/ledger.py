@@ -7,7 +7,7 @@ from array import array
 from collections import defaultdict
 from typing import Any, Callable, Iterable, Sequence
 
-from truelag.core.recording import RunWriter
+from truelag.core.recording import Recording
 from truelag.core.units import MISSING, SECOND
 from truelag.probes.loop.reader import Record
 from truelag.wire import ring
@@ -28,7 +28,7 @@ class Ledger:
     In each stream, `sent_ns` plus `delay_ns` is the time of the tick, or the end of the span.
     """
 
-    def __init__(self, run: RunWriter, name: str, period_ns: int, deadline_ns: int) -> None:
+    def __init__(self, run: Recording, name: str, period_ns: int, deadline_ns: int) -> None:
         self.name, self.period_ns, self.deadline_ns = name, period_ns, deadline_ns
         self.dropped = self.unnamed = 0
         self.last_cycle_ns = 0  # from a last tick to the loop's end, at the longest

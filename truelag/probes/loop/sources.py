@@ -12,13 +12,12 @@ import threading
 import time
 from typing import Iterator, Sequence
 
-import psutil
-
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.files import PathLike, explained
 from truelag.core.programs import Stop
+from truelag.core.recording import Output
 from truelag.core.units import SECOND
-from truelag.probes.loop import memory
+from truelag.probes.loop import host, memory
 from truelag.probes.loop.collector import EVERY_S, Collector
 from truelag.probes.loop.reader import RingReader
 
@@ -103,14 +102,12 @@ class _Program:
     def _signal(self) -> None:
         self._signals_sent += 1
         self._due = time.monotonic() + _GRACE_S
-        with contextlib.suppress(psutil.Error):
-            parent = psutil.Process(self._process.pid)
-            for process in (parent, *parent.children(recursive=True)):
-                with contextlib.suppress(psutil.Error):
-                    if self._signals_sent == 1 and sys.platform != "win32":
-                        process.send_signal(signal.SIGINT)
-                    else:
-                        (process.terminate if self._signals_sent <= 2 else process.kill)()
+        number = signal.SIGTERM
+        if sys.platform != "win32":
+            number = {1: signal.SIGINT, 2: signal.SIGTERM}.get(self._signals_sent, signal.SIGKILL)
+        for pid in host.family_of(self._process.pid) if self._process.poll() is None else ():
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
 
 
 def _how(code: int) -> str:
@@ -119,7 +116,7 @@ def _how(code: int) -> str:
     return f"was ended by signal {-code} ({signal.strsignal(-code)})"
 
 
-def record_running(name: str, output: PathLike, *, force: bool, duration_ns: int, stop: threading.Event) -> None:
+def record_running(name: str, output: Output, *, force: bool, duration_ns: int, stop: threading.Event) -> None:
     """Record every running loop of this name from now on, until the duration is over or all have ended."""
     if sys.platform != "linux":
         raise TruelagError(f"loop:{name}: attaching needs Linux. Start the program with `truelag record`.")

@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import Allow, Json
+
+
+def agent(
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Port 8622: on every address with --key, else on loopback.")
+    ] = None,
+    key: Annotated[Path | None, typer.Option(metavar="FILE", help="The agent.key that `truelag keys` made.")] = None,
+    allow: Allow = None,
+    max_rate: Annotated[float, typer.Option(metavar="HZ", min=0, help="Probes a second, all together.")] = 2000,
+    max_load: Annotated[str, typer.Option(metavar="RATE", help="All that this host sends.")] = "100Mbit/s",
+    max_duration: Annotated[str, typer.Option(metavar="D", help="Of one measurement.")] = "1d",
+    as_json: Json = False,
+) -> None:
+    """Run this host's share of `measure` and `watch`, whenever a coordinator asks."""
+    from truelag.cli.terminal import print_json, say
+    from truelag.core.programs import stoppable
+    from truelag.core.units import count_of, parse_amount, parse_duration
+    from truelag.lab.agent.keys import AGENT, read_keys
+    from truelag.lab.agent.limits import Limits
+    from truelag.lab.agent.server import Agent
+    from truelag.lab.agent.wire import PORT
+    from truelag.probes.address import Address
+
+    address = Address.parse(listen or ("" if key else "127.0.0.1"), "--listen", PORT)
+    bits_per_s, duration_ns = (
+        parse_amount(max_load, "bit/s", "--max-load"),
+        parse_duration(max_duration, "--max-duration"),
+    )
+    server = Agent(
+        address, read_keys(key, AGENT) if key else None, Limits(max_rate, bits_per_s, duration_ns, allow or []), say
+    )
+    with stoppable() as stop:
+        server.serve(stop)
+    if as_json:
+        print_json({"measurements": server.sessions, "refused": server.refused})
+    else:
+        print(f"Ran {count_of(server.sessions, 'measurement')}, and refused {count_of(server.refused, 'request')}.")

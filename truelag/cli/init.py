@@ -1,0 +1,20 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import ForceFile, check_free
+
+
+def init(
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="LAB.toml", help="Where.")] = Path("lab.toml"),
+    force: ForceFile = False,
+) -> None:
+    """Write a lab file to start from."""
+    from truelag.cli.terminal import say
+    from truelag.core.files import read_bytes, replace_file
+    from truelag.lab.lab_file import STARTER
+
+    check_free(output, force=force)
+    replace_file(output, read_bytes(STARTER))
+    say(f"Wrote {output}. Put in your hosts' addresses, and run: truelag measure {output} -o run/")

@@ -1,0 +1,16 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def keys(
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder.")] = Path("keys"),
+) -> None:
+    """Make the two keys that an agent and its coordinator need."""
+    from truelag.cli.terminal import say
+    from truelag.lab.agent.keys import AGENT, COORDINATOR, make_keys
+
+    paths = make_keys(output)
+    say(f"Wrote {paths[AGENT]}. Copy it to each agent's host, for `truelag agent --key`.")
+    say(f"Wrote {paths[COORDINATOR]}. Name it as agent_key in the lab file. Keep both out of git.")

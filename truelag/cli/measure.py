@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from truelag.cli.options import Force, Json, LabPath, RunOutput, protect
+from truelag.core.errors import TruelagError
+
+if TYPE_CHECKING:
+    from truelag.core.run import Run
+
+
+def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json: Json = False) -> None:
+    """Measure every link of a lab at once, and say what is wrong with it."""
+    from truelag.analysis.gates.checking import check
+    from truelag.analysis.gates.result import EXIT_CODES, INCONCLUSIVE, PASS
+    from truelag.analysis.report import render
+    from truelag.cli.gate import show_result
+    from truelag.cli.terminal import print_analysis, print_json, say, telling
+    from truelag.core.files import replace_file
+    from truelag.core.programs import stoppable
+    from truelag.lab.lab_file import load_lab
+    from truelag.lab.measuring import measure_lab
+    from truelag.readers import load
+
+    lab, report, profile = load_lab(lab_file), output / "report.html", output / "profile.json"
+    protect(report, "report", "<title>Timing report")
+    protect(profile, "profile", '"truelag-profile"')
+    with stoppable() as stop, telling("starting the hosts") as show:
+        measure_lab(lab, output, force=force, stop=stop, show=show)
+    run = load(output)
+    result = check(run, lab.budget) if lab.budget else None
+    page, (analysis,) = render([run], gate=result)
+    replace_file(report, page)
+    is_whole = all(note.code != "partial-run" for note in run.notes)
+    has_profile = bool(lab.channels) and is_whole and _write_profile(run, lab.channels, profile)
+    if as_json:
+        files = {"report": str(report), "profile": str(profile) if has_profile else None}
+        print_json({**analysis.to_json(), "check": result and result.to_json(), **files})
+    else:
+        print_analysis(analysis, as_json)
+        if result:
+            print()
+            show_result(result)
+    if lab.channels and not is_whole:
+        say("No profile is made from a partial run. `truelag profile` makes one from what there is.")
+    say(f"Wrote {output}, with {report.name}" + f" and {profile.name}" * has_profile)
+    verdict = result.verdict if result else PASS if is_whole else INCONCLUSIVE
+    raise typer.Exit(EXIT_CODES[verdict])
+
+
+def _write_profile(run: Run, channels: dict[str, str], path: Path) -> bool:
+    from truelag.analysis.profiling import make_profile
+    from truelag.cli.terminal import say
+
+    try:
+        make_profile([run], [f"{channel}={stream}" for channel, stream in channels.items()]).profile.save(path)
+    except TruelagError as error:
+        say(f"No profile was made. {error}")
+        return False
+    return True

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import Json, LabPath, duration_ns
+from truelag.core.errors import TruelagError
+
+
+def watch(
+    lab_file: LabPath,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="For alerts and incidents. It is carried on with.")
+    ] = Path("truelag-watch"),
+    window: Annotated[str, typer.Option(metavar="D", help="How much is judged at a time.")] = "1min",
+    keep: Annotated[str, typer.Option(metavar="SIZE", help="The most disk to use.")] = "1GB",
+    profile: Annotated[Path | None, typer.Option(metavar="FILE", help="Alert on drift from this profile.")] = None,
+    metrics: Annotated[str, typer.Option(metavar="HOST:PORT", help="For Prometheus, or 'off'.")] = "127.0.0.1:8623",
+    duration: Annotated[str | None, typer.Option(metavar="D", help="End then, and not only at Ctrl-C.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Watch a lab for weeks: alerts, metrics, and raw samples around incidents."""
+    import contextlib
+
+    from truelag.cli.terminal import live_rows, print_json, say
+    from truelag.core.programs import stoppable
+    from truelag.core.units import SECOND, count_of, parse_amount, parse_duration
+    from truelag.lab.lab_file import load_lab
+    from truelag.lab.watch.judging import Judge
+    from truelag.lab.watch.metrics import serving_metrics
+    from truelag.lab.watch.rounds import watch_lab
+    from truelag.lab.watch.store import Store
+    from truelag.probes.address import Address
+
+    lab = load_lab(lab_file)._replace(phases=[])
+    window_ns, length_ns = parse_duration(window, "--window"), duration_ns(duration)
+    keep_bytes = parse_amount(keep, "B", "--keep")
+    if not SECOND <= window_ns <= 600 * SECOND:
+        raise TruelagError(f"--window must be from 1s to 10min, not {window}.")
+    if keep_bytes < 100_000:
+        raise TruelagError(f"--keep must be at least 100kB, not {keep}.")
+    store = Store(output, keep_bytes, say)
+    judge = Judge(lab, store, window_ns, profile, say)
+    with contextlib.ExitStack() as stack:
+        if metrics != "off":
+            address = stack.enter_context(serving_metrics(Address.parse(metrics, "--metrics", 8623), judge))
+            say(f"Metrics on http://{address}/metrics")
+        stack.enter_context(store)
+        judge.resume()
+        stop = stack.enter_context(stoppable())
+        say(f"Watching {count_of(len(lab.probes), 'probe')}, into {output}. Ctrl-C stops.")
+        watch_lab(lab, judge, stop, length_ns, stack.enter_context(live_rows()))
+    alerts = [alert._asdict() for alert in judge.alerts.active.values()]
+    if as_json:
+        print_json({"windows": judge.windows, "incidents": store.incidents, "alerts": alerts})
+    else:
+        counts = {"window": judge.windows, "incident": store.incidents, "alert": len(alerts)}
+        print("Judged {}, and kept {}. {} still raised.".format(*(count_of(n, noun) for noun, n in counts.items())))

@@ -1,0 +1,110 @@
+"""The run of a whole lab: its hosts, probes and phases, and its parts as runs of their own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.run import Run
+from truelag.core.stream import Stream
+from truelag.core.units import MISSING, SECOND
+
+CLOCK_COLUMNS = ("t1_ns", "t2_ns", "t4_ns", "monotonic_ns")
+"""Of each host's table `HOST:clock`: a beat left the coordinator, met the host's two clocks, and was back."""
+
+
+class Probe(NamedTuple):
+    host: str
+    to: str | None
+    target: str
+    state: str
+
+
+class Load(NamedTuple):
+    host: str
+    to: str
+    bits_per_s: float
+    frame_hz: float | None
+    table: str
+
+
+class Phase(NamedTuple):
+    name: str
+    begin_ns: int
+    end_ns: int
+    loads: list[Load]
+
+
+class LabFacts(NamedTuple):
+    hosts: dict[str, dict[str, Any]]
+    probes: dict[str, Probe]
+    phases: list[Phase]
+
+
+def lab_of(run: Run) -> LabFacts | None:
+    if "lab" not in run.info:
+        return None
+    try:
+        lab = run.info["lab"]
+        hosts = {name: {**host, "state": str(host["state"])} for name, host in run.info["hosts"].items()}
+        probes = {
+            name: Probe(one["from"], one["to"], str(one["target"]), str(one["state"]))
+            for name, one in lab["probes"].items()
+        }
+        phases = [
+            Phase(str(one["name"]), int(one["begin_ns"]), int(one["end_ns"]), [_load(load) for load in one["loads"]])
+            for one in lab["phases"]
+        ]
+        for probe in probes.values():
+            hosts[probe.host], hosts[probe.to or probe.host]
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise TruelagError(f"{run.source}: its run.json is damaged ({error!r}). Restore it from a copy.") from error
+    return LabFacts(hosts, probes, phases)
+
+
+def part_of(run: Run, probe: str) -> Run:
+    """One probe's streams, under the names that they would have in a run of its own."""
+    prefix = f"{probe}/"
+    streams = [replace(one, name=name[len(prefix) :]) for name, one in run.items() if name.startswith(prefix)]
+    return Run(run.source, streams, {"clocks": run.info.get("clocks", {}).get(probe) or {}})
+
+
+def in_phase(run: Run, name: str) -> Run:
+    phases = {phase.name: phase for phase in lab.phases} if (lab := lab_of(run)) else {}
+    if name not in phases:
+        raise UnknownNameError(run.source, "phase", name, phases)
+    number = list(phases).index(name)
+    part = during(run, phases[name].begin_ns, phases[name].end_ns)
+    part.info = {**run.info, "lab": {**run.info["lab"], "phases": run.info["lab"]["phases"][number : number + 1]}}
+    return part
+
+
+def during(run: Run, begin_ns: int, end_ns: int) -> Run:
+    """What was sent, or sampled, from the one time until the other."""
+
+    def rows(records: NDArray[np.void], column: str) -> NDArray[np.void]:
+        if column not in (records.dtype.names or ()):
+            return records
+        return records[(records[column] >= begin_ns) & (records[column] < end_ns)]
+
+    streams = [with_records(stream, rows(stream.records, "sent_ns")) for stream in run.values()]
+    tables = {name: rows(table, "time_ns") for name, table in run.tables.items()}
+    return Run(run.source, streams, run.info, run.notes, run.clock_log, tables)
+
+
+def with_records(stream: Stream, records: NDArray[np.void]) -> Stream:
+    """A part of a stream, whose error bound is that of the messages in it."""
+    bound_s = stream.error_bound_s
+    if stream.has("low_ns") and len(arrived := records[records["delay_ns"] != MISSING]):
+        delays = arrived["delay_ns"]
+        bound_s = int(np.maximum(delays - arrived["low_ns"], arrived["high_ns"] - delays).max()) / SECOND
+    return replace(stream, records=records, error_bound_s=bound_s)
+
+
+def _load(entry: dict[str, Any]) -> Load:
+    frame_hz = entry["frame_hz"] and float(entry["frame_hz"])
+    return Load(str(entry["from"]), str(entry["to"]), float(entry["bits_per_s"]), frame_hz, str(entry["table"]))

@@ -1,0 +1,51 @@
+"""The two key files of a lab. Each holds its owner's secret, and the other's public key."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import zmq
+
+from truelag.core.errors import TruelagError
+from truelag.core.files import PathLike, explained, format_document, read_document
+
+KEY_FORMAT = 1
+AGENT, COORDINATOR = "agent", "coordinator"
+
+
+class Keys(NamedTuple):
+    """In Z85, as ZeroMQ takes them."""
+
+    secret: bytes
+    peer: bytes
+
+
+def make_keys(folder: Path) -> dict[str, Path]:
+    """Each owner's file, which only this user can read."""
+    paths = {owner: folder / f"{owner}.key" for owner in (AGENT, COORDINATOR)}
+    for path in paths.values():
+        if os.path.lexists(path):
+            raise TruelagError(f"{path}: exists, so it stays. Give -o another folder.")
+    (agent_public, agent_secret), (public, secret) = zmq.curve_keypair(), zmq.curve_keypair()
+    with explained(folder, "write the keys", "Give -o another folder."):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for owner, keys in {AGENT: Keys(agent_secret, public), COORDINATOR: Keys(secret, agent_public)}.items():
+            body = {"owner": owner, "secret": keys.secret.decode(), "peer": keys.peer.decode()}
+            with open(paths[owner], "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(format_document("key", KEY_FORMAT, body))
+    return paths
+
+
+def read_keys(path: PathLike, owner: str) -> Keys:
+    document = read_document(path, "key", KEY_FORMAT)
+    if document.get("owner") != owner:
+        raise TruelagError(f"{path}: not the {owner}'s key. Give the {owner}.key that `truelag keys` made.")
+    try:
+        keys = Keys(document["secret"].encode("ascii"), document["peer"].encode("ascii"))
+        for key in keys:
+            zmq.curve_public(key)
+    except (KeyError, AttributeError, ValueError, zmq.ZMQError) as error:
+        raise TruelagError(f"{path}: it is damaged. Copy it again, or make new ones with `truelag keys`.") from error
+    return keys
