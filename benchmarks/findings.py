@@ -3,6 +3,7 @@
 import sys
 import time
 import timeit
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,9 @@ from truelag.analysis.causes.shared import shared_stalls
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from analysis.causes import links
-from analysis.causes.trials import DETECTION, FALSE_ALARM, loss_burst
+from analysis.causes.trials import DETECTION, FALSE_ALARM, any_rhythm, loss_burst
 
-INNOCENT_TRIALS, GUILTY_TRIALS, LOSS_TRIALS = 500, 100, 1000
+INNOCENT_TRIALS, GUILTY_TRIALS, CHEAP_TRIALS = 500, 100, 1000
 FIRST_SEED = 10_000  # the tests use lower ones
 
 
@@ -40,13 +41,13 @@ def false_alarms(targets):
 
 
 def losses(targets):
-    print(f"loss-burst in {LOSS_TRIALS} recordings")
+    print(f"loss-burst in {CHEAP_TRIALS} recordings")
     worst = 0
     for count, share in ((20, 0.25), (300, 0.05), (3000, 0.002), (3000, 0.02), (3000, 0.1), (3000, 0.5)):
-        worst = max(worst, rate := np.mean([loss_burst(random, count, share) for random in randoms(LOSS_TRIALS)]))
+        worst = max(worst, rate := np.mean([loss_burst(random, count, share) for random in randoms(CHEAP_TRIALS)]))
         print(f"  {count} messages, {share:.1%} lost independently: {rate:.1%}")
     for share, burst in ((0.02, 4), (0.02, 1.6), (0.1, 1.6)):
-        rate = np.mean([loss_burst(random, 3000, share, burst) for random in randoms(LOSS_TRIALS)])
+        rate = np.mean([loss_burst(random, 3000, share, burst) for random in randoms(CHEAP_TRIALS)])
         print(f"  3000 messages, {share:.1%} lost in bursts of {burst}: {rate:.1%}")
     targets.at_most("false alarms of loss-burst", worst, 0.01)
 
@@ -57,6 +58,7 @@ def detections():
         for name, trial in cases.items():
             verdicts = [trial(random) for random in randoms(GUILTY_TRIALS)]
             print(f"  {verdicts.count(True):4} {verdicts.count(False):3}  {code}: {name}", flush=True)
+    print(f"  {CHEAP_TRIALS} random rhythms: {dict(Counter(map(any_rhythm, randoms(CHEAP_TRIALS))))}")
 
 
 def costs(targets, count, limit_ms):

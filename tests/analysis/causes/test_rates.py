@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from analysis.causes.links import INNOCENT
-from analysis.causes.trials import DETECTION, FALSE_ALARM, loss_burst
+from analysis.causes.trials import DETECTION, FALSE_ALARM, any_rhythm, loss_burst
 
 
 @pytest.mark.parametrize("code", FALSE_ALARM)
@@ -22,6 +22,12 @@ def test_a_known_cause_is_found_and_told_rightly(code, case):
     verdicts = [DETECTION[code][case](np.random.default_rng(seed)) for seed in range(10)]
     assert verdicts.count(True) >= 8
     assert verdicts.count(False) <= (code == "shared-stall")  # a link's own stalls can hide its part in a group
+
+
+def test_a_random_rhythm_is_mostly_found_and_seldom_told_wrongly():
+    verdicts = [any_rhythm(np.random.default_rng(seed)) for seed in range(200)]
+    assert verdicts.count("right") >= 150
+    assert verdicts.count("wrong") <= 3
 
 
 @pytest.mark.parametrize(("count", "share"), [(20, 0.25), (300, 0.05), (3000, 0.02), (3000, 0.5)])

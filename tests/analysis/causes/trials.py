@@ -99,6 +99,26 @@ def periodic(period, length, *, gap=20, count=3000, poisson=False, kind="held", 
     return trial
 
 
+def any_rhythm(random):
+    """Any period from half the probe's to a third of the recording, held, lost or delayed by a fixed amount."""
+    gap = random.choice([1, 5, 10, 20, 100])
+    sent = times(random, random.choice([1000, 3000, 6000]), gap, random.random() < 0.3)
+    period = np.exp(random.uniform(np.log(max(5, gap / 2)), np.log(sent[-1] / 3.2)))
+    period = float(f"{period:.1g}") if random.random() < 0.3 else period
+    length = period / 2 * min(max(4, gap / 3) / (period / 2), 1) ** random.random()
+    starts = every(
+        random, sent, period, random.choice([0, 0, 0.005, 0.02]) * (period > 30 * gap), random.choice([0, 0, 0.2])
+    )
+    extra = held(sent, starts, length * random.uniform(0.8, 1.2, len(starts)))
+    extra = (extra, extra, np.where(extra > 0, np.nan, 0), 30 * (extra > 0))[random.integers(4)]
+    strays = held(sent, anywhere(random, sent, random.choice([0, 2])), 100)
+    findings = list(periodic_stall(link(sent, healthy(random, sent) + extra + strays), {}))
+    wrong = [one for one in findings if abs(durations(one)[0] / period - 1) > 0.03]
+    if not wrong:
+        return "right" if findings else "not found"
+    return "a beat, with the warning" if all("the beat" in one.message for one in wrong) else "wrong"
+
+
 def regime(change, base=healthy):
     def trial(random):
         sent = any_times(random)

@@ -16,6 +16,7 @@ from truelag.core.stream import Stream
 from truelag.core.units import MS, SECOND
 
 _BEACON_NS, _BEACONS = 102.4 * MS, (1, 2, 3, 4, 5, 10)
+_BEAT = 100  # messages; only a period within 1% of theirs beats more slowly
 _POWER_SAVE = (
     "That fits Wi-Fi beacons, which are 102.4 ms apart, so power save is the likely cause. Try "
     "`iw dev wlan0 set power_save off`."
@@ -82,7 +83,7 @@ def _message(series: Series, rhythm: Rhythm) -> str:
     if len(first) == 3 and period_ns == rhythm.period_ns:
         message += "This rests on only three bursts, alike and evenly spaced: record for longer to be sure. "
     message += _cause(period_ns, size_ns)
-    if series.regular and not true_ns and size_ns < 1.5 * series.gap_ns:
+    if series.regular and not true_ns and (size_ns < 1.5 * series.gap_ns or period_ns < _BEAT * series.gap_ns):
         message += " This may be the beat of a shorter period with the sender's own: probe with --poisson to be sure."
     return message
 

@@ -125,8 +125,9 @@ def thinned(rows: Ints) -> Ints:
 def unaliased(series: Series, rhythm: Rhythm) -> float | None:
     """The true period, of which this one may be the beat with the probe's. Held messages show it: they arrive on it."""
     size_ns = float(np.median(series.sizes_ns(rhythm.first, rhythm.end)))
-    rows = thinned(np.flatnonzero((series.excess_ns > size_ns / 4) & ~series.lost))
-    if not series.regular or len(rows) < _FEWEST_ARRIVALS:
+    alike = (series.excess_ns > size_ns / 4) & (series.excess_ns < 2 * size_ns)
+    rows = thinned(np.flatnonzero(alike & ~series.lost))
+    if not series.regular or len(rows) < _FEWEST_ARRIVALS or series.lost[rhythm.first].mean() > 0.5:
         return None
     arrivals = series.sent_ns[rows] + series.excess_ns[rows]
     shortest_ns = max(SHORTEST_PERIOD_NS, 0.8 * size_ns)  # no hold outlasts its period

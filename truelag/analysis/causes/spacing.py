@@ -13,7 +13,9 @@ from truelag.core.units import SECOND
 
 _MOST_BURSTS, _SUCCESSORS, _MOST_TRIED = 100, 4, 16
 _TOLERANCES = (0.001, 0.004, 0.015, 0.06)  # of the period
+_MOST_PER_PERIOD = 4  # bursts, or they are more than strays
 _LEAST_PAIRED = 0.35  # of all periods have a burst at both ends
+_LEAST_FILLED = 0.15
 _EVEN_THREE, _EVEN = 0.0125, 0.05  # the middle one of three is so near the middle by just that chance
 _ALIKE, _DISTINCT = 2.0, 1.5
 _SCAN_NS = SECOND  # a scan is a train of stalls, one for each channel
@@ -86,7 +88,7 @@ def _often_paired(series: Series, all_bursts: Rhythm, within: float, false_alarm
     lags = np.sort((onsets[:, None] - onsets)[np.tril_indices(len(onsets), -1)])
     shortest = 2 * (within + float(np.median(series.sent_ns[end - 1] - series.sent_ns[first])))
     tried = np.concatenate([onsets[step:] - onsets[:-step] for step in range(1, _SUCCESSORS + 1)])
-    tried = np.unique(tried[(tried > shortest) & (tried < watched / 3)])
+    tried = np.unique(tried[(tried > shortest) & (tried < watched * min(1 / 3, _MOST_PER_PERIOD / len(onsets)))])
     best: tuple[float, float, float] | None = None
     blur = series.gap_ns * (1.5 if series.regular else 2.5)
     around = _count(lags, tried, tried / 2)
@@ -102,7 +104,7 @@ def _often_paired(series: Series, all_bursts: Rhythm, within: float, false_alarm
             odds = at_least(pairs - 1, int(around[at]) - 1, float(chance[at]))
             if odds * len(tried) < false_alarms and (best is None or odds < best[0]):
                 best = odds, float(tried[at]), float(slack[at])
-    return None if best is None else _members(series, all_bursts, *_shortest(lags, *best[1:], shortest))
+    return None if best is None else _members(series, all_bursts, *_shortest(onsets, *best[1:]))
 
 
 def _separate_pairs(onsets: Floats, lag: float, slack: float) -> int:
@@ -119,15 +121,17 @@ def _count(ranked: Floats, centres: Floats, slack: Floats | float) -> Ints:
     return counts
 
 
-def _shortest(lags: Floats, lag: float, slack: float, shortest: float) -> tuple[float, float]:
-    """The period, where `lag` may be several."""
-    lag = float(lags[np.abs(lags - lag) <= slack].mean())
-    parts = lag / np.arange(1, 2 * _SUCCESSORS + 1)
-    slacks = np.maximum(slack, np.where(parts < lag, _EVEN * parts, 0))
-    counts, around = _count(lags, parts, slacks), _count(lags, parts, parts / 2)
-    common = (counts >= 0.6 * counts[0]) & (counts * parts > 4 * slacks * around) & (parts > shortest)
-    at = int(np.flatnonzero(common).max(initial=0))
-    return float(parts[at]), float(slacks[at])
+def _shortest(onsets: Floats, lag: float, slack: float) -> tuple[float, float]:
+    """The period and its slack. `lag` is several periods if bursts often fill the even steps between its pairs."""
+    starts = onsets[_count(onsets, onsets + lag, slack) > 0]
+    best = 0.7, lag, slack  # so that one stray is never enough
+    for parts in range(2, 2 * _SUCCESSORS + 1):
+        steps = (starts[:, None] + np.arange(1, parts) * lag / parts).ravel()
+        for near in (slack, max(slack, _EVEN * lag / parts)):
+            chance = 2 * near * len(onsets) / np.ptp(onsets)
+            surplus = np.count_nonzero(_count(onsets, steps, near)) - (_LEAST_FILLED + 2 * chance) * len(steps)
+            best = max(best, (surplus, lag / parts, near))
+    return best[1:]
 
 
 def _members(series: Series, all_bursts: Rhythm, period: float, slack: float) -> Rhythm | None:

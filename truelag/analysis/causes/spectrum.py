@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from truelag.analysis.causes.chance import FALSE_ALARMS
 from truelag.analysis.causes.rhythm import SHORTEST_PERIOD_NS, Fold, Rhythm, Series, fold, resultant, thinned
-from truelag.core.stream import Floats, Ints, runs
+from truelag.core.stream import Bools, Floats, Ints, runs
 from truelag.core.units import MS
 
 _MOST_BINS, _FINEST_STEP_NS = 170_000, 1.6 * MS
-_FEWEST_BURSTS, _FEWEST_CYCLES = 12, 12
+_FEWEST_BURSTS, _FEWEST_CYCLES = 16, 12
 _NEIGHBOURS = 96  # frequencies on each side
 _PEAKS, _HARMONICS = 6, 64
 _LEAST_STRENGTH = 0.3
@@ -31,16 +31,25 @@ def steady_rhythm(series: Series) -> Rhythm | None:
     levels = [level for level in series.levels_ns if len(runs(excess > level)[0]) >= _FEWEST_BURSTS]
     found = []
     for level in levels:
-        late = excess > level
+        late = _late(excess, level)
         signal = np.bincount(bins, late - late.mean())
         if peaks := [one / step for one in _peaks(signal, highest * step, FALSE_ALARMS / 4 / len(levels))]:
             evidence = abs(resultant(sent[late], peaks[0])) ** 2 * late.sum() / (1 - late.mean())
             found.append((evidence, level, peaks))
     for _, level, peaks in sorted(found, reverse=True)[:2]:
-        best = _fundamental(sent[thinned(np.flatnonzero(excess > level))].astype(np.float64), peaks)
+        best = _fundamental(sent[thinned(np.flatnonzero(_late(excess, level)))].astype(np.float64), peaks)
         if best.strength > _LEAST_STRENGTH and (rhythm := _confirmed(sent, excess, best, level, series.margin_ns)):
             return rhythm
     return None
+
+
+def _late(excess: Floats, level: float) -> Bools:
+    """Without the odd long stall, whose many messages would outvote the rest."""
+    late = excess > level
+    first, end = runs(late)
+    lengths = end - first
+    late[late] = np.repeat(lengths <= 3 * np.quantile(lengths, 0.75), lengths)
+    return late
 
 
 def _peaks(signal: NDArray[Any], highest: float, false_alarms: float) -> list[float]:
@@ -71,13 +80,15 @@ def _fundamental(times: Floats, peaks: list[float]) -> Fold:
     widths = [one.arc(0.8 * strongest)[1] + 1e-4 for one in strong]
     best = next(one for one, width in zip(strong, widths) if width <= 1.4 * min(widths))
     # With few cycles, only a harmonic may have stood out.
-    lower = best.frequency / np.arange(min(int(best.frequency * np.ptp(times) / 3), _HARMONICS), 1, -1)
-    return next((fold(times, one) for one in lower if abs(resultant(times, one)) > 0.7 * best.strength), best)
+    start, width = best.arc(0.7 * best.strength)
+    locked = times[((times - times.mean()) * best.frequency - start + 1e-9) % 1 <= width + 2e-9]
+    lower = best.frequency / np.arange(min(int(best.frequency * np.ptp(locked) / 3), _HARMONICS), 1, -1)
+    return next((fold(times, one) for one in lower if abs(resultant(locked, one)) > 0.85), best)
 
 
 def _confirmed(sent: Ints, excess: Floats, best: Fold, level: float, margin_ns: float) -> Rhythm | None:
     """If the probes that are sent at the worst phase are often late, and later than the rest by enough to matter."""
-    late, phases = excess > level, sent * best.frequency % 1
+    late, phases = _late(excess, level), sent * best.frequency % 1
     start, width = best._replace(phases=np.sort(phases[late])).arc(0.6 * best.strength)
     off = np.abs((phases - start - width / 2 + 0.5) % 1 - 0.5)
     inside, opposite = off <= width / 2 + 1e-9, off > 0.25
