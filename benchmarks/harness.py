@@ -28,8 +28,8 @@ class Targets:
         sys.exit(1 if self.missed else 0)
 
 
-def free_port():
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as trial:
+def free_port(kind=socket.SOCK_DGRAM):
+    with socket.socket(socket.AF_INET, kind) as trial:
         trial.bind(("127.0.0.1", 0))
         return trial.getsockname()[1]
 

@@ -25,7 +25,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"torch", "browser", "namespace", "python38", "clang", "extra"} & set(item.fixturenames):
+        if {"torch", "browser", "namespace", "python38", "clang", "extra", "promtool"} & set(item.fixturenames):
             item.add_marker("extra")
     if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
         config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
@@ -96,6 +96,11 @@ def build(tmp_path_factory):
 @pytest.fixture(scope="session")
 def clang():
     return shutil.which("clang") or pytest.skip("needs clang")
+
+
+@pytest.fixture(scope="session")
+def promtool():
+    return shutil.which("promtool") or pytest.skip("needs promtool, from Prometheus")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,9 @@
-"""Joins two interfaces, delaying frames by a given time each way: LEFT RIGHT RIGHTWARD_S LEFTWARD_S."""
+"""Joins two interfaces, delaying frames by a given time each way: LEFT RIGHT RIGHTWARD_S LEFTWARD_S [BITS_PER_S].
 
+With a rate, frames also queue for their turn, without limit.
+"""
+
+import contextlib
 import heapq
 import select
 import socket
@@ -19,13 +23,16 @@ def port(name):
 if __name__ == "__main__":
     left, right = map(port, sys.argv[1:3])
     ways = {left: (right, float(sys.argv[3])), right: (left, float(sys.argv[4]))}
-    held = []
+    held, free = [], dict.fromkeys(ways, 0.0)
+    byte_s = 8 / float(sys.argv[5]) if sys.argv[5:] else 0
     print(flush=True)
     while True:
         for sock in select.select(ways, (), (), max(held[0][0] - time.monotonic(), 0) if held else None)[0]:
             frame, (_, _, kind, *_) = sock.recvfrom(65535)
             if kind != socket.PACKET_OUTGOING:
-                heapq.heappush(held, (time.monotonic() + ways[sock][1], frame, ways[sock][0].send))
+                free[sock] = max(free[sock], time.monotonic()) + len(frame) * byte_s
+                heapq.heappush(held, (free[sock] + ways[sock][1], frame, ways[sock][0].send))
         while held and held[0][0] <= time.monotonic():
             _, frame, send = heapq.heappop(held)
-            send(frame)
+            with contextlib.suppress(OSError):  # that end is down
+                send(frame)

@@ -110,9 +110,9 @@ class Background:
         self.process = subprocess.Popen(list(map(str, command)), encoding="utf-8", **pipes, **options)
 
     def address(self):
-        """Where a reflector or a relay says that it listens."""
+        """Where a reflector, an agent or a relay says that it listens."""
         for line in self.process.stderr:
-            if match := re.match(r"(?:Reflecting on|Relaying from) (\S+?)(?:\. | to )", line):
+            if match := re.match(r"(?:Reflecting on|Agent on|Relaying from) (\S+?)(?:\. | to )", line):
                 return match[1]
         raise AssertionError("it ended without listening")
 
@@ -146,9 +146,12 @@ class Namespace:
     def run(self, script):
         return subprocess.run([*self.prefix, "sh", "-ec", script], check=True, capture_output=True, text=True).stdout
 
+    def another(self):
+        return Namespace(self._start, [*self.prefix, "unshare", "-n"])
+
     def neighbour(self, here, there, name="cable"):
         """A second host on a cable to this one, with these addresses at each end."""
-        other = Namespace(self._start, [*self.prefix, "unshare", "-n"])
+        other = self.another()
         self.run(f"ip link add name {name} type veth peer name cable netns {other.pid}")
         for host, device, addresses in ((self, name, here), (other, "cable", there)):
             for address in addresses:

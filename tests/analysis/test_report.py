@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+from labs import simulated_lab
 from support import run_of, stream_of
 
 from truelag.analysis.balance import Trial
 from truelag.analysis.report import canvas, render
 from truelag.core.errors import Finding
 from truelag.core.run import Run
+from truelag.timesync.lab import worked_out
 
 HOSTILE = '<img src=x onerror="document.title=1">$\\frac{$ & {{ 7*7 }}'
 
@@ -47,6 +49,23 @@ def test_the_page_opens_with_findings_and_shows_each_stream(visit):
         assert section.locator("h3").all_inner_texts() == ["Delay over time", "The tail", "Loss"]
         assert section.locator("tr", has_text="lost").first.inner_text().split() == ["lost", "10", "(0.2%)"]
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 300)") == [True] * 6
+    page.set_viewport_size({"width": 380, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_lab_has_a_map_with_each_link_s_control_rate(visit):
+    hosts = dict.fromkeys(("workstation", "robot", "<b>x</b>"), (0, 0))
+    links = {"wifi": ("workstation", "robot", 9, 6), "cable": ("workstation", "robot", 0.1, 0.1)}
+    run, _ = simulated_lab(hosts, links | {"<i>y": ("robot", "<b>x</b>", 1, 1)})
+    run.info["hosts"]["gone"] = {"state": "missing", "reach": "ssh"}
+    run.info["lab"]["probes"]["dead"] = {"from": "robot", "to": "gone", "target": "gone", "state": "missing"}
+    page = visit(render([worked_out(run)])[0])
+    assert page.locator(".map .host text:not(.remark)").all_text_contents() == [*hosts, "gone"]
+    labels = page.locator(".map .label text").all_text_contents()
+    assert [label.split(": ")[0] + label.partition(",")[2] for label in labels] == [
+        *("wifi 50 Hz", "cable 1,000 Hz", "<i>y 200 Hz", "dead")
+    ]
+    assert (page.locator(".map .absent").count(), page.locator(".map b, .map i, td i").count()) == (3, 0)
     page.set_viewport_size({"width": 380, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from truelag import TruelagError
 from truelag.core.histogram import Histogram
-from truelag.core.units import format_duration, format_share, parse_duration
+from truelag.core.units import format_amount, format_duration, format_share, parse_amount, parse_duration
 
 
 @pytest.mark.parametrize(
@@ -25,6 +25,17 @@ def test_a_bad_duration_names_the_flag(text):
 @given(st.integers(1, 10**14))
 def test_a_printed_duration_reads_back_to_three_digits(ns):
     assert parse_duration(format_duration(ns / 1e9).replace(",", ""), "") == pytest.approx(ns, rel=0.005)
+
+
+@given(st.integers(1, 10**14), st.sampled_from(["B", "bit/s"]))
+def test_a_printed_amount_reads_back_to_three_digits(amount, unit):
+    assert parse_amount(format_amount(amount, unit), unit, "") == pytest.approx(amount, rel=0.005)
+
+
+@pytest.mark.parametrize("text", ["40", "40MB/s", "40mbit/s", "-1Mbit/s", "40MiB"])
+def test_a_rate_in_another_unit_is_refused(text):
+    with pytest.raises(TruelagError, match=r"--max-load.*like 500kbit/s"):
+        parse_amount(text, "bit/s", "--max-load")
 
 
 def test_rounding_moves_to_the_next_unit_and_never_hides_a_loss():

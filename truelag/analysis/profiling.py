@@ -19,7 +19,10 @@ from truelag.core.run import Run
 from truelag.core.units import format_duration
 
 # Findings about the link are for `stats`. A profile keeps those things faithfully.
-_KEPT_FAITHFULLY = {"stalls", "loss", "loss-burst", "periodic-stall", "reordering", "duplicates", "missing-timestamps"}
+_KEPT_FAITHFULLY = {
+    *("stalls", "periodic-stall", "asymmetry", "loss", "loss-burst"),
+    *("reordering", "duplicates", "missing-timestamps"),
+}
 
 
 class Made(NamedTuple):

@@ -56,8 +56,9 @@ class Gatherer:
 
     @property
     def has_work(self) -> bool:
-        """Whether any probe is measuring, or may yet."""
-        return any(probe["state"] in (WAITING, MEASURED) and not probe.get("ended") for probe in self.probes.values())
+        """Whether any probe is measuring, or may yet. A link's last period counts, though its last probe is back."""
+        alive = (probe for probe in self.probes.values() if probe["state"] in (WAITING, MEASURED))
+        return any(probe["to"] or not probe.get("ended") for probe in alive)
 
     def open(self) -> None:
         self.run = self.run or self._open()

@@ -87,7 +87,7 @@ class Generator:
                 frame += 1
                 if time.monotonic_ns() < min(due + _TOO_LATE_NS, self._welcome_until):
                     self._send(packet, round(frame * each) - round((frame - 1) * each))
-            self._wait(end + 3 * _ASK_EVERY_NS, stop)  # for the last count
+            self._wait(min(end, time.monotonic_ns()) + 3 * _ASK_EVERY_NS, threading.Event())  # for the last count
 
     def _send(self, packet: bytes, count: int) -> None:
         """A full queue holds a frame up, as it does a program's, but not for long."""

@@ -1,0 +1,34 @@
+"""On PYTHONPATH, it gives every Python process a wrong clock, kernel stamps included, with no help from truelag.
+
+WRONG_CLOCK is "EPOCH_NS WALL_AHEAD_NS RAW_AHEAD_NS SKEW_PPM".
+"""
+
+import os
+import socket
+import struct
+import time
+
+EPOCH, WALL_AHEAD, RAW_AHEAD, PPM = map(int, os.environ["WRONG_CLOCK"].split())
+SO_TIMESTAMPING = 37
+real_wall, real_clock, real_recvmsg = time.time_ns, time.clock_gettime_ns, socket.socket.recvmsg
+
+
+def misread(wall_ns):
+    return wall_ns + WALL_AHEAD + (wall_ns - EPOCH) * PPM // 10**6
+
+
+def clock_gettime_ns(which):
+    ns = real_clock(which)
+    return ns + RAW_AHEAD + ns * PPM // 10**6 if which == time.CLOCK_MONOTONIC_RAW else ns
+
+
+def recvmsg(self, *arguments):
+    data, ancillary, *rest = real_recvmsg(self, *arguments)
+    for at, (level, kind, stamps) in enumerate(ancillary):
+        if (level, kind) == (socket.SOL_SOCKET, SO_TIMESTAMPING):
+            seconds, ns, *others = struct.unpack("@6l", stamps)
+            ancillary[at] = level, kind, struct.pack("@6l", *divmod(misread(seconds * 10**9 + ns), 10**9), *others)
+    return (data, ancillary, *rest)
+
+
+time.time_ns, time.clock_gettime_ns, socket.socket.recvmsg = lambda: misread(real_wall()), clock_gettime_ns, recvmsg
