@@ -100,3 +100,10 @@ def test_sequence_numbers_wrap_on_the_wire_and_not_in_the_run():
     _, streams = simulate([(15, 15)] * 6, first_number=2**31 - 3)
     assert streams["rtt"].column("seq").tolist() == list(range(2**31 - 3, 2**31 + 3))
     assert not streams["rtt"].lost.any()
+
+
+def test_losses_are_forgotten_after_a_minute_and_a_later_reply_still_counts():
+    ledger, streams = simulate([(1, 100_000), *[(1, 1), (1, None), (None, None)] * 5000])
+    assert len(ledger._overdue) < 60 * 100
+    assert len(ledger._follow_ups) <= 1024
+    assert streams["rtt"].delay_ns[0] == pytest.approx(100_001 * MS, abs=1000)

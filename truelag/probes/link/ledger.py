@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeVar
 
 from truelag.core.errors import Finding
 from truelag.core.histogram import Histogram
-from truelag.core.units import MISSING, MS, count_of
+from truelag.core.units import MISSING, MS, SECOND, count_of
 from truelag.probes.link.events import LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED, WALL, read_events
 from truelag.probes.link.greeting import Peer
 from truelag.probes.link.icmp_client import IcmpCodec
 from truelag.probes.link.ntp_client import KISSES
-from truelag.probes.link.settings import AnyCodec
+from truelag.probes.settings import AnyCodec
 from truelag.wire.stamp import FollowUp, Reply
 
 HOLD_NS = 400 * MS
@@ -25,7 +25,8 @@ _COMMON = ("seq", "sent_ns", "delay_ns")
 _EXCHANGE = (*_COMMON, *(f"{point}_ns" for point in POINTS), "reflector_seq")
 _CLOCKS = ("lead_here_ns", "lead_there_ns", "error_here_ns", "error_there_ns")
 _CARD = tuple(f"card_{point}_ns" for point in POINTS)
-_MOST_REMEMBERED = 65536
+_MOST_REMEMBERED, _MOST_UNCLAIMED = 65536, 1024
+_REMEMBERED_NS = 60 * SECOND  # or weeks of losses would fill memory up to the limit
 _Value = TypeVar("_Value")
 
 # Bits of the column `stamped`: where the kernel's stamp stands, and at which end the card's two stamps were used.
@@ -189,6 +190,10 @@ class Ledger:
             for name, t1_ns in (("rtt", probe.t1_ns), ("rtt_wire", probe.kernel_ns or probe.t1_ns)):
                 unknown = [MISSING] * (len(self.columns[name]) - 4)
                 self._records[name] += self._pack[name](number, probe.t1_ns, MISSING, t1_ns, *unknown)
+        while self._overdue and next(iter(self._overdue.values())).t1_ns < self.now_ns - _REMEMBERED_NS:
+            self._overdue.popitem(last=False)
+        while len(self._follow_ups) > len(answers) + _MOST_UNCLAIMED:  # of replies that were lost
+            self._follow_ups.popitem(last=False)
         records, self._records = self._records, {name: bytearray() for name in self.columns}
         return {name: bytes(data) for name, data in records.items()}
 
