@@ -6,7 +6,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-from support import CORPUS, Background, Namespace, cli
+from support import CORPUS, ROOT, Background, Namespace, cli
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -25,7 +25,9 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"torch", "browser", "namespace", "python38", "clang", "extra", "promtool"} & set(item.fixturenames):
+        if {"torch", "browser", "namespace", "python38", "clang", "extra", "promtool", "ros_python"} & set(
+            item.fixturenames
+        ):
             item.add_marker("extra")
     if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
         config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
@@ -70,6 +72,12 @@ def python38():
     if not path or subprocess.run([path, "-V"], capture_output=True).returncode:
         pytest.skip("needs Python 3.8, on the path or named by TRUELAG_PYTHON38")
     return path
+
+
+@pytest.fixture(scope="session")
+def ros_python():
+    path = os.environ.get("TRUELAG_ROS_PYTHON") or ROOT / ".venv-ros/bin/python"
+    return path if os.path.exists(path) else pytest.skip("needs a Python with rclpy: make ros")
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from truelag.core.run import Run
     from truelag.core.stream import Stream
     from truelag.probes.loop.writer import Loop
+    from truelag.probes.policy.server import serve_policy
     from truelag.readers import load
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "__version__",
     "compare",
     "load",
+    "serve_policy",
     "timesync",
 ]
 
@@ -43,6 +45,7 @@ _HOMES = {
     "Stream": "truelag.core.stream",
     "compare": "truelag.analysis.gates.comparison",
     "load": "truelag.readers",
+    "serve_policy": "truelag.probes.policy.server",
 }
 
 

@@ -144,6 +144,9 @@ def test_a_killed_agent_leaves_a_partial_run_that_says_so(three_hosts, start, tm
     )
     assert any(one["code"] == "partial-run" and "robot was lost after" in one["message"] for one in result["findings"])
     assert 50 < result["streams"]["beside/rtt"]["count"] < 900 < len(truelag.load(folder)["gpu/send_lateness"])
+    assert (
+        result["lab"]["probes"]["wifi"]["control"]["missed_share"]["10"] < result["streams"]["wifi/rtt"]["loss_share"]
+    )
     assert all_gone(station)
 
 

@@ -93,6 +93,12 @@ def test_drift_takes_three_windows_in_a_row(watch, tmp_path):
     assert raised == ["", "", "", "", "", "drift", "drift", ""]
 
 
+def test_drift_stands_while_nothing_answers(watch, tmp_path):
+    make_profile([wifi([2] * 6, seed=1)], ["loop=wifi/rtt"]).profile.save(tmp_path / "profile.json")
+    _, raised = watch(wifi([5, 5, 5, np.nan, 2]), profile=tmp_path / "profile.json")
+    assert raised[2:] == ["drift", "drift silent", ""]
+
+
 def test_a_link_that_answers_nothing_is_silent_and_clears_no_alert(watch):
     _, raised = watch(wifi([15, np.nan, 2]), **BUDGET)
     assert raised == ["budget", "budget silent", ""]

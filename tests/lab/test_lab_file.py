@@ -54,6 +54,7 @@ def test_format_1_opens():
         "poisson": True,
         "timestamps": "kernel",
         "key": "a word for the reflector",
+        **dict.fromkeys(("reply_size", "request", "qos")),
     }
     (flow,) = robot["flows"].values()
     assert (flow["target"], flow["bits_per_s"], flow["frame_hz"], flow["begin_ns"]) == ("10.0.0.3:8621", 4e7, 30, 1e10)

@@ -40,6 +40,9 @@ def test_a_link_a_loop_and_a_failed_budget(write, start, tmp_path):
     assert list(truelag.Profile.load(tmp_path / "run/profile.json")) == ["action"]
     assert 'class="map"' in (tmp_path / "run/report.html").read_text()
     assert "--force" in refusal(*arguments)
+    write(toml({"hosts": lab["hosts"], "probes": probes(link=("desk", "robot")), "phases": lasting("1s")}), "lab.toml")
+    cli(*arguments, "--force")
+    assert not (tmp_path / "run/profile.json").exists()
 
 
 def test_a_missing_host_gives_a_partial_run_and_no_profile(write, tmp_path):
@@ -64,7 +67,7 @@ def test_ctrl_c_keeps_what_was_measured_and_ends_every_station(write, start, tmp
     program.process.send_signal(signal.SIGINT)
     result = json.loads(program.result(status=3)[0])
     assert result["streams"]["link/rtt"]["count"] > 50
-    assert any("ended before the phase later" in one["message"] for one in result["findings"])
+    assert any("of 2 h, before the phase later" in one["message"] for one in result["findings"])
     assert "incomplete-run" not in codes(result["findings"])
     wait_until(lambda: all_gone(stations))
 

@@ -11,7 +11,7 @@ import urllib.request
 import pytest
 from labs import all_gone, descendants, free_port, on_loopback, probes, toml
 from prometheus_client.parser import text_string_to_metric_families
-from support import TRUELAG, cli_json, refusal, wait_until
+from support import TRUELAG, cli, cli_json, refusal, wait_until
 
 import truelag
 
@@ -92,6 +92,11 @@ def test_it_outlasts_a_restart_of_the_agent(watched):
     watched.agent()
     wait_until(lambda: watched.events("host robot") == ["raised", "cleared"])
     watched.wait_for_both(3)
+    assert {
+        line["duration_s"]
+        for line in lines_of(watched.folder / "windows.jsonl")
+        if "out/rtt" in line["streams"] and "home/rtt" in line["streams"]
+    } == {1}
     assert json.loads(watch.interrupt()[0])["alerts"] == []
     runs = map(truelag.load, watched.folder.glob("incidents/*"))
     assert any("host robot is down" in note.message for run in runs for note in run.notes)
@@ -121,6 +126,13 @@ def test_it_begins_anew_before_an_agent_s_limit_and_loses_nothing(watched):
     assert not any(
         one["lost"] for line in lines_of(watched.folder / "windows.jsonl") for one in line["streams"].values()
     )
+
+
+def test_a_budget_is_judged_though_no_window_is_ever_whole(watched):
+    watched.agent("--max-duration", "3s")
+    arguments = watched.arguments(budgets={"out/rtt": {"p50": "1us"}})
+    done = cli(*arguments, "--window", "1min", "--duration", "8s")
+    assert (watched.events("out/rtt p50"), "only budgets are judged" in done.stderr) == (["raised"], True)
 
 
 def test_a_terminal_gets_a_live_table(watched):

@@ -62,6 +62,8 @@ def stream_figures(stats: Stats) -> dict[str, str]:
         rows["estimate from"] = clock["estimate"]
         if "tightened_by" in clock:
             rows["tightened by"] = clock["tightened_by"]
+    if "covers" in stats["details"]:
+        rows["covers"] = stats["details"]["covers"].replace("_", " ")
     for role, column in stats["details"].get("columns", {}).items():
         rows[f"{role} column"] = str(column)
     if takers := stats["details"].get("timestamps"):

@@ -68,6 +68,8 @@ def findings_of(stream: Stream, stats: Stats, *, alone: bool = False) -> list[Fi
     checks = _CHECKS
     if stream.loop:
         checks = () if stream.kind == "period" else (_few_cycles,)
+    elif stream.kind == "period":
+        checks = ()
     elif stream.kind == "lateness":
         checks = (_late_sends,)
     elif "same_messages_as" in stream.details and not alone:  # all else has been said of that stream
@@ -85,7 +87,13 @@ def _not_real(stream: Stream, stats: Stats) -> Iterator[Finding]:
 
 def _clocks(stream: Stream, stats: Stats) -> Iterator[Finding]:
     yield from (faults := clock_faults(stream))
-    if stream.kind == "one_way" and stream.error_bound_s is None and all(one.severity == "info" for one in faults):
+    if stream.details.get("covers") == "above_floor":
+        message = (
+            "These are delays above those of the fastest messages, by the sender's own counter. What the fastest took "
+            "cannot be seen here."
+        ) + " `truelag offset` can measure it." * ("topic" not in stream.details)
+        yield Finding("above-floor", "info", message)
+    elif stream.kind == "one_way" and stream.error_bound_s is None and all(one.severity == "info" for one in faults):
         message = (
             "If sender and receiver have different clocks, every delay is wrong by their offset, which is unknown."
         )

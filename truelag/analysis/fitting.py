@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from truelag.analysis.additions import added
 from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.reduction import reduce
 from truelag.analysis.timeline import find_pauses
@@ -32,12 +33,20 @@ class Pick(NamedTuple):
     stream: Stream
 
 
-def fit(picks: Sequence[Pick], provenance: dict[str, Any] | None = None, most_bytes: int = MOST_BYTES) -> Profile:
+def fit(
+    picks: Sequence[Pick],
+    provenance: dict[str, Any] | None = None,
+    most_bytes: int = MOST_BYTES,
+    additions: Sequence[tuple[str, str]] = (),
+) -> Profile:
     """The streams exactly if they fit in the file. Else rounded to four digits, and if need be reduced."""
     for pick in picks:
         _check(pick)
     sources = {id(pick.run): [other for other in picks if other.run is pick.run] for pick in picks}
-    whole = groups = [_aligned_channels(together) for together in sources.values()]
+    groups = [_aligned_channels(together) for together in sources.values()]
+    for name, amount in additions:
+        groups = [[added(one, amount) if one.name == name else one for one in group] for group in groups]
+    whole = groups
     names = [name for pick in picks for name in pick.names]
     allowed = math.inf  # stored samples for each source
     for attempt in range(40):

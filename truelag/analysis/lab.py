@@ -12,7 +12,7 @@ from truelag.analysis.causes.shared import shared_stalls
 from truelag.analysis.control import control_rates
 from truelag.analysis.stats import Stats, brief
 from truelag.core.errors import Finding
-from truelag.core.lab_run import LabFacts, Load, Phase, during
+from truelag.core.lab_run import LabFacts, Load, Phase, during, with_records
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, SECOND, count_of, format_amount, format_share
@@ -29,6 +29,7 @@ class LabAnalysis:
     def __init__(self, run: Run, lab: LabFacts) -> None:
         self._run, self._lab = run, lab
         self._by_phase = {phase.name: during(run, phase.begin_ns, phase.end_ns) for phase in lab.phases} or {WHOLE: run}
+        self._began_ns = run.info["lab"].get("began_ns") or 0
         self._links = [name for name in lab.probes if f"{name}/rtt" in run and not run[f"{name}/rtt"].loop]
         self.figures: Stats = {
             "hosts": {name: self._host(name) for name in lab.hosts},
@@ -42,7 +43,8 @@ class LabAnalysis:
         yield from shared_stalls({name: self._run[f"{name}/rtt"] for name in self._links}, ends)
         for name, phase in self.figures["phases"].items():
             for load in phase["loads"]:
-                yield from _undelivered(name, load)
+                states = (self._lab.hosts[load[end]]["state"] for end in ("from", "to"))
+                yield from _undelivered(name, load, not {"missing", "lost"}.isdisjoint(states))
         for host, figures in self.figures["hosts"].items():
             for name, interface in figures["interfaces"].items():
                 yield from _of_interface(f"{host}'s {name}", interface)
@@ -64,7 +66,11 @@ class LabAnalysis:
             phase: {way: brief(part[f"{name}/{way}"]) if f"{name}/{way}" in part else None for way in _WAYS}
             for phase, part in self._by_phase.items()
         }
-        control = control_rates([part[f"{name}/rtt"] for part in self._by_phase.values()])
+        # A reflector that died says nothing of the link.
+        lost_after_s = self._lab.hosts[probe.to or probe.host].get("lost_after_s") if self._lab.phases else None
+        end_ns = 1 << 62 if lost_after_s is None else self._began_ns + round(lost_after_s * SECOND)
+        trips = (part[f"{name}/rtt"] for part in self._by_phase.values())
+        control = control_rates([with_records(one, one.records[one.records["sent_ns"] < end_ns]) for one in trips])
         return {**figures, "phases": phases, "control": control}
 
     def _phase(self, phase: Phase) -> Stats:
@@ -116,7 +122,7 @@ def _interface(rows: NDArray[np.void]) -> Stats:
     }
 
 
-def _undelivered(phase: str, load: Stats) -> Iterator[Finding]:
+def _undelivered(phase: str, load: Stats, lacks_a_host: bool) -> Iterator[Finding]:
     asked, arrived = load["bits_per_s"], load["arrived_bits_per_s"]
     said = f"In the phase {phase!r}, "
     what = f"the load of {format_amount(asked, 'bit/s')} from {load['from']} to {load['to']}"
@@ -124,7 +130,7 @@ def _undelivered(phase: str, load: Stats) -> Iterator[Finding]:
         why = f"Both must be there, and {load['to']} must let in the UDP port after its reflector's (usually 8621)."
         yield Finding("load-short", "warning", f"{said}{what} was never sent, so its figures are not of that. {why}")
     elif arrived < _DELIVERED * asked:
-        why = "The path, or else one of the two hosts, carries no more."
+        why = "One of the two was lost." if lacks_a_host else "The path, or else one of the two hosts, carries no more."
         yield Finding("load-short", "warning", f"{said}only {format_share(arrived / asked)} of {what} arrived. {why}")
 
 

@@ -20,7 +20,12 @@ def lab_tables(lab: Stats) -> dict[str, Rows]:
         "Round trips": _round_trips(lab),
         "One way": _one_way(lab),
         "Control rates": [
-            {"link": name, "from": probe["from"], "to": probe["to"], **control_figures(probe["control"])}
+            {
+                "link": name,
+                "from": probe["from"],
+                "to": probe["to"] or probe["target"],
+                **control_figures(probe["control"]),
+            }
             for name, probe in links_of(lab).items()
         ],
         "Load": _loads(lab),
@@ -31,6 +36,11 @@ def lab_tables(lab: Stats) -> dict[str, Rows]:
 
 def links_of(lab: Stats) -> dict[str, Stats]:
     return {name: probe for name, probe in lab["probes"].items() if probe["phases"]}
+
+
+def is_of_a_link(name: str, stats: Stats) -> bool:
+    """Whether a lab's tables stand for this stream."""
+    return "target" in stats["details"] and ("covers" not in stats["details"] or name.endswith("/rtt"))
 
 
 def control_figures(control: Stats) -> dict[str, str]:

@@ -39,8 +39,13 @@ class Made(NamedTuple):
         return {"channels": channels, "held_out": self.held_out, "findings": [one._asdict() for one in self.findings]}
 
 
-def make_profile(runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequence[str] = ()) -> Made:
-    """`channels` are like `action=rtt`, and `splits` like `observation,action=rtt`. With neither, all streams."""
+def make_profile(
+    runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequence[str] = (), additions: Sequence[str] = ()
+) -> Made:
+    """`channels` are like `action=rtt`, and `splits` like `observation,action=rtt`. With neither, all streams.
+
+    `additions` are like `action=5ms`.
+    """
     for run in runs:
         check_has_delays(run)
     streams = _streams_by_label(runs)
@@ -57,7 +62,7 @@ def make_profile(runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequ
             raise TruelagError(f"The channel {name!r} is named twice. Give each --channel and --split its own names.")
     sources = [{"name": run.name, "created": run.info.get("created")} for run in runs]
     picks = [streams[label]._replace(names=names) for names, label in asked]
-    profile = fit(picks, {**provenance(), "sources": sources})
+    profile = fit(picks, {**provenance(), "sources": sources}, additions=[_addition(text, picks) for text in additions])
 
     judged = {label: held_out(streams[label]) for _, label in asked}
     findings = [note for run in runs for note in run.notes if not run.clock_log or note not in run.clock_log.notes]
@@ -107,6 +112,15 @@ def _parse(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, .
     if label not in streams:
         raise UnknownNameError(f"{flag} {text}", "stream", label, streams)
     return names, label
+
+
+def _addition(text: str, picks: Sequence[Pick]) -> tuple[str, str]:
+    name, _, amount = text.partition("=")
+    if not amount:
+        raise TruelagError(f"--add: {text!r} should be like --add action=5ms, or --add action=response.json.")
+    if name not in (names := [name for pick in picks for name in pick.names]):
+        raise UnknownNameError(f"--add {text}", "channel", name, names)
+    return name, amount
 
 
 def _counted_twice(profile: Profile) -> list[Finding]:

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from truelag.cli.options import Allow, Json
+from truelag.core.errors import TruelagError
 
 
 def agent(
@@ -13,7 +14,7 @@ def agent(
     key: Annotated[Path | None, typer.Option(metavar="FILE", help="The agent.key that `truelag keys` made.")] = None,
     allow: Allow = None,
     max_rate: Annotated[float, typer.Option(metavar="HZ", min=0, help="Probes a second, all together.")] = 2000,
-    max_load: Annotated[str, typer.Option(metavar="RATE", help="All that this host sends.")] = "100Mbit/s",
+    max_load: Annotated[str, typer.Option(metavar="RATE", help="Its probes and load, together.")] = "100Mbit/s",
     max_duration: Annotated[str, typer.Option(metavar="D", help="Of one measurement.")] = "1d",
     as_json: Json = False,
 ) -> None:
@@ -32,6 +33,8 @@ def agent(
         parse_amount(max_load, "bit/s", "--max-load"),
         parse_duration(max_duration, "--max-duration"),
     )
+    if not duration_ns:
+        raise TruelagError("--max-duration must be longer than zero.")
     server = Agent(
         address, read_keys(key, AGENT) if key else None, Limits(max_rate, bits_per_s, duration_ns, allow or []), say
     )

@@ -22,7 +22,7 @@ def demo(
     from truelag.core.recording import check_output
     from truelag.lab.emulated_link import UNSYNCHRONISED, WIFI_LIKE, emulated_link
     from truelag.probes.link.recorder import record_link
-    from truelag.probes.link.settings import Settings
+    from truelag.probes.settings import Settings
 
     paths = {"run": output / "run", "profile": output / "profile.json", "report": output / "report.html"}
     check_output(paths["run"], force=force)

@@ -13,7 +13,7 @@ def emulate(
     profile: ProfilePath,
     channel: Annotated[str, typer.Option(metavar="NAME", help="Applied from the listening side to the target.")],
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where clients send. For TCP or ZeroMQ, tcp://HOST:PORT.")
+        str, typer.Option(metavar="HOST:PORT", help="Where clients send. Also tcp://HOST:PORT, or ros2:/TOPIC.")
     ],
     to: Annotated[str, typer.Option(metavar="HOST:PORT", help="The target.")],
     return_channel: Annotated[str | None, typer.Option(metavar="NAME", help="Applied on the way back.")] = None,
@@ -21,12 +21,13 @@ def emulate(
     duration: Annotated[str | None, typer.Option(metavar="D", help="Stop after this long, not at Ctrl-C.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Relay UDP, TCP or ZeroMQ with a profile's delays and losses."""
+    """Relay UDP, TCP, ZeroMQ or a ROS topic with a profile's delays and losses."""
     from truelag.cli.terminal import print_findings, print_json, print_table, say
     from truelag.core.profile import Profile
     from truelag.core.programs import stoppable
     from truelag.injectors.relay import Relay
     from truelag.injectors.tcp_relay import TcpRelay
+    from truelag.injectors.topic_relay import TopicRelay
     from truelag.probes.address import Address
 
     channels = Profile.load(profile)
@@ -34,10 +35,16 @@ def emulate(
     start_ns = parse_duration(start, "--start", bare_unit="s")
     duration_ns = None if duration is None else parse_duration(duration, "--duration", bare_unit="s")
     (own, listen), (far, to) = _protocol(listen, "--listen"), _protocol(to, "--to")
-    if own and far and own != far:
-        raise TruelagError(f"--listen is {own} and --to is {far}. The relay does not translate: give both the same.")
-    make = TcpRelay if "tcp" in (own, far) else Relay
-    relay = make(Address.parse(listen, "--listen"), Address.parse(to, "--to"), forward, back, start_ns)
+    if own != far and ((own and far) or "ros2" in (own, far)):
+        raise TruelagError(
+            f"--listen is {own or 'udp'} and --to is {far or 'udp'}. The relay does not translate: give both the same."
+        )
+    relay: Relay | TcpRelay | TopicRelay
+    if own == "ros2":
+        relay = TopicRelay(listen, to, forward, back, start_ns)
+    else:
+        make = TcpRelay if "tcp" in (own, far) else Relay
+        relay = make(Address.parse(listen, "--listen"), Address.parse(to, "--to"), forward, back, start_ns)
     findings = []
     if back and (doubled := back.double_count_warning(forward)):
         findings.append(Finding("round-trip-twice", "warning", doubled))
@@ -53,6 +60,9 @@ def emulate(
     if back is None and summary["back"]["received"] > 2 * summary["forward"]["received"]:
         text = "Most of the traffic came from the target, and met no delay. Give --return-channel for it."
         findings.append(Finding("undelayed-back", "warning", text))
+    if own == "ros2" and not summary["forward"]["received"]:
+        text = f"Nothing came on {listen}. Check its name, and ROS_DOMAIN_ID."
+        findings.append(Finding("not-recorded", "warning", text))
     if summary.get("refused"):
         text = f"The relay had to turn away {count_of(summary['refused'], 'connection')}. Was {to} listening?"
         findings.append(Finding("refused-connections", "warning", text))
@@ -64,6 +74,8 @@ def emulate(
 
 
 def _protocol(address: str, flag: str) -> tuple[str | None, str]:
+    if address.startswith("ros2:"):
+        return "ros2", address.removeprefix("ros2:")
     scheme, _, rest = address.rpartition("://")
     if scheme and scheme not in _PROTOCOLS:
         raise UnknownNameError(flag, "protocol", scheme, _PROTOCOLS)

@@ -29,7 +29,7 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
     protect(report, "report", "<title>Timing report")
     protect(profile, "profile", '"truelag-profile"')
     with stoppable() as stop, telling("starting the hosts") as show:
-        measure_lab(lab, output, force=force, stop=stop, show=show)
+        measure_lab(lab, output, force=force, stop=stop, show=show, outdated=(report, profile))
     run = load(output)
     result = check(run, lab.budget) if lab.budget else None
     page, (analysis,) = render([run], gate=result)

@@ -38,7 +38,13 @@ LabPath = Annotated[Path, typer.Argument(metavar="LAB.toml", help="A lab file. `
 Allow = Annotated[
     list[str] | None, typer.Option(metavar="NETWORK", help="This network too, besides loopback and private addresses.")
 ]
-Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A run folder, ping's output or a table.")]
+Time = Annotated[
+    str | None, typer.Option(metavar="COL", help="A table's column of times. For a bag, 'stamp' or 'receipt'.")
+]
+TimeUnit = Annotated[
+    str | None, typer.Option("--unit", metavar="UNIT", help="s, ms, us or ns, for times with no unit.")
+]
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A run folder, a ROS bag, ping's output or a table.")]
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, or files that truelag reads.")]
 
 Loader = Callable[..., "Run"]

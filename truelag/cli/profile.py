@@ -19,6 +19,10 @@ def profile(
         list[str] | None,
         typer.Option(metavar="NAME,NAME[=STREAM]", help="Halve a round trip into two channels, labelled as assumed."),
     ] = None,
+    add: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=AMOUNT", help="Add to a channel: like 5ms, or the JSON of `response` or `offset`."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make a profile, to replay recordings in simulation."""
@@ -29,7 +33,7 @@ def profile(
     from truelag.core.units import format_duration
 
     protect(output, "profile", '"truelag-profile"')
-    made = make_profile([load(source) for source in sources], channel or (), split or ())
+    made = make_profile([load(source) for source in sources], channel or (), split or (), add or ())
     made.profile.save(output)
     if as_json:
         print_json({"profile": str(output), **made.to_json()})

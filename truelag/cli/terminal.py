@@ -104,14 +104,14 @@ def print_findings(findings: Iterable[Finding]) -> None:
 
 def print_analysis(analysis: Analysis, as_json: bool) -> None:
     from truelag.analysis.figures import stream_figures
-    from truelag.analysis.lab_figures import lab_tables
+    from truelag.analysis.lab_figures import is_of_a_link, lab_tables
 
     if as_json:
         print_json(analysis.to_json())
     else:
         streams = analysis.streams
         if analysis.lab:  # whose links' seven streams each would fill many screens
-            streams = {name: stats for name, stats in streams.items() if "target" not in stats["details"]}
+            streams = {name: stats for name, stats in streams.items() if not is_of_a_link(name, stats)}
             for title, rows in lab_tables(analysis.lab).items():
                 print_rows(rows, title)
         print_table({name: stream_figures(stats) for name, stats in streams.items()})

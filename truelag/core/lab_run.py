@@ -22,6 +22,7 @@ class Probe(NamedTuple):
     to: str | None
     target: str
     state: str
+    publisher: str | None  # the host whose clock stamps its topics
 
 
 class Load(NamedTuple):
@@ -52,7 +53,7 @@ def lab_of(run: Run) -> LabFacts | None:
         lab = run.info["lab"]
         hosts = {name: {**host, "state": str(host["state"])} for name, host in run.info["hosts"].items()}
         probes = {
-            name: Probe(one["from"], one["to"], str(one["target"]), str(one["state"]))
+            name: Probe(one["from"], one["to"], str(one["target"]), str(one["state"]), one.get("publisher"))
             for name, one in lab["probes"].items()
         }
         phases = [
@@ -67,10 +68,12 @@ def lab_of(run: Run) -> LabFacts | None:
 
 
 def part_of(run: Run, probe: str) -> Run:
-    """One probe's streams, under the names that they would have in a run of its own."""
+    """One probe's streams and tables, under the names that they would have in a run of its own."""
     prefix = f"{probe}/"
     streams = [replace(one, name=name[len(prefix) :]) for name, one in run.items() if name.startswith(prefix)]
-    return Run(run.source, streams, {"clocks": run.info.get("clocks", {}).get(probe) or {}})
+    tables = {name[len(prefix) :]: table for name, table in run.tables.items() if name.startswith(prefix)}
+    info = {"clocks": run.info.get("clocks", {}).get(probe) or {}, "feed": run.info["lab"]["probes"][probe].get("feed")}
+    return Run(run.source, streams, info, tables=tables)
 
 
 def in_phase(run: Run, name: str) -> Run:

@@ -61,7 +61,9 @@ class Run(Mapping[str, Stream]):
 def open_run(folder: PathLike) -> Run:
     manifest = Path(folder) / MANIFEST
     if not manifest.exists():
-        raise TruelagError(f"{folder}: a folder with no {MANIFEST}, so not a run. Give a run's folder, or a file.")
+        raise TruelagError(
+            f"{folder}: a folder with no {MANIFEST}, so not a run. Give a run's folder, a bag's, or a file."
+        )
     info = read_document(manifest, "run", RUN_FORMAT)
     try:
         streams = [_open_stream(Path(folder), name, entry) for name, entry in info.pop("streams").items()]

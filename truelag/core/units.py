@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from decimal import Decimal
 
-from truelag.core.errors import TruelagError
+from truelag.core.errors import TruelagError, UnknownNameError
 
 US = 1_000
 MS = 1_000_000
@@ -45,6 +45,13 @@ def parse_duration(text: str, what: str, *, bare_unit: str = "") -> int:
     if match is None or unit is None or Decimal(match[1]) * unit > _LONGEST_NS:
         raise TruelagError(f"{what}: {text!r} is not a duration. Write a number and a unit, like 5ms, 30s or 2min.")
     return round(Decimal(match[1]) * unit)
+
+
+def parse_unit(word: str | None) -> int | None:
+    """The nanoseconds in what --unit names."""
+    if word is not None and word.lower() not in UNITS:
+        raise UnknownNameError("--unit", "unit", word, ("s", "ms", "us", "ns"))
+    return None if word is None else UNITS[word.lower()]
 
 
 def parse_share(text: str, what: str) -> float:

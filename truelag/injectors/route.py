@@ -36,15 +36,12 @@ class Direction:
         }
 
 
-class Route:
+class Ways:
     """The recording starts, `start_ns` into it, with the first data that is received."""
 
-    def __init__(self, target: Address, forward: Channel, back: Channel | None, start_ns: int) -> None:
-        if not all(target):
-            raise TruelagError(f"--to needs a host and a port above 0, not {str(target)!r}.")
-        self.family, self.target = target.preferred()
+    def __init__(self, forward: Channel, back: Channel | None, start_ns: int) -> None:
         self.forward, self.back = Direction(forward), Direction(back)
-        self._named, self._start_ns, self._zero_ns = target, start_ns, 0
+        self._start_ns, self._zero_ns = start_ns, 0
         for way in (self.forward, self.back):
             self.fate(way, 0)  # builds the channel's table, or refuses it, before any traffic waits on that
 
@@ -62,6 +59,14 @@ class Route:
 
     def summary(self) -> dict[str, Any]:
         return {"forward": self.forward.summary(), "back": self.back.summary()}
+
+
+class Route(Ways):
+    def __init__(self, target: Address, forward: Channel, back: Channel | None, start_ns: int) -> None:
+        if not all(target):
+            raise TruelagError(f"--to needs a host and a port above 0, not {str(target)!r}.")
+        self._named, (self.family, self.target) = target, target.preferred()
+        super().__init__(forward, back, start_ns)
 
     def check_no_loop(self, own: Address, give_up: Callable[[], None]) -> None:
         with socket.socket(self.family, socket.SOCK_DGRAM) as trial:

@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Callable
 
+from truelag.core.dispatch import unpack
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND, format_duration
 from truelag.lab.agent.client import AgentClient
 from truelag.lab.gathering import Gatherer
 from truelag.lab.layout import Host, Lab
-from truelag.lab.protocol import BEAT_EVERY_S, FINISH, GREET, LEAVE, LISTEN, MEASURE, Beat, Plan, unpack
+from truelag.lab.protocol import BEAT_EVERY_S, FINISH, GREET, LEAVE, LISTEN, MEASURE, Beat, Plan
 from truelag.lab.ssh import SshWorker
 from truelag.lab.station import run_station
 from truelag.probes.address import Address

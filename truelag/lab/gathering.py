@@ -7,12 +7,12 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from truelag.core.dispatch import Message, batch_of
 from truelag.core.errors import Finding
 from truelag.core.lab_run import CLOCK_COLUMNS
 from truelag.core.recording import Recording, as_notes
 from truelag.core.units import SECOND, format_duration
 from truelag.lab.layout import Lab
-from truelag.lab.protocol import Message
 
 WAITING, MEASURED, MISSING, LOST, PASSIVE = "waiting", "measured", "missing", "lost", "passive"
 
@@ -44,6 +44,7 @@ class Gatherer:
         }
         self.probes: dict[str, dict[str, Any]] = {
             name: {"from": probe.host, "to": probe.to, "target": probe.settings.place, "state": WAITING}
+            | ({"publisher": probe.publisher} if probe.publisher else {})
             for name, probe in lab.probes.items()
         }
         self.limit_ns: int | None = None  # the longest that every agent will measure for
@@ -64,17 +65,17 @@ class Gatherer:
         self.run = self.run or self._open()
 
     def take(self, host: str, message: Message, arrived_ns: int) -> None:
-        verb, probe, fields, records = message
+        verb, probe, fields, _ = message
         if probe is not None and self.probes[probe]["from"] != host:
             raise ValueError(f"{probe} is another host's probe")
         prefix = f"{host}:" if probe is None else f"{probe}/"
         self._changed |= verb not in ("append", "beat")
         match verb:
             case "append":
-                self._append(prefix, fields["sizes"], records)
+                self._append(prefix, batch_of(message))
             case "beat":
                 row = _CLOCK_ROW.pack(*(int({**fields, "t4_ns": arrived_ns}[column]) for column in CLOCK_COLUMNS))
-                self._append(prefix, {"clock": len(row)}, row)
+                self._append(prefix, {"clock": row})
             case "add_stream" | "add_table" | "describe":
                 self._declare(verb, prefix, **fields)
             case "hello":
@@ -85,6 +86,8 @@ class Gatherer:
                 self.open()
             case "state" if probe:
                 self._clocks[probe] = fields.get("clocks", self._clocks.get(probe))
+                if "feed" in fields:
+                    self.probes[probe]["feed"] = dict(fields["feed"])
                 if "notes" in fields:
                     self._notes[prefix] = [Finding(**note)._replace(stream=probe) for note in fields["notes"]]
             case "ended" if probe:
@@ -136,9 +139,13 @@ class Gatherer:
             for phase in self._lab.phases
             if time_ns + phase.begin_ns < (until_ns or 1 << 63)
         ]
-        if until_ns is not None and (left_out := [phase.name for phase in self._lab.phases[len(self._phases) :]]):
-            text = f"The measurement was ended before the phase {', '.join(left_out)}."
-            self._notes[""] = [Finding("partial-run", "warning", text)]
+        if until_ns is not None:
+            done, planned = (format_duration(ns / SECOND) for ns in (until_ns - time_ns, self._lab.duration_ns or 0))
+            left_out = ", ".join(phase.name for phase in self._lab.phases[len(self._phases) :])
+            text = f"The measurement ended after {done} of {planned}" + f", before the phase {left_out}" * bool(
+                left_out
+            )
+            self._notes[""] = [Finding("partial-run", "warning", f"{text}.")]
 
     def flush(self) -> None:
         """Call it often."""
@@ -148,7 +155,7 @@ class Gatherer:
         if self._changed:
             self._changed = False
             notes = as_notes([*self.troubles(), *(note for notes in self._notes.values() for note in notes)])
-            lab = {"file": self._lab.path, "probes": self.probes, "phases": self._phases}
+            lab = {"file": self._lab.path, "began_ns": self._began_ns, "probes": self.probes, "phases": self._phases}
             self.run.state(**copy.deepcopy({"hosts": self.hosts, "lab": lab}), clocks={**self._clocks}, notes=notes)
 
     def troubles(self) -> Iterator[Finding]:
@@ -204,11 +211,9 @@ class Gatherer:
         self._row_sizes[name] = 8 * len(columns)
         self._write(lambda run: getattr(run, verb)(name, columns, **description))
 
-    def _append(self, prefix: str, sizes: dict[str, int], records: bytes) -> None:
-        batch, at = {}, 0
-        for name, size in sizes.items():
-            batch[prefix + name], at = records[at : at + size], at + size
-        if at != len(records) or any(len(data) % self._row_sizes[name] for name, data in batch.items()):
+    def _append(self, prefix: str, batch: dict[str, bytes]) -> None:
+        batch = {prefix + name: records for name, records in batch.items()}
+        if any(len(data) % self._row_sizes[name] for name, data in batch.items()):
             raise ValueError("records that are not whole")
         self._write(lambda run: run.append(batch))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +24,7 @@ from truelag.lab.protocol import MOST_PATIENCE_NS
 from truelag.lab.schema import measure, named, number, one_of, several, table, text
 from truelag.probes import traffic
 from truelag.probes.address import Address, ip_of
-from truelag.probes.link.settings import Settings, read_key
+from truelag.probes.settings import TOPICS, Settings, read_key, read_request
 from truelag.readers.toml_file import Keys, TomlFile
 from truelag.wire import stamp
 
@@ -31,7 +32,7 @@ LAB_FORMAT = 1
 STARTER = Path(__file__).with_name("starter.toml")
 
 _ONLY_FOR = {"ssh": "ssh", "python": "ssh", "agent_key": "agent", "agent_port": "agent"}
-_OPTIONS = {"rate": "rate_hz", **{key: key for key in ("size", "dscp", "poisson", "timestamps")}}
+_OPTIONS = {"rate": "rate_hz", **{key: key for key in ("size", "reply_size", "qos", "dscp", "poisson", "timestamps")}}
 _ROUND_TRIP = ("rtt", "rtt_wire", "send_lateness")
 _ONE_WAY = ("forward", "back", "forward_wire", "back_wire")
 
@@ -57,7 +58,10 @@ _HOST = table(
         "ros_domain": number(0, 232, whole=True),
     },
 )
-_PROBE = table({"from": text, "target": text}, {key: schema.SETTINGS[field] for key, field in _OPTIONS.items()})
+_PROBE = table(
+    {"from": text, "target": text},
+    {**{key: schema.SETTINGS[field] for key, field in _OPTIONS.items()}, "request": text, "publisher": text},
+)
 _LOAD = table(
     {
         "from": text,
@@ -69,7 +73,7 @@ _LOAD = table(
             'a rate in quotes, from "10kbit/s" to "500Mbit/s"',
         ),
     },
-    {"frames": number(0.1, traffic.MOST_FRAME_HZ)},
+    {"frames": number(1, traffic.MOST_FRAME_HZ)},
 )
 _PHASE = table(
     {"name": schema.name, "duration": measure(parse_duration, SECOND, 30 * UNITS["d"], 'like "30s", from 1s to 30d')},
@@ -145,7 +149,7 @@ class _Reader:
                 raise Invalid(f"{other.name} has the address {min(shared)} too. Give each its own.", [*here, "address"])
         if reach == "agent" and "agent_key" not in entry and not _is_loopback(addresses[0]):
             raise Invalid('needs agent_key = "keys/coordinator.key". Make the keys with `truelag keys`.', list(here))
-        files = {key: Path(self._file.path).parent / Path(entry[key]).expanduser() for key in entry if "_key" in key}
+        files = {key: self._beside(entry[key]) for key in entry if "_key" in key}
         with _at(*here, "reflector_key"):
             reflector_key = read_key(files.get("reflector_key"))
         with _at(*here, "agent_key"):
@@ -167,7 +171,7 @@ class _Reader:
         host = self._runner((*here, "from"), entry["from"])
         asked, to, key = Settings(entry["target"]), None, None
         with _at(*here, "target"):
-            if asked.loop is None:
+            if asked.kind.is_remote:
                 to, address = self._named(asked.address.host)
                 port = asked.address.port
                 if not asked.scheme:
@@ -176,9 +180,20 @@ class _Reader:
                         to.reflector_key,
                     )
                 asked = Settings(asked.scheme + str(Address(address, port)))
+        with _at(*here, "request"):
+            request = read_request(self._beside(entry["request"]) if "request" in entry else None)
+        with _at(*here, "publisher"):
+            if (publisher := entry.get("publisher")) and asked.scheme != TOPICS:
+                raise TruelagError(f"is only for a target like {TOPICS}/TOPIC. Remove it.")
+            if publisher and publisher not in self._hosts:
+                raise TruelagError(no_such("host", publisher, self._hosts))
         with _at(*here):
             options = {field: entry.get(option) for option, field in _OPTIONS.items()}
-            return Probe(host.name, to and to.name, Settings.asked(asked.target, key=key, **options))
+            settings = Settings.asked(asked.target, key=key, request=request, **options)
+        return Probe(host.name, to and to.name, settings, publisher)
+
+    def _beside(self, path: str) -> Path:
+        return Path(self._file.path).parent / os.path.expanduser(path)
 
     def _phases(self, entries: list[dict[str, Any]]) -> Iterator[Phase]:
         end_ns = 0
@@ -232,12 +247,14 @@ class _Reader:
         return Budget(str(self._file.path), sections)
 
     def _check_stream(self, here: Keys, wanted: str, *, is_pattern: bool) -> None:
-        """A loop's spans are not known until it runs, so any name will do for those."""
+        """A loop's spans and a feed's streams are not known until they are recorded, so any name will do for those."""
         known, spans = [], []
         for name, probe in self._probes.items():
             if loop := probe.settings.loop:
                 known += [f"{name}/{loop}/{part}" for part in ("period", "lateness")]
                 spans.append(f"{name}/{loop}/{wanted.rpartition('/')[2]}")
+            elif not probe.settings.is_link:
+                spans.append(f"{name}/{wanted.partition('/')[2]}")
             else:
                 known += [f"{name}/{part}" for part in (*_ROUND_TRIP, *(() if probe.settings.is_icmp else _ONE_WAY))]
         if wanted not in (*known, *spans) and not (is_pattern and fnmatch.filter([*known, *spans], wanted)):

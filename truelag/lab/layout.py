@@ -11,7 +11,7 @@ from truelag.analysis.gates.budget import Budget
 from truelag.lab.agent.keys import Keys
 from truelag.lab.protocol import Plan
 from truelag.probes.address import Address, ip_of
-from truelag.probes.link.settings import Settings
+from truelag.probes.settings import Settings
 from truelag.probes.traffic import Flow
 
 RUNNING = ("local", "ssh", "agent")
@@ -48,6 +48,7 @@ class Probe(NamedTuple):
     host: str
     to: str | None  # None for what is on the host itself
     settings: Settings
+    publisher: str | None = None  # the host whose clock stamps a topic
 
     @property
     def needs_reflector(self) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike
-from truelag.core.recording import opener_of
+from truelag.core.recording import Recording, opener_of
 from truelag.core.units import SECOND
 from truelag.lab.crew import Crew
 from truelag.lab.gathering import Gatherer
@@ -17,9 +18,18 @@ from truelag.timesync.host_clock import HostClock
 
 
 def measure_lab(
-    lab: Lab, output: PathLike, *, force: bool, stop: threading.Event, show: Callable[[float, str], None]
+    lab: Lab,
+    output: PathLike,
+    *,
+    force: bool,
+    stop: threading.Event,
+    show: Callable[[float, str], None],
+    outdated: Sequence[Path] = (),
 ) -> None:
-    """`show` is told the share that is done, and what is going on. If no probe can measure, no run is touched."""
+    """`show` is told the share that is done, and what is going on. If no probe can measure, no run is touched.
+
+    The `outdated` files were made from the run that is replaced, and go with it.
+    """
     open_run, duration_ns = opener_of(output, force=force), lab.phases[-1].end_ns
 
     def report() -> None:
@@ -28,8 +38,14 @@ def measure_lab(
         absent = "".join(f", {name} {host['state']}" for name, host in gatherer.hosts.items() if host.get("why"))
         show(elapsed_ns / duration_ns, f"{elapsed_ns / SECOND:.0f}/{duration_ns / SECOND:.0f} s  {phase}{absent}")
 
+    def begin_run() -> Recording:
+        run = stack.enter_context(open_run(hosts={}, clocks={}))
+        for path in outdated:
+            path.unlink(missing_ok=True)
+        return run
+
     with contextlib.ExitStack() as stack:
-        gatherer = Gatherer(lab, lambda: stack.enter_context(open_run(hosts={}, clocks={})))
+        gatherer = Gatherer(lab, begin_run)
         with Crew(lab, gatherer, HostClock()) as crew:
             crew.begin(stop)
             gatherer.began(crew.began_ns)

@@ -10,6 +10,7 @@ from typing import Any
 from voluptuous import Invalid, Schema
 
 from truelag.core.errors import TruelagError, no_such
+from truelag.probes.settings import MOST_PAYLOAD, QOS
 
 Check = Callable[[Any], Any]
 
@@ -114,7 +115,9 @@ def _expect(holds: bool, value: Any, wanted: str) -> Any:
 
 SETTINGS = {
     "rate_hz": number(0.001, 10_000),
-    "size": number(1, 65_535, whole=True),
+    "size": number(1, MOST_PAYLOAD, whole=True),
+    "reply_size": nothing_or(number(1, MOST_PAYLOAD, whole=True)),
+    "qos": nothing_or(one_of(QOS, "QoS")),
     "dscp": number(0, 63, whole=True),
     "poisson": switch,
     "timestamps": one_of(("hardware", "kernel", "user"), "kind of timestamps"),

@@ -14,7 +14,7 @@ from truelag.core.version import __version__
 from truelag.probes.address import Address
 from truelag.probes.link.ledger import Ledger
 from truelag.probes.link.reflector import Reflector
-from truelag.probes.link.settings import Settings, read_key
+from truelag.probes.settings import Settings, read_key
 from truelag.probes.sync_watch import claims_to
 from truelag.probes.targets import record_target
 from truelag.wire.stamp import PORT
@@ -82,8 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     reflect = command("reflect", _reflect, "Answer link probes until Ctrl-C.")
     reflect.add_argument("--listen", metavar="HOST:PORT", default=f":{PORT}", help="With no host, every address.")
     reflect.add_argument("--allow", metavar="NETWORK", action="append", default=[], help="Answer this network too.")
-    probe = command("probe", _probe, "Measure a link, or a running loop.")
-    probe.add_argument("target", metavar="TARGET", help="HOST[:PORT], icmp://HOST, ntp://HOST or loop:NAME.")
+    probe = command("probe", _probe, "Measure a link, motion capture, ROS topics or a running loop.")
+    probe.add_argument("target", metavar="TARGET", help="Like HOST[:PORT], icmp://HOST, vicon://HOST or ros2:/TOPIC.")
     probe.add_argument("--rate", metavar="HZ", type=float, help="Probes a second.")
     probe.add_argument("--size", metavar="B", type=int, help="Bytes of payload.")
     probe.add_argument("--dscp", metavar="N", type=int, help="The traffic class, from 0 to 63.")

@@ -13,19 +13,20 @@ import threading
 import time
 from typing import Any, Callable, Iterator, Sequence, TypeVar
 
+from truelag.core.dispatch import Dispatch, pack
 from truelag.core.errors import TruelagError
 from truelag.core.recording import this_host
 from truelag.core.units import MS, SECOND, UNITS
 from truelag.core.version import __version__
-from truelag.lab.protocol import FINISH, GREET, LEAVE, LISTEN, MEASURE, MOST_PATIENCE_NS, Beat, Dispatch, Plan, pack
+from truelag.lab.protocol import FINISH, GREET, LEAVE, LISTEN, MEASURE, MOST_PATIENCE_NS, Beat, Plan
 from truelag.probes import interfaces
 from truelag.probes.address import Address, Networks
 from truelag.probes.link.recorder import record_link
 from truelag.probes.link.reflector import Reflector
-from truelag.probes.link.settings import Settings
 from truelag.probes.loop.memory import now_ns as loop_time_ns
+from truelag.probes.settings import Settings
 from truelag.probes.sync_watch import SyncWatch
-from truelag.probes.targets import record_target
+from truelag.probes.targets import record_apart
 from truelag.probes.traffic import Flow, Generator, Sink
 from truelag.probes.worker import Parent, Worker, end_now
 from truelag.timesync.host_clock import HostClock
@@ -154,13 +155,14 @@ class _Station:
             self._greeting.discard(name)
             self._begin.wait()
 
-        if settings.loop is None:
+        if settings.kind.is_remote:
             settings = settings._replace(target=settings.scheme + str(self._permitted(settings.address)))
+        if settings.is_link:
             output = Dispatch(self._parent.send, name).open
             record_link(settings, output, stop=self._stop, before_sending=before_sending, sync=self._sync)
             return
         before_sending()
-        with self._stoppable(_record_apart, name=name, settings=settings) as worker:
+        with self._stoppable(record_apart, name=name, settings=settings) as worker:
             for message in worker:
                 self._parent.send(message)
 
@@ -252,8 +254,3 @@ def _generate(parent: Parent, flow: dict[str, Any]) -> None:
         generator = Generator(Flow(**flow), lambda sent, arrived: parent.send({"sent": sent, "arrived": arrived}))
         elapsed_ns = parent.heard.get()
         generator.run(time.monotonic_ns() - elapsed_ns, parent.stop)
-
-
-def _record_apart(parent: Parent, name: str, settings: list[Any]) -> None:
-    """A loop's collector moves its whole process out of the loop's way."""
-    record_target(Settings(*settings), Dispatch(parent.send, name).open, force=False, stop=parent.stop)

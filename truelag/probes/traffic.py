@@ -79,6 +79,7 @@ class Generator:
         begin, end = start_ns + flow.begin_ns, start_ns + flow.end_ns
         period = SECOND / (flow.frame_hz or MOST_FRAME_HZ) / _OUT_OF_STEP
         each = flow.bits_per_s / 8 / PAYLOAD * period / SECOND
+        most = flow.bits_per_s / 8 / PAYLOAD * (end - begin) / SECOND  # the last frame is cut to fit
         packet = _PACKET.pack(_DATA, flow.number, 0).ljust(PAYLOAD, b"\0")
         with self._socket:
             self._wait(begin - _SILENCE_NS // 2, stop, asking=False)
@@ -86,7 +87,7 @@ class Generator:
             while (due := begin + round(frame * period)) < end and self._wait(due, stop):
                 frame += 1
                 if time.monotonic_ns() < min(due + _TOO_LATE_NS, self._welcome_until):
-                    self._send(packet, round(frame * each) - round((frame - 1) * each))
+                    self._send(packet, int(min(frame * each, most)) - int((frame - 1) * each))
             self._wait(min(end, time.monotonic_ns()) + 3 * _ASK_EVERY_NS, threading.Event())  # for the last count
 
     def _send(self, packet: bytes, count: int) -> None:

@@ -1,4 +1,4 @@
-"""UDP sockets that say when each packet passed the kernel and the card. All that is Linux's alone is here."""
+"""Sockets that say when each packet passed the kernel and the card. All that is Linux's alone is here."""
 
 from __future__ import annotations
 
@@ -164,6 +164,21 @@ class StampedSocket:
         with contextlib.suppress(OSError):  # some sandboxes and emulated kernels refuse: stamps then stay 0
             self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, flags)
             self._flags = flags
+
+
+def stamp_arrivals(stream: socket.socket) -> None:
+    """For TCP. A read then has the stamp of the segment that brought its last byte."""
+    with contextlib.suppress(OSError):
+        if LINUX:
+            stream.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, _SOFTWARE | _RX_SOFTWARE)
+
+
+def receive_stamped(stream: socket.socket, size: int) -> tuple[bytes, int]:
+    """The kernel's stamp is 0 if there is none."""
+    if not LINUX:
+        return stream.recv(size), 0
+    data, ancillary, _, _ = stream.recvmsg(size, _ANCILLARY_BYTES)
+    return data, read_stamps(ancillary)[0]
 
 
 def _icmp_socket(family: socket.AddressFamily) -> socket.socket:

@@ -13,11 +13,12 @@ from truelag.core.lab_run import in_phase
 from truelag.core.recording import MANIFEST
 from truelag.core.run import Run, open_run
 from truelag.core.stream import KINDS, Stream
-from truelag.core.units import UNITS, parse_duration, to_ns
+from truelag.core.units import UNITS, parse_duration, parse_unit, to_ns
 from truelag.readers import capture, daemon_log, ping, table
 from truelag.readers import phase as phase_data
+from truelag.readers.bags.files import Bag
 from truelag.readers.closed_loop import restore
-from truelag.readers.corrections import correct
+from truelag.readers.corrections import correct, correct_feeds
 from truelag.readers.options import Options
 from truelag.readers.unpack import unpacked
 from truelag.timesync.lab import worked_out
@@ -25,7 +26,7 @@ from truelag.timesync.lab import worked_out
 __all__ = ["load"]
 
 _PHASE = "phase"
-_WHAT = "a run folder, ping's output, a table of delays, a sync daemon's log or a capture"
+_WHAT = "a run folder, a ROS bag, ping's output, a table of delays, a sync daemon's log or a capture"
 
 # How to know a format by its text, and how to read it. The first that fits is taken.
 _READERS: list[tuple[Callable[[str], bool], Callable[[str, str, Options], Stream]]] = [
@@ -49,7 +50,7 @@ def load(
     floor: float | str | None = None,
     phase: str | None = None,
 ) -> Run:
-    """Open a run folder, ping's output, a table, a sync daemon's log or a capture, told apart by content.
+    """Open a run folder, a ROS bag, ping's output, a table, a sync daemon's log or a capture, told apart by content.
 
     Args:
         delay, sent, received, seq: a table's columns, by name or by number from 1. Guessed from the header otherwise.
@@ -63,20 +64,20 @@ def load(
     """
     if isinstance(source, Run):
         return source if phase is None else in_phase(source, phase)
-    if unit is not None and unit.lower() not in UNITS:
-        raise UnknownNameError("--unit", "unit", unit, ("s", "ms", "us", "ns"))
     if kind is not None and (kind := kind.replace("-", "_")) not in (*KINDS, _PHASE):
         raise UnknownNameError("--kind", "kind", kind, (*KINDS, _PHASE))
-    columns = (delay, sent, received, seq, UNITS[unit.lower()] if unit else None)
+    columns = (delay, sent, received, seq, parse_unit(unit))
     spans = _ns(clock_offset, "--clock-offset", signed=True), _ns(floor, "--floor", least_ns=0)
     options = Options(
         *columns, _ns(period, "--period"), None if kind == _PHASE else kind, closed_loop, *spans, kind == _PHASE
     )
     path = Path(source)
-    if path.is_dir() or (path.name == MANIFEST and path.exists()):
-        if spans != (None, None):
-            raise TruelagError(f"{source}: a run allows for its clocks itself. Leave out --clock-offset and --floor.")
-        run = worked_out(open_run(path if path.is_dir() else path.parent))
+    if not (path / MANIFEST).exists() and (bag := Bag.at(path)):
+        from truelag.readers.bags import timing
+
+        run = correct_feeds(timing.read(bag), *spans)
+    elif path.is_dir() or (path.name == MANIFEST and path.exists()):
+        run = correct_feeds(worked_out(open_run(path if path.is_dir() else path.parent)), *spans)
     else:
         run = _read(str(source), options)
     return run if phase is None else in_phase(run, phase)
@@ -96,7 +97,8 @@ def _ns(span: float | str | None, flag: str, *, least_ns: int = 1, signed: bool 
 def _read(path: str, options: Options) -> Run:
     data = unpacked(read_bytes(path), path)
     if capture.recognises(data):
-        return Run(path, [], clock_log=capture.read(data, path))
+        run = capture.read(data, path)
+        return correct_feeds(run, options.clock_offset_ns, options.floor_ns) if run else run
     text = as_text(data)
     if not text.strip():
         raise TruelagError(f"{path}: the file is empty. Give {_WHAT}.")

@@ -10,7 +10,7 @@ from decimal import Decimal
 import numpy as np
 
 from truelag.core.errors import TruelagError
-from truelag.core.stream import Ints
+from truelag.core.stream import Floats, Ints
 from truelag.core.units import MISSING, MS, SECOND, UNITS, US
 from truelag.readers.grid import NO_VALUE, Grid
 
@@ -79,6 +79,17 @@ def read_counter(grid: Grid, column: int) -> Ints:
             raise _bad_cell(grid, column, row, "is not a whole number. Mend the line, or name the counter with --seq")
         numbers.append(int(number))
     return np.array(numbers, dtype=np.int64)
+
+
+def read_numbers(grid: Grid, column: int) -> Floats:
+    """Values that are no times. NaN for an empty cell."""
+    values = np.empty(len(grid.rows))
+    for row, cell in enumerate(grid.cells(column)):
+        try:
+            values[row] = np.nan if cell.lower() in NO_VALUE else float(cell.replace(",", ".").replace("−", "-"))
+        except ValueError:
+            raise _bad_cell(grid, column, row, "is not a number. Mend or delete the line") from None
+    return values
 
 
 def is_counter(cells: list[str]) -> bool:

@@ -7,9 +7,34 @@ from dataclasses import replace
 import numpy as np
 
 from truelag.core.errors import Finding, TruelagError
+from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, SECOND, format_duration
 from truelag.timesync.faults import above_own_floor
+from truelag.timesync.feeds.topics import CROSSING
+
+
+def correct_feeds(run: Run, offset_ns: int | None, floor_ns: int | None) -> Run:
+    """Those of a bag's or a run's streams that nothing bounds. A topic's whole way changes as its last part does."""
+    if offset_ns is None and floor_ns is None:
+        return run
+    open_ends = {
+        name: stream
+        for name, stream in run.items()
+        if stream.error_bound_s is None and stream.details.get("covers") in CROSSING
+    }
+    if not open_ends:
+        raise TruelagError(f"{run.source}: a run allows for its clocks itself. Leave out --clock-offset and --floor.")
+    streams = dict(run)
+    for name, stream in open_ends.items():
+        if floor_ns is not None or stream.details["covers"] != "above_floor":
+            streams[name] = correct(stream, offset_ns, floor_ns, run.source)
+    for name, stream in open_ends.items():
+        if stream.details["covers"] == "stamp_to_receipt" and (last := f"{name}:publish_to_receipt") in run:
+            records = stream.records.copy()
+            records["delay_ns"] += streams[last].records["delay_ns"] - run[last].records["delay_ns"]
+            streams[name] = replace(streams[name], records=records)
+    return Run(run.source, streams.values(), run.info, run.notes, run.clock_log, run.tables)
 
 
 def correct(stream: Stream, offset_ns: int | None, floor_ns: int | None, path: str) -> Stream:

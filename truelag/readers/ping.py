@@ -9,10 +9,10 @@ from decimal import Decimal
 import numpy as np
 
 from truelag.core.errors import Finding, TruelagError
+from truelag.core.sequence import unwrap, with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of
 from truelag.readers.options import Options
-from truelag.readers.sequence import unwrap, with_losses
 
 _HEADER = re.compile(r"PING6?[ (].*bytes")
 _STAMP = re.compile(r"\s*\[(\d{1,10}[.,]\d+)\]")

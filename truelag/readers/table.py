@@ -7,13 +7,13 @@ import re
 import numpy as np
 
 from truelag.core.errors import Finding, TruelagError
+from truelag.core.sequence import unwrap, with_losses, without_steps_back
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of, format_duration
 from truelag.readers.cells import epoch_unit, header_unit, read_counter, read_times, words
 from truelag.readers.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose, says_sent
 from truelag.readers.grid import Grid, parse
 from truelag.readers.options import Options
-from truelag.readers.sequence import unwrap, with_losses, without_steps_back
 
 _COARSE_NS = 100 * MS
 _MOST_REPEATS_SHARE = 0.25

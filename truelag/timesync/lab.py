@@ -1,18 +1,21 @@
-"""A run as it is opened: with one-way streams and, if it is a lab's, on one timeline."""
+"""A run as it is opened: with the streams that its stamps give and, if it is a lab's, on one timeline."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import Finding
-from truelag.core.lab_run import LabFacts, Phase, lab_of, part_of
+from truelag.core.lab_run import LabFacts, Phase, Probe, lab_of, part_of
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
 from truelag.timesync.common_time import anchors_of, on_common_time
-from truelag.timesync.offsets import offsets_of
+from truelag.timesync.feeds import with_feed
+from truelag.timesync.feeds.walls import Walls, one_clock, walls_of
+from truelag.timesync.offsets import Offsets, offsets_of
 from truelag.timesync.one_way import one_way_from, with_one_way
 from truelag.timesync.paths import Path, tighten
 from truelag.timesync.wall_clocks import Sides
@@ -20,15 +23,24 @@ from truelag.timesync.wall_clocks import Sides
 _NAMES = ("same_messages_as", "loop")  # those of a stream's details that name other streams
 
 
+class _Link(NamedTuple):
+    part: Run
+    doubts: list[Finding]
+    offsets: Offsets
+
+
 def worked_out(run: Run) -> Run:
     lab = lab_of(run)
     if lab is None:
-        return with_one_way(run)
+        return with_one_way(with_feed(run))
     run = on_common_time(run, lab)
     parts = {name: part_of(run, name) for name in lab.probes}
     log, notes = ClockLog("run"), []
     log.details["sync"] = []
-    for name, (part, doubts) in _with_one_way(run, lab, parts).items():
+    links = _with_one_way(run, lab, parts)
+    for name, probe in lab.probes.items():
+        parts[name] = with_feed(parts[name], _walls(lab, probe, links))
+    for name, (part, doubts, _) in links.items():
         parts[name], probe = part, lab.probes[name]
         notes += doubts
         pair = f"{probe.to} from {probe.host}"
@@ -40,7 +52,7 @@ def worked_out(run: Run) -> Run:
     return Run(run.source, streams, run.info, (*run.notes, *notes, *log.notes), log if log.tracks else None, run.tables)
 
 
-def _with_one_way(run: Run, lab: LabFacts, parts: dict[str, Run]) -> dict[str, tuple[Run, list[Finding]]]:
+def _with_one_way(run: Run, lab: LabFacts, parts: dict[str, Run]) -> dict[str, _Link]:
     """The links that have a clock at their far end. Those that bound it best come first."""
     fitted = {name: offsets for name, part in parts.items() if (offsets := offsets_of(part)) is not None}
     paths = {}
@@ -55,8 +67,19 @@ def _with_one_way(run: Run, lab: LabFacts, parts: dict[str, Run]) -> dict[str, t
         )
         probe = lab.probes[name]
         part = one_way_from(parts[name], offsets, Sides(f"{probe.host}'s", f"{probe.to}'s"), by)
-        found[name] = part, [_contradiction(name, other) for other in contradicted_by if name < other]
+        found[name] = _Link(part, [_contradiction(name, other) for other in contradicted_by if name < other], offsets)
     return found
+
+
+def _walls(lab: LabFacts, probe: Probe, links: dict[str, _Link]) -> Walls | None:
+    """The wall clock of the probe's publisher against its own host's, by the best link between them."""
+    if probe.publisher == probe.host:
+        return one_clock
+    for name, (part, _, offsets) in links.items():
+        host, to, *_ = lab.probes[name]
+        if probe.publisher and {host, to} == {probe.host, probe.publisher}:
+            return walls_of(offsets, part["rtt"].column("sent_ns")[offsets.answered], reverse=host != probe.host)
+    return None
 
 
 def _contradiction(one: str, other: str) -> Finding:
@@ -69,11 +92,11 @@ def _contradiction(one: str, other: str) -> Finding:
 
 def _placed(stream: Stream, probe: str, phases: list[Phase]) -> Stream:
     """Under its name in the lab, with each message's phase."""
-    details = {key: f"{probe}/{value}" if key in _NAMES else value for key, value in stream.details.items()}
+    details = {key: f"{probe}/{value.lstrip('/')}" if key in _NAMES else value for key, value in stream.details.items()}
     records = stream.records
     if phases and stream.has("sent_ns"):
         phase = np.searchsorted([one.begin_ns for one in phases[1:]], records["sent_ns"], side="right")
         loaded = np.array([bool(one.loads) for one in phases], dtype=np.int64)[phase]
         columns = {name: records[name] for name in records.dtype.names or ()}
         records = make_records(**{**columns, "phase": phase, "loaded": loaded})
-    return replace(stream, name=f"{probe}/{stream.name}", records=records, details=details)
+    return replace(stream, name=f"{probe}/{stream.name.lstrip('/')}", records=records, details=details)

@@ -195,7 +195,7 @@ def test_attaching_records_from_then_on_and_leaves_the_program_alone(tmp_path, s
     program = start(*PYTHON, ENDLESS, name)
     program.process.stdout.readline()
     assert f"Did you mean '{name}'?" in refusal("probe", f"loop:{name}x", "-o", tmp_path / "run")
-    assert "only watched" in refusal("probe", f"loop:{name}", "--rate", "5", "-o", tmp_path / "run")
+    assert "takes no --rate" in refusal("probe", f"loop:{name}", "--rate", "5", "-o", tmp_path / "run")
     summary = cli_json("probe", f"loop:{name}", "--duration", "1s", "-o", tmp_path / "run")["loops"][name]
     seq = truelag.load(tmp_path / "run")[f"{name}/period"].column("seq")
     assert (seq[0] > 20, summary["dropped"], set(np.diff(seq))) == (True, 0, {1})

@@ -96,7 +96,7 @@ def _extremes(stream: Stream, limit: Limit, deadline_s: float | None) -> tuple[f
         return value, value
     for fault in evidence.faults(stream):
         raise NoFigure(fault.message)
-    bound_s = evidence.clock_error_s(stream)
+    bound_s = 0 if stream.details.get("covers") == "above_floor" else evidence.clock_error_s(stream)
     if bound_s is None:
         raise NoFigure(
             "These delays span two clocks, and nothing bounds their offset. If both stamps are from one clock, or you "

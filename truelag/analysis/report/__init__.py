@@ -34,6 +34,22 @@ _MEANINGS = {
     "back_wire": "The way back, from kernel to kernel.",
     "send_lateness": "How long after its planned time each probe left. This is the probe's own error, not the link's.",
 }
+_COVERED = {
+    "stamp_to_receipt": "From the stamp in each message's header until the recorder had it.",
+    "stamp_to_publish": "From the stamp in each message's header until it was published: the driver's or node's time.",
+    "publish_to_receipt": "From publishing until the recorder had it: the middleware and the network.",
+    "above_floor": "How much longer each message took than the fastest ones, by the sender's own counter.",
+    "exposure_to_arrival": "From the middle of the cameras' exposure until the frame reached this host's kernel.",
+    "exposure_to_transmit": "From the middle of the cameras' exposure until Motive sent the frame.",
+    "processing_to_arrival": "From when Motive had the cameras' data until the frame reached this host's kernel.",
+    "processing_to_transmit": "From when Motive had the cameras' data until it sent the frame.",
+    "server_report": "As the server reports it. The network is not in it, and exposure may not be.",
+    "request_to_reply": "From sending a request until its whole reply was here.",
+    "transfer": "The round trip less the server's queue and inference: ZeroMQ and the network, both ways.",
+    "queue": "How long each request waited in the server for those before it.",
+    "inference": "How long the server's own function took.",
+    "receipt_to_receipt": "From each message's receipt to the next one's.",
+}
 _LOOP_MEANINGS = {
     "period": "From each tick to the next.",
     "lateness": "How long after its planned time each cycle began.",
@@ -73,7 +89,7 @@ def render(
 
 def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) -> dict[str, Any]:
     streams = [_stream(stream, analysis.streams[stream.name]) for stream in _shown(run, analysis)]
-    main = next((stream for stream in run.values() if stream.is_delay and not stream.loop), None)
+    main = _main(run)
     stats = analysis.streams[main.name] if main is not None else None
     headline, tiles = None, []
     controls = {}
@@ -101,13 +117,20 @@ def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) ->
     }
 
 
+def _main(run: Run) -> Stream | None:
+    """The stream that the headline speaks of. Among topics, that is the busiest."""
+    delays = [stream for stream in run.values() if stream.is_delay and not stream.loop]
+    return max(delays, key=lambda stream: len(stream) if "topic" in stream.details else 0, default=None)
+
+
 def _shown(run: Run, analysis: Analysis) -> list[Stream]:
     """A lab has seven streams for each link. Its page keeps to the round trips, and to each way if links are few."""
     if not analysis.lab:
         return list(run.values())
     few = len(lab_figures.links_of(analysis.lab)) <= _MOST_LINKS_IN_FULL
     ways = ("/rtt", "/forward", "/back") if few else ("/rtt",)
-    return [stream for name, stream in run.items() if "target" not in stream.details or name.endswith(ways)]
+    others = {name for name, stats in analysis.streams.items() if not lab_figures.is_of_a_link(name, stats)}
+    return [stream for name, stream in run.items() if name in others or name.endswith(ways)]
 
 
 def _tables(lab: Stats | None, controls: dict[str, Stats]) -> list[tuple[str, lab_figures.Rows, str]]:
@@ -161,6 +184,8 @@ def _stream(stream: Stream, stats: Stats) -> dict[str, Any]:
 
 
 def _meaning(stream: Stream) -> str | None:
+    if "covers" in stream.details:
+        return _COVERED.get(stream.details["covers"])
     if stream.loop:
         return _LOOP_MEANINGS.get(stream.kind or "")
     return _MEANINGS.get(stream.name.rpartition("/")[2]) if "target" in stream.details else None
@@ -190,6 +215,7 @@ def _headline(stream: Stream, analysis: Analysis) -> str:
     if spoilers(stream):
         return "The clocks behind these figures disagree, so they are no measure of latency."
     what = {"round_trip": "A round trip", "compute": "A computation"}.get(stats["kind"], "A message")
+    what += f" on {stream.name}" if "topic" in stream.details else ""
     p50, p99, worst = (format_duration(stats[key]) for key in ("p50_s", "p99_s", "max_s"))
     tail = f"One in a hundred took {p99} or more, and the slowest" if stats["count"] >= 100 else "The slowest"
     text = f"{what} usually took {p50}. {tail} took {worst}."

@@ -11,10 +11,11 @@ from typing import Any
 
 import zmq
 
+from truelag.core.dispatch import unpack
 from truelag.core.errors import TruelagError
 from truelag.lab.agent.keys import Keys
 from truelag.lab.agent.wire import PROTOCOL, WINDOW, Doorbell
-from truelag.lab.protocol import BEAT_EVERY_S, Plan, unpack
+from truelag.lab.protocol import BEAT_EVERY_S, Plan
 from truelag.probes.address import Address
 
 _SILENCE_S = 5  # TCP waits ever longer to try again, so a new connection finds the end of a partition sooner

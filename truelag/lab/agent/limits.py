@@ -13,7 +13,13 @@ from truelag.lab.protocol import LEAVE, MOST_PATIENCE_NS, Plan
 from truelag.lab.schema import named, nothing_or, number, several, table, text
 from truelag.probes import traffic
 from truelag.probes.address import Address
-from truelag.probes.link.settings import Settings
+from truelag.probes.settings import Settings
+
+
+def _own_request(request: Any) -> None:
+    if request is not None:
+        raise Invalid("an agent sends only requests of its own making. Probe from a host that is local or on ssh.")
+
 
 _MOST_PROBES, _MOST_FLOWS = 64, 64
 _COUNT = number(0, 2**62, whole=True)
@@ -22,11 +28,12 @@ _FLOW = table(
         "number": _COUNT,
         "target": text,
         "bits_per_s": number(1, traffic.MOST_BITS_PER_S),
-        "frame_hz": nothing_or(number(0.1, traffic.MOST_FRAME_HZ)),
+        "frame_hz": nothing_or(number(1, traffic.MOST_FRAME_HZ)),
         "begin_ns": _COUNT,
         "end_ns": _COUNT,
     }
 )
+_PROBE = table({"target": text, "key": nothing_or(text), "request": _own_request, **schema.SETTINGS})
 _PLAN = table(
     {
         "reflect": nothing_or(text),
@@ -34,7 +41,7 @@ _PLAN = table(
         "allow": several(text, 4096, "a list"),
         "sink": nothing_or(text),
         "expected_flows": several(_COUNT, 512, "a list"),
-        "probes": named(table({"target": text, "key": nothing_or(text), **schema.SETTINGS}), _MOST_PROBES),
+        "probes": named(_PROBE, _MOST_PROBES),
         "flows": named(_FLOW, _MOST_FLOWS),
         "duration_ns": nothing_or(number(1, 2**62, whole=True)),
         "patience_ns": number(1, MOST_PATIENCE_NS, whole=True),
@@ -63,15 +70,19 @@ class Limits(NamedTuple):
         probes = [Settings(**fields) for fields in plan["probes"].values()]
         for settings in probes:
             settings.check()
-        for address in filter(None, (plan["reflect"], plan["sink"])):
-            if Address.parse(address, "A plan's port").port < 1024:
-                raise TruelagError("The agent listens on no port below 1024.")
-        links = [settings for settings in probes if settings.loop is None]
+        listening = [Address.parse(place, "A plan's port") for place in (plan["reflect"], plan["sink"]) if place]
+        listening += [one.address for one in probes if one.kind.port and not one.kind.is_remote]
+        if any(address.port < 1024 for address in listening):
+            raise TruelagError("The agent listens on no port below 1024.")
+        links = [settings for settings in probes if "rate_hz" in settings.kind.options]
         if (rate_hz := sum(link.rate_hz for link in links)) > self.rate_hz:
             raise _too_much(f"{rate_hz:g} probes a second", "--max-rate", f"{self.rate_hz:g}")
         flows = [traffic.Flow(**fields) for fields in plan["flows"].values()]
         at_once = (sum(b.bits_per_s for b in flows if b.begin_ns <= a.begin_ns < b.end_ns) for a in flows)
-        if (bits := max(at_once, default=0) + sum(8 * link.size * link.rate_hz for link in links)) > self.bits_per_s:
+        if (
+            bits := max(at_once, default=0)
+            + sum(8 * max(link.size, link.reply_size or 0) * link.rate_hz for link in links)
+        ) > self.bits_per_s:
             raise _too_much(format_amount(bits, "bit/s"), "--max-load", format_amount(self.bits_per_s, "bit/s"))
         if (plan["duration_ns"] or 0) > self.duration_ns:
             asked, most = (format_duration((ns or 0) / SECOND) for ns in (plan["duration_ns"], self.duration_ns))

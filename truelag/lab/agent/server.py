@@ -14,12 +14,13 @@ from typing import Any
 import zmq
 import zmq.auth.thread
 
+from truelag.core.dispatch import pack
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND
 from truelag.lab.agent.keys import Keys
 from truelag.lab.agent.limits import Limits, checked_request
 from truelag.lab.agent.wire import PROTOCOL, WINDOW, Doorbell
-from truelag.lab.protocol import MOST_PATIENCE_NS, Plan, pack
+from truelag.lab.protocol import MOST_PATIENCE_NS, Plan
 from truelag.lab.station import run_station
 from truelag.probes.address import Address, Networks, ip_of
 from truelag.probes.worker import Worker

@@ -16,12 +16,13 @@ from truelag.core.lab_run import during
 from truelag.core.profile import Profile
 from truelag.core.recording import as_notes
 from truelag.core.run import Run
+from truelag.core.stream import Stream
 from truelag.core.units import SECOND, format_duration
 from truelag.lab.gathering import LOST, MISSING, PASSIVE, WAITING, Gatherer
 from truelag.lab.layout import Lab
 from truelag.lab.watch.alerts import BUDGET, DOWN, DRIFT, SILENT, Alert, Alerts
 from truelag.lab.watch.recent import Recent
-from truelag.lab.watch.store import Store
+from truelag.lab.watch.store import Store, utc_now
 from truelag.lab.watch.tally import Tally
 from truelag.timesync.lab import worked_out
 
@@ -66,33 +67,63 @@ class Judge:
     def close_window(self, recent: Recent, begin_ns: int, end_ns: int, *, last: bool = False) -> None:
         """An incident is kept with the windows on either side, or with what there is of them if this is the `last`."""
         if end_ns > begin_ns:
-            run = during(worked_out(recent.as_run()), begin_ns, end_ns)
             self.windows += 1
-            self._store.log("windows", {"duration_s": (end_ns - begin_ns) / SECOND, "streams": self.tally.add(run)})
-            if end_ns - begin_ns >= self.window_ns:  # a scrap would be judged on too few samples
-                self._judge(run)
-        if last:
+            self._judge(recent, begin_ns, end_ns)
+        self._keep_incident(recent, at_once=last)
+        recent.forget_before(end_ns - 2 * self.window_ns)
+
+    def retire(self, recent: Recent, prefixes: list[str], begin_ns: int, end_ns: int) -> None:
+        """What a host or probe recorded before it restarted is judged, and kept if need be. Others' windows go on."""
+        if end_ns > begin_ns:
+            self._judge(recent, begin_ns, end_ns, tuple(prefixes))
+        self._keep_incident(recent, at_once=True)
+        recent.forget(prefixes)
+
+    def warn_once(self, subject: str, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            self._say(f"Warning: {message}")
+
+    def _keep_incident(self, recent: Recent, *, at_once: bool) -> None:
+        if at_once:
             self._waiting, self._reasons = [*self._waiting, *self._reasons], []
         if self._waiting:
             notes = as_notes([Finding("incident", "warning", reason) for reason in self._waiting])
             self._store.keep_incident(lambda folder: recent.save(folder, notes))
         self._waiting, self._reasons = self._reasons, []
-        recent.forget_before(end_ns - 2 * self.window_ns)
 
-    def _judge(self, run: Run) -> None:
+    def _judge(self, recent: Recent, begin_ns: int, end_ns: int, only: tuple[str, ...] = ()) -> None:
+        """A budget knows how many samples it needs. Silence and drift are judged in whole windows alone."""
+        run = during(worked_out(recent.as_run()), begin_ns, end_ns)
+        run = Run(run.source, [one for name, one in run.items() if name.startswith(only or "")], run.info)
+        figures = {"duration_s": (end_ns - begin_ns) / SECOND, "streams": self.tally.add(run, is_part=bool(only))}
+        self._store.log("windows", {"time": utc_now(recent.now() - end_ns), **figures})
+        if end_ns - begin_ns < SECOND:
+            return
         links = {name: run[name] for name in main_streams(run) if not run[name].loop and len(run[name])}
+        if is_whole := end_ns - begin_ns >= self.window_ns and not only:
+            self._check_silence(run, links)
+            self._check_drift(run)
+        self._check_budget(run, is_whole)
+        self._note_stalls(run, {name: stream for name, stream in links.items() if not stream.lost.all()})
+
+    def _check_silence(self, run: Run, links: dict[str, Stream]) -> None:
         silent = {name: f"Nothing came back on {name}." for name, stream in links.items() if stream.lost.all()}
-        self._note(self.alerts.update(SILENT, silent, lambda name: name not in links and self._is_of_the_lab(name)))
-        self._check_budget(run)
-        self._check_drift(run)
+        heard = {name.partition("/")[0] for name, stream in run.items() if len(stream)}
+        feeds = [name for name, probe in run.info["lab"]["probes"].items() if "feed" in probe]
+        silent |= {name: f"Nothing came from {name}." for name in feeds if name not in heard}
+        decided = {*links, *heard}
+        self._note(self.alerts.update(SILENT, silent, lambda name: name not in decided and self._is_of_the_lab(name)))
+
+    def _note_stalls(self, run: Run, links: dict[str, Stream]) -> None:
         budgeted = [section.pattern for section in self._lab.budget.sections] if self._lab.budget else []
         judged = {name.partition("/")[0] for pattern in budgeted for name in matching(pattern, run)}
         for name, stream in links.items():
-            timeline = None if name.partition("/")[0] in judged or name in silent else timeline_of(stream)
+            timeline = None if name.partition("/")[0] in judged or not stream.is_delay else timeline_of(stream)
             if timeline and len(lengths := timeline.stalls.lengths_ns):
                 self._reasons.append(f"{name} stalled for {format_duration(int(lengths.max()) / SECOND)}.")
 
-    def _check_budget(self, run: Run) -> None:
+    def _check_budget(self, run: Run, is_whole: bool) -> None:
         judgements = check(run, self._lab.budget).judgements if self._lab.budget and run else []
         failing = {
             _subject(
@@ -102,8 +133,8 @@ class Judge:
             if one.verdict == FAIL and one.metric is not PRESENCE
         }
         unsure = [one for one in judgements if one.verdict == INCONCLUSIVE or one.metric is PRESENCE]
-        for one in unsure if not self.alerts.active else ():
-            self._warn_once(_subject(one), f"{_subject(one)} could not be judged in a window. {one.message}")
+        for one in unsure if is_whole and not self.alerts.active else ():
+            self.warn_once(_subject(one), f"{_subject(one)} could not be judged in a window. {one.message}")
         decided = {_subject(one) for one in judgements if one not in unsure}
 
         def undecided(subject: str) -> bool:
@@ -121,7 +152,7 @@ class Judge:
             try:
                 judgements += drift(self._profile, self._profile_path, run, [asked]).judgements
             except TruelagError as error:
-                self._warn_once(channel, f"The drift of {channel} could not be judged. {error}")
+                self.warn_once(channel, f"The drift of {channel} could not be judged. {error}")
         worse = {_subject(one): one for one in judgements if one.verdict == FAIL and one.metric is not PRESENCE}
         self._drifting = Counter({subject: self._drifting[subject] + 1 for subject in worse})
         failing = {
@@ -129,7 +160,12 @@ class Judge:
             for subject, one in worse.items()
             if self._drifting[subject] >= _DRIFT_WINDOWS
         }
-        self._note(self.alerts.update(DRIFT, failing, worse.__contains__))
+        judged = {_subject(one) for one in judgements if one.verdict != INCONCLUSIVE and one.metric is not PRESENCE}
+
+        def undecided(subject: str) -> bool:
+            return subject in worse or (subject not in judged and subject.rpartition(" ")[0] in (self._profile or ()))
+
+        self._note(self.alerts.update(DRIFT, failing, undecided))
 
     def _is_of_the_lab(self, stream: str) -> bool:
         return stream.partition("/")[0] in self._lab.probes
@@ -144,11 +180,6 @@ class Judge:
 
     def _note(self, raised: list[Alert]) -> None:
         self._reasons += [alert.message for alert in raised]
-
-    def _warn_once(self, subject: str, message: str) -> None:
-        if subject not in self._warned:
-            self._warned.add(subject)
-            self._say(f"Warning: {message}")
 
 
 def _subject(judgement: Judgement) -> str:

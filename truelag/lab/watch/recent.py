@@ -31,7 +31,7 @@ class Recent:
     """A `Recording` that forgets."""
 
     def __init__(self, now: Callable[[], int]) -> None:
-        self._now = now
+        self.now = now
         self._series: dict[str, _Series] = {}
         self._sections: dict[str, Any] = {}
 
@@ -49,7 +49,7 @@ class Recent:
 
     def append(self, batch: dict[str, bytes]) -> None:
         for name, records in batch.items():
-            self._series[name].pieces.append((self._now(), records))
+            self._series[name].pieces.append((self.now(), records))
 
     def forget_before(self, time_ns: int) -> None:
         for series in self._series.values():

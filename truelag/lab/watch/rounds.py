@@ -22,7 +22,6 @@ from truelag.timesync.host_clock import HostClock
 Show = Callable[[Rows, str], None]
 
 _SETTLE_NS = 3 * SECOND  # for late replies. One that is later still counts as lost
-_HELD_NS = SECOND // 2  # a probe's records wait this long to be complete
 _CALL_EVERY_NS = 3 * SECOND
 _SHOW_EVERY_NS, _SHOWN_NS = SECOND, 10 * SECOND
 _NEVER = 1 << 63
@@ -50,6 +49,8 @@ class _Round:
             crew.begin(stop)
             self._judged_ns = called_ns = shown_ns = crew.began_ns
             gatherer.began(crew.began_ns)
+            if (gatherer.limit_ns or _NEVER) < judge.window_ns:
+                judge.warn_once("window", "An agent's --max-duration is under --window, so only budgets are judged.")
             while not stop.is_set() and (now := self._now()) < min(
                 end_ns, crew.began_ns + (gatherer.limit_ns or _NEVER)
             ):
@@ -69,9 +70,7 @@ class _Round:
         self._catch_up(self._now())
 
     def _forget(self, prefixes: list[str]) -> None:
-        """What a host or probe recorded before it restarted is judged, and kept if need be, before it goes."""
-        self._catch_up(self._now() - _HELD_NS)
-        self._recent.forget(prefixes)
+        self._judge.retire(self._recent, prefixes, self._judged_ns, self._now())
 
     def _catch_up(self, until_ns: int) -> None:
         while self._judged_ns + self._judge.window_ns < until_ns:

@@ -24,8 +24,9 @@ _INCIDENT = re.compile(r"\d{8}T\d{6}\.\d{3}Z")
 _BLOCK = 4096
 
 
-def utc_now() -> str:
-    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+def utc_now(less_ns: int = 0) -> str:
+    moment = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(microseconds=less_ns // 1000)
+    return moment.isoformat(timespec="seconds")
 
 
 class Store:

@@ -27,8 +27,8 @@ class Tally:
         self.totals: dict[str, Totals] = {}
         self.latest: dict[str, Stats] = {}
 
-    def add(self, window: Run) -> dict[str, Stats]:
-        """Gives the window's figures."""
+    def add(self, window: Run, *, is_part: bool = False) -> dict[str, Stats]:
+        """Gives the window's figures. `is_part` says that it has only some of the streams."""
         streams = {name: one for name, one in window.items() if one.loop or not name.endswith(("_wire", "_lateness"))}
         totals = dict(self.totals)
         for name, stream in streams.items():
@@ -36,5 +36,6 @@ class Tally:
             within = np.searchsorted(delays, [*BUCKETS_S, np.inf], side="right")
             old, sum_s = totals.get(name, Totals(0 * within, 0, 0)), float(np.maximum(delays, 0).sum())
             totals[name] = Totals(old.within + within, old.sum_s + sum_s, old.lost + len(stream) - len(delays))
-        self.totals, self.latest = totals, {name: brief(stream) for name, stream in streams.items()}
-        return self.latest
+        figures = {name: brief(stream) for name, stream in streams.items()}
+        self.totals, self.latest = totals, self.latest | figures if is_part else figures
+        return figures

@@ -11,7 +11,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.units import MS, SECOND
 from truelag.probes.link.events import UNMEASURED
 from truelag.probes.link.ntp_client import KISSES
-from truelag.probes.link.settings import Settings
+from truelag.probes.settings import Settings
 from truelag.probes.udp import StampedSocket
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import PORT

@@ -12,7 +12,7 @@ from truelag.core.units import SECOND
 from truelag.probes.link.greeting import Peer
 from truelag.probes.link.ledger import Ledger
 from truelag.probes.link.sender import send_probes
-from truelag.probes.link.settings import Settings
+from truelag.probes.settings import Settings
 from truelag.probes.sync_watch import SyncWatch
 from truelag.probes.worker import Worker
 from truelag.timesync.host_clock import HostClock

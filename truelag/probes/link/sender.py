@@ -11,8 +11,8 @@ from truelag.core.units import MS, SECOND
 from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED, WALL
 from truelag.probes.link.greeting import greet
 from truelag.probes.link.ntp_client import polite_rate
-from truelag.probes.link.settings import Settings
 from truelag.probes.pacing import make_waiter, schedule, take_realtime_priority
+from truelag.probes.settings import Settings
 from truelag.probes.worker import Parent
 from truelag.timesync.host_clock import HostClock
 

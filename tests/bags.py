@@ -1,0 +1,105 @@
+"""Bags with known times, written by rosbags and by mcap. The benchmark uses them too."""
+
+from typing import NamedTuple
+
+import numpy as np
+from mcap.writer import CompressionType
+from mcap.writer import Writer as McapWriter
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+START_NS = 1_800_000_000 * 10**9
+POINT, JOINTS = "geometry_msgs/msg/PointStamped", "sensor_msgs/msg/JointState"
+
+
+class Message(NamedTuple):
+    topic: str
+    type: str
+    fields: dict
+    received_ns: int
+    published_ns: int | None = None
+    seq: int = 0
+
+
+def store_of(ros=2, **definitions):
+    store = get_typestore(Stores.ROS2_JAZZY if ros == 2 else Stores.ROS1_NOETIC)
+    for name, text in definitions.items():
+        store.register(get_types_from_msg(text, f"lab/msg/{name}"))
+    return store
+
+
+def built(store, name, given):
+    """A message with these fields, and zeros in the others. A stamp is given in ns."""
+    if name == "builtin_interfaces/msg/Time":
+        given = dict(zip(("sec", "nanosec"), divmod(int(given or 0), 10**9)))
+
+    def value(kind, own):
+        node, what = kind
+        if node.name == "NAME":
+            return built(store, what, own)
+        if node.name == "BASE":
+            return own or ("" if what[0] == "string" else 0)
+        items = [value(what[0], item) for item in ([None] * what[1] if own is None else own)]
+        return np.array(items, what[0][1][0]) if what[0][0].name == "BASE" and what[0][1][0] != "string" else items
+
+    fields = store.fielddefs[name][1]
+    return store.types[name](**{field: value(kind, (given or {}).get(field)) for field, kind in fields})
+
+
+def points(count=500, topic="/point", seed=0):
+    """At 100 Hz, and each one's delay in ns."""
+    delays = 2_000_000 + np.random.default_rng(seed).integers(1_000_000, size=count)
+    stamps = START_NS + np.arange(count) * 10_000_000
+    return [
+        Message(topic, POINT, {"header": {"stamp": stamp, "seq": at, "frame_id": "map"}}, int(stamp + delay))
+        for at, (stamp, delay) in enumerate(zip(stamps, delays))
+    ], delays
+
+
+def write_mcap(
+    path, messages, store=None, compression="ZSTD", defined=True, little_endian=True, latched=None, **options
+):
+    store, channels = store or store_of(), {}
+    with open(path, "wb") as file:
+        writer = McapWriter(file, **{"chunk_size": 4000, "compression": CompressionType[compression], **options})
+        writer.start("ros2")
+        for one in messages:
+            if one.topic not in channels:
+                text = store.generate_msgdef(one.type, ros_version=2)[0] if defined else ""
+                schema = writer.register_schema(one.type, "ros2msg", text.encode())
+                qos = {"offered_qos_profiles": f"- durability: {'transient_local' if one.topic == latched else 2}"}
+                channels[one.topic] = writer.register_channel(one.topic, "cdr", schema, qos)
+            data = store.serialize_cdr(built(store, one.type, one.fields), one.type, little_endian=little_endian)
+            published_ns = one.published_ns or one.received_ns
+            writer.add_message(channels[one.topic], one.received_ns, bytes(data), published_ns, one.seq)
+        writer.finish()
+    return path
+
+
+def write_sqlite(path, messages, store=None, mode=None):
+    writer = rosbag2.Writer(path, version=8)
+    if mode:
+        kinds = writer if hasattr(writer, "CompressionMode") else rosbag2
+        writer.set_compression(kinds.CompressionMode[mode], kinds.CompressionFormat.ZSTD)
+    store = store or store_of()
+    _write(writer, messages, store, store.serialize_cdr)
+    return path
+
+
+def write_ros1(path, messages, compression=None):
+    writer, store = rosbag1.Writer(path), store_of(1)
+    writer.chunk_threshold = 4000
+    if compression:
+        writer.set_compression(writer.CompressionFormat[compression])
+    _write(writer, messages, store, store.serialize_ros1)
+    return path
+
+
+def _write(writer, messages, store, serialise):
+    with writer:
+        types = {one.topic: one.type for one in messages}
+        connections = {topic: writer.add_connection(topic, name, typestore=store) for topic, name in types.items()}
+        for one in messages:
+            writer.write(
+                connections[one.topic], one.received_ns, serialise(built(store, one.type, one.fields), one.type)
+            )

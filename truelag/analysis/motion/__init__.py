@@ -1,0 +1,1 @@
+"""Delays that only a motion shows: an actuator's dead time, and how far motion capture trails the robot."""

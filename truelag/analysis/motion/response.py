@@ -1,0 +1,143 @@
+"""Each joint's dead time and lag, and whether its motion can tell them apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truelag.analysis.motion.correlation import correlations, peak
+from truelag.analysis.motion.servo import MOST_DEAD_TIME_S, Fitted, Joint
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.stream import Floats
+from truelag.core.units import SECOND, format_duration, format_share
+from truelag.readers.signals import Signal
+
+_SETTLE_S, _SHORTEST_S, _LONGEST_S = 0.5, 2.0, 120.0
+_STEP_S = 0.001
+_LEAST_EXPLAINED = 0.9
+_SURE_TO_S, _SURE_TO_SHARE = 0.002, 0.1
+_FIGURES = ("dead_time_s", "time_constant_s")
+_EXCITE = "Record it on the steps of `truelag excite`, well above friction and backlash and below its limits."
+
+
+class Trace(NamedTuple):
+    """In seconds from the first command."""
+
+    sent_s: Floats
+    commands: Floats
+    times_s: Floats
+    measured: Floats
+
+
+class Response(NamedTuple):
+    name: str
+    trace: Trace
+    fitted: Fitted | None  # None if it never moved
+    lag_s: float | None
+    findings: list[Finding]
+
+    @property
+    def reliable(self) -> bool:
+        return not any(finding.code == "unreliable" for finding in self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        figures: dict[str, Any] = dict.fromkeys((*_FIGURES, "order", "damping", "gain", "offset", "explained_share"))
+        intervals = dict.fromkeys(_FIGURES)
+        if fitted := self.fitted:
+            servo = fitted.servo
+            own = (*servo[:2], 2 if servo.ringing else 1, servo.damping, fitted.gain, fitted.offset, fitted.explained)
+            figures = dict(zip(figures, own))
+            least = (fitted.low.dead_time_s, max(fitted.low.time_constant_s, 0))
+            intervals = {key: {"low_s": low, "high_s": high} for key, low, high in zip(_FIGURES, least, fitted.high)}
+        return {**figures, "lag_s": self.lag_s, "reliable": self.reliable, "intervals": intervals}
+
+
+def paired(commands: Sequence[Signal], measured: Sequence[Signal]) -> list[tuple[Signal, Signal]]:
+    """By the joints' names where both have the same ones, as two JointStates do, and else in order."""
+    by_joint = [{one.name.rpartition("[")[2]: one for one in side} for side in (commands, measured)]
+    if len(by_joint[0]) == len(commands) and by_joint[0].keys() <= by_joint[1].keys():
+        return [(command, by_joint[1][joint]) for joint, command in by_joint[0].items()]
+    if len(commands) != len(measured):
+        raise TruelagError(
+            f"--command names {len(commands)} signals, and --measured {len(measured)}. Name as many of each, in order."
+        )
+    return list(zip(commands, measured))
+
+
+def respond(command: Signal, measured: Signal) -> Response:
+    trace, findings = _trace(command, measured)
+    fitted, lag_s = None, None
+    doubt: str | None
+    if not np.ptp(trace.commands[:-1]):
+        doubt = f"Its command never changes. {_EXCITE}"
+    elif not np.ptp(trace.measured):
+        doubt = "It never moves. Check that this is the measured joint, and that its motor was on."
+    else:
+        lag_s = _lag_s(trace)
+        fitted = Joint(*trace).fit(lag_s)
+        doubt = _doubt(fitted)
+    findings += [Finding("unreliable", "warning", doubt)] if doubt else []
+    return Response(measured.name, trace, fitted, lag_s, [one._replace(stream=measured.name) for one in findings])
+
+
+def summary(responses: Sequence[Response], notes: Sequence[Finding]) -> dict[str, Any]:
+    """The figures on top are those of the joint with the median dead time, among the reliable ones if there are any."""
+    joints = {response.name: response.to_json() for response in responses}
+    reliable = [name for name, joint in joints.items() if joint["reliable"]]
+    known = [name for name, joint in joints.items() if joint["dead_time_s"] is not None]
+    ranked = sorted(reliable or known or joints, key=lambda name: joints[name]["dead_time_s"] or 0)
+    typical = ranked[(len(ranked) - 1) // 2]
+    findings = [*(finding for response in responses for finding in response.findings), *notes]
+    return {**joints[typical], "joint": typical, "joints": joints, "findings": [one._asdict() for one in findings]}
+
+
+def _trace(command: Signal, measured: Signal) -> tuple[Trace, list[Finding]]:
+    sent_s, times_s = ((signal.times_ns - command.times_ns[0]) / SECOND for signal in (command, measured))
+    begin, end, findings = max(times_s[0] - _SETTLE_S, 0), min(sent_s[-1], times_s[-1]), []
+    if end - begin > _LONGEST_S:
+        moved = np.append(0, np.cumsum(np.abs(np.diff(command.values))))
+        starts = np.linspace(begin, end - _LONGEST_S, 200)
+        begin = starts[np.argmax(np.interp(starts + _LONGEST_S, sent_s, moved) - np.interp(starts, sent_s, moved))]
+        end = begin + _LONGEST_S
+        message = f"The busiest {format_duration(_LONGEST_S)} were used, from {format_duration(begin)} on."
+        findings.append(Finding("reduced", "info", message))
+    # The model starts at rest, and the joint may not have.
+    used, sent = (times_s >= begin + _SETTLE_S) & (times_s <= end), (sent_s <= end + MOST_DEAD_TIME_S)
+    sent &= np.append(sent_s[1:], np.inf) > begin
+    if end - begin < _SHORTEST_S or used.sum() < 40 or sent.sum() < 2:
+        raise TruelagError(
+            f"{command.name} and {measured.name} must have values through the same {_SHORTEST_S:g} s at least. "
+            "Check --time and --unit, or record for longer."
+        )
+    first_s = sent_s[sent][0]
+    return Trace(sent_s[sent] - first_s, command.values[sent], times_s[used] - first_s, measured.values[used]), findings
+
+
+def _lag_s(trace: Trace) -> float:
+    grid = np.arange(trace.times_s[0], trace.times_s[-1], _STEP_S)
+    signals = np.interp(grid, trace.sent_s, trace.commands), np.interp(grid, trace.times_s, trace.measured)
+    values = correlations(*signals, round(MOST_DEAD_TIME_S / _STEP_S))
+    is_mirrored = -values.min() > values.max() + 0.1
+    return peak(-values if is_mirrored else values).steps * _STEP_S
+
+
+def _doubt(fitted: Fitted) -> str | None:
+    dead_s, low_s, high_s = (one.dead_time_s for one in fitted[:3])
+    if fitted.explained < _LEAST_EXPLAINED:
+        return (
+            f"A dead time and a lag explain only {format_share(max(fitted.explained, 0))} of its motion. Check that "
+            "command and joint belong together, and record it free of contact and away from its limits."
+        )
+    if high_s < -_SURE_TO_S / 2:
+        return (
+            "It moves before its command does. The two may be swapped or on different clocks, or the servo is given "
+            "the command's velocity too."
+        )
+    if (high_s - low_s) / 2 > max(_SURE_TO_S, _SURE_TO_SHARE * dead_s):
+        span = f"{format_duration(max(low_s, 0))} to {format_duration(min(high_s, MOST_DEAD_TIME_S))}"
+        return f"This motion cannot tell dead time from lag: the dead time may be anything from {span}. {_EXCITE}"
+    if dead_s > 0.99 * MOST_DEAD_TIME_S:
+        return f"Its dead time is {format_duration(MOST_DEAD_TIME_S)} or more. Check that both are on one clock."
+    return None

@@ -1,0 +1,39 @@
+from typing import Annotated
+
+import typer
+
+from truelag.cli.options import Json, Time, TimeUnit
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.units import format_duration, parse_unit
+
+
+def offset(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE [FILE]", help="A table or bag with both; or mocap's, and the robot's.")
+    ],
+    mocap: Annotated[str, typer.Option(metavar="COL", help="A quaternion, like 'q*' or /pose.pose.orientation.")],
+    robot: Annotated[str, typer.Option(metavar="COL", help="A gyro's three rates, a joint's angle or a quaternion.")],
+    time: Time = None,
+    unit: TimeUnit = None,
+    as_json: Json = False,
+) -> None:
+    """Find how far motion capture trails the robot's own sensors, from one motion that both saw."""
+    from truelag.analysis.motion.offset import offset_between
+    from truelag.cli.terminal import print_findings, print_json
+    from truelag.readers.signals import RECEIPT, STAMP, read_signals
+
+    if len(files) > 2:
+        raise TruelagError(f"Give one file or two, not {len(files)}. Put a pattern like 'q*' in quotes.")
+    wanted = [(mocap, robot)] if len(files) == 1 else [(mocap,), (robot,)]
+    read = [read_signals(file, names, time, parse_unit(unit), STAMP) for file, names in zip(files, wanted)]
+    if {signals.time for signals in read} == {STAMP, RECEIPT}:  # one bag has no stamps, and both must go by the same
+        read = [read_signals(file, names, time, parse_unit(unit), RECEIPT) for file, names in zip(files, wanted)]
+    seen, felt = (group for signals in read for group in signals.groups)
+    result = offset_between(seen, felt, list(dict.fromkeys(note for signals in read for note in signals.notes)))
+    if as_json:
+        print_json(result)
+        return
+    estimate, low, high = (format_duration(result[key]) for key in ("offset_s", "low_s", "high_s"))
+    verdict = "Motion capture trails the robot by" if result["reliable"] else "Unreliable. The best fit is at"
+    print(f"{verdict} {estimate} ({low} to {high}; r = {result['correlation']:.4f}).")
+    print_findings(Finding(**finding) for finding in result["findings"])

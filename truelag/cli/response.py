@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from truelag.cli.options import Json, Time, TimeUnit, protect
+from truelag.core.errors import Finding
+from truelag.core.units import format_duration, format_share, parse_unit
+
+_NAMES = "A column, a pattern like 'cmd_*' or a list with commas; in a bag, /TOPIC.FIELD."
+
+
+def response(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A table or a ROS bag.")],
+    command: Annotated[str, typer.Option(metavar="COL", help=f"The commanded joints. {_NAMES}")],
+    measured: Annotated[str, typer.Option(metavar="COL", help="The measured joints, likewise.")],
+    time: Time = None,
+    unit: TimeUnit = None,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.png", help="A plot to write.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Find an actuator's dead time and lag, from commanded and measured joints."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the fit's matrices are small, and threads only slow it
+    from truelag.analysis.motion.response import paired, respond, summary
+    from truelag.cli.terminal import counting, print_findings, print_json, print_rows, say
+    from truelag.core.files import replace_file
+    from truelag.readers.signals import RECEIPT, read_signals
+
+    if output:
+        protect(output, "plot", "Matplotlib")
+    groups, notes, _ = read_signals(file, (command, measured), time, parse_unit(unit), RECEIPT)
+    pairs, responses = paired(*groups), []
+    with counting("joints") as show:
+        for pair in pairs:
+            responses.append(respond(*pair))
+            show(len(responses), len(pairs))
+    result = summary(responses, notes)
+    if as_json:
+        print_json(result)
+    else:
+        print_rows([_row(name, joint) for name, joint in result["joints"].items()])
+        print_findings(Finding(**finding) for finding in result["findings"])
+    if output:
+        from truelag.analysis.motion.plot import draw
+
+        replace_file(output, draw(responses))
+        say(f"Wrote {output}")
+
+
+def _row(name: str, joint: dict[str, Any]) -> dict[str, str]:
+    interval = joint["intervals"]["dead_time_s"]
+    return {
+        "joint": name,
+        "dead time": format_duration(joint["dead_time_s"]) if joint["reliable"] else "unreliable",
+        "95% sure": " to ".join(map(format_duration, interval.values())) if interval else "",
+        "time constant": format_duration(joint["time_constant_s"]),
+        "damping": f"{joint['damping']:.2g}" if joint["damping"] else "",
+        "lag": format_duration(joint["lag_s"]),
+        "fit": format_share(max(joint["explained_share"], 0)) if interval else "",
+    }

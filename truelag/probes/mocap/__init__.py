@@ -1,0 +1,1 @@
+"""Motion capture: Vicon and OptiTrack. Needs the standard library alone."""

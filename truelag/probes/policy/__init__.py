@@ -1,0 +1,1 @@
+"""A policy server behind ZeroMQ."""

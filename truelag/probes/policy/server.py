@@ -1,0 +1,90 @@
+"""A ZeroMQ server that says how long each request waited, and how long its answer took."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import time
+from typing import Any, Callable
+
+import zmq
+
+from truelag.core.errors import TruelagError
+from truelag.wire import policy
+
+_MOST_WAITING = 1000
+_LOOK_S = 0.1
+
+
+def serve_policy(policy: Callable[[bytes], bytes], address: str, *, stop: threading.Event | None = None) -> None:
+    """Answer ZeroMQ requests as a REP socket would, so that `truelag probe zmq://` can tell where their time goes.
+
+    Other clients notice no difference.
+
+    Args:
+        policy: from a request's bytes to its reply's. It is called in this thread, and what it raises ends the server.
+        address: to bind to, like "tcp://*:5555".
+        stop: ends it, as Ctrl-C does.
+    """
+    Server(address).serve(policy, stop or threading.Event())
+
+
+class Server:
+    """A thread takes requests off the socket as they come, since ZeroMQ does not say how long it has held one."""
+
+    def __init__(self, address: str, admits: Callable[[str], bool] | None = None, most_bytes: int = -1) -> None:
+        self._context, self._admits = zmq.Context(), admits
+        self._clients = self._context.socket(zmq.ROUTER)
+        self._clients.linger, self._clients.ipv6, self._clients.maxmsgsize = 0, "[" in address, most_bytes
+        try:
+            self._clients.bind(address)
+        except zmq.ZMQError as error:
+            self._context.destroy()
+            why = zmq.strerror(error.errno or 0)
+            raise TruelagError(f"Cannot listen on {address}: {why}. Give a free port, like tcp://*:5555.") from error
+        self.address = self._clients.get_string(zmq.LAST_ENDPOINT)
+        self._waiting: queue.SimpleQueue[tuple[int, list[bytes], bytes]] = queue.SimpleQueue()
+        self.answered = self.refused = 0
+
+    def serve(self, answer: Callable[[bytes], bytes], stop: threading.Event) -> None:
+        outbox, inbox = (self._context.socket(zmq.PAIR) for _ in range(2))
+        inbox.bind("inproc://replies")
+        outbox.connect("inproc://replies")
+        ended = threading.Event()
+        carrier = threading.Thread(target=self._carry, args=(inbox, ended), daemon=True)
+        carrier.start()
+        try:
+            while not stop.is_set():
+                try:
+                    came_ns, envelope, request = self._waiting.get(timeout=_LOOK_S)
+                except queue.Empty:
+                    continue
+                began_ns = time.perf_counter_ns()
+                reply = answer(request)
+                spans = began_ns - came_ns, time.perf_counter_ns() - began_ns
+                outbox.send_multipart([*(policy.with_spans(frame, *spans) for frame in envelope), b"", reply])
+                self.answered += 1
+        finally:
+            ended.set()
+            carrier.join()
+            self._context.destroy(linger=0)
+
+    def _carry(self, inbox: Any, ended: threading.Event) -> None:
+        poller = zmq.Poller()
+        poller.register(inbox, zmq.POLLIN)
+        while not ended.is_set():
+            poller.register(self._clients, zmq.POLLIN if self._waiting.qsize() < _MOST_WAITING else 0)
+            ready = dict(poller.poll(round(1000 * _LOOK_S)))
+            if inbox in ready:
+                self._clients.send_multipart(inbox.recv_multipart(copy=False), copy=False)
+            if self._clients in ready:
+                self._take(self._clients.recv_multipart(copy=False), time.perf_counter_ns())
+
+    def _take(self, frames: list[Any], came_ns: int) -> None:
+        with contextlib.suppress(zmq.ZMQError):
+            is_request = len(frames) > 2 and not len(frames[-2])
+            if is_request and (self._admits is None or self._admits(frames[-1].get("Peer-Address"))):
+                self._waiting.put((came_ns, [frame.bytes for frame in frames[:-2]], frames[-1].bytes))
+                return
+        self.refused += 1

@@ -1,0 +1,133 @@
+"""A node whose messages stay serialised. All that truelag asks of rclpy is here.
+
+It takes from subscriptions itself, without an executor: that costs a tenth as much, and Humble's executor throws the
+middleware's stamps away. The calls are internal to rclpy, and the same from Humble to Kilted.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import struct
+import time
+from typing import Any, Iterator, NamedTuple, Sequence
+
+from truelag.core.errors import TruelagError, needing
+from truelag.core.units import MISSING
+from truelag.wire.ros import CDR_PREFIX, Places
+
+DEPTH = 2000
+"""A shallow queue overflows between two looks, and the topic then reads slower than it is."""
+
+_TIMES = ("std_msgs/Header", "builtin_interfaces/Time")
+_MARK = 0x1A2B3C4D
+
+
+class Message(NamedTuple):
+    data: bytes
+    received_ns: int  # on the wall clock
+    published_ns: int
+    seq: int
+
+
+class Offer(NamedTuple):
+    """What a topic's publishers have in common."""
+
+    type: str
+    is_reliable: bool
+
+
+class Node:
+    def __init__(self, role: str) -> None:
+        with needing("rclpy", "A ROS target", "Source your ROS 2 setup file, and run truelag with ROS's own Python."):
+            import rclpy
+            from rclpy.impl.implementation_singleton import rclpy_implementation
+        self._rclpy, self._native = rclpy, rclpy_implementation
+        self._context = rclpy.Context()
+        self._context.init(args=[], initialize_logging=False)
+        self._node = rclpy.create_node(
+            f"truelag_{role}_{os.getpid()}", context=self._context, enable_rosout=False, start_parameter_services=False
+        )
+        self.middleware: str = rclpy.utilities.get_rmw_implementation_identifier()
+        self.stamps_receipt = "fastrtps" in self.middleware  # Cyclone gives 0, or the time of the take
+
+    def close(self) -> None:
+        self._node.destroy_node()
+        self._context.try_shutdown()
+
+    def topics(self) -> list[str]:
+        return [name for name, _ in self._node.get_topic_names_and_types()]
+
+    def offer(self, topic: str) -> Offer | None:
+        """None while nobody else publishes it."""
+        others = [
+            one for one in self._node.get_publishers_info_by_topic(topic) if one.node_name != self._node.get_name()
+        ]
+        reliable = self._rclpy.qos.ReliabilityPolicy.RELIABLE
+        is_reliable = all(one.qos_profile.reliability == reliable for one in others)
+        return Offer(min(one.topic_type for one in others), is_reliable) if others else None
+
+    def subscribe(self, topic: str, offer: Offer) -> Any:
+        """It is volatile, which suits every publisher, and keeps a latched message's age out of the figures."""
+        return self._node.create_subscription(_class_of(offer.type), topic, lambda _: None, self._qos(offer), raw=True)
+
+    def unsubscribe(self, subscription: Any) -> None:
+        self._node.destroy_subscription(subscription)
+
+    def publisher(self, topic: str, offer: Offer) -> Any:
+        """Its `publish` takes bytes."""
+        return self._node.create_publisher(_class_of(offer.type), topic, self._qos(offer))
+
+    def wait(self, subscriptions: Sequence[Any], longest_ns: int) -> None:
+        """Until one has a message."""
+        if not subscriptions:
+            time.sleep(longest_ns / 1e9)
+            return
+        with self._context.handle:
+            waiting = self._native.WaitSet(len(subscriptions), 0, 0, 0, 0, 0, self._context.handle)
+            for subscription in subscriptions:
+                waiting.add_subscription(subscription.handle)
+            waiting.wait(longest_ns)
+
+    def take(self, subscription: Any) -> Iterator[Message]:
+        take, kind = subscription.handle.take_message, subscription.msg_type
+        for _ in range(DEPTH):
+            if (taken := take(kind, True)) is None:
+                return
+            data, info = taken
+            received_ns = (self.stamps_receipt and info["received_timestamp"]) or time.time_ns()
+            seq = info.get("publication_sequence_number")
+            yield Message(data, received_ns, info["source_timestamp"], seq if seq and seq < 2**62 else MISSING)
+
+    def _qos(self, offer: Offer) -> Any:
+        qos = self._rclpy.qos
+        reliability = qos.ReliabilityPolicy.RELIABLE if offer.is_reliable else qos.ReliabilityPolicy.BEST_EFFORT
+        return qos.QoSProfile(depth=DEPTH, reliability=reliability)
+
+
+def places_in(type_name: str) -> tuple[Places, int]:
+    """Also the size of a message with nothing in it. The tick's place holds only for messages of that size."""
+    from rclpy.serialization import serialize_message
+
+    kind = _class_of(type_name)
+    fields, message = kind.get_fields_and_field_types(), kind()
+    if fields.get("tick") == "uint32":
+        message.tick = _MARK
+    empty = serialize_message(message)
+    tick = empty.find(struct.pack("<I", _MARK))
+    name, first = next(iter(fields.items()), ("", ""))
+    has_stamp = first in _TIMES and name in ("header", "stamp")
+    return Places(stamp=CDR_PREFIX if has_stamp else None, tick=tick if tick > 0 else None), len(empty)
+
+
+def _class_of(type_name: str) -> Any:
+    module, _, name = type_name.replace("/", ".").rpartition(".")
+    try:
+        # The name comes from the network, so nothing is imported but a package's messages.
+        if module.partition(".")[2] not in ("msg", "srv", "action"):
+            raise ImportError(module)
+        kind = getattr(importlib.import_module(module), name)
+        kind.get_fields_and_field_types()
+    except (ImportError, AttributeError, ValueError) as error:
+        raise TruelagError(f"The type {type_name} is not installed here. Source the workspace that has it.") from error
+    return kind

@@ -1,0 +1,85 @@
+"""ROS 1's bags, from front to back, so that one whose recorder died needs no `rosbag reindex`."""
+
+from __future__ import annotations
+
+import io
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from truelag.core.units import SECOND, count_of
+from truelag.readers.bags.batch import MOST_BYTES, Batch, BrokenError, Channel, read_up_to, unpacked
+from truelag.wire.ros import ROS_1
+
+MAGIC = b"#ROSBAG V2.0\n"
+
+_MESSAGE, _BAG_HEADER, _CHUNK, _CONNECTION = b"\x02", b"\x03", b"\x05", b"\x07"
+_LENGTH = struct.Struct("<I")
+
+Fields = dict[bytes, bytes]
+
+
+def batches(file: BinaryIO) -> Iterator[Batch]:
+    channels: dict[int, Channel] = {}
+    index_at = damaged = 0
+    file.seek(len(MAGIC))
+    try:
+        for fields, size in _records(file):
+            if fields[b"op"] == _BAG_HEADER:
+                if fields.get(b"encryptor"):
+                    raise BrokenError("is encrypted")
+                index_at = int.from_bytes(fields[b"index_pos"], "little")
+            if fields[b"op"] != _CHUNK:
+                file.seek(size, io.SEEK_CUR)
+                continue
+            packed = read_up_to(file, size or MOST_BYTES)  # a chunk that was never closed has no size yet
+            data = unpacked(packed, fields[b"compression"].decode(errors="replace"))
+            if 0 < size == len(packed) and len(data) != int.from_bytes(fields[b"size"], "little"):
+                damaged += 1
+            else:
+                yield _chunk(data, channels)
+    except (KeyError, struct.error):
+        raise BrokenError("has a damaged record") from None
+    if not 0 < index_at <= file.seek(0, io.SEEK_END):
+        raise BrokenError("is cut off")
+    if damaged:
+        raise BrokenError(f"has {count_of(damaged, 'damaged chunk')}")
+
+
+def _chunk(data: bytes, channels: dict[int, Channel]) -> Batch:
+    chunk, messages, ids, logged_ns = io.BytesIO(data), [], [], []
+    for fields, size in _records(chunk):
+        if len(body := chunk.read(size)) < size:
+            break
+        if fields[b"op"] == _MESSAGE:
+            number, seconds, ns = struct.unpack("<III", fields[b"conn"] + fields[b"time"])
+            messages.append(body)
+            ids.append(number)
+            logged_ns.append(seconds * SECOND + ns)
+        elif fields[b"op"] == _CONNECTION:
+            said = {**_fields(body), **fields}
+            topic, name, text = (
+                said[key].decode(errors="replace") for key in (b"topic", b"type", b"message_definition")
+            )
+            channel = Channel(
+                topic, name.replace("/", "/msg/", 1), ROS_1, text, is_latched=said.get(b"latching") == b"1"
+            )
+            channels[_LENGTH.unpack(fields[b"conn"])[0]] = channel
+    return Batch.of(messages, ids, channels, logged_ns)
+
+
+def _records(file: BinaryIO) -> Iterator[tuple[Fields, int]]:
+    """Each header and the size of its data, which the caller reads or skips. They end at a cut, or at zeros."""
+    while len(start := file.read(4)) == 4 and 0 < (length := _LENGTH.unpack(start)[0]) < 1 << 24:
+        if len(header := file.read(length + 4)) < length + 4:
+            return
+        yield _fields(header[:length]), _LENGTH.unpack_from(header, length)[0]
+
+
+def _fields(header: bytes) -> Fields:
+    fields, at = {}, 0
+    while at < len(header):
+        end = at + 4 + _LENGTH.unpack_from(header, at)[0]
+        name, _, fields[name] = header[at + 4 : end].partition(b"=")
+        at = end
+    return fields

@@ -1,0 +1,65 @@
+"""rosbag2's sqlite3 files. Reading changes nothing in the bag's folder."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from truelag.readers.bags.batch import BATCH_BYTES, Batch, BrokenError, Channel, latches
+
+MAGIC = b"SQLite format 3\0"
+
+
+def batches(path: Path) -> Iterator[Batch]:
+    channels: dict[int, Channel] = {}
+    messages, ids, logged_ns, size, fault = [], [], [], 0, None
+    with _opened(path) as database:
+        try:
+            database.execute("PRAGMA writable_schema = ON")  # or sqlite refuses all of a file that is too short
+            channels = _channels(database)
+            query = "SELECT CAST(data AS BLOB), CAST(topic_id AS INT), CAST(timestamp AS INT) FROM messages"
+            for message, number, time_ns in database.execute(query):
+                if None in (message, number, time_ns):
+                    raise sqlite3.DatabaseError("an empty row")
+                messages.append(message)
+                ids.append(number)
+                logged_ns.append(time_ns)
+                if (size := size + len(message)) > BATCH_BYTES:
+                    yield Batch.of(messages, ids, channels, logged_ns)
+                    messages, ids, logged_ns, size = [], [], [], 0
+        except (sqlite3.Error, UnicodeError) as error:
+            fault = "is a database, but no bag" if "no such" in str(error) else "is damaged or cut off"
+    yield Batch.of(messages, ids, channels, logged_ns)
+    if fault:
+        raise BrokenError(fault)
+
+
+def _channels(database: sqlite3.Connection) -> dict[int, Channel]:
+    definitions = {}
+    with contextlib.suppress(sqlite3.OperationalError):  # bags from before Iron have none
+        query = "SELECT topic_type, encoded_message_definition, encoding FROM message_definitions"
+        definitions = {name: (str(text), language == "ros2idl") for name, text, language in database.execute(query)}
+    query = "SELECT id, name, type, serialization_format, * FROM topics"  # the oldest have no column for QoS
+    return {
+        number: Channel(str(topic), str(name), str(encoding), *definitions.get(name, ("", False)), latches(str(rest)))
+        for number, topic, name, encoding, *rest in database.execute(query)
+    }
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    """A recorder that died leaves its last messages in a journal. Taking those in writes, so it needs a copy."""
+    beside = (path.with_name(path.name + ending) for ending in ("-wal", "-journal"))
+    journals = [file for file in beside if file.is_file() and file.stat().st_size]
+    with contextlib.ExitStack() as stack:
+        address = f"{path.resolve().as_uri()}?immutable=1"
+        if journals:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            for file in (path, *journals):
+                shutil.copyfile(file, folder / file.name)
+            address = (folder / path.name).as_uri()
+        yield stack.enter_context(contextlib.closing(sqlite3.connect(address, uri=True)))

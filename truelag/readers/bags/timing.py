@@ -1,0 +1,79 @@
+"""The times in a bag, topic by topic. No message is decoded."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.run import Run
+from truelag.core.sequence import without_steps_back
+from truelag.core.stream import Bools, Ints
+from truelag.core.units import MISSING, SECOND
+from truelag.readers.bags.batch import Batch, Channel, numbers_at
+from truelag.readers.bags.files import Bag
+from truelag.readers.bags.types import places_in
+from truelag.timesync.feeds.topics import Arrivals, streams_of
+from truelag.wire.ros import CDR, Places
+
+_STARTING_NS = 10 * SECOND
+
+
+def read(bag: Bag) -> Run:
+    reader, pieces, types, latched = TimeReader(), defaultdict(list), {}, set()
+    for channel, batch, rows in bag:
+        types[channel.topic] = channel.type
+        latched |= {channel.topic} if channel.is_latched else set()
+        pieces[channel.topic].append(reader.read(channel, batch, rows))
+    topics = {topic: Arrivals(*map(np.concatenate, zip(*pieces.pop(topic)))) for topic in sorted(pieces)}
+    began_ns = min(int(arrivals.received_ns.min()) for arrivals in topics.values())
+    streams, left_out = [], []
+    for topic, arrivals in topics.items():
+        arrivals = arrivals._replace(time_ns=without_steps_back(arrivals.time_ns, None))
+        arrivals = arrivals.rows(~_is_old(arrivals, began_ns)) if topic in latched else arrivals
+        if len(arrivals.size) < 2:
+            left_out.append(topic)
+            continue
+        details = {"format": bag.format, "type": types[topic]}
+        streams += streams_of(topic, arrivals, "imported", details, stamp_is_guessed=topic in reader.guessed)
+    message = f"Left out, with under two messages that are not latched from before: {', '.join(left_out)}."
+    if not streams:
+        raise TruelagError(f"{bag.source}: no topic has timing to tell. {message} Record for longer.")
+    return Run(
+        str(bag.source), streams, notes=[*bag.notes, *[Finding("not-recorded", "info", message)] * bool(left_out)]
+    )
+
+
+def _is_old(arrivals: Arrivals, began_ns: int) -> Bools:
+    """What a latched topic hands a new subscriber."""
+    sent = np.where(arrivals.stamp_ns > 0, arrivals.stamp_ns, arrivals.published_ns)
+    old: Bools = (sent > 0) & (sent < began_ns) & (arrivals.received_ns < began_ns + _STARTING_NS)
+    return old
+
+
+class TimeReader:
+    def __init__(self) -> None:
+        self._places: dict[Channel, Places] = {}
+        self.guessed: set[str] = set()  # the topics whose type is not defined
+
+    def read(self, channel: Channel, batch: Batch, rows: Ints) -> Arrivals:
+        if channel not in self._places:
+            self._places[channel], is_guess = places_in(channel, batch.message(rows[0]))
+            self.guessed |= {channel.topic} if is_guess else set()
+        places, starts, sizes = self._places[channel], batch.starts[rows], batch.sizes[rows]
+
+        def word(place: int | None, further: int = 0) -> Ints:
+            values = np.full(len(rows), MISSING)
+            if place is not None:
+                at = starts[holds := sizes >= place + further + 4]
+                values[holds] = numbers_at(batch.data, at + place + further, "<u4")
+                if channel.encoding == CDR and (big := numbers_at(batch.data, at + 1, "u1") % 2 == 0).any():
+                    values[np.flatnonzero(holds)[big]] = numbers_at(batch.data, at[big] + place + further, ">u4")
+            return values
+
+        seconds, ns = word(places.stamp), word(places.stamp, 4)
+        stamps = np.where((ns >= 0) & (ns < SECOND), np.maximum(seconds, 0) * SECOND + ns, MISSING)
+        seq = batch.seq[rows] if places.seq is None else word(places.seq)
+        received = batch.logged_ns[rows]
+        return Arrivals(received, stamps, batch.published_ns[rows], seq, word(places.tick), sizes, received)

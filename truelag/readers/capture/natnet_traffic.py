@@ -1,0 +1,86 @@
+"""Motive's frames in a capture, and any echoes that a client on the capturing host exchanged with it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truelag.core import feed_tables as tables
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.run import Run
+from truelag.core.units import MISSING, count_of
+from truelag.timesync.feeds import with_feed
+from truelag.wire import natnet
+from truelag.wire.frames import Packet
+
+_PORTS = {natnet.COMMAND_PORT, natnet.DATA_PORT}
+
+
+class NatNetTraffic:
+    """Of several servers, the one with the most frames counts."""
+
+    def __init__(self) -> None:
+        self._servers: dict[bytes, natnet.Server] = {}
+        self._frames: dict[bytes, dict[bytes, list[tuple[int, bytes, bool]]]] = defaultdict(lambda: defaultdict(list))
+        self._asked: dict[tuple[bytes, bytes], int] = {}
+        self._echoes: dict[bytes, list[tuple[int, int, int]]] = defaultdict(list)
+        self._junk = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._frames)
+
+    def take(self, time_ns: int, packet: Packet) -> bool:
+        """Whether it was on NatNet's ports."""
+        if not _PORTS & set(packet.ports):
+            return False
+        source, destination = packet.hosts
+        try:
+            kind, payload = natnet.split(packet.payload, whole=False)
+            if kind == natnet.SERVER_INFO:
+                self._servers[source] = natnet.decode_server(payload)
+            elif kind == natnet.FRAME:
+                is_whole = natnet.message(kind, payload) == packet.payload  # and not IP's first fragment of it
+                self._frames[source][destination].append((time_ns, payload, is_whole))
+            elif kind == natnet.ECHO_REQUEST:
+                self._asked[source, payload[:8]] = time_ns
+            elif kind == natnet.ECHO_RESPONSE and (sent_ns := self._asked.pop((destination, payload[:8]), None)):
+                self._echoes[source].append((sent_ns, natnet.decode_echo(payload)[1], time_ns))
+        except ValueError:
+            self._junk += 1
+        return True
+
+    def as_run(self, path: str, damaged: int) -> Run:
+        flows = [(frames, source) for source, own in self._frames.items() for frames in own.values()]
+        frames, source = max(flows, key=lambda flow: len(flow[0]))
+        server, notes = self._servers.get(source), []
+        rows: list[tuple[int, ...]] = []
+        for time_ns, payload, is_whole in frames:
+            with contextlib.suppress(ValueError):
+                number, *stamps = natnet.decode_frame(payload, server if is_whole else None)
+                rows.append((time_ns, len(rows), number, 1, time_ns, *stamps))
+        if len(rows) < 2:
+            raise TruelagError(f"{path}: holds {count_of(len(rows), 'whole NatNet frame')}. Capture for longer.")
+        echoes = [(sent, server.to_ns(ticks), back) for sent, ticks, back in self._echoes[source] if server]
+        recorded = {
+            tables.FRAMES: _table(rows, tables.NATNET_COLUMNS),
+            tables.ECHOES: _table([echo for echo in echoes if echo[1] != MISSING], tables.ECHO_COLUMNS),
+        }
+        if junk := self._junk + damaged + len(frames) - len(rows):
+            notes.append(
+                Finding("junk", "warning", f"{count_of(junk, 'packet')} could not be read, and were left out.")
+            )
+        if server is None or not all(is_whole for *_, is_whole in frames):
+            why = "a client's connecting" if server is None else "whole frames, but IP's fragments"
+            message = f"The capture does not hold {why}, so Motive's stamps cannot be read. `probe natnet://` has them."
+            notes.append(Finding("not-recorded", "info", message))
+        facts = {"server": server.name, "version": ".".join(map(str, server.version[:2]))} if server else {}
+        feed = {"kind": "natnet", "origin": "imported", "format": "capture", **facts}
+        return with_feed(Run(path, [], {"feed": feed}, notes, tables=recorded))
+
+
+def _table(rows: Sequence[tuple[int, ...]], columns: Sequence[str]) -> NDArray[np.void]:
+    return np.array(rows, [(column, "<i8") for column in columns])

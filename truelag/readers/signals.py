@@ -1,0 +1,127 @@
+"""Values over time, such as a joint's angle, from a table's columns or a bag's fields."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.files import as_text, read_bytes
+from truelag.core.stream import Floats, Ints
+from truelag.core.units import MISSING, SECOND, format_duration
+from truelag.readers import table
+from truelag.readers.bags.files import Bag
+from truelag.readers.cells import epoch_unit, header_unit, read_numbers, read_times, words
+from truelag.readers.grid import Grid, parse
+from truelag.readers.unpack import unpacked
+
+STAMP, RECEIPT = "stamp", "receipt"
+"""The two times of a bag's messages."""
+
+_TIME_WORDS = {"t", "time", "timestamp", "stamp"}
+_FEWEST_SAMPLES = 50
+_GAPS_IN_SECONDS = (2e-5, 0.11)  # in milliseconds, these would be over 9 kHz
+
+
+class Signal(NamedTuple):
+    """Its times rise, and it has a value at each."""
+
+    name: str
+    times_ns: Ints
+    values: Floats
+
+
+class Signals(NamedTuple):
+    groups: list[list[Signal]]  # for each name that was asked for
+    notes: list[Finding]
+    time: str | None = None  # which of a bag's
+
+
+def read_signals(path: str, names: Sequence[str], time: str | None, unit_ns: int | None, usual_time: str) -> Signals:
+    """A name may be a list with commas. In a table it may also be a pattern, or a number from 1."""
+    parts = [[part.strip() for part in name.split(",")] for name in names]
+    if bag := Bag.at(Path(path)):
+        return _of_bag(bag, parts, time, usual_time)
+    if not table.recognises(text := as_text(unpacked(read_bytes(path), path))):
+        raise TruelagError(f"{path}: neither a table nor a bag. Save it as CSV, with a column of times.")
+    grid = parse(text, path)
+    notes = [
+        Finding("skipped-lines", "warning", f"Line {at} {why}, and was left out.") for at, why in grid.left_out.items()
+    ]
+    times = _times(grid, time, unit_ns, notes)
+    groups = [
+        [
+            _signal(path, grid.name(column) or f"column {column + 1}", times, read_numbers(grid, column))
+            for part in group
+            for column in _columns(grid, part)
+        ]
+        for group in parts
+    ]
+    return Signals(groups, notes)
+
+
+def _of_bag(bag: Bag, parts: list[list[str]], time: str | None, usual_time: str) -> Signals:
+    from truelag.readers.bags import fields
+
+    if time not in (None, STAMP, RECEIPT):
+        raise UnknownNameError("--time", "time of a bag's messages", str(time), (STAMP, RECEIPT))
+    series = fields.read(bag, [part for group in parts for part in group])
+    unstamped = [name for name, one in series.items() if np.median(one.stamp_ns) <= 0]
+    if time == STAMP and unstamped:
+        raise TruelagError(f"{bag.source}: the messages of {unstamped[0]} have no stamps. Give --time {RECEIPT}.")
+    by_stamp = (time or usual_time) == STAMP and not unstamped
+    said = "the headers' stamps, each on its own host's clock" if by_stamp else "those of receipt by the recorder"
+    groups = [
+        [
+            _signal(str(bag.source), label, np.where(times > 0, times, MISSING), values)
+            for one in map(series.__getitem__, group)
+            for times in [one.stamp_ns if by_stamp else one.received_ns]
+            for label, values in one.values.items()
+        ]
+        for group in parts
+    ]
+    guess = [] if time else [Finding("guessed-column", "info", f"The times are {said}. --time chooses.")]
+    return Signals(groups, [*bag.notes, *guess], STAMP if by_stamp else RECEIPT)
+
+
+def _columns(grid: Grid, name: str) -> list[int]:
+    header = grid.header or []
+    if name in header:
+        return [header.index(name)]
+    if name.isdecimal() and 1 <= int(name) <= grid.width:
+        return [int(name) - 1]
+    if matching := [at for at, title in enumerate(header) if fnmatch.fnmatchcase(title.lower(), name.lower())]:
+        return matching
+    raise UnknownNameError(grid.path, "column", name, header or map(str, range(1, grid.width + 1)))
+
+
+def _times(grid: Grid, name: str | None, unit_ns: int | None, notes: list[Finding]) -> Ints:
+    titled = [at for at in range(grid.width) if _TIME_WORDS & set(words(grid.name(at)))]
+    columns = _columns(grid, name) if name else titled if grid.header else [0]
+    if len(columns) != 1:
+        raise TruelagError(f"{grid.path}: which column holds the times is not clear. Name it with --time.")
+    (column,) = columns
+    if unit_ns := header_unit(grid.name(column)) or epoch_unit(grid.cells(column)) or unit_ns:
+        return read_times(grid, column, unit_ns)
+    times = read_times(grid, column, SECOND)
+    gaps = np.diff(np.unique(times[times != MISSING]))
+    if not len(gaps) or not _GAPS_IN_SECONDS[0] <= (gap_s := float(np.median(gaps)) / SECOND) <= _GAPS_IN_SECONDS[1]:
+        raise TruelagError(f"{grid.path}: {grid.label(column)} has no unit. Give it with --unit s, ms, us or ns.")
+    message = f"The {grid.label(column)} was taken as seconds, which puts rows {format_duration(gap_s)} apart."
+    notes.append(Finding("guessed-column", "info", message))
+    return times
+
+
+def _signal(path: str, name: str, times_ns: Ints, values: Floats) -> Signal:
+    known = (times_ns != MISSING) & np.isfinite(values)
+    times_ns, values = times_ns[known], values[known]
+    if len(times_ns) > 1 and np.min(times_ns - np.maximum.accumulate(times_ns)) < -SECOND:
+        raise TruelagError(f"{path}: the times of {name} start again. Keep the rows of one recording.")
+    times_ns, rows = np.unique(times_ns, return_index=True)
+    if len(rows) < _FEWEST_SAMPLES:
+        raise TruelagError(f"{path}: {name} has values at {len(rows)} times, and needs {_FEWEST_SAMPLES}. Record more.")
+    return Signal(name, times_ns, values[rows])
