@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from labs import lasting, on_loopback, probes, toml
 
 HOSTS, SECONDS = 16, 60
-SAMPLES, WATCH_HZ = 10_000_000, 5000
+SAMPLES, WATCH_HZ = 10_000_000, 7000
 
 
 def measure(targets, folder):
@@ -47,18 +47,21 @@ def measure(targets, folder):
 
 
 def watch(targets, folder):
-    """Some windows break the budget and some do not, so that incidents are kept all along."""
+    """The rate is about all that two cores can take, so there are stalls and losses too."""
     link = {"from": "a", "target": "b", "rate": WATCH_HZ}
     lab = {"hosts": on_loopback("a", "b"), "probes": {"link": link}, "budgets": {"link/rtt": {"max": "5ms"}}}
     (folder / "lab.toml").write_text(toml(lab))
     options = ("-o", folder / "watch", "--window", "5s", "--keep", "200MB", "--metrics", "off", "--json")
     log, seen, counts, sizes, disk = folder / "watch/windows.jsonl", 0, [0], [], 0
+    lost = 0
     with serving(*TRUELAG, "watch", folder / "lab.toml", *options) as program:
         while counts[-1] < SAMPLES and program.poll() is None:
             time.sleep(5)
             lines = log.read_text().split("\n")[seen:-1] if log.exists() else []
             seen += len(lines)
-            counts.append(counts[-1] + sum(json.loads(line)["streams"]["link/rtt"]["count"] for line in lines))
+            trips = [json.loads(line)["streams"]["link/rtt"] for line in lines]
+            lost += sum(one["lost"] for one in trips)
+            counts.append(counts[-1] + sum(one["count"] + one["lost"] for one in trips))
             own = psutil.Process(program.pid)
             sizes.append(sum(process.memory_info().rss for process in (own, *own.children(recursive=True))) / 1e6)
             du = subprocess.run(["du", "-sb", folder / "watch"], capture_output=True, text=True)
@@ -66,7 +69,7 @@ def watch(targets, folder):
         program.terminate()
         incidents = json.loads(program.communicate()[0])["incidents"]
     tenths = [np.median(part) for part in np.array_split(sizes, 10)]
-    print(f"A watch of {counts[-1]:,} round trips, in {seen} windows with {incidents} incidents")
+    print(f"A watch of {counts[-1]:,} probes, {lost:,} of them lost, in {seen} windows with {incidents} incidents")
     print("  MB in all its processes, by tenth:", *(f"{size:.0f}" for size in tenths))
     targets.at_most("memory in the last tenth, over that in the second", tenths[-1] / tenths[1], 1.05)
     targets.at_most("MB of disk", disk, 200)
