@@ -10,6 +10,7 @@ from typing import Any
 from voluptuous import Invalid, Schema
 
 from truelag.core.errors import TruelagError, no_such
+from truelag.core.files import printable
 from truelag.probes.settings import MOST_PAYLOAD, QOS
 
 Check = Callable[[Any], Any]
@@ -108,7 +109,7 @@ def _is_name(value: str) -> bool:
 def _expect(holds: bool, value: Any, wanted: str) -> Any:
     if not holds:
         whole = "this table" if isinstance(value, dict) else "this list" if isinstance(value, list) else None
-        shown = whole or json.dumps(value, default=str)[:60]
+        shown = whole or printable(json.dumps(value, default=str, ensure_ascii=False)[:60])
         raise Invalid(f"{shown} should be {wanted}.")
     return value
 
