@@ -111,6 +111,19 @@ def test_format_1_with_a_loop_opens():
 
 
 @pytest.mark.parametrize(
+    ("kind", "streams"),
+    [
+        ("vicon", {"server/Camera": 0.0025, "subject/g1": 0}),
+        ("natnet", {"server": 0.005, "frames": 0.005}),
+        ("topics", {"/imu": 0.015, "/imu:publish_to_receipt": 0}),
+    ],
+)
+def test_format_1_with_a_feed_opens(kind, streams):
+    run = truelag.load(ROOT / f"tests/formats/run-1-{kind}")
+    assert {name: run[name].to_pandas().delay_s.min() for name in streams} == pytest.approx(streams, abs=1e-3)
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [({"format_version": 2}, "run format version 2 is newer"), ({"streams": {"rtt": 3}}, "run.json: it is damaged")],
 )

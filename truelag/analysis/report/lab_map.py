@@ -63,7 +63,10 @@ def _link(name: str, probe: Stats, start: complex, end: complex, aside: complex,
         return (1 - share) ** 2 * start + 2 * share * (1 - share) * pull + share**2 * end
 
     medians = [ways["rtt"]["p50_s"] for ways in (probe["phases"] or {}).values() if ways["rtt"]["count"]]
-    label = f"{name}: {format_duration(medians[0])}, {carried(probe['control'])}" if medians else f"{name}: no figures"
+    is_feed = probe["state"] == "measured" and not probe["phases"]  # which has no round trip
+    label = name if is_feed else f"{name}: no figures"
+    if medians:
+        label = f"{name}: {format_duration(medians[0])}, {carried(probe['control'])}"
     arrow, middle = along(0.74), along(0.42 if abs(aside) < 1 else 0.5)  # off the centre, where straight links cross
     heading = math.degrees(cmath.phase(along(0.75) - arrow))
     return {
@@ -73,5 +76,5 @@ def _link(name: str, probe: Stats, start: complex, end: complex, aside: complex,
         "box": _box(middle, len(label) * _SMALL_LETTER + 6, 18),
         "x": middle.real,
         "y": middle.imag,
-        "style": "absent" if not medians else "warned" if warned else "fine",
+        "style": "absent" if not (medians or is_feed) else "warned" if warned else "fine",
     }
