@@ -111,7 +111,7 @@ def test_four_hosts_with_wrong_clocks_and_lopsided_links(namespace, wiring, star
 
     # The cable, though probed from the other end, shows what the lopsided link beside it cannot.
     wifi, alone = (run[f"{name}/forward_wire"].to_pandas().dropna() for name in ("wifi", "actions"))
-    assert wifi.low_s.median() > 0.0075 > 0.001 > alone.low_s.median()
+    assert wifi.low_s.min() > 0.0075 > 0.001 > alone.low_s.min()
     assert result["streams"]["wifi/forward"]["details"]["clock"]["tightened_by"] == "cable"
     findings = [(finding["code"], finding["stream"]) for finding in result["findings"]]
     assert ("asymmetry", "wifi/rtt") in findings
