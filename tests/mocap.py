@@ -61,7 +61,7 @@ def motive(address, version, multicast):
             if kind == natnet.ECHO_REQUEST:
                 ticks = (time.monotonic_ns() + AHEAD_NS) * TICKS_PER_S // 10**9
                 server.sendto(natnet.message(natnet.ECHO_RESPONSE, payload + struct.pack("<Q", ticks)), client)
-        frame = natnet_frame(number, version, time.monotonic_ns() + AHEAD_NS - EXPOSURE_NS)
+        frame = natnet_frame(number, version, due_ns + AHEAD_NS - EXPOSURE_NS)
         alive = [client for client, heard in clients.items() if time.monotonic() < heard + 2]
         for to in [] if number % 100 == 30 else [("239.255.42.99", 1511)] if multicast else alive:
             server.sendto(frame[:-3] if number % 100 == 60 else frame, to)

@@ -11,7 +11,7 @@ import urllib.request
 import pytest
 from labs import all_gone, descendants, free_port, on_loopback, probes, toml
 from prometheus_client.parser import text_string_to_metric_families
-from support import TRUELAG, cli, cli_json, refusal, wait_until
+from support import TRUELAG, cli_json, refusal, wait_until
 
 import truelag
 
@@ -38,8 +38,8 @@ def watched(write, start, tmp_path):
             lab = write(toml({"hosts": self.hosts, "probes": links, "patience": "4s", **more}), "lab.toml")
             return "watch", lab, "-o", self.folder, "--window", "1s", "--metrics", "127.0.0.1:0"
 
-        def watch(self, **more):
-            program = start(*TRUELAG, *self.arguments(**more), "--json")
+        def watch(self, *options, **more):
+            program = start(*TRUELAG, *self.arguments(**more), *options, "--json")
             self.url = re.search(r"http://\S+", program.process.stderr.readline())[0]
             return program
 
@@ -118,21 +118,19 @@ def test_it_carries_on_after_it_was_killed(watched):
     assert agent.process.poll() is None
 
 
-def test_it_begins_anew_before_an_agent_s_limit_and_loses_nothing(watched):
-    agent = watched.agent("--max-duration", "3s", "--json")
-    result = cli_json(*watched.arguments(), "--duration", "12s")
-    assert json.loads(agent.interrupt()[0])["measurements"] > 1
-    assert (result["alerts"], watched.events("host robot")) == ([], [])
-    assert not any(
-        one["lost"] for line in lines_of(watched.folder / "windows.jsonl") for one in line["streams"].values()
-    )
+def test_it_begins_anew_before_an_agent_s_limit_and_judges_each_round_however_short(watched):
+    agent = watched.agent("--max-duration", "3s")
+    watch = watched.watch("--window", "1min", budgets={"out/rtt": {"p50": "1us"}})
+    for _ in range(3):
+        assert agent.process.stderr.readline().startswith("Measuring")
+    windows = [one for line in lines_of(watched.folder / "windows.jsonl") for one in line["streams"].values()]
+    assert (watched.events("out/rtt p50"), watched.events("host robot")) == (["raised"], [])
+    assert "only budgets are judged" in watch.interrupt()[1]
+    assert {one["lost"] for one in windows} == {0}
 
 
-def test_a_budget_is_judged_though_no_window_is_ever_whole(watched):
-    watched.agent("--max-duration", "3s")
-    arguments = watched.arguments(budgets={"out/rtt": {"p50": "1us"}})
-    done = cli(*arguments, "--window", "1min", "--duration", "8s")
-    assert (watched.events("out/rtt p50"), "only budgets are judged" in done.stderr) == (["raised"], True)
+def test_it_ends_by_itself_if_asked(watched):
+    assert cli_json(*watched.arguments(), "--duration", "1s")["alerts"] == []
 
 
 def test_a_terminal_gets_a_live_table(watched):

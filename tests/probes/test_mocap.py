@@ -131,7 +131,9 @@ def test_tracker_s_udp_stream(start, tmp_path):
                 break
     program.result()
     run = truelag.load(tmp_path / "run")
-    assert run["frames"].lost.tolist() == (run["frames"].column("seq") % 25 == 0).tolist()
+    came = run["frames"].column("frame")[~run["frames"].lost].tolist()
+    assert came == [number for number in range(came[0], came[-1] + 1) if number % 25]
+    assert run["frames"].lost.sum() >= came[-1] // 25 - came[0] // 25
     assert (len(run["frames"]) > 30, run["frames"].duplicates, "junk" in codes(run.notes)) == (True, 0, True)
 
 
