@@ -47,7 +47,7 @@ def measure(targets, folder):
 
 
 def watch(targets, folder):
-    """The rate is about all that two cores can take, so there are stalls and losses too."""
+    """The rate is about all that two cores can take, so there are stalls too."""
     link = {"from": "a", "target": "b", "rate": WATCH_HZ}
     lab = {"hosts": on_loopback("a", "b"), "probes": {"link": link}, "budgets": {"link/rtt": {"max": "5ms"}}}
     (folder / "lab.toml").write_text(toml(lab))
