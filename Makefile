@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: demo test lint bench extras ros
+.PHONY: demo test lint bench extras ros lab
 
 demo: $(VENV)/.base
 	$(BIN)/truelag demo --force
@@ -18,7 +18,7 @@ lint: extras
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS ?= startup delay_line emulate link timesync loop gates findings lab bags motion ros mjlab_cost prediction training
+BENCHMARKS ?= startup delay_line emulate link timesync loop gates findings lab chain bags motion ros mjlab_cost prediction training
 bench: $(VENV)/.peers ros
 	@status=0; for name in $(BENCHMARKS); do \
 		PYTHONPATH=$(VENV)/peers $(BIN)/python benchmarks/$$name.py || status=1; echo; \
@@ -30,6 +30,10 @@ extras: $(VENV)/.extras
 # ROS 2 Jazzy's wheels, in an environment of their own, since they restart every Python that has them.
 ros: .ci/ros.txt
 	$(MAKE) VENV=.venv-ros PIP_ARGS="-r .ci/ros.txt" .venv-ros/.base
+
+# The reference lab of docs/tutorial.md.
+lab: ros
+	@.venv-ros/bin/python examples/lab/start.py
 
 # Debian and Ubuntu ship Python without ensurepip. There, the system's pip installs one into the environment.
 $(VENV)/.venv:

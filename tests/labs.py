@@ -121,7 +121,7 @@ class Clock(NamedTuple):
     def words(self):
         """To put before a command."""
         error = f"{time.time_ns()} {round(self.wall_ahead_s * 1e9)} {round(self.raw_ahead_s * 1e9)} {self.ppm}"
-        return "env", f"PYTHONPATH={ROOT / 'tests/wrong_clock'}", f"WRONG_CLOCK={error}"
+        return "env", f"PYTHONPATH={ROOT / 'examples/lab/wrong_clock'}", f"WRONG_CLOCK={error}"
 
     def true_raw(self, stamps_ns, anchor_ns):
         """What the machine's one real raw clock read, when this one made a stamp."""

@@ -149,3 +149,19 @@ def test_any_value_anywhere_gives_a_lab_or_one_line(tmp_path_factory, place, val
         said = str(error)
     assert said.startswith(str(path))
     assert "\n" not in said
+
+
+def test_a_chain_and_its_mistakes(write):
+    text = (ROOT / "examples/lab/lab.toml").read_text().replace('"agent"', '"ssh"').replace("agent_key =", "#")
+    write('{"dead_time_s": 0.012, "reliable": true}', "response.json")
+    chain = load_lab(write(text.replace('"motor"]', '"motor", "lag=response.json"]'), "lab.toml")).chains["follow"]
+    assert (chain.before_ns, chain.stages[-1], chain.after_ns) == ({"floor": 3_500_000}, "motor", {"lag": 12_000_000})
+    for right, wrong, advice in (
+        ("floor=3.5ms", "floor=3.5", r"line \d+, chains.follow.stages: floor: '3.5' is not a duration"),
+        ('"reply"', '"state"', "'state' is there twice"),
+        ('"motor"]', '"motor"]\npolicy = "requests"', "chains.follow.policy: .* Did you mean 'request'"),
+        ("[chains.follow]", "[chains.wifi]", "a probe has this name too"),
+        ('"follow/action"', '"follow/actions"', "Did you mean 'follow/action'"),
+    ):
+        with pytest.raises(TruelagError, match=advice):
+            load_lab(write(text.replace(right, wrong), "lab.toml"))

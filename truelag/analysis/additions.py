@@ -1,4 +1,4 @@
-"""Constant delays that were measured otherwise, to be added to a profile's channels."""
+"""Constant delays that were measured otherwise, to be added to a profile's channels or to a chain."""
 
 from __future__ import annotations
 
@@ -16,12 +16,15 @@ from truelag.core.units import MISSING, SECOND, format_duration, parse_duration
 _MEASURED = {"dead_time_s": "an actuator's dead time", "offset_s": "the offset of motion capture"}
 
 
+def parse_addition(amount: str, where: str, folder: Path = Path()) -> tuple[int, str]:
+    """From a duration, or a file with the JSON of `response` or `offset`. Also what it is, in words."""
+    if amount[:1] in "0123456789." and not (folder / amount).is_file():
+        return parse_duration(amount, where), "a constant"
+    return _measured(str(folder / amount))
+
+
 def added(channel: Channel, amount: str) -> Channel:
-    """`amount` is a duration, or a file with the JSON of `response` or `offset`."""
-    if amount[:1] in "0123456789." and not Path(amount).is_file():
-        amount_ns, what = parse_duration(amount, "--add"), "a constant"
-    else:
-        amount_ns, what = _measured(amount)
+    amount_ns, what = parse_addition(amount, "--add")
     arrived = channel.delays_ns != MISSING
     if channel.delays_ns[arrived].min() + amount_ns < 0:
         raise TruelagError(

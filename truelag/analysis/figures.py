@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from truelag.analysis.stats import Stats
 from truelag.core.channel import Channel
-from truelag.core.stream import KINDS
+from truelag.core.stream import KINDS, NO_DELAYS
 from truelag.core.units import format_duration, format_share
 
-KIND_NAMES = {kind: kind.replace("_", " ") for kind in (*KINDS, "period", "lateness")}
+KIND_NAMES = {kind: kind.replace("_", " ") for kind in (*KINDS, *NO_DELAYS)}
 PERCENTILE_NAMES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
 
 
@@ -37,6 +37,8 @@ def stream_figures(stats: Stats) -> dict[str, str]:
         rows["most in a row"] = f"{misses['longest_run']:,}"
     if "loop" in stats["details"]:
         return rows
+    if stats["kind"] == "age":
+        return rows | _clock_error(stats)
     if own_timing:
         return {**rows, "lost": f"{stats['lost']:,} not sent"}
     rows["lost"] = (
@@ -54,10 +56,7 @@ def stream_figures(stats: Stats) -> dict[str, str]:
     if age := stats["age"]:
         rows["age p50, p99"] = f"{format_duration(age['p50_s'])}, {bounded(age, 'p99_s', stats['error_bound_s'])}"
         rows["age max"] = bounded(age, "max_s", stats["error_bound_s"])
-    if stats["error_bound_s"] is None:
-        rows["clock error"] = "unbounded"
-    elif stats["error_bound_s"]:
-        rows["clock error"] = f"± {format_duration(stats['error_bound_s'])}"
+    rows |= _clock_error(stats)
     if clock := stats["details"].get("clock"):
         rows["estimate from"] = clock["estimate"]
         if "tightened_by" in clock:
@@ -69,6 +68,14 @@ def stream_figures(stats: Stats) -> dict[str, str]:
     if takers := stats["details"].get("timestamps"):
         rows["timestamps"] = ", ".join(takers.values() if len(set(takers.values())) > 1 else set(takers.values()))
     return rows
+
+
+def _clock_error(stats: Stats) -> dict[str, str]:
+    return {} if stats["error_bound_s"] == 0 else {"clock error": clock_error(stats["error_bound_s"])}
+
+
+def clock_error(bound_s: float | None) -> str:
+    return "unbounded" if bound_s is None else f"± {format_duration(bound_s)}" if bound_s else "none"
 
 
 def _delay_figures(stats: Stats) -> dict[str, str]:

@@ -11,6 +11,7 @@ from truelag.analysis.causes.directions import one_direction_worse
 from truelag.analysis.causes.loss import LOSS_BURST, loss
 from truelag.analysis.causes.periodic import periodic_stall
 from truelag.analysis.causes.regimes import regime_change
+from truelag.analysis.chains.blame import chain_findings, describe_chains
 from truelag.analysis.clock_faults import clock_faults
 from truelag.analysis.intervals import FEWEST_BURSTS, samples_needed
 from truelag.analysis.lab import LabAnalysis
@@ -31,9 +32,10 @@ class Analysis(NamedTuple):
     findings: list[Finding]
     loops: dict[str, Stats]
     lab: Stats | None = None
+    chains: dict[str, Stats] | None = None
 
     def to_json(self) -> dict[str, Any]:
-        parts = {key: part for key, part in {"loops": self.loops, "lab": self.lab}.items() if part}
+        parts = {key: part for key in ("loops", "lab", "chains") if (part := getattr(self, key))}
         return {"streams": self.streams, **parts, "findings": [finding._asdict() for finding in self.findings]}
 
 
@@ -49,7 +51,9 @@ def analyse(run: Run) -> Analysis:
     findings += _lopsided(run)
     lab = LabAnalysis(run, facts) if (facts := lab_of(run)) else None
     findings += lab.findings() if lab else ()
-    return Analysis(streams, warnings_first(findings), loops, lab.figures if lab else None)
+    chains = describe_chains(run, streams)
+    findings += [finding for chain in chains.values() for finding in chain_findings(chain)]
+    return Analysis(streams, warnings_first(findings), loops, lab.figures if lab else None, chains)
 
 
 def check_has_delays(run: Run) -> None:
@@ -68,7 +72,7 @@ def findings_of(stream: Stream, stats: Stats, *, alone: bool = False) -> list[Fi
     checks = _CHECKS
     if stream.loop:
         checks = () if stream.kind == "period" else (_few_cycles,)
-    elif stream.kind == "period":
+    elif stream.kind in ("period", "age"):
         checks = ()
     elif stream.kind == "lateness":
         checks = (_late_sends,)

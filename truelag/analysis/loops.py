@@ -95,7 +95,9 @@ def last_cycle_s(stream: Stream) -> float:
 def loop_findings(run: Run, name: str, loop: Stats) -> Iterator[Finding]:
     lateness, periods = run[f"{name}/lateness"], run[f"{name}/period"]
     if not len(periods):
-        yield Finding("no-cycles", "warning", f"The loop {name!r} was open, and did not tick twice. Is `tick` called?")
+        if not loop["marks"]:  # a program that only marks has no need to
+            message = f"The loop {name!r} was open, and did not tick twice. Is `tick` called?"
+            yield Finding("no-cycles", "warning", message)
         return
     if wrong := planned_elsewhere(lateness):
         yield from wrong

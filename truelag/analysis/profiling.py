@@ -11,6 +11,7 @@ from truelag.analysis.findings import check_has_delays, findings_of, warnings_fi
 from truelag.analysis.fitting import Pick, fit
 from truelag.analysis.holdout import HeldOut, held_out, mismatch
 from truelag.analysis.stats import describe
+from truelag.core.chain import ACTION, OBSERVATION
 from truelag.core.channel_json import labels_of
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.profile import Profile
@@ -42,7 +43,8 @@ class Made(NamedTuple):
 def make_profile(
     runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequence[str] = (), additions: Sequence[str] = ()
 ) -> Made:
-    """`channels` are like `action=rtt`, and `splits` like `observation,action=rtt`. With neither, all streams.
+    """`channels` are like `action=rtt`, and `splits` like `observation,action=rtt`. With neither, all streams,
+    or only its two channels where there is a chain.
 
     `additions` are like `action=5ms`.
     """
@@ -52,7 +54,7 @@ def make_profile(
     asked = [_parse(text, "--channel", streams) for text in channels] + [
         _parse(text, "--split", streams) for text in splits
     ]
-    asked = asked or [((label,), label) for label, pick in streams.items() if pick.stream.is_delay]
+    asked = asked or _of_chains(streams) or [((label,), label) for label, one in streams.items() if one.stream.is_delay]
     if not asked:
         raise TruelagError(
             f"{runs[0].source}: holds no delays to replay. Record a loop with spans, or name a stream with --channel."
@@ -90,6 +92,14 @@ def _streams_by_label(runs: Sequence[Run]) -> dict[str, Pick]:
         for run in runs
         for name, stream in run.items()
     }
+
+
+def _of_chains(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:
+    """Those of a single chain are called by their roles."""
+    roles = {label: pick.stream.details.get("role") for label, pick in streams.items()}
+    roles = {label: role for label, role in roles.items() if role in (OBSERVATION, ACTION)}
+    is_single = len(set(roles.values())) == len(roles)
+    return [((str(role) if is_single else label,), label) for label, role in roles.items()]
 
 
 def _parse(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, ...], str]:

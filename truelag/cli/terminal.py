@@ -103,6 +103,7 @@ def print_findings(findings: Iterable[Finding]) -> None:
 
 
 def print_analysis(analysis: Analysis, as_json: bool) -> None:
+    from truelag.analysis.chains.tables import WHOLE_WAYS, stage_rows, waterfall_rows
     from truelag.analysis.figures import stream_figures
     from truelag.analysis.lab_figures import is_of_a_link, lab_tables
 
@@ -114,6 +115,11 @@ def print_analysis(analysis: Analysis, as_json: bool) -> None:
             streams = {name: stats for name, stats in streams.items() if not is_of_a_link(name, stats)}
             for title, rows in lab_tables(analysis.lab).items():
                 print_rows(rows, title)
+        for name, chain in (analysis.chains or {}).items():
+            print_rows(stage_rows(chain), f"The stages of {name}")
+            print_rows(waterfall_rows(chain), f"Where the time goes in {name}")
+        if analysis.chains:  # whose tables stand for its stages, and for the programs on the way
+            streams = {name: stats for name, stats in streams.items() if stats["details"].get("role") in WHOLE_WAYS}
         print_table({name: stream_figures(stats) for name, stats in streams.items()})
         print_worst_cycles(analysis.loops)
         print_findings(analysis.findings)

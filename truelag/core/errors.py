@@ -53,3 +53,16 @@ class Finding(NamedTuple):
     severity: str  # "warning" or "info"
     message: str
     stream: str | None = None
+
+
+GAPS = {
+    "incomplete-run",
+    "partial-run",
+    "truncated-file",
+    "dropped-records",
+    "loop-missed",
+    "loop-stopped",
+    "program-failed",
+    "stage-stopped",
+}
+"""The codes of findings that say a recording may lack its worst moments."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.core.chain import Chain
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.run import Run
 from truelag.core.stream import Stream
@@ -44,6 +45,7 @@ class LabFacts(NamedTuple):
     hosts: dict[str, dict[str, Any]]
     probes: dict[str, Probe]
     phases: list[Phase]
+    chains: dict[str, Chain]
 
 
 def lab_of(run: Run) -> LabFacts | None:
@@ -60,11 +62,12 @@ def lab_of(run: Run) -> LabFacts | None:
             Phase(str(one["name"]), int(one["begin_ns"]), int(one["end_ns"]), [_load(load) for load in one["loads"]])
             for one in lab["phases"]
         ]
+        chains = {name: _chain(one) for name, one in lab.get("chains", {}).items()}
         for probe in probes.values():
             hosts[probe.host], hosts[probe.to or probe.host]
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise TruelagError(f"{run.source}: its run.json is damaged ({error!r}). Restore it from a copy.") from error
-    return LabFacts(hosts, probes, phases)
+    return LabFacts(hosts, probes, phases, chains)
 
 
 def part_of(run: Run, probe: str) -> Run:
@@ -106,6 +109,13 @@ def with_records(stream: Stream, records: NDArray[np.void]) -> Stream:
         delays = arrived["delay_ns"]
         bound_s = int(np.maximum(delays - arrived["low_ns"], arrived["high_ns"] - delays).max()) / SECOND
     return replace(stream, records=records, error_bound_s=bound_s)
+
+
+def _chain(entry: dict[str, Any]) -> Chain:
+    before, after = ({name: int(ns) for name, ns in entry[key].items()} for key in ("before_ns", "after_ns"))
+    first, second, *others = map(str, entry["stages"])
+    stages = [first, second, *others]
+    return Chain(stages, before, after, entry["policy"] and stages[stages.index(entry["policy"])])
 
 
 def _load(entry: dict[str, Any]) -> Load:

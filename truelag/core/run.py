@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.files import PathLike, explained, read_document
-from truelag.core.recording import MANIFEST, RUN_FORMAT
+from truelag.core.recording import MANIFEST, RUN_FORMAT, RunWriter, as_notes
 from truelag.core.stream import Stream
 from truelag.core.units import to_ns
 
@@ -77,6 +77,17 @@ def open_run(folder: PathLike) -> Run:
         "The recording was cut short, or is still going on. Up to its last second is missing.",
     )
     return Run(str(folder), streams, info, notes if info.get("complete") else [*notes, cut_short], tables=tables)
+
+
+def save_run(run: Run, folder: PathLike, *, force: bool) -> None:
+    """Its streams and notes, for one that was worked out rather than recorded."""
+    with RunWriter(folder, force=force, hosts={}, clocks={}) as writer:
+        for name, stream in run.items():
+            keys = ("kind", "origin", "error_bound_s", "period_s", "size_bytes", "blind_to", "details")
+            description = {key: getattr(stream, key) for key in keys}
+            writer.add_stream(name, stream.records.dtype.names or (), **description, notes=as_notes(stream.notes))
+            writer.append({name: stream.records.tobytes()})
+        writer.state(**run.info, notes=as_notes(run.notes))
 
 
 def _notes(entries: Iterable[dict[str, str]]) -> list[Finding]:

@@ -22,6 +22,7 @@ else:
     Ints = Bools = Floats = np.ndarray  # subscripting an array type needs Python 3.9
 
 KINDS = ("one_way", "round_trip", "compute")
+NO_DELAYS = ("period", "lateness", "age")
 ORIGINS = ("measured", "imported", "emulated", "synthetic")
 
 
@@ -67,8 +68,8 @@ class Stream:
 
     @property
     def is_delay(self) -> bool:
-        """False for how long a loop's cycles were, and for how late a loop or a sender was."""
-        return self.kind not in ("period", "lateness")
+        """False for how long a loop's cycles were, how late a loop or a sender was, and how old a chain's data."""
+        return self.kind not in NO_DELAYS
 
     def has(self, column: str) -> bool:
         return column in (self.records.dtype.names or ())
@@ -128,9 +129,9 @@ class Stream:
 
 
 def make_records(**columns: Ints | None) -> NDArray[np.void]:
-    """Records for a stream, from those of the equally long columns that are not None."""
+    """Records for a stream or a table, from those of the equally long columns that are not None."""
     given = {name: values for name, values in columns.items() if values is not None}
-    records = np.empty(len(given["seq"]), dtype=[(name, "<i8") for name in given])
+    records = np.empty(len(next(iter(given.values()))), dtype=[(name, "<i8") for name in given])
     for name, values in given.items():
         records[name] = values
     return records

@@ -156,6 +156,7 @@ class Gatherer:
             self._changed = False
             notes = as_notes([*self.troubles(), *(note for notes in self._notes.values() for note in notes)])
             lab = {"file": self._lab.path, "began_ns": self._began_ns, "probes": self.probes, "phases": self._phases}
+            lab["chains"] = {name: chain._asdict() for name, chain in self._lab.chains.items()}
             self.run.state(**copy.deepcopy({"hosts": self.hosts, "lab": lab}), clocks={**self._clocks}, notes=notes)
 
     def troubles(self) -> Iterator[Finding]:

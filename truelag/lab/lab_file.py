@@ -12,7 +12,9 @@ from typing import Any
 
 from voluptuous import Invalid
 
+from truelag.analysis.chains.asking import MOST_STAGES, parse_stages, with_policy
 from truelag.analysis.gates.budget import Budget, parse_section
+from truelag.core.chain import OWN_STREAMS, PARTS, Chain
 from truelag.core.errors import TruelagError, no_such
 from truelag.core.files import PathLike
 from truelag.core.units import SECOND, UNITS, parse_amount, parse_duration
@@ -79,12 +81,14 @@ _PHASE = table(
     {"name": schema.name, "duration": measure(parse_duration, SECOND, 30 * UNITS["d"], 'like "30s", from 1s to 30d')},
     {"load": several(_LOAD, 16, 'a list, like [{ from = "robot", to = "workstation", rate = "40Mbit/s" }]')},
 )
+_CHAIN = table({"stages": several(text, MOST_STAGES, 'a list, like ["sensed", "policy", "applied"]')}, {"policy": text})
 _LAB = table(
     {"hosts": named(_HOST, 256), "probes": named(_PROBE, 256)},
     {
         "format_version": number(1, LAB_FORMAT, whole=True),
         "patience": measure(parse_duration, SECOND, MOST_PATIENCE_NS, 'like "30s", from 1s to 10min'),
         "phases": several(_PHASE, 32, "a list of tables, each under [[phases]]"),
+        "chains": named(_CHAIN, 16),
         "channels": named(text, 256),
         "budgets": lambda value: value,
     },
@@ -122,6 +126,7 @@ class _Reader:
         self._file = file
         self._hosts: dict[str, Host] = {}
         self._probes: dict[str, Probe] = {}
+        self._chains: dict[str, Chain] = {}
 
     def lab(self, entries: dict[str, Any]) -> Lab:
         for name, entry in entries["hosts"].items():
@@ -130,12 +135,13 @@ class _Reader:
         if not self._probes:
             raise Invalid("is empty. Add a table like [probes.wifi], with the keys from and target.", ["probes"])
         phases = list(self._phases(entries.get("phases") or [{"name": "idle", "duration": 30 * SECOND}]))
+        self._chains = {name: self._chain(name, entry) for name, entry in entries.get("chains", {}).items()}
         channels = entries.get("channels", {})
         for channel, stream in channels.items():
             self._check_stream(("channels", channel), stream, is_pattern=False)
         budget = self._budget(entries["budgets"]) if "budgets" in entries else None
         patience_ns = entries.get("patience", 30 * SECOND)
-        return Lab(str(self._file.path), self._hosts, self._probes, phases, channels, budget, patience_ns)
+        return Lab(str(self._file.path), self._hosts, self._probes, phases, channels, budget, patience_ns, self._chains)
 
     def _host(self, name: str, entry: dict[str, Any]) -> Host:
         here, reach, addresses = ("hosts", name), entry["reach"], entry.get("address", ())
@@ -191,6 +197,17 @@ class _Reader:
             options = {field: entry.get(option) for option, field in _OPTIONS.items()}
             settings = Settings.asked(asked.target, key=key, request=request, **options)
         return Probe(host.name, to and to.name, settings, publisher)
+
+    def _chain(self, name: str, entry: dict[str, Any]) -> Chain:
+        if name in self._probes:
+            raise Invalid("a probe has this name too. Give each its own.", ["chains", name])
+        if all(probe.settings.is_link for probe in self._probes.values()):
+            message = 'no probe records its stages. Add one for each loop, with target = "loop:NAME".'
+            raise Invalid(message, ["chains", name])
+        with _at("chains", name, "stages"):
+            chain = parse_stages(entry["stages"], Path(self._file.path).parent)
+        with _at("chains", name, "policy"):
+            return with_policy(chain, entry.get("policy"))
 
     def _beside(self, path: str) -> Path:
         return Path(self._file.path).parent / os.path.expanduser(path)
@@ -257,6 +274,9 @@ class _Reader:
                 spans.append(f"{name}/{wanted.partition('/')[2]}")
             else:
                 known += [f"{name}/{part}" for part in (*_ROUND_TRIP, *(() if probe.settings.is_icmp else _ONE_WAY))]
+        for name, chain in self._chains.items():
+            known += [f"{name}/{part.lstrip('/')}" for part in (*OWN_STREAMS, *chain.stages[1:])]
+            spans += [f"{name}/{stage.lstrip('/')}:{part}" for stage in chain.stages[1:] for part in PARTS]
         if wanted not in (*known, *spans) and not (is_pattern and fnmatch.filter([*known, *spans], wanted)):
             raise Invalid(no_such("stream", wanted, known), list(here))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from truelag.analysis.gates.budget import Budget
+from truelag.core.chain import Chain
 from truelag.lab.agent.keys import Keys
 from truelag.lab.protocol import Plan
 from truelag.probes.address import Address, ip_of
@@ -78,6 +79,7 @@ class Lab(NamedTuple):
     channels: dict[str, str]
     budget: Budget | None
     patience_ns: int
+    chains: dict[str, Chain]
 
     @property
     def duration_ns(self) -> int | None:

@@ -130,8 +130,10 @@ class _Station:
                 if not self._stop.is_set():
                     self._say("gave_up")
             return
-        self._heard_ns = now = self._clock.now()
-        self._say("beat", t1_ns=beat["sent_ns"], t2_ns=now, monotonic_ns=loop_time_ns())
+        readings = ((self._clock.now(), loop_time_ns(), self._clock.now()) for _ in range(3))
+        now, monotonic_ns, _ = min(readings, key=lambda reading: reading[2] - reading[0])
+        self._heard_ns = now
+        self._say("beat", t1_ns=beat["sent_ns"], t2_ns=now, monotonic_ns=monotonic_ns)
         if beat["stage"] >= MEASURE > self._stage:
             self._began_ns = now - beat["elapsed_ns"]
         self._stage = max(self._stage, beat["stage"])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from truelag.core.lab_run import CLOCK_COLUMNS, LabFacts
 from truelag.core.run import Run
-from truelag.core.stream import Ints
+from truelag.core.stream import Ints, make_records
 from truelag.core.units import SECOND
 from truelag.timesync.two_way import fit
 
@@ -32,6 +32,11 @@ class _HostTime:
             estimate, (low, high) = clock.offset(self._common), clock.bounds(self._common)
             self.error_s = int(np.maximum(high - estimate, estimate - low).max()) / SECOND
 
+    def with_common_time(self, beats: NDArray[np.void]) -> NDArray[np.void]:
+        if self.error_s is None:
+            return beats
+        return make_records(common_ns=self._common, **{name: beats[name] for name in CLOCK_COLUMNS})
+
     def mapping(self, column: str, shift_ns: int = 0) -> Mapping:
         """From the clock that was read into this column of the beats, or one that is behind it by `shift_ns`."""
         if self._beats is None or self.error_s is None:
@@ -48,7 +53,10 @@ class _HostTime:
 
 
 def on_common_time(run: Run, lab: LabFacts) -> Run:
-    """Each host also gains `timeline_error_s`, the farthest that its times can be from the coordinator's."""
+    """Each host also gains `timeline_error_s`, the farthest that its times can be from the coordinator's.
+
+    Its beats gain `common_ns`, by which a time can be taken back to its own clock.
+    """
     hosts = {name: _HostTime(run.tables.get(f"{name}:clock")) for name in lab.hosts}
     mappings = {f"{name}:": host.mapping("t2_ns") for name, host in hosts.items()}
     for name, probe in lab.probes.items():
@@ -68,6 +76,9 @@ def on_common_time(run: Run, lab: LabFacts) -> Run:
 
     streams = [replace(stream, records=moved(name, stream.records)) for name, stream in run.items()]
     tables = {name: moved(name, table) for name, table in run.tables.items()}
+    for name, host in hosts.items():
+        if (key := f"{name}:clock") in tables:
+            tables[key] = host.with_common_time(tables[key])
     facts = {name: {**host, "timeline_error_s": hosts[name].error_s} for name, host in lab.hosts.items()}
     return Run(run.source, streams, {**run.info, "hosts": facts}, run.notes, tables=tables)
 

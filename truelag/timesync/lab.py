@@ -12,15 +12,16 @@ from truelag.core.errors import Finding
 from truelag.core.lab_run import LabFacts, Phase, Probe, lab_of, part_of
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
+from truelag.timesync.chains import follow_declared
 from truelag.timesync.common_time import anchors_of, on_common_time
 from truelag.timesync.feeds import with_feed
-from truelag.timesync.feeds.walls import Walls, one_clock, walls_of
+from truelag.timesync.leads import Lead, one_clock, walls_of
 from truelag.timesync.offsets import Offsets, offsets_of
 from truelag.timesync.one_way import one_way_from, with_one_way
 from truelag.timesync.paths import Path, tighten
 from truelag.timesync.wall_clocks import Sides
 
-_NAMES = ("same_messages_as", "loop")  # those of a stream's details that name other streams
+_NAMES = ("same_messages_as", "loop", "chain")  # those of a stream's details that name other streams
 
 
 class _Link(NamedTuple):
@@ -49,6 +50,10 @@ def worked_out(run: Run) -> Run:
             log.tracks[pair].details = part["forward"].details["clock"]
             log.notes += [note for note in part.clock_log.notes if note not in log.notes]
     streams = [_placed(stream, name, lab.phases) for name, part in parts.items() for stream in part.values()]
+    for name, chain in lab.chains.items():
+        followed, troubles = follow_declared(Run(run.source, streams, run.info, tables=run.tables), name, chain)
+        streams += [_placed(stream, name, lab.phases) for stream in followed]
+        notes += troubles
     return Run(run.source, streams, run.info, (*run.notes, *notes, *log.notes), log if log.tracks else None, run.tables)
 
 
@@ -71,7 +76,7 @@ def _with_one_way(run: Run, lab: LabFacts, parts: dict[str, Run]) -> dict[str, _
     return found
 
 
-def _walls(lab: LabFacts, probe: Probe, links: dict[str, _Link]) -> Walls | None:
+def _walls(lab: LabFacts, probe: Probe, links: dict[str, _Link]) -> Lead | None:
     """The wall clock of the probe's publisher against its own host's, by the best link between them."""
     if probe.publisher == probe.host:
         return one_clock

@@ -8,19 +8,9 @@ from collections.abc import Iterable
 
 from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.loops import planned_elsewhere
-from truelag.core.errors import Finding
+from truelag.core.errors import GAPS, Finding
 from truelag.core.run import Run
 from truelag.core.stream import Stream
-
-_GAPS = {
-    "incomplete-run",
-    "partial-run",
-    "truncated-file",
-    "dropped-records",
-    "loop-missed",
-    "loop-stopped",
-    "program-failed",
-}
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -41,7 +31,7 @@ def is_empty(stream: Stream) -> bool:
 
 def gaps(run: Run, stream: Stream) -> list[Finding]:
     """Why the stream may lack its worst moments. It can still fail, and cannot pass."""
-    return [note for note in (*run.notes, *stream.notes) if note.code in _GAPS]
+    return [note for note in (*run.notes, *stream.notes) if note.code in GAPS]
 
 
 def faults(stream: Stream) -> list[Finding]:
@@ -51,5 +41,5 @@ def faults(stream: Stream) -> list[Finding]:
 
 def clock_error_s(stream: Stream) -> float | None:
     """None for a one-way delay that nothing bounds, unless its owner vouches for the clocks."""
-    vouched = stream.kind != "one_way" or "clocks_trusted" in stream.details or "corrected" in stream.details
+    vouched = stream.kind not in ("one_way", "age") or {"clocks_trusted", "corrected"} & set(stream.details)
     return 0.0 if stream.error_bound_s is None and vouched else stream.error_bound_s

@@ -75,6 +75,8 @@ def _misses(key: str) -> Callable[[Stream, float | None], float]:
 
 def _age(key: str) -> Callable[[Stream, float | None], float]:
     def figure(stream: Stream, _: float | None) -> float:
+        if stream.kind == "age":
+            raise NoFigure("This stream is the age already. Limit its p50, p99 or max.")
         if stream.loop or not stream.is_delay:
             raise NoFigure("Only messages have an age. Limit a loop's period.")
         timeline = stats.timeline_of(stream)

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from truelag.analysis import balance, lab_figures
+from truelag.analysis.chains.tables import WHOLE_WAYS
 from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.clock_figures import clock_figures, traffic_figures, verdict
 from truelag.analysis.clock_quality import Quality, assess
@@ -16,7 +17,7 @@ from truelag.analysis.control import control_rates
 from truelag.analysis.figures import KIND_NAMES, bounded, cycle_figures, stream_figures
 from truelag.analysis.findings import Analysis, analyse, warnings_first
 from truelag.analysis.gates.result import Result
-from truelag.analysis.report import clock_plots, gate_plots, lab_map, plots
+from truelag.analysis.report import clock_plots, gate_plots, lab_map, plots, waterfall
 from truelag.analysis.stats import Stats
 from truelag.core.run import Run
 from truelag.core.stream import Stream
@@ -49,6 +50,11 @@ _COVERED = {
     "queue": "How long each request waited in the server for those before it.",
     "inference": "How long the server's own function took.",
     "receipt_to_receipt": "From each message's receipt to the next one's.",
+}
+_CHAIN_MEANINGS = {
+    "end_to_end": "From the first stage until the last one first had each message. Skipped ones are left out.",
+    "age": "How old the message was that the last stage acted on, each time that it acted.",
+    "stage": "From the stage before to this one, which makes the tail.",
 }
 _LOOP_MEANINGS = {
     "period": "From each tick to the next.",
@@ -96,6 +102,8 @@ def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) ->
     if analysis.lab:
         main, headline = None, lab_figures.lab_headline(analysis.lab)
         controls = {name: link["control"] for name, link in lab_figures.links_of(analysis.lab).items()}
+    elif analysis.chains:
+        main = None
     elif main is not None and stats and stats["count"]:
         headline, tiles = _headline(main, analysis), _tiles(stats)
         controls = {main.name: control_rates([main])} if main.kind == "round_trip" else {}
@@ -104,8 +112,10 @@ def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) ->
         tiles = _loop_tiles(max(ticking, key=lambda name: ticking[name]["misses"]["share"]), analysis)
     elif quality and not run:
         headline, tiles = verdict(quality), _clock_tiles(quality)
+    chains = analysis.chains or {}
     return {
         "name": name,
+        "chains": [waterfall.lay_out(label, chain, analysis.streams) for label, chain in chains.items()],
         "facts": _facts(run, main),
         "headline": headline,
         "tiles": tiles,
@@ -124,13 +134,19 @@ def _main(run: Run) -> Stream | None:
 
 
 def _shown(run: Run, analysis: Analysis) -> list[Stream]:
-    """A lab has seven streams for each link. Its page keeps to the round trips, and to each way if links are few."""
+    """A lab has seven streams for each link. Its page keeps to the round trips, and to each way if links are few.
+
+    Of a chain, it shows the whole way and the stage that makes the tail.
+    """
+    blamed = {chain["tail"]["stream"] for chain in (analysis.chains or {}).values() if chain["tail"]}
+    wholes = [one for one in run.values() if one.details.get("role") in WHOLE_WAYS or one.name in blamed]
+    streams = [*wholes, *(one for one in run.values() if "chain" not in one.details and (len(one) or not one.loop))]
     if not analysis.lab:
-        return list(run.values())
+        return streams
     few = len(lab_figures.links_of(analysis.lab)) <= _MOST_LINKS_IN_FULL
     ways = ("/rtt", "/forward", "/back") if few else ("/rtt",)
     others = {name for name, stats in analysis.streams.items() if not lab_figures.is_of_a_link(name, stats)}
-    return [stream for name, stream in run.items() if name in others or name.endswith(ways)]
+    return [stream for stream in streams if stream.name in others or stream.name.endswith(ways)]
 
 
 def _tables(lab: Stats | None, controls: dict[str, Stats]) -> list[tuple[str, lab_figures.Rows, str]]:
@@ -186,6 +202,8 @@ def _stream(stream: Stream, stats: Stats) -> dict[str, Any]:
 def _meaning(stream: Stream) -> str | None:
     if "covers" in stream.details:
         return _COVERED.get(stream.details["covers"])
+    if "chain" in stream.details:
+        return _CHAIN_MEANINGS.get(stream.details["role"])
     if stream.loop:
         return _LOOP_MEANINGS.get(stream.kind or "")
     return _MEANINGS.get(stream.name.rpartition("/")[2]) if "target" in stream.details else None

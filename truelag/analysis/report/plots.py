@@ -39,15 +39,19 @@ def draw(stream: Stream, stats: Stats) -> list[Plot]:
     times = (sent - sent[0]) / SECOND
     with styled():
         arrived = [_over_time(times, stream, timed, stats), _tail(delays, stats)] if stats["count"] else []
-        return arrived if stream.loop else [*arrived, _loss(times, stream, timed, stats)]
+        return arrived if _is_of_cycles(stream) else [*arrived, _loss(times, stream, timed, stats)]
+
+
+def _is_of_cycles(stream: Stream) -> bool:
+    return bool(stream.loop) or stream.kind == "age"
 
 
 def _over_time(times: Floats, stream: Stream, timed: bool, stats: Stats) -> Plot:
-    axes = new_axes(5.2, 2.8) if stream.loop else new_axes(10.6, 2.7)
+    axes = new_axes(5.2, 2.8) if (of_cycles := _is_of_cycles(stream)) else new_axes(10.6, 2.7)
     at, low, median, high = envelope(times, to_seconds(stream.delay_ns))
     axes.vlines(at, low, high, color=PALE, linewidth=1.1)
     axes.plot(at, median, ".", color=BLUE, markersize=2.2 if len(at) > 150 else 6)
-    what = "cycle" if stream.loop else "message"
+    what = "cycle" if of_cycles else "message"
     caption = f"Each stroke spans the fastest to the slowest {what} of its moment, and its dot is their median."
     if stats["min_s"] > 0 and stats["max_s"] > 8 * stats["p50_s"]:
         axes.set_yscale("log")
@@ -68,7 +72,7 @@ def _over_time(times: Floats, stream: Stream, timed: bool, stats: Stats) -> Plot
         caption += " Above the dashed line is a miss."
     duration_ticks(axes, "y")
     time_ticks(axes, times, timed)
-    return Plot("Over time" if stream.loop else "Delay over time", caption, image(axes), wide=not stream.loop)
+    return Plot("Over time" if of_cycles else "Delay over time", caption, image(axes), wide=not of_cycles)
 
 
 def _tail(delays: Floats, stats: Stats) -> Plot:

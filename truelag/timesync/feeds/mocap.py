@@ -40,7 +40,9 @@ def streams_of(
     delays = limits.pop("delay_ns") if limits else _above_floor(seq, times, breaks, notes)
     bound_s = int(np.maximum(delays - limits["low_ns"], limits["high_ns"] - delays).max()) / SECOND if limits else None
 
-    records = with_losses(seq, times - delays, delays, None, tables.FRAMES, frame=frames["frame"], **limits)
+    records = with_losses(
+        seq, times - delays, delays, None, tables.FRAMES, frame=frames["frame"], time_ns=times, **limits
+    )
     details = {**feed, "covers": f"{begin}_to_arrival" if limits else "above_floor"}
     main = Stream(tables.FRAMES, records, "one_way", origin, bound_s, details=details, notes=tuple(notes))
     spans = {"server": frames["transmit_ns"] - frames[f"{begin}_ns"]} if begin else _stages(recorded, frames["row"])

@@ -12,7 +12,7 @@ from truelag.core.sequence import with_losses, without_steps_back
 from truelag.core.stream import Ints, Stream, make_records
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.timesync.feeds.silences import FEWEST_FOR_A_RHYTHM, with_silences
-from truelag.timesync.feeds.walls import Walls
+from truelag.timesync.leads import Lead
 from truelag.timesync.one_sided import fit_counter
 
 CROSSING = ("stamp_to_receipt", "publish_to_receipt", "above_floor")
@@ -44,7 +44,7 @@ def streams_of(
     details: dict[str, Any],
     *,
     stamp_is_guessed: bool = False,
-    walls: Walls | None = None,
+    walls: Lead | None = None,
     end_ns: int = 0,
 ) -> list[Stream]:
     """The one under the topic's own name covers as much of the way as its messages can show.
@@ -92,10 +92,11 @@ def streams_of(
             estimate, low, high = offsets
             delays, limits = delays + estimate, {"low_ns": delays + low, "high_ns": delays + high}
             bound_s = int(np.maximum(estimate - low, high - estimate).max()) / SECOND
+        raw = {"stamp_ns": stamps, "time_ns": arrivals.time_ns} if way == "stamp_to_receipt" else {}
         streams.append(
             Stream(
                 topic if way == first else f"{topic}:{way}",
-                with_losses(seq, sent, delays, None, topic, received_ns=received, **limits),
+                with_losses(seq, sent, delays, None, topic, received_ns=received, **raw, **limits),
                 kind="one_way",
                 error_bound_s=bound_s,
                 blind_to=("duplicates",) if counter is not None else ("lost", "duplicates"),

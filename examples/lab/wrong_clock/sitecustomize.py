@@ -1,6 +1,6 @@
 """On PYTHONPATH, it gives every Python process a wrong clock, kernel stamps included, with no help from truelag.
 
-WRONG_CLOCK is "EPOCH_NS WALL_AHEAD_NS RAW_AHEAD_NS SKEW_PPM".
+WRONG_CLOCK is "EPOCH_NS WALL_AHEAD_NS RAW_AHEAD_NS SKEW_PPM". `time.perf_counter` is left to tell the true time.
 """
 
 import os
@@ -19,7 +19,7 @@ def misread(wall_ns):
 
 def clock_gettime_ns(which):
     ns = real_clock(which)
-    return ns + RAW_AHEAD + ns * PPM // 10**6 if which == time.CLOCK_MONOTONIC_RAW else ns
+    return ns + RAW_AHEAD + ns * PPM // 10**6 if which in (time.CLOCK_MONOTONIC_RAW, time.CLOCK_MONOTONIC) else ns
 
 
 def recvmsg(self, *arguments):
@@ -32,3 +32,4 @@ def recvmsg(self, *arguments):
 
 
 time.time_ns, time.clock_gettime_ns, socket.socket.recvmsg = lambda: misread(real_wall()), clock_gettime_ns, recvmsg
+time.monotonic_ns = lambda: clock_gettime_ns(time.CLOCK_MONOTONIC)

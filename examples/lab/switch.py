@@ -1,0 +1,64 @@
+"""The network. Each host has a port here, and each port an emulated link: a cable, or the robot's Wi-Fi.
+
+The Wi-Fi's timing is the profile `wifi.json`, which is read again whenever it changes.
+"""
+
+import contextlib
+import heapq
+import itertools
+import select
+import socket
+import sys
+import time
+from pathlib import Path
+
+from truelag import Profile, TruelagError
+
+CABLE_NS, WIFI = 200_000, Path("wifi.json")
+ETH_P_ALL, SOL_PACKET, PACKET_VNET_HDR, VNET_HEADER = 3, 263, 15, 10
+
+
+class Port:
+    def __init__(self, host):
+        self.socket = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ETH_P_ALL))
+        self.socket.setsockopt(SOL_PACKET, PACKET_VNET_HDR, 1)  # veth leaves checksums for later, and this says so
+        self.socket.bind((host, ETH_P_ALL))
+        self.is_wifi, self.last_ns = host == "robot", {"up": 0, "down": 0}
+
+    def fileno(self):
+        return self.socket.fileno()
+
+    def crossed(self, way, time_ns):
+        """When a frame is over this link, behind those before it. None if it is lost."""
+        if not self.is_wifi:
+            return time_ns + CABLE_NS
+        if (delay_ns := wifi[way].delay_at(time_ns)) < 0:
+            return None
+        self.last_ns[way] = max(self.last_ns[way], time_ns + delay_ns)
+        return self.last_ns[way]
+
+
+def forward(source):
+    frame, (_, _, kind, *_) = source.socket.recvfrom(1 << 17)
+    if kind != socket.PACKET_OUTGOING and (here_ns := source.crossed("up", time.monotonic_ns())):
+        to, sender = frame[VNET_HEADER : VNET_HEADER + 6], frame[VNET_HEADER + 6 : VNET_HEADER + 12]
+        owners[sender] = source
+        for port in [owners[to]] if to in owners else ports:
+            if port is not source and (there_ns := port.crossed("down", here_ns)):
+                heapq.heappush(held, (there_ns, next(order), port, frame))
+
+
+ports, owners, held, order = [Port(host) for host in sys.argv[1:]], {}, [], itertools.count()
+wifi, text, look_ns = Profile.load(WIFI), WIFI.read_text(), 0
+print(flush=True)
+while True:
+    for ready in select.select(ports, (), (), max(held[0][0] - time.monotonic_ns(), 0) / 1e9 if held else None)[0]:
+        forward(ready)
+    while held and held[0][0] <= time.monotonic_ns():
+        _, _, port, frame = heapq.heappop(held)
+        port.socket.send(frame)
+    if time.monotonic_ns() > look_ns:
+        look_ns = time.monotonic_ns() + 200_000_000
+        with contextlib.suppress(OSError, TruelagError):  # it is being written
+            if (new := WIFI.read_text()) != text and {"up", "down"} <= set(changed := Profile.load(WIFI)):
+                wifi, text = changed, new

@@ -1,0 +1,90 @@
+"""The whole system: the tutorial's commands, in the reference lab, started by an ordinary user."""
+
+import itertools
+import json
+import re
+import runpy
+import subprocess
+
+import numpy as np
+import pytest
+from support import ROOT, cli
+
+import truelag
+from truelag.core.run import open_run
+
+LAB = ROOT / "examples/lab"
+AS_A_USER = ("unshare", "--user", "--map-user=1234", "--map-group=1234")
+PLANTED_MS = {"estimate": 2, "state": 3.7, "inference": 2.7, "command": 4, "reply": 3.7}
+MARKED_BY = {
+    "workstation": ("estimator", "pose estimate"),
+    "robot": ("robot", "state request reply motor"),
+    "server": ("policy", "inference command"),
+}
+
+
+def walk_through(python, folder):
+    """The exit code and the JSON of each of the tutorial's commands."""
+    blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
+    commands = [line.partition("  #")[0].strip() for line in re.findall(r"(?m)^\$ (.*)", "".join(blocks))]
+    script = "".join(
+        f"{command}\n" if command.startswith("cp ") else f"{command} --json > {at}.json; echo $? > {at}.status\n"
+        for at, command in enumerate(commands)
+    )
+    command = [*AS_A_USER, python, LAB / "start.py", "-o", folder, "sh", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (folder / "0.json").exists(), done.stderr
+    return [
+        (int((folder / f"{at}.status").read_text()), json.loads((folder / f"{at}.json").read_text()))
+        for at, command in enumerate(commands)
+        if not command.startswith("cp ")
+    ]
+
+
+def true_times(folder):
+    """For each mark, when each id was first there, by the one real clock of this machine."""
+    tables, hosts, times = open_run(folder).tables, runpy.run_path(LAB / "start.py")["HOSTS"], {}
+    for host, (loop, stages) in MARKED_BY.items():
+        _, ahead_s, ppm = hosts[host]
+        for stage in stages.split():
+            marks = tables[f"{loop}/{loop}:mark:{stage}"][::-1]
+            times[stage] = dict(zip(marks["id"], (marks["time_ns"] - ahead_s * 10**9) / (1 + ppm * 1e-6)))
+    return times
+
+
+def failed(result):
+    return {one["stream"] for one in result["results"] if one["verdict"] == "fail"}
+
+
+@pytest.mark.timeout(900)
+def test_the_tutorial(ros_python, namespace, tmp_path):
+    results = walk_through(ros_python, tmp_path)
+    assert [status for status, _ in results[:-1]] == [0, 0, 0, 0, 0, 0, 1, 1, 0]
+    _, chain, _, replay, _, _, drift, check, _, updated = (result for _, result in results)
+
+    run, truth = truelag.load(tmp_path / "run"), true_times(tmp_path / "run")
+    stages = run["follow/end_to_end"].details["stages"][1:]
+    first = run["follow/end_to_end"].to_pandas().iloc[0]
+    for before, stage in itertools.pairwise(stages):
+        rows = run[f"follow/{stage}"].to_pandas().dropna()
+        ids = rows["seq"] + int(first["id"] - first["seq"])
+        true_s = np.array([truth[stage][one] - truth[before][one] for one in ids]) / 1e9
+        if "low_s" in rows:
+            assert np.all((rows["low_s"] <= true_s) & (true_s <= rows["high_s"])), stage
+        else:  # on one clock, whose rate is a little wrong
+            np.testing.assert_allclose(rows["delay_s"], true_s, rtol=3e-4, atol=2e-5)
+    for stage, planted_ms in PLANTED_MS.items():
+        figures = chain["streams"][stage]
+        assert abs(figures["min_s"] - planted_ms / 1000) < figures["error_bound_s"] + 0.001, stage
+    assert chain["chains"]["chain"]["tail"]["stage"] == "command"
+
+    live, replayed, undelayed = (replay[name] for name in ("live, in truth", "replay", "no delay"))
+    assert replayed == pytest.approx(live, rel=0.1)
+    assert undelayed["error_m"] < 0.7 * live["error_m"]
+
+    assert {"wifi", "observation", "action"} == failed(drift)
+    assert {"wifi/rtt", "follow/age"} == failed(check)
+    # Two recordings' tails differ if the machine stalled in one of them.
+    assert {one["verdict"] for one in updated["results"] if one["metric"] == "p50"} == {"pass"}
+    cli("drift", tmp_path / "worse/profile.json", tmp_path / "worse")

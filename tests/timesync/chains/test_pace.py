@@ -1,0 +1,107 @@
+"""Skipped against lost, waiting against transport, and the age at each actuation."""
+
+import numpy as np
+import pytest
+from chains import MS, STAGES, followed, program, robot, source, ticks_of
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import codes
+
+
+def counts(stream):
+    return int(stream.column("skipped").sum()), int(stream.lost.sum())
+
+
+def median_ms(stream):
+    return np.median(stream.delay_ns[~stream.lost]) / MS
+
+
+@settings(max_examples=40)
+@given(st.sampled_from([2.01, 8.33, 17.9]), st.sampled_from([1, 10, 20]), st.booleans(), st.integers(0, 2**32))
+def test_skipped_and_lost_are_as_defined(sensor_ms, loop_ms, again, seed):
+    """It is skipped if a newer one was waiting at the first tick that it was, or would have been, in time for."""
+    sent, ticks = source(sensor_ms, 30), ticks_of(loop_ms, 30, 0.3)
+    dropped = (np.random.default_rng(seed).random(len(sent.ids)) < 0.03) & (abs(sent.ids / len(sent.ids) - 0.5) < 0.45)
+    arrived = sent.later(np.where(dropped, np.nan, 6))
+    taken, held = arrived.taken_at(ticks, again), arrived.taken_at(ticks, again=True)
+    newest = held.ids[np.searchsorted(held.times[:-1], sent.times + 6 * MS)]
+    leg = followed("a,b", program("a", a=sent), program("b", ticks, b=taken))["b"]
+    skipped, lost = np.count_nonzero(newest > sent.ids), np.count_nonzero(dropped & (newest < sent.ids))
+    assert counts(leg) == (pytest.approx(skipped, abs=12 + lost / 20), pytest.approx(lost, abs=3 + lost / 20))
+    assert dropped[leg.column("seq")[leg.lost]].all()
+
+
+def test_jitter_is_no_loss_and_no_waiting():
+    sent, ticks = source(8.33, 60), ticks_of(20, 60)
+    arrived = sent.later(3 + np.random.default_rng(0).exponential(0.6, len(sent.ids)))
+    taken = arrived.taken_at(ticks)
+    run = followed("a,b", program("a", a=sent), program("b", ticks, b=taken))
+    waits = taken.times - arrived.times[np.searchsorted(arrived.times, taken.times, "right") - 1]
+    assert counts(run["b"])[1] <= 1
+    assert median_ms(run["b:waiting"]) == pytest.approx(np.median(waits) / MS, abs=0.3)
+    assert median_ms(run["b:transport"]) == pytest.approx(3.5, abs=0.3)
+
+
+@pytest.mark.parametrize("ticks_for_each", [False, True])
+def test_a_stage_that_takes_each_message_as_it_comes_skips_none(ticks_for_each):
+    sent = source(10)
+    came = sent.later(np.where(sent.ids % 10 == 5, np.nan, 2 + np.random.default_rng(0).random(2000)))
+    ticks = came.times - 1000 if ticks_for_each else ()
+    run = followed("a,b", program("a", a=sent), program("b", ticks, planned=False, b=came))
+    assert counts(run["b"]) == (0, 200)
+    assert run["b"].details["parts"] == ["transport"]
+
+
+def test_with_its_arrival_marked_a_stall_is_transport_and_loses_nothing():
+    sent, ticks = source(5), ticks_of(20, phase_ms=1)
+    arrived = sent.later(3 + np.maximum(100 - (sent.ids - 200) % 400 * 5, 0) * 0.999)
+    taken = arrived.taken_at(ticks)
+    run = followed("a,in,b", program("a", a=sent), program("b", ticks, b=taken.later(0.5), **{"in": arrived}))
+    assert run["in"].details["parts"] == ["transport"]
+    assert run["in"].delay_ns.max() > 100 * MS
+    assert counts(run["in"]) == (0, 0)
+    assert counts(run["b"]) == (taken.ids[-1] + 1 - len(taken.ids), 0)
+    assert (median_ms(run["b:waiting"]), median_ms(run["b:compute"])) == (3, 0.5)
+
+
+def test_rates_in_step_are_pointed_out():
+    sent, ticks = source(5), ticks_of(20, phase_ms=1)
+    run = followed("a,b", program("a", a=sent), program("b", ticks, b=sent.later(3).taken_at(ticks)))
+    assert codes(run["b"].notes) == {"in-step"}
+    assert counts(run["b"])[1] == 0
+
+
+def test_a_robot_with_three_rates():
+    runs = robot(loss=0.02)
+    run, marks = followed(STAGES, *runs), {name: table for one in runs for name, table in one.tables.items()}
+    sensed, decided, applied = (
+        marks[name] for name in ("sensor:mark:sensed", "policy:mark:decided", "motors:mark:applied")
+    )
+    np.testing.assert_array_equal(run["age"].delay_ns, applied["time_ns"] - sensed["time_ns"][applied["id"]])
+    whole = run["end_to_end"]
+    ids, first = np.unique(applied["id"], return_index=True)
+    np.testing.assert_array_equal(whole.delay_ns[~whole.lost], applied["time_ns"][first] - sensed["time_ns"][ids])
+    assert counts(run["applied"]) == (0, len(decided) - len(ids))
+    assert counts(run["observed"]) == (decided["id"][-1] + 1 - len(decided), 0)
+    parts = ("observed:transport", "observed:waiting", "decided", "applied:transport", "applied:waiting")
+    assert [median_ms(run[name]) for name in parts] == pytest.approx([3.03, 2.5, 4, 2, 0.5], abs=0.15)
+    assert run["decided"].kind == "compute"
+    assert whole.details["policy"] == "observed"
+    assert not [note for stream in run.values() for note in stream.notes]
+
+
+def test_a_loop_that_marks_only_new_commands_still_acts_in_every_cycle():
+    sent, ticks = source(20), ticks_of(1, phase_ms=0.5)
+    ages = [
+        followed("a,b", program("a", a=sent), program("b", ticks, b=sent.later(2).taken_at(ticks, again)))["age"]
+        for again in (False, True)
+    ]
+    np.testing.assert_array_equal(ages[0].delay_ns, ages[1].delay_ns)
+    assert np.ptp(ages[0].delay_ns) == 19 * MS
+
+
+def test_constants_are_added_and_named():
+    plain, added = (followed(stages, *robot(5)) for stages in (STAGES, f"floor=4ms,{STAGES},dead_time=1.5ms"))
+    for name, ms in {"end_to_end": 5.5, "age": 5.5, "observation": 4, "action": 1.5, "decided": 0}.items():
+        assert set((added[name].delay_ns - plain[name].delay_ns)[~plain[name].lost]) == {ms * MS}
+    assert "floor of 4 ms, dead_time of 1.5 ms" in added["end_to_end"].notes[0].message

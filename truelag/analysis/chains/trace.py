@@ -1,0 +1,47 @@
+"""A chain in the Trace Event format, which Perfetto opens: a track for each part of each stage."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from truelag.analysis.chains.blame import pieces_of
+from truelag.core.chain import END_TO_END, with_role
+from truelag.core.stream import Ints, Stream
+
+MARK = '"truelag-trace"'
+MOST_MESSAGES = 20_000
+
+
+def as_trace(streams: Sequence[Stream]) -> str:
+    """Of more than `MOST_MESSAGES`, half are the first and half the slowest."""
+    head = json.dumps({"format": MARK.strip('"'), "displayTimeUnit": "ms"})[:-1]
+    return f'{head}, "traceEvents": [\n' + ",\n".join(map(json.dumps, _events(streams))) + "\n]}\n"
+
+
+def _events(streams: Sequence[Stream]) -> Iterator[dict[str, Any]]:
+    whole, rows, pieces = pieces_of(streams)
+    sent, ids, half = whole.column("sent_ns"), whole.column("id"), MOST_MESSAGES // 2
+    zero_ns = int(sent.min(initial=2**62))
+    shown = np.union1d(np.arange(len(rows))[:half], half + np.argsort(whole.delay_ns[rows][half:])[-half:])
+    yield {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "chain"}}
+
+    def slices(track: str, begin_ns: Ints, length_ns: Ints) -> Iterator[dict[str, Any]]:
+        """They are asynchronous, since several messages can be in one stage. Perfetto sorts tracks by name."""
+        for row, begin, length in zip(rows[shown].tolist(), begin_ns.tolist(), length_ns.tolist()):
+            common = {"cat": track, "name": track, "pid": 1, "tid": 0, "id2": {"local": hex(row)}}
+            yield {"ph": "b", "ts": begin / 1000, **common, "args": {"id": str(ids[row])}}
+            yield {"ph": "e", "ts": (begin + max(length, 0)) / 1000, **common}
+
+    begin_ns = sent[rows[shown]] - zero_ns
+    yield from slices(f"00 {END_TO_END}", begin_ns, whole.delay_ns[rows[shown]])
+    for at, (stage, part, delays) in enumerate(pieces, 1):
+        yield from slices(f"{at:02} {stage}: {part}", np.maximum(begin_ns, 0), delays[shown])
+        begin_ns = begin_ns + delays[shown]
+    for stream in with_role(streams, "stage"):
+        name = f"lost before {stream.details['stage']}"
+        for time_ns in (stream.column("sent_ns")[stream.lost][:MOST_MESSAGES] - zero_ns).tolist():
+            yield {"ph": "i", "s": "p", "name": name, "pid": 1, "tid": 0, "ts": max(time_ns, 0) / 1000}

@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from truelag.cli.options import Force, Json, Loader, Sources, protect, reads_sources
+from truelag.core.errors import TruelagError
+
+if TYPE_CHECKING:
+    from truelag.core.chain import Chain
+    from truelag.core.run import Run
+
+
+@reads_sources
+def chain(
+    sources: Sources,
+    load: Loader,
+    stages: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,C", help="In order, with constants like floor=5ms at the ends. Or a lab's chain."),
+    ] = None,
+    policy: Annotated[
+        str | None, typer.Option(metavar="STAGE", help="Where the policy takes its input. By default the slowest.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="RUN", help="Keep its streams, for any other command.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report, with a waterfall.")] = None,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Write a trace for Perfetto.")] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Follow each message from sensor to actuator, and say which stage is to blame."""
+    from truelag.analysis.chains.trace import MARK, as_trace
+    from truelag.analysis.findings import analyse
+    from truelag.cli.terminal import print_analysis, say
+    from truelag.core.files import replace_file
+    from truelag.core.recording import check_output
+    from truelag.core.run import save_run
+    from truelag.timesync.chains import as_run
+
+    if output:
+        if any(output.resolve() in (path := Path(source).resolve(), path.parent) for source in sources):
+            raise TruelagError(f"{output}: that is the recording itself. Give -o another folder.")
+        check_output(output, force=force)
+    if report:
+        protect(report, "report", "<title>Timing report", "--report")
+    if trace:
+        protect(trace, "trace", MARK, "--trace")
+    runs = [load(source) for source in sources]
+    run = as_run(runs, _asked(runs, stages, policy))
+    if output:
+        save_run(run, output, force=force)
+    if trace:
+        replace_file(trace, as_trace(list(run.values())))
+    if report:
+        from truelag.analysis.report import render
+
+        page, (analysis,) = render([run])
+        replace_file(report, page)
+    print_analysis(analysis if report else analyse(run), as_json)
+    for path in filter(None, (output, report, trace)):
+        say(f"Wrote {path}")
+
+
+def _asked(runs: list[Run], stages: str | None, policy: str | None) -> Chain:
+    from truelag.analysis.chains.asking import parse_stages, with_policy
+    from truelag.core.lab_run import lab_of
+    from truelag.timesync.chains.stages import known_stages
+
+    declared = {name: one for run in runs if (lab := lab_of(run)) for name, one in lab.chains.items()}
+    stages = next(iter(declared)) if stages is None and len(declared) == 1 else stages
+    if stages is None:
+        choice = f"one of its chains ({', '.join(declared)}), or " if declared else ""
+        known = ", ".join(known_stages(runs)) or "nothing, since it has no marks, stamped topics or frames"
+        raise TruelagError(
+            f"{runs[0].source}: give --stages {choice}stages in order, like A,B,C. Choose from: {known}."
+        )
+    flag = "--stages"
+    try:
+        chain = declared.get(stages) or parse_stages(stages.split(","))
+        flag = "--policy"
+        return with_policy(chain, policy)
+    except TruelagError as error:
+        raise TruelagError(f"{flag}: {error}") from None

@@ -1,0 +1,120 @@
+"""Every message's way through the stages. Its arrays have a value for each message of the first stage."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Sequence
+
+import numpy as np
+
+from truelag.core.chain import COMPUTE, TRANSPORT, WAITING
+from truelag.core.errors import TruelagError
+from truelag.core.stream import Bools, Ints
+from truelag.core.units import MISSING
+from truelag.timesync.chains.clocks import Shift, shift_between
+from truelag.timesync.chains.matching import NONE, first_sightings, match
+from truelag.timesync.chains.pace import Pace, period_of
+from truelag.timesync.chains.stages import Stage
+
+
+class Visit(NamedTuple):
+    """When each message was first at a stage. MISSING if it never was."""
+
+    name: str
+    stage: Stage
+    messages: Ints  # which one each of the stage's events is of
+    own_ns: Ints
+    times_ns: Ints
+
+    @property
+    def reached(self) -> Bools:
+        reached: Bools = self.own_ns != MISSING
+        return reached
+
+
+class Span(NamedTuple):
+    """From one stage to a later one."""
+
+    delay_ns: Ints  # MISSING unless the message was at both
+    shift: Shift
+
+
+class Leg(NamedTuple):
+    """The way to a stage from the one before. A message that neither came nor was skipped or lost was not watched."""
+
+    span: Span
+    parts: dict[str, Ints]  # they add up to its delay, and come in this order
+    skipped: Bools
+    lost: Bools
+    pace: Pace
+    is_in_step: bool
+
+
+class Journey:
+    """`legs[k]` leads from `visits[k]` to `visits[k + 1]`."""
+
+    def __init__(self, names: Sequence[str], stages: Sequence[Stage], where: str) -> None:
+        first = stages[0]
+        rows = first_sightings(first.ids)
+        self.ids = first.ids[rows]
+        self.visits = [Visit(names[0], first, np.arange(len(rows)), first.own_ns[rows], first.times_ns[rows])]
+        self.period_ns = period_of(first.own_ns[rows])
+        self.visits += [self._visit(name, stage) for name, stage in zip(names[1:], stages[1:])]
+        for before, after in zip(self.visits, self.visits[1:]):
+            if not np.any(before.reached & after.reached):
+                raise TruelagError(
+                    f"{where}: no message of {before.name!r} ({_range(before.stage)}) reached {after.name!r} "
+                    f"({_range(after.stage)}). Every stage must pass on the id that the first one had."
+                )
+        self.legs = [self._leg(at) for at in range(len(stages) - 1)]
+
+    def span(self, begin: int, end: int) -> Span:
+        before, after = self.visits[begin], self.visits[end]
+        times = np.where(before.reached, before.times_ns, self.visits[0].times_ns)
+        shift = shift_between(before.stage.clock, after.stage.clock, times)
+        return Span(
+            np.where(before.reached & after.reached, after.own_ns - before.own_ns - shift.estimate, MISSING), shift
+        )
+
+    def _visit(self, name: str, stage: Stage) -> Visit:
+        first = self.visits[0]
+        shift = shift_between(first.stage.clock, stage.clock, first.times_ns)
+        messages = match(self.ids, first.own_ns + shift.estimate, stage.ids, stage.own_ns, is_bounded=shift.is_bounded)
+        own, times = np.full((2, len(self.ids)), MISSING)
+        known = np.flatnonzero(messages != NONE)
+        reached, earliest = np.unique(messages[known], return_index=True)
+        own[reached], times[reached] = stage.own_ns[known[earliest]], stage.times_ns[known[earliest]]
+        return Visit(name, stage, messages, own, times)
+
+    def _leg(self, at: int) -> Leg:
+        before, after, span = self.visits[at], self.visits[at + 1], self.span(at, at + 1)
+        came, left = span.delay_ns != MISSING, before.own_ns + span.shift.estimate
+        offered = np.sort(left[before.reached])
+        pace = Pace(after.stage, before.stage, after.messages, offered, left[came], after.own_ns[came])
+
+        # Not those from before the stage was watched, nor those still on their way, nor those that turn up later on.
+        missing = before.reached & ~np.any([visit.reached for visit in self.visits[at + 1 :]], axis=0)
+        first, last = np.flatnonzero(came)[[0, -1]]
+        missing[:first] &= left[:first] > left[first] - (pace.period_ns or 0)
+        missing[last:] &= left[last:] + span.delay_ns.max() + (pace.period_ns or 0) < after.stage.end_ns
+        skipped = np.zeros_like(missing)
+        skipped[missing] = pace.skipped(np.flatnonzero(missing), left[missing])
+        missing[:first] = False
+
+        own = COMPUTE if _is_one_program(before.stage, after.stage) else TRANSPORT
+        parts, waits = {own: span.delay_ns}, pace.waits()
+        if waits is not None:
+            parts = {part: np.where(came, 0, MISSING) for part in (TRANSPORT, WAITING, COMPUTE)[own == COMPUTE :]}
+            parts[WAITING][came], parts[COMPUTE][came] = waits.waiting_ns, waits.compute_ns
+            parts[own][came] += span.delay_ns[came] - waits.waiting_ns - waits.compute_ns
+        return Leg(span, parts, skipped, missing & ~skipped, pace, waits is not None and waits.is_in_step)
+
+
+def _is_one_program(before: Stage, after: Stage) -> bool:
+    """Between two topics there is a node."""
+    if before.topic and after.topic:
+        return before.topic != after.topic
+    return after.loop is not None and before.loop == after.loop
+
+
+def _range(stage: Stage) -> str:
+    return f"ids {stage.ids.min()} to {stage.ids.max()}"
