@@ -15,13 +15,17 @@ PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md",
 MANUAL = "\n".join(PAGES.values())
 
 
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_links_lead_somewhere():
     for path, text in PAGES.items():
         for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)):
             page = (path.parent / target).resolve() if target else path
             assert page.exists(), (path, target)
             headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(page, "").replace("`", ""))
-            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (path, anchor)
+            assert not anchor or anchor in map(anchor_of, headings), (path, anchor)
 
 
 def test_every_flag_and_finding_is_documented():
