@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import ROOT, cli
+from support import ROOT
 
 import truelag
 from truelag.core.run import open_run
@@ -65,11 +65,12 @@ def test_the_tutorial(ros_python, namespace, tmp_path):
 
     run, truth = truelag.load(tmp_path / "run"), true_times(tmp_path / "run")
     stages = run["follow/end_to_end"].details["stages"][1:]
-    first = run["follow/end_to_end"].to_pandas().iloc[0]
+    id_of = run["follow/end_to_end"].to_pandas().set_index("seq")["id"]
     for before, stage in itertools.pairwise(stages):
         rows = run[f"follow/{stage}"].to_pandas().dropna()
-        ids = rows["seq"] + int(first["id"] - first["seq"])
-        true_s = np.array([truth[stage][one] - truth[before][one] for one in ids]) / 1e9
+        rows = rows[rows["seq"].isin(id_of.index)]
+        assert len(rows) > 500, stage
+        true_s = np.array([truth[stage][one] - truth[before][one] for one in id_of[rows["seq"]]]) / 1e9
         if "low_s" in rows:
             assert np.all((rows["low_s"] <= true_s) & (true_s <= rows["high_s"])), stage
         else:  # on one clock, whose rate is a little wrong
@@ -87,4 +88,3 @@ def test_the_tutorial(ros_python, namespace, tmp_path):
     assert {"wifi/rtt", "follow/age"} == failed(check)
     # Two recordings' tails differ if the machine stalled in one of them.
     assert {one["verdict"] for one in updated["results"] if one["metric"] == "p50"} == {"pass"}
-    cli("drift", tmp_path / "worse/profile.json", tmp_path / "worse")

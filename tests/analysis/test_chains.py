@@ -39,6 +39,14 @@ def test_the_stage_that_is_slow_is_not_the_one_that_makes_the_tail():
     assert analyse(followed("a,b", program("x", a=sent, b=slow))).chains["chain"]["tail"] is None
 
 
+@pytest.mark.parametrize("sensor_ms", [5.03, 8.333, 9.9, 16.7])
+def test_the_beat_of_two_rates_is_no_periodic_stall(sensor_ms):
+    def found(**planted):
+        return codes(analyse(followed(STAGES, *robot(20, sensor_ms=sensor_ms, **planted))).findings)
+
+    assert "periodic-stall" in found(stall_ms=12) - found()
+
+
 def replayed_ages_ms(profile, sensor_every, seconds=20, dt=0.00025):
     """Of the robot of `chains`, in a simulator that has its rates."""
     seen = DelayLine(profile["observation"], 16, dt, send_every=sensor_every)
@@ -120,6 +128,7 @@ def test_the_command(tmp_path):
     assert "Choose from: sensed, observed, decided, applied." in refusal("chain", *folders)
     assert "--policy: no stage 'x'" in refusal("chain", *folders, "--stages", STAGES, "--policy", "x")
     assert "the recording itself" in refusal("chain", *folders, "--stages", STAGES, "-o", folders[0], "--force")
+    assert "followed already" in refusal("chain", files["-o"])
     assert "not a truelag trace" in refusal("chain", *folders, "--stages", STAGES, "--trace", floor)
 
 

@@ -11,6 +11,8 @@ from support import ROOT, codes
 
 import truelag
 from truelag.analysis.profiling import make_profile
+from truelag.core.chain import Chain
+from truelag.core.stream import make_records
 from truelag.core.units import MISSING, SECOND
 from truelag.lab.lab_file import load_lab
 from truelag.lab.watch.judging import Judge
@@ -34,6 +36,12 @@ def wifi(out_ms, seed=0):
     return run
 
 
+def window_of(rows, at, count):
+    if "id" in rows.dtype.names:
+        return rows[rows["time_ns"] // (WINDOW_S * SECOND) == at]
+    return np.array_split(rows, count)[at]
+
+
 @pytest.fixture
 def watch(write, tmp_path):
     """Feeds a run to a judge, a window at a time. Gives the judge, and the alerts that stood after each window."""
@@ -54,7 +62,7 @@ def watch(write, tmp_path):
             judge.resume()
             for at in range(count):
                 now_ns = EPOCH_NS + at * WINDOW_S * SECOND
-                recent.append({name: np.array_split(rows, count)[at].tobytes() for name, rows in series.items()})
+                recent.append({name: window_of(rows, at, count).tobytes() for name, rows in series.items()})
                 judge.close_window(recent, now_ns, now_ns + WINDOW_S * SECOND, last=at == count - 1)
                 raised.append(" ".join(sorted({kind for kind, _ in judge.alerts.active})))
         assert len(recent.streams()[0]) <= 2 * 100 * WINDOW_S
@@ -135,3 +143,19 @@ def test_a_folder_that_cannot_be_written_gives_one_warning(tmp_path):
             store.log("windows", {})
     (warning,) = said
     assert "The watch goes on" in warning
+
+
+def test_a_chain_that_dies_is_silent_and_clears_no_alert(watch):
+    run = wifi([2] * 6)
+    run.tables["desk:clock"]["monotonic_ns"] = run.tables["desk:clock"]["t2_ns"] - EPOCH_NS
+    sent_s = np.arange(0.5, 60, 0.01)
+    arrived_s = sent_s + np.where(sent_s < 45, 0.03, 0.001)
+    for stage, times_s, kept in (("a", sent_s, sent_s > 0), ("b", arrived_s, (sent_s < 9) | (sent_s > 50))):
+        marks = make_records(time_ns=np.rint(times_s * 1e9), id=np.arange(len(sent_s)))
+        run.tables[f"loop/x:mark:{stage}"] = marks[kept]
+    run.info["lab"]["probes"]["loop"] = {"from": "desk", "to": None, "target": "loop:x", "state": "measured"}
+    run.info["lab"]["chains"] = {"way": Chain(["a", "b"], {}, {})._asdict()}
+    lab = {"chains": {"way": {"stages": ["a", "b"]}}, "budgets": {"way/end_to_end": {"p50": "10ms"}}}
+    lab["probes"] = {**probes(wifi=("desk", "robot")), "loop": {"from": "desk", "target": "loop:x"}}
+    _, raised = watch(run, **lab)
+    assert raised == ["budget", *["budget silent"] * 4, ""]

@@ -18,7 +18,7 @@ _MEASURED = {"dead_time_s": "an actuator's dead time", "offset_s": "the offset o
 
 def parse_addition(amount: str, where: str, folder: Path = Path()) -> tuple[int, str]:
     """From a duration, or a file with the JSON of `response` or `offset`. Also what it is, in words."""
-    if amount[:1] in "0123456789." and not (folder / amount).is_file():
+    if amount[:1] in "-0123456789." and not (folder / amount).is_file():
         return parse_duration(amount, where), "a constant"
     return _measured(str(folder / amount))
 

@@ -116,7 +116,16 @@ def _stalls(stream: Stream, stats: Stats) -> Iterator[Finding]:
 
 
 def _periodic(stream: Stream, stats: Stats) -> Iterator[Finding]:
-    yield from periodic_stall(_while_idle(stream), stats)
+    yield from periodic_stall(_without_waiting(_while_idle(stream)), stats)
+
+
+def _without_waiting(stream: Stream) -> Stream:
+    """A chain's messages wait for ticks, for longer and shorter as its rates beat. That is no stall."""
+    if not stream.has("waiting_ns"):
+        return stream
+    records = stream.records.copy()
+    records["delay_ns"] -= np.where(stream.lost, 0, records["waiting_ns"])
+    return with_records(stream, records)
 
 
 def _while_idle(stream: Stream) -> Stream:

@@ -45,6 +45,8 @@ def chain(
         if any(output.resolve() in (path := Path(source).resolve(), path.parent) for source in sources):
             raise TruelagError(f"{output}: that is the recording itself. Give -o another folder.")
         check_output(output, force=force)
+    if report and trace and report.resolve() == trace.resolve():
+        raise TruelagError(f"{report}: --report and --trace name the same file. Give each its own.")
     if report:
         protect(report, "report", "<title>Timing report", "--report")
     if trace:
@@ -67,16 +69,20 @@ def chain(
 
 def _asked(runs: list[Run], stages: str | None, policy: str | None) -> Chain:
     from truelag.analysis.chains.asking import parse_stages, with_policy
+    from truelag.core.chain import chains_in
     from truelag.core.lab_run import lab_of
     from truelag.timesync.chains.stages import known_stages
 
     declared = {name: one for run in runs if (lab := lab_of(run)) for name, one in lab.chains.items()}
+    if not declared and all(chains_in(run.values()) for run in runs):
+        raise TruelagError(f"{runs[0].source}: is a chain that was followed already. Give it to `truelag stats`.")
     stages = next(iter(declared)) if stages is None and len(declared) == 1 else stages
     if stages is None:
-        choice = f"one of its chains ({', '.join(declared)}), or " if declared else ""
+        choice = f", or to one of its chains ({', '.join(declared)})" if declared else ""
         known = ", ".join(known_stages(runs)) or "nothing, since it has no marks, stamped topics or frames"
         raise TruelagError(
-            f"{runs[0].source}: give --stages {choice}stages in order, like A,B,C. Choose from: {known}."
+            f"{runs[0].source}: set --stages to a list like A,B,C, in the order that messages take{choice}. "
+            f"Choose from: {known}."
         )
     flag = "--stages"
     try:

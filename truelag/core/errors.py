@@ -63,6 +63,7 @@ GAPS = {
     "loop-missed",
     "loop-stopped",
     "program-failed",
+    "stage-late",
     "stage-stopped",
 }
 """The codes of findings that say a recording may lack its worst moments."""

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from chains import MS, Marks, followed, program, source
+from chains import MS, Marks, followed, program, source, ticks_of
 from hypothesis import given
 from hypothesis import strategies as st
 from support import codes
 
 from truelag import TruelagError
+from truelag.core.errors import GAPS
 
 NUMBERINGS = {
     "plain": lambda ids: ids,
@@ -30,9 +31,10 @@ def test_each_message_gets_its_own_delay(numbering, seed, loss, copies):
     assert list(found["seq"]) == list(np.flatnonzero(~np.isnan(delays)))
 
 
-def test_a_later_stage_may_keep_only_the_low_bits():
-    sent = source(10).with_ids(lambda ids: ids + 65_000)
-    run = followed("a,b", program("a", a=sent), program("b", b=sent.later(7).with_ids(lambda ids: ids % 65_536)))
+@pytest.mark.parametrize(("kind", "first"), [(np.uint16, 65_000), (np.int16, 32_000), (np.int16, 40_000)])
+def test_a_later_stage_may_keep_only_the_low_bits(kind, first):
+    sent = source(10).with_ids(lambda ids: ids + first)
+    run = followed("a,b", program("a", a=sent), program("b", b=sent.later(7).with_ids(lambda ids: ids.astype(kind))))
     assert list(run["end_to_end"].delay_ns) == [7 * MS] * 2000
 
 
@@ -90,3 +92,26 @@ def test_stages_that_cannot_be_followed():
         with pytest.raises(TruelagError, match=message):
             followed(stages, *runs)
     assert set(followed("a:both,b:both", *runs)["b:both"].delay_ns) == {MS}
+
+
+def test_silence_at_the_start_of_a_stage_that_was_watched_is_a_gap():
+    sent = source(10)
+    came = sent.later(np.where(sent.ids < 500, np.nan, 2.5)).taken_at(ticks := ticks_of(1))
+    (note,) = followed("a,b", program("a", a=sent), program("b", ticks, b=came))["end_to_end"].notes
+    assert note.code == "stage-late" in GAPS
+    assert "For the first 5 s" in note.message
+
+
+def test_ids_that_are_not_passed_on():
+    sent, ticks = source(5), ticks_of(20)
+    own = Marks(ticks + MS, np.arange(len(ticks)))
+    assert "ever-later" in codes(followed("a,b", program("a", a=sent), program("b", b=own))["end_to_end"].notes)
+    for stages in ("a,b", "b,a"):
+        with pytest.raises(TruelagError, match="'b' always has the id 0"):
+            followed(stages, program("a", a=sent), program("b", b=own.with_ids(np.zeros_like)))
+
+
+def test_stages_in_the_wrong_order():
+    sent = source(10)
+    with pytest.raises(TruelagError, match=r"at 'a' 4 ms before they are at 'b'\. List the stages in order"):
+        followed("b,a", program("a", a=sent), program("b", b=sent.later(4)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from chains import MS, STAGES, followed, program, robot, source, ticks_of
+from chains import MS, STAGES, Marks, followed, program, robot, source, ticks_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import codes
@@ -105,3 +105,60 @@ def test_constants_are_added_and_named():
     for name, ms in {"end_to_end": 5.5, "age": 5.5, "observation": 4, "action": 1.5, "decided": 0}.items():
         assert set((added[name].delay_ns - plain[name].delay_ns)[~plain[name].lost]) == {ms * MS}
     assert "floor of 4 ms, dead_time of 1.5 ms" in added["end_to_end"].notes[0].message
+
+
+@pytest.mark.parametrize("stall_ms", [12, 45])
+def test_with_only_its_output_marked_a_stall_is_compute_and_reaches_the_profile(stall_ms):
+    sent, ticks = source(5.03), ticks_of(20, phase_ms=1)
+    stalls = np.arange(len(ticks)) % 40 == 20
+    missed = np.convolve(stalls, [0] + [1] * (stall_ms // 20))[: len(ticks)] > 0
+    taken = sent.later(3).taken_at(ticks[~missed])
+    out = taken.later(4 + stall_ms * np.isin(taken.times, ticks[stalls]))
+    run = followed("a,b", program("a", a=sent), program("b", b=out))
+    assert counts(run["b"])[1] <= (0 if stall_ms < 20 else 25)
+    assert np.sort(run["b:compute"].delay_ns)[-25:] / MS == pytest.approx(stall_ms, abs=5.1 * (stall_ms > 20) + 0.1)
+    assert np.count_nonzero(run["action"].delay_ns > (stall_ms - 5) * MS) == 25
+    assert codes(run["action"].notes) == {"no-actuator"}
+
+
+@pytest.mark.parametrize("in_a_row", [False, True])
+def test_loss_before_a_slower_stage_keeps_its_share_in_the_whole(in_a_row):
+    sent, ticks = source(5.03, 100), ticks_of(20, 100)
+    dropped = sent.ids % 2000 // 100 == 7 if in_a_row else np.random.default_rng(0).random(len(sent.ids)) < 0.05
+    arrived = sent.later(np.where(dropped, np.nan, 2))
+    runs = program("a", a=sent), program("b", b=arrived), program("c", ticks, c=arrived.later(1).taken_at(ticks))
+    for stages in ("a,b,c", "a,c"):
+        assert followed(stages, *runs)["end_to_end"].lost.mean() == pytest.approx(0.05, abs=0.012)
+
+
+def test_a_queue_is_waiting_and_stays_in_the_profile():
+    sent, ticks = source(20.01), ticks_of(20, 21, phase_ms=70)
+    arrived = sent.later(1 + np.random.default_rng(0).uniform(0, 15, len(sent.ids)))
+    taken = Marks(ticks[: len(sent.ids)], sent.ids)
+    run = followed("in,b,c", program("b", ticks, b=taken, c=taken.later(1), **{"in": arrived}), policy="b")
+    assert run["b:compute"].delay_ns.max() == 0
+    assert median_ms(run["b:waiting"]) == pytest.approx(56.5, abs=1)
+    assert median_ms(run["observation"]) == 40
+
+
+def test_heavy_loss_is_no_pace():
+    sent = source(10, 60)
+    dropped = np.random.default_rng(0).random(len(sent.ids)) < 0.85
+    leg = followed("a,b", program("a", a=sent), program("b", b=sent.later(np.where(dropped, np.nan, 2))))["b"]
+    assert counts(leg) == (0, pytest.approx(dropped.sum(), abs=30))
+
+
+def test_a_loop_at_its_input_s_rate_may_mark_after_uneven_work():
+    sent, ticks = source(20.1, 60), ticks_of(20, 60)
+    taken = sent.later(3).taken_at(ticks)
+    out = taken.later(np.random.default_rng(0).uniform(1, 14, len(taken.ids)))
+    run = followed("a,b", program("a", a=sent), program("b", ticks, b=out))
+    parts = [median_ms(run[f"b:{part}"]) for part in ("transport", "waiting", "compute")]
+    assert parts == pytest.approx([3, 10, 7.5], abs=0.5)
+
+
+def test_a_policy_that_is_faster_than_its_camera_is_pointed_out():
+    sent, ticks = source(33.3), ticks_of(20)
+    taken = sent.later(3).taken_at(ticks, again=True)
+    run = followed("a,b,c", program("a", a=sent), program("b", ticks, b=taken, c=taken.later(4)))
+    assert codes(run["action"].notes) == {"shared-ids"}

@@ -46,7 +46,7 @@ def periodic_stall(stream: Stream, stats: Stats) -> Iterator[Finding]:
     if series := Series.of(stream):
         for rhythm in _rhythms(series):
             if not _planned(stream, series, rhythm):
-                yield Finding("periodic-stall", "warning", _message(series, rhythm))
+                yield Finding("periodic-stall", "warning", _message(series, rhythm, "chain" not in stream.details))
 
 
 def _planned(stream: Stream, series: Series, rhythm: Rhythm) -> bool:
@@ -70,7 +70,7 @@ def _rhythms(series: Series) -> Iterator[Rhythm]:
         yield steady
 
 
-def _message(series: Series, rhythm: Rhythm) -> str:
+def _message(series: Series, rhythm: Rhythm, is_probed: bool) -> str:
     _, first, end, _ = rhythm
     true_ns = unaliased(series, rhythm)
     period_ns, size_ns = true_ns or rhythm.period_ns, float(np.median(series.sizes_ns(first, end)))
@@ -83,7 +83,8 @@ def _message(series: Series, rhythm: Rhythm) -> str:
     if len(first) == 3 and period_ns == rhythm.period_ns:
         message += "This rests on only three bursts, alike and evenly spaced: record for longer to be sure. "
     message += _cause(period_ns, size_ns)
-    if series.regular and not true_ns and (size_ns < 1.5 * series.gap_ns or period_ns < _BEAT * series.gap_ns):
+    may_beat = series.regular and not true_ns and (size_ns < 1.5 * series.gap_ns or period_ns < _BEAT * series.gap_ns)
+    if may_beat and is_probed:
         message += " This may be the beat of a shorter period with the sender's own: probe with --poisson to be sure."
     return message
 

@@ -11,6 +11,7 @@ from truelag.analysis.gates.drifting import drift
 from truelag.analysis.gates.evidence import main_streams, matching
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PRESENCE, Judgement
 from truelag.analysis.stats import timeline_of
+from truelag.core.chain import END_TO_END
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.lab_run import during
 from truelag.core.profile import Profile
@@ -24,6 +25,7 @@ from truelag.lab.watch.alerts import BUDGET, DOWN, DRIFT, SILENT, Alert, Alerts
 from truelag.lab.watch.recent import Recent
 from truelag.lab.watch.store import Store, utc_now
 from truelag.lab.watch.tally import Tally
+from truelag.timesync.chains import UNFOLLOWED
 from truelag.timesync.lab import worked_out
 
 _DRIFT_WINDOWS = 3  # in a row, as a gate that is asked every minute for weeks would else cry wolf
@@ -95,6 +97,9 @@ class Judge:
     def _judge(self, recent: Recent, begin_ns: int, end_ns: int, only: tuple[str, ...] = ()) -> None:
         """A budget knows how many samples it needs. Silence and drift are judged in whole windows alone."""
         run = during(worked_out(recent.as_run()), begin_ns, end_ns)
+        for note in run.notes if not self.alerts.active else ():
+            if UNFOLLOWED in note.message:
+                self.warn_once(note.message.partition(UNFOLLOWED)[0], note.message)
         run = Run(run.source, [one for name, one in run.items() if name.startswith(only or "")], run.info)
         figures = {"duration_s": (end_ns - begin_ns) / SECOND, "streams": self.tally.add(run, is_part=bool(only))}
         self._store.log("windows", {"time": utc_now(recent.now() - end_ns), **figures})
@@ -112,6 +117,8 @@ class Judge:
         heard = {name.partition("/")[0] for name, stream in run.items() if len(stream)}
         feeds = [name for name, probe in run.info["lab"]["probes"].items() if "feed" in probe]
         silent |= {name: f"Nothing came from {name}." for name in feeds if name not in heard}
+        dead = [name for name in self._lab.chains if f"{name}/{END_TO_END}" not in links]
+        silent |= {name: f"No message went through the chain {name}." for name in dead}
         decided = {*links, *heard}
         self._note(self.alerts.update(SILENT, silent, lambda name: name not in decided and self._is_of_the_lab(name)))
 
@@ -168,7 +175,7 @@ class Judge:
         self._note(self.alerts.update(DRIFT, failing, undecided))
 
     def _is_of_the_lab(self, stream: str) -> bool:
-        return stream.partition("/")[0] in self._lab.probes
+        return stream.partition("/")[0] in {*self._lab.probes, *self._lab.chains}
 
     def _is_limited(self, subject: str) -> bool:
         """An alert from before a restart may be of a limit that the lab file no longer has."""

@@ -11,21 +11,20 @@ from truelag.core.chain import ACTION, AGE, COMPUTE, END_TO_END, OBSERVATION, TR
 from truelag.core.errors import GAPS, Finding, TruelagError
 from truelag.core.run import Run
 from truelag.core.stream import ORIGINS, Ints, Stream, make_records
-from truelag.core.units import MISSING, SECOND, count_of, format_duration
-from truelag.timesync.chains import channels
+from truelag.core.units import MISSING, SECOND
+from truelag.timesync.chains import channels, notes
 from truelag.timesync.chains.clocks import Shift
 from truelag.timesync.chains.journey import Journey, Leg, Visit
 from truelag.timesync.chains.matching import NONE
 from truelag.timesync.chains.pace import held_through
 from truelag.timesync.chains.stages import find_stages
 
-_STOPPED_NS = 2 * SECOND
-_UNFOLLOWED = "could not be followed"
+UNFOLLOWED = "could not be followed"
 
 
 def as_run(runs: Sequence[Run], chain: Chain) -> Run:
     """With what is known to be missing from the recordings."""
-    notes = [note for run in runs for note in run.notes if note.code in GAPS and _UNFOLLOWED not in note.message]
+    notes = [note for run in runs for note in run.notes if note.code in GAPS and UNFOLLOWED not in note.message]
     return Run(runs[0].source, follow(runs, chain), {"sources": [run.name for run in runs]}, dict.fromkeys(notes))
 
 
@@ -34,7 +33,7 @@ def follow_declared(run: Run, name: str, chain: Chain) -> tuple[list[Stream], li
     try:
         return follow([run], chain), []
     except TruelagError as error:
-        return [], [Finding("partial-run", "warning", f"The chain {name} {_UNFOLLOWED} in {error}")]
+        return [], [Finding("partial-run", "warning", f"The chain {name} {UNFOLLOWED} in {error}")]
 
 
 def follow(runs: Sequence[Run], chain: Chain) -> list[Stream]:
@@ -55,10 +54,11 @@ class _Maker:
 
     def end_to_end(self, policy: int) -> Stream:
         journey, chain, (delays, shift) = self._journey, self._chain, self._whole
-        rows = np.flatnonzero((delays != MISSING) | np.any([leg.lost for leg in journey.legs], axis=0))
+        rows = np.flatnonzero((delays != MISSING) | journey.lost_in_all())
         delays = _plus(delays[rows], self._before_ns + self._after_ns)
         sent = journey.visits[0].times_ns[rows] - self._before_ns
-        stream = self._stream(END_TO_END, END_TO_END, rows, sent, delays, shift, rows, id=journey.ids[rows])
+        columns = {"id": journey.ids[rows], "waiting_ns": np.sum([leg.until_tick_ns[rows] for leg in journey.legs], 0)}
+        stream = self._stream(END_TO_END, END_TO_END, rows, sent, delays, shift, rows, **columns)
         details: dict[str, Any] = {
             **{key: value for key, value in stream.details.items() if key != "same_messages_as"},
             "stages": list(chain.stages),
@@ -67,7 +67,7 @@ class _Maker:
             "before_s": {name: ns / SECOND for name, ns in chain.before_ns.items()},
             "after_s": {name: ns / SECOND for name, ns in chain.after_ns.items()},
         }
-        return replace(stream, details=details, notes=tuple(self._notes()))
+        return replace(stream, details=details, notes=tuple(notes.of_chain(journey, chain)))
 
     def age(self) -> Stream:
         journey, shift = self._journey, self._whole.shift
@@ -91,7 +91,7 @@ class _Maker:
         period_s = leg.pace.period_ns / SECOND if WAITING in leg.parts and leg.pace.period_ns else None
         details = {**stream.details, "stage": after.name, "parts": list(leg.parts), "pace_s": period_s}
         kind = "one_way" if TRANSPORT in leg.parts or not leg.span.shift.is_exact else COMPUTE
-        yield replace(stream, kind=kind, details=details, notes=tuple(_leg_notes(leg, before, after)))
+        yield replace(stream, kind=kind, details=details, notes=tuple(notes.of_leg(leg, before, after)))
         rest = TRANSPORT if TRANSPORT in leg.parts else COMPUTE  # what the others leave, with all the clocks' error
         for part, delays in leg.parts.items() if len(leg.parts) > 1 else ():
             shift = leg.span.shift if part == rest else None
@@ -105,12 +105,14 @@ class _Maker:
         if policy or self._before_ns:
             sent, delays = channels.observation(journey, policy)
             ways.append((OBSERVATION, sent - self._before_ns, _plus(delays, self._before_ns), journey.span(0, policy)))
-        if policy < end or self._after_ns:
+        if policy < end or self._after_ns or channels.into_cycle(journey, policy).any():
             sent, delays = channels.action(journey, policy)
             ways.append((ACTION, sent, _plus(delays, self._after_ns), journey.span(policy, end)))
         for name, sent, delays, span in ways:
             stream = self._stream(name, name, np.arange(len(sent)), sent, delays, None)
-            yield replace(stream, error_bound_s=_bound_s(span.shift, np.flatnonzero(span.delay_ns != MISSING)))
+            bound_s = _bound_s(span.shift, np.flatnonzero(span.delay_ns != MISSING))
+            said = notes.of_policy(journey, self._chain, policy) if name == ways[-1][0] else ()
+            yield replace(stream, error_bound_s=bound_s, notes=tuple(said))
 
     def _stream(
         self,
@@ -134,46 +136,6 @@ class _Maker:
         details = {"chain": END_TO_END, "role": role, "same_messages_as": END_TO_END}
         blind_to = ("duplicates", "reordered")
         return Stream(name, records, "one_way", self._origin, bound_s, blind_to=blind_to, details=details)
-
-    def _notes(self) -> Iterator[Finding]:
-        chain, first = self._chain, self._journey.visits[0]
-        for at, leg in enumerate(self._journey.legs):
-            yield from _stopped(leg, *self._journey.visits[at : at + 2])
-        if constants := {**chain.before_ns, **chain.after_ns}:
-            listed = ", ".join(f"{name} of {format_duration(ns / SECOND)}" for name, ns in constants.items())
-            yield Finding("assumed", "info", f"It includes constants that were not measured here: {listed}.")
-        if first.stage.is_above_floor and not chain.before_ns:
-            message = (
-                f"The time of {first.name!r} is known only from the fastest frames, so what those took is missing "
-                "here. Measure it with `truelag offset`, and begin the stages with it, like floor=5ms."
-            )
-            yield Finding("above-floor", "warning", message)
-
-
-def _leg_notes(leg: Leg, before: Visit, after: Visit) -> Iterator[Finding]:
-    came = np.flatnonzero(leg.span.delay_ns != MISSING)
-    if unseen := int(np.count_nonzero((after.reached & ~before.reached)[came[0] : came[-1]])):
-        message = (
-            f"{count_of(unseen, 'message')} came with no mark at {before.name!r}, which was missed or lies on another "
-            "path. They are left out of these two stages."
-        )
-        yield Finding("unmatched", "warning" if unseen > len(came) / 100 else "info", message)
-    if leg.is_in_step:
-        message = (
-            f"Its ticks keep in step with {before.name!r}, so some waiting may count as transport, in a profile too. "
-            "Mark each message's arrival in this loop, as a stage before this one."
-        )
-        yield Finding("in-step", "info", message)
-
-
-def _stopped(leg: Leg, before: Visit, after: Visit) -> Iterator[Finding]:
-    left, came = (before.own_ns + leg.span.shift.estimate)[before.reached], leg.span.delay_ns != MISSING
-    if (early_ns := int(left.max()) + int(leg.span.delay_ns[came].min()) - after.stage.end_ns) > _STOPPED_NS:
-        message = (
-            f"The recording of {after.name!r} ends {format_duration(early_ns / SECOND)} before that of "
-            f"{before.name!r}. The messages after that are left out."
-        )
-        yield Finding("stage-stopped", "warning", message)
 
 
 def _bound_s(shift: Shift, messages: Ints) -> float | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.core.chain import COMPUTE, TRANSPORT, WAITING
+from truelag.core.chain import COMPUTE, WAITING
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING
 from truelag.timesync.chains.journey import Journey
@@ -33,13 +33,13 @@ def likely_policy(journey: Journey) -> int:
 
 
 def observation(journey: Journey, policy: int) -> Way:
-    way, kept = _way(journey, 0, policy, -_into_cycle(journey, policy))
+    way, kept = _way(journey, 0, policy, -into_cycle(journey, policy))
     return Way(way.sent_ns[kept], way.delay_ns[kept])
 
 
 def action(journey: Journey, policy: int) -> Way:
     """From the tick of the policy. A tick that never came counts as a lost action."""
-    (sent, delays), kept = _way(journey, policy, len(journey.legs), began := _into_cycle(journey, policy))
+    (sent, delays), kept = _way(journey, policy, len(journey.legs), began := into_cycle(journey, policy))
     sent, delays = (sent - began)[kept], delays[kept]
     if policy and (ticks := journey.legs[policy - 1].pace.ticks_ns) is not None:
         stage, period = journey.visits[policy].stage, period_of(ticks)
@@ -53,10 +53,10 @@ def action(journey: Journey, policy: int) -> Way:
     return Way(sent[order], delays[order])
 
 
-def _into_cycle(journey: Journey, policy: int) -> Ints:
+def into_cycle(journey: Journey, policy: int) -> Ints:
     """How long after its tick the policy's mark came. That time is the action's."""
     parts = journey.legs[policy - 1].parts if policy else {}
-    if not {TRANSPORT, WAITING} <= set(parts):
+    if WAITING not in parts:
         return np.zeros(len(journey.ids), dtype=np.int64)
     return np.where(parts[COMPUTE] == MISSING, _usual(parts[COMPUTE]), parts[COMPUTE])
 
@@ -72,7 +72,7 @@ def _way(journey: Journey, begin: int, end: int, added_ns: Ints) -> tuple[Way, I
         is_simulated = at + 1 == end or all(last.loop and stage.loop == last.loop for stage in stages)
         came, work = leg.span.delay_ns != MISSING, leg.span.delay_ns
         if is_simulated and WAITING in leg.parts:
-            work = np.where(came, work - leg.parts[WAITING], MISSING)
+            work = np.where(came, work - leg.until_tick_ns, MISSING)
         (waiting if is_simulated else passed_over)[under_way & leg.skipped] = True
         lost |= under_way & leg.lost
         under_way = under_way & came

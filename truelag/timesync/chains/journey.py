@@ -9,11 +9,14 @@ import numpy as np
 from truelag.core.chain import COMPUTE, TRANSPORT, WAITING
 from truelag.core.errors import TruelagError
 from truelag.core.stream import Bools, Ints
-from truelag.core.units import MISSING
+from truelag.core.units import MISSING, MS, SECOND, format_duration
 from truelag.timesync.chains.clocks import Shift, shift_between
 from truelag.timesync.chains.matching import NONE, first_sightings, match
 from truelag.timesync.chains.pace import Pace, period_of
 from truelag.timesync.chains.stages import Stage
+
+_MANY_EVENTS = 100
+_SIDE_BY_SIDE_NS = MS  # by which a node may have a message before a recorder does
 
 
 class Visit(NamedTuple):
@@ -43,6 +46,7 @@ class Leg(NamedTuple):
 
     span: Span
     parts: dict[str, Ints]  # they add up to its delay, and come in this order
+    until_tick_ns: Ints  # of its waiting
     skipped: Bools
     lost: Bools
     pace: Pace
@@ -59,13 +63,22 @@ class Journey:
         self.visits = [Visit(names[0], first, np.arange(len(rows)), first.own_ns[rows], first.times_ns[rows])]
         self.period_ns = period_of(first.own_ns[rows])
         self.visits += [self._visit(name, stage) for name, stage in zip(names[1:], stages[1:])]
-        for before, after in zip(self.visits, self.visits[1:]):
-            if not np.any(before.reached & after.reached):
-                raise TruelagError(
-                    f"{where}: no message of {before.name!r} ({_range(before.stage)}) reached {after.name!r} "
-                    f"({_range(after.stage)}). Every stage must pass on the id that the first one had."
-                )
-        self.legs = [self._leg(at) for at in range(len(stages) - 1)]
+        try:
+            self.legs = [self._leg(at) for at in range(len(stages) - 1)]
+        except TruelagError as error:
+            raise TruelagError(f"{where}: {error}") from None
+
+    def lost_in_all(self) -> Bools:
+        """Of those lost before a slower stage, only as many as it would have taken."""
+        lost, taken = np.zeros(len(self.ids), dtype=bool), 1.0
+        for leg, before in zip(self.legs[::-1], self.visits[-2::-1]):
+            rows = np.flatnonzero(leg.lost)
+            if leg.skipped.any() and leg.pace.period_ns:
+                rows = rows[np.diff(before.own_ns[rows] // round(leg.pace.period_ns), append=MISSING) != 0]
+            lost[rows[np.diff(np.rint(taken * np.arange(len(rows) + 1))) > 0]] = True
+            came = np.count_nonzero(leg.span.delay_ns != MISSING)
+            taken *= came / (came + np.count_nonzero(leg.skipped))
+        return lost
 
     def span(self, begin: int, end: int) -> Span:
         before, after = self.visits[begin], self.visits[end]
@@ -88,6 +101,7 @@ class Journey:
     def _leg(self, at: int) -> Leg:
         before, after, span = self.visits[at], self.visits[at + 1], self.span(at, at + 1)
         came, left = span.delay_ns != MISSING, before.own_ns + span.shift.estimate
+        _check(before, after, span)
         offered = np.sort(left[before.reached])
         pace = Pace(after.stage, before.stage, after.messages, offered, left[came], after.own_ns[came])
 
@@ -101,12 +115,31 @@ class Journey:
         missing[:first] = False
 
         own = COMPUTE if _is_one_program(before.stage, after.stage) else TRANSPORT
-        parts, waits = {own: span.delay_ns}, pace.waits()
+        parts, waits, until_tick = {own: span.delay_ns}, pace.waits(), np.zeros_like(left)
         if waits is not None:
             parts = {part: np.where(came, 0, MISSING) for part in (TRANSPORT, WAITING, COMPUTE)[own == COMPUTE :]}
             parts[WAITING][came], parts[COMPUTE][came] = waits.waiting_ns, waits.compute_ns
             parts[own][came] += span.delay_ns[came] - waits.waiting_ns - waits.compute_ns
-        return Leg(span, parts, skipped, missing & ~skipped, pace, waits is not None and waits.is_in_step)
+            until_tick[came] = waits.until_tick_ns
+        return Leg(span, parts, until_tick, skipped, missing & ~skipped, pace, waits is not None and waits.is_in_step)
+
+
+def _check(before: Visit, after: Visit, span: Span) -> None:
+    remedy, came = "Every stage must pass on the id that the first one had.", span.delay_ns != MISSING
+    for name, stage, *_ in (before, after):
+        if len(stage.ids) >= _MANY_EVENTS and not np.ptp(stage.ids):
+            raise TruelagError(f"{name!r} always has the id {stage.ids[0]}. Give each message its own. {remedy}")
+    if not came.any():
+        raise TruelagError(
+            f"no message of {before.name!r} ({_range(before.stage)}) reached {after.name!r} "
+            f"({_range(after.stage)}). {remedy}"
+        )
+    longest_ns = np.median((span.delay_ns + span.shift.estimate - span.shift.low)[came])
+    if span.shift.is_bounded and not before.stage.is_above_floor and longest_ns < -_SIDE_BY_SIDE_NS:
+        raise TruelagError(
+            f"messages are at {after.name!r} {format_duration(-np.median(span.delay_ns[came]) / SECOND)} before they "
+            f"are at {before.name!r}. List the stages in order. {remedy}"
+        )
 
 
 def _is_one_program(before: Stage, after: Stage) -> bool:

@@ -39,13 +39,14 @@ def match(first_ids: Ints, first_ns: Ints, ids: Ints, times_ns: Ints, *, is_boun
 
 
 def _as_wide_as(first_ids: Ints, ids: Ints) -> Ints:
-    """A later stage may have kept only the low bits of a counter."""
-    modulus = next((1 << bits for bits in _WIDTHS if ids.min() >= 0 and ids.max() < 1 << bits), None)
-    if modulus is None or len(first_ids) < 2 or first_ids.max() < modulus:
+    """A later stage may have kept only the low bits of a counter, with or without a sign."""
+    ranges = ((-(1 << bits - 1) if ids.min() < 0 else 0, 1 << bits) for bits in _WIDTHS)
+    low, modulus = next(((low, size) for low, size in ranges if low <= ids.min() and ids.max() < low + size), (0, 0))
+    if not modulus or len(first_ids) < 2 or first_ids.max() < low + modulus:
         return first_ids
     is_counter = 0 < np.median(np.diff(first_ids)) < modulus // 16
-    has_wrapped = np.any(np.diff(ids) < -modulus // 2) or first_ids.min() >= modulus
-    return first_ids % modulus if is_counter and has_wrapped else first_ids
+    has_wrapped = np.any(np.diff(ids) < -modulus // 2) or first_ids.min() >= low + modulus
+    return (first_ids - low) % modulus + low if is_counter and has_wrapped else first_ids
 
 
 class _Messages:

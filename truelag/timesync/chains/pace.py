@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from truelag.core.stream import Bools, Ints
 from truelag.timesync.chains.matching import NONE, changes
@@ -18,6 +19,7 @@ _SLOWER = 1.08  # times the period of its input, which three quarters of a slowe
 _REPEATS = 0.1
 _JITTERS = 8  # the most that a message may be late by, and not be taken for lost
 _SIGMAS = 4
+_NEIGHBOURS = 8  # marks on either side, the earliest of which show the rhythm
 _HARMLESS = 0.25  # losses that may be expected among the excused, without any test
 
 
@@ -25,6 +27,7 @@ class Waits(NamedTuple):
     """For each message that came."""
 
     waiting_ns: Ints
+    until_tick_ns: Ints  # the part of it until the first tick. The rest is spent in a queue
     compute_ns: Ints  # from the tick to the mark
     is_in_step: bool  # the two rates keep one phase, so that waiting hides in the transport
 
@@ -51,13 +54,15 @@ class Pace:
         spans = began - self._left
         if self._in_one_loop and np.median(spans) <= 0:
             return None  # both marks are of one cycle
-        if self._in_one_loop and np.median(self._left - last) >= 0:
-            return Waits(np.maximum(spans, 0), self._came - np.maximum(began, self._left), False)
+        compute = self._came - np.maximum(began, self._left)
+        if self._in_one_loop and (np.median(self._left - last) >= 0 or not _follows(self._left, self.ticks_ns)):
+            first = self.ticks_ns[np.searchsorted(self.ticks_ns[:-1], self._left)]
+            return Waits(waiting := np.maximum(spans, 0), np.clip(first - self._left, 0, waiting), compute, False)
         floor, jitter = self._transit(spans, doubt=-1)
         arrived = self._left + floor + jitter
         arrived = np.where(arrived < last, (last + began) // 2, np.minimum(arrived, began))
         low, high = np.quantile(spans, [0.02, 0.9])
-        return Waits(began - arrived, self._came - np.maximum(began, self._left), high - low < self._room / 2)
+        return Waits(began - arrived, began - arrived, compute, high - low < self._room / 2)
 
     def skipped(self, missing: Ints, left_ns: Ints) -> Bools:
         """Whether the first look that each of these was in time for took a newer one."""
@@ -87,7 +92,7 @@ class Pace:
 
     @property
     def _room(self) -> float:
-        """The longest that a message which is taken can wait."""
+        """The longest that a message which is taken can wait, but in a queue."""
         return min(self._input_period, self.period_ns or 0)
 
     def _transit(self, spans: Ints, doubt: int) -> tuple[int, int]:
@@ -95,7 +100,7 @@ class Pace:
 
         Waits are spread evenly over their room.
         """
-        floor = int(np.partition(spans, rank := len(spans) // 500)[rank])
+        floor = _floor(spans)
         return floor, int(max(np.median(spans) - floor - self._room * (0.5 - doubt * len(spans) ** -0.5), 0))
 
     def _takes_all(self) -> bool:
@@ -107,19 +112,36 @@ class Pace:
         stage = self._stage
         marks, ticks = stage.own_ns, stage.ticks_ns
         is_slower = min(np.quantile(np.diff(marks), 0.25), period_of(marks)) > _SLOWER * self._input_period
+        spread = _spread(self._came - self._left)
+        # Heavy loss makes marks rare too. But they are then uneven, and follow their input.
+        is_slower &= not (spread < self._input_period / 4 and _spread(np.diff(marks)) > self._input_period / 2)
         has_rhythm = is_slower or np.mean(~changes(stage.ids)) > _REPEATS
         if len(ticks) < 3:
-            return marks if has_rhythm else None
+            return self._ticks_behind(marks) if has_rhythm else None
         cycles, period = _cycle_of(ticks, marks), period_of(ticks)
-        follows_ticks = _spread(marks - ticks[cycles]) < period / 4
+        phases = marks - ticks[cycles]
+        computes_unevenly = np.ptp(np.quantile(phases, [0.01, 0.99])) < 0.8 * period and _spread(phases) < 0.8 * spread
+        follows_ticks = _follows(marks, ticks) or computes_unevenly
         if has_rhythm:
             if not 0.67 < (ratio := period_of(marks) / period) < 1.5:  # as when it acts in every tenth cycle
-                return np.unique(ticks[cycles]) if follows_ticks and ratio > 1 else marks
+                return np.unique(ticks[cycles]) if follows_ticks and ratio > 1 else self._ticks_behind(marks)
             return ticks
         # A loop that ticks for each message has no empty cycle, and leaves none of them waiting.
         has_idled = np.count_nonzero(np.diff(cycles) > 1) > len(marks) / 1000
         has_waited = _spread(ticks[_cycle_of(ticks, self._came)] - self._left) > self._input_period / 4
         return ticks if follows_ticks and (stage.is_planned or has_idled or has_waited) else None
+
+    def _ticks_behind(self, marks: Ints) -> Ints:
+        """A mark that is late for its rhythm took longer to compute, as far as its message is old enough for that."""
+        lags = marks - marks[0] - period_of(marks) * np.arange(len(marks))
+        least = sliding_window_view(np.pad(lags, _NEIGHBOURS, "edge"), _NEIGHBOURS + 1).min(axis=1)
+        late = lags - np.maximum(least[: len(marks)], least[_NEIGHBOURS:])
+        late = np.maximum(late, np.diff(lags, prepend=lags[0]))  # a tick that was missed puts off all the later ones
+        late = np.minimum(late, np.diff(marks, prepend=marks[0]) - 1)
+        spans, own = self._came - self._left, np.searchsorted(marks, self._came)
+        late[own] = np.minimum(late[own], spans - _floor(spans))
+        ticks: Ints = marks - np.maximum(late, 0).astype(np.int64)
+        return ticks
 
 
 def period_of(times_ns: Ints) -> float:
@@ -142,6 +164,14 @@ def held_through(stage: Stage, messages: Ints, ticks_ns: Ints | None) -> tuple[I
 
 def _cycle_of(ticks_ns: Ints, times_ns: Ints) -> Ints:
     return np.maximum(np.searchsorted(ticks_ns, times_ns, side="right") - 1, 0)
+
+
+def _follows(times_ns: Ints, ticks_ns: Ints) -> bool:
+    return _spread(times_ns - ticks_ns[_cycle_of(ticks_ns, times_ns)]) < period_of(ticks_ns) / 4
+
+
+def _floor(spans_ns: Ints) -> int:
+    return int(np.partition(spans_ns, rank := len(spans_ns) // 500)[rank])
 
 
 def _spread(values: Ints) -> float:

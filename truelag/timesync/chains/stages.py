@@ -26,8 +26,9 @@ class Stage(NamedTuple):
 
     ids: Ints
     times_ns: Ints  # on the timeline
-    own_ns: Ints  # on its own clock, as are the next two
-    end_ns: int  # until when it was watched
+    own_ns: Ints  # on its own clock, as are the next three
+    begin_ns: int  # from when it was watched
+    end_ns: int
     ticks_ns: Ints  # of its loop
     clock: Clock
     origin: str
@@ -136,12 +137,12 @@ class _Source:
         if periods is not None and len(periods):
             ticks = np.sort(periods.column("sent_ns"))
             ticks = np.append(ticks, ticks[-1] + periods.delay_ns[-1])
-        ends = np.concatenate((times[-1:], ticks[-1:], _NO_TICKS if samples is None else samples["time_ns"][-1:]))
+        signs = (times, ticks, _NO_TICKS if samples is None else samples["time_ns"])
         return Stage(
             ids,
             times + lag_ns,
             own(times),
-            int(own(ends).max()),
+            *_watched(signs, own),
             own(ticks),
             clock,
             "measured" if periods is None else periods.origin,
@@ -167,8 +168,22 @@ class _Source:
         beside = [one for one in self._run.values() if one.has("time_ns")]
         if self._lab:
             beside = [one for one in beside if one.name.partition("/")[0] == stream.name.partition("/")[0]]
-        end_ns = int(own(np.array([one.records["time_ns"].max(initial=0) for one in beside])).max())
+        watched = _watched([one.records["time_ns"] for one in beside], own)
         ids, topic = stream.records[column][rows], stream.details.get("topic")
         return Stage(
-            ids, times, own(times), end_ns, _NO_TICKS, clock, stream.origin, topic=topic, is_above_floor=is_above_floor
+            ids,
+            times,
+            own(times),
+            *watched,
+            _NO_TICKS,
+            clock,
+            stream.origin,
+            topic=topic,
+            is_above_floor=is_above_floor,
         )
+
+
+def _watched(signs_of_life: Sequence[Ints], own: Callable[[Ints], Ints]) -> tuple[int, int]:
+    times = np.concatenate(signs_of_life)
+    begin_ns, end_ns = own(np.array([times[times != MISSING].min(), times.max()]))
+    return int(begin_ns), int(end_ns)
