@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import cli, cli_json, codes, refusal
 
+import truelag
 from truelag import Profile, TruelagWarning
 from truelag.core.units import format_duration
 from truelag.injectors import DelayLine
@@ -20,6 +21,11 @@ def profile_of(path, tmp_path, *options):
     return Profile.load(tmp_path / "lab.json")["delay"], result
 
 
+def expected_of(corpus, file):
+    (entry,) = (entry for entry in json.loads((corpus / "MANIFEST.json").read_text()) if entry["file"] == file)
+    return entry["expected"]
+
+
 def ages(line, steps):
     """Of a counter sent through the line."""
     count = len(line.age)
@@ -28,9 +34,7 @@ def ages(line, steps):
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_stats_profile_and_report_give_the_expected_values(corpus, tmp_path, name):
-    path, options = corpus / "traces" / name, OPTIONS[name]
-    manifest = json.loads((corpus / "MANIFEST.json").read_text())
-    (expected,) = (entry["expected"] for entry in manifest if entry["file"] == f"traces/{name}")
+    path, options, expected = corpus / "traces" / name, OPTIONS[name], expected_of(corpus, f"traces/{name}")
     wanted = {ours: expected[theirs] for theirs, ours in KEYS.items()}
 
     stats = cli_json("stats", path, *options)["streams"]["delay"]
@@ -86,3 +90,66 @@ def test_the_wifi_log_needs_a_unit_looks_closed_and_regains_its_stalls(corpus, t
         shares[flags] = (ages(DelayLine(channel, 2048, 0.1, max_delay=15), 2000) > 10).mean()
     assert shares[()] < starved / 100
     assert shares[("--closed-loop",)] == pytest.approx(starved, rel=0.15)
+
+
+def agrees(figures, expected, **tolerance):
+    keys = {**KEYS, "mean": "mean_s", "lost": "lost", "sample_period": "period_s", "duration": "duration_s"}
+    wanted = {ours: expected[theirs] for theirs, ours in keys.items() if theirs in expected}
+    assert {key: figures[key] for key in wanted} == pytest.approx(wanted, **tolerance or {"rel": 1e-9, "abs": 1e-12})
+    return len(wanted) > 3
+
+
+def test_two_taps_of_a_tsn_bridge(corpus):
+    ingress, egress = (corpus / f"traces/tsn_bridge_{end}.csv" for end in ("ingress", "egress"))
+    figures = cli_json("stats", ingress, "--join", egress)["streams"]["delay"]
+    assert agrees(figures, expected_of(corpus, "traces/tsn_bridge_egress.csv"))
+
+
+def test_flent(corpus):
+    streams = cli_json("stats", corpus / (file := "traces/wired_voip_rrul.flent.gz"))["streams"]
+    series = expected_of(corpus, file)["series"]
+    assert list(streams) == list(series)
+    for name, expected in series.items():  # whose times are those of arrival
+        assert agrees(streams[name], expected, rel=1e-3)
+        assert streams[name]["p99_s"] == pytest.approx(expected["p99"], abs=1e-9)
+
+
+def test_irtt_between_clocks_that_are_seconds_apart(corpus):
+    result = cli_json("stats", corpus / (file := "traces/irtt_lens_5packets.json"))
+    expected, forward = expected_of(corpus, file), result["streams"]["forward"]
+    assert agrees(result["streams"]["rtt"], expected, rel=1e-6)
+    unshifted_s = expected["send_delay"]["median"] - expected["median_clock_offset"]
+    assert abs(forward["p50_s"] - unshifted_s) < 0.001 < forward["error_bound_s"] < expected["min"] * 0.6
+
+
+def test_irtt_on_one_clock(corpus):
+    run, document = truelag.load(path := corpus / "local/irtt.json"), json.loads(path.read_text())
+    assert run["rtt"].delay_ns.tolist() == [trip["delay"]["rtt"] for trip in document["round_trips"]]
+    for name, key in (("forward", "send"), ("back", "receive")):
+        true_ns = np.array([trip["delay"][key] for trip in document["round_trips"]])
+        assert np.all((run[name].column("low_ns") <= true_ns) & (true_ns <= run[name].column("high_ns")))
+
+
+def test_twamp_light(corpus):
+    (delay_ns,) = truelag.load(corpus / (file := "captures/twamp_light_one_exchange.pcap.gz"))["rtt"].delay_ns
+    assert delay_ns / 1e9 == pytest.approx(expected_of(corpus, file)["exchange"]["delay"], abs=2e-9)
+
+
+def test_rttest(corpus):
+    path, expected = corpus / (file := "loops/ros2_pendulum_rpi4_stress.txt"), expected_of(corpus, file)
+    assert agrees(cli_json("stats", path)["streams"]["lateness"], expected)
+    assert np.count_nonzero(truelag.load(path)["lateness"].delay_ns > 100_000) == expected["over_100us"]
+
+
+def test_cyclictest(corpus):
+    result = cli_json("stats", corpus / (file := "loops/cyclictest_footer_only.txt"))
+    assert agrees(result["streams"]["all"], expected := expected_of(corpus, file))
+    assert (len(result["streams"]), codes(result["findings"])) == (1 + expected["threads"], {"no-percentiles"})
+
+    stated = json.loads((corpus / "local/cyclictest.json").read_text())["thread"]["0"]
+    late_us = np.repeat(*np.array([(int(us), count) for us, count in stated["histogram"].items()]).T)
+    expected = {"count": stated["cycles"], "median": late_us[1499] / 1e6, "p99": late_us[2969] / 1e6}
+    for name in ("cyclictest.json", "cyclictest_hist.txt"):
+        figures = cli_json("stats", corpus / "local" / name)["streams"]["thread0"]
+        assert agrees(figures, {**expected, "min": stated["min"] / 1e6, "max": stated["max"] / 1e6})
+        assert (figures["mean_s"], figures["p999_s"]) == (pytest.approx(stated["avg"] / 1e6, abs=1e-6), None)

@@ -15,7 +15,7 @@ from truelag.probes.link import events
 from truelag.probes.link.greeting import Peer
 from truelag.probes.link.ledger import Ledger
 from truelag.probes.udp import read_stamps
-from truelag.wire.stamp import Arrival, Codec, FollowUp
+from truelag.wire.stamp import UNMEASURED, Arrival, Codec, FollowUp
 
 START, OFFSET, PERIOD = 1_800_000_000 * 10**9, -3600 * 10**9, 10 * MS
 CODEC = Codec()
@@ -40,7 +40,7 @@ def simulate(fates, hardware=False, held=500, first_number=0):
     last = FollowUp(0, 0, 0)
     for count, (k2, number, t1, back) in enumerate(sorted(arrivals)):
         k3 = k2 + 200 + 500
-        packet = CODEC.encode_request(number % events.UNMEASURED, t1, 1, CODEC.request_tail(CODEC.full_size))
+        packet = CODEC.encode_request(number % UNMEASURED, t1, 1, CODEC.request_tail(CODEC.full_size))
         request = CODEC.decode_request(packet, k2)
         tail = CODEC.reply_tail(request, Arrival(k2 + 100 + OFFSET, k2 + OFFSET, card(k2 - 10, 5)), last)
         reply = CODEC.encode_reply(request, count, k2 + OFFSET, k2 + 100 + held + OFFSET, 64, tail)

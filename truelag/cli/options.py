@@ -44,7 +44,9 @@ Time = Annotated[
 TimeUnit = Annotated[
     str | None, typer.Option("--unit", metavar="UNIT", help="s, ms, us or ns, for times with no unit.")
 ]
-Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A run folder, a ROS bag, ping's output or a table.")]
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A run folder, a bag, a table or a tool's log. - reads a pipe.")
+]
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, or files that truelag reads.")]
 
 Loader = Callable[..., "Run"]
@@ -54,6 +56,9 @@ _READING = {
     "sent": ("COL", "Its column of send times."),
     "received": ("COL", "Its column of arrival times."),
     "seq": ("COL", "Its column of sequence numbers, or 'none'."),
+    "stamps": ("COL,COL,COL,COL", "Its columns of a request's sending and arrival, and then its reply's."),
+    "join": ("FILE", "A table of arrivals, to join on an id with the sendings in SOURCE."),
+    "sheet": ("NAME", "A workbook's sheet."),
     "unit": ("UNIT", "s, ms, us or ns, for columns that state no unit."),
     "period": ("DURATION", "The time between messages, for a file without send times."),
     "kind": ("KIND", "one-way, round-trip, compute or phase, where the file does not say."),

@@ -38,6 +38,9 @@ def as_text(data: bytes) -> str:
     """In whichever encoding its maker used: UTF-8, UTF-16 or a Windows code page."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
+    even, odd = (data[start:64:2].count(0) for start in (0, 1))
+    if min(even, odd) == 0 and max(even, odd) > len(data[:64]) // 4:  # UTF-16 with no mark, and mostly ASCII
+        return data.decode("utf-16-be" if even else "utf-16-le", errors="replace")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:

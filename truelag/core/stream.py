@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truelag.core.errors import Finding
+from truelag.core.tally import Tally
 from truelag.core.units import MISSING, SECOND
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Stream:
     blind_to: tuple[str, ...] = ()  # those of "lost", "duplicates" and "reordered" that the source cannot show
     details: dict[str, Any] = field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
+    tally: Tally | None = None  # where a file held no more, and `records` only stand for it
 
     @cached_property
     def _rows(self) -> Ints | slice:

@@ -2,37 +2,36 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.files import PathLike, as_text, read_bytes
+from truelag.core.files import PathLike, as_text
 from truelag.core.lab_run import in_phase
 from truelag.core.recording import MANIFEST
 from truelag.core.run import Run, open_run
 from truelag.core.stream import KINDS, Stream
 from truelag.core.units import UNITS, parse_duration, parse_unit, to_ns
-from truelag.readers import capture, daemon_log, ping, table
+from truelag.readers import capture, cyclictest, daemon_log, flent, irtt, ping, rttest, sockperf, tables
 from truelag.readers import phase as phase_data
 from truelag.readers.bags.files import Bag
 from truelag.readers.closed_loop import restore
 from truelag.readers.corrections import correct, correct_feeds
 from truelag.readers.options import Options
-from truelag.readers.unpack import unpacked
+from truelag.readers.ping import fping
+from truelag.readers.tables import join as joining
+from truelag.readers.unpack import STANDARD_INPUT, name_of, unpacked, whole
 from truelag.timesync.lab import worked_out
 
 __all__ = ["load"]
 
 _PHASE = "phase"
-_WHAT = "a run folder, a ROS bag, ping's output, a table of delays, a sync daemon's log or a capture"
+_WHAT = "a run folder, a ROS bag, a table, a capture, a sync daemon's log, or the output of a tool in docs/reading.md"
 
-# How to know a format by its text, and how to read it. The first that fits is taken.
-_READERS: list[tuple[Callable[[str], bool], Callable[[str, str, Options], Stream]]] = [
-    (ping.recognises, ping.read),
-    (table.recognises, table.read),
-]
+# Each has `recognises(text)` and `read(text, path, options)`. The first that fits is taken.
+_READERS = (irtt, flent, cyclictest, rttest, sockperf, fping, ping, tables)
 
 
 def load(
@@ -42,6 +41,9 @@ def load(
     sent: str | None = None,
     received: str | None = None,
     seq: str | None = None,
+    stamps: str | None = None,
+    join: PathLike | None = None,
+    sheet: str | None = None,
     unit: str | None = None,
     period: float | str | None = None,
     kind: str | None = None,
@@ -50,10 +52,14 @@ def load(
     floor: float | str | None = None,
     phase: str | None = None,
 ) -> Run:
-    """Open a run folder, a ROS bag, ping's output, a table, a sync daemon's log or a capture, told apart by content.
+    """Open a run folder, a ROS bag, a table, a capture, a sync daemon's log or another tool's output,
+    told apart by content. "-" is standard input.
 
     Args:
         delay, sent, received, seq: a table's columns, by name or by number from 1. Guessed from the header otherwise.
+        stamps: its four columns of an exchange's stamps, like "t1,t2,t3,t4".
+        join: a table of arrivals, whose ids are those of the sendings in `source`.
+        sheet: the name of a workbook's sheet.
         unit: "s", "ms", "us" or "ns", for columns that state none.
         period: the time between messages, in seconds or like "100ms", for a file without send times.
         kind: "one_way", "round_trip", "compute" or "phase", where the file does not say.
@@ -69,17 +75,16 @@ def load(
     columns = (delay, sent, received, seq, parse_unit(unit))
     spans = _ns(clock_offset, "--clock-offset", signed=True), _ns(floor, "--floor", least_ns=0)
     options = Options(
-        *columns, _ns(period, "--period"), None if kind == _PHASE else kind, closed_loop, *spans, kind == _PHASE
+        *columns,
+        _ns(period, "--period"),
+        None if kind == _PHASE else kind,
+        closed_loop,
+        *spans,
+        kind == _PHASE,
+        stamps,
+        sheet,
     )
-    path = Path(source)
-    if not (path / MANIFEST).exists() and (bag := Bag.at(path)):
-        from truelag.readers.bags import timing
-
-        run = correct_feeds(timing.read(bag), *spans)
-    elif path.is_dir() or (path.name == MANIFEST and path.exists()):
-        run = correct_feeds(worked_out(open_run(path if path.is_dir() else path.parent)), *spans)
-    else:
-        run = _read(str(source), options)
+    run = _open(os.fspath(source), options) if join is None else _joined(os.fspath(source), os.fspath(join), options)
     return run if phase is None else in_phase(run, phase)
 
 
@@ -94,31 +99,73 @@ def _ns(span: float | str | None, flag: str, *, least_ns: int = 1, signed: bool 
     return to_ns(span, flag, least_ns=least_ns)
 
 
-def _read(path: str, options: Options) -> Run:
-    data = unpacked(read_bytes(path), path)
+def _open(source: str, options: Options) -> Run:
+    path = Path(source)
+    if source == STANDARD_INPUT:
+        return _read(source, options)
+    if not os.path.exists(path / MANIFEST) and (bag := Bag.at(path)):
+        return _read_bag(bag, options)
+    if path.is_dir() or (path.name == MANIFEST and path.exists()):
+        run = worked_out(open_run(path if path.is_dir() else path.parent))
+        return correct_feeds(run, options.clock_offset_ns, options.floor_ns)
+    return _read(source, options)
+
+
+def _joined(sendings: str, arrivals: str, options: Options) -> Run:
+    first, second = (tables.open_grid(source, options.sheet) for source in (sendings, arrivals))
+    stream = joining.read(first, second, options)
+    return _as_told(Run(name_of(sendings), [stream]), options)
+
+
+def _read(source: str, options: Options) -> Run:
+    name = name_of(source)
+    with unpacked(source) as path:
+        if bag := Bag.at(path):
+            bag.source = Path(name)
+            return _read_bag(bag, options)
+        data = whole(path, name)
     if capture.recognises(data):
-        run = capture.read(data, path)
-        return correct_feeds(run, options.clock_offset_ns, options.floor_ns) if run else run
+        run = capture.read(data, name)
+        is_mocap = "feed" in run.info
+        return correct_feeds(run, options.clock_offset_ns, options.floor_ns) if is_mocap else _as_told(run, options)
+    if tables.is_binary(data):
+        return _as_told(tables.read(data, name, options), options)
     text = as_text(data)
-    if not text.strip():
-        raise TruelagError(f"{path}: the file is empty. Give {_WHAT}.")
-    if re.match(r'\s*\{\s*"format":\s*"truelag-profile"', text):
-        raise TruelagError(f'{path}: a profile, not a recording. Its figures stand in its own "summary".')
+    del data
+    if not text or text.isspace():
+        raise TruelagError(f"{name}: it is empty. Give {_WHAT}.")
+    if own := re.match(r'\s*\{\s*"format":\s*"truelag-(profile|run)"', text):
+        remedy = 'Its figures stand in its own "summary".' if own[1] == "profile" else "Give the whole folder."
+        raise TruelagError(f"{name}: a {own[1].replace('run', 'manifest')}, not a recording. {remedy}")
     if daemon_log.recognises(text):
-        return Run(path, [], clock_log=daemon_log.read(text, path))
+        return Run(name, [], clock_log=daemon_log.read(text, name))
     if phase_data.recognises(text, options):
-        return Run(path, [], clock_log=phase_data.read(text, path, options))
-    for recognises, read in _READERS:
-        if recognises(text):
-            return Run(path, [_as_told(read(text, path, options), options, path)])
-    raise TruelagError(f"{path}: not a format that truelag reads. Give {_WHAT}. Unpack a compressed file first.")
+        return Run(name, [], clock_log=phase_data.read(text, name, options))
+    for reader in _READERS:
+        if reader.recognises(text):
+            return _as_told(reader.read(text, name, options), options)
+    raise TruelagError(f"{name}: not a format that truelag reads. Give {_WHAT}.")
 
 
-def _as_told(stream: Stream, options: Options, path: str) -> Stream:
-    kind = options.kind
-    if options.closed_loop:
-        stream = restore(stream, options.period_ns, path)
-        kind = kind or stream.kind or "round_trip"  # what else would a sender wait for
-    if kind:
-        stream = replace(stream, kind=kind, error_bound_s=None if kind == "one_way" else 0.0)
-    return correct(stream, options.clock_offset_ns, options.floor_ns, path)
+def _read_bag(bag: Bag, options: Options) -> Run:
+    from truelag.readers.bags import timing
+
+    return correct_feeds(timing.read(bag), options.clock_offset_ns, options.floor_ns)
+
+
+def _as_told(run: Run, options: Options) -> Run:
+    """One-way streams that were worked out from a round trip go where the options change that."""
+    kind, streams = options.kind, []
+    for stream in run.values():
+        if (kind or options.closed_loop) and "same_messages_as" in stream.details:
+            continue
+        if options.closed_loop:
+            stream = restore(stream, options.period_ns, run.source)
+            stream = _of_kind(stream, stream.kind or "round_trip")  # what else would a sender wait for
+        stream = _of_kind(stream, kind) if kind else stream
+        streams.append(correct(stream, options.clock_offset_ns, options.floor_ns, run.source))
+    return Run(run.source, streams, run.info, run.notes, run.clock_log)
+
+
+def _of_kind(stream: Stream, kind: str) -> Stream:
+    return replace(stream, kind=kind, error_bound_s=None if kind == "one_way" else 0.0)

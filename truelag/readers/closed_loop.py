@@ -47,7 +47,9 @@ def hidden_stalls(stream: Stream) -> int:
     """
     if stream.origin != "imported" or stream.has("restored") or stream.lost.all() or len(stream) < 3:
         return 0
-    if stream.details.get("format") == "ping" and not stream.blind_to:  # a ping that numbers its probes does not wait
+    if (
+        stream.details.get("format") in ("ping", "fping") and not stream.blind_to
+    ):  # a ping that numbers its probes does not wait
         return 0
     sent, delays = stream.sent_ns, stream.delay_ns
     usual = np.median(delays[~stream.lost])

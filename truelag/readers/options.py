@@ -18,3 +18,5 @@ class Options:
     clock_offset_ns: int | None = None
     floor_ns: int | None = None
     clock: bool = False  # a clock's record is what is wanted
+    stamps: str | None = None
+    sheet: str | None = None

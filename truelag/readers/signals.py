@@ -10,14 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
-from truelag.core.files import as_text, read_bytes
 from truelag.core.stream import Floats, Ints
 from truelag.core.units import MISSING, SECOND, format_duration
-from truelag.readers import table
 from truelag.readers.bags.files import Bag
-from truelag.readers.cells import epoch_unit, header_unit, read_numbers, read_times, words
-from truelag.readers.grid import Grid, parse
-from truelag.readers.unpack import unpacked
+from truelag.readers.tables import open_grid
+from truelag.readers.tables.grid import Grid
+from truelag.readers.tables.values import epoch_unit, header_unit, read_numbers, read_times, words
 
 STAMP, RECEIPT = "stamp", "receipt"
 """The two times of a bag's messages."""
@@ -46,12 +44,8 @@ def read_signals(path: str, names: Sequence[str], time: str | None, unit_ns: int
     parts = [[part.strip() for part in name.split(",")] for name in names]
     if bag := Bag.at(Path(path)):
         return _of_bag(bag, parts, time, usual_time)
-    if not table.recognises(text := as_text(unpacked(read_bytes(path), path))):
-        raise TruelagError(f"{path}: neither a table nor a bag. Save it as CSV, with a column of times.")
-    grid = parse(text, path)
-    notes = [
-        Finding("skipped-lines", "warning", f"Line {at} {why}, and was left out.") for at, why in grid.left_out.items()
-    ]
+    grid = open_grid(path)
+    notes = list(grid.notes)
     times = _times(grid, time, unit_ns, notes)
     groups = [
         [
@@ -105,7 +99,7 @@ def _times(grid: Grid, name: str | None, unit_ns: int | None, notes: list[Findin
     if len(columns) != 1:
         raise TruelagError(f"{grid.path}: which column holds the times is not clear. Name it with --time.")
     (column,) = columns
-    if unit_ns := header_unit(grid.name(column)) or epoch_unit(grid.cells(column)) or unit_ns:
+    if unit_ns := header_unit(grid.name(column)) or epoch_unit(grid.head(column)) or unit_ns:
         return read_times(grid, column, unit_ns)
     times = read_times(grid, column, SECOND)
     gaps = np.diff(np.unique(times[times != MISSING]))

@@ -62,8 +62,10 @@ class Offsets(NamedTuple):
 
 
 def offsets_of(run: Run) -> Offsets | None:
-    """None unless the run is a link probe's, and something came back."""
-    program, wire = run.get("rtt"), run.get("rtt_wire")
+    """None unless the run is a link probe's or like one, and something came back."""
+    program = run.get("rtt")
+    is_imported = program is not None and program.origin == "imported"  # it has one set of stamps, on steered clocks
+    wire = program if is_imported else run.get("rtt_wire")
     if program is None or wire is None or not all(one.has(stamp) for one in (program, wire) for stamp in STAMPS):
         return None
     _, mine, theirs = np.intersect1d(program.column("seq"), wire.column("seq"), assume_unique=True, return_indices=True)
@@ -79,7 +81,9 @@ def offsets_of(run: Run) -> Offsets | None:
     except (KeyError, TypeError, ValueError, AttributeError):
         resolution = _READING_NS
     try:
-        clock = fit(t1, t2, t3, t4, resolution_ns=resolution, steered=bool(np.any(lead_there == MISSING)))
+        clock = fit(
+            t1, t2, t3, t4, resolution_ns=resolution, steered=is_imported or bool(np.any(lead_there == MISSING))
+        )
     except TruelagError:
         return None
     times = np.clip(t2 - clock.offset(t1), t1, t4)

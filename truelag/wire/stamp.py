@@ -16,6 +16,8 @@ from truelag.wire.ntp import from_ntp, to_ntp
 
 PORT = 8620
 LARGEST = 65507
+UNMEASURED = 1 << 31
+"""Set in the sequence number of greetings and fetches. Probes are numbered below it, and wrap."""
 
 _ERROR_UNKNOWN = 0x3FFF  # not synchronised, NTP format, the largest error that the field can state
 _SYNCHRONISED, _PTP_FORMAT = 0x8000, 0x4000

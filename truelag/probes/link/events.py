@@ -18,9 +18,6 @@ from typing import Iterator
 SENT, SKIPPED, REFUSED, LEFT, REPLIED, WALL, TIME = range(7)
 EVENT = struct.Struct("<BqqqH")
 
-UNMEASURED = 1 << 31
-"""Set in the sequence number of greetings and fetches. Probes are numbered below it, and wrap."""
-
 
 def read_events(batch: bytes) -> Iterator[tuple[int, int, int, int, bytes]]:
     at = 0

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from truelag.core.errors import TruelagError
 from truelag.core.units import MS, SECOND
-from truelag.probes.link.events import UNMEASURED
 from truelag.probes.link.ntp_client import KISSES
 from truelag.probes.settings import Settings
 from truelag.probes.udp import StampedSocket
 from truelag.timesync.host_clock import HostClock
-from truelag.wire.stamp import PORT
+from truelag.wire.stamp import PORT, UNMEASURED
 
 _PATIENCE_NS = 3 * SECOND
 _RETRY_NS, _NTP_RETRY_NS = 50 * MS, 2 * SECOND

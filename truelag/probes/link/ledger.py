@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeVar
 from truelag.core.errors import Finding
 from truelag.core.histogram import Histogram
 from truelag.core.units import MISSING, MS, SECOND, count_of
-from truelag.probes.link.events import LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED, WALL, read_events
+from truelag.probes.link.events import LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, WALL, read_events
 from truelag.probes.link.greeting import Peer
 from truelag.probes.link.icmp_client import IcmpCodec
 from truelag.probes.link.ntp_client import KISSES
 from truelag.probes.settings import AnyCodec
-from truelag.wire.stamp import FollowUp, Reply
+from truelag.wire.stamp import UNMEASURED, FollowUp, Reply
 
 HOLD_NS = 400 * MS
 """How long a record waits to be complete. A probe is then written as lost, and written again if its reply does come."""

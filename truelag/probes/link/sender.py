@@ -8,13 +8,14 @@ import random
 from typing import Any
 
 from truelag.core.units import MS, SECOND
-from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, UNMEASURED, WALL
+from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, WALL
 from truelag.probes.link.greeting import greet
 from truelag.probes.link.ntp_client import polite_rate
 from truelag.probes.pacing import make_waiter, schedule, take_realtime_priority
 from truelag.probes.settings import Settings
 from truelag.probes.worker import Parent
 from truelag.timesync.host_clock import HostClock
+from truelag.wire.stamp import UNMEASURED
 
 REPORT_EVERY_NS = 100 * MS
 TOO_LATE_NS = 100 * MS  # catching up on a longer hold-up would flood the link, and measure the flood

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.units import UNITS
-from truelag.readers.cells import epoch_unit, header_unit, is_counter, words
-from truelag.readers.grid import Grid
 from truelag.readers.options import Options
+from truelag.readers.tables.grid import Grid
+from truelag.readers.tables.values import are_times, epoch_unit, header_unit, is_counter, words
 
 ROUND_TRIP_WORDS = {"rtt", "roundtrip", "round", "ping"}
 ONE_WAY_WORDS = {"owd", "oneway", "way"}
@@ -42,7 +42,7 @@ _FILLER = {
     "message",
     *UNITS,
 }
-_SENT_WORDS = {
+SENT_WORDS = {
     "sent",
     "send",
     "tx",
@@ -55,7 +55,7 @@ _SENT_WORDS = {
     "start",
     "departure",
 }
-_RECEIVED_WORDS = {
+RECEIVED_WORDS = {
     "received",
     "receive",
     "recv",
@@ -84,21 +84,23 @@ class Columns(NamedTuple):
 def choose(grid: Grid, options: Options) -> Columns:
     """Those that the user named, and a guess at the rest. A guess between equals is an error."""
     given = {role: getattr(options, role) for role in Columns._fields if getattr(options, role) is not None}
-    named = {role: _find(grid, role, name) for role, name in given.items()}
-    guesses = _guess_by_name(grid) if grid.header else _guess_by_content(grid)
-    if named.get("sent") is not None and named.get("received") is not None:
+    known = {role: named(grid, role, name) for role, name in given.items()}
+    guesses = _guess(grid)
+    if known.get("sent") is not None and known.get("received") is not None:
         guesses["delay"] = []
-    chosen = dict(named)
+    chosen = dict(known)
     for role, candidates in guesses.items():
-        free = [column for column in candidates if column not in named.values()]
-        if role not in named and len(free) > 1:
+        free = [column for column in candidates if column not in known.values()]
+        if role not in known and len(free) > 1:
             labels = " and ".join(grid.label(column) for column in free)
             raise TruelagError(f"{grid.path}: {labels} could each be the {role} column. Name one with --{role}.")
         chosen.setdefault(role, free[0] if free else None)
     columns = Columns(**chosen)
     if columns.delay is None and (columns.sent is None or columns.received is None):
-        has = f"Its columns are: {', '.join(grid.header)}." if grid.header else f"Its columns are 1 to {grid.width}."
-        if grid.width == 2 and grid.delimiter == "," and not grid.header:
+        has = grid.listing()
+        if sum(bool(epoch_unit(grid.head(column))) for column in range(grid.width)) == 1:
+            has += " If the other end's times are in a second file, add it with --join."
+        elif grid.width == 2 and grid.delimiter == "," and not grid.header:
             has += " If it is one column with decimal commas, put a header like delay_ms above it."
         raise TruelagError(
             f"{grid.path}: cannot tell which column is the delay. Give --delay, or --sent and --received. {has}"
@@ -106,12 +108,26 @@ def choose(grid: Grid, options: Options) -> Columns:
     return columns
 
 
+def counter_of(grid: Grid, options: Options) -> int | None:
+    if options.seq is not None:
+        return named(grid, "seq", options.seq)
+    found = _guess(grid).get("seq", [])
+    return found[0] if len(found) == 1 else None
+
+
+def time_columns(grid: Grid, role: str) -> list[int]:
+    """Those that may be the `sent` or the `received` one, in a table that has only that."""
+    guesses = _guess(grid)
+    stamps = [column for column in range(grid.width) if epoch_unit(grid.head(column))]
+    return guesses.get(role) or stamps or [*guesses.get("sent", []), *guesses.get("received", [])]
+
+
 def says_sent(title: str) -> bool:
     """Whether a title says that its times are those of sending. A bare `timestamp` does not."""
-    return bool(_SENT_WORDS.intersection(words(title)))
+    return bool(SENT_WORDS.intersection(words(title)))
 
 
-def _find(grid: Grid, role: str, name: str) -> int | None:
+def named(grid: Grid, role: str, name: str) -> int | None:
     name = str(name)
     header = grid.header or []
     for matches in (
@@ -133,6 +149,10 @@ def _without_units(title: str) -> list[str]:
     return [word for word in words(title) if word not in UNITS]
 
 
+def _guess(grid: Grid) -> dict[str, list[int]]:
+    return _guess_by_name(grid) if grid.header else _guess_by_content(grid)
+
+
 def _guess_by_name(grid: Grid) -> dict[str, list[int]]:
     titles = [set(words(grid.name(column))) for column in range(grid.width)]
 
@@ -140,21 +160,21 @@ def _guess_by_name(grid: Grid) -> dict[str, list[int]]:
         return [column for column, title in enumerate(titles) if title & telling and title <= telling | allowed]
 
     delay = [column for column, title in enumerate(titles) if title & _DELAY_WORDS and title != {"lat"}]
-    if len(grid.rows) > _FEWEST_TO_TELL_A_COUNTER:  # such as "Ping #"
-        delay = [column for column in delay if header_unit(grid.name(column)) or not is_counter(grid.cells(column))]
-    sent, received = having(_SENT_WORDS, _FILLER), having(_RECEIVED_WORDS, _FILLER)
+    if len(grid) > _FEWEST_TO_TELL_A_COUNTER:  # such as "Ping #"
+        delay = [column for column in delay if header_unit(grid.name(column)) or not is_counter(grid.head(column))]
+    sent, received = having(SENT_WORDS, _FILLER), having(RECEIVED_WORDS, _FILLER)
     plain_times = having(_TIME_WORDS, _FILLER)
     if len(plain_times) == 1 and not sent:
         sent = plain_times
-    if grid.width == 1 and not epoch_unit(grid.cells(0)):
+    if grid.width == 1 and not epoch_unit(grid.head(0)):
         return {"delay": [0]}
     seq = having(_SEQ_WORDS, _SEQ_FILLER)
-    seq = seq or [column for column in having({"id", "index", "frame"}, _SEQ_FILLER) if is_counter(grid.cells(column))]
+    seq = seq or [column for column in having({"id", "index", "frame"}, _SEQ_FILLER) if is_counter(grid.head(column))]
     return {"delay": delay, "sent": sent, "received": received, "seq": seq}
 
 
 def _guess_by_content(grid: Grid) -> dict[str, list[int]]:
-    cells = {column: grid.cells(column) for column in range(grid.width)}
+    cells = {column: grid.head(column) for column in range(grid.width)}
     filled = [column for column in cells if any(cells[column])]
     stamps = [column for column in filled if epoch_unit(cells[column])]
     others = [column for column in filled if column not in stamps]
@@ -164,6 +184,6 @@ def _guess_by_content(grid: Grid) -> dict[str, list[int]]:
     rest = [column for column in others if column not in seq]
     if len(stamps) == 2 and not rest:
         return {"sent": stamps[:1], "received": stamps[1:], "seq": seq}
-    if len(stamps) <= 1 and len(rest) == 1:
+    if len(stamps) <= 1 and len(rest) == 1 and are_times(cells[rest[0]]):
         return {"delay": rest, "sent": stamps, "seq": seq}
     return {"seq": seq}

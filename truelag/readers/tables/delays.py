@@ -1,8 +1,6 @@
-"""Delimited tables: a delay column, or the times sent and received."""
+"""A table of one path: a delay column, or the times sent and received."""
 
 from __future__ import annotations
-
-import re
 
 import numpy as np
 
@@ -10,34 +8,28 @@ from truelag.core.errors import Finding, TruelagError
 from truelag.core.sequence import unwrap, with_losses, without_steps_back
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of, format_duration
-from truelag.readers.cells import epoch_unit, header_unit, read_counter, read_times, words
-from truelag.readers.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose, says_sent
-from truelag.readers.grid import Grid, parse
+from truelag.readers.exchanges import resolution_of
 from truelag.readers.options import Options
+from truelag.readers.tables.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose, says_sent
+from truelag.readers.tables.grid import Grid
+from truelag.readers.tables.values import epoch_unit, header_unit, read_counter, read_times, words
 
 _COARSE_NS = 100 * MS
 _MOST_REPEATS_SHARE = 0.25
+_FEWEST_TO_TELL, _SAMPLED = 5, 100_000
 
 
-def recognises(text: str) -> bool:
-    return not re.search(r"[\x00-\x08\x0e-\x19]", text[:4096]) and not re.match(r'\s*(\{|\[\s*[{\["]|<)', text)
-
-
-def read(text: str, path: str, options: Options) -> Stream:
-    grid = parse(text, path)
-    columns = choose(grid, options)
-    notes: list[Finding] = []
-    for line, why in grid.left_out.items():
-        notes.append(Finding("skipped-lines", "warning", f"Line {line} {why}, and was left out."))
+def read(grid: Grid, options: Options) -> Stream:
+    columns, notes = choose(grid, options), list(grid.notes)
     sent, received, delay = _times(grid, columns, options, notes)
     sent = sent if sent is not None and np.any(sent != MISSING) else None
     if empty := int(np.count_nonzero(delay == MISSING)):
-        line = grid.lines[int(np.argmax(delay == MISSING))]
-        message = f"{count_of(empty, 'row')} with no value, the first on line {line}, counted as lost."
+        place = grid.place(int(np.argmax(delay == MISSING)))
+        message = f"{count_of(empty, 'row')} with no value, the first on {place}, counted as lost."
         notes.append(Finding("empty-cells", "info", message))
     counter = None if columns.seq is None else read_counter(grid, columns.seq)
     steady = None if sent is None else without_steps_back(sent, counter)
-    seq = _numbers(grid, columns, counter, steady, delay, notes)
+    seq = numbers_of(grid, columns.seq, counter, steady, delay, notes)
 
     rows = np.arange(len(seq))
     stepped = steady is not sent or (received is not None and without_steps_back(received, counter) is not received)
@@ -48,7 +40,7 @@ def read(text: str, path: str, options: Options) -> Stream:
         None if sent is None else sent[rows],
         delay[rows],
         options.period_ns,
-        path,
+        grid.path,
         received_ns=None if received is None else received[rows],
     )
 
@@ -80,8 +72,9 @@ def _times(
     if columns.delay is None:
         ends = [column for column in (columns.sent, columns.received) if column is not None]
         first, last = (
-            read_times(grid, at, _stated_unit(grid, at, options, notes) or epoch_unit(grid.cells(at))) for at in ends
+            read_times(grid, at, _stated_unit(grid, at, options, notes) or epoch_unit(grid.head(at))) for at in ends
         )
+        notes += coarseness(grid.path, first, last)
         return first, last, _difference(last, first)
 
     delay = read_times(grid, columns.delay, _stated_unit(grid, columns.delay, options, notes))
@@ -102,6 +95,21 @@ def _times(
     return sent, received, delay
 
 
+def coarseness(path: str, sent: Ints, received: Ints) -> list[Finding]:
+    """Of stamps whose digits do not reach down to the delays, as after a spreadsheet has saved them."""
+    delays = _difference(received, sent)[:_SAMPLED]
+    step, delays = max(resolution_of(sent), resolution_of(received)), np.abs(delays[delays != MISSING])
+    if len(delays) < _FEWEST_TO_TELL or step == 1 or np.median(delays) > step:
+        return []
+    if step >= _COARSE_NS and not np.median(delays):
+        raise TruelagError(
+            f"{path}: its stamps are too coarse for any delay to show. A spreadsheet rounds them when it saves. Use "
+            "the original file, or name a column of delays with --delay."
+        )
+    message = f"The stamps go in steps of {format_duration(step / SECOND)}, and each delay may be off by as much."
+    return [Finding("coarse-stamps", "warning", message)]
+
+
 def _stated_unit(grid: Grid, column: int, options: Options, notes: list[Finding]) -> int | None:
     stated = header_unit(grid.name(column))
     if stated and options.unit_ns and stated != options.unit_ns:
@@ -114,7 +122,7 @@ def _side_stamps(grid: Grid, column: int | None, options: Options, notes: list[F
     """Times that stand beside a delay column. The delays can do without them, so doubtful ones are left out."""
     if column is None:
         return None
-    unit = header_unit(grid.name(column)) or epoch_unit(grid.cells(column))
+    unit = header_unit(grid.name(column)) or epoch_unit(grid.head(column))
     # --unit is the delay's. Times since the start, in a column that we only guessed, may well have another.
     if unit is None and options.sent is None and options.received is None:
         problem = "has no unit. Put one in its header, like time_s"
@@ -151,24 +159,24 @@ def _disagreement(delay: Ints, stamped: Ints) -> list[Finding]:
     return [Finding("columns-disagree", "warning", message)]
 
 
-def _numbers(
-    grid: Grid, columns: Columns, counter: Ints | None, sent: Ints | None, delay: Ints, notes: list[Finding]
+def numbers_of(
+    grid: Grid, column: int | None, counter: Ints | None, sent: Ints | None, delay: Ints, notes: list[Finding]
 ) -> Ints:
     """Each row's place in send order."""
     timed = sent is not None and not np.any(sent == MISSING)
-    order = np.argsort(sent, kind="stable") if sent is not None and timed else np.arange(len(grid.rows))
+    order = np.argsort(sent, kind="stable") if sent is not None and timed else np.arange(len(grid))
     numbers = np.empty(len(order), dtype=np.int64)
-    if counter is None or columns.seq is None:
+    if counter is None or column is None:
         numbers[order] = np.arange(len(order))
         return numbers
     counter = counter[order]
     numbers[order], restarts = unwrap(
         counter, delay[order], in_send_order=sent is not None and timed and _all_differ(sent, counter)
     )
-    repeats = len(numbers) - len(np.unique(numbers))
+    repeats = int(np.count_nonzero(np.diff(np.sort(numbers, kind="stable")) == 0))
     if repeats + restarts > max(_MOST_REPEATS_SHARE * len(numbers), 2):
         raise TruelagError(
-            f"{grid.path}: {grid.label(columns.seq)} repeats or falls back in {repeats + restarts:,} of "
+            f"{grid.path}: {grid.label(column)} repeats or falls back in {repeats + restarts:,} of "
             f"{len(numbers):,} rows, too many to be duplicates. If the table mixes several topics or hosts, keep the "
             "rows of one. Otherwise name the counter with --seq, or say --seq none."
         )
@@ -180,5 +188,5 @@ def _numbers(
 
 def _all_differ(sent: Ints, counter: Ints) -> bool:
     """Whether sorting by send time has put the messages in their true order, with no ties between them."""
-    ties = np.diff(np.sort(sent)) == 0
+    ties = np.diff(np.sort(sent, kind="stable")) == 0
     return not np.any(np.diff(counter)[ties])

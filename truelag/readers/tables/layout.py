@@ -1,19 +1,21 @@
-"""Finding the header and the cells in a table's text, however it was saved."""
+"""What a table's first and last lines say of how it was saved: its delimiter, its header, and where its data lie."""
 
 from __future__ import annotations
 
 import csv
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from truelag.core.errors import TruelagError
 from truelag.core.units import UNITS
 
 NO_VALUE = frozenset(("", "-", "--", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "inf", "lost", "timeout"))
-_SAMPLE_LINES = 200
+SAMPLE_LINES = 200
+_MOST_LINES_SEARCHED = 100_000
 _MOST_TITLES = 6
+_BLANK = ' \t,;|"'
 _DIGITS_OF_AN_EPOCH = 10
 _COMMENT = re.compile(r'[ \t"]*(?://|#(?!N/A|[A-Z/0]+[!?]))[#/ \t]*')  # but not a spreadsheet's #DIV/0!
 _NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
@@ -21,71 +23,62 @@ _SUMMARY = re.compile(r"(totals?|sum|mean|average|avg|median|min|minimum|max|max
 _UNIT_APART = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
 
 
-@dataclass
-class Grid:
-    path: str
-    header: list[str] | None
-    lines: list[int]  # each row's line in the file
-    rows: list[list[str]]
+class Layout(NamedTuple):
     delimiter: str
-    left_out: dict[int, str]  # by line, why
+    header: list[str] | None
+    start: int  # the first line of data, from 0
+    usual: int  # how many cells most lines have
+    numeric: int  # a column of numbers
+    ends_in_words: bool  # between spaces, the last column is a remark
 
     @property
     def width(self) -> int:
-        return len(self.header or self.rows[0])
+        return len(self.header) if self.header else self.usual
 
-    def name(self, column: int) -> str:
-        return self.header[column] if self.header else ""
-
-    def label(self, column: int) -> str:
-        return f"column {self.name(column)!r}" if self.name(column) else f"column {column + 1}"
-
-    def cells(self, column: int) -> list[str]:
-        return [row[column] if column < len(row) else "" for row in self.rows]
-
-
-def parse(text: str, path: str) -> Grid:
-    numbered = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;|"')]
-    content = [(number, line) for number, line in numbered if not _COMMENT.match(line)]
-    delimiter = _delimiter([line for _, line in content[:_SAMPLE_LINES]])
-    try:
-        rows = list(_split((line for _, line in content), delimiter))
-    except csv.Error as error:
-        raise TruelagError(f"{path}: not a table that can be read ({error}). Save it as CSV.") from error
-    start = _first_data_row(rows)
-    if start is None:
-        raise TruelagError(f"{path}: no row of numbers. Give a run folder, ping's output or a table of delays.")
-    width = _usual(len(row) for row in rows[start : start + _SAMPLE_LINES])
-    above = [line for number, line in numbered if number < content[start][0]]
-    header = _header(above, delimiter, rows[start : start + _SAMPLE_LINES])
-
-    kept = [at for at in range(start, len(rows)) if rows[at] != header]  # appended logs repeat their header
-    left_out = {}
-    if len(kept) > 1 and not text.endswith(("\n", "\r")) and _is_cut(rows[kept[-1]], rows[kept[-2]]):
-        left_out[content[kept.pop()][0]] = "is cut off"
-    while len(kept) > 1 and _SUMMARY.fullmatch(rows[kept[-1]][0]):
-        left_out[content[kept.pop()][0]] = "sums up the others"
-    grid = Grid(path, header, [content[at][0] for at in kept], [rows[at] for at in kept], delimiter, left_out)
-    _check_widths(grid, width)
-    return grid
+    def misfit(self, row: list[str]) -> str | None:
+        """A row with a cell too many, or between spaces too few, has its values in the wrong columns."""
+        if self.delimiter != " ":
+            is_long = any(row[self.width :])
+            return "If its numbers have decimal commas, separate the columns with semicolons." if is_long else None
+        if len(row) == self.width or (self.ends_in_words and len(row) >= self.width - 1):
+            return None
+        return "Between spaces, no cell may be empty or hold a space: fill it in, or save the table as CSV."
 
 
-def _check_widths(grid: Grid, usual: int) -> None:
-    """A row with a cell too many, or between spaces too few, has its values in the wrong columns."""
-    spaced = grid.delimiter == " "
-    width = len(grid.header) if grid.header else usual
-    ends_in_words = spaced and not any(_is_data(row[width - 1 : width]) for row in grid.rows[:_SAMPLE_LINES])
-    for line, row in zip(grid.lines, grid.rows):
-        if spaced and not width - ends_in_words <= len(row) <= (len(row) if ends_in_words else width):
-            remedy = "Between spaces, no cell may be empty or hold a space: fill it in, or save the table as CSV."
-        elif not spaced and any(row[width:]):
-            remedy = "If its numbers have decimal commas, separate the columns with semicolons."
-        else:
-            continue
-        raise TruelagError(f"{grid.path}, line {line}: {len(row)} cells, where the table has {width} columns. {remedy}")
+def is_content(line: str) -> bool:
+    return bool(line.strip(_BLANK)) and not _COMMENT.match(line)
 
 
-def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+def find_layout(lines: Iterable[str], delimiter: str | None = None) -> Layout | None:
+    """None if the first lines hold no row of numbers."""
+    seen, content = [], []
+    for at, line in enumerate(itertools.islice(lines, _MOST_LINES_SEARCHED)):
+        seen.append(line)
+        content += [at] * is_content(line)
+        if len(content) == 2 * SAMPLE_LINES:
+            break
+    delimiter = delimiter or _delimiter([seen[at] for at in content[:SAMPLE_LINES]])
+    rows = list(split((seen[at] for at in content), delimiter))
+    if (start := _first_data_row(rows)) is None or start == len(rows):
+        return None
+    data = rows[start : start + SAMPLE_LINES]
+    header = _header([line for line in seen[: content[start]] if line.strip(_BLANK)], delimiter, data)
+    usual = _usual(map(len, data))
+    last = (len(header) if header else usual) - 1
+    numbers = Counter(at for row in data for at, cell in enumerate(row[: min(usual, last + 1)]) if _is_data([cell]))
+    return Layout(
+        delimiter, header, content[start], usual, max(numbers, key=numbers.__getitem__, default=0), last not in numbers
+    )
+
+
+def why_no_data(last: list[str], before: list[str], *, is_ended: bool) -> str | None:
+    """Of a table's last row."""
+    if not is_ended and _is_cut(last, before):
+        return "is cut off"
+    return "sums up the others" if _SUMMARY.fullmatch(last[0]) else None
+
+
+def split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     for line in lines:
         if delimiter == " ":
             line = _UNIT_APART.sub("", " ".join(line.split()))
@@ -105,7 +98,7 @@ def _delimiter(lines: list[str]) -> str:
         names = [line for line in lines[: len(lines) // 2 + 1] if not re.search(r"\d,\d|^\s*[-\d]", line)]
         if not names or "," in names[-1] or any(re.search(r"\D,|,\D|,\d+,", line) for line in data):
             return ","
-    spaced = sum(len(row) > 1 for row in _split(data, " "))
+    spaced = sum(len(row) > 1 for row in split(data, " "))
     return " " if 2 * spaced > len(data) else ";"
 
 
@@ -115,7 +108,7 @@ def _is_data(row: list[str]) -> bool:
 
 def _first_data_row(rows: list[list[str]]) -> int | None:
     """The row under the header or, with no header, the first that is like most of the others."""
-    sample = rows[:_SAMPLE_LINES]
+    sample = rows[:SAMPLE_LINES]
     data = [row for row in sample if _is_data(row)]
     if not data:
         return None
@@ -161,7 +154,7 @@ def _header(above: list[str], delimiter: str, data: list[list[str]]) -> list[str
     units: list[str] = []
     for line in reversed(above):
         comment = _COMMENT.match(line)
-        (names,) = _split([line[comment.end() :] if comment else line], delimiter)
+        (names,) = split([line[comment.end() :] if comment else line], delimiter)
         if _is_units(names) and line != above[0]:
             units = names
         elif not _is_data(names) and (len(names) == width if comment else len(names) >= width or delimiter == ","):

@@ -1,0 +1,154 @@
+"""Other measuring tools' output. The files in samples/ are those of fping 5.1, sockperf 3.7 and cyclictest 2.4."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import cli, cli_json, codes, refusal
+
+import truelag
+from truelag.analysis.findings import analyse
+from truelag.analysis.stats import describe
+
+SAMPLES = Path(__file__).parent / "samples"
+EPOCH, MS = 1_721_642_269_447_000_001, 10**6
+
+
+def microseconds(stream):
+    return (stream.to_pandas().delay_s * 1e6).round(3).fillna(-1).tolist()
+
+
+def test_fping():
+    run = truelag.load(SAMPLES / "fping-c.txt")
+    assert microseconds(run["127.0.0.1/rtt"]) == [96, 38, 44, 44, 39, 45]
+    assert microseconds(run["127.0.0.2/rtt"]) == [104, -1, 38, 41, -1, 38]
+    assert microseconds(truelag.load(SAMPLES / "fping-q.txt")["rtt"]) == [36, -1, 32, 34, -1, 34]
+    stamped = truelag.load(SAMPLES / "fping-D.txt")["rtt"]
+    assert microseconds(stamped) == [27, -1, 35, 87, -1, 40]
+    assert describe(stamped)["period_s"] == pytest.approx(0.05, rel=0.01)
+
+
+def test_sockperf_gives_twice_what_it_calls_latency(write):
+    text = (SAMPLES / "sockperf.csv").read_text()
+    halves = [float(line.rpartition(",")[2]) for line in text.splitlines() if line[0].isdigit()]
+    stream = truelag.load(SAMPLES / "sockperf.csv")["rtt"]
+    assert np.array(microseconds(stream)) / 2 == pytest.approx(halves, abs=0.002)
+    assert (codes(stream.notes), describe(stream)["lost"]) == ({"whole-round-trips"}, None)
+    assert "--full-log" in refusal("stats", write(text.partition("packet, ")[0]))
+
+
+def test_cyclictest_s_every_cycle():
+    run = truelag.load(SAMPLES / "cyclictest-v.txt")
+    assert microseconds(run["thread1"]) == [67, 7749, 63, 64]
+    assert [len(run[name]) for name in ("all", "thread0")] == [16, 12]
+
+
+def test_cyclictest_s_summary_column_is_not_counted_twice():
+    analysis = analyse(truelag.load(SAMPLES / "cyclictest-H.txt"))
+    assert {name: one["count"] for name, one in analysis.streams.items()} == {
+        "all": 796,
+        "thread0": 400,
+        "thread1": 396,
+    }
+    keys = ("min_s", "p50_s", "p99_s", "p999_s", "max_s", "jitter_s", "rate_hz")
+    assert [analysis.streams["thread0"][key] for key in keys] == [6e-6, 10e-6, 21e-6, 73e-6, 73e-6, None, None]
+    assert codes(analysis.findings) == {"no-order", "no-percentiles"}
+
+
+def test_cyclictest_in_nanoseconds_must_be_named():
+    assert "--unit ns" in refusal("stats", SAMPLES / "cyclictest-N.txt")
+    figures = cli_json("stats", SAMPLES / "cyclictest-N.txt", "--unit", "ns")["streams"]["all"]
+    assert [figures[key] for key in ("count", "min_s", "p50_s", "max_s")] == [369, 58_137e-9, None, 19_981_341e-9]
+
+
+def histogram(late_us, size):
+    counts = np.bincount(np.minimum(late_us, size), minlength=size + 1)
+    footer = {"Total": counts[:-1].sum(), "Min Latencies": min(late_us), "Avg Latencies": int(np.mean(late_us))}
+    footer |= {"Max Latencies": max(late_us), "Histogram Overflows": counts[-1]}
+    rows = "".join(f"{value:06} {count:06}\n" for value, count in enumerate(counts[:-1]))
+    return f"# Histogram\n{rows}" + "".join(f"# {key}: {value:05}\n" for key, value in footer.items())
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=300), st.integers(1, 70))
+def test_a_histogram_s_percentiles_are_right_or_unknown(write, late_us, size):
+    figures, ranked = describe(truelag.load(write(histogram(late_us, size)))["all"]), sorted(late_us)
+    for key, per_mille in (("p50_s", 500), ("p99_s", 990), ("p999_s", 999)):
+        true_us = ranked[-(-per_mille * len(ranked) // 1000) - 1]
+        assert figures[key] == true_us / 1e6 or (figures[key] is None and true_us >= size)
+    assert (figures["count"], figures["max_s"]) == (len(ranked), ranked[-1] / 1e6)
+
+
+def test_gates_and_profiles_claim_no_more_than_a_histogram_holds(write, tmp_path):
+    path = write(histogram([10] * 9950 + [500] * 49 + [900], 100), "hist.txt")
+    limits = 'p99 = "10us"\np999 = "2ms"\nmax = "1ms"\njitter = "1ms"\ndeadline = "50us"\nmisses = "0.4%"'
+    budget = write(f"[streams.all]\n{limits}\nconsecutive_misses = 99\n", "budget.toml")
+    results = cli_json("check", path, "--budget", budget, status=1)["results"]
+    assert {one["metric"]: one["verdict"] for one in results} == {
+        **dict.fromkeys(("p99", "max"), "pass"),
+        **dict.fromkeys(("p999", "jitter", "consecutive_misses"), "inconclusive"),
+        "misses": "fail",
+    }
+    made = cli_json("profile", path, "--period", "1ms", "-o", tmp_path / "profile.json")
+    assert list(made["channels"]) == ["all"]
+    assert "no order" in truelag.Profile.load(tmp_path / "profile.json")["all"].assumed
+    assert "inconclusive" in cli("drift", tmp_path / "profile.json", path, "--period", "1ms", status=3).stdout
+    cli("report", path, "-o", tmp_path / "report.html")
+    assert "holds no order" in (tmp_path / "report.html").read_text()
+    totals = SAMPLES / "cyclictest-N.txt", "--unit", "ns"
+    assert "no percentiles" in refusal("profile", *totals, "--period", "1ms", "-o", tmp_path / "other.json")
+    cli("report", *totals, "-o", tmp_path / "report.html")
+
+
+def exchanges(ahead_ns, count=400):
+    """Four stamps over a path of 3 ms out and 1 ms back, and the true delays out."""
+    rng, t1 = np.random.default_rng(0), EPOCH + np.arange(count) * 10 * MS
+    out, back = (floor * MS + rng.exponential(MS / 5, count).astype(np.int64) for floor in (3, 1))
+    return np.array([t1, t1 + out + ahead_ns, t1 + out + ahead_ns + 50_000, t1 + out + 50_000 + back]), out
+
+
+def holds_the_truth(run, stamps, out):
+    forward, (t1, t2, t3, t4) = run["forward"], stamps
+    came = ~run["rtt"].lost
+    np.testing.assert_array_equal(run["rtt"].delay_ns[came], (t4 - t1 - (t3 - t2))[came])
+    return np.all((forward.column("low_ns")[came] <= out[came]) & (out[came] <= forward.column("high_ns")[came]))
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("T1,T2,T3,T4\n", {}),
+        ("client_send,server_recv,server_send,client_recv\n", {}),
+        ("", {}),
+        ("a,b,c,d\n", {"stamps": "a,b,c,d"}),
+    ],
+)
+def test_four_stamps_go_through_the_clock_fit(write, header, options):
+    stamps, out = exchanges(37 * 10**9)
+    run = truelag.load(write(header + "".join(",".join(map(str, row)) + "\n" for row in stamps.T)), **options)
+    assert holds_the_truth(run, stamps, out)
+    assert run["forward"].error_bound_s < 0.0025
+
+
+def test_four_stamps_in_another_order_are_refused(write):
+    stamps, _ = exchanges(0)
+    assert "--stamps" in refusal("stats", write("".join(",".join(map(str, row[::-1])) + "\n" for row in stamps.T)))
+
+
+def test_irtt_s_wall_clock_may_step_and_its_losses_have_a_direction(write):
+    (stamps, out), fates = exchanges(10**9), {100: "true_up", 200: "true_down", 201: "true_down"}
+
+    def trip(seq, *times):
+        t1, t2, t3, t4 = ({"wall": int(ns) + 10**8 * (seq > 300), "monotonic": int(ns - EPOCH)} for ns in times)
+        t2, t3, t4 = ({},) * 3 if seq in fates else (t2, t3, t4)
+        hosts = {"client": {"send": t1, "receive": t4}, "server": {"receive": t2, "send": t3}}
+        return {"seqno": seq, "lost": fates.get(seq, "false"), "timestamps": hosts}
+
+    document = {"version": {"irtt": "0.9.0"}, "round_trips": [trip(seq, *row) for seq, row in enumerate(stamps.T)]}
+    run = truelag.load(write(json.dumps(document)))
+    assert holds_the_truth(run, stamps, out)
+    assert [describe(run["rtt"])[key] for key in ("lost", "lost_forward", "lost_back")] == [3, 1, 2]
+    del document["round_trips"][7]["seqno"]
+    assert "'seqno' is missing" in refusal("stats", write(json.dumps(document)))

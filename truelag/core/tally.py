@@ -1,0 +1,50 @@
+"""What is left of a stream that another tool kept only as a histogram, or only as its least, mean and greatest."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from fractions import Fraction
+from typing import NamedTuple, Sequence
+
+
+class Tally(NamedTuple):
+    """In nanoseconds. `bins` counts the lowest values. The others overflowed, or were never kept."""
+
+    total: int
+    least: int
+    mean: float
+    greatest: int
+    bins: dict[int, int]
+    limit: int  # no value that is not in `bins` is below this
+
+    @classmethod
+    def of_all(cls, tallies: Sequence[Tally]) -> Tally:
+        total = sum(one.total for one in tallies)
+        limit = min((one.limit for one in tallies if one.unbinned), default=max(one.limit for one in tallies))
+        bins: Counter[int] = Counter()
+        for one in tallies:
+            bins.update({value: count for value, count in one.bins.items() if value <= limit})
+        mean = sum(one.mean * one.total for one in tallies) / total
+        return cls(total, min(one.least for one in tallies), mean, max(one.greatest for one in tallies), bins, limit)
+
+    @property
+    def unbinned(self) -> int:
+        return self.total - sum(self.bins.values())
+
+    def quantile(self, share: float) -> int | None:
+        """By nearest rank. None if that lies beyond the bins."""
+        rank, seen = math.ceil(Fraction(str(share)) * self.total), 0
+        for value in sorted(self.bins):
+            seen += self.bins[value]
+            if seen >= rank:
+                return value
+        return self.greatest if self.bins and rank == self.total else None
+
+    def over(self, ns: float) -> int | None:
+        """How many values are greater, if that is known."""
+        if ns >= self.greatest:
+            return 0
+        if self.unbinned and ns >= self.limit:
+            return None
+        return self.unbinned + sum(count for value, count in self.bins.items() if value > ns)

@@ -1,0 +1,50 @@
+"""Requests and replies with four stamps each, as the streams that a link probe would give."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.run import Run
+from truelag.core.sequence import with_losses
+from truelag.core.stream import Ints, Stream
+from truelag.core.units import MISSING
+from truelag.timesync.offsets import STAMPS, offsets_of
+from truelag.timesync.one_way import one_way_from
+from truelag.timesync.wall_clocks import Sides
+
+
+def round_trips(path: str, seq: Ints, stamps: Ints, extra: dict[str, Ints] | None = None, **labels: Any) -> Stream:
+    """`stamps` has the rows t1 to t4. With no t4 an exchange was lost, and with no t2 or t3 nothing is taken off."""
+    t1, t2, t3, t4 = stamps
+    answered = (t1 != MISSING) & (t4 != MISSING)
+    is_held = answered & (t2 != MISSING) & (t3 != MISSING) & (t2 <= t3) & (t3 - t2 <= t4 - t1)
+    delay = np.where(answered, t4 - t1 - np.where(is_held, t3 - t2, 0), MISSING)
+    if 2 * np.count_nonzero(answered & (delay < 0)) > np.count_nonzero(answered):
+        raise TruelagError(f"{path}: most replies come before their requests. Give the stamps in order with --stamps.")
+    rows = np.argsort(np.where(answered, t4, -(MISSING + 1)), kind="stable")
+    columns = {name: column[rows] for name, column in {**dict(zip(STAMPS, stamps)), **(extra or {})}.items()}
+    records = with_losses(seq[rows], t1[rows], delay[rows], None, path, **columns)
+    return Stream("rtt", records, "round_trip", "imported", 0.0, **labels)
+
+
+def with_each_way(path: str, rtt: Stream) -> Run:
+    """Through the clock fit, if every reply has the far end's stamps."""
+    stamps = np.array([rtt.column(name)[~rtt.lost] for name in STAMPS])
+    if np.all(stamps != MISSING):
+        resolution_ns = max(resolution_of(stamps[[0, 3]]), resolution_of(stamps[[1, 2]]))
+        run = Run(path, [rtt], {"clocks": {"remote": {"resolution_ns": resolution_ns}}})
+        if offsets := offsets_of(run):
+            return one_way_from(run, offsets, Sides("the sender's"))
+    message = "Not every reply has the far end's stamps, or they fit no clock, so there is only the round trip."
+    notes = (Finding("no-far-stamps", "info", message),) if stamps.size else ()
+    return Run(path, [replace(rtt, notes=(*rtt.notes, *notes))])
+
+
+def resolution_of(stamps: Ints) -> int:
+    """The greatest power of ten that they are all multiples of, up to a second."""
+    common = int(np.gcd.reduce(stamps[stamps != MISSING][:100_000], initial=10**9))
+    return int(max(10**power for power in range(10) if common % 10**power == 0))

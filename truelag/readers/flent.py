@@ -1,0 +1,60 @@
+"""flent's data files: a stream for each series that timed single packets, as ping, irtt and D-ITG do."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.run import Run
+from truelag.core.sequence import unwrap, with_losses
+from truelag.core.stream import Stream
+from truelag.core.units import MISSING, MS, SECOND
+from truelag.readers.documents import only_value, shaped_as, whole_number
+from truelag.readers.options import Options
+
+
+def recognises(text: str) -> bool:
+    return bool(
+        re.match(r'\s*\{\s*"(metadata|raw_values|results|version|x_values)"', text[:99]) and '"x_values"' in text
+    )
+
+
+def read(text: str, path: str, options: Options) -> Run:
+    with shaped_as("flent", path):
+        document = only_value(text, path)
+        series = document.get("raw_values") or {}
+        streams = [_stream(name, rows, path) for name, rows in series.items() if _is_of_packets(rows)]
+        averaged = [name for name, rows in series.items() if "(ms)" in name and rows and not _is_of_packets(rows)]
+    if not streams:
+        raise TruelagError(f"{path}: flent's data, but no series times single packets. Run a test with ping or irtt.")
+    message = f"Left out, as they hold means over intervals and no single delays: {', '.join(averaged)}."
+    return Run(path, streams, notes=[Finding("unused-column", "info", message)] if averaged else [])
+
+
+def _is_of_packets(rows: list[Any]) -> bool:
+    return any("seq" in row and "val" in row for row in rows)
+
+
+def _stream(name: str, rows: list[Any], path: str) -> Stream:
+    """An entry's time is that of its arrival, or of its sending if it was lost. D-ITG's alone have a size."""
+    rows = [row for row in rows if "seq" in row]
+    seq, times = (
+        np.array([whole_number(row[key], scale) for row in rows]) for key, scale in (("seq", 1), ("t", SECOND))
+    )
+    delay = np.array([whole_number(row["val"], MS) if "val" in row else MISSING for row in rows])
+    sent = np.where(delay == MISSING, times, times - delay)
+    rows_by_arrival = np.argsort(np.where(delay == MISSING, times.max(), times), kind="stable")
+    seq = unwrap(seq, delay)[0]
+    is_one_way = "size" in rows[0]
+    return Stream(
+        name,
+        with_losses(seq[rows_by_arrival], sent[rows_by_arrival], delay[rows_by_arrival], None, path),
+        kind="one_way" if is_one_way else "round_trip",
+        origin="imported",
+        error_bound_s=None if is_one_way else 0.0,
+        size_bytes=whole_number(rows[0]["size"]) if is_one_way else None,
+        details={"format": "flent"},
+    )

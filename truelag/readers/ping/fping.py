@@ -1,0 +1,58 @@
+"""fping with -c, -C or -l: a stream for each target."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from truelag.core.errors import TruelagError
+from truelag.core.run import Run
+from truelag.readers.options import Options
+from truelag.readers.ping.sessions import Session, as_stream, lines_of
+
+_NUMBER = r"\d{1,9}(?:\.\d+)?"
+_TARGET = r"(?:\[[\d.]+\] )?(\S+)(?: \(\S+\))? +: "
+_PROBE = re.compile(rf"{_TARGET}(duplicate for )?\[(\d{{1,8}})\], (?:timed out|\d+ bytes, ({_NUMBER}) ms)")
+_TOTALS = re.compile(rf"{_TARGET}xmt/rcv/%\w+ = (\d{{1,8}})/(\d{{1,8}})/")
+_ALL_TIMES = re.compile(rf"{_TARGET}((?:(?:\d{{1,9}}\.\d+|\d{{3,9}}|-)(?: |$))+)$")
+_MOST_TARGETS = 1024
+
+
+def recognises(text: str) -> bool:
+    lines = [line for line in lines_of(text[:8192]) if line]
+    return any(_PROBE.match(line) or _TOTALS.match(line) for line in lines) or bool(
+        lines and _ALL_TIMES.match(lines[0])
+    )
+
+
+def read(text: str, path: str, options: Options) -> Run:
+    targets: dict[str, list[Session]] = defaultdict(lambda: [Session(numbered_from=0)])
+    for line in map(str.strip, text.splitlines()):
+        if not (match := _PROBE.match(line) or _TOTALS.match(line) or _ALL_TIMES.match(line)):
+            continue
+        sessions = targets[match[1]]
+        session = sessions[-1]
+        if match.re is _PROBE and match[4]:
+            session.add_reply(int(match[3]), match[4], line)
+        elif match.re is _PROBE:
+            session.add(int(match[3]))
+        else:
+            _sum_up(session, match)
+            sessions.append(Session(numbered_from=0))
+    if not 0 < len(targets) <= _MOST_TARGETS:
+        raise TruelagError(f"{path}: fping's output, but of {len(targets):,} targets. Give 1 to {_MOST_TARGETS:,}.")
+    names = {target: f"{target}/rtt" if len(targets) > 1 else "rtt" for target in targets}
+    labels = {"details": {"format": "fping"}}
+    return Run(path, [as_stream(names[at], one, path, options.period_ns, **labels) for at, one in targets.items()])
+
+
+def _sum_up(session: Session, summary: re.Match[str]) -> None:
+    if summary.re is _TOTALS:
+        session.transmitted, session.received = int(summary[2]), int(summary[3])
+        return
+    times = summary[2].split()
+    session.transmitted = len(times)
+    if not session.seq:  # -q printed nothing else
+        for seq, time in enumerate(times):
+            if time != "-":
+                session.add_reply(seq, time, "")

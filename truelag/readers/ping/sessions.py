@@ -1,0 +1,113 @@
+"""What every kind of ping prints: one or more runs of numbered probes, which are pooled into a stream."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.sequence import unwrap, with_losses
+from truelag.core.stream import Ints, Stream
+from truelag.core.units import MISSING, MS, SECOND, count_of
+
+_STAMP = re.compile(r"\s*\[(\d{1,10}[.,]\d+)\]")
+
+
+@dataclass
+class Session:
+    """One invocation of ping. A file may hold several."""
+
+    numbered_from: int | None = None
+    seq: list[int] = field(default_factory=list)
+    sent_ns: list[int] = field(default_factory=list)
+    delay_ns: list[int] = field(default_factory=list)
+    transmitted: int = 0
+    received: int = 0
+    period_ns: int | None = None
+    bounds: int = 0  # replies like <1ms
+
+    def add(self, seq: int, delay_ns: int = MISSING, sent_ns: int = MISSING) -> None:
+        self.seq.append(seq)
+        self.delay_ns.append(delay_ns)
+        self.sent_ns.append(sent_ns)
+
+    def add_reply(self, seq: int, milliseconds: str, line: str) -> None:
+        """-D begins each line with the time at which it was printed."""
+        delay_ns, stamp = _to_ns(milliseconds, MS), _STAMP.match(line)
+        sent_ns = _to_ns(stamp[1], SECOND) - delay_ns if stamp else MISSING
+        self.add(seq, delay_ns, sent_ns if sent_ns < 2**62 else MISSING)
+
+
+def lines_of(text: str) -> list[str]:
+    """None of ping's is long."""
+    return [line.strip()[:300] for line in text.splitlines()]
+
+
+def as_stream(name: str, sessions: Sequence[Session], path: str, period_ns: int | None, **labels: Any) -> Stream:
+    sessions = [one for one in sessions if one.seq or one.transmitted]
+    if not sessions:
+        raise TruelagError(f"{path}: ping's output, but with no reply and no summary. Let ping run for longer.")
+    if any(one.received for one in sessions) and not any(one.seq for one in sessions):
+        raise TruelagError(f"{path}: ping's summary alone, without its replies. Run it without -q.")
+    seq, sent_ns, delay_ns = _pooled(sessions, period_ns)
+    period_ns = period_ns or sessions[0].period_ns
+    return Stream(
+        name,
+        with_losses(seq, sent_ns, delay_ns, period_ns, path),
+        kind="round_trip",
+        origin="imported",
+        error_bound_s=0.0,
+        period_s=period_ns / SECOND if period_ns and np.all(sent_ns == MISSING) else None,
+        notes=tuple(_notes(sessions)),
+        **labels,
+    )
+
+
+def _pooled(sessions: list[Session], period_ns: int | None) -> Ints:
+    """Rows of numbers, send times and delays. Each session follows on from the one before, at its own pace."""
+    periods = [period_ns or session.period_ns or 0 for session in sessions]
+    paced = len(set(periods)) > 1 and all(periods) and all(set(one.sent_ns) <= {MISSING} for one in sessions)
+    pooled: list[Ints] = []
+    following = elapsed_ns = 0
+    for session, period in zip(sessions, periods):
+        seq = unwrap(*np.array([session.seq, session.delay_ns], dtype=np.int64))[0].tolist()
+        first = 0 if 0 in seq else 1 if session.numbered_from is None else session.numbered_from
+        # Only the summary tells of the first and last probes, if they were lost.
+        if session.transmitted and max(seq, default=first) < first + session.transmitted:
+            seq += [first, first + session.transmitted - 1]
+        unknown = [MISSING] * (len(seq) - len(session.seq))
+        rows = np.array([seq, session.sent_ns + unknown, session.delay_ns + unknown], dtype=np.int64)
+        count = max(seq) - min(seq) + 1
+        if paced:
+            rows[1] = elapsed_ns + (rows[0] - min(seq)) * period
+        rows[0] += following - min(seq) if pooled else 0
+        following, elapsed_ns = int(rows[0].max()) + 1, elapsed_ns + count * period
+        pooled.append(rows)
+    return np.concatenate(pooled, axis=1)
+
+
+def _to_ns(number: str, unit_ns: int) -> int:
+    return round(Decimal(number.replace(",", ".")) * unit_ns)
+
+
+def _notes(sessions: list[Session]) -> list[Finding]:
+    notes = []
+    bounds = sum(one.bounds for one in sessions)
+    if bounds:
+        message = (
+            f"For {count_of(bounds, 'probe')} ping gives only an upper bound, like <1ms, which stands as the delay. "
+            "Use `truelag probe` on a link this fast."
+        )
+        notes.append(Finding("upper-bounds", "warning", message))
+    unread = sum(max(one.received - sum(delay != MISSING for delay in one.delay_ns), 0) for one in sessions)
+    if unread:
+        message = f"ping's summary counts {unread:,} more received than could be read. They count as lost."
+        notes.append(Finding("skipped-lines", "warning", message))
+    if len(sessions) > 1:
+        notes.append(Finding("pooled-runs", "info", f"The file holds {len(sessions)} runs of ping, taken as one."))
+    return notes

@@ -1,0 +1,43 @@
+"""ping on Linux, BusyBox, macOS and BSD, which number their replies."""
+
+from __future__ import annotations
+
+import re
+
+from truelag.core.units import MS
+from truelag.readers.ping.sessions import Session
+
+_HEADER = re.compile(r"PING6?[ (].*\d+(?:\(\d+\))? \D")
+_SEQ = re.compile(r"(?:icmp_[sr]eq[= ]|\bseq=)(\d{1,10})\b")
+_TIME = re.compile(r"[^\W\d]\s?[=<]\s?(\d{1,9}(?:[.,]\d+)?) ?(?:ms|\u043c\u0441|\u6beb\u79d2|\u30df\u30ea\u79d2)")
+_REPLY = re.compile(r"(?:\[[\d.,]+\] )?\d+ \D")  # its size comes first, in any language
+# Counts of sent and received, then a percentage, and on Linux the time that it all took.
+_FOOTER = re.compile(r"[^\d\[]{0,30}(\d{1,8})\D{1,40}, \D{0,30}(\d{1,8})\D.{0,80}%(?:.{1,40}, \D{1,20}(\d{1,12}) ?ms)?")
+
+
+def is_own(line: str) -> bool:
+    return bool(_HEADER.match(line) or (_SEQ.search(line) and ("bytes from" in line or _is_reply(line))))
+
+
+def _is_reply(line: str) -> bool:
+    return bool(re.search(r"(?:ttl|hlim)=", line) and _TIME.search(line))
+
+
+def sessions_in(lines: list[str]) -> list[Session]:
+    sessions = [Session()]
+    for line in lines:
+        session = sessions[-1]
+        if _HEADER.search(line):  # it follows on a cut line where ping was killed
+            bsd = re.search(r": \d+ data bytes|PING6\(", line)  # these count from 0, iputils from 1
+            sessions.append(Session(numbered_from=0 if bsd else 1))
+        elif seq := _SEQ.search(line):
+            if time := _TIME.search(line):
+                session.add_reply(int(seq[1]), time[1], line)
+            elif not _REPLY.match(line):  # a time-out or an error. A reply that was cut off says nothing.
+                session.add(int(seq[1]))
+        elif footer := _FOOTER.match(line):
+            session.transmitted, session.received = int(footer[1]), int(footer[2])
+            if footer[3] and session.transmitted > 1:
+                session.period_ns = int(footer[3]) * MS // (session.transmitted - 1) or None
+            sessions.append(Session())
+    return sessions

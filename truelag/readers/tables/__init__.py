@@ -1,0 +1,42 @@
+"""Tables as people save them: delimited text, JSON Lines, Parquet and Excel's workbooks."""
+
+from __future__ import annotations
+
+from truelag.core.errors import TruelagError
+from truelag.core.files import as_text
+from truelag.core.run import Run
+from truelag.readers.options import Options
+from truelag.readers.tables import delays, delimited, four_stamps, json_rows, parquet, workbook
+from truelag.readers.tables.grid import Grid
+from truelag.readers.unpack import name_of, unpacked, whole
+
+
+def is_binary(data: bytes) -> bool:
+    return parquet.recognises(data) or workbook.recognises(data)
+
+
+def recognises(text: str) -> bool:
+    return delimited.recognises(text) or json_rows.recognises(text)
+
+
+def grid_in(content: str | bytes, path: str, sheet: str | None = None) -> Grid:
+    if isinstance(content, bytes):
+        return parquet.parse(content, path) if parquet.recognises(content) else workbook.parse(content, path, sheet)
+    return json_rows.parse(content, path) if json_rows.recognises(content) else delimited.parse(content, path)
+
+
+def open_grid(source: str, sheet: str | None = None) -> Grid:
+    name = name_of(source)
+    with unpacked(source) as path:
+        data = whole(path, name)
+    content = data if is_binary(data) else as_text(data)
+    if isinstance(content, str) and not recognises(content):
+        raise TruelagError(f"{name}: not a table. Save it as CSV, with a column of times.")
+    return grid_in(content, name, sheet)
+
+
+def read(content: str | bytes, path: str, options: Options) -> Run:
+    grid = grid_in(content, path, options.sheet)
+    if columns := four_stamps.find(grid, options):
+        return four_stamps.read(grid, columns, options)
+    return Run(path, [delays.read(grid, options)])

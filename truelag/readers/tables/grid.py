@@ -1,0 +1,55 @@
+"""A table as names and columns of text, whatever it was stored as."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from truelag.core.errors import Finding, TruelagError
+from truelag.core.stream import Ints
+from truelag.readers.tables.cells import Cells
+
+MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 50_000_000, 10_000, 400_000_000
+
+
+@dataclass
+class Grid:
+    path: str
+    header: list[str] | None
+    width: int
+    lines: Ints  # each row's number in the file
+    cells: Callable[[int], Cells]  # of a column
+    delimiter: str = ""
+    noun: str = "line"
+    notes: list[Finding] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def name(self, column: int) -> str:
+        return self.header[column] if self.header else ""
+
+    def label(self, column: int) -> str:
+        return f"column {self.name(column)!r}" if self.name(column) else f"column {column + 1}"
+
+    def place(self, row: int) -> str:
+        return f"{self.noun} {self.lines[row]}"
+
+    def head(self, column: int) -> list[str]:
+        """Enough cells to tell what the column holds."""
+        return self.cells(column).head()
+
+    def listing(self) -> str:
+        return f"Its columns are: {', '.join(self.header)}." if self.header else f"Its columns are 1 to {self.width}."
+
+
+def left_out(line: int, why: str) -> Finding:
+    return Finding("skipped-lines", "warning", f"Line {line} {why}, and was left out.")
+
+
+def check_size(path: str, rows: int, columns: int = 1) -> None:
+    if columns > MOST_COLUMNS:
+        raise TruelagError(f"{path}: has over {MOST_COLUMNS:,} columns. Give each message a row of its own.")
+    if rows > MOST_ROWS or rows * columns > MOST_CELLS:
+        limit = f"{MOST_ROWS:,} rows" if rows > MOST_ROWS else f"{MOST_CELLS:,} cells"
+        raise TruelagError(f"{path}: has over {limit}. Split it, or keep only the columns that are needed.")

@@ -1,0 +1,63 @@
+"""JSON Lines, and a JSON array of such rows. A nested value's column is called like `header.stamp`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from truelag.core.errors import TruelagError
+from truelag.readers.documents import values_in
+from truelag.readers.tables.cells import Cells
+from truelag.readers.tables.grid import Grid, check_size, left_out
+
+_FRACTIONS = {"sec": "nanosec", "secs": "nsecs"}  # ROS 2's stamps, and ROS 1's
+_DEEPEST = 8
+
+
+def recognises(text: str) -> bool:
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"', text[:4096]))
+
+
+def parse(text: str, path: str) -> Grid:
+    notes, (before, _, last) = [], text.rpartition("\n")
+    if before.rstrip().endswith("}") and last.startswith("{") and last.count("{") > last.count("}"):
+        text, notes = before, [left_out(before.count("\n") + 2, "is cut off")]
+    columns: dict[str, list[str]] = {}
+    count = 0
+    for _, value in values_in(text, path):
+        for row in value if isinstance(value, list) else [value]:
+            if not isinstance(row, dict):
+                raise TruelagError(f'{path}, record {count + 1}: not an object like {{"delay_ms": 5}}. Delete it.')
+            for name, cell in dict(_cells(row)).items():
+                column = columns.setdefault(name, [])
+                column += [""] * (count - len(column)) + [cell]
+            count += 1
+            check_size(path, count, len(columns))
+    if not columns or (count == 1 and "\n" in text.strip() and not text.lstrip().startswith("[")):
+        raise TruelagError(
+            f"{path}: JSON, but neither irtt's, flent's nor cyclictest's. Save it with an object for each message."
+        )
+    cells = [Cells.of(column + [""] * (count - len(column))) for column in columns.values()]
+    return Grid(path, list(columns), len(cells), np.arange(count) + 1, cells.__getitem__, noun="record", notes=notes)
+
+
+def _cells(row: dict[str, Any], parents: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    for key, value in row.items():
+        if not isinstance(value, dict | list):
+            yield ".".join((*parents, key)), "" if value is None else str(value)
+        elif isinstance(value, dict) and (stamp_ns := _stamp(value)) is not None:
+            yield ".".join((*parents, f"{key}_ns")), str(stamp_ns)
+        elif isinstance(value, dict) and len(parents) < _DEEPEST:
+            yield from _cells(value, (*parents, key))
+
+
+def _stamp(value: dict[str, Any]) -> int | None:
+    for seconds, fraction in _FRACTIONS.items():
+        if value.keys() == {seconds, fraction} and all(
+            type(part) is int and abs(part) < 2**32 for part in value.values()
+        ):
+            return int(value[seconds] * 10**9 + value[fraction])
+    return None

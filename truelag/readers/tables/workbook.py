@@ -1,0 +1,79 @@
+"""Excel's xlsx. A sheet becomes delimited text, so that its titles, header and totals are found in the same way."""
+
+from __future__ import annotations
+
+import datetime
+import io
+import itertools
+import warnings
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.readers.tables import delimited
+from truelag.readers.tables.grid import Grid, check_size
+from truelag.readers.tables.layout import SAMPLE_LINES, find_layout
+
+_MOST_BYTES = 1 << 29
+_MOST_RATIO, _SMALL = 100, 16 << 20
+_EXCEL_ROWS = 1 << 20
+
+
+def recognises(data: bytes) -> bool:
+    return data.startswith(b"PK\x03\x04")
+
+
+def parse(data: bytes, path: str, sheet: str | None) -> Grid:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # openpyxl's, of styles and extensions
+            text = "".join(f"{line}\n" for line in _lines(_chosen(_opened(data, path), path, sheet), path))
+    except TruelagError:
+        raise
+    except Exception as error:  # those of zipfile, of the XML parser and of openpyxl
+        raise TruelagError(f"{path}: a workbook that cannot be read ({error!r:.100}). Save it again.") from error
+    grid = delimited.parse(text, path, "\t")
+    grid.noun = "row"
+    return grid
+
+
+def _opened(data: bytes, path: str) -> Any:
+    import openpyxl
+
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    if "[Content_Types].xml" not in archive.namelist():
+        raise TruelagError(f"{path}: a zip file, and no xlsx workbook. Unpack it first, or save it as xlsx or CSV.")
+    most = min(max(_MOST_RATIO * len(data), _SMALL), _MOST_BYTES)
+    if sum(member.file_size for member in archive.infolist()) > most:
+        raise TruelagError(f"{path}: unpacks to over {most >> 20} MB. If it is sound, save it as CSV.")
+    return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+
+
+def _chosen(book: Any, path: str, name: str | None) -> Any:
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if name is not None and name not in sheets:
+        raise UnknownNameError(f"{path}, --sheet", "sheet", name, sheets)
+    if name is not None:
+        return sheets[name]
+    filled = [title for title, one in sheets.items() if find_layout(itertools.islice(_lines(one, path), SAMPLE_LINES))]
+    if len(filled) > 1:
+        raise TruelagError(f"{path}: several sheets hold numbers. Name one with --sheet: {', '.join(filled)}.")
+    return sheets[filled[0]] if filled else book.worksheets[0]
+
+
+def _lines(sheet: Any, path: str) -> Iterator[str]:
+    sheet.reset_dimensions()  # some writers state them wrongly
+    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        if number > _EXCEL_ROWS:
+            raise TruelagError(f"{path}: has more rows than a sheet can. Save it as CSV.")
+        check_size(path, number * 10, len(row))
+        yield "\t".join(map(_text, row))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(timespec="microseconds")
+    if isinstance(value, datetime.timedelta):
+        return f"{value.total_seconds()} s"
+    return "" if value is None else " ".join(str(value).replace('"', "'").split())
