@@ -18,7 +18,7 @@ lint: extras
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS ?= startup delay_line emulate link timesync loop gates findings lab chain bags motion ros mjlab_cost prediction training
+BENCHMARKS ?= startup delay_line emulate link timesync loop gates findings lab chain scale bags motion ros mjlab_cost prediction training
 bench: $(VENV)/.peers ros
 	@status=0; for name in $(BENCHMARKS); do \
 		PYTHONPATH=$(VENV)/peers $(BIN)/python benchmarks/$$name.py || status=1; echo; \

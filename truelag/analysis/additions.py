@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from truelag.core.channel import Channel
+from truelag.analysis.draft import Draft
+from truelag.core.column import apply, where
 from truelag.core.errors import TruelagError
 from truelag.core.files import read_text
 from truelag.core.units import MISSING, SECOND, format_duration, parse_duration
@@ -23,17 +23,15 @@ def parse_addition(amount: str, where: str, folder: Path = Path()) -> tuple[int,
     return _measured(str(folder / amount))
 
 
-def added(channel: Channel, amount: str) -> Channel:
+def added(draft: Draft, amount: str) -> Draft:
     amount_ns, what = parse_addition(amount, "--add")
-    arrived = channel.delays_ns != MISSING
-    if channel.delays_ns[arrived].min() + amount_ns < 0:
+    if draft.delays_ns[~draft.lost].min() + amount_ns < 0:
         raise TruelagError(
-            f"{amount}: {format_duration(amount_ns / SECOND)} would make delays of {channel.name} negative. "
+            f"{amount}: {format_duration(amount_ns / SECOND)} would make delays of {draft.labels.name} negative. "
             "The robot's own sensor may be the later one: give the amount yourself, like 2ms."
         )
     said = f"{what} of {format_duration(amount_ns / SECOND)} was added"
-    delays_ns = np.where(arrived, np.maximum(channel.delays_ns, 0) + amount_ns, MISSING)
-    return replace(channel, delays_ns=delays_ns, assumed="; ".join(filter(None, (channel.assumed, said))))
+    return draft.changed(where(draft.lost, MISSING, apply(np.maximum, draft.delays_ns, 0) + amount_ns), said)
 
 
 def _measured(path: str) -> tuple[int, str]:

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 
-import numpy as np
-
+from truelag.core.column import Column
 from truelag.core.errors import Finding
-from truelag.core.stream import Stream
+from truelag.core.ranking import Ranking, median
+from truelag.core.stream import Stream, remembered
 from truelag.core.units import SECOND, count_of, format_duration
-from truelag.timesync.faults import TAI_MINUS_UTC_S, Step, arrivals, breaks_of, find_drift, find_steps, is_tai_utc
+from truelag.timesync.faults import (
+    TAI_MINUS_UTC_S,
+    Step,
+    arrivals,
+    breaks_of,
+    find_drift,
+    find_steps,
+    is_tai_utc,
+    usual_change_ns,
+)
 
 _YEARS_S = 1e8
 _LONGEST_FLOOR_S = 10  # no robot waits that long for every message
@@ -21,16 +31,23 @@ _TRUST = "If these delays are real, say --clock-offset 0."
 
 
 def clock_faults(stream: Stream) -> list[Finding]:
-    delays = stream.delay_ns[~stream.lost]
+    return list(_faults(stream))
+
+
+@remembered
+def _faults(stream: Stream) -> list[Finding]:
+    delays = stream.arrived_ns
     found = list(_steps_back(stream))
     if not len(delays):
         return found
     if stream.error_bound_s is not None or stream.details.get("clocks_trusted") or stream.kind == "compute":
         return [*found, *_negative(stream)]
     steps = find_steps(stream) if stream.kind == "one_way" else []
-    usual = max(np.split(delays, breaks_of(steps)), key=len)
-    floor_s = float(np.quantile(usual, 0.05)) / SECOND
-    offset = list(_offset(floor_s, float(np.median(usual)) / SECOND))
+    edges = [0, *breaks_of(steps), len(delays)]
+    pieces = (delays[begin:end] for begin, end in pairwise(edges))
+    usual = Ranking(max(pieces, key=len)) if steps else stream.ranked_ns
+    floor_s = float(usual.quantile(0.05)) / SECOND
+    offset = list(_offset(floor_s, usual.median() / SECOND))
     if any(finding.code == "sim-time" for finding in offset):
         return offset
     found = found if not any(step.by_sender for step in steps) else []
@@ -75,10 +92,10 @@ def _offset(floor_s: float, median_s: float) -> Iterator[Finding]:
 
 
 def _negative(stream: Stream) -> Iterator[Finding]:
-    delays = stream.delay_ns[~stream.lost]
+    delays = stream.arrived_ns
     if delays.min() < 0:
         message = (
-            f"Delays go down to {format_duration(int(delays.min()) / SECOND)}, with {np.count_nonzero(delays < 0):,} "
+            f"Delays go down to {format_duration(int(delays.min()) / SECOND)}, with {(delays < 0).count():,} "
             "below zero. Two clocks disagree, the columns are the wrong way round, or a value like -1 marks a loss "
             "(leave that cell empty). Do not trust this stream's figures."
         )
@@ -104,15 +121,11 @@ def _stepped(steps: list[Step]) -> Iterator[Finding]:
 
 def _steps_back(stream: Stream) -> Iterator[Finding]:
     """On one clock, a step moves send times and leaves the delays alone."""
-    gaps = np.diff(stream.sent_ns if stream.sent_ns is not None else stream.delay_ns[:0])
-    if (
-        len(gaps)
-        and (usual := np.median(gaps)) > 0
-        and 0 < np.count_nonzero(back := gaps < -4 * usual) <= len(gaps) / 8
-    ):
+    gaps = Column.of(stream.sent_ns if stream.sent_ns is not None else stream.delay_ns[:0]).diff()
+    if (gaps < 0).any() and (usual := median(gaps)) > 0 and 0 < (back := (gaps < -4 * usual).count()) <= len(gaps) / 8:
         message = (
-            f"The sender's clock steps back {count_of(int(back.sum()), 'time')}, by up to "
-            f"{format_duration((usual - np.min(gaps)) / SECOND)}. Later send times are taken to follow on, so periods "
+            f"The sender's clock steps back {count_of(back, 'time')}, by up to "
+            f"{format_duration((usual - gaps.min()) / SECOND)}. Later send times are taken to follow on, so periods "
             "and delays are unchanged. Stamp with a monotonic clock."
         )
         yield Finding("clock-step", "info", message)
@@ -121,9 +134,8 @@ def _steps_back(stream: Stream) -> Iterator[Finding]:
 def _drift(stream: Stream, steps: list[Step], floor_s: float) -> Iterator[Finding]:
     if stream.kind != "one_way":
         return
-    points = arrivals(stream)
-    jitter_ns = float(np.median(np.abs(np.diff(points.values)))) if len(points.values) > 1 else 0
-    least_ns = max(jitter_ns, floor_s * SECOND / 20 if 0 < floor_s < _LONGEST_FLOOR_S else 0)
+    times, _ = points = arrivals(stream)
+    least_ns = max(usual_change_ns(stream), floor_s * SECOND / 20 if 0 < floor_s < _LONGEST_FLOOR_S else 0)
     if ppm := find_drift(points, breaks_of(steps), least_ns):
         cause = "the two clocks run at different rates, unless the receiver polls at nearly the sender's"
         if abs(ppm) > _FASTEST_QUARTZ_PPM:
@@ -132,7 +144,7 @@ def _drift(stream: Stream, steps: list[Step], floor_s: float) -> Iterator[Findin
             )
         message = (
             f"The least delay {'grows' if ppm > 0 else 'shrinks'} steadily by {abs(ppm):,.1f} ppm, or "
-            f"{format_duration(abs(ppm) * 1e-6 * points.times[-1] / SECOND)} over the recording: {cause}. Synchronise "
+            f"{format_duration(abs(ppm) * 1e-6 * times[-1] / SECOND)} over the recording: {cause}. Synchronise "
             f"them. To take it out, give {_FLOOR}. {_TRUST}"
         )
         yield Finding("clock-drift", "warning", message)

@@ -16,11 +16,13 @@ from truelag.analysis.clock_faults import clock_faults
 from truelag.analysis.intervals import FEWEST_BURSTS, samples_needed
 from truelag.analysis.lab import LabAnalysis
 from truelag.analysis.loops import describe_loops, loop_findings
+from truelag.analysis.progress import step
 from truelag.analysis.stats import Stats, describe
+from truelag.core.column import Column
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.lab_run import lab_of, with_records
 from truelag.core.run import Run
-from truelag.core.stream import Stream
+from truelag.core.stream import Stream, in_turn
 from truelag.core.units import count_of, format_duration, format_share
 from truelag.readers.closed_loop import hidden_stalls
 
@@ -42,10 +44,11 @@ class Analysis(NamedTuple):
 def analyse(run: Run) -> Analysis:
     """Figures for every stream, and the findings, warnings first."""
     check_has_delays(run)
-    streams = {name: describe(stream) for name, stream in run.items()}
-    findings = list(run.notes)
-    for name, stream in run.items():
-        findings += findings_of(stream, streams[name])
+    streams, findings = {}, list(run.notes)
+    for stream in in_turn(run.values()):
+        with step(1 / len(run), stream.name):
+            streams[stream.name], found = examine(stream)
+        findings += found
     loops = describe_loops(run)
     findings += [finding for name, loop in loops.items() for finding in loop_findings(run, name, loop)]
     findings += _lopsided(run)
@@ -54,6 +57,14 @@ def analyse(run: Run) -> Analysis:
     chains = describe_chains(run, streams)
     findings += [finding for chain in chains.values() for finding in chain_findings(chain)]
     return Analysis(streams, warnings_first(findings), loops, lab.figures if lab else None, chains)
+
+
+def examine(stream: Stream, *, alone: bool = False) -> tuple[Stats, list[Finding]]:
+    """One stream's figures and findings."""
+    with step(0.6):
+        stats = describe(stream)
+    with step(0.4, "looking for causes"):
+        return stats, findings_of(stream, stats, alone=alone)
 
 
 def check_has_delays(run: Run) -> None:
@@ -80,7 +91,10 @@ def findings_of(stream: Stream, stats: Stats, *, alone: bool = False) -> list[Fi
         checks = (_timestamps,)
     elif "same_messages_as" in stream.details:
         checks = (*_CHECKS, _timestamps)
-    found = [*stream.notes, *(finding for check in checks for finding in check(stream, stats))]
+    found = list(stream.notes)
+    for check in checks:
+        with step(1 / len(checks)):
+            found += check(stream, stats)
     return [finding._replace(stream=stream.name) for finding in found]
 
 
@@ -191,7 +205,7 @@ def _time_axis(stream: Stream, stats: Stats) -> Iterator[Finding]:
 
 
 def _unanswered_at_end(stream: Stream, stats: Stats) -> Iterator[Finding]:
-    if stream.has("reflector_seq") and stats["count"] and (last := int(np.argmin(stream.lost[::-1]))) >= LOSS_BURST:
+    if stream.has("reflector_seq") and stats["count"] and (last := Column.of(stream.lost)[::-1].argmin()) >= LOSS_BURST:
         message = (
             f"The last {last:,} probes had no reply when the recording ended. They count as lost, but may be late."
         )
@@ -244,8 +258,8 @@ def _timestamps(stream: Stream, stats: Stats) -> Iterator[Finding]:
         )
         yield Finding("user-timestamps", "info", message)
     if stream.has("stamped") and stats["count"]:
-        _, counts = np.unique(stream.column("stamped")[~stream.lost], return_counts=True)
-        if fewer := int(counts.sum() - counts.max()):
+        counts = stream.arrivals.of(stream.lazy("stamped")).tally()
+        if fewer := sum(counts.values()) - max(counts.values()):
             message = (
                 f"For {count_of(fewer, 'message')} a kernel timestamp was missing, as it is when the reply that "
                 "carries it is lost. The program's stands in, which adds some microseconds."

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from truelag.analysis.additions import added
 from truelag.analysis.clock_faults import spoilers
-from truelag.analysis.reduction import reduce
+from truelag.analysis.draft import Draft
+from truelag.analysis.progress import step
+from truelag.analysis.reduction import Reduction
 from truelag.analysis.timeline import find_pauses
 from truelag.core.channel import Channel
+from truelag.core.column import Column, chained, where
 from truelag.core.errors import TruelagError
 from truelag.core.profile import MOST_BYTES, Profile, to_json
+from truelag.core.ranking import Ranking, median
 from truelag.core.run import Run
-from truelag.core.stream import Ints, Stream, never_back, runs
+from truelag.core.stream import Stream, forwards, painted
 from truelag.core.units import MISSING, MS, SECOND
 
 _MOST_SAMPLES = MOST_BYTES // 2  # none takes less than a digit and a comma
@@ -38,36 +41,46 @@ def fit(
     provenance: dict[str, Any] | None = None,
     most_bytes: int = MOST_BYTES,
     additions: Sequence[tuple[str, str]] = (),
+    messages: int | None = None,
 ) -> Profile:
-    """The streams exactly if they fit in the file. Else rounded to four digits, and if need be reduced."""
-    for pick in picks:
-        _check(pick)
+    """The streams exactly if they fit in the file. Else rounded to four digits, and if need be reduced.
+
+    With `messages`, only so many from the start of each.
+    """
+    with step(0.3):
+        for pick in picks:
+            _check(pick)
     sources = {id(pick.run): [other for other in picks if other.run is pick.run] for pick in picks}
-    groups = [_aligned_channels(together) for together in sources.values()]
+    with step(0.2):
+        drafts = [_aligned_drafts(together, messages) for together in sources.values()]
     for name, amount in additions:
-        groups = [[added(one, amount) if one.name == name else one for one in group] for group in groups]
-    whole = groups
+        drafts = [[added(one, amount) if one.labels.name == name else one for one in group] for group in drafts]
     names = [name for pick in picks for name in pick.names]
+    groups: Sequence[Sequence[Draft | Channel]] = drafts
+    reductions: list[Reduction] = []
     allowed = math.inf  # stored samples for each source
-    for attempt in range(40):
-        channels = {channel.name: channel for group in groups for channel in group}
-        profile = Profile((channels[name] for name in names), provenance)
+    for _ in range(40):
         stored = sum(map(_samples, groups))
-        size = len(to_json(profile)) if stored <= _MOST_SAMPLES else 5 * stored
-        if size <= most_bytes and stored <= _MOST_SAMPLES:
-            return profile
-        if attempt == 0:
-            whole = groups = [[_rounded(channel) for channel in group] for group in groups]
+        size = 5 * stored
+        if stored <= _MOST_SAMPLES:
+            made = (one.whole() if isinstance(one, Draft) else one for group in groups for one in group)
+            profile = Profile(sorted(made, key=lambda channel: names.index(channel.name)), provenance)
+            if (size := len(to_json(profile))) <= most_bytes:
+                return profile
+        if not reductions:
+            with step(0.1):
+                groups = drafts = [[_rounded(draft) for draft in group] for group in drafts]
+            reductions = [Reduction(group) for group in drafts]
             continue
         allowed = min(allowed, max(map(_samples, groups))) * 0.95 * most_bytes / size
         groups = [
-            group if _samples(group) <= allowed else reduce(group, int(group[0].ticks * allowed / _samples(group)))
-            for group in whole
+            group if _samples(group) <= allowed else reduction.to(int(group[0].ticks * allowed / _samples(group)))
+            for group, reduction in zip(drafts, reductions)
         ]
     raise TruelagError(f"{len(names)} channels do not fit in one profile. Choose fewer with --channel.")
 
 
-def _samples(group: Sequence[Channel]) -> int:
+def _samples(group: Sequence[Draft | Channel]) -> int:
     return sum(len(channel.delays_ns) for channel in group)
 
 
@@ -88,41 +101,43 @@ def _check(pick: Pick) -> None:
         raise TruelagError(f"{where}: --split halves a round trip, and this is none. If it is, say --kind round-trip.")
 
 
-def _aligned_channels(picks: Sequence[Pick]) -> list[Channel]:
+def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
     """Channels on one time axis, from streams that were recorded together."""
     streams = [pick.stream for pick in picks]
+    delays = [Column.of(stream.delay_ns)[:messages] for stream in streams]
     period_s = streams[0].period_s
-    gaps: list[Ints | None]
-    if period_s and len({stream.details.get("same_messages_as", stream.name) for stream in streams}) == 1:
+    starts: Sequence[Column | None]
+    same_messages = len({stream.details.get("same_messages_as", stream.name) for stream in streams}) == 1
+    if period_s and same_messages and messages is None:
         # One direction has no sample for a probe that was lost in the other.
-        numbers = [stream.column("seq") for stream in streams]
+        numbers = [stream.lazy("seq") for stream in streams]
         first, last = min(seq[0] for seq in numbers), max(seq[-1] for seq in numbers)
-        steps = [np.diff(seq[1:], prepend=first, append=last + 1) for seq in numbers]
-        tick_ns, gaps = round(period_s * SECOND), [own if np.any(own != 1) else None for own in steps]
-        rates = [1 / period_s] * len(streams)
+        length = int(last + 1 - first)
+        starts = [None if len(seq) == length else _starts(seq - first, length) for seq in numbers]
+        tick_ns, rates = round(period_s * SECOND), [1 / period_s] * len(streams)
     elif period_s and all((stream.period_s, len(stream)) == (period_s, len(streams[0])) for stream in streams):
-        tick_ns, gaps = round(period_s * SECOND), [None] * len(streams)
+        tick_ns, starts = round(period_s * SECOND), [None] * len(streams)
         rates = [1 / period_s] * len(streams)
     else:
-        times = [never_back(stream.column("sent_ns")) for stream in streams]
+        times = [forwards(stream.sent_ns[:messages]) for stream in streams if stream.sent_ns is not None]
         densest = max(range(len(streams)), key=lambda at: len(times[at]))
-        pauses = find_pauses(times[densest], streams[densest].delay_ns)
-        times = [np.maximum.accumulate(pauses.closed_up(sent)) for sent in times]
+        pauses = find_pauses(times[densest], delays[densest])
+        if len(pauses.lengths_ns):
+            times = [pauses.closed_up(sent).accumulate(np.maximum) for sent in times]
         begin, end = min(sent[0] for sent in times), max(sent[-1] for sent in times)
         mean_gap = (end - begin) / max(len(times[densest]) - 1, 1)
         tick_ns = _round_number_below(min(mean_gap / _TICKS_PER_GAP, max(MS, (end - begin) / _FINE_TICKS)))
         length = round((end - begin + mean_gap) / tick_ns)
-        gaps = [np.diff((sent[1:] - begin + tick_ns // 2) // tick_ns, prepend=0, append=length) for sent in times]
+        starts = [_starts((sent - (begin - tick_ns // 2)) // tick_ns, length) for sent in times]
         rates = [len(sent) * SECOND / (length * tick_ns) for sent in times]
 
-    channels = []
-    for (names, run, stream), own_gaps, rate_hz in zip(picks, gaps, rates):
+    drafts = []
+    for (names, run, stream), own_delays, own_starts, rate_hz in zip(picks, delays, starts, rates):
         assumed = ["the sender waited for each reply" * stream.has("restored"), stream.details.get("corrected")]
-        channel = Channel(
+        labels = Channel(
             names[0],
-            stream.delay_ns,
+            np.empty(0, dtype=np.int64),
             tick_ns,
-            own_gaps,
             kind=stream.kind if stream.is_delay else None,
             origin=stream.origin,
             source=f"{run.name}:{stream.name}",
@@ -131,8 +146,14 @@ def _aligned_channels(picks: Sequence[Pick]) -> list[Channel]:
             error_bound_s=stream.error_bound_s or None,
             assumed="; ".join(filter(None, assumed)) or None,
         )
-        channels += [channel] if len(names) == 1 else _halves(channel, names)
-    return channels
+        draft = Draft(labels, own_delays, own_starts)
+        drafts += [draft] if len(names) == 1 else _halves(draft, names)
+    return drafts
+
+
+def _starts(ticks: Column, length: int) -> Column:
+    """The first sample rules from the start, and the last until the end."""
+    return chained(np.array([0]), ticks[1:], np.array([length]))
 
 
 def _round_number_below(value: float) -> int:
@@ -140,29 +161,29 @@ def _round_number_below(value: float) -> int:
     return int(max((digit for digit in (2, 5) if digit * power <= value), default=1) * power)
 
 
-def _halves(trip: Channel, names: tuple[str, ...]) -> list[Channel]:
+def _halves(trip: Draft, names: tuple[str, ...]) -> list[Draft]:
     """Each way takes half of an ordinary delay, and the whole of every other run of long delays or losses.
 
     Half a stall each way would add up to less: a message held for the first half meets only what is left of the second.
     """
-    delays = trip.delays_ns
-    lost = delays == MISSING
-    median = int(np.median(delays[~lost]))
-    troubled = lost | (delays > 2 * median)
-    spared = np.where(troubled, median, delays) // 2
-    first, end = runs(troubled)
-    turn = np.zeros(len(delays), dtype=np.int64)  # by length, so that the few longest do not all go one way
-    turn[troubled] = np.repeat(np.argsort(np.argsort(first - end, kind="stable")) % 2, end - first)
-    assumed = "; ".join(filter(None, [trip.assumed, "half of a round trip, with stalls and losses taking turns"]))
-    struck = np.where(lost, MISSING, delays - spared)
+    delays, lost = trip.delays_ns, trip.lost
+    usual = int(median(delays[~lost]))
+    troubled = lost | (delays > 2 * usual)
+    spared = where(troubled, usual, delays) // 2
+    first, end = map(np.concatenate, zip(*troubled.runs()))
+    # By length, so that the few longest do not all go one way.
+    second_way = Column.of(
+        painted(len(delays), first, end, np.argsort(np.argsort(first - end, kind="stable")) % 2 == 1)
+    )
+    struck = where(lost, MISSING, delays - spared)
+    assumed = "half of a round trip, with stalls and losses taking turns"
     return [
-        replace(trip, name=name, delays_ns=np.where(turn == way, struck, spared), kind="one_way", assumed=assumed)
+        trip.changed(where(second_way == bool(way), struck, spared), assumed, name=name, kind="one_way")
         for way, name in enumerate(names)
     ]
 
 
-def _rounded(channel: Channel) -> Channel:
-    lost = channel.delays_ns == MISSING
-    typical = max(float(np.median(channel.delays_ns[~lost])) if not lost.all() else 0, 1000)
-    unit = 10 ** (int(math.log10(typical)) - 3)
-    return replace(channel, delays_ns=np.where(lost, MISSING, (channel.delays_ns + unit // 2) // unit * unit))
+def _rounded(draft: Draft) -> Draft:
+    arrived = Ranking(draft.delays_ns[~draft.lost])
+    unit = 10 ** (int(math.log10(max(arrived.median() if len(arrived) else 0, 1000))) - 3)
+    return draft.changed(where(draft.lost, MISSING, (draft.delays_ns + unit // 2) // unit * unit))

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from truelag.analysis import stats
 from truelag.analysis.fitting import Pick, fit
+from truelag.analysis.progress import step
 from truelag.analysis.timeline import Timeline
 from truelag.core.errors import Finding
-from truelag.core.stream import make_records
-from truelag.core.units import MISSING, SECOND, format_duration, format_share
+from truelag.core.units import SECOND, format_duration, format_share
 
 _FEWEST_MESSAGES = 20
 _FAR_RATIO = 2
@@ -34,17 +33,18 @@ def held_out(pick: Pick) -> HeldOut | None:
     """The same figures of the `replay` and of what was `recorded`. None if a half has too little to judge by."""
     stream = pick.stream
     middle = len(stream) // 2
-    sent, delays = stream.column("sent_ns"), stream.delay_ns
+    sent, delays = stream.sent_ns, stream.delay_ns
+    assert sent is not None  # or it could not have been fitted
     halves = (slice(middle), slice(middle, None))
     if any(np.count_nonzero(~stream.lost[half]) < _FEWEST_MESSAGES or not np.ptp(sent[half]) for half in halves):
         return None
-    records = make_records(seq=np.arange(middle), sent_ns=sent[:middle], delay_ns=delays[:middle])
-    channel = fit([Pick(("first",), pick.run, replace(stream, records=records))])["first"]
     sees_loss = "lost" not in stream.blind_to
-    return {
-        "replay": _figures(Timeline.of(*channel.samples()), sees_loss),
-        "recorded": _figures(Timeline.of(sent[middle:], delays[middle:]), sees_loss),
-    }
+    with step(0.5):
+        channel = fit([pick._replace(names=("first",))], messages=middle)["first"]
+    with step(0.25):
+        replay = _figures(Timeline.of(*channel.played()), sees_loss)
+    with step(0.25):
+        return {"replay": replay, "recorded": _figures(Timeline.of(sent[middle:], delays[middle:]), sees_loss)}
 
 
 def format_figures(figures: dict[str, Any]) -> dict[str, str]:
@@ -68,13 +68,12 @@ def mismatch(result: HeldOut | None) -> list[Finding]:
 
 
 def _figures(timeline: Timeline, sees_loss: bool) -> dict[str, Any]:
-    lost = timeline.delay_ns == MISSING
-    p50, p99 = np.quantile(timeline.delay_ns[~lost], [0.5, 0.99]) / SECOND
+    p50, p99 = timeline.ranked_ns.quantile([0.5, 0.99]) / SECOND
     age, stalls = stats.age(timeline) or {}, stats.stalls(timeline)
     return {
         "p50_s": float(p50),
         "p99_s": float(p99),
-        "loss_share": float(lost.mean()) if sees_loss else None,
+        "loss_share": timeline.lost.count() / len(timeline.lost) if sees_loss else None,
         "age_p50_s": age.get("p50_s"),
         "age_p99_s": age.get("p99_s"),
         "stall_time_share": stalls["time_share"],

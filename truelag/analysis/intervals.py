@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from truelag.core.column import Column, Values
+from truelag.core.ranking import Ranking
 from truelag.core.stream import Bools, Ints
 
 FEWEST_BURSTS = 15
@@ -26,21 +28,21 @@ class Interval(NamedTuple):
     bursts: int  # separate visits above the percentile
 
 
-def quantile_interval(values: Ints, ranked: Ints, share: float) -> Interval:
+def quantile_interval(values: Values, ranked: Ints | Ranking, share: float) -> Interval:
     """`values` are in their recorded order, and `ranked` is the same sorted."""
-    count = len(values)
+    count, column = len(values), Column.of(values)
 
-    def above(share: float) -> Bools:
+    def above(share: float) -> Column:
         cut = ranked[int(share * (count - 1))]
-        tail: Bools = values > cut if ranked[-1] > cut else values >= cut  # coarse delays tie at the top
+        tail: Column = column > cut if ranked[-1] > cut else column >= cut  # coarse delays tie at the top
         return tail
 
-    tail = above(share)
-    inflation = _inflation(tail)
+    # The shoulder has more events, and shows long bursts that the tail itself was too short to meet.
+    shoulder = 0.75 * _inflation(above(1 - 3 * (1 - share)).whole()) if share > 0.9 else 0
+    tail = above(share).whole()
+    inflation = max(_inflation(tail), shoulder)
     if share > 0.9:
-        # The shoulder has more events, and shows long bursts that the tail itself was too short to meet.
-        inflation = max(inflation, 0.75 * _inflation(above(1 - 3 * (1 - share))))
-        bursts = 1 + int(np.count_nonzero(np.diff(np.flatnonzero(tail)) > 2 * inflation - 1))
+        bursts = 1 + (Column.counting(count)[tail].diff() > 2 * inflation - 1).count()
     else:
         bursts = max(int(count / inflation / 4), 1)
     effective = count / inflation
@@ -78,13 +80,14 @@ def _wilson(share: float, trials: float, z: float) -> float:
 
 def _inflation(flags: Bools) -> float:
     """How many samples are worth one independent one: the largest ratio of variances over batches of doubling size."""
-    variance = flags.mean() * (1 - flags.mean())
+    share = np.count_nonzero(flags) / len(flags)
+    variance = share * (1 - share)
     if variance == 0:
         return 1.0
-    sums, size, largest = flags.astype(np.uint8), 1, 1.0
+    sums, size, largest = flags.view(np.uint8), 1, 1.0
     while len(sums) >= 2 * _FEWEST_BATCHES:
-        sums, size = sums[: len(sums) - 1 : 2].astype(np.min_scalar_type(2 * size)) + sums[1::2], 2 * size
-        ratio = float(sums.var(ddof=1) / (size * variance))
+        sums, size = np.add(sums[: len(sums) - 1 : 2], sums[1::2], dtype=np.min_scalar_type(2 * size)), 2 * size
+        ratio = Column.of(sums).variance() / (size * variance)
         # A ratio from few batches is noisy, and the largest of several would be too large on independent samples.
         if largest > _CORRELATED or ratio > largest * (1 + 2 * np.sqrt(2 / len(sums))):
             largest = max(largest, ratio)

@@ -9,9 +9,11 @@ import numpy as np
 
 from truelag.analysis import spikes
 from truelag.analysis.stats import Stats, misses
+from truelag.core.column import Column
 from truelag.core.errors import Finding
+from truelag.core.ranking import median
 from truelag.core.run import Run
-from truelag.core.stream import Stream
+from truelag.core.stream import Stream, in_turn
 from truelag.core.units import SECOND, count_of, format_duration, format_share
 
 _SHOWN_CYCLES = 5
@@ -22,15 +24,15 @@ _WINDING_UP_S = 0.1
 
 def describe_loops(run: Run) -> dict[str, Stats]:
     """By name, under the keys of `loops` in `truelag stats --json`."""
-    streams = (stream for stream in run.values() if stream.kind == "lateness")
-    return {one.loop: _describe(run, one.loop, one) for one in streams if one.loop and f"{one.loop}/period" in run}
+    streams = (one for one in run.values() if one.kind == "lateness" and f"{one.loop}/period" in run)
+    return {one.loop: _describe(run, one.loop, one) for one in in_turn(streams, run.values()) if one.loop}
 
 
 def _describe(run: Run, name: str, lateness: Stream) -> Stats:
     worst = spikes.worst_cycles(run, name)
     coincidences, remarks = spikes.explain(run, name, worst)
     periods = run[f"{name}/period"]
-    start_ns = int(periods.column("sent_ns")[0] if len(periods) else worst.end_ns.min(initial=2**62))
+    start_ns = int(periods.lazy("sent_ns")[0] if len(periods) else worst.end_ns.min(initial=2**62))
     marks = f"{name}:mark:"
     return {
         "period_s": lateness.details["period_s"],
@@ -69,14 +71,14 @@ def planned_elsewhere(stream: Stream) -> list[Finding]:
     """Planned times on another clock make every lateness meaningless, and may make it look splendid."""
     if not (stream.loop and stream.kind == "lateness" and len(stream)):
         return []
-    early_s = -float(np.median(stream.delay_ns)) / SECOND
+    early_s = -median(stream.lazy("delay_ns")) / SECOND
     if stream.details.get("planned") and stream.details["period_s"] / 2 < early_s < _OTHER_CLOCK_S:
         message = (
             f"Most ticks come {format_duration(early_s)} before their planned time, which hides as much lateness. Give "
             "`tick` the time for which this cycle was planned, and not the next."
         )
         return [Finding("planned-clock", "warning", message, stream.name)]
-    nearest_s = int(np.abs(stream.delay_ns).min()) / SECOND
+    nearest_s = int(abs(stream.lazy("delay_ns")).min()) / SECOND
     if nearest_s < max(_OTHER_CLOCK_S, 2 * stream.details["period_s"]):
         return []
     message = (
@@ -122,7 +124,7 @@ def loop_findings(run: Run, name: str, loop: Stats) -> Iterator[Finding]:
         expected = f"{one['by_chance']:.2g}" if one["by_chance"] >= 0.01 else "under 0.01"
         message = f"{which} coincided with {one['with']}. Chance would give {expected}."
         yield Finding("spike-cause", "info", message, lateness.name)
-    typical_s = [float(figure(periods.delay_ns)) / SECOND for figure in (np.mean, np.median)]
+    typical_s = [figure(periods.lazy("delay_ns")) / SECOND for figure in (Column.mean, median)]
     if all(abs(one / loop["period_s"] - 1) > _OFF_RATE for one in typical_s):
         message = (
             f"The loop runs at {1 / max(typical_s[0], 1e-9):,.4g} Hz, and was planned for {1 / loop['period_s']:,.4g}. "

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from truelag.analysis.findings import check_has_delays, findings_of, warnings_first
+from truelag.analysis.findings import check_has_delays, examine, warnings_first
 from truelag.analysis.fitting import Pick, fit
 from truelag.analysis.holdout import HeldOut, held_out, mismatch
-from truelag.analysis.stats import describe
+from truelag.analysis.progress import step
 from truelag.core.chain import ACTION, OBSERVATION
 from truelag.core.channel_json import labels_of
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
@@ -64,16 +64,21 @@ def make_profile(
             raise TruelagError(f"The channel {name!r} is named twice. Give each --channel and --split its own names.")
     sources = [{"name": run.name, "created": run.info.get("created")} for run in runs]
     picks = [streams[label]._replace(names=names) for names, label in asked]
-    profile = fit(picks, {**provenance(), "sources": sources}, additions=[_addition(text, picks) for text in additions])
+    amounts = [_addition(text, picks) for text in additions]
+    with step(0.4, "fitting the profile"):
+        profile = fit(picks, {**provenance(), "sources": sources}, additions=amounts)
 
-    judged = {label: held_out(streams[label]) for _, label in asked}
+    judged: dict[str, HeldOut | None] = dict.fromkeys(label for _, label in asked)
     findings = [note for run in runs for note in run.notes if not run.clock_log or note not in run.clock_log.notes]
-    for label, result in judged.items():
+    for label in judged:
         stream = streams[label].stream
         alone = stream.details.get("same_messages_as") not in judged
-        found = [one for one in findings_of(stream, describe(stream), alone=alone) if one.code not in _KEPT_FAITHFULLY]
+        with step(0.3 / len(judged), f"{label}: testing it on the second half"):
+            judged[label] = held_out(streams[label])
+        with step(0.3 / len(judged), label):
+            found = [one for one in examine(stream, alone=alone)[1] if one.code not in _KEPT_FAITHFULLY]
         if alone:
-            found += mismatch(result)
+            found += mismatch(judged[label])
         findings += [finding._replace(stream=label) for finding in found]
     findings += _counted_twice(profile) if channels else []
     findings += _about_channels(profile)

@@ -11,26 +11,47 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from truelag.analysis.timeline import Pauses, Timeline
+from truelag.analysis.draft import Draft
 from truelag.core.channel import Channel, Segments
-from truelag.core.stream import Bools, Floats, Ints
-from truelag.core.units import MISSING, SECOND
+from truelag.core.column import Column, where
+from truelag.core.stream import Bools, Floats, Ints, painted
+from truelag.core.units import SECOND
 
 _MOST_PIECES = 40_000  # each costs a few bytes in the file, as a place in the order of play
 _FEWEST_STORED = 256
 
 
-def reduce(channels: Sequence[Channel], kept_ticks: int) -> list[Channel]:
-    """The channels, which share one time axis, with about `kept_ticks` of it stored. They stay aligned."""
-    total, tick_ns = channels[0].ticks, channels[0].tick_ns
-    length = max(math.ceil(total / _MOST_PIECES), min(SECOND // tick_ns, kept_ticks // _FEWEST_STORED), 1)
-    edges = np.append(np.arange(0, total, length), total)
-    room = max(kept_ticks // length, 4)
+class _Survey(NamedTuple):
+    """A value for each piece."""
 
-    surveys = [_survey(channel, edges) for channel in channels]
+    bridged: Bools  # trouble runs into it from the last
+    severity: Floats  # its worst wait, in stall thresholds
+    sums: Floats  # of lost messages, stalled ones, the delays of the others, and the waits in stalls
+
+
+class Reduction:
+    """Of channels that share one time axis. They stay aligned."""
+
+    def __init__(self, drafts: Sequence[Draft]) -> None:
+        self._drafts = drafts
+        self._surveys: dict[int, list[_Survey]] = {}  # by the length of a piece
+
+    def to(self, kept_ticks: int) -> list[Channel]:
+        """The channels, with about so much of their time stored."""
+        total, tick_ns = self._drafts[0].ticks, self._drafts[0].labels.tick_ns
+        length = max(math.ceil(total / _MOST_PIECES), min(SECOND // tick_ns, kept_ticks // _FEWEST_STORED), 1)
+        if length not in self._surveys:
+            self._surveys[length] = [_survey(draft, np.arange(0, total, length)) for draft in self._drafts]
+        stored, order = np.unique(_played(self._surveys[length], max(kept_ticks // length, 4)), return_inverse=True)
+        return [_excerpts(draft, stored * length, Segments(length, order.astype(np.int64))) for draft in self._drafts]
+
+
+def _played(surveys: list[_Survey], room: int) -> Ints:
+    """The pieces in the order of play. About `room` of them are different."""
     bridged = np.logical_or.reduce([bridged for bridged, _, _ in surveys])
     pieces = np.arange(len(bridged))
     since_start = pieces - np.maximum.accumulate(np.where(bridged, 0, pieces))
@@ -42,30 +63,20 @@ def reduce(channels: Sequence[Channel], kept_ticks: int) -> list[Channel]:
     lossy = np.add.reduceat(sum(sums[:, 0] for _, _, sums in surveys), firsts) > 0
 
     stand_in = _stand_ins(severity, lossy, totals, sizes, room)
-    played = np.concatenate([np.arange(firsts[episode], firsts[episode] + sizes[episode]) for episode in stand_in])
-    stored, order = np.unique(played, return_inverse=True)
-    return [_excerpts(channel, stored * length, Segments(length, order.astype(np.int64))) for channel in channels]
+    return np.concatenate([np.arange(firsts[episode], firsts[episode] + sizes[episode]) for episode in stand_in])
 
 
-def _survey(channel: Channel, edges: Ints) -> tuple[Bools, Floats, Floats]:
-    """For each piece: whether trouble runs into it from the last, its worst wait in stall thresholds, and its sums.
+def _survey(draft: Draft, begins: Ints) -> _Survey:
+    starts, delays, lost, waits = draft.starts[:-1], draft.delays_ns, draft.lost, draft.timeline.waits_ns
+    threshold, first, end, _ = draft.timeline.stalls
+    stalled = Column.of(painted(len(delays), first, end, np.ones(len(first), dtype=bool)))
+    troubled = stalled | lost
 
-    The sums are of lost messages, stalled ones, the delays of the others, and the waits in stalls.
-    """
-    starts, delays = channel.starts[:-1], channel.delays_ns
-    timeline = Timeline(starts * channel.tick_ns, delays, Pauses(starts[:0], starts[:0]))
-    threshold, first, end, _ = timeline.stalls
-    change = np.zeros(len(delays) + 1, dtype=np.int8)
-    change[first], change[end] = 1, -1
-    stalled = np.cumsum(change[:-1], dtype=np.int8) > 0
-    lost = delays == MISSING
-
-    ruling = np.searchsorted(starts, edges[:-1], side="right") - 1
-    before = np.searchsorted(starts, edges[:-1] - 1, side="right") - 1
-    bridged = (stalled | lost)[ruling] & (stalled | lost)[before] & (edges[:-1] > 0)
-    severity = np.maximum.reduceat(timeline.waits_ns, ruling) / threshold
-    columns = (lost, stalled, np.where(lost | stalled, 0, delays), np.where(stalled, timeline.waits_ns, 0))
-    return bridged, severity, np.column_stack([np.add.reduceat(column, ruling, dtype=np.float64) for column in columns])
+    before, ruling = starts.searchsorted(np.append(begins - 1, begins), side="right").reshape(2, -1) - 1
+    bridged = troubled[np.array([ruling, np.maximum(before, 0)])].all(axis=0) & (begins > 0)
+    columns = (lost, stalled, where(troubled, 0, delays), where(stalled, waits, 0))
+    sums = [column.astype(np.float64).reduceat(np.add, ruling) for column in columns]
+    return _Survey(bridged, waits.reduceat(np.maximum, ruling) / threshold, np.column_stack(sums))
 
 
 def _stand_ins(severity: Floats, lossy: Bools, totals: Floats, sizes: Ints, room: int) -> Ints:
@@ -94,17 +105,17 @@ def _stand_ins(severity: Floats, lossy: Bools, totals: Floats, sizes: Ints, room
         largest = math.ceil(largest * 1.25) if growth > 0.5 else largest
 
 
-def _excerpts(channel: Channel, begins: Ints, segments: Segments) -> Channel:
+def _excerpts(draft: Draft, begins: Ints, segments: Segments) -> Channel:
     """The stored pieces end to end. The recording's last piece is filled up from its start, as replay would do."""
-    ticks = (begins[:, None] + np.arange(segments.ticks)).ravel() % channel.ticks
-    if channel.gaps is None:
-        return replace(channel, delays_ns=channel.delays_ns[ticks], segments=segments)
-    ruling = np.searchsorted(channel.starts, ticks, side="right") - 1
+    ticks = (begins[:, None] + np.arange(segments.ticks)).ravel() % draft.ticks
+    if draft.uneven_starts is None:
+        return replace(draft.labels, delays_ns=draft.delays_ns[ticks], segments=segments)
+    ruling = draft.starts.searchsorted(ticks, side="right") - 1
     starts = np.flatnonzero((np.diff(ruling, prepend=-1) != 0) | (np.arange(len(ticks)) % segments.ticks == 0))
     # Samples sent within one tick rule no time, but for the last. They are kept, as they count in the percentiles.
-    sharing = ruling[starts] - np.searchsorted(channel.starts, channel.starts[ruling[starts]])
+    sharing = ruling[starts] - draft.starts.searchsorted(draft.starts[ruling[starts]])
     last = np.cumsum(sharing + 1) - 1
     rows = np.repeat(ruling[starts] - last, sharing + 1) + np.arange(last[-1] + 1)
     gaps = np.zeros(len(rows), dtype=np.int64)
     gaps[last] = np.diff(starts, append=len(ticks))
-    return replace(channel, delays_ns=channel.delays_ns[rows], gaps=gaps, segments=segments)
+    return replace(draft.labels, delays_ns=draft.delays_ns[rows], gaps=gaps, segments=segments)

@@ -14,14 +14,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.core.column import Column, Values
+from truelag.core.ranking import Ranking
 from truelag.core.run import Run
-from truelag.core.stream import Bools, Floats, Ints
+from truelag.core.stream import Bools, Floats, Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, format_duration
 
 _FALSE_ALARMS = 0.005  # for each of the two kinds of suspect
 _TOPS = (1, 3, 8, 20)  # a cause may lie behind only the very worst cycles
 _LEVELS = (0.6, 0.9, 0.99)  # and be common or rare
 _APART_NS = 150 * MS  # nearer cycles are one spike, and would share a sample of the host
+_MOST_SEARCHED = 1_000_000  # of the latest cycles, for the worst spikes
 _NOTABLE = 1.25  # times its median, for a reading of the host to be high
 
 # A column of the host's table, whose rate may be high, and what to call that.
@@ -65,20 +68,28 @@ class Coincidence(NamedTuple):
 def worst_cycles(run: Run, loop: str) -> Cycles:
     """The latest cycle of each of the worst spikes, worst first: misses, or the top 1%."""
     stream, periods = run[f"{loop}/lateness"], run[f"{loop}/period"]
-    late, planned = stream.delay_ns, stream.column("sent_ns")
-    ticks = planned + late
-    bar = min(np.quantile(late, 0.99), stream.details["deadline_s"] * SECOND) if len(late) else 0
-    rows = np.flatnonzero(late > max(bar, 0))
-    rows = rows[np.argsort(-late[rows], kind="stable")]
+    late, planned = Column.of(stream.delay_ns), stream.lazy("sent_ns")
+    rows = (late > _bar_ns(stream)).places()
+    lateness, ticks = late[rows], (planned + late)[rows]
+    left = np.argsort(-lateness, kind="stable")
     picked: list[int] = []
-    while len(rows) and len(picked) < max(_TOPS):
-        picked.append(rows[0])
-        rows = rows[np.abs(ticks[rows] - ticks[rows[0]]) > _APART_NS]
-    rows = np.array(picked, dtype=np.int64)
-    numbers, begins = stream.column("seq")[rows], planned[rows]
-    timed = np.isin(numbers, periods.column("seq"))
-    begins[timed] = periods.column("sent_ns")[np.searchsorted(periods.column("seq"), numbers[timed])]
-    return Cycles(numbers, begins, ticks[rows], late[rows])
+    while len(left) and len(picked) < max(_TOPS):
+        picked.append(left[0])
+        left = left[np.abs(ticks[left] - ticks[left[0]]) > _APART_NS]
+    numbers, begins = stream.lazy("seq")[rows[picked]], planned[rows[picked]]
+    counted = periods.lazy("seq")
+    places = counted.searchsorted(numbers)
+    timed = places < counted.searchsorted(numbers, side="right")
+    begins[timed] = periods.lazy("sent_ns")[places[timed]]
+    return Cycles(numbers, begins, ticks[picked], lateness[picked])
+
+
+def _bar_ns(lateness: Stream) -> float:
+    ranked = lateness.ranked_ns
+    if not len(ranked):
+        return 0
+    bar = min(ranked.quantile(0.99), lateness.details["deadline_s"] * SECOND)
+    return float(max(bar, 0, ranked[-_MOST_SEARCHED - 1] if len(ranked) > _MOST_SEARCHED else 0))
 
 
 def explain(run: Run, loop: str, worst: Cycles) -> tuple[list[Coincidence], list[list[str]]]:
@@ -86,9 +97,9 @@ def explain(run: Run, loop: str, worst: Cycles) -> tuple[list[Coincidence], list
     if not len(worst.number):
         return [], []
     stream = run[f"{loop}/lateness"]
-    ticks = stream.column("sent_ns") + stream.delay_ns
+    ticks = stream.lazy("sent_ns") + stream.delay_ns
     period_ns = stream.details["period_s"] * SECOND
-    inside = list(_inside(run, loop, worst, max(float(np.ptp(ticks)), period_ns), period_ns))
+    inside = list(_inside(run, loop, worst, max(float(ticks.max() - ticks.min()), period_ns), period_ns))
     beside = list(_beside(run.tables.get(f"{loop}:host"), worst))
     found: dict[str, Coincidence] = {}
     for suspects in (inside, beside):
@@ -121,7 +132,9 @@ def _least_likely(suspect: Suspect) -> tuple[float, Coincidence]:
 def _inside(run: Run, loop: str, worst: Cycles, duration_ns: float, period_ns: float) -> Iterator[Suspect]:
     """Garbage collections and spans. One meets a cycle if it lies within it, and makes up half of its lateness."""
 
-    def suspect(code: str, words: str, what: str, begins: Ints, lengths: Ints, usual_ns: float) -> Suspect:
+    def suspect(code: str, words: str, what: str, began: Values, lasted: Values, usual_ns: float) -> Suspect:
+        long = (Column.of(lasted) - usual_ns >= worst.lateness_ns.min() / 2).places()
+        begins, lengths = began[long], lasted[long]
         longest, chance = [], []
         for _, begin, end, lateness in zip(*worst):
             fitting = (lengths - usual_ns >= lateness / 2) & (lengths <= end - begin)
@@ -138,9 +151,9 @@ def _inside(run: Run, loop: str, worst: Cycles, duration_ns: float, period_ns: f
         yield suspect("gc", "garbage collection", "garbage collection", table["began_ns"], lengths, 0)
     for name, stream in run.items():
         if stream.loop == loop and stream.kind == "compute" and len(stream):
-            span = repr(name[len(loop) + 1 :])
-            usual_ns = float(np.quantile(stream.delay_ns, 0.5)) if len(stream) > 2 else 0
-            yield suspect("span", f"a slow {span}", span, stream.column("sent_ns"), stream.delay_ns, usual_ns)
+            span, took = repr(name[len(loop) + 1 :]), stream.lazy("delay_ns")
+            usual_ns = float(Ranking(took).quantile(0.5)) if len(stream) > 2 else 0
+            yield suspect("span", f"a slow {span}", span, stream.lazy("sent_ns"), took, usual_ns)
 
 
 def _beside(host: NDArray[np.void] | None, worst: Cycles) -> Iterator[Suspect]:

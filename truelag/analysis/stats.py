@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from truelag.analysis.intervals import quantile_interval
+from truelag.analysis.progress import step
 from truelag.analysis.timeline import Timeline
 from truelag.core.channel import PERCENTILES
-from truelag.core.stream import Ints, Stream, runs
+from truelag.core.column import Column, Values, apply, chained
+from truelag.core.ranking import median
+from truelag.core.stream import Stream, remembered
 from truelag.core.units import SECOND
 from truelag.timesync.directions import lost_by_direction
 
@@ -17,33 +22,40 @@ Stats = dict[str, Any]
 
 
 def describe(stream: Stream) -> Stats:
-    delays = stream.delay_ns[~stream.lost]
-    restored = int(stream.column("restored").sum()) if stream.has("restored") else 0
-    timeline = timeline_of(stream)
-    travels = stream.is_delay and not stream.loop and len(delays) > 0 and delays.min() >= 0
+    with step(0.2, "reading"):
+        count = len(stream.arrived_ns)
+        restored = stream.lazy("restored").count() if stream.has("restored") else 0
+        timeline = timeline_of(stream)
+    with step(0.1, "losses"):
+        loss = _loss(stream)
+    with step(0.3, "percentiles"):
+        delays, pace = _delays(stream), _pace(timeline)
+    with step(0.4, "age and stalls"):
+        travels = stream.is_delay and not stream.loop and count > 0 and delays["min_s"] >= 0
+        waiting = {"age": age(timeline), "stalls": stalls(timeline)} if timeline and travels else {}
     return {
         "kind": stream.kind,
         "origin": stream.origin,
-        "count": len(delays) - restored,
+        "count": count - restored,
         "restored": restored,
-        **_loss(stream),
+        **loss,
         "duplicates": None if "duplicates" in stream.blind_to else stream.duplicates,
         "reordered": None if "reordered" in stream.blind_to else stream.reordered,
-        **_delays(delays),
+        **delays,
         "misses": None if (deadline_s := stream.details.get("deadline_s")) is None else misses(stream, deadline_s),
         "error_bound_s": stream.error_bound_s,
         "size_bytes": stream.size_bytes,
-        **_pace(timeline),
-        "age": age(timeline) if timeline and travels else None,
-        "stalls": stalls(timeline) if timeline and travels else None,
+        **pace,
+        "age": waiting.get("age"),
+        "stalls": waiting.get("stalls"),
         "details": stream.details,
     }
 
 
 def brief(stream: Stream) -> Stats:
     """The few figures that a row of a table has room for."""
-    delays = stream.delay_ns[~stream.lost]
-    ranks = np.quantile(delays, [0.5, 0.99, 1]) / SECOND if len(delays) else None
+    delays = stream.ranked_ns
+    ranks = delays.quantile([0.5, 0.99, 1]) / SECOND if len(delays) else None
     return {
         "count": len(delays),
         "lost": len(stream) - len(delays),
@@ -53,25 +65,29 @@ def brief(stream: Stream) -> Stats:
     }
 
 
+@remembered
 def timeline_of(stream: Stream) -> Timeline | None:
     """None for a stream that does not say when its messages were sent, or that spans no time."""
     if stream.sent_ns is None or len(stream) < 2:
         return None
-    timeline = Timeline.of(stream.sent_ns, stream.delay_ns)
+    timeline = Timeline.of(stream.sent_ns, stream.delay_ns, stream.ranked_ns)
     return timeline if timeline.duration_ns else None
 
 
 def age(timeline: Timeline) -> Stats | None:
-    if not timeline.has_age:
+    if (saw := timeline.age) is None:
         return None
-    shares = {**PERCENTILES, "max": 1.0}
-    ages = timeline.age_quantiles_ns(list(shares.values()))
-    return {"mean_s": timeline.mean_age_ns() / SECOND, **{f"{name}_s": ns / SECOND for name, ns in zip(shares, ages)}}
+    ages = {
+        "mean": saw.mean_ns,
+        **dict(zip(PERCENTILES, saw.quantiles_ns([*PERCENTILES.values()]))),
+        "max": saw.most_ns,
+    }
+    return {f"{name}_s": ns / SECOND for name, ns in ages.items()}
 
 
 def stalls(timeline: Timeline) -> Stats:
     threshold, first, end, lengths = timeline.stalls
-    edges = np.append(timeline.sent_ns, timeline.duration_ns)
+    edges = chained(timeline.sent_ns, np.array([timeline.duration_ns]))
     return {
         "threshold_s": threshold / SECOND,
         "count": len(first),
@@ -83,31 +99,37 @@ def stalls(timeline: Timeline) -> Stats:
 
 def misses(stream: Stream, deadline_s: float) -> Stats:
     """Cycles or messages that were later than the deadline, or never came."""
-    missed = stream.lost | (stream.delay_ns > deadline_s * SECOND)
-    first, end = runs(missed)
+    lengths = _run_lengths((Column.of(stream.delay_ns) > deadline_s * SECOND) | stream.lost)
+    count = sum(length * times for length, times in lengths.items())
     return {
         "deadline_s": deadline_s,
-        "count": int(missed.sum()),
-        "share": float(missed.mean()) if len(missed) else None,
-        "longest_run": int((end - first).max(initial=0)),
+        "count": count,
+        "share": count / len(stream) if len(stream) else None,
+        "longest_run": max(lengths, default=0),
     }
 
 
-def jitter_s(delays: Ints) -> float:
-    return float(np.abs(np.diff(delays)).mean()) / SECOND
+def jitter_s(delays: Values) -> float:
+    return apply(np.abs, Column.of(delays).diff()).mean() / SECOND
 
 
-def _delays(delays: Ints) -> Stats:
+def _run_lengths(flags: Column) -> Counter[int]:
+    """How many runs of True have each length."""
+    return sum((Column.of(end - first).tally() for first, end in flags.runs()), Counter())
+
+
+def _delays(stream: Stream) -> Stats:
+    delays, ranked = stream.arrived_ns, stream.ranked_ns
     keys = ["min_s", "mean_s", *(f"{name}_s" for name in PERCENTILES), "max_s", "std_s", "jitter_s"]
     figures: Stats = {**dict.fromkeys(keys), "intervals": dict.fromkeys(PERCENTILES)}
     if not len(delays):
         return figures
-    ranked = np.sort(delays)
-    figures.update(min_s=int(ranked[0]) / SECOND, mean_s=float(delays.mean()) / SECOND, max_s=int(ranked[-1]) / SECOND)
+    percentiles = ranked.quantile(list(PERCENTILES.values()))
+    figures.update(min_s=int(ranked[0]) / SECOND, mean_s=delays.mean() / SECOND, max_s=int(ranked[-1]) / SECOND)
     if len(delays) > 1:
-        figures.update(std_s=float(delays.std(ddof=1)) / SECOND, jitter_s=jitter_s(delays))
+        figures.update(std_s=math.sqrt(delays.variance()) / SECOND, jitter_s=jitter_s(delays))
     floor: float | None = None  # a lower limit for one percentile holds for those above it
-    for (name, share), value in zip(PERCENTILES.items(), np.quantile(ranked, list(PERCENTILES.values()))):
+    for (name, share), value in zip(PERCENTILES.items(), percentiles):
         low, high, bursts = quantile_interval(delays, ranked, share)
         low = floor = max((limit for limit in (low, floor) if limit is not None), default=None)
         figures[f"{name}_s"] = float(value) / SECOND
@@ -122,20 +144,19 @@ def _delays(delays: Ints) -> Stats:
 def _loss(stream: Stream) -> Stats:
     if "lost" in stream.blind_to:
         return dict.fromkeys(("lost", "loss_share", "lost_forward", "lost_back", "loss_bursts"))
-    first, end = runs(stream.lost)
-    lengths, counts = np.unique(end - first, return_counts=True)
-    lost = int(stream.lost.sum())
+    lengths = _run_lengths(Column.of(stream.lost))
+    lost = int(np.count_nonzero(stream.lost))
     directions = lost_by_direction(stream)
-    forward, back = (int(way.sum()) for way in directions) if directions else (None, None)
+    forward, back = (int(np.count_nonzero(way)) for way in directions) if directions else (None, None)
     return {
         "lost": lost,
         "loss_share": lost / len(stream) if len(stream) else None,
         "lost_forward": forward,
         "lost_back": back,
         "loss_bursts": {
-            "count": len(first),
-            "longest": int(lengths.max(initial=0)),
-            "lengths": {str(length): int(count) for length, count in zip(lengths, counts)},
+            "count": sum(lengths.values()),
+            "longest": max(lengths, default=0),
+            "lengths": {str(length): lengths[length] for length in sorted(lengths)},
         },
     }
 
@@ -146,7 +167,7 @@ def _pace(timeline: Timeline | None) -> Stats:
     paused = int(timeline.pauses.lengths_ns.sum())
     return {
         "duration_s": (int(timeline.sent_ns[-1]) + paused) / SECOND,
-        "period_s": float(np.median(np.diff(timeline.sent_ns))) / SECOND,
+        "period_s": median(timeline.sent_ns.diff()) / SECOND,
         "rate_hz": len(timeline.sent_ns) * SECOND / timeline.duration_ns,
         "pauses": {"count": len(timeline.pauses.lengths_ns), "total_s": paused / SECOND},
     }

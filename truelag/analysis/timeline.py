@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from truelag.core.stream import Ints, never_back, runs
+from truelag.analysis.age import Age
+from truelag.core.column import Column, Values, apply, where
+from truelag.core.ranking import Ranking
+from truelag.core.stream import Ints, forwards
 from truelag.core.units import MISSING, MS
 
-_NEVER = np.iinfo(np.int64).max
 _LOSSES_OF_A_STALL = 3
+_SHORTEST_PAUSE_NS = 50 * MS
 
 
 class Pauses(NamedTuple):
@@ -21,11 +25,20 @@ class Pauses(NamedTuple):
     resumed_ns: Ints
     lengths_ns: Ints
 
-    def closed_up(self, times_ns: Ints) -> Ints:
-        """The times as they would be had the recording not paused."""
+    def closed_up(self, times_ns: Column) -> Column:
+        """Times that never go back, as they would be had the recording not paused."""
         removed = np.concatenate(([0], np.cumsum(self.lengths_ns)))
-        closed: Ints = times_ns - removed[np.searchsorted(self.resumed_ns, times_ns, side="right")]
-        return closed
+
+        def close(times: Ints) -> Ints:
+            closed: Ints = times - np.repeat(
+                removed, np.diff(np.searchsorted(times, self.resumed_ns), prepend=0, append=len(times))
+            )
+            return closed
+
+        return apply(close, times_ns) if len(self.lengths_ns) else times_ns
+
+
+NO_PAUSES = Pauses(np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
 
 
 class Stalls(NamedTuple):
@@ -35,78 +48,69 @@ class Stalls(NamedTuple):
     lengths_ns: Ints  # the longest that the receiver waited in each
 
 
-def find_pauses(sent_ns: Ints, delay_ns: Ints) -> Pauses:
+def find_pauses(sent_ns: Column, delay_ns: Column) -> Pauses:
     """A pause is a gap of over 50 ms and 8 times the 90th percentile of gaps, which a Poisson sender never leaves.
 
     Time that a sender spent waiting for a reply is the link's doing, and no pause.
     """
-    gaps = np.diff(sent_ns)
-    if not gaps.any():
-        return Pauses(gaps[:0], gaps[:0])
-    ranked = np.sort(gaps[gaps > 0])
-    usual, long = ranked[(len(ranked) - 1) // 2], ranked[(len(ranked) - 1) * 9 // 10]
-    busy = np.maximum(delay_ns[:-1], usual)
-    paused = np.flatnonzero(gaps - busy > max(8 * long, 50 * MS))
-    return Pauses(sent_ns[paused + 1], gaps[paused] - busy[paused])
+    gaps = sent_ns.diff()
+    if not (gaps > _SHORTEST_PAUSE_NS).any():
+        return NO_PAUSES
+    ranked = Ranking(gaps[gaps > 0])
+    usual, long = ranked[[(len(ranked) - 1) // 2, (len(ranked) - 1) * 9 // 10]]
+    idle = gaps - apply(np.maximum, delay_ns[:-1], usual)
+    paused = (idle > max(8 * long, _SHORTEST_PAUSE_NS)).places()
+    return Pauses(sent_ns[paused + 1], idle[paused])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Timeline:
     """Messages in send order, at times from 0 that never go back and leave the recording's pauses out."""
 
-    sent_ns: Ints
-    delay_ns: Ints
-    pauses: Pauses
+    sent_ns: Column
+    delay_ns: Column
+    pauses: Pauses = NO_PAUSES
+    known_ranks: Ranking | None = None  # of the delays that arrived, if someone has ranked them already
 
     @classmethod
-    def of(cls, sent_ns: Ints, delay_ns: Ints) -> Timeline:
-        sent_ns = never_back(sent_ns)
-        pauses = find_pauses(sent_ns, delay_ns)
-        return cls(pauses.closed_up(sent_ns) - sent_ns[0], delay_ns, pauses)
+    def of(cls, sent_ns: Values, delay_ns: Values, known_ranks: Ranking | None = None) -> Timeline:
+        sent, delays = forwards(sent_ns), Column.of(delay_ns)
+        pauses = find_pauses(sent, delays)
+        return cls(pauses.closed_up(sent) - sent[0], delays, pauses, known_ranks)
 
-    @property
+    @cached_property
     def duration_ns(self) -> int:
         """With one mean gap for the last message."""
         return int(self.sent_ns[-1]) + int(self.sent_ns[-1]) // max(len(self.sent_ns) - 1, 1)
 
     @cached_property
-    def _served_ns(self) -> Ints:
-        """When each message, or a newer one, first arrived. The end of the recording, if none did."""
-        arrivals = np.where(self.delay_ns == MISSING, _NEVER, self.sent_ns + self.delay_ns)
-        served: Ints = np.minimum.accumulate(arrivals[::-1])[::-1]
-        return np.where(served == _NEVER, max(self.duration_ns, served[served < _NEVER].max(initial=0)), served)
-
-    @property
-    def waits_ns(self) -> Ints:
-        return self._served_ns - self.sent_ns
+    def lost(self) -> Column:
+        lost: Column = self.delay_ns == MISSING
+        return lost
 
     @cached_property
-    def _ramps(self) -> tuple[Ints, Ints]:
-        """Age is a saw-tooth. These are its values at the foot and at the top of each tooth, each sorted."""
-        served = self._served_ns
-        shown = np.flatnonzero((served == self.sent_ns + self.delay_ns) & (self.delay_ns != MISSING))
-        until = served[np.minimum(shown + 1, len(served) - 1)]
-        kept = until > served[shown]
-        sent = self.sent_ns[shown][kept]
-        return np.sort(served[shown][kept] - sent), np.sort(until[kept] - sent)
+    def ranked_ns(self) -> Ranking:
+        """The delays of the messages that arrived."""
+        return Ranking(self.delay_ns[~self.lost]) if self.known_ranks is None else self.known_ranks
+
+    @cached_property
+    def _served_ns(self) -> Column:
+        """When each message, or a newer one, first arrived. The end of the recording, if none did."""
+        arrivals = self.sent_ns + self.delay_ns
+        unanswered = self.lost[::-1].argmin()  # at the end
+        last = len(arrivals) - 1 - unanswered
+        end_ns = self.duration_ns if self.lost[last] else max(self.duration_ns, int(arrivals[last]))
+        return where(self.lost, end_ns, arrivals).least_from_here()
 
     @property
-    def has_age(self) -> bool:
-        return len(self._ramps[0]) > 0
+    def waits_ns(self) -> Column:
+        waits: Column = self._served_ns - self.sent_ns
+        return waits
 
-    def mean_age_ns(self) -> float:
-        feet, tops = (ramp.astype(np.float64) for ramp in self._ramps)
-        return float(((tops - feet) * (tops + feet)).sum() / 2 / (tops - feet).sum())
-
-    def age_quantiles_ns(self, shares: list[float]) -> list[float]:
-        """Exact over continuous time, since the time spent below an age is piecewise linear in that age."""
-        feet, tops = self._ramps
-        corners = np.concatenate((feet, tops))
-        order = np.argsort(corners, kind="stable")
-        corners = corners[order].astype(np.float64)
-        teeth = np.cumsum(np.where(order < len(feet), 1, -1))[:-1]
-        below = np.concatenate(([0], np.cumsum(teeth * np.diff(corners))))
-        return [float(age) for age in np.interp(np.multiply(shares, below[-1]), below, corners)]
+    @cached_property
+    def age(self) -> Age | None:
+        """None if no time passed between arrivals."""
+        return Age.of(partial(_teeth, self.sent_ns, self.delay_ns, self._served_ns))
 
     @cached_property
     def stalls(self) -> Stalls:
@@ -114,19 +118,31 @@ class Timeline:
 
         One or two losses in a row are no stall, however slow the sender.
         """
-        lost = self.delay_ns == MISSING
-        threshold = stall_threshold(self.delay_ns)
-        late = self.delay_ns > threshold
-        first, end = runs(late | lost)
-        if not len(first):
-            return Stalls(threshold, first, end, first)
-        longest = np.maximum.reduceat(np.where(late | lost, self.waits_ns, 0), first)
-        real = (longest > threshold) & (np.logical_or.reduceat(late, first) | (end - first >= _LOSSES_OF_A_STALL))
-        return Stalls(threshold, first[real], end[real], longest[real])
+        threshold = _threshold(self.ranked_ns)
+        late, waits = self.delay_ns > threshold, self.waits_ns
+        found = []
+        for first, end in (late | self.lost).runs():
+            notable = late.over_runs(np.logical_or, first, end) | (end - first >= _LOSSES_OF_A_STALL)
+            first, end = first[notable], end[notable]
+            longest = waits.over_runs(np.maximum, first, end)
+            found.append(np.array([first, end, longest])[:, longest > threshold])
+        return Stalls(threshold, *np.hstack(found))
+
+
+def _teeth(sent_ns: Column, delay_ns: Column, served_ns: Column) -> Iterator[tuple[Ints, Ints]]:
+    """A tooth lasts from a message's arrival until a newer one's. A message that was overtaken, or lost, has none."""
+    for begin, sent in sent_ns[:-1].blocks():
+        served = served_ns.read(begin, begin + len(sent) + 1)
+        feet, tops = served[:-1] - sent, served[1:] - sent
+        shown = (tops > feet) & (feet == delay_ns.read(begin, begin + len(sent)))
+        yield feet[shown], tops[shown]
 
 
 def stall_threshold(delay_ns: Ints) -> int:
     """Three times the median delay, and at least 20 ms more than it."""
-    arrived = delay_ns[delay_ns != MISSING]
-    median = int(np.median(arrived)) if len(arrived) else 0
-    return median + max(2 * median, 20 * MS)
+    return _threshold(Ranking(delay_ns[delay_ns != MISSING]))
+
+
+def _threshold(ranked_ns: Ranking) -> int:
+    usual = int(ranked_ns.median()) if len(ranked_ns) else 0
+    return usual + max(2 * usual, 20 * MS)

@@ -29,11 +29,13 @@ def profile(
     from truelag.analysis.figures import channel_figures
     from truelag.analysis.holdout import format_figures
     from truelag.analysis.profiling import make_profile
-    from truelag.cli.terminal import print_findings, print_json, print_table, say
+    from truelag.cli.terminal import analysing, print_findings, print_json, print_table, say
     from truelag.core.units import format_duration
 
     protect(output, "profile", '"truelag-profile"')
-    made = make_profile([load(source) for source in sources], channel or (), split or (), add or ())
+    runs = [load(source) for source in sources]
+    with analysing():
+        made = make_profile(runs, channel or (), split or (), add or ())
     made.profile.save(output)
     if as_json:
         print_json({"profile": str(output), **made.to_json()})

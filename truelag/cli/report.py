@@ -15,11 +15,13 @@ def report(
 ) -> None:
     """Write one offline HTML page about recordings."""
     from truelag.analysis.report import render
-    from truelag.cli.terminal import print_json, say
+    from truelag.cli.terminal import analysing, print_json, say
     from truelag.core.files import replace_file
 
     protect(output, "report", "<title>Timing report")
-    page, analyses = render([load(source) for source in sources])
+    runs = [load(source) for source in sources]
+    with analysing():
+        page, analyses = render(runs)
     replace_file(output, page)
     if as_json:
         print_json({"report": str(output), "sources": {name: one.to_json() for name, one in zip(sources, analyses)}})

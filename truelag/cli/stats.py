@@ -5,6 +5,9 @@ from truelag.cli.options import Json, Loader, Source, reads_sources
 def stats(source: Source, load: Loader, as_json: Json = False) -> None:
     """Print a recording's figures and findings."""
     from truelag.analysis.findings import analyse
-    from truelag.cli.terminal import print_analysis
+    from truelag.cli.terminal import analysing, print_analysis
 
-    print_analysis(analyse(load(source)), as_json)
+    run = load(source)
+    with analysing():
+        analysis = analyse(run)
+    print_analysis(analysis, as_json)

@@ -33,7 +33,7 @@ Table = dict[str, dict[str, str]]
 
 _COLUMN_WIDTH = 20
 _STYLES = {"pass": "green", "FAIL": "bold red", "ALERT": "bold red", "inconclusive": "bold yellow"}
-_REDRAW_S, _LOG_S = 0.5, 5.0
+_REDRAW_S, _LONG_S, _LOG_S = 0.5, 1.0, 5.0
 
 
 def say(text: str) -> None:
@@ -140,7 +140,9 @@ def print_run(folder: Path, as_json: bool) -> None:
     from truelag.core.run import open_run
     from truelag.timesync.lab import worked_out
 
-    print_analysis(analyse(worked_out(open_run(folder))), as_json)
+    with analysing():
+        analysis = analyse(worked_out(open_run(folder)))
+    print_analysis(analysis, as_json)
     say(f"Wrote {folder}")
 
 
@@ -202,13 +204,25 @@ def counting(what: str) -> contextlib.AbstractContextManager[Callable[[int, int]
 
 
 @contextlib.contextmanager
-def _progress(first: str, describe: Callable[..., tuple[float, str]]) -> Iterator[Callable[..., None]]:
-    """A bar with the share that is done, and a text. Where there is no terminal to redraw, a line every few seconds."""
+def analysing() -> Iterator[None]:
+    """Shows how far an analysis has come, once it has proved to be long."""
+    from truelag.analysis.progress import watched
+
+    with _progress(None, lambda share, text: (share, f"{share:.0%}  {printable(text)}")) as show, watched(show):
+        yield
+
+
+@contextlib.contextmanager
+def _progress(first: str | None, describe: Callable[..., tuple[float, str]]) -> Iterator[Callable[..., None]]:
+    """A bar with the share that is done, and a text. Where there is no terminal to redraw, a line every few seconds.
+
+    With no `first` text, short work shows nothing.
+    """
     console = Console(stderr=True)
     columns = (BarColumn(bar_width=10), TextColumn("{task.description}", markup=False))
     progress = Progress(*columns, console=console, auto_refresh=False, transient=True)
-    task = progress.add_task(first, total=1)
-    due = time.monotonic() + (0 if console.is_terminal else _LOG_S)
+    task = progress.add_task(first or "", total=1)
+    due = time.monotonic() + (_LOG_S if not console.is_terminal else 0 if first else _LONG_S)
 
     def show(*state: Any) -> None:
         nonlocal due
@@ -217,12 +231,18 @@ def _progress(first: str, describe: Callable[..., tuple[float, str]]) -> Iterato
         due = time.monotonic() + (_REDRAW_S if console.is_terminal else _LOG_S)
         share, text = describe(*state)
         if console.is_terminal:
+            progress.start()
             progress.update(task, completed=share, description=text, refresh=True)
         else:
             say(text)
 
-    with progress if console.is_terminal else contextlib.nullcontext():
+    if first and console.is_terminal:
+        progress.start()
+    try:
         yield show
+    finally:
+        if progress.live.is_started:
+            progress.stop()
 
 
 def _grid(**options: Any) -> RichTable:

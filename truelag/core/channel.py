@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from truelag.core.column import Column
 from truelag.core.errors import TruelagError
 from truelag.core.stream import Floats, Ints, to_seconds
 from truelag.core.units import MISSING, SECOND
@@ -91,14 +92,22 @@ class Channel:
 
     def samples(self) -> tuple[Ints, Ints]:
         """Send times and delays, in ns, of one pass through the recording."""
+        sent_ns, delays_ns = self.played()
+        return sent_ns.whole(), delays_ns.whole() if self.segments else self.delays_ns
+
+    def played(self) -> tuple[Column, Column]:
+        """The same, worked out as they are used: one pass through a reduced channel may be very long."""
         starts = self.starts[:-1]
         if not self.segments:
-            return starts * self.tick_ns, self.delays_ns
+            return Column.of(starts * self.tick_ns), Column.of(self.delays_ns)
         length, order = self.segments
         edges = np.searchsorted(starts, np.arange(order.max() + 2) * length)
-        rows = np.concatenate([np.arange(edges[piece], edges[piece + 1]) for piece in order])
-        place = np.repeat(np.arange(len(order)), np.diff(edges)[order])
-        return (place * length + starts[rows] % length) * self.tick_ns, self.delays_ns[rows]
+        counts, within_ns = np.diff(edges)[order], starts % length * self.tick_ns
+        rows = [slice(edges[piece], edges[piece + 1]) for piece in order]
+        return (
+            Column.joined(counts, lambda place: within_ns[rows[place]] + place * length * self.tick_ns),
+            Column.joined(counts, lambda place: self.delays_ns[rows[place]]),
+        )
 
     def weights(self) -> Ints:
         """How many times each stored sample is played in one pass."""

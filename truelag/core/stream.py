@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.core.column import Choice, Column, Values, apply, chained
 from truelag.core.errors import Finding
+from truelag.core.ordering import SendOrder
+from truelag.core.ranking import Ranking
 from truelag.core.tally import Tally
 from truelag.core.units import MISSING, SECOND
 
@@ -25,6 +28,8 @@ else:
 KINDS = ("one_way", "round_trip", "compute")
 NO_DELAYS = ("period", "lateness", "age")
 ORIGINS = ("measured", "imported", "emulated", "synthetic")
+_LONG = 1 << 22  # records
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +39,8 @@ class Stream:
     `records` is the log as it was written: a row for each arrival, in order of arrival, and a row with no delay for
     each message that was given up on. A `seq` may therefore repeat. Its first arrival counts, and a message with no
     arrival is lost.
+
+    Once used, the send times and delays stay in memory: 17 bytes a message. All else is read or worked out in blocks.
     """
 
     name: str
@@ -49,19 +56,16 @@ class Stream:
     tally: Tally | None = None  # where a file held no more, and `records` only stand for it
 
     @cached_property
-    def _rows(self) -> Ints | slice:
-        """For each message in send order, the record that counts."""
-        seq = self.records["seq"]
-        if np.all(seq[1:] > seq[:-1]):
-            return slice(None)
-        order = np.lexsort((self.records["delay_ns"] == MISSING, seq))
-        rows: Ints = order[np.diff(seq[order], prepend=seq.min() - 1) != 0]
-        return rows
+    def _order(self) -> SendOrder:
+        return SendOrder(Column.of(self.records["seq"]), Column.of(self.records["delay_ns"]))
 
     def column(self, name: str) -> Ints:
         """One int64 value for each message, in send order."""
-        values: Ints = np.ascontiguousarray(self.records[name][self._rows])
-        return values
+        return self.lazy(name).whole()
+
+    def lazy(self, name: str) -> Column:
+        """The same, read only as it is used."""
+        return self._order.numbers() if name == "seq" else self._order.arranged(Column.of(self.records[name]))
 
     @property
     def loop(self) -> str | None:
@@ -90,17 +94,43 @@ class Stream:
         lost: Bools = self.delay_ns == MISSING
         return lost
 
+    @cached_property
+    def arrivals(self) -> Choice:
+        """The messages that arrived."""
+        return Choice(~Column.of(self.lost))
+
+    @property
+    def arrived_ns(self) -> Column:
+        """Their delays, in send order."""
+        return self.arrivals.of(self.delay_ns)
+
+    @cached_property
+    def ranked_ns(self) -> Ranking:
+        """Their delays, from the least."""
+        return Ranking(self.arrived_ns)
+
+    @cached_property
+    def elapsed_ns(self) -> Column | None:
+        """Send times from 0 that never go back."""
+        return None if self.sent_ns is None or not len(self) else forwards(self.sent_ns) - self.sent_ns[0]
+
     @property
     def duplicates(self) -> int:
-        return int(np.count_nonzero(self.records["delay_ns"] != MISSING) - np.count_nonzero(~self.lost))
+        return self._order.tally.duplicates
 
     @property
     def reordered(self) -> int:
         """Messages that arrived after one that was sent later."""
-        if isinstance(self._rows, slice):
-            return 0
-        by_arrival = self.records["seq"][np.sort(self._rows[~self.lost])]
-        return int(np.count_nonzero(by_arrival < np.maximum.accumulate(by_arrival)))
+        return self._order.tally.reordered
+
+    @cached_property
+    def _remembered(self) -> dict[object, Any]:
+        return {}
+
+    def release(self) -> None:
+        """Give back the memory that it has taken. What is used again is read again."""
+        for name in ("delay_ns", "sent_ns", "lost", "arrivals", "ranked_ns", "elapsed_ns", "_remembered"):
+            vars(self).pop(name, None)
 
     def to_pandas(self) -> pandas.DataFrame:
         """Columns `seq`, `sent_ns`, `delay_s` (NaN where lost) and the raw stamps. Unknown integers are <NA>.
@@ -124,10 +154,34 @@ class Stream:
         )
 
     def __len__(self) -> int:
-        return len(self.delay_ns)
+        return len(self._order)
 
     def __repr__(self) -> str:
         return f"<Stream {self.name!r}: {len(self):,} messages, {self.origin}>"
+
+
+def remembered(function: Callable[[Stream], _Result]) -> Callable[[Stream], _Result]:
+    """Works it out once for each stream. Nobody may change the result."""
+
+    @wraps(function)
+    def recall(stream: Stream) -> _Result:
+        if function not in stream._remembered:
+            stream._remembered[function] = function(stream)
+        result: _Result = stream._remembered[function]
+        return result
+
+    return recall
+
+
+def in_turn(streams: Iterable[Stream], among: Iterable[Stream] = ()) -> Iterator[Stream]:
+    """Each stream, with the other long ones of these and of `among` released to make room for it."""
+    streams = list(streams)
+    long = [one for one in (*streams, *among) if len(one.records) > _LONG]
+    for stream in streams:
+        for other in long:
+            if other is not stream and stream in long:
+                other.release()
+        yield stream
 
 
 def make_records(**columns: Ints | None) -> NDArray[np.void]:
@@ -150,7 +204,22 @@ def runs(flags: Bools) -> tuple[Ints, Ints]:
     return edges[::2], edges[1::2]
 
 
-def never_back(sent_ns: Ints) -> Ints:
+def painted(length: int, first: Ints, end: Ints, values: NDArray[Any]) -> NDArray[Any]:
+    """Zeros, but for each run's value within that run."""
+    edges = np.concatenate(([0], np.column_stack((first, end)).ravel(), [length]))
+    levels = np.zeros(len(edges) - 1, dtype=values.dtype)
+    levels[1::2] = values
+    return np.repeat(levels, np.diff(edges))
+
+
+def forwards(sent_ns: Values) -> Column:
     """Where the sender's clock was stepped back, the later times are moved up to follow on."""
-    gaps = np.diff(sent_ns)
-    return sent_ns if np.all(gaps >= 0) else sent_ns[0] + np.concatenate(([0], np.cumsum(np.maximum(gaps, 0))))
+    sent = Column.of(sent_ns)
+    if not (sent.diff() < 0).any():
+        return sent
+    return chained(sent[:1], apply(np.maximum, sent.diff(), 0)).accumulate(np.add)
+
+
+def never_back(sent_ns: Ints) -> Ints:
+    """`forwards`, as an array."""
+    return forwards(sent_ns).whole()

@@ -5,16 +5,21 @@ A message proves that one clock leads the other by no more than its apparent del
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
+from truelag.core.column import Values
 from truelag.core.errors import TruelagError
 from truelag.core.stream import Floats, Ints
 
 PPM = 1e-6
 WANDER_PPM = 2.0
 """How far the rate of an unsteered quartz clock is taken to stray from its mean."""
+
+
+Trace = Tuple[Values, Values]
+"""The times and values of points that may be too many to hold as arrays."""
 
 
 class Points(NamedTuple):
@@ -40,15 +45,19 @@ class Points(NamedTuple):
         early = self.times < self.times.mean()
         if early.all() or not early.any():
             return None
-        left, right = (Points(self.times[side], self.values[side]) for side in (early, ~early))
-        slope, chord = 0.0, None
-        for _ in range(64):  # each round lowers the chord at the mean time; a handful reach the hull
-            ends = int(left.level(slope).argmin()), int(right.level(slope).argmin())
-            if ends == chord:
-                break
-            chord = one, other = ends
-            slope = float((right.values[other] - left.values[one]) / (right.times[other] - left.times[one]))
-        return slope
+        return bridge(*((self.times[side], self.values[side]) for side in (early, ~early)))
+
+
+def bridge(left: Trace, right: Trace) -> float:
+    """The slope of the line that touches both sets of points from below. Those on the left are all the earlier."""
+    slope, chord = 0.0, None
+    for _ in range(64):  # each round lowers the chord between them; a handful reach the hull
+        ends = [int((values - slope * times).argmin()) for times, values in (left, right)]
+        if ends == chord:
+            break
+        chord = one, other = ends
+        slope = float((right[1][other] - left[1][one]) / (right[0][other] - left[0][one]))
+    return slope
 
 
 class Ceiling:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from truelag.core.stream import Floats, Ints, Stream, never_back
+from truelag.core.column import Column, apply
+from truelag.core.ranking import median
+from truelag.core.stream import Floats, Ints, Stream, forwards, remembered
 from truelag.core.units import MS, SECOND, US
-from truelag.timesync.envelope import PPM, WANDER_PPM, Points
+from truelag.timesync.envelope import PPM, WANDER_PPM, Trace, bridge
 from truelag.timesync.floors import PLAIN_NS, above_floor, find_jumps, find_slew, split
 
 TAI_MINUS_UTC_S = 37
@@ -31,25 +34,39 @@ def is_tai_utc(seconds: float, spare_s: float) -> bool:
     return abs(abs(seconds) - TAI_MINUS_UTC_S) <= spare_s
 
 
-def arrivals(stream: Stream) -> Points:
-    """Times from 0, and delays above the first, of the messages that arrived."""
-    delays = stream.delay_ns[~stream.lost]
-    sent = np.zeros_like(delays) if stream.sent_ns is None else never_back(stream.sent_ns[~stream.lost])
-    return Points((sent - sent[:1]).astype(float), (delays - delays[:1]).astype(float))
+@remembered
+def arrivals(stream: Stream) -> tuple[Column, Column]:
+    """Times from 0, and delays above the first, of the messages that arrived. At least one must have."""
+    sent = stream.arrived_ns * 0 if stream.sent_ns is None else forwards(stream.arrivals.of(stream.sent_ns))
+    return (sent - sent[0]).astype(float), (stream.arrived_ns - stream.arrived_ns[0]).astype(float)
+
+
+@remembered
+def usual_change_ns(stream: Stream) -> float:
+    """The median change in delay from one message that arrived to the next."""
+    changes = abs(arrivals(stream)[1].diff())
+    return median(changes) if len(changes) else 0
+
+
+def _by_sender(stream: Stream) -> Column:
+    """For each change in delay, whether the send times jumped by as much the other way."""
+    changes, counted = arrivals(stream)[1].diff(), stream.arrivals.of(stream.lazy("seq")).diff()
+    gaps = changes * 0 if stream.sent_ns is None else stream.arrivals.of(stream.sent_ns).diff().astype(float)
+    pace = functools.lru_cache(lambda: median(gaps / counted))  # most streams have no jump to ask about
+    return abs(gaps - apply(lambda counts: pace() * counts, counted) + changes) < abs(changes) / 5  # type: ignore[no-any-return]
 
 
 def find_steps(stream: Stream) -> list[Step]:
     """Where the floor moves and stays, by far more than the jitter."""
-    times, lags = points = arrivals(stream)
-    if len(lags) < 3:
+    delays = stream.arrived_ns
+    if len(delays) < 3:
         return []
-    delays, counted, changes = stream.delay_ns[~stream.lost], np.diff(stream.column("seq")[~stream.lost]), np.diff(lags)
-    gaps = np.zeros(len(changes)) if stream.sent_ns is None else np.diff(stream.sent_ns[~stream.lost]).astype(float)
-    by_sender = np.abs(gaps - np.median(gaps / counted) * counted + changes) < np.abs(changes) / 5
-    certain = by_sender | (np.minimum(delays[1:], delays[:-1]) < 0) | (np.abs(changes) > _LONGEST_STALL_NS)
+    times, lags = points = arrivals(stream)
+    by_sender = _by_sender(stream)
+    certain = by_sender | (delays[1:] < 0) | (delays[:-1] < 0) | (abs(lags.diff()) > _LONGEST_STALL_NS)
     steps = [
         Step([jump.at], times[jump.at - 1] / SECOND, jump.size_ns / SECOND, bool(by_sender[jump.at - 1]))
-        for jump in find_jumps(points, times, max(_SMALLEST_STEP_NS, 10 * np.median(np.abs(changes))), certain)
+        for jump in find_jumps(points, times, max(_SMALLEST_STEP_NS, 10 * usual_change_ns(stream)), certain)
         if jump.clean and (jump.certain or abs(jump.size_ns) >= PLAIN_NS)
     ]
     starts = [0, *(step.edges[0] for step in steps)]
@@ -64,14 +81,17 @@ def breaks_of(steps: list[Step]) -> list[int]:
     return sorted({edge for step in steps for edge in step.edges})
 
 
-def find_drift(points: Points, breaks: list[int], least_ns: float) -> float | None:
+def find_drift(points: Trace, breaks: list[int], least_ns: float) -> float | None:
     """In ppm, if the floor of the longest piece is a straight slope that climbs or falls by `least_ns` or more."""
-    piece = max(split(points, breaks), key=lambda one: len(one.times))
-    slope = piece.hull_slope() if len(piece.times) >= _FEWEST else None
-    if slope is None or slope < _DRAINING:
+    times, lags = map(Column.of, max(split(points, breaks), key=lambda piece: len(piece[0])))
+    middle = int(times.searchsorted(np.array([times.mean()]))[0])
+    if len(times) < _FEWEST or not 0 < middle < len(times):
         return None
-    floor: Floats = piece.lowest(len(piece.times) // _BLOCKS, slope).level(slope)
-    moved = abs(slope) * float(np.ptp(piece.times))
+    slope = bridge((times[:middle], lags[:middle]), (times[middle:], lags[middle:]))
+    if slope < _DRAINING:
+        return None
+    floor: Floats = (lags - slope * times).reduceat(np.minimum, np.arange(0, len(times), len(times) // _BLOCKS))
+    moved = abs(slope) * float(times[-1])
     straight = moved > 10 * np.quantile(floor - floor.min(), 0.75)
     return slope / PPM if straight and moved >= max(least_ns, _SMALLEST_DRIFT_NS) else None
 

@@ -6,19 +6,30 @@ import math
 
 import numpy as np
 
-from truelag.core.stream import Bools, Ints, runs
+from truelag.core.column import Column
+from truelag.core.stream import Ints
 from truelag.core.units import SECOND, format_duration
 
 FALSE_ALARMS = 0.004  # for one test; a finding may rest on several
+MOST_BURSTS = 200_000
 
 
-def bursts(flags: Bools, places: Ints, within: float) -> tuple[Ints, Ints]:
-    """As `runs`, but those whose places are no further apart than `within` are one."""
-    first, end = runs(flags)
-    if not len(first):
-        return first, end
-    apart = places[first[1:]] - places[end[:-1] - 1] > within
-    return first[np.append(True, apart)], end[np.append(apart, True)]
+def bursts(flags: Column, places: Column, within: float) -> tuple[Ints, Ints]:
+    """As `runs`, but those whose places are no further apart than `within` are one. At most the first `MOST_BURSTS`."""
+    firsts, ends, count = [], [], 0
+    end = np.empty(0, dtype=np.int64)
+    for first, new_end in flags.runs():
+        if len(first):
+            before = np.append(end[-1:], new_end[:-1])  # where the run before each ended, if there is one
+            opens = np.ones(len(first), dtype=bool)
+            later = slice(len(first) - len(before), None)
+            opens[later] = places[first[later]] - places[before - 1] > within
+            firsts.append(first[opens])
+            ends.append(before[opens[later]])
+            end, count = new_end, count + len(firsts[-1])
+        if count > MOST_BURSTS:
+            break
+    return np.concatenate([end[:0], *firsts])[:MOST_BURSTS], np.concatenate([*ends, end[-1:]])[:MOST_BURSTS]
 
 
 def log_choose(count: int, chosen: int) -> float:

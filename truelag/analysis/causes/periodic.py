@@ -11,6 +11,7 @@ from truelag.analysis.causes.rhythm import Rhythm, Series, resultant, unaliased
 from truelag.analysis.causes.spacing import spaced_rhythm
 from truelag.analysis.causes.spectrum import steady_rhythm
 from truelag.analysis.stats import Stats
+from truelag.core.column import Column
 from truelag.core.errors import Finding
 from truelag.core.stream import Stream
 from truelag.core.units import MS, SECOND
@@ -53,7 +54,7 @@ def _planned(stream: Stream, series: Series, rhythm: Rhythm) -> bool:
     """Whether its bursts are only a lab's phases, which may well be evenly spaced."""
     if not stream.has("phase"):
         return False
-    changes = np.append(0, series.sent_ns[1:][np.diff(stream.column("phase")) != 0])
+    changes = np.append(0, series.sent_ns[stream.lazy("phase").diff().places() + 1])
     onsets = series.sent_ns[rhythm.first]
     latest = np.searchsorted(changes, onsets, side="right") - 1
     return len(np.unique(latest)) == len(onsets) and bool(np.median(onsets - changes[latest]) < rhythm.period_ns / 4)
@@ -74,10 +75,12 @@ def _message(series: Series, rhythm: Rhythm, is_probed: bool) -> str:
     _, first, end, _ = rhythm
     true_ns = unaliased(series, rhythm)
     period_ns, size_ns = true_ns or rhythm.period_ns, float(np.median(series.sizes_ns(first, end)))
-    lost = np.append(0, np.cumsum(series.lost))
-    late = np.append(0, np.cumsum(series.excess_ns > rhythm.level_ns))
+    lost, late = (
+        Column.of(flags).astype(np.int64).over_runs(np.add, first, end)
+        for flags in (series.lost, series.excess_ns > rhythm.level_ns)
+    )
     what = f"the delay rises by about {said(size_ns)}"
-    if np.median((lost[end] - lost[first]) / (late[end] - late[first])) > 0.5:
+    if np.median(lost / late) > 0.5:
         what = f"messages are lost for about {said(size_ns)}"
     message = f"Every {_period(period_ns)}, {what}. "
     if len(first) == 3 and period_ns == rhythm.period_ns:

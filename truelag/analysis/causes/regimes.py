@@ -15,8 +15,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from truelag.analysis.causes.chance import said
 from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.stats import Stats
+from truelag.core.column import BLOCK, Column, apply
 from truelag.core.errors import Finding
-from truelag.core.stream import Bools, Floats, Ints, Stream, never_back
+from truelag.core.ranking import Ranking, interpolated
+from truelag.core.stream import Bools, Floats, Stream
 from truelag.core.units import US, count_of
 
 _QUANTILES = {"median": 0.5, "p90": 0.9}
@@ -39,10 +41,11 @@ def regime_change(stream: Stream, stats: Stats) -> Iterator[Finding]:
     # Between two clocks that nothing bounds, a move of the floor may be theirs. Only the delay above it is known.
     unbounded = stream.kind == "one_way" and stream.error_bound_s is None and not stream.details.get("clocks_trusted")
     least_ns = _MARGIN_NS + 2e9 * (stream.error_bound_s or 0)
+    rows = stream.arrivals.of(Column.counting(len(stream)))
     changes = [
-        change._replace(row=int(rows[change.row]))
-        for rows in _phases(stream)
-        for change in _changes(stream.delay_ns[rows], least_ns, unbounded)
+        change._replace(row=int(rows[begin + change.row]))
+        for begin, end in _phases(stream)
+        for change in _changes(stream.arrived_ns[begin:end], least_ns, unbounded)
     ]
     if not changes or (unbounded and any(one.code == "clock-step" for one in spoilers(stream))):
         return
@@ -54,9 +57,8 @@ def regime_change(stream: Stream, stats: Stats) -> Iterator[Finding]:
 
 def _sentence(stream: Stream, change: _Change, unbounded: bool) -> str:
     when = count_of(change.row, "message")
-    if stream.sent_ns is not None:
-        sent = never_back(stream.sent_ns)
-        when = said(int(sent[change.row] - sent[0]))
+    if stream.elapsed_ns is not None:
+        when = said(int(stream.elapsed_ns[change.row]))
     return (
         f"After about {when}, the {change.quantile} delay{' above the floor' if unbounded else ''} "
         f"{'rises' if change.after_ns > change.before_ns else 'falls'} from {said(change.before_ns)} to "
@@ -64,20 +66,21 @@ def _sentence(stream: Stream, change: _Change, unbounded: bool) -> str:
     )
 
 
-def _phases(stream: Stream) -> list[Ints]:
-    """The rows of the messages that arrived, for each stretch of one phase."""
-    rows = np.flatnonzero(~stream.lost)
-    return np.split(rows, np.flatnonzero(np.diff(stream.column("phase")[rows])) + 1) if stream.has("phase") else [rows]
+def _phases(stream: Stream) -> Iterator[tuple[int, int]]:
+    """Where each stretch of one phase begins and ends, among the messages that arrived."""
+    changes = (stream.arrivals.of(stream.lazy("phase")).diff().places() + 1).tolist() if stream.has("phase") else []
+    return zip([0, *changes], [*changes, len(stream.arrived_ns)])
 
 
-def _changes(delays: Ints, least_ns: float, above_floor: bool) -> Iterator[_Change]:
+def _changes(delays: Column, least_ns: float, above_floor: bool) -> Iterator[_Change]:
     size = max(-(-len(delays) // _MOST_WINDOWS), _SMALLEST_WINDOW)
     count = len(delays) // size
     if count < _FEWEST_WINDOWS:
         return
-    windows = delays[: count * size].reshape(count, size).astype(np.float64)
-    windows -= _floor(windows) if above_floor else 0
-    levels = np.quantile(windows, list(_QUANTILES.values()), axis=1)
+    delays = delays[: count * size].astype(np.float64)
+    if above_floor:
+        delays = delays - _floor(delays, size)
+    levels = np.hstack([_window_quantiles(windows) for _, windows in _windows(delays, size)])
     # A running median drops stalls and keeps steps sharp.
     steady = np.median(sliding_window_view(np.pad(levels, ((0, 0), (2, 2)), mode="reflect"), 5, axis=1), axis=2)
     if np.ptp(steady, axis=1).max() < least_ns:
@@ -87,17 +90,35 @@ def _changes(delays: Ints, least_ns: float, above_floor: bool) -> Iterator[_Chan
     for begin, at, end in zip(edges, edges[1:], edges[2:]):
         which = int(np.argmax(_plainness(levels, steady, (begin, at, end), least_ns) >= 1))
         name, share = list(_QUANTILES.items())[which]
-        before, after = (float(np.quantile(part, share)) for part in (windows[begin:at], windows[at:end]))
+        before, after = (
+            float(Ranking(delays[one * size : other * size]).quantile(share)) for one, other in ((begin, at), (at, end))
+        )
         if (after - before) * np.sign(np.median(levels[which, at:end]) - np.median(levels[which, begin:at])) > least_ns:
-            row = _sharpest(windows[at - 3 : at + 3].ravel() > (before + after) / 2, after > before)
+            row = _sharpest((delays[(at - 3) * size : (at + 3) * size] > (before + after) / 2).whole(), after > before)
             yield _Change((at - 3) * size + row, name, before, after)
 
 
-def _floor(windows: Floats) -> Floats:
+def _windows(delays: Column, size: int) -> Iterator[tuple[int, Floats]]:
+    """Rows of `size` delays each, in batches of about a block, with the place at which each batch begins."""
+    length = max(BLOCK // size, 1) * size
+    for begin in range(0, len(delays), length):
+        yield begin, delays[begin : begin + length].whole().reshape(-1, size)
+
+
+def _window_quantiles(windows: Floats) -> Floats:
+    windows.sort(axis=1)  # which is quicker than numpy's own partial sorts
+    levels: Floats = interpolated(windows.T, list(_QUANTILES.values()))
+    return levels
+
+
+def _floor(delays: Column, size: int) -> Column:
     """The line through each window's least delay, which follows a slewed clock."""
-    count, size = windows.shape
-    floor: Floats = np.interp(np.arange(windows.size), np.arange(count) * size + windows.argmin(1), windows.min(1))
-    return floor.reshape(count, size)
+    lowest = [
+        (begin + np.arange(len(windows)) * size + windows.argmin(axis=1), windows.min(axis=1))
+        for begin, windows in _windows(delays, size)
+    ]
+    places, least = map(np.concatenate, zip(*lowest))
+    return apply(lambda rows: np.interp(rows, places, least), Column.counting(len(delays)))
 
 
 def _sharpest(high: Bools, rises: bool) -> int:

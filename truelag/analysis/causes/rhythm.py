@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.analysis.timeline import Timeline
-from truelag.core.stream import Bools, Floats, Ints, Stream, never_back
+from truelag.core.column import Array, Column, Values, apply, where
+from truelag.core.ranking import Ranking
+from truelag.core.stream import Bools, Floats, Ints, Stream
 from truelag.core.units import MISSING, MS
 
 SHORTEST_PERIOD_NS = 2 * MS
@@ -30,28 +33,30 @@ class Rhythm(NamedTuple):
 class Series:
     """Messages at their true times from 0, pauses included, since a cause keeps its rhythm through them."""
 
-    sent_ns: Ints
-    excess_ns: Floats  # above the usual delay; for a lost message, how long it was until a newer one came
+    sent_ns: Column
+    excess_ns: Column  # above the usual delay; for a lost message, how long it was until a newer one came
     lost: Bools
     watched_ns: int  # without pauses
     margin_ns: float  # the least excess that matters
+    quartiles_ns: tuple[float, float]  # the median and upper one of the excess, among those that arrived
 
     @classmethod
     def of(cls, stream: Stream) -> Series | None:
-        if stream.sent_ns is None or np.count_nonzero(~stream.lost) < 2:
+        if stream.sent_ns is None or stream.elapsed_ns is None or len(stream.ranked_ns) < 2:
             return None
-        usual = int(np.quantile(stream.delay_ns[~stream.lost], 0.25))
-        above = np.where(stream.lost, MISSING, np.where(stream.lost, usual, stream.delay_ns) - usual)
-        timeline = Timeline.of(stream.sent_ns, above)
-        excess = np.where(stream.lost, timeline.waits_ns, above) if stream.lost.any() else above
-        sent = never_back(stream.sent_ns)
+        lower, middle, upper = stream.ranked_ns.quantile([0.25, 0.5, 0.75])
+        usual = int(lower)
+        above = Column.of(stream.delay_ns) - usual
+        timeline = Timeline.of(stream.sent_ns, where(stream.lost, MISSING, above))
+        excess = where(stream.lost, timeline.waits_ns, above) if stream.lost.any() else above
         margin = max(_MARGIN_NS, 0 if stream.error_bound_s is None else _MARGIN_SHARE * usual)
-        series = cls(sent - sent[0], excess.astype(np.float64), stream.lost, timeline.duration_ns, margin)
+        quartiles = middle - usual, upper - usual
+        series = cls(stream.elapsed_ns, excess.astype(np.float64), stream.lost, timeline.duration_ns, margin, quartiles)
         return series if timeline.duration_ns else None
 
     @cached_property
     def _gaps_ns(self) -> Floats:
-        quartiles: Floats = np.quantile(np.diff(self.sent_ns), [0.25, 0.5, 0.75])
+        quartiles: Floats = Ranking(self.sent_ns.diff()).quantile([0.25, 0.5, 0.75])
         return quartiles
 
     @property
@@ -65,20 +70,29 @@ class Series:
         """The time between messages, exact enough to keep count over the whole of a regular stream."""
         if not self.regular:
             return self.watched_ns / len(self.sent_ns)
-        counts = np.cumsum(np.rint(np.diff(self.sent_ns, prepend=0) / self._gaps_ns[1]))
-        return float(self.sent_ns[-1] / counts[-1])
+        counts = apply(np.rint, self.sent_ns.diff() / self._gaps_ns[1])
+        return float(self.sent_ns[-1] / sum(block.sum() for _, block in counts.blocks()))
 
     @cached_property
     def levels_ns(self) -> list[float]:
         """Heights above which a message may count as late: the upper quartile, then outliers by doubling size."""
-        median, upper = np.quantile(self.excess_ns[~self.lost], [0.5, 0.75])
+        median, upper = self.quartiles_ns
         lowest, top = max(self.margin_ns, float(5 * median)), float(self.excess_ns.max())
         ladder = lowest * 2.0 ** np.arange(_MOST_LEVELS)
         return [level for level in [float(upper)] * int(self.margin_ns < upper < lowest) + list(ladder) if level < top]
 
+    def late_by_level(self) -> Iterator[tuple[float, Column]]:
+        """For each level, which messages are above it."""
+        levels = self.levels_ns
+
+        def levels_below(excess: Floats) -> Array:
+            return sum((excess > level for level in levels), np.zeros(len(excess), dtype=np.uint8))
+
+        heights = Column.of(apply(levels_below, self.excess_ns).whole())
+        return ((level, heights > at) for at, level in enumerate(levels))
+
     def sizes_ns(self, first: Ints, end: Ints) -> Floats:
-        edges = np.column_stack((first, end)).ravel()
-        return np.maximum.reduceat(np.append(self.excess_ns, 0), edges)[::2]
+        return self.excess_ns.over_runs(np.maximum, first, end)
 
 
 class Fold(NamedTuple):
@@ -115,18 +129,18 @@ def fold(times_ns: Floats, frequency: float) -> Fold:
     return Fold(frequency, abs(resultant(times_ns, frequency)), np.sort(times_ns * frequency % 1))
 
 
-def thinned(rows: Ints) -> Ints:
+def thinned(rows: Values) -> Ints:
     """Few enough to fold many times over. Drawn, since every nth would make a rhythm of its own."""
     if len(rows) <= _MOST_FOLDED:
-        return rows
-    return rows[np.unique(np.random.RandomState(0).randint(len(rows), size=_MOST_FOLDED))]
+        return np.asarray(rows)
+    return np.asarray(rows[np.unique(np.random.RandomState(0).randint(len(rows), size=_MOST_FOLDED))])
 
 
 def unaliased(series: Series, rhythm: Rhythm) -> float | None:
     """The true period, of which this one may be the beat with the probe's. Held messages show it: they arrive on it."""
     size_ns = float(np.median(series.sizes_ns(rhythm.first, rhythm.end)))
     alike = (series.excess_ns > size_ns / 4) & (series.excess_ns < 2 * size_ns)
-    rows = thinned(np.flatnonzero(alike & ~series.lost))
+    rows = thinned(Column.counting(len(alike))[(alike & ~Column.of(series.lost)).whole()])
     if not series.regular or len(rows) < _FEWEST_ARRIVALS or series.lost[rhythm.first].mean() > 0.5:
         return None
     arrivals = series.sent_ns[rows] + series.excess_ns[rows]

@@ -12,6 +12,7 @@ import numpy as np
 from truelag.analysis.causes.chance import FALSE_ALARMS, at_least, said
 from truelag.analysis.stats import timeline_of
 from truelag.core.errors import Finding
+from truelag.core.ranking import Ranking
 from truelag.core.stream import Bools, Ints, Stream, never_back
 from truelag.core.units import MS, count_of
 
@@ -79,7 +80,7 @@ def _link(name: str, stream: Stream) -> _Link | None:
     fresh = (first > 0) & np.append(True, sent[first[1:]] - sent[end[:-1] - 1] > _ONE_STALL_NS)[: len(first)]
     if not fresh.any():
         return None
-    slack = np.quantile(np.diff(timeline.sent_ns), 0.9) + abs(np.median(stream.delay_ns[~stream.lost]))
+    slack = Ranking(timeline.sent_ns.diff()).quantile(0.9) + abs(stream.ranked_ns.median())
     return _Link(name, sent[first[fresh]], lengths[fresh], int(sent[0]), int(sent[-1]), int(slack) + _TIMELINE_ERROR_NS)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from truelag.analysis.causes.chance import FALSE_ALARMS, at_least, bursts
 from truelag.analysis.causes.rhythm import Rhythm, Series
+from truelag.core.column import where
 from truelag.core.stream import Floats, Ints
 from truelag.core.units import SECOND
 
@@ -33,8 +34,9 @@ def spaced_rhythm(series: Series, above_ns: float) -> Rhythm | None:
         return None
     # A higher level may have met only every other burst, so a lower one's fraction of its period overrules it.
     greatest = found[-1]
-    same = [one for one in found if _mostly_in(greatest, one) and _size(series, one) > _size(series, greatest) / 3]
-    return max(same, key=lambda one: (len(one.first), one.level_ns), default=greatest)
+    least_ns = _size(series, greatest) / 3
+    fullest_first = sorted(found, key=lambda one: (len(one.first), one.level_ns), reverse=True)
+    return next((one for one in fullest_first if _mostly_in(greatest, one) and _size(series, one) > least_ns), greatest)
 
 
 def _size(series: Series, rhythm: Rhythm) -> float:
@@ -48,9 +50,9 @@ def _mostly_in(rhythm: Rhythm, other: Rhythm) -> bool:
 
 def _sets(series: Series, above_ns: float) -> Iterator[tuple[float, float, Ints, Ints]]:
     seen = set()
-    for level in series.levels_ns:
+    for level, late in series.late_by_level():
         for within in sorted({3.5 * series.gap_ns, max(3.5 * series.gap_ns, _SCAN_NS)}):
-            first, end = bursts(series.excess_ns > level, series.sent_ns, within)
+            first, end = bursts(late, series.sent_ns, within)
             if level > above_ns and len(first) >= 3 and (key := first.tobytes()) not in seen:
                 seen.add(key)
                 yield level, within, first, end
@@ -71,10 +73,10 @@ def _evenly_spaced(series: Series, all_bursts: Rhythm) -> Rhythm | None:
         return None
     sizes, lengths = series.sizes_ns(first, end), end - first + 2
     if len(first) == 3:
-        rest = series.excess_ns[series.excess_ns <= level].max(initial=0)
+        rest = max(where(series.excess_ns <= level, series.excess_ns, 0).max(), 0)
         if sizes.max() > _ALIKE * sizes.min() or lengths.max() > 2 * _ALIKE * lengths.min():
             return None
-        if sizes.min() < _DISTINCT * rest and np.sum(series.excess_ns > rest / _DISTINCT) > 3 * lengths.sum():
+        if sizes.min() < _DISTINCT * rest and (series.excess_ns > rest / _DISTINCT).count() > 3 * lengths.sum():
             return None
     return Rhythm(period, first, end, level)
 

@@ -26,8 +26,8 @@ def steady_rhythm(series: Series) -> Rhythm | None:
     step = series.gap_ns / 2 if series.regular else max(series.gap_ns / 32, min(series.gap_ns / 2, _FINEST_STEP_NS))
     highest = min(0.5 / series.gap_ns if series.regular else 0.4 / step, 1 / SHORTEST_PERIOD_NS)
     step *= max(int(0.25 / highest / step), 1)
-    sent = series.sent_ns[: np.searchsorted(series.sent_ns, _MOST_BINS * step)]
-    excess, bins = series.excess_ns[: len(sent)], np.rint(sent / step).astype(np.int64)
+    sent = series.sent_ns[: series.sent_ns.searchsorted(np.array([_MOST_BINS * step]))[0]].whole()
+    excess, bins = series.excess_ns[: len(sent)].whole(), np.rint(sent / step).astype(np.int64)
     levels = [level for level in series.levels_ns if len(runs(excess > level)[0]) >= _FEWEST_BURSTS]
     found = []
     for level in levels:

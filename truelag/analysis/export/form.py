@@ -44,7 +44,7 @@ class Request(NamedTuple):
         return to_seconds(delays_ns[order][np.searchsorted(ranks, shares * ranks[-1]).clip(max=len(order) - 1)])
 
     def stalls_lost(self) -> list[str]:
-        timeline = Timeline.of(*self.channel.samples())
+        timeline = Timeline.of(*self.channel.played())
         if not timeline.duration_ns or not (stalls := stats.stalls(timeline))["count"]:
             return []
         return [

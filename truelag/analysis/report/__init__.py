@@ -17,10 +17,11 @@ from truelag.analysis.control import control_rates
 from truelag.analysis.figures import KIND_NAMES, bounded, cycle_figures, stream_figures
 from truelag.analysis.findings import Analysis, analyse, warnings_first
 from truelag.analysis.gates.result import Result
+from truelag.analysis.progress import step
 from truelag.analysis.report import clock_plots, gate_plots, lab_map, plots, waterfall
 from truelag.analysis.stats import Stats
 from truelag.core.run import Run
-from truelag.core.stream import Stream
+from truelag.core.stream import Stream, in_turn
 from truelag.core.units import count_of, format_duration, format_share
 from truelag.core.version import __version__
 
@@ -68,10 +69,10 @@ def render(
 ) -> tuple[str, list[Analysis]]:
     """The page, and each run's figures. A gate's result goes first."""
     qualities = [assess(run.clock_log) if run.clock_log else None for run in runs]
-    analyses = [
-        Analysis({}, warnings_first(quality.findings), {}) if quality and not run else analyse(run)
-        for run, quality in zip(runs, qualities)
-    ]
+    analyses = []
+    for run, quality in zip(runs, qualities):
+        with step(0.75 / len(runs)):
+            analyses.append(Analysis({}, warnings_first(quality.findings), {}) if quality and not run else analyse(run))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,
@@ -82,8 +83,12 @@ def render(
     templates.filters["share"] = format_share
     names = [run.name for run in runs]
     names = names if len(set(names)) == len(names) else [run.source for run in runs]
+    sources = []
+    for source in zip(names, runs, analyses, qualities):
+        with step(0.25 / len(runs), "drawing"):
+            sources.append(_source(*source))
     page = templates.get_template("page.html").render(
-        sources=[_source(*one) for one in zip(names, runs, analyses, qualities)],
+        sources=sources,
         trials=trials,
         gate=gate,
         gate_plots=gate_plots.draw(gate) if gate else [],
@@ -94,7 +99,9 @@ def render(
 
 
 def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) -> dict[str, Any]:
-    streams = [_stream(stream, analysis.streams[stream.name]) for stream in _shown(run, analysis)]
+    streams = [
+        _stream(stream, analysis.streams[stream.name]) for stream in in_turn(_shown(run, analysis), run.values())
+    ]
     main = _main(run)
     stats = analysis.streams[main.name] if main is not None else None
     headline, tiles = None, []

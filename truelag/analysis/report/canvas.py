@@ -14,6 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from truelag.core.column import Choice, Values, apply
+from truelag.core.ranking import Ranking
 from truelag.core.stream import Floats
 from truelag.core.units import format_duration
 
@@ -56,13 +58,13 @@ def styled() -> Iterator[None]:
         yield
 
 
-def envelope(times: Floats, delays: Floats) -> Envelope:
+def envelope(times: Values, delays: Values) -> Envelope:
     """The least, median and greatest delay in each column of the plot that has any, so that no spike is lost."""
-    arrived = ~np.isnan(delays)
-    times, delays = times[arrived], delays[arrived]
-    firsts = np.unique(np.searchsorted(times, np.linspace(times[0], times[-1], COLUMNS, endpoint=False)))
-    medians = np.array([np.median(part) for part in np.split(delays, firsts[1:])])
-    return Envelope(times[firsts], np.minimum.reduceat(delays, firsts), medians, np.maximum.reduceat(delays, firsts))
+    arrived = Choice(~apply(np.isnan, delays))
+    at, values = arrived.of(times), arrived.of(delays)
+    firsts = np.unique(at.searchsorted(np.linspace(at[0], at[-1], COLUMNS, endpoint=False)))
+    columns = (Ranking(values[begin:end]) for begin, end in zip(firsts, [*firsts[1:], len(values)]))
+    return Envelope(at[firsts], *np.transpose([(one[0], one.median(), one[-1]) for one in columns]))
 
 
 def new_axes(width: float, height: float) -> Axes:
@@ -82,7 +84,7 @@ def duration_ticks(axes: Axes, which: str) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def time_ticks(axes: Axes, times: Floats, timed: bool) -> None:
+def time_ticks(axes: Axes, times: Values, timed: bool) -> None:
     span = float(times[-1]) or 1.0
     axes.set_xlim(-0.005 * span, 1.005 * span)
     size, unit = (3600, "hours") if span > 3 * 3600 else (60, "minutes") if span > 600 else (1, "seconds")

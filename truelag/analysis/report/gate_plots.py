@@ -7,7 +7,7 @@ import numpy as np
 from truelag.analysis.gates.result import FAIL, PASS, SIDES, Judgement, Pair, Result
 from truelag.analysis.report.canvas import BLUE, GREY, RED, Plot, image, new_axes, styled
 from truelag.analysis.report.plots import draw_tail, label_tail
-from truelag.core.stream import to_seconds
+from truelag.core.units import SECOND
 
 _MOST_PLOTS, _MOST_CURVES = 12, 20
 _GREEN = "#15803d"
@@ -33,10 +33,9 @@ def _tails(name: str, gate: str, pair: Pair, judgements: list[Judgement]) -> Plo
     least = np.inf
     for streams, colour, side in zip(pair, (GREY, BLUE), SIDES[gate]):
         for number, stream in enumerate(one for one in streams[:_MOST_CURVES] if not one.lost.all()):
-            ranked = np.sort(to_seconds(stream.delay_ns[~stream.lost]))
             style = {"linewidth": 0.9, "alpha": 0.75} if len(streams) > 1 else {"linewidth": 1.6}
-            draw_tail(axes, ranked, color=colour, label=None if number else side, **style)
-            least = min(least, ranked[0])
+            draw_tail(axes, stream.ranked_ns, color=colour, label=None if number else side, **style)
+            least = min(least, stream.ranked_ns[0] / SECOND)
     caption = "Each line is one run." if gate == "compare" else "What the policy was trained on, and today."
     if gate == "check":
         count = int(np.count_nonzero(~pair.after[0].lost))

@@ -23,7 +23,9 @@ from truelag.analysis.report.canvas import (
 )
 from truelag.analysis.stats import Stats
 from truelag.core.channel import PERCENTILES
-from truelag.core.stream import Floats, Stream, never_back, runs, to_seconds
+from truelag.core.column import Column, apply
+from truelag.core.ranking import Ranking
+from truelag.core.stream import Stream, to_seconds
 from truelag.core.units import SECOND, format_duration, format_share
 
 _LOSS_COLUMNS = 140
@@ -33,12 +35,10 @@ _LEAST_SHOWN_S = 1e-6
 def draw(stream: Stream, stats: Stats) -> list[Plot]:
     if not len(stream):
         return []
-    delays = to_seconds(stream.delay_ns)
-    timed = stream.sent_ns is not None
-    sent = never_back(stream.sent_ns) if stream.sent_ns is not None else np.arange(len(stream)) * SECOND
-    times = (sent - sent[0]) / SECOND
+    timed = stream.elapsed_ns is not None
+    times = Column.counting(len(stream)).astype(float) if stream.elapsed_ns is None else stream.elapsed_ns / SECOND
     with styled():
-        arrived = [_over_time(times, stream, timed, stats), _tail(delays, stats)] if stats["count"] else []
+        arrived = [_over_time(times, stream, timed, stats), _tail(stream.ranked_ns, stats)] if stats["count"] else []
         return arrived if _is_of_cycles(stream) else [*arrived, _loss(times, stream, timed, stats)]
 
 
@@ -46,21 +46,21 @@ def _is_of_cycles(stream: Stream) -> bool:
     return bool(stream.loop) or stream.kind == "age"
 
 
-def _over_time(times: Floats, stream: Stream, timed: bool, stats: Stats) -> Plot:
+def _over_time(times: Column, stream: Stream, timed: bool, stats: Stats) -> Plot:
     axes = new_axes(5.2, 2.8) if (of_cycles := _is_of_cycles(stream)) else new_axes(10.6, 2.7)
-    at, low, median, high = envelope(times, to_seconds(stream.delay_ns))
+    at, low, median, high = envelope(times, apply(to_seconds, stream.delay_ns))
     axes.vlines(at, low, high, color=PALE, linewidth=1.1)
     axes.plot(at, median, ".", color=BLUE, markersize=2.2 if len(at) > 150 else 6)
     what = "cycle" if of_cycles else "message"
     caption = f"Each stroke spans the fastest to the slowest {what} of its moment, and its dot is their median."
     if stats["min_s"] > 0 and stats["max_s"] > 8 * stats["p50_s"]:
         axes.set_yscale("log")
-    if stream.has("loaded") and (loaded := stream.column("loaded") > 0).any():
-        for first, end in zip(*runs(loaded)):
+    if stream.has("loaded") and (loaded := stream.lazy("loaded") > 0).any():
+        for first, end in (run for batch in loaded.runs() for run in zip(*batch)):
             axes.axvspan(times[first], times[end - 1], color="#fdf1e3", linewidth=0, zorder=0.4)
         caption += " The lab was under load where the background is tinted."
     if stream.has("low_ns"):
-        least, most = (envelope(times, to_seconds(stream.column(side))).median for side in ("low_ns", "high_ns"))
+        least, most = (envelope(times, apply(to_seconds, stream.lazy(side))).median for side in ("low_ns", "high_ns"))
         bottom = axes.get_ylim()[0] / 2 if axes.get_yscale() == "log" else 0
         axes.fill_between(at, np.maximum(least, bottom), most, color="#e3e7ec", linewidth=0, zorder=0.6)
         caption += " Whatever the clocks' true offset, that median lies in the grey band."
@@ -75,9 +75,8 @@ def _over_time(times: Floats, stream: Stream, timed: bool, stats: Stats) -> Plot
     return Plot("Over time" if of_cycles else "Delay over time", caption, image(axes), wide=not of_cycles)
 
 
-def _tail(delays: Floats, stats: Stats) -> Plot:
+def _tail(ranked: Ranking, stats: Stats) -> Plot:
     axes = new_axes(5.2, 2.8)
-    ranked = np.sort(delays[~np.isnan(delays)])
     count = len(ranked)
     draw_tail(axes, ranked, color=BLUE, linewidth=1.6)
     for key, share in PERCENTILES.items():
@@ -89,15 +88,15 @@ def _tail(delays: Floats, stats: Stats) -> Plot:
                 axes.plot([low, reach], [1 - share] * 2, color=RED, linewidth=1, linestyle=":" if high is None else "-")
             axes.plot(value, 1 - share, "o", color=RED, markersize=4)
             axes.annotate(PERCENTILE_NAMES[key], (value, 1 - share), (5, 4), textcoords="offset points", color=RED)
-    label_tail(axes, ranked[0])
+    label_tail(axes, ranked[0] / SECOND)
     caption = "Bars are 95% intervals. A dotted one has no upper limit, for the recording is too short."
     return Plot("The tail", caption, image(axes))
 
 
-def draw_tail(axes: Axes, ranked: Floats, **style: Any) -> None:
-    count = len(ranked)
+def draw_tail(axes: Axes, ranked_ns: Ranking, **style: Any) -> None:
+    count = len(ranked_ns)
     beyond = np.unique(np.concatenate((np.geomspace(1, count, 300), np.linspace(1, count, 100))).round().astype(int))
-    axes.plot(ranked[count - beyond], beyond / count, drawstyle="steps-post", **style)
+    axes.plot(ranked_ns[count - beyond] / SECOND, beyond / count, drawstyle="steps-post", **style)
 
 
 def label_tail(axes: Axes, least_s: float) -> None:
@@ -111,15 +110,15 @@ def label_tail(axes: Axes, least_s: float) -> None:
     duration_ticks(axes, "x")
 
 
-def _loss(times: Floats, stream: Stream, timed: bool, stats: Stats) -> Plot:
+def _loss(times: Column, stream: Stream, timed: bool, stats: Stats) -> Plot:
     title, verb = ("Probes not sent", "skipped") if stream.kind == "lateness" else ("Loss", "lost")
     if stats["lost"] is None:
         return Plot(title, "The file has no sequence numbers, so it cannot show what was lost.", None)
     if not stats["lost"]:
         return Plot(title, f"None of the {len(stream):,} messages was {verb}.", None)
     axes = new_axes(5.2, 2.8)
-    sent, edges = np.histogram(times, min(_LOSS_COLUMNS, len(times)))
-    lost, _ = np.histogram(times[stream.lost], edges)
+    edges = np.histogram_bin_edges([times[0], times[-1]], min(_LOSS_COLUMNS, len(times)))
+    sent, lost = (np.diff(one.searchsorted(edges[:-1]), append=len(one)) for one in (times, times[stream.lost]))
     axes.stairs(lost / np.maximum(sent, 1), edges, fill=True, color=RED)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: format_share(share)))
     axes.set_ylabel(verb)

@@ -1,0 +1,291 @@
+"""Columns that are worked out a block at a time, so that arithmetic on a long recording takes no memory of its own.
+
+A `Column` reads like an array: `(delays[~lost].diff() > 0).sum()`. Arithmetic, slices and masks give other columns and
+compute nothing. Reductions, and indexing by numbers, walk through the blocks and give numbers or arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import mmap
+from collections import Counter
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence, Union
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    Array = NDArray[Any]
+else:
+    Array = np.ndarray  # subscripting an array type needs Python 3.9
+
+BLOCK = 1 << 17  # values; a few such arrays fit in a processor's cache
+STRIDE = 1 << 10  # between the places from which a running total can be taken up. It divides BLOCK
+_MAPPED_AHEAD = 1 << 21  # bytes; the most that the kernel maps around a page that is read
+
+
+class Column(NDArrayOperatorsMixin):
+    """`read(begin, end)` gives those of its values. Nobody may change what it gives."""
+
+    def __init__(self, length: int, read: Callable[[int, int], Array]) -> None:
+        self._length, self._read = length, read
+        self._last: tuple[int, int, Array] | None = None  # a formula may use one column in several places
+
+    @staticmethod
+    def of(values: Values) -> Column:
+        if isinstance(values, Column):
+            return values
+        array, file = values, _file_under(values)
+        if file is None:
+            return Column(len(array), lambda begin, end: array[begin:end])
+        return Column(len(array), lambda begin, end: _copied_out(array[begin:end], file))
+
+    @staticmethod
+    def counting(length: int) -> Column:
+        return Column(length, lambda begin, end: np.arange(begin, end, dtype=np.int64))
+
+    @staticmethod
+    def joined(lengths: Sequence[int] | Array, piece: Callable[[int], Values]) -> Column:
+        """One or more pieces of these lengths, end to end."""
+        edges = np.append(0, np.cumsum(lengths))
+
+        def read(begin: int, end: int) -> Array:
+            first = min(int(np.searchsorted(edges, begin, side="right")), len(lengths)) - 1
+            starts = edges[first : max(int(np.searchsorted(edges, end)), first + 1)].tolist()
+            return np.concatenate(
+                [piece(at)[max(begin - start, 0) : end - start] for at, start in enumerate(starts, first)]
+            )
+
+        return Column(int(edges[-1]), read)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, begin: int, end: int) -> Array:
+        last = self._last
+        if last is None or last[:2] != (begin, end):
+            last = self._last = (begin, end, self._read(begin, end))
+        return last[2]
+
+    def blocks(self) -> Iterator[tuple[int, Array]]:
+        """Each with the place of its first value. A column with no values has one empty block."""
+        for begin in range(0, len(self) or 1, BLOCK):
+            yield begin, self.read(begin, min(begin + BLOCK, len(self)))
+
+    def whole(self) -> Array:
+        """All of it, as a new array."""
+        for begin, block in self.blocks():
+            if not begin:
+                values = np.empty(len(self), block.dtype)
+            values[begin : begin + len(block)] = block
+        return values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.whole(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return apply(ufunc, *inputs) if method == "__call__" and not options else NotImplemented
+
+    def __getitem__(self, key: int | np.integer[Any] | slice | Values) -> Any:
+        if isinstance(key, slice):
+            return self._sliced(range(len(self))[key])
+        if isinstance(key, (int, np.integer)):
+            at = range(len(self))[key]
+            return self._read(at, at + 1)[0]
+        if isinstance(key, Column) or key.dtype == bool:
+            return Choice(key).of(self)
+        return self._taken(key)
+
+    def _sliced(self, rows: range) -> Column:
+        start = max(rows.start, 0)
+        if rows.step == 1 or not rows:
+            return Column(len(rows), lambda begin, end: self.read(start + begin, start + end))
+        if rows.step == -1:
+            return Column(len(rows), lambda begin, end: self.read(start + 1 - end, start + 1 - begin)[::-1])
+        raise IndexError(f"A column's slices have a step of 1 or -1, not {rows.step}.")
+
+    def _taken(self, rows: Array) -> Array:
+        begin, end = (int(rows.min()), int(rows.max()) + 1) if rows.size else (0, 0)
+        if begin < 0 or end > len(self):
+            raise IndexError(f"Rows {begin} to {end - 1} are not all in a column of {len(self)}.")
+        if end - begin <= 2 * BLOCK:
+            near: Array = self.read(begin, end)[rows - begin]
+            return near
+        early = rows < (begin + end) // 2
+        found = self._taken(rows[early])
+        values = np.empty(rows.shape, found.dtype)
+        values[early], values[~early] = found, self._taken(rows[~early])
+        return values
+
+    def astype(self, dtype: Any) -> Column:
+        return apply(lambda block: block.astype(dtype), self)
+
+    def diff(self) -> Column:
+        return Column(max(len(self) - 1, 0), lambda begin, end: np.diff(self.read(begin, min(end + 1, len(self)))))
+
+    def accumulate(self, ufunc: np.ufunc) -> Column:
+        """As `ufunc.accumulate`."""
+        carried = ufunc.accumulate(self.reduceat(ufunc, np.arange(0, len(self), STRIDE)))
+
+        def read(begin: int, end: int) -> Array:
+            strides, skipped = divmod(begin, STRIDE)
+            running: Array = ufunc.accumulate(self.read(begin - skipped, end))[skipped:]
+            return ufunc(running, carried[strides - 1], out=running) if strides else running
+
+        return Column(len(self), read)
+
+    def least_from_here(self) -> Column:
+        """For each value, the least of it and all that follow."""
+        least: Column = self[::-1].accumulate(np.minimum)[::-1]
+        return least
+
+    def reduceat(self, ufunc: np.ufunc, starts: Array) -> Array:
+        """As `ufunc.reduceat`, for starts that never go back."""
+        if not len(starts):
+            return self.read(0, 0)
+        fresh = np.append(True, starts[1:] != starts[:-1])
+        distinct, places, parts = starts[fresh], [], []
+        for begin, block in self.blocks():
+            first, end = np.searchsorted(distinct, [begin + 1, begin + len(block)])
+            places.append(np.append(begin, distinct[first:end]))
+            parts.append(ufunc.reduceat(block, places[-1] - begin))
+        totals = ufunc.reduceat(np.concatenate(parts), np.searchsorted(np.concatenate(places), distinct))
+        # Of a start that is repeated, only the last copy reaches to the next start.
+        repeated = np.flatnonzero(~fresh) - 1
+        reduced: Array = totals[np.cumsum(fresh) - 1]
+        reduced[repeated] = self[starts[repeated]]
+        return reduced
+
+    def over_runs(self, ufunc: np.ufunc, first: Array, end: Array) -> Array:
+        """Each run of values reduced to one. The runs are in order, and neither empty nor overlapping."""
+        if not len(first):
+            return self.read(0, 0)
+        span: Column = self[first[0] : end[-1]]
+        return span.reduceat(ufunc, np.column_stack((first, end)).ravel()[:-1] - first[0])[::2]
+
+    def runs(self) -> Iterator[tuple[Array, Array]]:
+        """Where each run of True begins, and one past its end. They come in batches, of which there is at least one."""
+        unfinished = np.empty(0, dtype=np.int64)
+        for begin, flags in self.blocks():
+            closing = [False] * (begin + len(flags) == len(self))
+            padded = np.concatenate(([len(unfinished) > 0], flags, np.array(closing, dtype=bool)))
+            edges = np.append(unfinished, begin + np.flatnonzero(padded[1:] != padded[:-1]))
+            edges, unfinished = np.split(edges, [len(edges) // 2 * 2])
+            yield edges[::2], edges[1::2]
+
+    def places(self) -> Array:
+        """As `np.flatnonzero`."""
+        return np.concatenate([begin + np.flatnonzero(block) for begin, block in self.blocks()])
+
+    def searchsorted(self, wanted: Array, side: Any = "left") -> Array:
+        begins = range(0, len(self), BLOCK)
+        homes = np.searchsorted([self[begin] for begin in begins[1:]], wanted, side)
+        order, found = np.argsort(homes, kind="stable"), np.zeros(len(wanted), dtype=np.int64)
+        for begin, mine in zip(begins, np.split(order, np.cumsum(np.bincount(homes)))):
+            if len(mine):
+                found[mine] = begin + np.searchsorted(
+                    self.read(begin, min(begin + BLOCK, len(self))), wanted[mine], side
+                )
+        return found
+
+    def min(self) -> Any:
+        return min(block.min() for _, block in self.blocks())
+
+    def max(self) -> Any:
+        return max(block.max() for _, block in self.blocks())
+
+    def argmin(self) -> int:
+        lowest = ((begin, block, int(block.argmin())) for begin, block in self.blocks())
+        return int(min((block[at], begin + at) for begin, block, at in lowest)[1])
+
+    def any(self) -> bool:
+        return any(block.any() for _, block in self.blocks())
+
+    def count(self) -> int:
+        """Of the values that are not zero."""
+        return sum(int(np.count_nonzero(block)) for _, block in self.blocks())
+
+    def tally(self) -> Counter[int]:
+        """How often each value occurs, where only a few do."""
+        counts: Counter[int] = Counter()
+        for _, block in self.blocks():
+            values, times = np.unique(block, return_counts=True)
+            counts.update(dict(zip(values.tolist(), times.tolist())))
+        return counts
+
+    def mean(self) -> float:
+        return self._total() / len(self)
+
+    def variance(self) -> float:
+        """Of a sample."""
+        mean = self.mean()
+        return apply(lambda block: (block - mean) ** 2, self)._total() / (len(self) - 1)
+
+    def _total(self) -> float:
+        return math.fsum(block.sum(dtype=np.float64) for _, block in self.blocks())
+
+
+Values = Union[Column, Array]
+
+
+class Choice:
+    """The rows where some flags are set, for taking from any number of columns."""
+
+    def __init__(self, flags: Values) -> None:
+        self._flags = Column.of(flags)
+        counts = self._flags.astype(np.int16).reduceat(np.add, np.arange(0, len(flags), STRIDE))
+        self._before = np.append(0, np.cumsum(counts, dtype=np.int64))  # how many are chosen before each stride
+
+    def of(self, values: Values) -> Column:
+        column, count = Column.of(values), int(self._before[-1])
+        return column if count == len(column) else Column(count, functools.partial(self._read, column))
+
+    def _read(self, column: Column, begin: int, end: int) -> Array:
+        if begin == end:
+            return column.read(0, 0)
+        first = int(np.searchsorted(self._before, begin, side="right")) - 1
+        stop = min(int(np.searchsorted(self._before, end)) * STRIDE, len(column))
+        spans = ((at, min(at + 2 * BLOCK, stop)) for at in range(first * STRIDE, stop, 2 * BLOCK))
+        parts = [column.read(*span)[self._flags.read(*span)] for span in spans]
+        chosen: Array = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return chosen[begin - self._before[first] : end - self._before[first]]
+
+
+def apply(function: Callable[..., Any], *arguments: Any) -> Column:
+    """For a function that works value by value. It is given blocks in place of columns and arrays."""
+    given = [Column.of(one) if isinstance(one, np.ndarray) and one.ndim else one for one in arguments]
+    (length,) = {len(one) for one in given if isinstance(one, Column)}
+    return Column(
+        length,
+        lambda begin, end: function(*(one.read(begin, end) if isinstance(one, Column) else one for one in given)),
+    )
+
+
+def where(flags: Values, chosen: Values | float, otherwise: Values | float) -> Column:
+    return apply(np.where, flags, chosen, otherwise)
+
+
+def chained(*parts: Values) -> Column:
+    """As `np.concatenate`."""
+    return Column.joined([len(part) for part in parts], parts.__getitem__)
+
+
+def _file_under(array: Array) -> mmap.mmap | None:
+    """The file that an array is mapped from, if its pages can be given back without losing anything."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    can = isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and memoryview(owner).readonly
+    return owner if can else None
+
+
+def _copied_out(part: Array, file: mmap.mmap) -> Array:
+    """Pages that stayed mapped would add the whole file to the memory of the process."""
+    copy = part.copy()
+    if len(part):
+        offset = part.ctypes.data - np.frombuffer(file, np.uint8).ctypes.data
+        start = max(offset - _MAPPED_AHEAD, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+        file.madvise(mmap.MADV_DONTNEED, start, len(part) * abs(part.strides[0]) + 2 * _MAPPED_AHEAD)
+    return copy
