@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: demo test lint bench extras ros lab
+.PHONY: demo test lint fuzz bench extras ros lab
 
 demo: $(VENV)/.base
 	$(BIN)/truelag demo --force
@@ -17,6 +17,10 @@ lint: extras
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz: $(VENV)/.test
+	$(PIP) install -q atheris
+	$(BIN)/python fuzz/run.py $(ARGS)
 
 BENCHMARKS ?= startup delay_line emulate link timesync loop gates findings lab chain scale bags motion ros mjlab_cost prediction training
 bench: $(VENV)/.peers ros

@@ -15,7 +15,7 @@ import psutil
 import pytest
 from support import ROOT, TRUELAG, cli
 
-from truelag.core.lab_run import CLOCK_COLUMNS
+from truelag.core.own_tables import CLOCK_COLUMNS
 from truelag.core.recording import MANIFEST
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.signal import lfilter
 
+from truelag.core.own_tables import HOST_COLUMNS
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
 from truelag.core.units import MISSING, MS
-from truelag.probes.loop.host import COLUMNS
 
 
 def correlated(rng, count, lag_1=0.9):
@@ -47,7 +47,7 @@ def loop_run(lateness_us, name="arm", source="run", spans=(), collections=(), ho
         tables[f"{name}:collections"] = _table(began_ns=begins, ended_ns=begins + lengths, generation=begins * 0)
     if host is not None:
         times = np.arange(len(late) // 50 + 1) * 50 * MS
-        columns = {column: np.full(len(times), MISSING) for column in COLUMNS}
+        columns = {column: np.full(len(times), MISSING) for column in HOST_COLUMNS}
         columns |= {column: np.cumsum(np.append(0, rises)).astype(np.int64) for column, rises in host.items()}
         tables[f"{name}:host"] = _table(**columns | {"time_ns": times, "wall_ns": times, "cpu_total_ns": times})
     return Run(source, streams, notes=notes, tables=tables)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
 from truelag.core.channel import Channel, Segments
 from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.limits import MOST_STREAMS
 from truelag.core.mix import Mix, mix
 from truelag.core.stream import KINDS, ORIGINS, Ints
-from truelag.core.synthetic import synthesize
+from truelag.core.synthetic import schedule, synthesize
 from truelag.core.units import MISSING
 
 _MOST_TICKS = 2**27
+_MOST_DRAWN = 50_000_000
 _LONGEST_NS = 2**58
 
 
@@ -56,7 +58,30 @@ def encode(channel: Channel) -> dict[str, Any]:
     return entry
 
 
-def decode(name: str, entry: Any, where: str) -> Channel:
+def decode_all(entries: dict[str, Any], path: str) -> list[Channel]:
+    """A few bytes of parameters stand for millions of samples, so all are counted before any is drawn."""
+    places = {name: f"{path}, channel {name!r}" for name in entries}
+    recordings = [one for name, entry in entries.items() for one in _recordings(entry, places[name])]
+    if len(recordings) > MOST_STREAMS:
+        raise TruelagError(f"{path}: has {len(recordings):,} channels and parts of mixes. Keep it to {MOST_STREAMS:,}.")
+    drawn = sum(schedule(entry["parameters"], where)[1] for entry, where in recordings if "parameters" in entry)
+    if drawn > _MOST_DRAWN:
+        raise TruelagError(
+            f"{path}: its parameters ask for {drawn:,} samples in all, and the limit is {_MOST_DRAWN:,}. "
+            "Shorten duration_s, or lengthen period_s."
+        )
+    return [_decode(name, entry, places[name]) for name, entry in entries.items()]
+
+
+def _recordings(entry: Any, where: str) -> Iterator[tuple[dict[str, Any], str]]:
+    if isinstance(entry, dict) and isinstance(entry.get("mix"), list):
+        for place, part in enumerate(entry["mix"]):
+            yield from _recordings(part, f'{where}, "mix"[{place}]')
+    elif isinstance(entry, dict):
+        yield entry, where
+
+
+def _decode(name: str, entry: Any, where: str) -> Channel:
     if isinstance(entry, dict) and "mix" in entry:
         return _decode_mix(name, entry, where)
     if not isinstance(entry, dict) or not {"parameters", "delays"} & entry.keys():
@@ -85,7 +110,7 @@ def _decode_mix(name: str, entry: dict[str, Any], where: str) -> Channel:
     if len(entry) > 1 or not (isinstance(parts, list) and parts and all(isinstance(part, dict) for part in parts)):
         raise TruelagError(f'{where}: "mix" must stand alone, and be a list of channels, each with a "weight".')
     entries = ({key: value for key, value in part.items() if key != "weight"} for part in parts)
-    channels = [decode(name, one, f'{where}, "mix"[{place}]') for place, one in enumerate(entries)]
+    channels = [_decode(name, one, f'{where}, "mix"[{place}]') for place, one in enumerate(entries)]
     return mix(name, channels, [part.get("weight", 1) for part in parts], where)
 
 

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import json
+import struct
 from typing import Any, Callable, NamedTuple, Sequence
 
+from truelag.core.limits import bounded_json
+
 Send = Callable[[bytes], None]
+
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error)
+"""What reading a message, or acting on it, raises if its sender is at fault."""
 
 
 class Message(NamedTuple):
@@ -20,9 +26,9 @@ def pack(verb: str, probe: str | None = None, records: bytes = b"", /, **fields:
 
 
 def unpack(data: bytes) -> Message:
-    """Raises ValueError or TypeError for anything but a message."""
+    """Raises one of `MALFORMED` for anything but a message."""
     line, _, records = data.partition(b"\n")
-    verb, probe, fields = json.loads(line)
+    verb, probe, fields = bounded_json(line)
     return Message(str(verb), None if probe is None else str(probe), dict(fields), records)
 
 

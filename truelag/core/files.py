@@ -6,14 +6,17 @@ import codecs
 import contextlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, Iterator, Union
 
 from truelag.core.errors import TruelagError
+from truelag.core.limits import MB, MOST_TEXT_BYTES, bounded_json
 
 PathLike = Union[str, "os.PathLike[str]"]
 
 _NUMBERS_PER_LINE = 40
+_DRAFT = re.compile(r"\..+\.\d+\.part")
 
 
 @contextlib.contextmanager
@@ -25,13 +28,18 @@ def explained(path: PathLike, action: str, remedy: str) -> Iterator[None]:
         raise TruelagError(f"{path}: cannot {action}: {error.strerror or error}. {remedy}") from error
 
 
-def read_bytes(path: PathLike) -> bytes:
-    with explained(path, "read it", "Check the path."):
-        return Path(path).read_bytes()
+def read_bytes(path: PathLike, most_bytes: int | None = None) -> bytes:
+    with explained(path, "read it", "Check the path."), open(path, "rb") as file:
+        if most_bytes is None:
+            return file.read()
+        # A pipe or a device states no size.
+        if os.fstat(file.fileno()).st_size <= most_bytes and len(data := file.read(most_bytes + 1)) <= most_bytes:
+            return data
+    raise TruelagError(f"{path}: is over {most_bytes // MB} MB, the limit for its kind. Give a smaller file.")
 
 
-def read_text(path: PathLike) -> str:
-    return as_text(read_bytes(path))
+def read_text(path: PathLike, most_bytes: int = MOST_TEXT_BYTES) -> str:
+    return as_text(read_bytes(path, most_bytes))
 
 
 def as_text(data: bytes) -> str:
@@ -52,7 +60,7 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def replace_file(path: PathLike, content: str | bytes) -> None:
+def replace_file(path: PathLike, content: str | bytes, *, mode: int = 0o666) -> None:
     """Write all of it or leave what was there, whatever happens meanwhile."""
     target = Path(os.path.realpath(path))
     draft = target.parent / f".{target.name}.{os.getpid()}.part"
@@ -63,7 +71,8 @@ def replace_file(path: PathLike, content: str | bytes) -> None:
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("wb") as file:
+            draft.unlink(missing_ok=True)  # of a killed process that had our number
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
@@ -71,6 +80,19 @@ def replace_file(path: PathLike, content: str | bytes) -> None:
         finally:
             draft.unlink(missing_ok=True)
         sync_folder(target.parent)
+
+
+def is_vacant(folder: Path) -> bool:
+    """Whether it is absent, or holds nothing but the drafts that `replace_file` leaves when it is killed."""
+    return not folder.exists() or (folder.is_dir() and all(_DRAFT.fullmatch(one.name) for one in folder.iterdir()))
+
+
+def append_line(path: Path, line: str) -> None:
+    """On a line of its own, even after one that a full disk cut short."""
+    with path.open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        start = "" if file.read(1) in (b"", b"\n") else "\n"
+        file.write(f"{start}{line}\n".encode())
 
 
 def sync_folder(folder: Path) -> None:
@@ -85,15 +107,16 @@ def sync_folder(folder: Path) -> None:
 
 def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
     """The JSON of a truelag `kind` of file, such as "run", if this release knows its version."""
+    text = read_text(path)
     try:
-        document = json.loads(read_text(path))
+        document = bounded_json(text)
     except json.JSONDecodeError as error:
         raise TruelagError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
             f"Mend it there, or give a truelag {kind}."
         ) from error
-    except RecursionError:
-        document = None
+    except ValueError as error:
+        raise TruelagError(f"{path}: {reason(error)}. Mend that, or give a truelag {kind}.") from error
     if not isinstance(document, dict) or document.get("format") != f"truelag-{kind}":
         raise TruelagError(f'{path}: not a truelag {kind}, which begins with "format": "truelag-{kind}".')
     version = document.get("format_version")
@@ -105,6 +128,11 @@ def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
             f"which reads up to version {newest}. Upgrade truelag."
         )
     return document
+
+
+def reason(error: ValueError) -> str:
+    """Without the advice for programmers that Python adds about a long number."""
+    return "a number in it has thousands of digits" if "set_int_max_str_digits" in str(error) else str(error)
 
 
 def format_document(kind: str, version: int, body: dict[str, Any]) -> str:

@@ -14,9 +14,6 @@ from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, SECOND
 
-CLOCK_COLUMNS = ("t1_ns", "t2_ns", "t4_ns", "monotonic_ns")
-"""Of each host's table `HOST:clock`: a beat left the coordinator, met the host's two clocks, and was back."""
-
 
 class Probe(NamedTuple):
     host: str
@@ -65,6 +62,8 @@ def lab_of(run: Run) -> LabFacts | None:
         chains = {name: _chain(one) for name, one in lab.get("chains", {}).items()}
         for probe in probes.values():
             hosts[probe.host], hosts[probe.to or probe.host]
+        for load in (load for phase in phases for load in phase.loads):
+            hosts[load.host], hosts[load.to]
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise TruelagError(f"{run.source}: its run.json is damaged ({error!r}). Restore it from a copy.") from error
     return LabFacts(hosts, probes, phases, chains)

@@ -12,6 +12,7 @@ from truelag.core import channel_json
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, TruelagWarning, UnknownNameError
 from truelag.core.files import PathLike, format_document, read_document, replace_file
+from truelag.core.limits import MB, MOST_TEXT_BYTES
 from truelag.core.mix import mix
 from truelag.core.synthetic import synthesize
 from truelag.core.units import MISSING, SECOND, to_ns
@@ -41,8 +42,7 @@ class Profile(Mapping[str, Channel]):
             raise TruelagError(f'{path}: "channels" must be an object that names at least one channel.')
         if not isinstance(provenance, dict):
             raise TruelagError(f'{path}: "provenance" must be an object.')
-        channels = (channel_json.decode(name, entry, f"{path}, channel {name!r}") for name, entry in entries.items())
-        return cls(channels, provenance)
+        return cls(channel_json.decode_all(entries, str(path)), provenance)
 
     @classmethod
     def from_delays(
@@ -80,6 +80,11 @@ class Profile(Mapping[str, Channel]):
 
     def save(self, path: PathLike) -> None:
         text = to_json(self)
+        if len(text) > MOST_TEXT_BYTES:
+            raise TruelagError(
+                f"{path}: would take {len(text) // MB} MB, and one of over {MOST_TEXT_BYTES // MB} MB does not open. "
+                "Give fewer delays, or reduce them with `truelag profile`."
+            )
         replace_file(path, text)
         if len(text) > MOST_BYTES:
             message = f"{path} takes {len(text) / 1e6:.1f} MB. `truelag profile` reduces a recording to 2 MB at most."

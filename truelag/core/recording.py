@@ -21,7 +21,8 @@ from pathlib import Path
 from typing import Any, Callable, ContextManager, Protocol, Sequence, Union
 
 from truelag.core.errors import Finding, TruelagError
-from truelag.core.files import PathLike, explained, format_document, read_document, replace_file, sync_folder
+from truelag.core.files import PathLike, explained, format_document, is_vacant, read_document, replace_file, sync_folder
+from truelag.core.limits import MOST_STREAMS
 from truelag.core.version import __version__
 
 RUN_FORMAT = 1
@@ -85,9 +86,10 @@ class RunWriter:
         with self._writing():
             self._folder.mkdir(parents=True, exist_ok=True)
             sync_folder(self._folder.parent)
-            for old in _stream_files(self._folder):
+            replaced = _stream_files(self._folder)
+            self._write_manifest()  # first, so that no manifest ever names a file that is gone
+            for old in replaced:
                 old.unlink()
-        self._write_manifest()
 
     def add_stream(self, name: str, columns: Sequence[str], **description: Any) -> None:
         self._add("streams", name, columns, description)
@@ -128,6 +130,11 @@ class RunWriter:
         entry.update(values)
 
     def _add(self, section: str, name: str, columns: Sequence[str], description: dict[str, Any]) -> None:
+        if name not in self._files and len(self._files) >= MOST_STREAMS:
+            raise TruelagError(
+                f"{self._folder}: {name!r} would be one more than the {MOST_STREAMS:,} streams and tables that a run "
+                "holds. What was recorded so far is kept. Record fewer, or in several runs."
+            )
         stem = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:80]
         names = (f"{stem}.{copy}.npy" if copy else f"{stem}.npy" for copy in itertools.count())
         file = next(file for file in names if not (self._folder / file).exists())
@@ -152,7 +159,7 @@ def check_output(folder: PathLike, *, force: bool) -> None:
         if (path / MANIFEST).exists():
             if not force:
                 raise TruelagError(f"{folder}: a run is there already. Choose another -o, or replace it with --force.")
-        elif path.exists() and (not path.is_dir() or any(path.iterdir())):
+        elif not is_vacant(path):
             raise TruelagError(f"{folder}: exists and is not a run, so it stays. Give -o a new or empty folder.")
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):

@@ -8,12 +8,15 @@ from typing import Any, Iterable, Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.core.chain import END_TO_END, chains_in, with_role
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.files import PathLike, explained, read_document
+from truelag.core.limits import MOST_STREAMS
+from truelag.core.manifest import check_manifest, stream_columns
+from truelag.core.own_tables import columns_of
 from truelag.core.recording import MANIFEST, RUN_FORMAT, RunWriter, as_notes
 from truelag.core.stream import Stream
-from truelag.core.units import to_ns
 
 
 class Run(Mapping[str, Stream]):
@@ -66,11 +69,20 @@ def open_run(folder: PathLike) -> Run:
         )
     info = read_document(manifest, "run", RUN_FORMAT)
     try:
-        streams = [_open_stream(Path(folder), name, entry) for name, entry in info.pop("streams").items()]
-        tables = {name: _map_records(Path(folder), entry)[0] for name, entry in info.pop("tables", {}).items()}
-        notes = _notes(info.pop("notes", ()))
-    except (KeyError, TypeError, AttributeError) as error:
-        raise TruelagError(f"{manifest}: it is damaged ({error!r}). Restore the file from a copy.") from error
+        check_manifest(info)
+    except ValueError as error:
+        raise TruelagError(f"{manifest}: it is damaged: {error}. Restore the file from a copy.") from error
+    if (count := len(info["streams"]) + len(info.get("tables", ()))) > MOST_STREAMS:
+        raise TruelagError(f"{manifest}: names {count:,} streams and tables. Keep a run to {MOST_STREAMS:,}.")
+    streams = [_open_stream(Path(folder), name, entry) for name, entry in info.pop("streams").items()]
+    tables = {
+        name: _map_records(Path(folder), entry, "table", columns_of(name))[0]
+        for name, entry in info.pop("tables", {}).items()
+    }
+    notes = _notes(info.pop("notes", ()))
+    for chain in chains_in(streams).values():
+        if not (info.get("complete") and _is_whole(chain)):
+            raise TruelagError(f"{folder}: its chain is cut short or damaged. Make it again with `truelag chain`.")
     cut_short = Finding(
         "incomplete-run",
         "warning",
@@ -90,19 +102,26 @@ def save_run(run: Run, folder: PathLike, *, force: bool) -> None:
         writer.state(**run.info, notes=as_notes(run.notes))
 
 
+def _is_whole(chain: list[Stream]) -> bool:
+    """Whether there is a stream for each stage, and each of its parts has the same messages."""
+    stages = {one.details["stage"]: one.records["seq"] for one in with_role(chain, "stage")}
+    named = [one.details["stages"][1:] for one in with_role(chain, END_TO_END)]
+    parts = (
+        np.array_equal(one.records["seq"], stages.get(one.details["stage"], ())) for one in with_role(chain, "part")
+    )
+    return bool(stages) and named == [list(stages)] and all(parts)
+
+
 def _notes(entries: Iterable[dict[str, str]]) -> list[Finding]:
     return [Finding(note["code"], note["severity"], note["message"], note.get("stream")) for note in entries]
 
 
 def _open_stream(folder: Path, name: str, entry: dict[str, Any]) -> Stream:
-    records, promised = _map_records(folder, entry, ("seq", "delay_ns"))
+    records, promised = _map_records(folder, entry, "stream", stream_columns(entry))
     notes = []
     if len(records) < promised:
         message = f"{entry['file']} holds {len(records):,} of its {promised:,} records. Was it copied in full?"
         notes.append(Finding("truncated-file", "warning", message))
-    for key, least_ns in (("period_s", 1), ("error_bound_s", 0)):
-        if entry.get(key) is not None:
-            to_ns(entry[key], f"{folder / MANIFEST}: {key} of {name!r}", least_ns=least_ns)
     return described_stream(name, records, entry, notes)
 
 
@@ -111,7 +130,7 @@ def described_stream(name: str, records: NDArray[np.void], entry: dict[str, Any]
     return Stream(
         name,
         records,
-        kind=entry["kind"],
+        kind=entry.get("kind"),
         origin=entry["origin"],
         error_bound_s=entry.get("error_bound_s"),
         period_s=entry.get("period_s"),
@@ -122,7 +141,9 @@ def described_stream(name: str, records: NDArray[np.void], entry: dict[str, Any]
     )
 
 
-def _map_records(folder: Path, entry: dict[str, Any], needed: tuple[str, ...] = ()) -> tuple[NDArray[np.void], int]:
+def _map_records(
+    folder: Path, entry: dict[str, Any], what: str, needed: tuple[str, ...]
+) -> tuple[NDArray[np.void], int]:
     """The whole records in an entry's file, and how many its header promises."""
     path = folder / Path(entry["file"]).name
     remedy = "Restore it from a copy of the run."
@@ -134,8 +155,8 @@ def _map_records(folder: Path, entry: dict[str, Any], needed: tuple[str, ...] = 
             raise TruelagError(f"{path}: its header is damaged. {remedy}") from error
         names = dtype.names or ()
         if promised < 0 or not names or not set(needed) <= set(names) or any(dtype[name] != "<i8" for name in names):
-            what = "a stream, whose columns are int64 and include seq and delay_ns" if needed else "a table of int64"
-            raise TruelagError(f"{path}: not {what}. {remedy}")
+            included = f" and include {', '.join(needed)}" if needed else ""
+            raise TruelagError(f"{path}: not a {what} whose columns are int64{included}. {remedy}")
         count = min(promised, (path.stat().st_size - file.tell()) // dtype.itemsize)
         records = np.memmap(file, dtype, "r", file.tell(), (count,)) if count else np.empty(0, dtype)
     return np.asarray(records), promised

@@ -27,10 +27,7 @@ _MOST_SAMPLES = 10_000_000
 def synthesize(name: str, parameters: Mapping[str, Any], where: str) -> Channel:
     """Draw a channel. Stored profiles rely on the same parameters giving the same samples in every release."""
     given = _checked(parameters, where)
-    period, duration = (to_ns(given[key], f"{where}: {key}") for key in ("period_s", "duration_s"))
-    count = duration // period
-    if not 1 <= count <= _MOST_SAMPLES:
-        raise TruelagError(f"{where}: duration_s must be from 1 to {_MOST_SAMPLES:,} times period_s.")
+    period, count = schedule(parameters, where)
     random = np.random.RandomState(int(given["seed"]))  # unlike Generator's, its stream is frozen
     sent = np.arange(count) * (period / SECOND)
     delays = given["base_s"] + random.exponential(given["jitter_s"], count)
@@ -52,6 +49,15 @@ def synthesize(name: str, parameters: Mapping[str, Any], where: str) -> Channel:
         spells = np.minimum(random.geometric([fail, recover], (count // 2 + 1, 2)), count).ravel()
         delays_ns[np.searchsorted(np.cumsum(spells), np.arange(count), side="right") % 2 == 1] = MISSING
     return Channel(name, delays_ns, period, parameters=dict(parameters))
+
+
+def schedule(parameters: Mapping[str, Any], where: str) -> tuple[int, int]:
+    """The period in ns, and how many samples would be drawn."""
+    given = _checked(parameters, where)
+    period, duration = (to_ns(given[key], f"{where}: {key}") for key in ("period_s", "duration_s"))
+    if not 1 <= duration // period <= _MOST_SAMPLES:
+        raise TruelagError(f"{where}: duration_s must be from 1 to {_MOST_SAMPLES:,} times period_s.")
+    return period, duration // period
 
 
 def _checked(parameters: Mapping[str, Any], where: str) -> dict[str, float]:

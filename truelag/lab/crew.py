@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from truelag.core.dispatch import unpack
+from truelag.core.dispatch import MALFORMED, unpack
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND, format_duration
 from truelag.lab.agent.client import AgentClient
@@ -112,7 +112,7 @@ class Crew:
             self._gatherer.take(member.name, message, arrived_ns)
         except TruelagError:
             raise
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        except MALFORMED as error:
             self._part_with(member, f"It sent a malformed message ({error!r}). Has it the same version of truelag?")
         else:
             member.said.add(message.verb)

@@ -7,9 +7,11 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from truelag.core import manifest
 from truelag.core.dispatch import Message, batch_of
 from truelag.core.errors import Finding
-from truelag.core.lab_run import CLOCK_COLUMNS
+from truelag.core.limits import MOST_STREAMS
+from truelag.core.own_tables import CLOCK_COLUMNS, columns_of
 from truelag.core.recording import Recording, as_notes
 from truelag.core.units import SECOND, format_duration
 from truelag.lab.layout import Lab
@@ -17,6 +19,7 @@ from truelag.lab.layout import Lab
 WAITING, MEASURED, MISSING, LOST, PASSIVE = "waiting", "measured", "missing", "lost", "passive"
 
 _CLOCK_ROW = struct.Struct(f"<{len(CLOCK_COLUMNS)}q")
+_LONGEST_NAME, _MOST_COLUMNS, _LONGEST_COLUMN = 1024, 64, 64
 
 
 class Gatherer:
@@ -53,6 +56,7 @@ class Gatherer:
         self._clocks: dict[str, Any] = {}
         self._notes: dict[str, list[Finding]] = {}  # by prefix
         self._row_sizes: dict[str, int] = {}
+        self._streams: set[str] = set()  # the rest are tables
         self._changed = True
 
     @property
@@ -79,12 +83,13 @@ class Gatherer:
             case "add_stream" | "add_table" | "describe":
                 self._declare(verb, prefix, **fields)
             case "hello":
-                self._greet(host, fields["about"], fields["limit_ns"])
+                self._greet(host, manifest.check(fields["about"], manifest.HOST, "about"), fields["limit_ns"])
             case "open" if probe:
                 self._begin_anew([prefix])
                 self.probes[probe].update(state=MEASURED, why=None, ended=False)
                 self.open()
             case "state" if probe:
+                manifest.check(fields, {"clocks-": manifest.CLOCKS, "notes-": manifest.NOTES}, verb)
                 self._clocks[probe] = fields.get("clocks", self._clocks.get(probe))
                 if "feed" in fields:
                     self.probes[probe]["feed"] = dict(fields["feed"])
@@ -198,18 +203,26 @@ class Gatherer:
             self._write(lambda _: self._forget(prefixes))
             for name in old:
                 del self._row_sizes[name]
+                self._streams.discard(name)
         self._notes = {prefix: notes for prefix, notes in self._notes.items() if prefix not in prefixes}
 
     def _declare(self, verb: str, prefix: str, name: str, columns: Any = None, description: Any = None) -> None:
         name, description = prefix + name, dict(description or {})
-        if (verb == "describe") != (name in self._row_sizes):
+        if (name not in self._streams) if verb == "describe" else (name in self._row_sizes):
             raise ValueError(f"{verb} of {name}")
+        manifest.check(description, manifest.NEW_STREAM if verb == "add_stream" else manifest.DESCRIPTION, verb)
+        if not description.keys() <= {key.rstrip("?-") for key in manifest.DESCRIPTION}:
+            raise ValueError(f"the description of {name}")
         if verb == "describe":
             self._write(lambda run: run.describe(name, **description))
             return
-        if not (columns and all(column.isascii() and column.isidentifier() for column in columns)):
+        if not _are_columns(columns, ("seq", "delay_ns") if verb == "add_stream" else columns_of(name)):
             raise ValueError(f"the columns of {name}")
+        if len(self._row_sizes) >= MOST_STREAMS or len(name.encode()) > _LONGEST_NAME:
+            raise ValueError(f"over {MOST_STREAMS:,} streams and tables, or a name of over {_LONGEST_NAME} bytes")
         self._row_sizes[name] = 8 * len(columns)
+        if verb == "add_stream":
+            self._streams.add(name)
         self._write(lambda run: getattr(run, verb)(name, columns, **description))
 
     def _append(self, prefix: str, batch: dict[str, bytes]) -> None:
@@ -227,6 +240,11 @@ class Gatherer:
 
     def _seconds(self, time_ns: int) -> float:
         return max(time_ns - (self._began_ns or time_ns), 0) / SECOND
+
+
+def _are_columns(columns: Any, needed: tuple[str, ...]) -> bool:
+    plain = {one for one in columns if one.isascii() and one.isidentifier() and len(one) <= _LONGEST_COLUMN}
+    return isinstance(columns, list | tuple) and 0 < len(plain) == len(columns) <= _MOST_COLUMNS and plain >= {*needed}
 
 
 def _give_up(entry: dict[str, Any], why: str | None) -> None:

@@ -88,7 +88,7 @@ def nothing_or(check: Check) -> Check:
 
 
 def text(value: Any) -> Any:
-    return _expect(isinstance(value, str) and 0 < len(value) <= 4096 and "\0" not in value, value, "a text in quotes")
+    return _expect(isinstance(value, str) and _TEXT.fullmatch(value) is not None, value, "a text in quotes")
 
 
 def name(value: Any) -> Any:
@@ -99,6 +99,7 @@ def switch(value: Any) -> Any:
     return _expect(isinstance(value, bool), value, "true or false")
 
 
+_TEXT = re.compile("[^\0\ud800-\udfff]{1,4096}")
 _NAME = "a name of up to 40 letters, digits, - and _"
 
 

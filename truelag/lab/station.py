@@ -15,6 +15,7 @@ from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 from truelag.core.dispatch import Dispatch, pack
 from truelag.core.errors import TruelagError
+from truelag.core.own_tables import INTERFACE_COLUMNS, LOAD_COLUMNS
 from truelag.core.recording import this_host
 from truelag.core.units import MS, SECOND, UNITS
 from truelag.core.version import __version__
@@ -170,7 +171,7 @@ class _Station:
 
     def _load(self, name: str, flow: dict[str, Any]) -> None:
         table = f"load:{name}"
-        self._tables.add_table(table, ("time_ns", "sent_bytes", "arrived_bytes"))
+        self._tables.add_table(table, LOAD_COLUMNS)
         with contextlib.suppress(TruelagError):  # the table will show that nothing was sent
             target = self._permitted(Address.parse(flow["target"], "load"))
             with self._stoppable(_generate, flow={**flow, "target": str(target)}) as worker:
@@ -206,7 +207,7 @@ class _Station:
             for name, values in interfaces.read_interfaces().items():
                 if name not in known and len(known) < _MOST_INTERFACES:
                     known.add(name)
-                    self._tables.add_table(f"interface:{name}", ("time_ns", *interfaces.COLUMNS))
+                    self._tables.add_table(f"interface:{name}", INTERFACE_COLUMNS)
                 if name in known:
                     self._add_row(f"interface:{name}", values)
             self._stop.wait(_INTERFACES_EVERY_S)

@@ -13,13 +13,11 @@ try:
 except ImportError:  # a host that is reached by ssh may have nothing but Python
     psutil = None  # type: ignore[assignment]
 
-COUNTERS = ("received_bytes", "sent_bytes", "receive_errors", "send_errors", "receive_drops", "send_drops")
-COLUMNS = (*COUNTERS, "signal_dbm")
 _LOOPBACKS = ("lo", "lo0", "Loopback Pseudo-Interface 1")
 
 
 def read_interfaces(files: Path = Path("/proc/net")) -> dict[str, tuple[int, ...]]:
-    """A value for each of `COLUMNS`, by interface. Loopback and those that have received nothing are left out."""
+    """A row of `INTERFACE_COLUMNS` less its time, for each but loopback and those that have received nothing."""
     signals = dict(_signals(files))
     return {
         name: (*counts, signals.get(name, MISSING))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Union
 
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike, read_bytes, read_text
+from truelag.core.limits import MB
 from truelag.core.units import SECOND
 from truelag.probes.address import Address
 from truelag.probes.link import icmp_client, ntp_client
@@ -163,18 +164,14 @@ class Settings(NamedTuple):
 
 
 def read_request(path: PathLike | None) -> str | None:
-    if path is None:
-        return None
-    if len(request := read_bytes(path)) > MOST_PAYLOAD:
-        raise TruelagError(f"{path}: a request has at most {MOST_PAYLOAD >> 20} MB. Give a smaller one.")
-    return base64.b64encode(request).decode()
+    return None if path is None else base64.b64encode(read_bytes(path, MOST_PAYLOAD)).decode()
 
 
 def read_key(path: PathLike | None) -> str | None:
     """The text of a key file. Its encoding and the white space around it do not count, so any editor may save it."""
     if path is None:
         return None
-    key = read_text(path).strip()
+    key = read_text(path, MB).strip()
     if not key:
         raise TruelagError(f"{path}: the key file is empty. Make one with `openssl rand -hex 32 > {path}`.")
     return key

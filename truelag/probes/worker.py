@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO, Any, Callable, Iterator, NoReturn
 
 from truelag.core.errors import TruelagError
+from truelag.core.limits import MB, MOST_MESSAGE_BYTES
 
 _FRAME = struct.Struct("<cI")
 _BYTES, _JSON, _ERROR = b"b", b"j", b"e"
@@ -52,11 +53,16 @@ class Worker:
         assert output is not None
         while len(head := output.read(_FRAME.size)) == _FRAME.size:
             kind, length = _FRAME.unpack(head)
+            if kind not in (_BYTES, _JSON, _ERROR) or length > MOST_MESSAGE_BYTES:
+                raise TruelagError(
+                    f"A process of truelag's sent {head!r}, which begins no message of up to "
+                    f"{MOST_MESSAGE_BYTES // MB} MB. Keep whatever else runs there from printing."
+                )
             payload = output.read(length)
             if len(payload) < length:
                 break
             if kind == _ERROR:
-                raise TruelagError(payload.decode())
+                raise TruelagError(payload.decode(errors="replace"))
             yield payload if kind == _BYTES else json.loads(payload)
         if status := self._process.wait():
             raise TruelagError(self._why_it_ended(status))

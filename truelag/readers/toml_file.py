@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import PathLike, read_text
+from truelag.core.files import PathLike, read_text, reason
+from truelag.core.limits import MOST_NESTING, MOST_TOML_BYTES, TOO_DEEP, check_nesting
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -16,17 +20,19 @@ else:
 
 Keys = Sequence[str | int]
 
-_MOST_LINES_SEARCHED = 1500
+_MOST_SEARCHED = 50_000  # characters
+_KEY_PART = r"""\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){0,999}"|'[^'\n]*')[ \t]*"""
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MOST_NESTING}}}")
 
 
 class TomlFile:
     def __init__(self, path: PathLike, advice: str) -> None:
         """`advice` is for a file that is not TOML."""
-        self.path, self._text = path, read_text(path)
+        self.path, self._text = path, read_text(path, MOST_TOML_BYTES)
         try:
-            self.document = tomllib.loads(self._text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise TruelagError(f"{path}: not valid TOML: {error}. {advice}") from error
+            self.document = _parsed(self._text)
+        except ValueError as error:
+            raise TruelagError(f"{path}: not valid TOML: {reason(error)}. {advice}") from error
 
     def place(self, keys: Keys) -> str:
         """The file, the line and the key, to begin a message with."""
@@ -36,17 +42,33 @@ class TomlFile:
 
     def _line(self, keys: Keys) -> int | None:
         """The parser keeps no positions. A key stands where the longest beginning of the file that lacks it ends."""
-        lines = self._text.split("\n")[:_MOST_LINES_SEARCHED]
-        lacking = 0
-        for count in range(1, len(lines) + 1 if keys else 0):
+        lines = self._text[:_MOST_SEARCHED].split("\n")
+
+        @functools.cache
+        def beginning_has(count: int) -> bool | None:
+            """None if it ends inside a value."""
             try:
-                beginning = tomllib.loads("\n".join(lines[:count]) + "\n")
+                return _has(tomllib.loads("\n".join(lines[:count]) + "\n"), keys)
             except tomllib.TOMLDecodeError:
-                continue
-            if _has(beginning, keys):
-                return lacking + 1
-            lacking = count
-        return None
+                return None
+
+        def reached(count: int) -> bool:
+            return next((has for has in map(beginning_has, range(count, len(lines) + 1)) if has is not None), False)
+
+        line = bisect.bisect_left(range(len(lines) + 1), True, key=reached)
+        return line if keys and line <= len(lines) else None
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    if deep := _DEEP_KEY.search(text):  # the parser's memory grows with the square of a key's parts
+        line = text.count("\n", 0, deep.start()) + 1
+        raise ValueError(f"{TOO_DEEP} (at line {line})")
+    try:
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+    check_nesting(document)
+    return document
 
 
 def _has(value: Any, keys: Keys) -> bool:

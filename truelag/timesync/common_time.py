@@ -11,7 +11,8 @@ from typing import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core.lab_run import CLOCK_COLUMNS, LabFacts
+from truelag.core.lab_run import LabFacts
+from truelag.core.own_tables import CLOCK_COLUMNS
 from truelag.core.run import Run
 from truelag.core.stream import Ints, make_records
 from truelag.core.units import SECOND

@@ -16,6 +16,7 @@ from typing import NamedTuple
 MAGIC = b"truelag\0"
 VERSION = 1
 CAPACITY = 65_536
+MOST_CAPACITY = 64 * CAPACITY
 NAMES = 256
 LONGEST_NAME = 62
 
@@ -30,6 +31,7 @@ COLLECTION = 3  # of Python's garbage: the generation, its beginning and its end
 OPEN, CLOSED, FAILED = 0, 1, 2
 ENDING, ENDING_AT = struct.Struct("=2q"), 48  # within the header: when the loop was closed, and its state
 
+_LONGEST_NS = 4 * 10**17  # some twelve years
 _HEADER = struct.Struct(f"=8siiqqqii16x{LONGEST_NAME}s2x")
 _NAME = struct.Struct(f"={LONGEST_NAME}sx?")
 RECORDS_AT = _HEADER.size + NAMES * _NAME.size
@@ -49,6 +51,10 @@ class Header(NamedTuple):
     def size(self) -> int:
         """Of the whole ring."""
         return RECORDS_AT + self.capacity * RECORD.size
+
+    @property
+    def is_sound(self) -> bool:
+        return self.capacity > 0 and 0 < self.period_ns < _LONGEST_NS and self.deadline_ns >= 0
 
     def encode(self) -> bytes:
         """With no magic yet."""

@@ -11,8 +11,10 @@ from truelag.analysis import stats
 from truelag.analysis.timeline import Timeline
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
-from truelag.core.stream import Floats, to_seconds
+from truelag.core.stream import Floats, Ints, to_seconds
 from truelag.core.units import count_of, format_duration
+
+_MOST_SAMPLES = 200_000_000
 
 
 class Exported(NamedTuple):
@@ -42,6 +44,15 @@ class Request(NamedTuple):
         order = order[weights[order] > 0]
         ranks = np.cumsum(weights[order])
         return to_seconds(delays_ns[order][np.searchsorted(ranks, shares * ranks[-1]).clip(max=len(order) - 1)])
+
+    def samples(self) -> tuple[Ints, Ints]:
+        """One pass. A reduced channel's may be far longer than its file."""
+        if (count := int(self.channel.weights().sum())) > _MOST_SAMPLES:
+            raise TruelagError(
+                f"Channel {self.channel.name!r} plays {count:,} samples, and an export takes up to {_MOST_SAMPLES:,}. "
+                "Make a profile of a shorter recording."
+            )
+        return self.channel.samples()
 
     def stalls_lost(self) -> list[str]:
         timeline = Timeline.of(*self.channel.played())

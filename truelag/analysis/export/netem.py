@@ -13,7 +13,6 @@ import shlex
 import numpy as np
 
 from truelag.analysis.export.form import Exported, Request
-from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.stream import runs
 from truelag.core.units import MISSING, format_duration
@@ -37,7 +36,7 @@ def netem(request: Request) -> Exported:
         )
     rows = np.rint((delays_us - mu) * _SCALE / sigma).astype(int).reshape(-1, 8)
     lines = [f"# Exported by truelag, for: delay {mu}us {sigma}us", *(" ".join(map(str, row)) for row in rows)]
-    limit, loss = max(math.ceil(delays_us[-1] / 1e6 * _QUEUED_PER_S), 1000), _loss(request.channel)
+    limit, loss = max(math.ceil(delays_us[-1] / 1e6 * _QUEUED_PER_S), 1000), _loss(request)
     command = (
         f"sudo env {shlex.quote(f'TC_LIB_DIR={path.parent.resolve()}')} tc qdisc replace dev DEVICE root netem "
         f"limit {limit} delay {mu}us {sigma}us distribution {path.stem}{loss}"
@@ -51,9 +50,9 @@ def netem(request: Request) -> Exported:
     return Exported("\n".join(lines) + "\n", loses, command, {"mu_s": mu / 1e6, "sigma_s": sigma / 1e6})
 
 
-def _loss(channel: Channel) -> str:
+def _loss(request: Request) -> str:
     """Gilbert's model: the chances that a burst begins, and that it ends."""
-    lost = channel.samples()[1] == MISSING
+    lost = request.samples()[1] == MISSING
     bursts, count = len(runs(lost)[0]), int(lost.sum())
     if not count:
         return ""

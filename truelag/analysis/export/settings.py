@@ -66,7 +66,7 @@ def _nearest_range(request: Request) -> tuple[int, int]:
 
 def _redrawn(request: Request, low: int, high: int) -> dict[str, Any]:
     """With the chance to keep a lag that changes it as often as the recording does."""
-    delays_ns = request.channel.samples()[1]
+    delays_ns = request.samples()[1]
     lags = _in_steps(delays_ns[delays_ns >= 0] / SECOND, request).clip(low, high)
     steps = max(request.channel.duration_s / _dt(request), len(lags))
     redrawn = np.count_nonzero(np.diff(lags)) / steps * (high + 1 - low) / (high - low) if high > low else 1

@@ -26,7 +26,7 @@ def parquet(request: Request) -> Exported:
 
 def _table(request: Request) -> pd.DataFrame:
     request.file()
-    sent, delays = request.channel.samples()
+    sent, delays = request.samples()
     arrived = pd.arrays.IntegerArray(delays, delays == MISSING)
     return pd.DataFrame({"seq": np.arange(len(sent)), "sent_ns": sent, "delay_ns": arrived})
 

@@ -9,7 +9,16 @@ from pathlib import Path
 
 from truelag.analysis.sweep.trials import Trial
 from truelag.core.errors import TruelagError
-from truelag.core.files import explained, format_document, read_document, read_text, replace_file
+from truelag.core.files import (
+    append_line,
+    explained,
+    format_document,
+    is_vacant,
+    read_document,
+    read_text,
+    replace_file,
+)
+from truelag.core.limits import bounded_json
 
 SWEEP_FORMAT = 1
 
@@ -18,10 +27,9 @@ class Journal:
     def __init__(self, folder: Path, timing: str, sources: Mapping[str, str], *, force: bool) -> None:
         """`timing` and `sources` are digests: of the profile and its channel, and of each policy's file."""
         self.results: dict[Trial, tuple[int, int]] = {}
-        self._start = ""  # of the next line
         self._path, manifest = folder / "trials.jsonl", folder / "sweep.json"
         with explained(folder, "keep a sweep there", "Give -o another folder."):
-            if not manifest.exists() and folder.exists() and any(folder.iterdir()):
+            if not manifest.exists() and not is_vacant(folder):
                 raise TruelagError(f"{folder}: exists and is not a truelag sweep, so it stays. Give -o another name.")
             if manifest.exists():
                 before = read_document(manifest, "sweep", SWEEP_FORMAT)
@@ -40,16 +48,14 @@ class Journal:
 
     def add(self, trial: Trial, fell: int, episodes: int) -> None:
         self.results[trial] = fell, episodes
-        with explained(self._path, "add to it", "Make room, and run the sweep again."), self._path.open("a") as file:
-            file.write(self._start + json.dumps({**trial._asdict(), "fell": fell, "episodes": episodes}) + "\n")
-        self._start = ""
+        with explained(self._path, "add to it", "Make room, and run the sweep again."):
+            append_line(self._path, json.dumps({**trial._asdict(), "fell": fell, "episodes": episodes}))
 
     def _read(self) -> None:
         text = read_text(self._path) if self._path.exists() else ""
-        self._start = "\n" if text and not text.endswith("\n") else ""
         for line in text.splitlines():
             with contextlib.suppress(ValueError, KeyError, TypeError):  # a line that was cut short is run again
-                row = json.loads(line)
+                row = bounded_json(line)
                 fell, episodes = row["fell"], row["episodes"]
                 if type(fell) is type(episodes) is int and 0 <= fell <= episodes > 0:
                     self.results[Trial(*(row[key] for key in Trial._fields))] = fell, episodes

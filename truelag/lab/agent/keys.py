@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import zmq
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import PathLike, explained, format_document, read_document
+from truelag.core.files import PathLike, explained, format_document, read_document, replace_file
 
 KEY_FORMAT = 1
 AGENT, COORDINATOR = "agent", "coordinator"
@@ -29,12 +30,13 @@ def make_keys(folder: Path) -> dict[str, Path]:
         if os.path.lexists(path):
             raise TruelagError(f"{path}: exists, so it stays. Give -o another folder.")
     (agent_public, agent_secret), (public, secret) = zmq.curve_keypair(), zmq.curve_keypair()
-    with explained(folder, "write the keys", "Give -o another folder."):
+    with explained(folder, "write the keys", "Give -o another folder."), contextlib.ExitStack() as undo:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for owner, keys in {AGENT: Keys(agent_secret, public), COORDINATOR: Keys(secret, agent_public)}.items():
             body = {"owner": owner, "secret": keys.secret.decode(), "peer": keys.peer.decode()}
-            with open(paths[owner], "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(format_document("key", KEY_FORMAT, body))
+            replace_file(paths[owner], format_document("key", KEY_FORMAT, body), mode=0o600)
+            undo.callback(paths[owner].unlink)  # one is of no use without the other
+        undo.pop_all()
     return paths
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from voluptuous import Invalid
 
 from truelag.core.errors import TruelagError
+from truelag.core.limits import bounded_json
 from truelag.core.units import SECOND, format_amount, format_duration
 from truelag.lab import schema
 from truelag.lab.protocol import LEAVE, MOST_PATIENCE_NS, Plan
@@ -52,7 +53,11 @@ _BEAT = table({"sent_ns": _COUNT, "stage": number(0, LEAVE, whole=True), "elapse
 _REQUEST = table({"session": schema.name, "have": _COUNT}, {"plan": _PLAN, "beat": nothing_or(_BEAT)})
 
 
-def checked_request(request: Any) -> dict[str, Any]:
+def read_request(body: bytes) -> dict[str, Any]:
+    try:
+        request = bounded_json(body)
+    except ValueError:
+        raise TruelagError("A malformed request: not JSON.") from None
     try:
         return dict(_REQUEST(request))
     except Invalid as mistake:

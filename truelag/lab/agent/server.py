@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import threading
 import time
 from collections import deque
@@ -18,7 +17,7 @@ from truelag.core.dispatch import pack
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND
 from truelag.lab.agent.keys import Keys
-from truelag.lab.agent.limits import Limits, checked_request
+from truelag.lab.agent.limits import Limits, read_request
 from truelag.lab.agent.wire import PROTOCOL, WINDOW, Doorbell
 from truelag.lab.protocol import MOST_PATIENCE_NS, Plan
 from truelag.lab.station import run_station
@@ -99,10 +98,7 @@ class Agent:
         try:
             if len(frames) != 2 or frames[0] != PROTOCOL:
                 raise TruelagError(f"Not a request in {PROTOCOL.decode()}, which this agent speaks. Upgrade it.")
-            try:
-                request = checked_request(json.loads(frames[1]))
-            except (json.JSONDecodeError, UnicodeError, RecursionError):
-                raise TruelagError("A malformed request: not JSON.") from None
+            request = read_request(frames[1])
             self._session_of(request, bell).take(peer, request)
         except ValueError as error:
             self._complain(f"Refused: {error}")

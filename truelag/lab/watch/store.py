@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import explained, format_document, read_document, replace_file
+from truelag.core.files import append_line, explained, format_document, is_vacant, read_document, replace_file
 
 WATCH_FORMAT = 1
 
@@ -39,7 +39,7 @@ class Store:
     def __enter__(self) -> Store:
         folder = self._folder
         with explained(folder, "use it", "Give -o another folder."):
-            if folder.exists() and not (folder / _STATE).exists() and (not folder.is_dir() or any(folder.iterdir())):
+            if not (folder / _STATE).exists() and not is_vacant(folder):
                 raise TruelagError(f"{folder}: exists and is not a watch's, so it stays. Give -o another folder.")
             if not (folder / _STATE).exists():
                 replace_file(folder / _STATE, format_document("watch", WATCH_FORMAT, {"alerts": []}))
@@ -61,12 +61,11 @@ class Store:
             replace_file(self.state_path, format_document("watch", WATCH_FORMAT, state))
 
     def log(self, name: str, entry: dict[str, Any]) -> None:
-        path, line = self._folder / f"{name}.jsonl", json.dumps({"time": utc_now(), **entry}) + "\n"
+        path, line = self._folder / f"{name}.jsonl", json.dumps({"time": utc_now(), **entry})
         with self._writing():
-            if path.exists() and path.stat().st_size + len(line) > _LOG_SHARE * self._keep_bytes:
+            if path.exists() and path.stat().st_size + len(line) >= _LOG_SHARE * self._keep_bytes:
                 path.replace(path.with_suffix(".1.jsonl"))
-            with path.open("a", encoding="ascii") as file:
-                file.write(line)
+            append_line(path, line)
 
     def keep_incident(self, save: Callable[[Path], None]) -> None:
         """The oldest ones make room for it."""

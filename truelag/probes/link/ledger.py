@@ -27,6 +27,7 @@ _CLOCKS = ("lead_here_ns", "lead_there_ns", "error_here_ns", "error_there_ns")
 _CARD = tuple(f"card_{point}_ns" for point in POINTS)
 _MOST_REMEMBERED, _MOST_UNCLAIMED = 65536, 1024
 _REMEMBERED_NS = 60 * SECOND  # or weeks of losses would fill memory up to the limit
+_FARTHEST_NS = 2**62
 _Value = TypeVar("_Value")
 
 # Bits of the column `stamped`: where the kernel's stamp stands, and at which end the card's two stamps were used.
@@ -69,7 +70,7 @@ class Ledger:
         self._stamped: Counter[int] = Counter()
         self._refusals: Counter[int] = Counter()
         self._kisses: Counter[str] = Counter()
-        self._slots = self._impossible_holds = self._lead_here = 0
+        self._slots = self._impossible_holds = self._impossible_replies = self._lead_here = 0
         self.anchor_there_ns: int | None = None  # how far the reflector's stamps are kept ahead of its raw clock
         self.error_ns: int | None = None  # what is claimed for this host's clock; None while it is not synchronised
         self.sent = self.lost = self.now_ns = 0
@@ -142,11 +143,17 @@ class Ledger:
                 "which was not subtracted. Its clock is coarse, or was stepped."
             )
             notes.append(Finding("reflector-stamps", "warning", message))
+        if self._impossible_replies:
+            message = f"{count_of(self._impossible_replies, 'probe')} got stamps that are no times, and count as lost."
+            notes.append(Finding("reflector-stamps", "warning", message))
         return notes
 
     def _replied(self, packet: bytes, t4_ns: int, kernel_ns: int, card_ns: int) -> None:
         reply = self._codec.decode_reply(packet)
         if reply is None or reply.session not in (self._session, 0):  # RFC 8762 alone has no session field
+            return
+        if not self._is_possible(reply):
+            self._impossible_replies += 1
             return
         if self.anchor_there_ns is None:
             self.anchor_there_ns = reply.lead_ns
@@ -171,9 +178,17 @@ class Ledger:
             self._lead_here,
             MISSING if reply.lead_ns is None else shift,
             MISSING if self.error_ns is None else self.error_ns,
-            MISSING if reply.error_ns is None else reply.error_ns,
+            MISSING if reply.error_ns is None else min(reply.error_ns, _FARTHEST_NS // 4),
         )
         self._answers.append(_Answer(probe, reply, t4_ns, kernel_ns, card_ns, shift, clocks))
+
+    def _is_possible(self, reply: Reply) -> bool:
+        """Whether its stamps can be put on one clock within int64. They are the other end's word."""
+        lead_ns = reply.lead_ns or 0
+        shift = 0 if self.anchor_there_ns is None or reply.lead_ns is None else lead_ns - self.anchor_there_ns
+        stamps = reply.t2_ns, reply.t3_ns, *(reply.arrival or ())[:2], *(reply.follow_up or ())[1:2]
+        moved = (stamp - shift for stamp in stamps if stamp != MISSING)
+        return all(abs(ns) < _FARTHEST_NS for ns in (lead_ns, shift, *moved))
 
     def _settle(self, before_ns: int) -> dict[str, bytes]:
         answers = self._answers

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Iterator
 
 from truelag.core.errors import Finding
+from truelag.core.own_tables import HOST_COLUMNS
 from truelag.core.recording import Output, Recording, as_notes, opener_of, this_host
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.probes.loop import host, memory
@@ -86,7 +87,7 @@ class Collector:
             self._aside.keep_off(core for one in self._followed if (core := one.sampler.core()) is not None)
         for one in self._followed:
             if host.AVAILABLE:
-                one.ledger.add_row("host", host.COLUMNS, one.sampler.sample())
+                one.ledger.add_row("host", HOST_COLUMNS, one.sampler.sample())
             self._drain(one, last=False)
         if self._run is not None:
             self._run.append({})

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Iterator
 
+from truelag.core.own_tables import HOST_COLUMNS
 from truelag.core.units import MISSING, SECOND, US
 from truelag.probes.loop.memory import now_ns
 
@@ -17,21 +18,6 @@ except ImportError:  # a loop can be recorded with the standard library alone
     psutil = None  # type: ignore[assignment]
 
 AVAILABLE = psutil is not None
-COLUMNS = (
-    "time_ns",
-    "wall_ns",
-    "cpu_total_ns",
-    "cpu_busy_ns",
-    "cpu_stolen_ns",
-    "cpu_hz",
-    "cpu_wait_ns",
-    "voluntary_switches",
-    "involuntary_switches",
-    "minor_faults",
-    "major_faults",
-    "memory_stall_ns",
-    "memory_available_bytes",
-)
 _FREQUENCY_EVERY_NS = SECOND  # asking can interrupt every core
 
 
@@ -65,12 +51,12 @@ class HostSampler:
         return None
 
     def sample(self) -> list[int]:
-        """A value for each of `COLUMNS`. What this system does not tell, or no longer, is missing."""
+        """A value for each of `HOST_COLUMNS`. What this system does not tell, or no longer, is missing."""
         found = {"time_ns": now_ns(), "wall_ns": time.time_ns()}
         for readings in (self._cpus, self._frequency, self._switches, self._scheduler, self._memory):
             with contextlib.suppress(psutil.Error, OSError, ValueError, LookupError, AttributeError, RuntimeError):
                 found.update((column, round(value)) for column, value in readings())
-        return [found.get(column, MISSING) for column in COLUMNS]
+        return [found.get(column, MISSING) for column in HOST_COLUMNS]
 
     def _cpus(self) -> Iterator[tuple[str, float]]:
         times = psutil.cpu_times()._asdict()

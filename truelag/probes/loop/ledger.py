@@ -7,6 +7,7 @@ from array import array
 from collections import defaultdict
 from typing import Any, Callable, Iterable, Sequence
 
+from truelag.core.own_tables import COLLECTION_COLUMNS, MARK_COLUMNS
 from truelag.core.recording import Recording
 from truelag.core.units import MISSING, SECOND
 from truelag.probes.loop.reader import Record
@@ -14,7 +15,7 @@ from truelag.wire import ring
 
 _COLUMNS = ("seq", "sent_ns", "delay_ns")
 _OWN_STREAMS = ("period", "lateness")
-_FARTHEST_NS = 2**62
+_FARTHEST_NS, _MOST_CYCLES = 2**62, 2**48
 
 
 def plain_name(name: str) -> str:
@@ -48,14 +49,16 @@ class Ledger:
 
     def take(self, records: Iterable[Record], name_of: Callable[[int], str | None]) -> None:
         for kind, number, time_ns, value, _ in records:
-            if kind == ring.TICK:
+            if not (abs(time_ns) < _FARTHEST_NS and 0 <= number < _MOST_CYCLES):  # a stray write of its program's
+                self.dropped += 1
+            elif kind == ring.TICK:
                 self._tick(self._first_cycle + number, time_ns, value)
             elif kind == ring.COLLECTION:
-                self.add_row("collections", ("began_ns", "ended_ns", "generation"), (time_ns, value, number))
+                self.add_row("collections", COLLECTION_COLUMNS, (time_ns, value, number))
             elif (name := name_of(number)) is None:
                 self.unnamed += 1
             elif kind == ring.MARK:
-                self.add_row(f"mark:{name}", ("time_ns", "id"), (time_ns, value))
+                self.add_row(f"mark:{name}", MARK_COLUMNS, (time_ns, value))
             elif kind == ring.SPAN:
                 stream = self._stream(f"{name} span" if name in _OWN_STREAMS else name, "compute")
                 self._rows[stream].extend((self._counts[stream], time_ns, _since(time_ns, value)))

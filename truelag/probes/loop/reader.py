@@ -41,7 +41,12 @@ class RingReader:
                     f"The loop {header.name!r} writes version {header.version} of the ring, which is newer than this "
                     "truelag. Upgrade truelag."
                 )
-            if not (header.capacity > 0 < header.period_ns and header.size <= os.fstat(file.fileno()).st_size):
+            if header.capacity > ring.MOST_CAPACITY:
+                raise TruelagError(
+                    f"{path}: the ring of the loop {header.name!r} claims {header.capacity:,} records, and the limit "
+                    f"is {ring.MOST_CAPACITY:,}. Check that nothing else in its program writes to that memory."
+                )
+            if not (header.is_sound and header.size <= os.fstat(file.fileno()).st_size):
                 return None
             return cls(os.dup(file.fileno()), header, pid)
 

@@ -8,6 +8,7 @@ import select
 from typing import Iterator
 
 from truelag.core.errors import needing
+from truelag.core.limits import MOST_MESSAGE_BYTES
 from truelag.core.units import SECOND
 from truelag.probes.address import Address
 from truelag.probes.feed import GREETING_NS, Feed
@@ -48,6 +49,7 @@ def record(feed: Feed) -> None:
 
     with zmq.Context() as context, context.socket(zmq.DEALER) as server:
         server.linger, server.ipv6, server.immediate = 0, ":" in address.host, True
+        server.maxmsgsize = MOST_MESSAGE_BYTES
         server.sndhwm = min(max(_MOST_QUEUED_BYTES // max(len(request), 1), 2), 1000)
         server.connect(f"tcp://{address}")
         if not server.poll(GREETING_NS * 1000 // SECOND, zmq.POLLOUT) or not send(GREETING):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bz2
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -11,19 +10,21 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from truelag.core.limits import MB
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING
 
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-MOST_BYTES = 1 << 30
+MOST_BYTES = 512 * MB
 """Of one record or chunk, unpacked."""
-BATCH_BYTES = 4 << 20
-
-_PIECE = 1 << 20
+BATCH_BYTES = 4 * MB
 
 
 class BrokenError(Exception):
     """A bag cannot be read past here. Its text goes after the file's name, like `is cut off`."""
+
+
+class TooMuchError(Exception):
+    """A bag is past a limit, and is refused whole. Its text goes after the file's name, and ends with a remedy."""
 
 
 class Channel(NamedTuple):
@@ -76,42 +77,11 @@ def numbers_at(data: bytes, places: Ints, dtype: str) -> Ints:
     return values
 
 
-def unpacking(file: BinaryIO, compression: str) -> Iterator[bytes]:
-    """Piece by piece, so that what comes before a cut or a fault is not lost."""
-    import lz4.frame
-    import zstandard
-
-    openers = {
-        "zstd": lambda: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False),
-        "lz4": lambda: lz4.frame.LZ4FrameFile(file),
-        "bz2": lambda: bz2.BZ2File(file),
-    }
-    if compression not in openers:
-        raise BrokenError(f"is compressed with {compression[:20]!r}, which truelag does not know")
-    try:
-        with openers[compression]() as reader:  # type: ignore[no-untyped-call]
-            yield from iter(lambda: reader.read1(_PIECE), b"")
-    except (EOFError, OSError, RuntimeError, zstandard.ZstdError):
-        return
-
-
-def unpacked(data: bytes, compression: str) -> bytes:
-    """As much as there is of it."""
-    if compression in ("", "none"):
-        return data
-    pieces, size = [], 0
-    for piece in unpacking(io.BytesIO(data), compression):
-        pieces.append(piece)
-        if (size := size + len(piece)) > MOST_BYTES:
-            raise BrokenError(f"has a chunk of over {MOST_BYTES >> 20} MB")
-    return b"".join(pieces)
-
-
 def read_up_to(file: BinaryIO, size: int) -> bytes:
     """A length that lies takes no more memory than the file has bytes."""
     here = file.tell()
     size = min(size, file.seek(0, io.SEEK_END) - here)
     if size > MOST_BYTES:
-        raise BrokenError(f"has a record of over {MOST_BYTES >> 20} MB")
+        raise BrokenError(f"has a record of over {MOST_BYTES // MB} MB")
     file.seek(here)
     return file.read(size)

@@ -11,13 +11,16 @@ from typing import BinaryIO
 
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.files import explained, read_text
+from truelag.core.limits import MOST_STREAMS
 from truelag.core.stream import Ints
 from truelag.readers.bags import mcap, ros1, sqlite
-from truelag.readers.bags.batch import ZSTD_MAGIC, Batch, BrokenError, Channel, numbers_at, unpacked, unpacking
+from truelag.readers.bags.batch import BATCH_BYTES, Batch, BrokenError, Channel, TooMuchError, numbers_at
+from truelag.readers.bags.unpacking import ZSTD_MAGIC, Unpacker
 
 METADATA = "metadata.yaml"
 
 _FORMATS = {mcap.MAGIC: "mcap", ros1.MAGIC: "ros1 bag", sqlite.MAGIC: "sqlite3"}
+_SPARE_MESSAGES = 1_000_000  # beyond one for each byte of the file. No real time of arrival packs into less
 
 
 class Bag:
@@ -34,24 +37,30 @@ class Bag:
         source = source.parent if source.name == METADATA and source.exists() else source
         with explained(source, "read it", "Check the path."):
             files = sorted(source.iterdir(), key=_counting) if source.is_dir() else [source]
+            present = set(files)
             # Playing a compressed bag leaves its files unpacked beside it.
             formats = {
                 file: kind
                 for file in files
-                if file.with_suffix("") not in set(files) - {file} and (kind := _format(file))
+                if not (file.suffix and file.with_suffix("") in present) and (kind := _format(file))
             }
         return cls(source, formats) if formats else None
 
     def __iter__(self) -> Iterator[tuple[Channel, Batch, Ints]]:
-        self.notes, count = list(self._absent()), 0
+        self.notes, count, topics = list(self._absent()), 0, set()
         for file, kind in self._formats.items():
             before = count
             try:
                 with explained(file, "read it", "Check the disk, and that there is room for temporary files."):
-                    for batch in map(_each_unpacked, _batches(file, kind)):
+                    for batch in _batches(file, kind):
                         for channel, rows in batch.by_channel():
                             count += len(rows)
+                            topics.add(channel.topic)
+                            if len(topics) > MOST_STREAMS:
+                                raise TooMuchError(f"has over {MOST_STREAMS:,} topics. Filter it, or record fewer.")
                             yield channel, batch, rows
+            except TooMuchError as excess:
+                raise TruelagError(f"{file}: {excess}") from None
             except BrokenError as fault:
                 if not count and len(self._formats) == 1:
                     raise TruelagError(
@@ -81,29 +90,47 @@ def _format(path: Path) -> str | None:
     with path.open("rb") as file:
         if (start := file.read(16)).startswith(ZSTD_MAGIC):
             file.seek(0)
-            start = next(unpacking(file, "zstd"), b"")
+            start = next(Unpacker(0).pieces(file, "zstd"), b"")
     return next((kind for magic, kind in _FORMATS.items() if start.startswith(magic)), None)
 
 
 def _batches(path: Path, kind: str) -> Iterator[Batch]:
+    size, count = path.stat().st_size + sum(file.stat().st_size for file in sqlite.journals(path)), 0
+    unpacker = Unpacker(size)
+    for batch in _stored_batches(path, kind, unpacker):
+        if (count := count + len(batch.sizes)) > size + _SPARE_MESSAGES:
+            raise TooMuchError(
+                f"has {count:,} or more messages in {size:,} bytes: too many to be real. Record it again."
+            )
+        yield from _each_unpacked(batch, unpacker)
+
+
+def _stored_batches(path: Path, kind: str, unpacker: Unpacker) -> Iterator[Batch]:
     with contextlib.ExitStack() as stack:
         file: BinaryIO = stack.enter_context(path.open("rb"))
         if file.read(4) == ZSTD_MAGIC:
             file.seek(0)
             path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "bag"
             packed, file = file, stack.enter_context(path.open("w+b"))
-            file.writelines(unpacking(packed, "zstd"))
+            file.writelines(unpacker.pieces(packed, "zstd"))
             file.flush()
-        yield from (
-            sqlite.batches(path) if kind == "sqlite3" else mcap.batches(file) if kind == "mcap" else ros1.batches(file)
-        )
+        if kind == "sqlite3":
+            yield from sqlite.batches(path)
+        else:
+            yield from (mcap if kind == "mcap" else ros1).batches(file, unpacker)
 
 
-def _each_unpacked(batch: Batch) -> Batch:
+def _each_unpacked(batch: Batch, unpacker: Unpacker) -> Iterator[Batch]:
     """rosbag2 can compress message by message. No CDR begins as zstd does, and ROS 1 has no such mode."""
     firsts = numbers_at(batch.data, batch.starts[batch.sizes >= 4], "<u4")
     if len(firsts) < len(batch.sizes) or not len(firsts) or (firsts != int.from_bytes(ZSTD_MAGIC, "little")).any():
-        return batch
-    messages = [unpacked(batch.message(row), "zstd") for row in range(len(firsts))]
-    plain = Batch.of(messages, batch.ids, batch.channels, batch.logged_ns)
-    return plain._replace(published_ns=batch.published_ns, seq=batch.seq)
+        yield batch
+        return
+    messages, size = [], 0
+    for end in range(1, len(firsts) + 1):
+        messages.append(unpacker.whole(batch.message(end - 1), "zstd"))
+        if (size := size + len(messages[-1])) > BATCH_BYTES or end == len(firsts):
+            rows = slice(end - len(messages), end)
+            plain = Batch.of(messages, batch.ids[rows], batch.channels, batch.logged_ns[rows])
+            yield plain._replace(published_ns=batch.published_ns[rows], seq=batch.seq[rows])
+            messages, size = [], 0

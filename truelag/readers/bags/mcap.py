@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 import zlib
 from collections.abc import Iterator
@@ -15,11 +16,12 @@ from truelag.readers.bags.batch import (
     Batch,
     BrokenError,
     Channel,
+    TooMuchError,
     latches,
     numbers_at,
     read_up_to,
-    unpacked,
 )
+from truelag.readers.bags.unpacking import Unpacker
 
 MAGIC = b"\x89MCAP0\r\n"
 
@@ -28,10 +30,11 @@ _RECORD, _LENGTH = struct.Struct("<BQ"), struct.Struct("<xQ")
 _CHUNK_HEAD = struct.Struct("<16xQI")  # the size and the checksum of its records
 _MESSAGE_FIELDS = {"ids": (0, "<u2"), "seq": (2, "<u4"), "logged_ns": (6, "<i8"), "published_ns": (14, "<i8")}
 _MESSAGE_HEAD = 22
+_MOST_RECORDS = 4_000_000
 _UNFINISHED = 2**64 - 1  # a chunk's length, from a writer that fills it in afterwards
 
 
-def batches(file: BinaryIO) -> Iterator[Batch]:
+def batches(file: BinaryIO, unpacker: Unpacker) -> Iterator[Batch]:
     records, loose, opcode, damaged = _Records(), bytearray(), 0, 0
     file.seek(len(MAGIC))
     while len(head := file.read(_RECORD.size)) == _RECORD.size:
@@ -42,7 +45,7 @@ def batches(file: BinaryIO) -> Iterator[Batch]:
         if opcode in (0, _DATA_END, _FOOTER):  # zeros are what a power cut leaves
             break
         if opcode == _CHUNK:
-            data = _chunk(read_up_to(file, length))
+            data = _chunk(read_up_to(file, length), unpacker)
             damaged += data is None
             yield records.scan(data or b"")
         elif opcode in (_SCHEMA, _CHANNEL, _MESSAGE):
@@ -56,7 +59,7 @@ def batches(file: BinaryIO) -> Iterator[Batch]:
         raise BrokenError(f"has {count_of(damaged, 'damaged chunk')}")
 
 
-def _chunk(body: bytes) -> bytes | None:
+def _chunk(body: bytes, unpacker: Unpacker) -> bytes | None:
     """Its records, or None if they are damaged."""
     try:
         size, checksum = _CHUNK_HEAD.unpack_from(body)
@@ -64,9 +67,9 @@ def _chunk(body: bytes) -> bytes | None:
         (length,) = struct.unpack_from("<Q", body, at)
     except struct.error:
         raise BrokenError("is cut off") from None
-    data = unpacked(body[at + 8 : at + 8 + length], compression)
-    is_whole = len(body) >= at + 8 + length
-    if is_whole and size != _UNFINISHED and (len(data) != size or checksum not in (0, zlib.crc32(data))):
+    is_closed = len(body) >= at + 8 + length and size != _UNFINISHED
+    data = unpacker.whole(body[at + 8 : at + 8 + length], compression, size if is_closed else None)
+    if is_closed and (len(data) != size or checksum not in (0, zlib.crc32(data))):
         return None
     return data
 
@@ -80,13 +83,17 @@ class _Records:
         """All the whole records. This loop is most of the time that reading takes."""
         places: list[int] = []
         at, last, length_at, keep = 0, len(data) - _RECORD.size, _LENGTH.unpack_from, places.append
-        while at <= last:
+        for _ in itertools.repeat(None, _MOST_RECORDS + 1):
+            if at > last:
+                break
             keep(at)
             at += 9 + length_at(data, at)[0]
+        else:
+            raise TooMuchError(f"has a chunk of over {_MOST_RECORDS:,} records. Write it again with smaller chunks.")
         starts = np.array(places[:-1] if at > len(data) else places, dtype=np.int64)
         opcodes, lengths = numbers_at(data, starts, "u1"), numbers_at(data, starts + 1, "<i8")
         starts += _RECORD.size
-        for row in np.flatnonzero(opcodes != _MESSAGE):
+        for row in np.flatnonzero((opcodes == _SCHEMA) | (opcodes == _CHANNEL)):
             self._declare(opcodes[row], data[starts[row] : starts[row] + lengths[row]])
         starts, sizes = starts[opcodes == _MESSAGE], lengths[opcodes == _MESSAGE] - _MESSAGE_HEAD
         if np.any(sizes < 0):

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from truelag.core.units import SECOND, count_of
-from truelag.readers.bags.batch import MOST_BYTES, Batch, BrokenError, Channel, read_up_to, unpacked
+from truelag.readers.bags.batch import BATCH_BYTES, MOST_BYTES, Batch, BrokenError, Channel, read_up_to
+from truelag.readers.bags.unpacking import Unpacker
 from truelag.wire.ros import ROS_1
 
 MAGIC = b"#ROSBAG V2.0\n"
@@ -19,7 +20,7 @@ _LENGTH = struct.Struct("<I")
 Fields = dict[bytes, bytes]
 
 
-def batches(file: BinaryIO) -> Iterator[Batch]:
+def batches(file: BinaryIO, unpacker: Unpacker) -> Iterator[Batch]:
     channels: dict[int, Channel] = {}
     index_at = damaged = 0
     file.seek(len(MAGIC))
@@ -33,11 +34,12 @@ def batches(file: BinaryIO) -> Iterator[Batch]:
                 file.seek(size, io.SEEK_CUR)
                 continue
             packed = read_up_to(file, size or MOST_BYTES)  # a chunk that was never closed has no size yet
-            data = unpacked(packed, fields[b"compression"].decode(errors="replace"))
-            if 0 < size == len(packed) and len(data) != int.from_bytes(fields[b"size"], "little"):
+            stated = int.from_bytes(fields[b"size"], "little") if 0 < size == len(packed) else None
+            data = unpacker.whole(packed, fields[b"compression"].decode(errors="replace"), stated)
+            if stated not in (None, len(data)):
                 damaged += 1
             else:
-                yield _chunk(data, channels)
+                yield from _chunk(data, channels)
     except (KeyError, struct.error):
         raise BrokenError("has a damaged record") from None
     if not 0 < index_at <= file.seek(0, io.SEEK_END):
@@ -46,9 +48,15 @@ def batches(file: BinaryIO) -> Iterator[Batch]:
         raise BrokenError(f"has {count_of(damaged, 'damaged chunk')}")
 
 
-def _chunk(data: bytes, channels: dict[int, Channel]) -> Batch:
-    chunk, messages, ids, logged_ns = io.BytesIO(data), [], [], []
+def _chunk(data: bytes, channels: dict[int, Channel]) -> Iterator[Batch]:
+    chunk, began = io.BytesIO(data), 0
+    messages: list[bytes] = []
+    ids: list[int] = []
+    logged_ns: list[int] = []
     for fields, size in _records(chunk):
+        if chunk.tell() - began > BATCH_BYTES:
+            yield Batch.of(messages, ids, channels, logged_ns)
+            began, messages, ids, logged_ns = chunk.tell(), [], [], []
         if len(body := chunk.read(size)) < size:
             break
         if fields[b"op"] == _MESSAGE:
@@ -65,7 +73,7 @@ def _chunk(data: bytes, channels: dict[int, Channel]) -> Batch:
                 topic, name.replace("/", "/msg/", 1), ROS_1, text, is_latched=said.get(b"latching") == b"1"
             )
             channels[_LENGTH.unpack(fields[b"conn"])[0]] = channel
-    return Batch.of(messages, ids, channels, logged_ns)
+    yield Batch.of(messages, ids, channels, logged_ns)
 
 
 def _records(file: BinaryIO) -> Iterator[tuple[Fields, int]]:

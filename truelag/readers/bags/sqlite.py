@@ -13,6 +13,8 @@ from truelag.readers.bags.batch import BATCH_BYTES, Batch, BrokenError, Channel,
 
 MAGIC = b"SQLite format 3\0"
 
+_BYTES_PER_ROW = 16
+
 
 def batches(path: Path) -> Iterator[Batch]:
     channels: dict[int, Channel] = {}
@@ -20,6 +22,8 @@ def batches(path: Path) -> Iterator[Batch]:
     with _opened(path) as database:
         try:
             database.execute("PRAGMA writable_schema = ON")  # or sqlite refuses all of a file that is too short
+            if _computes(database):
+                raise sqlite3.DatabaseError("no such table")
             channels = _channels(database)
             query = "SELECT CAST(data AS BLOB), CAST(topic_id AS INT), CAST(timestamp AS INT) FROM messages"
             for message, number, time_ns in database.execute(query):
@@ -28,7 +32,7 @@ def batches(path: Path) -> Iterator[Batch]:
                 messages.append(message)
                 ids.append(number)
                 logged_ns.append(time_ns)
-                if (size := size + len(message)) > BATCH_BYTES:
+                if (size := size + len(message) + _BYTES_PER_ROW) > BATCH_BYTES:
                     yield Batch.of(messages, ids, channels, logged_ns)
                     messages, ids, logged_ns, size = [], [], [], 0
         except (sqlite3.Error, UnicodeError) as error:
@@ -36,6 +40,19 @@ def batches(path: Path) -> Iterator[Batch]:
     yield Batch.of(messages, ids, channels, logged_ns)
     if fault:
         raise BrokenError(fault)
+
+
+def journals(path: Path) -> list[Path]:
+    beside = (path.with_name(path.name + ending) for ending in ("-wal", "-journal"))
+    return [file for file in beside if file.is_file() and file.stat().st_size]
+
+
+def _computes(database: sqlite3.Connection) -> bool:
+    """A view or a generated column in place of a bag's own could run for ever, or make gigabytes out of nothing."""
+    query = """SELECT 1 FROM sqlite_master AS entry, pragma_table_xinfo(entry.name) AS field
+        WHERE lower(entry.name) IN ('messages', 'topics', 'message_definitions')
+        AND (entry.type = 'view' OR field.hidden)"""
+    return database.execute(query).fetchone() is not None
 
 
 def _channels(database: sqlite3.Connection) -> dict[int, Channel]:
@@ -53,13 +70,11 @@ def _channels(database: sqlite3.Connection) -> dict[int, Channel]:
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
     """A recorder that died leaves its last messages in a journal. Taking those in writes, so it needs a copy."""
-    beside = (path.with_name(path.name + ending) for ending in ("-wal", "-journal"))
-    journals = [file for file in beside if file.is_file() and file.stat().st_size]
     with contextlib.ExitStack() as stack:
         address = f"{path.resolve().as_uri()}?immutable=1"
-        if journals:
+        if beside := journals(path):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            for file in (path, *journals):
+            for file in (path, *beside):
                 shutil.copyfile(file, folder / file.name)
             address = (folder / path.name).as_uri()
         yield stack.enter_context(contextlib.closing(sqlite3.connect(address, uri=True)))

@@ -1,0 +1,207 @@
+"""Good input for each target, made by truelag's own encoders and the tests' helpers, or read from the checkout."""
+
+from __future__ import annotations
+
+import json
+import struct
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import bags
+import mocap
+
+from truelag.core.dispatch import pack
+from truelag.core.units import MS, SECOND
+from truelag.lab.lab_file import load_lab
+from truelag.probes.link.icmp_client import IcmpCodec
+from truelag.wire import icmp, natnet, ntp, policy, ring, stamp, vicon
+
+ROOT = Path(__file__).parents[1]
+FORMATS = ROOT / "tests/formats"
+RUNS = sorted(FORMATS.glob("run-*"))
+ARRAYS = sorted(FORMATS.glob("run-*/*.npy"))
+NOW_NS, SESSION, KEY = 1_800_000_000 * SECOND, 7, "key"
+PART = b"\n--next--\n"
+"""Between the packets or messages of one input."""
+
+LAB = """
+hosts.a = { reach = "local", address = "127.0.0.1" }
+hosts.b = { reach = "local", address = "127.0.0.2" }
+probes.link = { from = "a", target = "b" }
+phases = [{ name = "busy", duration = "2s", load = [{ from = "a", to = "b", rate = "1Mbit/s" }] }]
+"""
+
+
+def files(*patterns: str) -> list[bytes]:
+    return [path.read_bytes() for pattern in patterns for path in sorted(ROOT.glob(pattern))]
+
+
+def numbered(paths: Iterable[Path]) -> list[bytes]:
+    """Each file, and after it a byte that says which one it stands for."""
+    return [path.read_bytes() + bytes([at]) for at, path in enumerate(paths)]
+
+
+def bag_files() -> list[bytes]:
+    messages, _ = bags.points(12)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for compression in ("NONE", "ZSTD", "LZ4"):
+            bags.write_mcap(folder / f"{compression}.mcap", messages, compression=compression, enable_crcs=False)
+        bags.write_mcap(folder / "loose.mcap", messages, use_chunking=False)
+        for compression in (None, "BZ2"):
+            bags.write_ros1(folder / f"{compression}.bag", messages, compression)
+        for mode in (None, "MESSAGE", "FILE"):
+            bags.write_sqlite(folder / str(mode), messages, mode=mode)
+        return [path.read_bytes() for path in sorted(folder.rglob("*.*")) if path.suffix != ".yaml"]
+
+
+def captures() -> list[bytes]:
+    def ptp(kind: int, seq: int, source: bytes = b"masterid\0\1", rest: bytes = b"") -> bytes:
+        head = struct.pack("!BBHBxHq4x10sHxx", kind, 2, 44 + len(rest), 0, 0x0208, 0, source, seq)
+        return head + struct.pack("!HII", 0, NOW_NS // SECOND, seq * 5 * MS) + rest
+
+    slave = b"slave-id\0\1"
+    rounds = [
+        (ptp(11, n, rest=bytes(20)), ptp(0, n), ptp(8, n), ptp(1, n, slave), ptp(9, n, rest=slave)) for n in range(4)
+    ]
+    question = ntp.encode(ntp.Packet(ntp.CLIENT, transmit=SESSION << 32))
+    conversations = (
+        [_udp(1, 319, 319, message) for messages in rounds for message in messages],
+        [_udp(1, 5000, ntp.PORT, question), _udp(2, ntp.PORT, 5000, _ntp_reply())],
+        [_udp(2, natnet.COMMAND_PORT, 5000, packet) for packet in natnet_sessions()[0].split(PART)],
+    )
+    return [container(packets) for packets in conversations for container in (_pcap, _pcapng)]
+
+
+def daemon_logs() -> list[bytes]:
+    lines = (
+        "ptp4l[10{n}.000]: master offset -4{n} s2 freq +1200 path delay 800",
+        "phc2sys[10{n}.000]: CLOCK_REALTIME rms 1{n} max 25 freq +1200 +/- 5 delay 500 +/- 2",
+        '{{"SYSLOG_IDENTIFIER":"ptp4l","MESSAGE":"[10{n}.000] master offset 3 s2 freq +1 path delay 800"}}',
+        "2026-01-05 10:00:0{n} 10.0.0.1 2 -3.541 0.075 -8.621e-06 N 2 2.940e-03 -2.084e-04 1.534e-02 3.4e-04 8.3e-03",
+        "61045 3600{n}.000 0.000006019 13.778 0.000351733 0.013380 6",
+        "001122.fffe.334455-0 seq {n} RESPONSE MANAGEMENT CURRENT_DATA_SET\nstepsRemoved 1\noffsetFromMaster -4{n}.0",
+        "Server: 10.0.0.1 (ntp)\nPoll interval: 32s (min: 32s; max 34min 8s)\nOffset: +1.{n}ms\nDelay: 2.5ms",
+    )
+    return [_six_times(line) for line in lines]
+
+
+def tables() -> list[bytes]:
+    return [
+        b"seq,sent_ns,received_ns\n" + _six_times("{n},180000000{n}000000000,180000000{n}00{n}000000"),
+        b"time;rtt (ms)\n" + _six_times("2026-01-05T10:00:0{n}Z;1,{n}5"),
+        b"PING a (10.0.0.1) 56(84) bytes of data.\n"
+        + _six_times("[180000000{n}.5] 64 bytes from 10.0.0.1: icmp_seq={n} ttl=64 time=1.{n} ms"),
+    ]
+
+
+def stamp_requests() -> list[bytes]:
+    codecs = stamp.Codec(), stamp.Codec(KEY.encode())
+    return [_request(codec, 0, size) for codec in codecs for size in (codec.smallest, 256)]
+
+
+def link_replies() -> list[bytes]:
+    codec, echo = stamp.Codec(), IcmpCodec()
+    replies = []
+    for seq in range(2):
+        request = codec.decode_request(_request(codec, seq, codec.full_size), NOW_NS)
+        assert request is not None
+        tail = codec.reply_tail(request, stamp.Arrival(NOW_NS, NOW_NS, 5), stamp.FollowUp(0, NOW_NS, 9), 1000)
+        replies.append(codec.encode_reply(request, seq, NOW_NS, NOW_NS + 1000, 64, tail, MS))
+    pong = b"\0" + echo.encode_request(0, NOW_NS, SESSION, b"")[1:]
+    return [PART.join(replies), _ntp_reply(), pong, b"\x45".ljust(icmp.HEADERS - 48, b"\0") + pong]
+
+
+def vicon_sessions() -> list[bytes]:
+    packets = vicon.offer(vicon.NEEDED), *(mocap.vicon_frame(number, number == 3) for number in range(1, 6))
+    return [b"".join(packets), struct.pack("<IBBH72x", 1, 1, 0, 72)]
+
+
+def natnet_sessions() -> list[bytes]:
+    echo = natnet.message(natnet.ECHO_RESPONSE, struct.pack("<QQ", 1, 10**9))
+    return [
+        PART.join(
+            [
+                mocap.server_info(version, multicast=False),
+                *(mocap.natnet_frame(number, version, SECOND + number * 10 * MS) for number in range(5)),
+                echo,
+            ]
+        )
+        for version in ((4, 1), (3, 0), (2, 9))
+    ]
+
+
+def policy_frames() -> list[bytes]:
+    return [policy.tag(1), policy.with_spans(policy.tag(1), 5, 6), policy.echo_request(16, 100)]
+
+
+def agent_requests() -> list[bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "lab.toml").write_text(LAB)
+        plans = load_lab(path).plans().values()
+    beat = {"sent_ns": 1, "stage": 0, "elapsed_ns": 0}
+    return [json.dumps({"session": "s", "have": 0, "beat": beat, "plan": plan}).encode() for plan in plans]
+
+
+def station_sessions() -> list[bytes]:
+    labels = {"kind": "round_trip", "origin": "measured", "period_s": 0.01}
+    messages = (
+        pack("hello", about={"name": "a", "system": "Linux"}, limit_ns=SECOND),
+        pack("beat", t1_ns=1, t2_ns=2, monotonic_ns=3),
+        pack("open", "link"),
+        pack("state", "link", clocks={"local": {"anchor_ns": 0}}),
+        pack("add_stream", "link", name="rtt", columns=["seq", "sent_ns", "delay_ns"], description=labels),
+        pack("add_table", "link", name="alive", columns=["time_ns"]),
+        pack("describe", "link", name="rtt", description={"details": {"target": "b"}}),
+        pack("state", "link", notes=[{"code": "junk", "severity": "info", "message": "Junk.", "stream": None}]),
+        pack("cannot_listen", why="taken"),
+        pack("failed", "link", why="gone"),
+        pack("append", "link", b"01234567" * 3, sizes={"rtt": 24}),
+    )
+    return [PART.join(messages)]
+
+
+def rings() -> list[bytes]:
+    """Without the space for all names but the first."""
+    head = ring.MAGIC + ring.Header(ring.VERSION, 8, MS, MS, 0, 1, 1, "arm").encode()[len(ring.MAGIC) :]
+    records = [(ring.TICK, n, n * MS, n * MS) for n in range(4)]
+    records += [(ring.SPAN, 0, MS, 2 * MS), (ring.MARK, 0, MS, 9), (ring.COLLECTION, 2, MS, 2 * MS)]
+    slots = b"".join(ring.RECORD.pack(*record, at) for at, record in enumerate(records, 1))
+    return [head + ring.encode_name("policy") + slots + bytes(ring.RECORD.size)]
+
+
+def _six_times(line: str) -> bytes:
+    return "".join(line.format(n=n) + "\n" for n in range(1, 7)).encode()
+
+
+def _request(codec: stamp.Codec, seq: int, size: int) -> bytes:
+    return codec.encode_request(seq, NOW_NS, SESSION, codec.request_tail(size))
+
+
+def _ntp_reply() -> bytes:
+    now = ntp.to_ntp(NOW_NS)
+    return ntp.encode(ntp.Packet(ntp.SERVER, stratum=2, origin=SESSION << 32, receive=now, transmit=now))
+
+
+def _udp(host: int, source: int, destination: int, payload: bytes) -> bytes:
+    """In IPv4, from host 1 to host 2 or back."""
+    ip = struct.pack("!B8xB2x4B4B", 0x45, 17, 10, 0, 0, host, 10, 0, 0, 3 - host)
+    return ip + struct.pack("!HHH2x", source, destination, 8 + len(payload)) + payload
+
+
+def _pcap(packets: list[bytes]) -> bytes:
+    heads = (struct.pack("<4I", NOW_NS // SECOND, 1000 * at, len(one), len(one)) for at, one in enumerate(packets))
+    return struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, 101) + b"".join(map(bytes.__add__, heads, packets))
+
+
+def _pcapng(packets: list[bytes]) -> bytes:
+    def block(kind: int, body: bytes) -> bytes:
+        body += bytes(-len(body) % 4)
+        return struct.pack("<II", kind, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
+
+    blocks = [block(0x0A0D0D0A, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1)), block(1, struct.pack("<H2xI", 101, 65535))]
+    for at, packet in enumerate(packets):
+        high, low = divmod(NOW_NS // 1000 + 1000 * at, 1 << 32)
+        blocks.append(block(6, struct.pack("<5I", 0, high, low, len(packet), len(packet)) + packet))
+    return b"".join(blocks)

@@ -1,0 +1,50 @@
+"""How much of a file or a message truelag takes. Each limit is far above real use, and stands in docs/limits.md."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+MB = 1 << 20
+
+MOST_TEXT_BYTES = 128 * MB
+"""Of a profile, a run's manifest, or any other document that is read whole."""
+MOST_TOML_BYTES = 1 * MB
+MOST_MESSAGE_BYTES = 256 * MB
+"""From a station or a worker."""
+MOST_STREAMS = 4096
+"""And tables, in a run. Also the topics of a bag, and the channels of a profile."""
+MOST_NESTING = 32
+MOST_CONTAINERS = 1_000_000
+"""Lists and objects in one JSON text. An empty one takes twenty times its bytes in memory."""
+
+TOO_DEEP = f"it is nested over {MOST_NESTING} deep"
+
+
+def bounded_json(text: str | bytes) -> Any:
+    """A value that can be walked by recursion, and written again. Anything else raises ValueError."""
+    text = text if isinstance(text, str) else text.decode()
+    if text.count("[") + text.count("{") > MOST_CONTAINERS:
+        raise ValueError(f"it has over {MOST_CONTAINERS:,} lists and objects")
+    try:
+        value = json.loads(text, parse_float=_finite, parse_constant=_finite)
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+    check_nesting(value)
+    return value
+
+
+def check_nesting(value: Any) -> None:
+    level: list[Any] = [[value]]
+    for _ in range(MOST_NESTING + 1):
+        items = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
+        if not (level := [item for item in items if isinstance(item, (dict, list))]):
+            return
+    raise ValueError(TOO_DEEP)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a number that JSON holds")
+    return number
