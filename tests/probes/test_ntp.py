@@ -89,4 +89,4 @@ def test_refusals(tmp_path):
     with udp_socket() as silent:
         target = f"ntp://127.0.0.1:{silent.getsockname()[1]}"
         assert "Cannot reach an NTP server" in refusal("probe", target, "-o", tmp_path / "run")
-        assert "48 bytes" in refusal("probe", target, "--size", 500, "-o", tmp_path / "run")
+        assert "takes no --size" in refusal("probe", target, "--size", 500, "-o", tmp_path / "run")

@@ -1,7 +1,6 @@
 """One-way streams, live, against clocks whose errors are known."""
 
 import contextlib
-import time
 
 import numpy as np
 import pytest
@@ -53,18 +52,15 @@ def test_a_wrong_clock_behind_a_3_ms_and_1_ms_link(tmp_path, size):
 
 
 def test_every_true_delay_is_inside_its_bounds(tmp_path):
-    """The far clock is wrong by a known amount at each moment, so each true delay follows from the stamps."""
-    began = time.time_ns()
+    """Both clocks are made of this machine's raw one in a known way, so each true delay follows from the stamps."""
     clock = WrongClock(offset_s=1000, skew_ppm=-80, step_s=-0.0003, step_after_s=2)
-    slack = (time.time_ns() - began) * 80e-6 + 1000
     with reflecting(clock=clock) as reflector:
         _, run = probe(reflector.address, tmp_path, duration="4s")
-    probes, out = answered(run["rtt"]), answered(run["forward"])
-    wall_there = out.t2_ns.to_numpy(np.int64) + probes.lead_there_ns.to_numpy(np.int64) - 1000 * 10**9 - began
-    true_there = (wall_there + 300_000 * (wall_there > 2e9)) / (1 - 80e-6)
-    truth = true_there - (out.t1_ns.to_numpy(np.int64) + probes.lead_here_ns.to_numpy(np.int64) - began)
-    inside = (out.low_s * 1e9 - slack <= truth) & (truth <= out.high_s * 1e9 + slack)
-    assert inside[np.abs(wall_there - 2e9) > 2e8].all()
+    out = answered(run["forward"])
+    sent = out.t1_ns.to_numpy(np.int64) - run.info["clocks"]["local"]["anchor_ns"]
+    truth = (out.t2_ns.to_numpy(np.int64) - clock.anchor_ns) / (1 - 80e-6) - sent
+    assert len(out) > 400
+    assert min((truth - out.low_s * 1e9).min(), (out.high_s * 1e9 - truth).min()) > -2  # rounding
 
 
 def test_wall_time_steps_back_5_s_here_and_no_period_or_delay_changes(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from typing import Callable
 from truelag.core.units import SECOND, US
 
 _NOTICED_NS = 2 * US  # a smaller change between two clocks cannot be told from the time it takes to read them
+_READINGS = 3  # at most. The first is slow on a cold cache, and any may be interrupted
 _SURPRISE_NS = 20 * US
 _FASTEST_SLEW = 0.1  # all that the kernel allows
 
@@ -50,7 +51,10 @@ class HostClock:
 
         0 for no stamp, and for one that may be from before a step.
         """
-        before, wall, after = self._raw(), self._wall(), self._raw()
+        for _ in range(_READINGS):
+            before, wall, after = self._raw(), self._wall(), self._raw()
+            if after - before < _NOTICED_NS:
+                break
         now = after + self.anchor_ns
         least = wall - now
         if self._slew or self._jumped or not least <= self.lead_ns <= least + after - before + self._tick:

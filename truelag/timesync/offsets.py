@@ -15,7 +15,7 @@ from truelag.timesync.two_way import ClockFit, fit
 
 STAMPS = ("t1_ns", "t2_ns", "t3_ns", "t4_ns")
 _GOOD_SYNC_NS = MS
-_READING_NS = US  # what bringing a kernel's stamp from the wall clock to the raw one may cost
+_READING_NS = 5 * US  # what bringing a kernel's stamp from the wall clock to the raw one may cost
 _STRAYS = 0.05
 
 
