@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.analysis.chains.asking import parse_stages, with_policy
+from truelag.core.own_tables import HOST_COLUMNS
 from truelag.core.recording import RunWriter
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
+from truelag.core.units import MISSING
 from truelag.timesync.chains import as_run
 
 MS = 1_000_000
@@ -53,7 +55,8 @@ def program(name, ticks=(), planned=True, host="pc", wall_ahead_ns=10**18, **sta
         streams.append(Stream(f"{name}/{part}", records, part, "measured", 0.0, details=details))
     tables = {f"{name}:mark:{stage}": make_records(time_ns=one.times, id=one.ids) for stage, one in stages.items()}
     end = np.array([max(one.times.max() for one in stages.values())])
-    tables[f"{name}:host"] = make_records(time_ns=end, wall_ns=end + wall_ahead_ns)
+    unknown = dict.fromkeys(HOST_COLUMNS, np.array([MISSING]))
+    tables[f"{name}:host"] = make_records(**{**unknown, "time_ns": end, "wall_ns": end + wall_ahead_ns})
     return Run(name, streams, {"hosts": {"local": {"name": host}}}, tables=tables)
 
 

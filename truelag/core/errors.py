@@ -19,7 +19,8 @@ def no_such(noun: str, name: str, known: Iterable[str]) -> str:
     known = list(known)
     close = difflib.get_close_matches(str(name), known, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return f"no {noun} {name!r}.{hint} Choose from: {', '.join(known) or 'nothing'}."
+    choices = ", ".join(one if one.isprintable() else repr(one) for one in known)
+    return f"no {noun} {name!r}.{hint} Choose from: {choices or 'nothing'}."
 
 
 class UnknownNameError(TruelagError, KeyError):

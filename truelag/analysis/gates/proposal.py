@@ -40,11 +40,16 @@ def propose(runs: Sequence[Run], headroom: float) -> str:
         streams = [_believed(run, run[own]) for run in runs for own in evidence.matching(name, run)]
         lines = list(_limits(streams, headroom))
         if not all(line.startswith("#") for line in lines):
-            tables.append("\n".join([f"[streams.{json.dumps(name, ensure_ascii=False)}]", *lines]))
+            tables.append("\n".join([f"[streams.{_quoted(name)}]", *lines]))
     if not tables:
         raise TruelagError(f"{runs[0].source}: no stream that can be limited is in every run. Give runs of one thing.")
     head = f"{MARK} from {count_of(len(runs), 'run')}, with {format_share(headroom)} of headroom."
     return "\n\n".join([f"{head}\nformat_version = {BUDGET_FORMAT}", *tables]) + "\n"
+
+
+def _quoted(name: str) -> str:
+    """A string of TOML is one of JSON, but for DEL."""
+    return json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _is_copy(name: str, names: Sequence[str]) -> bool:

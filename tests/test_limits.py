@@ -1,0 +1,233 @@
+"""What is past a limit, or lies about its size, gets one line from a program that has little memory."""
+
+import bz2
+import contextlib
+import io
+import json
+import os
+import shutil
+import sqlite3
+import struct
+import sys
+
+import pytest
+import zstandard
+from bags import points, write_sqlite
+from support import ROOT, cli_json, codes, refusal
+
+import truelag
+from truelag.core import limits
+from truelag.core.recording import RunWriter
+from truelag.probes.loop.reader import RingReader
+from truelag.probes.worker import Worker
+from truelag.readers.bags import mcap, ros1
+from truelag.wire import ring
+
+MB = 1 << 20
+CAP_KB = 1500 << 10
+PROFILE = '{"format": "truelag-profile", "format_version": 1, "channels": %s}'
+
+
+@pytest.fixture
+def capped():
+    """Options for `cli`. The libraries' own threads and arenas would take address space by the core."""
+    if sys.platform != "linux":
+        pytest.skip("needs Linux")
+    frugal = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+    return {"prefix": ("sh", "-c", f'ulimit -v {CAP_KB}; exec "$@"', "sh"), "env": {**os.environ, **frugal}}
+
+
+def zeros(gigabytes, start=b""):
+    return zstandard.compress(start) + zstandard.compress(bytes(64 * MB)) * round(16 * gigabytes)
+
+
+def record(opcode, body):
+    return struct.pack("<BQ", opcode, len(body)) + body
+
+
+def channel(number, topic=b"/t"):
+    return record(4, struct.pack("<HHI", number, 0, len(topic)) + topic + bytes(8))
+
+
+def message(number=0, data=b"", time_ns=0):
+    return record(5, struct.pack("<HIQQ", number, 0, time_ns, 0) + data)
+
+
+def chunk(packed, size):
+    return record(6, struct.pack("<16xQII4sQ", size, 0, 4, b"zstd", len(packed)) + packed)
+
+
+def as_mcap(*records):
+    return mcap.MAGIC + b"".join(records) + record(15, bytes(4))
+
+
+def as_ros1(packed, size, length=None):
+    fields = (b"op=\x05", b"compression=bz2", b"size=" + struct.pack("<I", size))
+    header = b"".join(struct.pack("<I", len(field)) + field for field in fields)
+    return ros1.MAGIC + struct.pack("<I", len(header)) + header + struct.pack("<I", length or len(packed)) + packed
+
+
+def many_messages():
+    messages = message() * 100_000
+    return as_mcap(channel(0), chunk(zstandard.compress(messages), len(messages)) * 1000)
+
+
+SOURCES = {
+    "a bomb in a chunk": (lambda: as_mcap(chunk(zeros(4), 4 << 30)), "1,000 times its size. If it is genuine"),
+    "a bomb in a large bag": (
+        lambda: as_mcap(record(9, bytes(5 * MB)), chunk(zeros(4), 4 << 30)),
+        "a chunk or a message of over 512 MB. Record",
+    ),
+    "a bomb that states a small size": (lambda: as_mcap(chunk(zeros(4), 100)), "has 1 damaged chunk"),
+    "a bomb of messages": (lambda: as_mcap(channel(0), message(0, zeros(0.1)) * 40), "1,000 times its size"),
+    "a bomb of a bag": (lambda: zeros(4, mcap.MAGIC), "1,000 times its size"),
+    "a bomb in ROS 1": (lambda: as_ros1(bz2.compress(bytes(8 * MB)) * 500, 100), "no message can be read"),
+    "a chunk of empty records": (lambda: as_mcap(chunk(zeros(1 / 8), 128 * MB)), "over 4,000,000 records. Write"),
+    "messages without end": (many_messages, "too many to be real"),
+    "too many topics": (
+        lambda: as_mcap(*(channel(at, b"/%d" % at) + message(at) for at in range(5000))),
+        "over 4,096 topics",
+    ),
+    "a length that lies in MCAP": (lambda: mcap.MAGIC + struct.pack("<BQ", 6, 1 << 62), "is cut off"),
+    "a length that lies in ROS 1": (lambda: as_ros1(b"", 2**32 - 1, 2**32 - 1), "is cut off"),
+    "a length that lies in pcap": (
+        lambda: struct.pack("<IHH8xII8xII", 0xA1B2C3D4, 2, 4, 2**32 - 1, 1, 2**32 - 1, 2**32 - 1),
+        "among its 0 frames",
+    ),
+    "a length that lies in pcapng": (
+        lambda: struct.pack("<IIIHHqIII", 0x0A0D0D0A, 28, 0x1A2B3C4D, 1, 0, -1, 28, 6, 2**32 - 4),
+        "among its 0 frames",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_recording(write, capped, name):
+    content, said = SOURCES[name]
+    line = refusal("stats", path := write(content(), "input"), **capped)
+    assert line.startswith(f"Error: {path}: ")
+    assert said in line
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "DROP TABLE messages; CREATE VIEW messages AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
+        "SELECT '' AS data, 1 AS topic_id, i AS timestamp FROM n WHERE i < 0",
+        "DROP TABLE messages; CREATE TABLE messages (topic_id, timestamp, data AS (zeroblob(timestamp)));"
+        "INSERT INTO messages VALUES (1, 900000000)",
+    ],
+    ids=["an endless view", "a generated column"],
+)
+def test_a_database_that_computes_its_messages(tmp_path, capped, script):
+    (path,) = write_sqlite(tmp_path / "bag", points(3)[0]).glob("*.db3")
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+    assert "is a database, but no bag" in refusal("stats", path, **capped)
+
+
+def test_blank_images_that_are_packed_one_by_one_are_not_held_all_at_once(write, capped):
+    image = zstandard.compress(bytes(20 * MB))
+    images = (message(0, image, 10**18 + at * 10**8) for at in range(80))
+    bag = write(as_mcap(record(9, bytes(2 * MB)), channel(0), *images), "camera.mcap")
+    assert cli_json("stats", bag, **capped)["streams"]["/t"]["count"] == 79
+
+
+@pytest.mark.parametrize(
+    ("command", "content", "said"),
+    [
+        ("export", PROFILE % ("[" * 100_000), "nested over 32 deep"),
+        ("export", PROFILE % ('{"a": ' + '{"mix": [' * 40 + "]}" * 40 + "}"), "nested over 32 deep"),
+        ("export", PROFILE % ("[" + "[]," * 1_000_000), "over 1,000,000 lists and objects"),
+        (
+            "export",
+            PROFILE % json.dumps({at: {"parameters": {"base_s": 0, "duration_s": 9999}} for at in range(99)}),
+            "samples in all, and the limit is 50,000,000. Shorten",
+        ),
+        ("export", PROFILE % json.dumps({at: {} for at in range(5000)}), "Keep it to 4,096"),
+        ("measure", "\n" + "a." * 100_000 + "a = 1", "nested over 32 deep (at line 2)"),
+        ("measure", "a = " + "[" * 100_000, "nested over 32 deep"),
+        ("check", "#" * MB + "\n", "is over 1 MB"),
+    ],
+    ids=range(8),
+)
+def test_a_document(write, tmp_path, capped, command, content, said):
+    path = write(content, "input")
+    arguments = {
+        "export": (path, "-o", tmp_path / "out.csv"),
+        "measure": (path, "-o", tmp_path / "run"),
+        "check": (ROOT / "tests/formats/run-1", "--budget", path),
+    }
+    line = refusal(command, *arguments[command], **capped)
+    assert line.startswith(f"Error: {path}")
+    assert said in line
+
+
+def test_a_file_without_end(capped):
+    assert "/dev/zero: is over 128 MB" in refusal("export", "/dev/zero", "--format", "mujoco", **capped)
+
+
+def test_a_reduced_channel_that_plays_without_end_is_not_exported(write, tmp_path, capped):
+    entry = {"tick_ns": 1, "unit_ns": 1, "delays": [1] * 10**5, "segment_ticks": 10**5, "segment_order": [0] * 10**5}
+    path = write(PROFILE % json.dumps({"a": entry}), "lab.json")
+    assert "plays 10,000,000,000 samples" in refusal("export", path, "-o", tmp_path / "out.csv", **capped)
+
+
+def test_a_profile_that_would_not_open_is_not_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr("truelag.core.profile.MOST_TEXT_BYTES", 100)
+    with pytest.raises(truelag.TruelagError, match="does not open"):
+        truelag.Profile.from_delays({"a": [0.01]}, period=1).save(tmp_path / "lab.json")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("number", ["NaN", "1e999"])
+def test_json_holds_only_numbers_that_can_be_written_again(write, number):
+    with pytest.raises(truelag.TruelagError, match=f"{number} is not a number"):
+        truelag.Profile.load(write(PROFILE % f'{{}}, "provenance": {{"a": {number}}}'))
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(ROOT / "tests/formats/run-1", tmp_path / "run")
+
+
+def test_an_array_that_claims_more_than_it_holds_gives_what_it_holds(run, capped):
+    path = run / "send_lateness.npy"
+    path.write_bytes(path.read_bytes().replace(b"%20d" % 5, b"%20d" % 10**18))
+    result = cli_json("stats", run, **capped)
+    assert (result["streams"]["send_lateness"]["count"], "truncated-file" in codes(result["findings"])) == (5, True)
+
+
+def test_a_run_of_too_many_streams_is_neither_read_nor_written(run, tmp_path, monkeypatch):
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["streams"] = dict.fromkeys(map(str, range(limits.MOST_STREAMS + 1)), manifest["streams"]["rtt"])
+    (run / "run.json").write_text(json.dumps(manifest))
+    with pytest.raises(truelag.TruelagError, match="names 4,097 streams and tables"):
+        truelag.load(run)
+    monkeypatch.setattr("truelag.core.recording.MOST_STREAMS", 1)
+    with RunWriter(tmp_path / "new", force=False, hosts={}, clocks={}) as writer:
+        writer.add_table("first", ["time_ns"])
+        with pytest.raises(truelag.TruelagError, match="'second' would be one more than"):
+            writer.add_table("second", ["time_ns"])
+
+
+def test_a_damaged_manifest_is_told_by_its_place(run):
+    manifest = run / "run.json"
+    manifest.write_text(manifest.read_text().replace('"period_s": 0.1', '"period_s": "0.1"', 1))
+    with pytest.raises(truelag.TruelagError, match=r"run.json: it is damaged: streams\['rtt'\]\['period_s'\] should"):
+        truelag.load(run)
+
+
+def test_a_ring_that_claims_gigabytes(write):
+    header = ring.Header(ring.VERSION, 2**31 - 1, 1000, 500, 0, 1, 1, "arm")
+    with pytest.raises(truelag.TruelagError, match="the loop 'arm' claims 2,147,483,647 records"):
+        RingReader.open(write(ring.MAGIC + header.encode()[len(ring.MAGIC) :], "ring"))
+
+
+def test_a_station_s_frame_that_claims_gigabytes():
+    class Liar(Worker):
+        def __init__(self):
+            self._process = type("Process", (), {"stdout": io.BytesIO(b"b\xff\xff\xff\xff")})
+
+    with pytest.raises(truelag.TruelagError, match="begins no message of up to 256 MB"):
+        list(Liar())
