@@ -95,7 +95,8 @@ def test_the_wifi_log_needs_a_unit_looks_closed_and_regains_its_stalls(corpus, t
 def agrees(figures, expected, **tolerance):
     keys = {**KEYS, "mean": "mean_s", "lost": "lost", "sample_period": "period_s", "duration": "duration_s"}
     wanted = {ours: expected[theirs] for theirs, ours in keys.items() if theirs in expected}
-    assert {key: figures[key] for key in wanted} == pytest.approx(wanted, **tolerance or {"rel": 1e-9, "abs": 1e-12})
+    for key, value in wanted.items():
+        assert figures[key] == (value and pytest.approx(value, **tolerance or {"rel": 1e-9, "abs": 1e-12})), key
     return len(wanted) > 3
 
 
@@ -109,9 +110,10 @@ def test_flent(corpus):
     streams = cli_json("stats", corpus / (file := "traces/wired_voip_rrul.flent.gz"))["streams"]
     series = expected_of(corpus, file)["series"]
     assert list(streams) == list(series)
-    for name, expected in series.items():  # whose times are those of arrival
-        assert agrees(streams[name], expected, rel=1e-3)
-        assert streams[name]["p99_s"] == pytest.approx(expected["p99"], abs=1e-9)
+    for name, expected in series.items():
+        paces = [expected.pop(key) for key in ("sample_period", "duration")]  # of arrival, and ours are of sending
+        assert [streams[name][key] for key in ("period_s", "duration_s")] == pytest.approx(paces, rel=0.005)
+        assert agrees(streams[name], expected, abs=1e-9)
 
 
 def test_irtt_between_clocks_that_are_seconds_apart(corpus):

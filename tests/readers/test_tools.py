@@ -110,10 +110,9 @@ def exchanges(ahead_ns, count=400):
 
 
 def holds_the_truth(run, stamps, out):
-    forward, (t1, t2, t3, t4) = run["forward"], stamps
-    came = ~run["rtt"].lost
+    forward, (t1, t2, t3, t4), came = run["forward"].to_pandas().dropna(), stamps, ~run["rtt"].lost
     np.testing.assert_array_equal(run["rtt"].delay_ns[came], (t4 - t1 - (t3 - t2))[came])
-    return np.all((forward.column("low_ns")[came] <= out[came]) & (out[came] <= forward.column("high_ns")[came]))
+    return np.all((forward.low_s <= out[came] / 1e9) & (out[came] / 1e9 <= forward.high_s))
 
 
 @pytest.mark.parametrize(

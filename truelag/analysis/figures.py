@@ -83,7 +83,8 @@ def _delay_figures(stats: Stats) -> dict[str, str]:
     for key, name in PERCENTILE_NAMES.items():
         interval = stats["intervals"][key]
         rows[name] = bounded(stats, f"{key}_s")
-        rows[f"{name}, 95% sure"] = _interval(interval["low_s"], interval["high_s"], stats["error_bound_s"] or 0)
+        if stats["details"].get("has_order", True):
+            rows[f"{name}, 95% sure"] = _interval(interval["low_s"], interval["high_s"], stats["error_bound_s"] or 0)
     return rows | {
         "max": bounded(stats, "max_s"),
         "mean": bounded(stats, "mean_s"),

@@ -86,6 +86,8 @@ def _samples(group: Sequence[Draft | Channel]) -> int:
 
 def _check(pick: Pick) -> None:
     stream, where = pick.stream, f"{pick.run.source}, stream {pick.stream.name!r}"
+    if stream.tally and not stream.tally.bins:
+        raise TruelagError(f"{where}: the file holds no percentiles to replay. Run cyclictest with -h or -v.")
     if stream.sent_ns is None:
         raise TruelagError(
             f"{where}: replay needs send times, and there are none. Give the time between messages, like "
@@ -134,6 +136,7 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
     drafts = []
     for (names, run, stream), own_delays, own_starts, rate_hz in zip(picks, delays, starts, rates):
         assumed = ["the sender waited for each reply" * stream.has("restored"), stream.details.get("corrected")]
+        assumed.append("the file held no order, so its values were shuffled" * bool(stream.tally))
         labels = Channel(
             names[0],
             np.empty(0, dtype=np.int64),

@@ -35,6 +35,8 @@ def held_out(pick: Pick) -> HeldOut | None:
     middle = len(stream) // 2
     sent, delays = stream.sent_ns, stream.delay_ns
     assert sent is not None  # or it could not have been fitted
+    if stream.tally:
+        return None
     halves = (slice(middle), slice(middle, None))
     if any(np.count_nonzero(~stream.lost[half]) < _FEWEST_MESSAGES or not np.ptp(sent[half]) for half in halves):
         return None

@@ -69,7 +69,7 @@ def _wall_time(run: Run, name: str, time_ns: int) -> str | None:
 
 def planned_elsewhere(stream: Stream) -> list[Finding]:
     """Planned times on another clock make every lateness meaningless, and may make it look splendid."""
-    if not (stream.loop and stream.kind == "lateness" and len(stream)):
+    if not (stream.loop and stream.kind == "lateness" and len(stream)) or stream.origin == "imported":
         return []
     early_s = -median(stream.lazy("delay_ns")) / SECOND
     if stream.details.get("planned") and stream.details["period_s"] / 2 < early_s < _OTHER_CLOCK_S:

@@ -55,9 +55,12 @@ def make_profile(
         _parse(text, "--split", streams) for text in splits
     ]
     asked = asked or _of_chains(streams) or [((label,), label) for label, one in streams.items() if one.stream.is_delay]
+    asked = asked or _of_wakeups(streams)
     if not asked:
         raise TruelagError(
             f"{runs[0].source}: holds no delays to replay. Record a loop with spans, or name a stream with --channel."
+            + " To follow its marks, give it to `truelag chain -o` first."
+            * any(":mark:" in key for key in runs[0].tables)
         )
     for name, times in Counter(name for names, _ in asked for name in names).items():
         if times > 1:
@@ -105,6 +108,12 @@ def _of_chains(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:
     roles = {label: role for label, role in roles.items() if role in (OBSERVATION, ACTION)}
     is_single = len(set(roles.values())) == len(roles)
     return [((str(role) if is_single else label,), label) for label, role in roles.items()]
+
+
+def _of_wakeups(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:
+    """Another tool's file has nothing but lateness, and begins with that of all its threads."""
+    labels = [label for label, pick in streams.items() if pick.stream.origin == "imported"]
+    return [((label,), label) for label in labels[:1]]
 
 
 def _parse(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, ...], str]:

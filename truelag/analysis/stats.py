@@ -15,6 +15,7 @@ from truelag.core.channel import PERCENTILES
 from truelag.core.column import Column, Values, apply, chained
 from truelag.core.ranking import median
 from truelag.core.stream import Stream, remembered
+from truelag.core.tally import Tally
 from truelag.core.units import SECOND
 from truelag.timesync.directions import lost_by_direction
 
@@ -29,14 +30,14 @@ def describe(stream: Stream) -> Stats:
     with step(0.1, "losses"):
         loss = _loss(stream)
     with step(0.3, "percentiles"):
-        delays, pace = _delays(stream), _pace(timeline)
+        delays, pace = (_tallied(stream.tally), _pace(None)) if stream.tally else (_delays(stream), _pace(timeline))
     with step(0.4, "age and stalls"):
         travels = stream.is_delay and not stream.loop and count > 0 and delays["min_s"] >= 0
         waiting = {"age": age(timeline), "stalls": stalls(timeline)} if timeline and travels else {}
     return {
         "kind": stream.kind,
         "origin": stream.origin,
-        "count": count - restored,
+        "count": stream.tally.total if stream.tally else count - restored,
         "restored": restored,
         **loss,
         "duplicates": None if "duplicates" in stream.blind_to else stream.duplicates,
@@ -139,6 +140,17 @@ def _delays(stream: Stream) -> Stats:
             "bursts": bursts if share > 0.9 else None,
         }
     return figures
+
+
+def _tallied(tally: Tally) -> Stats:
+    """With no order, nothing says how independent the samples are, so a percentile has no interval."""
+    ranks = {name: tally.quantile(share) for name, share in PERCENTILES.items()}
+    figures = {"min": tally.least, "mean": tally.mean, **ranks, "max": tally.greatest, "std": None, "jitter": None}
+    intervals = {name: dict.fromkeys(("low_s", "high_s", "bursts")) for name in PERCENTILES}
+    return {
+        **{f"{name}_s": None if ns is None else ns / SECOND for name, ns in figures.items()},
+        "intervals": intervals,
+    }
 
 
 def _loss(stream: Stream) -> Stats:

@@ -63,7 +63,8 @@ def read(text: str, path: str, options: Options) -> Run:
             raise TruelagError(f"{path}: the figures of thread {at} contradict each other. Give the file unedited.")
     rows = _MOST_ROWS // len(threads)
     streams = [_unordered(f"thread{at}", one, rows, options.period_ns) for at, one in threads.items()]
-    return Run(path, [_unordered("all", Tally.of_all(list(threads.values())), _MOST_ROWS, options.period_ns), *streams])
+    whole = Tally.of_all(list(threads.values()))
+    return Run(path, [_unordered("all", whole, _MOST_ROWS, options.period_ns), *streams], notes=_lacks(whole))
 
 
 def _unit(least: Iterable[int], path: str, options: Options) -> int:
@@ -133,6 +134,11 @@ def _unordered(name: str, tally: Tally, most_rows: int, period_ns: int | None) -
     values, counts = np.array([*sorted(tally.bins.items()), (tally.greatest, 0)]).T
     ranks = np.rint(np.linspace(tally.total, 1, min(tally.total, most_rows) if tally.bins else 1))
     late = np.random.default_rng(0).permutation(values[np.searchsorted(np.cumsum(counts[:-1], dtype=float), ranks)])
+    planned = None if period_ns is None else np.arange(len(late)) * period_ns
+    return lateness(name, late, planned, "cyclictest", period_s=period_ns / SECOND if period_ns else None, tally=tally)
+
+
+def _lacks(tally: Tally) -> list[Finding]:
     if not tally.bins:
         message = "The file holds no percentiles and no order: only the least, the mean and the greatest. Use -h or -v."
         notes = [Finding("no-percentiles", "warning", message)]
@@ -145,9 +151,7 @@ def _unordered(name: str, tally: Tally, most_rows: int, period_ns: int | None) -
             "or more. Percentiles among them are unknown, and plots and profiles put them at the greatest. Raise -h."
         )
         notes.append(Finding("no-percentiles", "warning", message))
-    planned = None if period_ns is None else np.arange(len(late)) * period_ns
-    period_s = period_ns / SECOND if period_ns else None
-    return lateness(name, late, planned, "cyclictest", period_s=period_s, notes=tuple(notes), tally=tally)
+    return notes
 
 
 def _of_cycles(text: str, path: str, options: Options, periods: dict[int, int]) -> Run:

@@ -65,7 +65,7 @@ def _judge(run: Run, stream: Stream, limit: Limit, deadline_s: float | None) -> 
     over = sign * best > sign * limit.value
 
     share = 1 - (limit.value or _NONE_IN) if metric.unit == SHARE else metric.percentile
-    count = len(stream) if metric.unit == SHARE else int(np.count_nonzero(~stream.lost))
+    count = max(len(stream) if metric.unit == SHARE else 0, evidence.samples(stream))
     if share and count < (needed := samples_needed(share)) and not (over and _past_saving(stream, limit, best, needed)):
         message = f"With {count_of(count, 'sample')}, nothing can be said of this: it needs {needed:,}."
         return unsure._replace(message=f"{message} Record for longer.", needs=needed)
@@ -132,7 +132,7 @@ def _remark(stream: Stream, limit: Limit) -> str:
     metric, remarks = limit.metric, []
     if metric.across_clocks and stream.error_bound_s:
         remarks.append(f"That holds for any error of the clocks, which is ± {format_duration(stream.error_bound_s)}.")
-    if metric.percentile and not metric.name.startswith("age"):
+    if metric.percentile and not metric.name.startswith("age") and not stream.tally:
         delays = stream.delay_ns[~stream.lost]
         low, high, _ = quantile_interval(delays, np.sort(delays), metric.percentile)
         if low is not None and high is not None and low <= limit.value * SECOND < high:

@@ -148,7 +148,7 @@ def _test(metric: Metric, before: Sequence[Stream], after: Sequence[Stream], mar
         raise NoFigure(fault.message)
     base, new = (np.array([metric.of(stream, None) for stream in side]) for side in (before, after))
     judgement = Judgement(before[0].name, metric, INCONCLUSIVE, float(np.median(base)), float(np.median(new)))
-    fewest = min(int(np.count_nonzero(~stream.lost)) for stream in (*before, *after))
+    fewest = min(map(evidence.samples, (*before, *after)))
     if metric.percentile and fewest < (needed := samples_needed(metric.percentile)):
         message = f"A run has only {count_of(fewest, 'sample')}, and this needs {needed:,}. Record for longer."
         return _Tested(judgement._replace(message=message))

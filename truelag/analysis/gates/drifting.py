@@ -19,7 +19,7 @@ from truelag.analysis.findings import check_has_delays
 from truelag.analysis.gates import evidence, inference
 from truelag.analysis.gates.comparison import check_options, estimates_only
 from truelag.analysis.gates.inference import Estimate
-from truelag.analysis.gates.metrics import SHARE, Metric, NoFigure, find_metric
+from truelag.analysis.gates.metrics import NO_ORDER, SHARE, Metric, NoFigure, find_metric
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
 from truelag.analysis.intervals import samples_needed
 from truelag.analysis.timeline import stall_threshold
@@ -122,6 +122,9 @@ def _test(
     """A judgement with an estimate is beyond the margin, or not, and has yet to be decided."""
     if evidence.is_empty(today) or evidence.is_empty(then):
         yield Judgement(label, PRESENCE, FAIL, message="Nothing arrived, today or in the profile."), None
+        return
+    if today.tally:
+        yield Judgement(label, _METRICS[0], INCONCLUSIVE, message=NO_ORDER), None
         return
     stall_s = stall_threshold(then.delay_ns) / SECOND
     faults, gaps = evidence.faults(today), evidence.gaps(run, today)

@@ -29,6 +29,11 @@ def is_empty(stream: Stream) -> bool:
     return bool(stream.lost.all())
 
 
+def samples(stream: Stream) -> int:
+    """How many arrived."""
+    return stream.tally.total if stream.tally else len(stream.arrived_ns)
+
+
 def gaps(run: Run, stream: Stream) -> list[Finding]:
     """Why the stream may lack its worst moments. It can still fail, and cannot pass."""
     return [note for note in (*run.notes, *stream.notes) if note.code in GAPS]

@@ -11,9 +11,11 @@ import numpy as np
 from truelag.analysis import stats
 from truelag.core.errors import UnknownNameError
 from truelag.core.stream import Ints, Stream
+from truelag.core.tally import Tally
 from truelag.core.units import SECOND, format_duration, format_share
 
 TIME, SHARE, COUNT, RATE = "s", "share", "count", "hz"
+NO_ORDER = "The file holds no order, which this needs. Run cyclictest with -v."
 
 
 class NoFigure(Exception):
@@ -40,17 +42,35 @@ def find_metric(name: str, where: str, noun: str = "metric", others: tuple[str, 
     if match := re.fullmatch(r"p([1-9]\d?|99\.?\d{0,3}[1-9])", name):
         digits = match[1].replace(".", "")
         share = int(digits) / 10 ** max(len(digits), 2)
-        return Metric(f"p{digits}", TIME, _of_delays(lambda ns: np.quantile(ns, share)), share, across_clocks=True)
+        figure = _of_delays(lambda ns: np.quantile(ns, share), lambda tally: tally.quantile(share))
+        return Metric(f"p{digits}", TIME, figure, share, across_clocks=True)
     if name not in _METRICS:
         raise UnknownNameError(where, noun, name, ("p50", "p90", "p99", "p999", *_METRICS, *others))
     return _METRICS[name]
 
 
-def _of_delays(figure: Callable[[Ints], float]) -> Callable[[Stream, float | None], float]:
-    return lambda stream, _: float(figure(stream.delay_ns[~stream.lost])) / SECOND
+def _of_delays(
+    of_values: Callable[[Ints], float], of_tally: Callable[[Tally], float | None]
+) -> Callable[[Stream, float | None], float]:
+    def figure(stream: Stream, _: float | None) -> float:
+        return _held(of_tally(stream.tally) if stream.tally else of_values(stream.delay_ns[~stream.lost])) / SECOND
+
+    return figure
+
+
+def _held(figure: float | None) -> float:
+    if figure is None:
+        raise NoFigure("The file's histogram does not reach this. Run cyclictest with a greater -h, or with -v.")
+    return float(figure)
+
+
+def _check_order(stream: Stream) -> None:
+    if stream.tally:
+        raise NoFigure(NO_ORDER)
 
 
 def _jitter(stream: Stream, _: float | None) -> float:
+    _check_order(stream)
     delays = stream.delay_ns[~stream.lost]
     if len(delays) < 2:
         raise NoFigure("Jitter needs two samples. Record for longer.")
@@ -68,6 +88,9 @@ def _misses(key: str) -> Callable[[Stream, float | None], float]:
         deadline_s = stream.details.get("deadline_s") if deadline_s is None else deadline_s
         if deadline_s is None:
             raise NoFigure("Misses need a deadline, which only a loop's lateness has of its own. Give it one.")
+        if stream.tally and key != "longest_run":
+            return _held(stream.tally.over(deadline_s * SECOND)) / (stream.tally.total if key == "share" else 1)
+        _check_order(stream)
         return float(stats.misses(stream, deadline_s)[key])
 
     return figure
@@ -91,6 +114,7 @@ def _age(key: str) -> Callable[[Stream, float | None], float]:
 
 def _rate(stream: Stream, _: float | None) -> float:
     """Of what arrived, over the whole recording. Unlike `rate_hz`, it forgives neither losses nor pauses."""
+    _check_order(stream)
     timeline = stats.timeline_of(stream)
     if timeline is None:
         raise NoFigure("A rate needs several messages, and their send times. Give those with --sent or --period.")
@@ -110,8 +134,8 @@ MISS_COUNT = Metric("misses", COUNT, _misses("count"))
 _METRICS = {
     metric.name: metric
     for metric in (
-        Metric("max", TIME, _of_delays(np.max), across_clocks=True),
-        Metric("mean", TIME, _of_delays(np.mean), across_clocks=True),
+        Metric("max", TIME, _of_delays(np.max, lambda tally: tally.greatest), across_clocks=True),
+        Metric("mean", TIME, _of_delays(np.mean, lambda tally: tally.mean), across_clocks=True),
         Metric("jitter", TIME, _jitter),
         Metric("loss", SHARE, _loss),
         Metric("misses", SHARE, _misses("share")),

@@ -64,7 +64,7 @@ def _believed(run: Run, stream: Stream) -> Stream:
 
 
 def _limits(streams: Sequence[Stream], headroom: float) -> Iterator[str]:
-    fewest = min(int(np.count_nonzero(~stream.lost)) for stream in streams)
+    fewest = min(map(evidence.samples, streams))
     bounds = [evidence.clock_error_s(stream) for stream in streams]
     keys = _KEYS.get(streams[0].kind or "", _OF_MESSAGES) if None not in bounds else ("jitter", "loss")
     for metric in (find_metric(key, "") for key in keys):

@@ -117,6 +117,14 @@ def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) ->
     elif ticking := {name: loop for name, loop in analysis.loops.items() if loop["cycles"] > 1}:
         headline = " ".join(_loop_headline(name, loop, analysis) for name, loop in ticking.items())
         tiles = _loop_tiles(max(ticking, key=lambda name: ticking[name]["misses"]["share"]), analysis)
+    elif woken := next(
+        (one for one in analysis.streams.values() if one["origin"] == "imported" and one["count"]), None
+    ):
+        worst = format_duration(woken["max_s"])
+        headline, tiles = (
+            f"The worst of {count_of(woken['count'], 'cycle')} began {worst} late.",
+            _tiles(woken, "cycle"),
+        )
     elif quality and not run:
         headline, tiles = verdict(quality), _clock_tiles(quality)
     chains = analysis.chains or {}
@@ -272,12 +280,12 @@ def _loop_tiles(name: str, analysis: Analysis) -> list[tuple[str, str, str]]:
     ]
 
 
-def _tiles(stats: Stats) -> list[tuple[str, str, str]]:
+def _tiles(stats: Stats, noun: str = "message") -> list[tuple[str, str, str]]:
     """Label, figure and a remark."""
     stalls, kind = stats["stalls"], KIND_NAMES.get(stats["kind"], "delay")
     tiles = [
         ("Median", format_duration(stats["p50_s"]), f"{kind}, {stats['origin']}"),
-        ("99th percentile", format_duration(stats["p99_s"]), f"of {count_of(stats['count'], 'message')}"),
+        ("99th percentile", format_duration(stats["p99_s"]), f"of {count_of(stats['count'], noun)}"),
         ("Slowest", format_duration(stats["max_s"]), f"fastest {format_duration(stats['min_s'])}"),
     ]
     if stats["lost"] is not None:

@@ -7,6 +7,7 @@ import numpy as np
 from truelag.analysis.gates.result import FAIL, PASS, SIDES, Judgement, Pair, Result
 from truelag.analysis.report.canvas import BLUE, GREY, RED, Plot, image, new_axes, styled
 from truelag.analysis.report.plots import draw_tail, label_tail
+from truelag.core.stream import Stream
 from truelag.core.units import SECOND
 
 _MOST_PLOTS, _MOST_CURVES = 12, 20
@@ -17,11 +18,15 @@ def draw(result: Result) -> list[Plot]:
     """Those that failed come first."""
     own = {name: [one for one in result.judgements if one.stream == name] for name in result.pairs}
     names = sorted(own, key=lambda name: all(one.verdict != FAIL for one in own[name]))
-    drawn = [name for name in names if any(not stream.lost.all() for stream in result.pairs[name].after)]
+    drawn = [name for name in names if any(map(_has_a_tail, result.pairs[name].after))]
     if result.gate == "check":
         drawn = [name for name in drawn if any(map(_lies_on_the_tail, own[name]))]
     with styled():
         return [_tails(name, result.gate, result.pairs[name], own[name]) for name in drawn[:_MOST_PLOTS]]
+
+
+def _has_a_tail(stream: Stream) -> bool:
+    return bool(stream.tally.bins) if stream.tally else not stream.lost.all()
 
 
 def _lies_on_the_tail(limit: Judgement) -> bool:
@@ -32,7 +37,7 @@ def _tails(name: str, gate: str, pair: Pair, judgements: list[Judgement]) -> Plo
     axes = new_axes(5.2, 2.8)
     least = np.inf
     for streams, colour, side in zip(pair, (GREY, BLUE), SIDES[gate]):
-        for number, stream in enumerate(one for one in streams[:_MOST_CURVES] if not one.lost.all()):
+        for number, stream in enumerate(one for one in streams[:_MOST_CURVES] if _has_a_tail(one)):
             style = {"linewidth": 0.9, "alpha": 0.75} if len(streams) > 1 else {"linewidth": 1.6}
             draw_tail(axes, stream.ranked_ns, color=colour, label=None if number else side, **style)
             least = min(least, stream.ranked_ns[0] / SECOND)

@@ -33,8 +33,11 @@ _LEAST_SHOWN_S = 1e-6
 
 
 def draw(stream: Stream, stats: Stats) -> list[Plot]:
-    if not len(stream):
+    if not len(stream) or (stream.tally and not stream.tally.bins):
         return []
+    if stream.tally:
+        with styled():
+            return [_tail(stream.ranked_ns, stats)]
     timed = stream.elapsed_ns is not None
     times = Column.counting(len(stream)).astype(float) if stream.elapsed_ns is None else stream.elapsed_ns / SECOND
     with styled():
@@ -80,7 +83,7 @@ def _tail(ranked: Ranking, stats: Stats) -> Plot:
     count = len(ranked)
     draw_tail(axes, ranked, color=BLUE, linewidth=1.6)
     for key, share in PERCENTILES.items():
-        if count * (1 - share) >= 1:
+        if count * (1 - share) >= 1 and stats[f"{key}_s"] is not None:
             value, interval = stats[f"{key}_s"], stats["intervals"][key]
             low, high = interval["low_s"], interval["high_s"]
             if low is not None:
@@ -90,7 +93,7 @@ def _tail(ranked: Ranking, stats: Stats) -> Plot:
             axes.annotate(PERCENTILE_NAMES[key], (value, 1 - share), (5, 4), textcoords="offset points", color=RED)
     label_tail(axes, ranked[0] / SECOND)
     caption = "Bars are 95% intervals. A dotted one has no upper limit, for the recording is too short."
-    return Plot("The tail", caption, image(axes))
+    return Plot("The tail", caption if stats["details"].get("has_order", True) else "From a histogram.", image(axes))
 
 
 def draw_tail(axes: Axes, ranked_ns: Ranking, **style: Any) -> None:
