@@ -1,5 +1,6 @@
 import contextlib
 import csv
+import re
 import struct
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mocap import EXPOSURE_NS, natnet_frame, server_info, vicon_frame
 
+import truelag
 from truelag.wire import natnet, vicon
 
 NAMES = st.text(max_size=15)
@@ -74,3 +76,28 @@ def test_real_frames_of_natnet_2(corpus, name, number):
     server = natnet.decode_server(info)
     assert (server.version[0], server.ticks_per_s) == (2, 0)
     assert [natnet.decode_frame(frame, server) for frame in frames] == [natnet.Frame(number), natnet.Frame(number + 1)]
+
+
+def test_real_packets_of_natnet_3(corpus):
+    packets = {path.name.partition("_v3")[0]: path.read_bytes() for path in (corpus / "mocap/natnet3").glob("*.bin")}
+    payloads = {name: natnet.split(packet)[1] for name, packet in packets.items()}
+    server = natnet.decode_server(payloads["serverinfo_packet"])
+    assert (server.name, server.version[0]) == ("Motive", 3)
+    assert natnet.split(natnet.connect())[0] == natnet.split(packets["connect_packet"])[0]
+    assert natnet.echo_request(natnet.decode_echo(payloads["echoresponse_packet"])[0]) == packets["echorequest_packet"]
+    for name in ("mocapframe_packet", "mocapframe_packet_occluded"):
+        frame = natnet.decode_frame(payloads[name], server)
+        assert 5e6 < frame.transmit_ns - frame.exposure_ns < 6e6
+
+
+def test_each_real_frame_is_as_late_as_motive_s_own_client_prints(corpus):
+    folder = corpus / "mocap/natnet3"
+    run, printed = truelag.load(folder / "traffic.pcapng"), (folder / "SampleClient_output.txt").read_text("latin-1")
+    (stream,) = (one for one in run.values() if one.details.get("covers") == "exposure_to_transmit")
+    with open(folder / "frames_decoded.csv") as file:
+        numbers = [int(row["frame"]) for row in csv.DictReader(file)]
+    assert run["frames"].column("frame").tolist() == numbers
+    theirs = {int(at): float(ms) for at, ms in re.findall(r"(?s)FrameID : (\d+).*?System latency : ([\d.]+)", printed)}
+    ours = {at: ns / 1e6 for at, ns in zip(numbers, stream.delay_ns) if at in theirs}
+    assert len(ours) > 200
+    assert ours == pytest.approx({at: theirs[at] for at in ours}, abs=0.0051)

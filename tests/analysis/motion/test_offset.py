@@ -94,8 +94,9 @@ def test_a_real_gyro_beside_real_motion_capture(corpus, shift_ms):
     assert result["correlation"] > 0.999
 
 
-def test_a_real_camera_s_noisy_poses_are_flagged_as_weak(corpus):
-    files = (corpus / f"mocap/handeye/primesense2_{name}.csv" for name in ("vicon", "camera"))
+@pytest.mark.parametrize("names", [("primesense2_vicon", "primesense2_camera"), ("arm_kinematics", "arm_camera")])
+def test_a_real_camera_s_noisy_poses_are_flagged_as_weak(corpus, names):
+    files = (corpus / f"mocap/handeye/{name}.csv" for name in names)
     result = cli_json("offset", *files, "--mocap", "5,6,7,8", "--robot", "5,6,7,8")
     assert (result["reliable"], "unreliable" in codes(result["findings"])) == (False, True)
     assert result["high_s"] - result["low_s"] > 0.01

@@ -58,7 +58,7 @@ def _chosen(book: Any, path: str, name: str | None) -> Any:
         return sheets[name]
     filled = [title for title, one in sheets.items() if find_layout(itertools.islice(_lines(one, path), SAMPLE_LINES))]
     if len(filled) > 1:
-        raise TruelagError(f"{path}: several sheets hold numbers. Name one with --sheet: {', '.join(filled)}.")
+        raise TruelagError(f"{path}: several sheets hold numbers. Keep one, or give --sheet: {', '.join(filled)}.")
     return sheets[filled[0]] if filled else book.worksheets[0]
 
 
