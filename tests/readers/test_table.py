@@ -1,3 +1,5 @@
+from decimal import ROUND_HALF_UP, Decimal
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -25,6 +27,7 @@ def stream(path, **options):
         "n  delay (ms)\n0    1.5\n1   20\n2  3.25  \n",
         'Lab test 3\nrun on, 2024\n\n"note","delayMs"\n"a, b","1.5"\n"c","20"\n# moved the robot\n"d","3.25"\n',
         "# delay_s note\n1.5e-3 a\n0.02 b\n.00325 c\n",
+        'delay_ms,note\n1.5,"two\nlines, 7"\n20,b\n3.25,c\n',
         "1.5 ms\n0.02s\n3250 µs\n",
         "node,delay_ms\nminimal_publisher,1.5\nminimal_publisher,20\nminimal_publisher,3.25\n",
         "delay ms\n1,5\n20\n3,25\n",
@@ -50,6 +53,16 @@ def test_epoch_stamps_in_any_unit_keep_every_nanosecond(write, delays, decimals)
     sent = [EPOCH + 10**6 * row for row in range(len(delays))]
     table = stream(write("sent,received\n" + "".join(f"{text(t)},{text(t + d)}\n" for t, d in zip(sent, delays))))
     assert (table.sent_ns.tolist(), table.delay_ns.tolist()) == (sent, delays)
+
+
+@given(
+    st.lists(st.decimals(-999, 999, places=8) | st.decimals(100, 999, places=2), min_size=1, max_size=6),
+    st.sampled_from(["{}", "{:.2f}", "{:012.7f}", "{:.0f}", "{:.4e}", " {:+.3f} "]),
+)
+def test_numbers_in_any_notation_are_read_to_the_nanosecond(write, values, notation):
+    cells = [notation.format(value) for value in values]
+    wanted = [int((Decimal(cell) * 10**6).to_integral_value(ROUND_HALF_UP)) for cell in cells]
+    assert stream(write("delay_ms\n" + "".join(f"{cell}\n" for cell in cells))).delay_ns.tolist() == wanted
 
 
 def test_columns_and_units_can_be_named(write):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -32,8 +33,10 @@ def padded(*parts: bytes | memoryview) -> Bytes:
 
 
 class Cells:
-    def __init__(self, data: Bytes, starts: Ints, ends: Ints) -> None:
-        self._data, self._starts, self._ends = data, starts, ends
+    """`lacks` are bytes that none of them is known to have, which spares looking."""
+
+    def __init__(self, data: Bytes, starts: Ints, ends: Ints, lacks: bytes = b"") -> None:
+        self._data, self._starts, self._ends, self._lacks = data, starts, ends, lacks
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Cells:
@@ -54,7 +57,7 @@ class Cells:
                 yield str(view[start:end], "utf-8", "replace").strip()
 
     def take(self, rows: Ints | Bools | slice) -> Cells:
-        return Cells(self._data, self._starts[rows], self._ends[rows])
+        return Cells(self._data, self._starts[rows], self._ends[rows], self._lacks)
 
     def head(self, count: int = 1000) -> list[str]:
         return list(self.take(slice(count)))
@@ -71,17 +74,21 @@ class Cells:
 
     def inner(self, first: int | Ints, last: int | Ints) -> Cells:
         """Without so many bytes at each end."""
+        if not (np.any(first) or np.any(last)):
+            return self
         starts = np.minimum(self._starts + first, self._ends)
-        return Cells(self._data, starts, np.maximum(self._ends - last, starts))
+        return Cells(self._data, starts, np.maximum(self._ends - last, starts), self._lacks)
 
     def stripped(self) -> Cells:
+        if _SPACE in self._lacks:
+            return self
         starts, ends = self._starts.copy(), self._ends.copy()
         for edge, step, inside in ((starts, 1, 0), (ends, -1, -1)):
             rows = np.flatnonzero(self._data[edge + inside] == _SPACE)
             for _ in range(_WIDEST):
                 rows = rows[(starts[rows] < ends[rows]) & (self._data[edge[rows] + inside] == _SPACE)]
                 edge[rows] += step
-        return Cells(self._data, starts, ends)
+        return Cells(self._data, starts, ends, self._lacks)
 
     def ends_with(self, ending: bytes) -> Bools:
         found = np.ones(len(self), dtype=bool)
@@ -95,6 +102,8 @@ class Cells:
 
     def holding(self, marks: bytes) -> Bools:
         """Whether each has one of these bytes, near its start."""
+        if set(marks) <= set(self._lacks):
+            return np.zeros(len(self), dtype=bool)
         blocks = (block._characters() for block in self._blocks())
         return np.concatenate([np.any([block == mark for mark in marks], axis=(0, 1)) for block in blocks])
 
@@ -121,7 +130,26 @@ class Cells:
         has &= ((sign == _PLUS) | (sign == _MINUS)) & (tens < 10) & (ones < 10)
         return self.inner(0, 4 * has), np.where(sign == _MINUS, -1, 1) * (10 * tens + ones) * has
 
+    def _of_one_shape(self, decimals: int) -> Ints | None:
+        """Most blocks are all digits, but for a point in one place. Those need no rounding, and go far faster."""
+        if not len(self) or np.ptp(lengths := self.lengths) or not 0 < (width := int(lengths[0])) <= _WIDEST:
+            return None
+        digits, scale = np.ascontiguousarray(sliding_window_view(self._data, width)[self._starts].T), decimals
+        if len(points := np.flatnonzero(np.isin(digits[:, 0], (_POINT, _COMMA)))) == 1 and not np.ptp(digits[points]):
+            digits, scale = np.delete(digits, points, axis=0), decimals - (width - 1 - int(points[0]))
+        digits -= _ZERO
+        if scale < 0 or not 0 < len(digits) <= _MOST_DIGITS - scale or digits.max() > 9:
+            return None
+        values = np.zeros(len(self), dtype=np.uint64)
+        for group in np.array_split(digits, -(-len(digits) // 4)):
+            part = functools.reduce(lambda high, low: high * 10 + low, group[1:], group[0].astype(np.uint16))
+            values = values * _POWERS[len(group)] + part
+        values *= _POWERS[scale]
+        return values.view(np.int64) if values.max() < LIMIT else None
+
     def _numbers(self, decimals: int) -> Numbers:
+        if (whole := self._of_one_shape(decimals)) is not None:
+            return Numbers(whole, np.ones(len(self), dtype=bool))
         bare, exponents = self._exponents()
         is_negative = bare.byte(0) == _MINUS
         bare = bare.inner(is_negative.astype(np.int64), 0)

@@ -7,6 +7,7 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -54,7 +55,8 @@ class _Text:
             raise TruelagError(f"{self._path}: no row of numbers. Give a table of delays, or see `truelag stats -h`.")
         check_size(self._path, len(self._lines), max(layout.width, layout.usual))
         end, notes = self._end(layout)
-        marks, first, is_plain = self._plain(layout)
+        lacks = self._lacks(layout)
+        marks, first, is_plain = self._plain(layout, lacks)
         is_row = self._lines.lengths > 0
         is_row[: layout.start] = is_row[end:] = False
         rewritten = "".join(self._rewritten(layout, is_row, is_row & ~is_plain)).encode()
@@ -78,7 +80,7 @@ class _Text:
         def cells(column: int) -> Cells:
             before = first + np.minimum(column, counts - 1)
             ends = marks[before + 1]
-            return Cells(data, np.where(column < counts, marks[before] + 1, ends), ends).stripped()
+            return Cells(data, np.where(column < counts, marks[before] + 1, ends), ends, lacks).stripped()
 
         return Grid(self._path, layout.header, layout.width, rows + 1, cells, layout.delimiter, notes=notes)
 
@@ -99,7 +101,12 @@ class _Text:
             notes.append(left_out(at + 1, why))
         return end, notes
 
-    def _plain(self, layout: Layout) -> tuple[Ints, Ints, Bools]:
+    def _lacks(self, layout: Layout) -> bytes:
+        whole, start = cast(bytes, self._data.base), int(self._breaks[layout.start])
+        between = b"," if layout.delimiter == "," and not self._has_quotes else b""
+        return bytes(byte for byte in b" .,eE" if byte in between or whole.find(byte, start) < 0)
+
+    def _plain(self, layout: Layout, lacks: bytes) -> tuple[Ints, Ints, Bools]:
         """What stands between any two cells; which of those is before each line; and the lines that need no more."""
         marks = (
             _marks_between_words(self._data)
@@ -115,9 +122,9 @@ class _Text:
                 self._breaks[1:] - marks[np.minimum(first + layout.width, breaks[1:])] == layout.usual - layout.width
             )
         before = np.minimum(first + layout.numeric, len(marks) - 2)
-        lead = Cells(self._data, marks[before] + 1, marks[before + 1]).stripped().byte(0)
+        lead = Cells(self._data, marks[before] + 1, marks[before + 1], lacks).stripped().byte(0)
         is_plain &= (lead - ord("0") < 10) | (lead == ord("-"))
-        lines = self._lines.stripped()
+        lines = self._lines if b" " in lacks else self._lines.stripped()
         opening = lines.byte(0)
         is_plain &= (opening != ord("#")) & (opening != ord("\t"))
         is_plain[(slashed := np.flatnonzero(opening == ord("/")))[lines.take(slashed).byte(1) == ord("/")]] = False

@@ -110,7 +110,8 @@ def are_times(cells: list[str]) -> bool:
 
 
 def _may_be_fractions(cells: Cells) -> Bools:
-    return cells.holding(b".,eE") & ~cells.ends_with(b".0")
+    marked = cells.holding(b".,eE")
+    return marked & ~cells.ends_with(b".0") if marked.any() else marked
 
 
 def _whole_number(cell: str) -> int | None:
