@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import codes, run_of, stream_of
 
-from truelag import Profile, TruelagError
+from truelag import Profile, TruelagError, load
 from truelag.analysis.fitting import Pick, fit
 from truelag.analysis.profiling import make_profile
 from truelag.analysis.timeline import Timeline
@@ -146,3 +146,8 @@ def test_sources_that_share_a_stream_name_are_told_apart():
 def test_refusals(stream, options, message):
     with pytest.raises(TruelagError, match=message):
         make_profile([run_of(stream)], **options)
+
+
+def test_clocks_are_judged_by_the_whole_recording_and_not_by_its_first_half(corpus):
+    """The floor of this IMU's first half looks like a drift."""
+    assert make_profile([load(corpus / "bags" / "husky_ros1.bag")]).held_out["/imu/data"]

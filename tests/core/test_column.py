@@ -1,6 +1,7 @@
 """Whatever is worked out a block at a time equals what numpy gives for the whole array."""
 
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from days import small_blocks
 from hypothesis import given
 from hypothesis import strategies as st
 
+from truelag.core import ranking
 from truelag.core.column import Column, chained, where
 from truelag.core.ranking import Ranking
 from truelag.core.stream import Stream, forwards, in_turn, make_records, painted, runs
@@ -55,6 +57,13 @@ def test_slices_from_anywhere(values, begin, end, step):
     same(forwards(column)[part], np.cumsum(np.append(values[:1], np.maximum(np.diff(values), 0)))[part])
 
 
+@pytest.mark.parametrize("every", [2, 100])
+def test_patches_few_and_many(every):
+    values, flags = np.arange(500), np.arange(500) % every == 0
+    same(Column.of(values).patched(flags, -Column.of(values))[3:], np.where(flags, -values, values)[3:])
+    same(values, np.arange(500))
+
+
 @given(arrays(ANY, least=2))
 def test_reductions(values):
     column = Column.of(values)
@@ -91,12 +100,13 @@ def test_rows_that_a_column_cannot_give_are_refused(key):
         Column.counting(20)[key]
 
 
-@given(arrays(ANY, least=1), st.lists(st.floats(0, 1), min_size=1, max_size=5))
-def test_percentiles_are_numpy_s(values, shares):
-    ranking = Ranking(values)
-    assert ranking.median() == np.median(values)
-    assert ranking.quantile(shares) == pytest.approx(np.quantile(values, shares), rel=1e-15, abs=1e-3)
-    same(ranking[np.arange(len(values))], np.sort(values))
+@given(arrays(ANY, least=1), st.lists(st.floats(0, 1), min_size=1, max_size=5), st.integers(0, 4), st.integers(0, 8))
+def test_percentiles_are_numpy_s_even_if_the_sample_misleads(values, shares, deviations, few):
+    with mock.patch.multiple(ranking, _DEVIATIONS=deviations, _FEW=few):
+        ranked = Ranking(values)
+        assert ranked.median() == np.median(values)
+        assert ranked.quantile(shares) == pytest.approx(np.quantile(values, shares), rel=1e-15, abs=1e-3)
+        same(ranked[np.arange(len(values))], np.sort(values))
 
 
 def stream_of(seq, delay_ns):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,9 +46,10 @@ def analyse(run: Run) -> Analysis:
     check_has_delays(run)
     streams, findings = {}, list(run.notes)
     for stream in in_turn(run.values()):
-        with step(1 / len(run), stream.name):
-            streams[stream.name], found = examine(stream)
-        findings += found
+        with step(0.55 / len(run), stream.name):
+            streams[stream.name] = describe(stream)
+        with step(0.45 / len(run), f"{stream.name}: looking for causes"):
+            findings += findings_of(stream, streams[stream.name])
     loops = describe_loops(run)
     findings += [finding for name, loop in loops.items() for finding in loop_findings(run, name, loop)]
     findings += _lopsided(run)
@@ -57,14 +58,6 @@ def analyse(run: Run) -> Analysis:
     chains = describe_chains(run, streams)
     findings += [finding for chain in chains.values() for finding in chain_findings(chain)]
     return Analysis(streams, warnings_first(findings), loops, lab.figures if lab else None, chains)
-
-
-def examine(stream: Stream, *, alone: bool = False) -> tuple[Stats, list[Finding]]:
-    """One stream's figures and findings."""
-    with step(0.6):
-        stats = describe(stream)
-    with step(0.4, "looking for causes"):
-        return stats, findings_of(stream, stats, alone=alone)
 
 
 def check_has_delays(run: Run) -> None:
@@ -78,8 +71,8 @@ def warnings_first(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.severity != "warning")
 
 
-def findings_of(stream: Stream, stats: Stats, *, alone: bool = False) -> list[Finding]:
-    """`alone` says that no other stream of the same messages is shown beside it."""
+def findings_of(stream: Stream, stats: Stats, *, alone: bool = False, unwanted: Collection[str] = ()) -> list[Finding]:
+    """`alone` says that no other stream of the same messages is shown beside it. `unwanted` holds codes."""
     checks = _CHECKS
     if stream.loop:
         checks = () if stream.kind == "period" else (_few_cycles,)
@@ -91,11 +84,13 @@ def findings_of(stream: Stream, stats: Stats, *, alone: bool = False) -> list[Fi
         checks = (_timestamps,)
     elif "same_messages_as" in stream.details:
         checks = (*_CHECKS, _timestamps)
+    if "periodic-stall" in unwanted:  # it takes longer than all the others together
+        checks = tuple(check for check in checks if check is not _periodic)
     found = list(stream.notes)
     for check in checks:
         with step(1 / len(checks)):
             found += check(stream, stats)
-    return [finding._replace(stream=stream.name) for finding in found]
+    return [finding._replace(stream=stream.name) for finding in found if finding.code not in unwanted]
 
 
 def _not_real(stream: Stream, stats: Stats) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ import numpy as np
 from truelag.analysis.additions import added
 from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.draft import Draft
-from truelag.analysis.progress import step
+from truelag.analysis.progress import read, step
 from truelag.analysis.reduction import Reduction
 from truelag.analysis.timeline import find_pauses
 from truelag.core.channel import Channel
@@ -47,11 +47,13 @@ def fit(
 
     With `messages`, only so many from the start of each.
     """
-    with step(0.3):
-        for pick in picks:
+    for pick in picks:
+        with step(0.45 / len(picks)):
+            read(pick.stream)
+        with step(0.05 / len(picks)):
             _check(pick)
     sources = {id(pick.run): [other for other in picks if other.run is pick.run] for pick in picks}
-    with step(0.2):
+    with step(0.05):
         drafts = [_aligned_drafts(together, messages) for together in sources.values()]
     for name, amount in additions:
         drafts = [[added(one, amount) if one.labels.name == name else one for one in group] for group in drafts]
@@ -59,7 +61,7 @@ def fit(
     groups: Sequence[Sequence[Draft | Channel]] = drafts
     reductions: list[Reduction] = []
     allowed = math.inf  # stored samples for each source
-    for _ in range(40):
+    for attempt in range(40):
         stored = sum(map(_samples, groups))
         size = 5 * stored
         if stored <= _MOST_SAMPLES:
@@ -68,15 +70,16 @@ def fit(
             if (size := len(to_json(profile))) <= most_bytes:
                 return profile
         if not reductions:
-            with step(0.1):
+            with step(0.05):
                 groups = drafts = [[_rounded(draft) for draft in group] for group in drafts]
             reductions = [Reduction(group) for group in drafts]
             continue
         allowed = min(allowed, max(map(_samples, groups))) * 0.95 * most_bytes / size
-        groups = [
-            group if _samples(group) <= allowed else reduction.to(int(group[0].ticks * allowed / _samples(group)))
-            for group, reduction in zip(drafts, reductions)
-        ]
+        with step(0.3 / 4 ** (attempt - 1)):
+            groups = [
+                group if _samples(group) <= allowed else reduction.to(int(group[0].ticks * allowed / _samples(group)))
+                for group, reduction in zip(drafts, reductions)
+            ]
     raise TruelagError(f"{len(names)} channels do not fit in one profile. Choose fewer with --channel.")
 
 

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from truelag.analysis.findings import check_has_delays, examine, warnings_first
+from truelag.analysis.findings import check_has_delays, findings_of, warnings_first
 from truelag.analysis.fitting import Pick, fit
 from truelag.analysis.holdout import HeldOut, held_out, mismatch
 from truelag.analysis.progress import step
+from truelag.analysis.stats import describe
 from truelag.core.chain import ACTION, OBSERVATION
 from truelag.core.channel_json import labels_of
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
@@ -68,7 +69,7 @@ def make_profile(
     sources = [{"name": run.name, "created": run.info.get("created")} for run in runs]
     picks = [streams[label]._replace(names=names) for names, label in asked]
     amounts = [_addition(text, picks) for text in additions]
-    with step(0.4, "fitting the profile"):
+    with step(0.45, "fitting the profile"):
         profile = fit(picks, {**provenance(), "sources": sources}, additions=amounts)
 
     judged: dict[str, HeldOut | None] = dict.fromkeys(label for _, label in asked)
@@ -76,10 +77,10 @@ def make_profile(
     for label in judged:
         stream = streams[label].stream
         alone = stream.details.get("same_messages_as") not in judged
-        with step(0.3 / len(judged), f"{label}: testing it on the second half"):
+        with step(0.4 / len(judged), f"{label}: testing it on the second half"):
             judged[label] = held_out(streams[label])
-        with step(0.3 / len(judged), label):
-            found = [one for one in examine(stream, alone=alone)[1] if one.code not in _KEPT_FAITHFULLY]
+        with step(0.15 / len(judged), label):
+            found = findings_of(stream, describe(stream, with_age=False), alone=alone, unwanted=_KEPT_FAITHFULLY)
         if alone:
             found += mismatch(judged[label])
         findings += [finding._replace(stream=label) for finding in found]

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from truelag.core.stream import Stream
+
 
 @dataclass
 class _Task:
@@ -36,6 +38,15 @@ def step(share: float, text: str = "") -> Iterator[None]:
     with _within(task):
         yield
     outer.done += task.size
+
+
+def read(stream: Stream) -> None:
+    """Brings a stream into memory in steps. It would otherwise come on first use, in one long silence."""
+    with step(0.5, "reading"):
+        len(stream)
+    for column in ("delay_ns", "sent_ns"):
+        with step(0.25, "reading"):
+            getattr(stream, column)
 
 
 @contextlib.contextmanager

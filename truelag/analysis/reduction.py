@@ -17,7 +17,7 @@ import numpy as np
 
 from truelag.analysis.draft import Draft
 from truelag.core.channel import Channel, Segments
-from truelag.core.column import Column, where
+from truelag.core.column import Column, reduce_together, where
 from truelag.core.stream import Bools, Floats, Ints, painted
 from truelag.core.units import SECOND
 
@@ -74,9 +74,10 @@ def _survey(draft: Draft, begins: Ints) -> _Survey:
 
     before, ruling = starts.searchsorted(np.append(begins - 1, begins), side="right").reshape(2, -1) - 1
     bridged = troubled[np.array([ruling, np.maximum(before, 0)])].all(axis=0) & (begins > 0)
-    columns = (lost, stalled, where(troubled, 0, delays), where(stalled, waits, 0))
-    sums = [column.astype(np.float64).reduceat(np.add, ruling) for column in columns]
-    return _Survey(bridged, waits.reduceat(np.maximum, ruling) / threshold, np.column_stack(sums))
+    summed = (lost, stalled, where(troubled, 0, delays), where(stalled, waits, 0))
+    jobs = [(waits, np.maximum), *((column.astype(np.float64), np.add) for column in summed)]
+    longest, *sums = reduce_together(jobs, ruling)
+    return _Survey(bridged, longest / threshold, np.column_stack(sums))
 
 
 def _stand_ins(severity: Floats, lossy: Bools, totals: Floats, sizes: Ints, room: int) -> Ints:

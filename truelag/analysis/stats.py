@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from truelag.analysis.intervals import quantile_interval
-from truelag.analysis.progress import step
+from truelag.analysis.progress import read, step
 from truelag.analysis.timeline import Timeline
 from truelag.core.channel import PERCENTILES
 from truelag.core.column import Column, Values, apply, chained
@@ -22,18 +22,21 @@ from truelag.timesync.directions import lost_by_direction
 Stats = dict[str, Any]
 
 
-def describe(stream: Stream) -> Stats:
-    with step(0.2, "reading"):
+def describe(stream: Stream, *, with_age: bool = True) -> Stats:
+    with step(0.4):
+        read(stream)
+    with step(0.1, "losses"):
         count = len(stream.arrived_ns)
         restored = stream.lazy("restored").count() if stream.has("restored") else 0
         timeline = timeline_of(stream)
-    with step(0.1, "losses"):
         loss = _loss(stream)
-    with step(0.3, "percentiles"):
+    with step(0.2, "percentiles"):
         delays, pace = (_tallied(stream.tally), _pace(None)) if stream.tally else (_delays(stream), _pace(timeline))
-    with step(0.4, "age and stalls"):
-        travels = stream.is_delay and not stream.loop and count > 0 and delays["min_s"] >= 0
-        waiting = {"age": age(timeline), "stalls": stalls(timeline)} if timeline and travels else {}
+    travels = stream.is_delay and not stream.loop and count > 0 and delays["min_s"] >= 0
+    with step(0.25, "age"):
+        ages = age(timeline) if timeline and travels and with_age else None
+    with step(0.05, "stalls"):
+        stalled = stalls(timeline) if timeline and travels else None
     return {
         "kind": stream.kind,
         "origin": stream.origin,
@@ -47,8 +50,8 @@ def describe(stream: Stream) -> Stats:
         "error_bound_s": stream.error_bound_s,
         "size_bytes": stream.size_bytes,
         **pace,
-        "age": waiting.get("age"),
-        "stalls": waiting.get("stalls"),
+        "age": ages,
+        "stalls": stalled,
         "details": stream.details,
     }
 
@@ -100,23 +103,20 @@ def stalls(timeline: Timeline) -> Stats:
 
 def misses(stream: Stream, deadline_s: float) -> Stats:
     """Cycles or messages that were later than the deadline, or never came."""
-    lengths = _run_lengths((Column.of(stream.delay_ns) > deadline_s * SECOND) | stream.lost)
-    count = sum(length * times for length, times in lengths.items())
+    count = longest = 0
+    for first, end in ((Column.of(stream.delay_ns) > deadline_s * SECOND) | stream.lost).runs():
+        lengths = end - first
+        count, longest = count + int(lengths.sum()), max(longest, int(lengths.max(initial=0)))
     return {
         "deadline_s": deadline_s,
         "count": count,
         "share": count / len(stream) if len(stream) else None,
-        "longest_run": max(lengths, default=0),
+        "longest_run": longest,
     }
 
 
 def jitter_s(delays: Values) -> float:
     return apply(np.abs, Column.of(delays).diff()).mean() / SECOND
-
-
-def _run_lengths(flags: Column) -> Counter[int]:
-    """How many runs of True have each length."""
-    return sum((Column.of(end - first).tally() for first, end in flags.runs()), Counter())
 
 
 def _delays(stream: Stream) -> Stats:
@@ -156,7 +156,9 @@ def _tallied(tally: Tally) -> Stats:
 def _loss(stream: Stream) -> Stats:
     if "lost" in stream.blind_to:
         return dict.fromkeys(("lost", "loss_share", "lost_forward", "lost_back", "loss_bursts"))
-    lengths = _run_lengths(Column.of(stream.lost))
+    lengths: Counter[int] = sum(
+        (Column.of(end - first).tally() for first, end in Column.of(stream.lost).runs()), Counter()
+    )
     lost = int(np.count_nonzero(stream.lost))
     directions = lost_by_direction(stream)
     forward, back = (int(np.count_nonzero(way)) for way in directions) if directions else (None, None)

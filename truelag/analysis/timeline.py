@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.analysis.age import Age
-from truelag.core.column import Column, Values, apply, where
+from truelag.core.column import Column, Values, apply, spans, where
 from truelag.core.ranking import Ranking
 from truelag.core.stream import Ints, forwards
 from truelag.core.units import MISSING, MS
@@ -131,10 +131,10 @@ class Timeline:
 
 def _teeth(sent_ns: Column, delay_ns: Column, served_ns: Column) -> Iterator[tuple[Ints, Ints]]:
     """A tooth lasts from a message's arrival until a newer one's. A message that was overtaken, or lost, has none."""
-    for begin, sent in sent_ns[:-1].blocks():
-        served = served_ns.read(begin, begin + len(sent) + 1)
+    for begin, end in spans(len(sent_ns) - 1):
+        served, sent = served_ns.read(begin, end + 1), sent_ns.read(begin, end)
         feet, tops = served[:-1] - sent, served[1:] - sent
-        shown = (tops > feet) & (feet == delay_ns.read(begin, begin + len(sent)))
+        shown = np.flatnonzero((tops > feet) & (feet == delay_ns.read(begin, end)))
         yield feet[shown], tops[shown]
 
 

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 else:
     Array = np.ndarray  # subscripting an array type needs Python 3.9
 
-BLOCK = 1 << 17  # values; a few such arrays fit in a processor's cache
+BLOCK = 1 << 16  # values; a few such arrays fit in a processor's cache
 STRIDE = 1 << 10  # between the places from which a running total can be taken up. It divides BLOCK
+_FEW = 64  # one value in so many
 _MAPPED_AHEAD = 1 << 21  # bytes; the most that the kernel maps around a page that is read
 
 
@@ -65,14 +66,14 @@ class Column(NDArrayOperatorsMixin):
 
     def read(self, begin: int, end: int) -> Array:
         last = self._last
-        if last is None or last[:2] != (begin, end):
+        if last is None or not last[0] <= begin <= end <= last[1]:
             last = self._last = (begin, end, self._read(begin, end))
-        return last[2]
+        return last[2][begin - last[0] : end - last[0]]
 
     def blocks(self) -> Iterator[tuple[int, Array]]:
         """Each with the place of its first value. A column with no values has one empty block."""
-        for begin in range(0, len(self) or 1, BLOCK):
-            yield begin, self.read(begin, min(begin + BLOCK, len(self)))
+        for begin, end in spans(len(self) or 1):
+            yield begin, self.read(begin, min(end, len(self)))
 
     def whole(self) -> Array:
         """All of it, as a new array."""
@@ -122,6 +123,20 @@ class Column(NDArrayOperatorsMixin):
     def astype(self, dtype: Any) -> Column:
         return apply(lambda block: block.astype(dtype), self)
 
+    def patched(self, flags: Array, others: Column) -> Column:
+        """As `where(flags, others, self)`, for others that are costly to work out. If few are needed, they are kept."""
+        if np.count_nonzero(flags) * _FEW > len(self):
+            return where(flags, others, self)
+        rows = np.flatnonzero(flags)
+        kept = others[rows]
+
+        def read(begin: int, end: int) -> Array:
+            values, inside = self.read(begin, end).copy(), slice(*np.searchsorted(rows, [begin, end]))
+            values[rows[inside] - begin] = kept[inside]
+            return values
+
+        return Column(len(self), read)
+
     def diff(self) -> Column:
         return Column(max(len(self) - 1, 0), lambda begin, end: np.diff(self.read(begin, min(end + 1, len(self)))))
 
@@ -143,20 +158,7 @@ class Column(NDArrayOperatorsMixin):
 
     def reduceat(self, ufunc: np.ufunc, starts: Array) -> Array:
         """As `ufunc.reduceat`, for starts that never go back."""
-        if not len(starts):
-            return self.read(0, 0)
-        fresh = np.append(True, starts[1:] != starts[:-1])
-        distinct, places, parts = starts[fresh], [], []
-        for begin, block in self.blocks():
-            first, end = np.searchsorted(distinct, [begin + 1, begin + len(block)])
-            places.append(np.append(begin, distinct[first:end]))
-            parts.append(ufunc.reduceat(block, places[-1] - begin))
-        totals = ufunc.reduceat(np.concatenate(parts), np.searchsorted(np.concatenate(places), distinct))
-        # Of a start that is repeated, only the last copy reaches to the next start.
-        repeated = np.flatnonzero(~fresh) - 1
-        reduced: Array = totals[np.cumsum(fresh) - 1]
-        reduced[repeated] = self[starts[repeated]]
-        return reduced
+        return reduce_together([(self, ufunc)], starts)[0]
 
     def over_runs(self, ufunc: np.ufunc, first: Array, end: Array) -> Array:
         """Each run of values reduced to one. The runs are in order, and neither empty nor overlapping."""
@@ -247,10 +249,16 @@ class Choice:
             return column.read(0, 0)
         first = int(np.searchsorted(self._before, begin, side="right")) - 1
         stop = min(int(np.searchsorted(self._before, end)) * STRIDE, len(column))
-        spans = ((at, min(at + 2 * BLOCK, stop)) for at in range(first * STRIDE, stop, 2 * BLOCK))
-        parts = [column.read(*span)[self._flags.read(*span)] for span in spans]
+        reads = ((at, min(at + 2 * BLOCK, stop)) for at in range(first * STRIDE, stop, 2 * BLOCK))
+        parts = [column.read(*span)[self._flags.read(*span)] for span in reads]
         chosen: Array = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return chosen[begin - self._before[first] : end - self._before[first]]
+
+
+def spans(length: int, unit: int = 1) -> Iterator[tuple[int, int]]:
+    """Where each block of so many values begins and ends. A block holds whole units."""
+    size = max(BLOCK // unit, 1) * unit
+    return ((begin, min(begin + size, length)) for begin in range(0, length, size))
 
 
 def apply(function: Callable[..., Any], *arguments: Any) -> Column:
@@ -270,6 +278,25 @@ def where(flags: Values, chosen: Values | float, otherwise: Values | float) -> C
 def chained(*parts: Values) -> Column:
     """As `np.concatenate`."""
     return Column.joined([len(part) for part in parts], parts.__getitem__)
+
+
+def reduce_together(jobs: Sequence[tuple[Column, np.ufunc]], starts: Array) -> list[Array]:
+    """`reduceat` for equally long columns, in one walk, so that what they share is worked out once."""
+    if not len(starts):
+        return [column.read(0, 0) for column, _ in jobs]
+    fresh = np.append(True, starts[1:] != starts[:-1])
+    distinct, places, parts = starts[fresh], [], []
+    for begin, block in jobs[0][0].blocks():
+        first, end = np.searchsorted(distinct, [begin + 1, begin + len(block)])
+        places.append(np.append(begin, distinct[first:end]))
+        within = places[-1] - begin
+        parts.append([ufunc.reduceat(column.read(begin, begin + len(block)), within) for column, ufunc in jobs])
+    firsts, copies = np.searchsorted(np.concatenate(places), distinct), np.cumsum(fresh) - 1
+    reduced = [ufunc.reduceat(np.concatenate(own), firsts)[copies] for (_, ufunc), own in zip(jobs, zip(*parts))]
+    repeated = np.flatnonzero(~fresh) - 1  # only a start's last copy reaches to the next start
+    for (column, _), values in zip(jobs, reduced):
+        values[repeated] = column[starts[repeated]]
+    return reduced
 
 
 def _file_under(array: Array) -> mmap.mmap | None:

@@ -10,6 +10,8 @@ import numpy as np
 from truelag.core.column import Array, Column
 from truelag.core.units import MISSING
 
+_LEAST_STRETCH = 32  # rows, on average, for a batch's order to be worth its memory
+
 
 class Batches:
     """A column's rows in batches, such that every key in one is less than every key in the next.
@@ -57,6 +59,7 @@ class SendOrder:
         self._seq, self._delay_ns = seq, delay_ns
         self._batches = Batches(seq)
         self._latest: tuple[int, Array] | None = None
+        self._stretches: dict[int, tuple[Array, Array]] = {}  # of rows that follow on: their shifts and lengths
 
     def __len__(self) -> int:
         return sum(self.tally.lengths)
@@ -72,6 +75,9 @@ class SendOrder:
             backwards = np.append(earliest, rows[arrived][::-1])
             running = np.minimum.accumulate(backwards)
             lengths.append(len(rows))
+            firsts = np.append(0, np.flatnonzero(np.diff(rows) != 1) + 1)
+            if len(firsts) * _LEAST_STRETCH <= len(rows):
+                self._stretches[at] = rows[firsts] - firsts, np.diff(firsts, append=len(rows))
             reordered += int(np.count_nonzero(backwards > running))
             duplicates, earliest = duplicates + copies, running[-1]
         return Tally(lengths[::-1], reordered, duplicates)
@@ -93,7 +99,11 @@ class SendOrder:
     def _rows(self, at: int) -> Array:
         latest = self._latest
         if latest is None or latest[0] != at:
-            latest = self._latest = (at, self._sort(at)[0])
+            if at in self._stretches:
+                rows = np.repeat(*self._stretches[at]) + np.arange(self.tally.lengths[at])
+            else:
+                rows = self._sort(at)[0]
+            latest = self._latest = (at, rows)
         return latest[1]
 
     def _sort(self, at: int) -> tuple[Array, Array, int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from truelag.core.column import Array, Column, Values
 
 MOST_SORTED = 1 << 22
-_PIVOTS = 4096
+_DRAWN, _PIVOTS = 1 << 19, 1 << 12
+_DEVIATIONS = 4  # of a rank's place in a sample
+_FEW = 8  # shelves
 
 
 class Ranking:
@@ -52,49 +54,86 @@ def median(values: Values) -> float:
     return Ranking(values).median()
 
 
-class _Shelves:
-    """Some of the values are pivots, and the rest lie on the shelves between them. Only shelves in use are sorted.
+class _Shelf(NamedTuple):
+    """All the values from `low` to `high`. Those two are only counted, since most of a column may equal one."""
 
-    The pivots are drawn at random, which decides how full the shelves are, and nothing of the result.
+    low: Any
+    high: Any
+    ranks: list[int]  # of the first copy of `low`, of the first between them, and past the last copy of `high`
+    between: Array
+
+    def holds(self, rank: int) -> bool:
+        return self.ranks[0] <= rank < self.ranks[2]
+
+    def value(self, rank: int) -> Any:
+        at = rank - self.ranks[1]
+        return self.low if at < 0 else self.between[at] if at < len(self.between) else self.high
+
+
+class _Shelves:
+    """Sorts only the values around the ranks that are asked for.
+
+    A random sample says where to look. That decides how long it takes, and nothing of the result.
     """
 
     def __init__(self, column: Column) -> None:
         self._column = column
-        drawn = column[np.random.RandomState(0).randint(len(column), size=_PIVOTS)]
-        self._pivots = np.unique(drawn)
-        self._edges: Any = sum(edges for _, edges in self._cut_blocks())
-        self._fetched: dict[int, Array] = {}
-
-    def _cut_blocks(self) -> Iterator[tuple[Array, Any]]:
-        """Each block sorted, and where in it these begin: shelf 0, the copies of pivot 0, shelf 1, and so on."""
-        for _, block in self._column.blocks():
-            block = np.sort(block)
-            sides = np.searchsorted(block, self._pivots), np.searchsorted(block, self._pivots, side="right")
-            yield block, np.concatenate(([0], np.column_stack(sides).ravel(), [len(block)]))
+        random, drawn, ends = np.random.RandomState(0), [], []
+        for _, block in column.blocks():
+            drawn.append(block[random.randint(len(block), size=len(block) * _DRAWN // len(column))])
+            ends += [block.min(), block.max()]
+        self._sample = np.sort(np.concatenate([*drawn, [min(ends), max(ends)]]))
+        self._shelves = [
+            _Shelf(value, value, [rank, rank, rank + 1], self._sample[:0])
+            for rank, value in ((0, min(ends)), (len(column) - 1, max(ends)))
+        ]
 
     def __getitem__(self, ranks: Array) -> Any:
-        parts = (np.searchsorted(self._edges, ranks.ravel(), side="right") - 1).tolist()
-        shelves = {part for part in parts if part % 2 == 0}
-        if not shelves <= self._fetched.keys():
-            self._fetch(shelves)
-        values = [
-            self._pivots[part // 2] if part % 2 else self._fetched[part][rank - self._edges[part]]
-            for part, rank in zip(parts, ranks.ravel())
-        ]
-        return np.array(values, dtype=self._pivots.dtype).reshape(ranks.shape)[()]
+        wanted = ranks.ravel().tolist()
+        for look in (self._likely, self._certain):
+            if missing := [rank for rank in wanted if not any(shelf.holds(rank) for shelf in self._shelves)]:
+                self._fetch(look(np.unique(missing)))
+        values = [next(shelf.value(rank) for shelf in self._shelves if shelf.holds(rank)) for rank in wanted]
+        return np.array(values, dtype=self._sample.dtype).reshape(ranks.shape)[()]
 
-    def _fetch(self, shelves: set[int]) -> None:
-        """With those at the ends, and beside a few, which are often asked for next."""
-        last = 2 * len(self._pivots)
-        beside = {shelf + step for shelf in shelves for step in (-4, -2, 2, 4)} if len(shelves) < 16 else set()
-        wanted = sorted(one for one in {0, last, *shelves, *beside} - self._fetched.keys() if 0 <= one <= last)
-        found = {shelf: np.empty(self._edges[shelf + 1] - self._edges[shelf], self._pivots.dtype) for shelf in wanted}
-        filled = dict.fromkeys(wanted, 0)
-        for block, edges in self._cut_blocks():
-            for shelf, values in found.items():
-                part = block[edges[shelf] : edges[shelf + 1]]
-                values[filled[shelf] : filled[shelf] + len(part)] = part
-                filled[shelf] += len(part)
-        for values in found.values():
-            values.sort()
-        self._fetched.update(found)
+    def _likely(self, ranks: Array) -> list[tuple[Any, Any]]:
+        """Spans of values that all but surely hold the ranks. None, if they would take in much of the column."""
+        size = len(self._sample)
+        reach = int(_DEVIATIONS * size**0.5 / 2) + 1
+        places = np.unique(ranks * size // len(self._column) // reach) * reach
+        spans = [(self._sample[max(at - reach, 0)], self._sample[min(at + 2 * reach, size - 1)]) for at in places]
+        return spans if len(spans) <= _FEW else []
+
+    def _certain(self, ranks: Array) -> list[tuple[Any, Any]]:
+        """Narrow spans that hold them, at the cost of sorting every block."""
+        pivots = np.unique(np.append(self._sample[:: max(len(self._sample) // _PIVOTS, 1)], self._sample[-1]))
+        up_to = sum(np.searchsorted(np.sort(block), pivots, side="right") for _, block in self._column.blocks())
+        return [(pivots[max(at - 1, 0)], pivots[at]) for at in np.unique(np.searchsorted(up_to, ranks, side="right"))]
+
+    def _fetch(self, spans: list[tuple[Any, Any]]) -> None:
+        if not spans:
+            return
+        ranks = np.zeros((len(spans), 3), dtype=np.int64)
+        parts: list[list[Array]] = [[] for _ in spans]
+        for _, block in self._column.blocks():
+            counts, found = (_sifted if len(spans) <= _FEW else _cut)(block, spans)
+            ranks += counts
+            for part, values in zip(parts, found):
+                part.append(values)
+        for span, own, part in zip(spans, ranks.tolist(), parts):
+            self._shelves.append(_Shelf(*span, own, np.sort(np.concatenate(part))))
+            part.clear()
+
+
+def _sifted(block: Array, spans: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
+    """A block's part in each shelf's `ranks` and `between`."""
+    counts = [[np.count_nonzero(flags) for flags in (block < low, block <= low, block <= high)] for low, high in spans]
+    return np.array(counts), [block[(block > low) & (block < high)] for low, high in spans]
+
+
+def _cut(block: Array, spans: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
+    """The same, and quicker for many shelves."""
+    block = np.sort(block)
+    below, up_to = (np.searchsorted(block, spans), np.searchsorted(block, spans, side="right"))
+    found = [block[begin:end].copy() for begin, end in zip(up_to[:, 0].tolist(), below[:, 1].tolist())]
+    return np.column_stack((below[:, 0], up_to)), found

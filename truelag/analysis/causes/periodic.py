@@ -10,6 +10,7 @@ from truelag.analysis.causes.chance import said
 from truelag.analysis.causes.rhythm import Rhythm, Series, resultant, unaliased
 from truelag.analysis.causes.spacing import spaced_rhythm
 from truelag.analysis.causes.spectrum import steady_rhythm
+from truelag.analysis.progress import step
 from truelag.analysis.stats import Stats
 from truelag.core.column import Column
 from truelag.core.errors import Finding
@@ -62,9 +63,11 @@ def _planned(stream: Stream, series: Series, rhythm: Rhythm) -> bool:
 
 def _rhythms(series: Series) -> Iterator[Rhythm]:
     """At most two: a steady one, and one of greater bursts, such as scans on top of power save."""
-    steady = steady_rhythm(series)
+    with step(0.3):
+        steady = steady_rhythm(series)
     above_ns = 1.2 * float(np.quantile(series.sizes_ns(steady.first, steady.end), 0.75)) if steady else 0
-    spaced = spaced_rhythm(series, above_ns)
+    with step(0.6):
+        spaced = spaced_rhythm(series, above_ns)
     if spaced and not (steady and abs(resultant(series.sent_ns[spaced.first], 1 / steady.period_ns)) > 0.95):
         yield spaced
     if steady:

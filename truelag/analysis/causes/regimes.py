@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from truelag.analysis.causes.chance import said
 from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.stats import Stats
-from truelag.core.column import BLOCK, Column, apply
+from truelag.core.column import Column, apply, spans
 from truelag.core.errors import Finding
 from truelag.core.ranking import Ranking, interpolated
 from truelag.core.stream import Bools, Floats, Stream
@@ -100,9 +100,8 @@ def _changes(delays: Column, least_ns: float, above_floor: bool) -> Iterator[_Ch
 
 def _windows(delays: Column, size: int) -> Iterator[tuple[int, Floats]]:
     """Rows of `size` delays each, in batches of about a block, with the place at which each batch begins."""
-    length = max(BLOCK // size, 1) * size
-    for begin in range(0, len(delays), length):
-        yield begin, delays[begin : begin + length].whole().reshape(-1, size)
+    for begin, end in spans(len(delays), size):
+        yield begin, delays[begin:end].whole().reshape(-1, size)
 
 
 def _window_quantiles(windows: Floats) -> Floats:

@@ -48,7 +48,7 @@ class Series:
         usual = int(lower)
         above = Column.of(stream.delay_ns) - usual
         timeline = Timeline.of(stream.sent_ns, where(stream.lost, MISSING, above))
-        excess = where(stream.lost, timeline.waits_ns, above) if stream.lost.any() else above
+        excess = above.patched(stream.lost, timeline.waits_ns) if stream.lost.any() else above
         margin = max(_MARGIN_NS, 0 if stream.error_bound_s is None else _MARGIN_SHARE * usual)
         quartiles = middle - usual, upper - usual
         series = cls(stream.elapsed_ns, excess.astype(np.float64), stream.lost, timeline.duration_ns, margin, quartiles)

@@ -71,7 +71,7 @@ def render(
     qualities = [assess(run.clock_log) if run.clock_log else None for run in runs]
     analyses = []
     for run, quality in zip(runs, qualities):
-        with step(0.75 / len(runs)):
+        with step(0.8 / len(runs)):
             analyses.append(Analysis({}, warnings_first(quality.findings), {}) if quality and not run else analyse(run))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
@@ -85,7 +85,7 @@ def render(
     names = names if len(set(names)) == len(names) else [run.source for run in runs]
     sources = []
     for source in zip(names, runs, analyses, qualities):
-        with step(0.25 / len(runs), "drawing"):
+        with step(0.2 / len(runs), "drawing"):
             sources.append(_source(*source))
     page = templates.get_template("page.html").render(
         sources=sources,
