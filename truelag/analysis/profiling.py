@@ -79,8 +79,10 @@ def make_profile(
         alone = stream.details.get("same_messages_as") not in judged
         with step(0.4 / len(judged), f"{label}: testing it on the second half"):
             judged[label] = held_out(streams[label])
-        with step(0.15 / len(judged), label):
-            found = findings_of(stream, describe(stream, with_age=False), alone=alone, unwanted=_KEPT_FAITHFULLY)
+        with step(0.1 / len(judged), label):
+            stats = describe(stream, with_age=False)
+        with step(0.05 / len(judged), label):
+            found = findings_of(stream, stats, alone=alone, unwanted=_KEPT_FAITHFULLY)
         if alone:
             found += mismatch(judged[label])
         findings += [finding._replace(stream=label) for finding in found]
