@@ -13,7 +13,9 @@ import struct
 import sys
 from typing import Callable, Iterator
 
-from truelag.core.units import SECOND
+from truelag.core.units import MS, SECOND
+
+TOO_LATE_NS = 100 * MS  # catching up on a longer hold-up would flood the link, and measure the flood
 
 _CLOCK_MONOTONIC = 1
 _MOST_EVENTS = 16

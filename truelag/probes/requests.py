@@ -6,7 +6,7 @@ from typing import Any, Callable, Iterable, Mapping, Tuple
 
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.probes.feed import Feed
-from truelag.probes.pacing import schedule
+from truelag.probes.pacing import TOO_LATE_NS, schedule
 
 Send = Callable[[int], bool]
 """Given a number. False if the request could not even be queued."""
@@ -18,7 +18,6 @@ GREETING = 2**62
 
 _COLUMNS = ("seq", "sent_ns", "delay_ns")
 _LOOK_NS = 50 * MS
-_TOO_LATE_NS = 100 * MS
 _OVERDUE_NS, _FORGET_NS = 2 * SECOND, 120 * SECOND
 
 
@@ -59,11 +58,11 @@ class Requests:
             if feed.stop.is_set():
                 break
             late_ns = (sent_ns := now()) - began_ns - after_ns
-            is_sent = late_ns < _TOO_LATE_NS and self._send(seq)
-            feed.add("send_lateness", seq, sent_ns - late_ns, late_ns if late_ns < _TOO_LATE_NS else MISSING)
+            is_sent = late_ns < TOO_LATE_NS and self._send(seq)
+            feed.add("send_lateness", seq, sent_ns - late_ns, late_ns if late_ns < TOO_LATE_NS else MISSING)
             if is_sent:
                 self._awaited[seq] = sent_ns
-            elif late_ns < _TOO_LATE_NS:
+            elif late_ns < TOO_LATE_NS:
                 self._write(seq, sent_ns, {})
             self._listen(0)
         # A server that is behind is waited for as long as it keeps answering.

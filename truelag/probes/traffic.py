@@ -12,6 +12,7 @@ from typing import Callable, Iterable, NamedTuple
 
 from truelag.core.units import MS, SECOND
 from truelag.probes.address import Address
+from truelag.probes.pacing import TOO_LATE_NS
 from truelag.probes.udp import StampedSocket, way_back
 
 MOST_BITS_PER_S = 500_000_000
@@ -22,7 +23,6 @@ _PACKET = struct.Struct("!4sQQ")  # kind, flow, and in an answer the bytes that 
 _DATA, _QUESTION, _ANSWER = b"TLd1", b"TLq1", b"TLa1"
 _ASK_EVERY_NS = 100 * MS
 _SILENCE_NS = 2 * SECOND
-_TOO_LATE_NS = 100 * MS  # a hold-up is not made good with a flood
 _OUT_OF_STEP = 1.0137  # in step with a probe, bursts would meet every one of its packets, or none
 
 
@@ -86,7 +86,7 @@ class Generator:
             frame = 0
             while (due := begin + round(frame * period)) < end and self._wait(due, stop):
                 frame += 1
-                if time.monotonic_ns() < min(due + _TOO_LATE_NS, self._welcome_until):
+                if time.monotonic_ns() < min(due + TOO_LATE_NS, self._welcome_until):
                     self._send(packet, int(min(frame * each, most)) - int((frame - 1) * each))
             self._wait(min(end, time.monotonic_ns()) + 3 * _ASK_EVERY_NS, threading.Event())  # for the last count
 
@@ -96,7 +96,7 @@ class Generator:
             try:
                 self._sent += self._socket.send(packet)
             except BlockingIOError:
-                if not select.select((), [self._socket], (), _TOO_LATE_NS / SECOND)[1]:
+                if not select.select((), [self._socket], (), TOO_LATE_NS / SECOND)[1]:
                     return
             except OSError:
                 return

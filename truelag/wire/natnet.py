@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from truelag.core.units import MISSING, SECOND
 
 COMMAND_PORT, DATA_PORT, GROUP = 1510, 1511, "239.255.42.99"
-CONNECT, SERVER_INFO, FRAME, DISCONNECT, KEEP_ALIVE, ECHO_REQUEST, ECHO_RESPONSE = 0, 1, 7, 9, 10, 12, 13
+CONNECT, SERVER_INFO, FRAME, KEEP_ALIVE, ECHO_REQUEST, ECHO_RESPONSE = 0, 1, 7, 10, 12, 13
 
 _HEAD = struct.Struct("<HH")
 _SENDER = struct.Struct("<256s4s4s")  # its name, its own version and NatNet's

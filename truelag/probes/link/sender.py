@@ -11,14 +11,13 @@ from truelag.core.units import MS, SECOND
 from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, WALL
 from truelag.probes.link.greeting import greet
 from truelag.probes.link.ntp_client import polite_rate
-from truelag.probes.pacing import make_waiter, schedule, take_realtime_priority
+from truelag.probes.pacing import TOO_LATE_NS, make_waiter, schedule, take_realtime_priority
 from truelag.probes.settings import Settings
 from truelag.probes.worker import Parent
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import UNMEASURED
 
 REPORT_EVERY_NS = 100 * MS
-TOO_LATE_NS = 100 * MS  # catching up on a longer hold-up would flood the link, and measure the flood
 FETCH_AFTER_NS = 200 * MS  # no later probe brings the follow-up in time, so it is asked for
 _NTP_HEADWAY_NS = 2 * SECOND  # the least time between requests that ntpd allows, where it limits them
 
