@@ -58,6 +58,29 @@ def test_report_takes_several_sources(write, tmp_path):
     assert (tmp_path / "new/report.html").read_text(encoding="utf-8").count('class="card stream"') == 9
 
 
+@pytest.mark.parametrize("command", [("profile", RUN), ("report", RUN), ("bundle",)])
+def test_only_force_replaces_a_file_of_another_kind(write, command):
+    notes = write("my notes", "notes")
+    assert re.search(f"not a truelag {command[0]}.*--force", refusal(*command, "-o", notes))
+    assert notes.read_text() == "my notes"
+    cli(*command, "-o", notes, "--force")
+    assert notes.stat().st_size > 1000
+
+
+@pytest.mark.parametrize("command", ["emulate --listen 127.0.0.1:0 --to 127.0.0.1:9", "export -o a.csv", "sweep -o a"])
+def test_commands_choose_a_channel_alike(tmp_path, command):
+    truelag.Profile.from_delays({"up": [0.01], "down": [0.02]}, period=0.01).save(tmp_path / "lab.json")
+    arguments = (*command.split(), "lab.json")
+    assert "lab.json: has several channels. Name one with --channel" in refusal(*arguments, cwd=tmp_path)
+    assert "lab.json: no channel 'dwn'. Did you mean 'down'?" in refusal(*arguments, "--channel", "dwn", cwd=tmp_path)
+
+
+def test_emulate_takes_the_only_channel(tmp_path):
+    truelag.Profile.from_delays({"up": [0.01]}, period=0.01).save(tmp_path / "lab.json")
+    route = ("--listen", "127.0.0.1:0", "--to", "127.0.0.1:9", "--duration", "0.1")
+    assert cli_json("emulate", tmp_path / "lab.json", *route)["forward"]["channel"] == "up"
+
+
 def test_names_from_files_are_not_markup_and_any_terminal_will_do(tmp_path):
     name = "[bold]a\x1b[2J[/x]"
     arguments = ("profile", RUN, "--channel", f"{name}=rtt_wire", "-o", tmp_path / "lab.json")
@@ -86,8 +109,9 @@ def test_a_terminal_shows_progress_and_figures_so_far(tmp_path):
         ("stats log.csv --period 100", "--period: '100' is not a duration"),
         ("stats log.csv --delay lag", "--delay.*Choose from: delay_ms"),
         ("profile log.csv -o lab.json", "--period 100ms"),
-        ("profile log.csv --period 1s -o log.csv", "is not a truelag profile"),
-        ("report log.csv -o log.csv", "is not a truelag report"),
+        ("profile log.csv --period 1s -o log.csv", "is read by this command"),
+        ("report log.csv -o ./log.csv --force", "is read by this command"),
+        ("budget log.csv -o log.csv --force", "is read by this command"),
         ("report log.csv -o .", "cannot write it"),
         ("report log.csv -o log.csv/page.html", "cannot write it"),
         ("probe 127.0.0.1 --rate 0.5 -o run", "--rate must be from 1 to 10000"),

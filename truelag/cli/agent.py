@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Allow, Json
+from truelag.cli.options import Allow, Json, duration_ns
 from truelag.core.errors import TruelagError
 
 
@@ -21,7 +21,7 @@ def agent(
     """Run this host's share of `measure` and `watch`, whenever a coordinator asks."""
     from truelag.cli.terminal import print_json, say
     from truelag.core.programs import stoppable
-    from truelag.core.units import count_of, parse_amount, parse_duration
+    from truelag.core.units import count_of, parse_amount
     from truelag.lab.agent.keys import AGENT, read_keys
     from truelag.lab.agent.limits import Limits
     from truelag.lab.agent.server import Agent
@@ -29,14 +29,11 @@ def agent(
     from truelag.probes.address import Address
 
     address = Address.parse(listen or ("" if key else "127.0.0.1"), "--listen", PORT)
-    bits_per_s, duration_ns = (
-        parse_amount(max_load, "bit/s", "--max-load"),
-        parse_duration(max_duration, "--max-duration"),
-    )
-    if not duration_ns:
+    bits_per_s, longest_ns = parse_amount(max_load, "bit/s", "--max-load"), duration_ns(max_duration, "--max-duration")
+    if not longest_ns:
         raise TruelagError("--max-duration must be longer than zero.")
     server = Agent(
-        address, read_keys(key, AGENT) if key else None, Limits(max_rate, bits_per_s, duration_ns, allow or []), say
+        address, read_keys(key, AGENT) if key else None, Limits(max_rate, bits_per_s, longest_ns, allow or []), say
     )
     with stoppable() as stop:
         server.serve(stop)

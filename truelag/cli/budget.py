@@ -23,7 +23,7 @@ def budget(
     from truelag.core.files import printable, replace_file
     from truelag.core.units import parse_share
 
-    check_free(output, force=force)
+    check_free(output, force=force, read=sources)
     text = propose([load(source) for source in sources], parse_share(headroom, "--headroom"))
     replace_file(output, text)
     if as_json:

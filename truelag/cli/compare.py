@@ -5,7 +5,7 @@ import typer
 from typer.core import TyperCommand
 
 from truelag.cli.gate import Junit, Margin, Markdown, Outputs, Report
-from truelag.cli.options import Force, Json, Loader, reads_sources
+from truelag.cli.options import Force, Json, Loader, duration_ns, reads_sources
 from truelag.core.errors import TruelagError
 
 _SIDES = ("--base", "--new")
@@ -53,7 +53,6 @@ def compare(
     import tempfile
 
     from truelag.analysis.gates import comparison
-    from truelag.cli.options import duration_ns
     from truelag.cli.terminal import say
     from truelag.core.programs import stoppable
     from truelag.core.units import parse_share

@@ -2,20 +2,22 @@ from typing import Annotated, Any
 
 import typer
 
-from truelag.cli.options import Json, ProfilePath
+from truelag.cli.options import Json, ProfilePath, channel_of, duration_ns
 from truelag.core.errors import Finding, TruelagError, UnknownNameError
-from truelag.core.units import count_of, format_duration, parse_duration
+from truelag.core.units import count_of, format_duration
 
 _PROTOCOLS = {"udp": "udp", "tcp": "tcp", "zmq": "tcp"}
 
 
 def emulate(
     profile: ProfilePath,
-    channel: Annotated[str, typer.Option(metavar="NAME", help="Applied from the listening side to the target.")],
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where clients send. Also tcp://HOST:PORT, or ros2:/TOPIC.")
     ],
     to: Annotated[str, typer.Option(metavar="HOST:PORT", help="The target.")],
+    channel: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Applied on the way to the target. Needed if there are several.")
+    ] = None,
     return_channel: Annotated[str | None, typer.Option(metavar="NAME", help="Applied on the way back.")] = None,
     start: Annotated[str, typer.Option(metavar="D", help="How far into the recording to begin.")] = "0s",
     duration: Annotated[str | None, typer.Option(metavar="D", help="Stop after this long, not at Ctrl-C.")] = None,
@@ -31,9 +33,9 @@ def emulate(
     from truelag.probes.address import Address
 
     channels = Profile.load(profile)
-    forward, back = channels[channel], None if return_channel is None else channels[return_channel]
-    start_ns = parse_duration(start, "--start", bare_unit="s")
-    duration_ns = None if duration is None else parse_duration(duration, "--duration", bare_unit="s")
+    forward = channel_of(channels, profile, channel)
+    back = None if return_channel is None else channel_of(channels, profile, return_channel)
+    start_ns, length_ns = duration_ns(start, "--start"), duration_ns(duration)
     (own, listen), (far, to) = _protocol(listen, "--listen"), _protocol(to, "--to")
     if own != far and ((own and far) or "ros2" in (own, far)):
         raise TruelagError(
@@ -51,7 +53,7 @@ def emulate(
         say(f"Warning: {doubled}")
     with stoppable() as stop:
         say(f"Relaying from {relay.address} to {to}. Ctrl-C stops.")
-        relay.serve(stop, duration_ns)
+        relay.serve(stop, length_ns)
 
     summary = relay.summary()
     for way, used in (("forward", forward), ("back", back)):

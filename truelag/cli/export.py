@@ -28,6 +28,7 @@ def export(
     from truelag.analysis.export.form import Request
     from truelag.cli.terminal import print_findings, print_json, say
     from truelag.core.files import printable, replace_file
+    from truelag.core.profile import Profile
     from truelag.injectors.replay import check_dt
 
     implied = BY_SUFFIX.get(output.suffix.lower() if output else "")
@@ -38,11 +39,9 @@ def export(
         raise UnknownNameError("--format", "format", form, FORMATS)
     if implied not in (None, form):
         raise TruelagError(f"{output}: is named like {implied}, and --format is {form}. Change one of them.")
-    check_free(output, force=force)
-    chosen, dt_s = (
-        channel_of(profile, channel),
-        None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt"),
-    )
+    check_free(output, force=force, read=[profile])
+    chosen = channel_of(Profile.load(profile), profile, channel)
+    dt_s = None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt")
     made = FORMATS[form](Request(chosen, output, dt_s, observation))
     if output:
         replace_file(output, made.content)

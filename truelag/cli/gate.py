@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, NoReturn
 
 import typer
 
-from truelag.cli.options import protect
+from truelag.cli.options import REPORT_MARK, protect
 from truelag.core.files import explained, printable, replace_file
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Outputs(NamedTuple):
         """Refuse, before any work is done, to replace files that are not ours."""
         from truelag.analysis.gates.summaries import JUNIT_MARK, MARKDOWN_MARK
 
-        kinds = {"junit": JUNIT_MARK, "markdown": MARKDOWN_MARK, "report": "<title>Timing report"}
+        kinds = {"junit": JUNIT_MARK, "markdown": MARKDOWN_MARK, "report": REPORT_MARK}
         for path, (kind, mark) in zip(self[:3], kinds.items()):
             if path is not None and not _is_job_summary(path):
                 protect(path, "report" if kind == "report" else "summary", mark, f"--{kind}")

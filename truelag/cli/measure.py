@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from truelag.cli.options import Force, Json, LabPath, RunOutput, protect
+from truelag.cli.options import PROFILE_MARK, REPORT_MARK, Force, Json, LabPath, RunOutput, protect
 from truelag.core.errors import TruelagError
 
 if TYPE_CHECKING:
@@ -26,8 +26,8 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
     from truelag.readers import load
 
     lab, report, profile = load_lab(lab_file), output / "report.html", output / "profile.json"
-    protect(report, "report", "<title>Timing report")
-    protect(profile, "profile", '"truelag-profile"')
+    protect(report, "report", REPORT_MARK)
+    protect(profile, "profile", PROFILE_MARK)
     with stoppable() as stop, telling("starting the hosts") as show:
         measure_lab(lab, output, force=force, stop=stop, show=show, outdated=(report, profile))
     run = load(output)

@@ -5,19 +5,23 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, overload
 
 import typer
 
-from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.files import explained
+from truelag.core.errors import TruelagError
+from truelag.core.files import PathLike, explained
 from truelag.core.units import parse_duration
 
 if TYPE_CHECKING:
     from truelag.core.channel import Channel
+    from truelag.core.profile import Profile
     from truelag.core.run import Run
+
+REPORT_MARK, PROFILE_MARK = "<title>Timing report", '"truelag-profile"'
 
 
 class Timestamps(str, enum.Enum):
@@ -31,12 +35,13 @@ Force = Annotated[bool, typer.Option("--force", help="Replace a run that is alre
 Key = Annotated[Path | None, typer.Option(metavar="FILE", help="A text file with the key that both ends share.")]
 BestTimestamps = Annotated[Timestamps, typer.Option(help="The best timestamps to use, where the host has them.")]
 ForceFile = Annotated[bool, typer.Option("--force", help="Replace a file that is already there.")]
+ForceOther = Annotated[bool, typer.Option("--force", help="Replace a file of another kind too.")]
 RunOutput = Annotated[Path, typer.Option("-o", "--output", metavar="RUN", help="The run folder to make.")]
 Duration = Annotated[str, typer.Option(metavar="D", help="Like 30s or 10min. Ctrl-C ends it sooner.")]
 ProfilePath = Annotated[Path, typer.Argument(metavar="PROFILE", help="A profile's file.")]
 LabPath = Annotated[Path, typer.Argument(metavar="LAB.toml", help="A lab file. `truelag init` writes one.")]
 Allow = Annotated[
-    list[str] | None, typer.Option(metavar="NETWORK", help="This network too, besides loopback and private addresses.")
+    list[str] | None, typer.Option(metavar="NETWORK", help="This one too, besides private addresses. Repeatable.")
 ]
 Time = Annotated[
     str | None, typer.Option(metavar="COL", help="A table's column of times. For a bag, 'stamp' or 'receipt'.")
@@ -97,38 +102,50 @@ def reads_sources(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @overload
-def duration_ns(text: str) -> int: ...
+def duration_ns(text: str, flag: str = ...) -> int: ...
 @overload
-def duration_ns(text: str | None) -> int | None: ...
-def duration_ns(text: str | None) -> int | None:
-    return None if text is None else parse_duration(text, "--duration", bare_unit="s")
+def duration_ns(text: str | None, flag: str = ...) -> int | None: ...
+def duration_ns(text: str | None, flag: str = "--duration") -> int | None:
+    """A stretch of a recording, for which a number alone is seconds. A delay or a period always needs its unit."""
+    return None if text is None else parse_duration(text, flag, bare_unit="s")
 
 
-def channel_of(path: Path, name: str | None, usual: str = "") -> Channel:
+def channel_of(profile: Profile, path: Path, name: str | None, usual: str = "") -> Channel:
     """The one that --channel names, or else the profile's only one, or its `usual` one."""
-    from truelag.core.profile import Profile
+    from truelag.injectors.adapting import channel_in
 
-    profile = Profile.load(path)
     if name is None and len(profile) > 1 and usual not in profile:
         raise TruelagError(f"{path}: has several channels. Name one with --channel: {', '.join(profile)}.")
-    if name is not None and name not in profile:
-        raise UnknownNameError(str(path), "channel", name, profile)
-    return profile[name or (usual if usual in profile else next(iter(profile)))]
+    unasked = usual if usual in profile else next(iter(profile))
+    return channel_in(profile, path, unasked if name is None else name)
 
 
-def check_free(output: Path | None, *, force: bool) -> None:
-    """For files that people edit, or that bear no mark of ours."""
-    if output and output.is_file() and not force:
-        raise TruelagError(f"{output}: exists, so it stays. Give -o another name, or replace it with --force.")
+def check_free(output: Path | None, *, force: bool, read: Iterable[PathLike] = (), why: str = "exists") -> None:
+    """Refuse to replace a file without --force, and even with it one that the command reads."""
+    if output and os.path.isfile(output):
+        if any(os.path.exists(source) and output.samefile(source) for source in read):
+            raise TruelagError(f"{output}: is read by this command, so it stays. Give -o another name.")
+        if not force:
+            raise TruelagError(f"{output}: {why}, so it stays. Give -o another name, or replace it with --force.")
+
+
+def check_replaceable(output: Path, kind: str, mark: str, *, force: bool, read: Iterable[PathLike] = ()) -> None:
+    """Like `check_free`, but an earlier file of this kind needs no --force, since it can be made again."""
+    if _is_foreign(output, mark, "-o"):
+        check_free(output, force=force, read=read, why=f"exists and is not a truelag {kind}")
 
 
 def protect(output: Path, kind: str, mark: str, flag: str = "-o") -> None:
-    """Refuse to replace any file but an earlier one of this kind, which has `mark` near its start."""
-    with explained(output, "replace it", f"Give {flag} another name."):
-        if output.is_file():
-            with output.open(errors="replace") as file:
-                start = file.read(1024)
-            if start and mark not in start:
-                raise TruelagError(
-                    f"{output}: exists and is not a truelag {kind}, so it stays. Give {flag} another name."
-                )
+    """Refuse to replace any file but an earlier one of this kind. For outputs that --force does not cover."""
+    if _is_foreign(output, mark, flag):
+        raise TruelagError(f"{output}: exists and is not a truelag {kind}, so it stays. Give {flag} another name.")
+
+
+def _is_foreign(path: Path, mark: str, flag: str) -> bool:
+    """Whether a file is there that is not empty, and lacks `mark` near its start."""
+    with explained(path, "replace it", f"Give {flag} another name."):
+        if not path.is_file():
+            return False
+        with path.open(errors="replace") as file:
+            start = file.read(1024)
+    return bool(start) and mark not in start

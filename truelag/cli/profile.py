@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Json, Loader, Sources, protect, reads_sources
+from truelag.cli.options import PROFILE_MARK, ForceOther, Json, Loader, Sources, check_replaceable, reads_sources
 
 
 @reads_sources
@@ -23,6 +23,7 @@ def profile(
         list[str] | None,
         typer.Option(metavar="NAME=AMOUNT", help="Add to a channel: like 5ms, or the JSON of `response` or `offset`."),
     ] = None,
+    force: ForceOther = False,
     as_json: Json = False,
 ) -> None:
     """Make a profile, to replay recordings in simulation."""
@@ -32,7 +33,7 @@ def profile(
     from truelag.cli.terminal import analysing, print_findings, print_json, print_table, say
     from truelag.core.units import format_duration
 
-    protect(output, "profile", '"truelag-profile"')
+    check_replaceable(output, "profile", PROFILE_MARK, force=force, read=sources)
     runs = [load(source) for source in sources]
     with analysing():
         made = make_profile(runs, channel or (), split or (), add or ())

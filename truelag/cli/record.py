@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Force, Json, RunOutput
+from truelag.cli.options import Force, Json, RunOutput, duration_ns
 
 
 def record(
@@ -13,7 +13,6 @@ def record(
     as_json: Json = False,
 ) -> None:
     """Run a program, and record its control loops."""
-    from truelag.cli.options import duration_ns
     from truelag.cli.terminal import print_run
     from truelag.core.programs import stoppable
     from truelag.probes.loop.sources import record_command

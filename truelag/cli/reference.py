@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Duration, Force, Json, RunOutput
+from truelag.cli.options import Duration, Force, Json, RunOutput, duration_ns
 
 
 def reference(
@@ -16,7 +16,6 @@ def reference(
     as_json: Json = False,
 ) -> None:
     """Measure how punctual an empty loop can be on this host."""
-    from truelag.cli.options import duration_ns
     from truelag.cli.terminal import print_run
     from truelag.core.programs import stoppable
     from truelag.probes.loop.reference import Reference, record_reference

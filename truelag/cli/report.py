@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Json, Loader, Sources, protect, reads_sources
+from truelag.cli.options import REPORT_MARK, ForceOther, Json, Loader, Sources, check_replaceable, reads_sources
 
 
 @reads_sources
@@ -11,6 +11,7 @@ def report(
     sources: Sources,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.html", help="The page to write.")],
     load: Loader,
+    force: ForceOther = False,
     as_json: Json = False,
 ) -> None:
     """Write one offline HTML page about recordings."""
@@ -18,7 +19,7 @@ def report(
     from truelag.cli.terminal import analysing, print_json, say
     from truelag.core.files import replace_file
 
-    protect(output, "report", "<title>Timing report")
+    check_replaceable(output, "report", REPORT_MARK, force=force, read=sources)
     runs = [load(source) for source in sources]
     with analysing():
         page, analyses = render(runs)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from truelag.cli.options import Json, Time, TimeUnit, protect
+from truelag.cli.options import ForceOther, Json, Time, TimeUnit, check_replaceable
 from truelag.core.errors import Finding
 from truelag.core.units import format_duration, format_share, parse_unit
 
@@ -18,6 +18,7 @@ def response(
     time: Time = None,
     unit: TimeUnit = None,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.png", help="A plot to write.")] = None,
+    force: ForceOther = False,
     as_json: Json = False,
 ) -> None:
     """Find an actuator's dead time and lag, from commanded and measured joints."""
@@ -28,7 +29,7 @@ def response(
     from truelag.readers.signals import RECEIPT, read_signals
 
     if output:
-        protect(output, "plot", "Matplotlib")
+        check_replaceable(output, "plot", "Matplotlib", force=force, read=[file])
     groups, notes, _ = read_signals(file, (command, measured), time, parse_unit(unit), RECEIPT)
     pairs, responses = paired(*groups), []
     with counting("joints") as show:

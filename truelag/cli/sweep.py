@@ -36,9 +36,11 @@ def sweep(
     from truelag.analysis.sweep.trials import BUILT_IN, DELAY, SCALE, Trial
     from truelag.cli.terminal import counting, print_json, print_table, say
     from truelag.core.files import printable, replace_file
+    from truelag.core.profile import Profile
     from truelag.core.programs import stoppable
 
-    share, swept = parse_share(threshold, "--threshold"), channel_of(profile, channel, "action").name
+    share = parse_share(threshold, "--threshold")
+    swept = channel_of(Profile.load(profile), profile, channel, "action").name
     if not 0 < share < 1:
         raise TruelagError(f"--threshold must lie between 0% and 100%, not {threshold}.")
     levels = {DELAY: sorted(set(map(_delay, delays.split(",")))), SCALE: sorted(set(map(_scale, scales.split(","))))}

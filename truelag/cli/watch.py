@@ -24,7 +24,7 @@ def watch(
 
     from truelag.cli.terminal import live_rows, print_json, say
     from truelag.core.programs import stoppable
-    from truelag.core.units import SECOND, count_of, parse_amount, parse_duration
+    from truelag.core.units import SECOND, count_of, parse_amount
     from truelag.lab.lab_file import load_lab
     from truelag.lab.watch.judging import Judge
     from truelag.lab.watch.metrics import serving_metrics
@@ -33,7 +33,7 @@ def watch(
     from truelag.probes.address import Address
 
     lab = load_lab(lab_file)._replace(phases=[])
-    window_ns, length_ns = parse_duration(window, "--window"), duration_ns(duration)
+    window_ns, length_ns = duration_ns(window, "--window"), duration_ns(duration)
     keep_bytes = parse_amount(keep, "B", "--keep")
     if not SECOND <= window_ns <= 600 * SECOND:
         raise TruelagError(f"--window must be from 1s to 10min, not {window}.")

@@ -51,10 +51,14 @@ def load_channel(profile: PathLike, name: str) -> Channel:
             'A simulator\'s configuration takes the path of a profile and the name of a channel, like "lab.json", '
             '"action". Write a profile that you made with profile.save(path).'
         )
-    channels = Profile.load(profile)
-    if name not in channels:
-        raise UnknownNameError(str(profile), "channel", name, channels)
-    return channels[name]
+    return channel_in(Profile.load(profile), profile, name)
+
+
+def channel_in(profile: Profile, path: PathLike, name: str) -> Channel:
+    """As `profile[name]`, with the file's name in the error."""
+    if name not in profile:
+        raise UnknownNameError(str(path), "channel", name, profile)
+    return profile[name]
 
 
 def coarse_line(channel: Channel, num_envs: int, dt: float, *, blendable: bool = True, **options: Any) -> DelayLine:
