@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
@@ -38,47 +39,34 @@ from truelag.cli import (
     sweep,
     watch,
 )
+from truelag.cli.usage import Command, Jobs
 from truelag.core.errors import TruelagError
 from truelag.core.version import __version__
 
+_JOBS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Start": (demo.demo, doctor.doctor),
+    "Measure one thing": (probe.probe, reflect.reflect, clock.clock, response.response, excite.excite, offset.offset),
+    "Measure a whole lab": (init.init, measure.measure, watch.watch, bundle.bundle, agent.agent, keys.keys),
+    "Read a recording": (stats.stats, report.report, chain.chain),
+    "Train on it": (profile.profile, sweep.sweep, emulate.emulate, export.export, drift.drift),
+    "Test a loop": (record.record, include.include, reference.reference, budget.budget, check.check, compare.compare),
+}
+_PARSING: dict[Callable[..., None], dict[str, Any]] = {
+    record.record: {"context_settings": {"allow_interspersed_args": False}},
+    compare.compare: {"cls": compare.ManyValues},
+}
+
 app = typer.Typer(
-    add_completion=False,
+    cls=Jobs,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (
-    demo.demo,
-    doctor.doctor,
-    clock.clock,
-    reflect.reflect,
-    probe.probe,
-    init.init,
-    measure.measure,
-    watch.watch,
-    agent.agent,
-    keys.keys,
-    bundle.bundle,
-    stats.stats,
-    chain.chain,
-    profile.profile,
-    report.report,
-    response.response,
-    excite.excite,
-    offset.offset,
-    sweep.sweep,
-    emulate.emulate,
-    export.export,
-    include.include,
-    reference.reference,
-    budget.budget,
-    check.check,
-    drift.drift,
-):
-    app.command()(_command)
-app.command(context_settings={"allow_interspersed_args": False})(record.record)
-app.command(cls=compare.ManyValues)(compare.compare)
+for _job, _commands in _JOBS.items():
+    for _command in _commands:
+        _settings: dict[str, Any] = {"cls": Command, **_PARSING.get(_command, {})}
+        app.command(rich_help_panel=_job, **_settings)(_command)
 
 
 def _print_version(asked: bool) -> None:

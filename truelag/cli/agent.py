@@ -18,7 +18,7 @@ def agent(
     max_duration: Annotated[str, typer.Option(metavar="D", help="Of one measurement.")] = "1d",
     as_json: Json = False,
 ) -> None:
-    """Run this host's share of `measure` and `watch`, whenever a coordinator asks."""
+    """Run this host's share of `measure` and `watch`, when asked."""
     from truelag.cli.terminal import print_json, say
     from truelag.core.programs import stoppable
     from truelag.core.units import count_of, parse_amount

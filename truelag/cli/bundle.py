@@ -10,7 +10,7 @@ def bundle(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.pyz", help="The file to write.")],
     force: ForceOther = False,
 ) -> None:
-    """Write one file that reflects, probes and records loops on any host with Python 3.8."""
+    """Write one file that reflects, probes and records on Python 3.8."""
     from truelag.cli.terminal import say
     from truelag.core.files import replace_file
     from truelag.lab import bundle

@@ -13,7 +13,7 @@ def clock(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Say how well a clock is synchronised: this host's, or one in a log."""
+    """Say how well this host's clock, or a log's, is synchronised."""
     from truelag.analysis.clock_quality import assess_live, assess_run
     from truelag.cli.terminal import print_quality
     from truelag.timesync.status import survey

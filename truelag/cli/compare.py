@@ -2,16 +2,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from truelag.cli.gate import Junit, Margin, Markdown, Outputs, Report
 from truelag.cli.options import Force, Json, Loader, duration_ns, reads_sources
+from truelag.cli.usage import Command
 from truelag.core.errors import TruelagError
 
 _SIDES = ("--base", "--new")
 
 
-class ManyValues(TyperCommand):
+class ManyValues(Command):
     """Reads `--base a b` as `--base a --base b`, so that a shell's pattern can follow the flag."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -31,8 +31,8 @@ def compare(
     load: Loader,
     base: Annotated[list[str] | None, typer.Option(metavar="SOURCE...", help="Runs from before the change.")] = None,
     new: Annotated[list[str] | None, typer.Option(metavar="SOURCE...", help="Runs from after it.")] = None,
-    base_command: Annotated[str | None, typer.Option(metavar="TEXT", help="Or a command to record, by turns.")] = None,
-    new_command: Annotated[str | None, typer.Option(metavar="TEXT", help="The other command.")] = None,
+    base_command: Annotated[str | None, typer.Option(metavar="COMMAND", help="Or one to record, by turns.")] = None,
+    new_command: Annotated[str | None, typer.Option(metavar="COMMAND", help="The one to record against it.")] = None,
     runs: Annotated[int, typer.Option(metavar="N", help="How often to run each command.")] = 8,
     duration: Annotated[str | None, typer.Option(metavar="D", help="End each command then, as Ctrl-C would.")] = None,
     output: Annotated[
@@ -40,8 +40,12 @@ def compare(
     ] = None,
     force: Force = False,
     margin: Margin = "10%",
-    metric: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Not p50, p99 and misses, but this.")] = None,
-    stream: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Judge only these streams.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Judge this, not p50, p99 and misses. Repeatable.")
+    ] = None,
+    stream: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Judge only these streams. Repeatable.")
+    ] = None,
     junit: Junit = None,
     markdown: Markdown = None,
     report: Report = None,

@@ -13,7 +13,9 @@ def drift(
     load: Loader,
     channel: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=STREAM", help="Judge this channel. With none, each meets the stream it came from."),
+        typer.Option(
+            metavar="NAME=STREAM", help="Judge this channel. Repeatable. By default, each meets its own stream."
+        ),
     ] = None,
     margin: Margin = "25%",
     junit: Junit = None,

@@ -23,7 +23,7 @@ def emulate(
     duration: Annotated[str | None, typer.Option(metavar="D", help="Stop after this long, not at Ctrl-C.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Relay UDP, TCP, ZeroMQ or a ROS topic with a profile's delays and losses."""
+    """Relay UDP, TCP, ZeroMQ or a ROS topic with a profile's timing."""
     from truelag.cli.terminal import print_findings, print_json, print_table, say
     from truelag.core.profile import Profile
     from truelag.core.programs import stoppable

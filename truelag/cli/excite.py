@@ -15,7 +15,10 @@ def excite(
     duration: Annotated[str, typer.Option(metavar="D", help="From 10s to 2min.")] = "30s",
     force: ForceFile = False,
 ) -> None:
-    """Write small steps for a joint to follow, so that `response` can tell its dead time. Nothing is moved."""
+    """Write small steps for a joint to follow, for `response`.
+
+    Nothing is moved.
+    """
     from truelag.analysis.motion.excitation import steps_csv
     from truelag.cli.terminal import say
     from truelag.core.files import replace_file

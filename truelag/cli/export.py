@@ -8,18 +8,27 @@ from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.units import SECOND, parse_duration
 
 
+def _formats() -> list[str]:
+    from truelag.analysis.export import FORMATS
+
+    return list(FORMATS)
+
+
 def export(
     profile: ProfilePath,
     form: Annotated[
         str | None,
         typer.Option(
-            "--format", metavar="NAME", help="csv, parquet, netem, isaaclab, mjlab or mujoco. By default, -o's."
+            "--format",
+            metavar="NAME",
+            help="csv, parquet, netem, isaaclab, mjlab or mujoco. By default, -o's.",
+            autocompletion=_formats,
         ),
     ] = None,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if there are several.")] = None,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")] = None,
     dt: Annotated[str | None, typer.Option("--dt", metavar="D", help="A simulator's step, like 5ms.")] = None,
-    observation: Annotated[bool, typer.Option("--observation", help="Settings for one, not for an action.")] = False,
+    observation: Annotated[bool, typer.Option("--observation", help="An observation's, not an action's.")] = False,
     force: ForceFile = False,
     as_json: Json = False,
 ) -> None:

@@ -7,7 +7,9 @@ from truelag.cli.options import ForceFile, check_free
 
 
 def init(
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="LAB.toml", help="Where.")] = Path("lab.toml"),
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="LAB.toml", help="The file to write.")] = Path(
+        "lab.toml"
+    ),
     force: ForceFile = False,
 ) -> None:
     """Write a lab file to start from."""

@@ -5,7 +5,9 @@ import typer
 
 
 def keys(
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder.")] = Path("keys"),
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write them in.")] = Path(
+        "keys"
+    ),
 ) -> None:
     """Make the two keys that an agent and its coordinator need."""
     from truelag.cli.terminal import say

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json: Json = False) -> None:
-    """Measure every link of a lab at once, and say what is wrong with it."""
+    """Measure all links of a lab at once, and say what is wrong."""
     from truelag.analysis.gates.checking import check
     from truelag.analysis.gates.result import EXIT_CODES, INCONCLUSIVE, PASS
     from truelag.analysis.report import render

@@ -17,7 +17,10 @@ def offset(
     unit: TimeUnit = None,
     as_json: Json = False,
 ) -> None:
-    """Find how far motion capture trails the robot's own sensors, from one motion that both saw."""
+    """Find how far motion capture trails the robot's own sensors.
+
+    It takes one motion that both saw.
+    """
     from truelag.analysis.motion.offset import offset_between
     from truelag.cli.terminal import print_findings, print_json
     from truelag.readers.signals import RECEIPT, STAMP, read_signals

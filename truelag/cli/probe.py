@@ -41,7 +41,7 @@ def probe(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Measure a link, a policy server, motion capture, ROS topics or a running loop."""
+    """Measure a link, a policy server, mocap, ROS topics or a loop."""
     from truelag.cli.terminal import print_run, probe_display, say
     from truelag.core.programs import stoppable
     from truelag.probes.settings import Settings, read_key, read_request

@@ -9,11 +9,11 @@ from truelag.cli.options import PROFILE_MARK, ForceOther, Json, Loader, Sources,
 @reads_sources
 def profile(
     sources: Sources,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The profile to write.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="PROFILE", help="The profile to write.")],
     load: Loader,
     channel: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=STREAM", help="Make this channel. With none, each stream becomes one."),
+        typer.Option(metavar="NAME=STREAM", help="Make this channel. Repeatable. By default, one for each stream."),
     ] = None,
     split: Annotated[
         list[str] | None,

@@ -17,7 +17,10 @@ def reflect(
     timestamps: BestTimestamps = Timestamps.hardware,
     as_json: Json = False,
 ) -> None:
-    """Answer link probes (STAMP, RFC 8762), or those of ZeroMQ or ROS, until Ctrl-C."""
+    """Answer probes until Ctrl-C.
+
+    Link probes (STAMP, RFC 8762), or those of ZeroMQ or ROS.
+    """
     from truelag.cli.terminal import print_json, say
     from truelag.core.programs import stoppable
     from truelag.core.units import count_of

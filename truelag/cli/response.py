@@ -21,7 +21,7 @@ def response(
     force: ForceOther = False,
     as_json: Json = False,
 ) -> None:
-    """Find an actuator's dead time and lag, from commanded and measured joints."""
+    """Find an actuator's dead time and lag, from a log of its joints."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the fit's matrices are small, and threads only slow it
     from truelag.analysis.motion.response import paired, respond, summary
     from truelag.cli.terminal import counting, print_findings, print_json, print_rows, say

@@ -16,7 +16,7 @@ def sweep(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where results go, and are resumed.")],
     policy: Annotated[
         list[str] | None,
-        typer.Option(metavar="MODULE:FUNCTION", help="Takes a profile and a seed, and says if it fell. Repeat it."),
+        typer.Option(metavar="MODULE:FUNCTION", help="Takes a profile and a seed, and says if it fell. Repeatable."),
     ] = None,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="The one to give the constant delays.")] = None,
     scales: Annotated[str, typer.Option(metavar="LIST", help="Factors for delays and stalls.")] = "0.5,1,1.5,2,3,5,8",

@@ -14,12 +14,12 @@ def watch(
     ] = Path("truelag-watch"),
     window: Annotated[str, typer.Option(metavar="D", help="How much is judged at a time.")] = "1min",
     keep: Annotated[str, typer.Option(metavar="SIZE", help="The most disk to use.")] = "1GB",
-    profile: Annotated[Path | None, typer.Option(metavar="FILE", help="Alert on drift from this profile.")] = None,
+    profile: Annotated[Path | None, typer.Option(metavar="PROFILE", help="Alert on drift from this profile.")] = None,
     metrics: Annotated[str, typer.Option(metavar="HOST:PORT", help="For Prometheus, or 'off'.")] = "127.0.0.1:8623",
     duration: Annotated[str | None, typer.Option(metavar="D", help="End then, and not only at Ctrl-C.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Watch a lab for weeks: alerts, metrics, and raw samples around incidents."""
+    """Watch a lab for weeks, with alerts, metrics and incidents."""
     import contextlib
 
     from truelag.cli.terminal import live_rows, print_json, say
