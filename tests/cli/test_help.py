@@ -78,6 +78,11 @@ def test_usage_names_arguments_as_the_manual_does():
     assert cli("report", "--help").stdout.startswith("Usage: truelag report [OPTIONS] SOURCE...\n")
 
 
+def test_what_is_missing_is_named():
+    assert "Missing argument 'SOURCE'" in cli("stats", status=2).stderr
+    assert "Missing option '-o'" in cli("report", "run", status=2).stderr
+
+
 def test_every_command_with_an_output_takes_force():
     flags = {name: {flag for one in command.params for flag in one.opts} for name, command in COMMANDS.items()}
     without = {name for name, own in flags.items() if "-o" in own and not {"--output", "--force"} <= own}
