@@ -4,10 +4,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: demo test lint fuzz bench extras ros lab
+.PHONY: demo setup test lint docs fuzz bench extras ros lab
 
 demo: $(VENV)/.base
 	$(BIN)/truelag demo --force
+
+# The command alone, for the guides.
+setup: $(VENV)/.base
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest $(ARGS)
@@ -17,6 +20,10 @@ lint: extras
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Brings the signatures in the reference of commands and of the API up to date.
+docs: $(VENV)/.base
+	$(BIN)/python docs/refresh.py
 
 fuzz: $(VENV)/.test
 	$(PIP) install -q atheris

@@ -1,18 +1,21 @@
 """The manual says what the code does."""
 
 import re
+import runpy
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from support import ROOT, cli
+from support import ROOT
 
 from truelag import Profile
 from truelag.injectors import DelayLine
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 MANUAL = "\n".join(PAGES.values())
+README = PAGES[ROOT / "README.md"]
+REFRESH = runpy.run_path(ROOT / "docs/refresh.py")
 
 
 def anchor_of(heading):
@@ -22,19 +25,43 @@ def anchor_of(heading):
 def test_links_lead_somewhere():
     for path, text in PAGES.items():
         for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)):
+            if target.startswith("https://"):
+                continue
             page = (path.parent / target).resolve() if target else path
             assert page.exists(), (path, target)
             headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(page, "").replace("`", ""))
             assert not anchor or anchor in map(anchor_of, headings), (path, anchor)
 
 
-def test_every_flag_and_finding_is_documented():
-    commands = re.findall(r"(?m)^  (\w+)  ", cli("--help").stdout)
-    flags = {flag for command in commands for flag in re.findall(r"--[a-z-]{3,}", cli(command, "--help").stdout)}
+@pytest.mark.parametrize("page", REFRESH["PAGES"], ids=lambda page: page.name)
+def test_the_reference_is_in_step_with_the_code(page):
+    assert PAGES[page] == REFRESH["PAGES"][page](PAGES[page]), "run: make docs"
+    assert "]()" not in PAGES[page], "link the new command to its page"
+
+
+def test_the_reference_has_every_public_name():
+    sections = PAGES[ROOT / "docs/api.md"].split("\n## ")[1:]
+    for path in (ROOT / "truelag").rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        public = re.search(r"(?s)\n__all__ = (\[.*?\])", path.read_text(encoding="utf-8"))
+        if public and re.fullmatch(r"truelag(\.timesync|\.injectors.*)?", module):
+            (section,) = (text for text in sections if f"`{module}`" in text.partition("\n")[0])
+            missing = {name for name in eval(public[1]) if not re.search(rf"`{name}\b", section)}
+            assert missing <= {"__version__", "timesync"}, module
+
+
+def test_the_readme_lists_every_page():
+    assert [path.name for path in (ROOT / "docs").glob("*.md") if f"(docs/{path.name}) |" not in README] == []
+
+
+def test_every_flag_and_finding_is_explained():
+    flags = {flag for command in REFRESH["JOBS"].commands.values() for one in command.params for flag in one.opts}
+    flags = {flag for flag in flags if flag.startswith("--")}
+    prose = re.sub(r"(?m)^\| \[`.*|`READING` stands for .*", "", MANUAL)  # less the lists that `make docs` writes
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "truelag").rglob("*.py"))
     codes = {f"`{code}`" for code in re.findall(r'Finding\(\s*"([a-z-]+)"', source)}
     assert len(flags) > 20 < len(codes)
-    assert [name for name in (flags - {"--help", "--output"}) | codes if name not in MANUAL] == []
+    assert [name for name in flags | codes if name not in prose] == []
 
 
 @pytest.mark.parametrize("label", ["output", "with `initial=0`", "with `interpolate=True`"])
