@@ -136,6 +136,7 @@ def test_a_name_covers_every_loop_of_that_name():
         ("[streams.rtt]\nmin_rate = nan", "should be a rate"),
         ("[streams.rtt]\nmax = '1s'\ndeadline = '1ms'", "deadline alone"),
         ("format_version = 2\n[streams.rtt]\nmax = '1s'", "version 2"),
+        ("format_version = '1'\n[streams.rtt]\nmax = '1s'", "should be 1, with no quotes"),
     ],
 )
 def test_a_mistake_in_a_budget_is_refused_with_its_place(write, text, complaint):

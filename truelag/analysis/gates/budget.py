@@ -46,7 +46,9 @@ def load_budget(path: PathLike) -> Budget:
                 raise TruelagError(f'{path}: the table [{key}] should be [streams."{key}"].')
             raise UnknownNameError(str(path), "key", key, ("streams", "format_version"))
     version = document.get("format_version", BUDGET_FORMAT)
-    if type(version) is not int or version != BUDGET_FORMAT:
+    if type(version) is not int or version < 1:
+        raise TruelagError(f"{path}: format_version should be {BUDGET_FORMAT}, with no quotes, not {version!r}.")
+    if version != BUDGET_FORMAT:
         raise TruelagError(
             f"{path}: budget format version {version!r} is not one that this truelag reads, which is {BUDGET_FORMAT}. "
             "Upgrade truelag."
