@@ -25,7 +25,7 @@ def _place(data: bytes, random: Random) -> int:
 
 
 def _odd_value(data: bytes, random: Random) -> bytes:
-    found = _VALUE.search(data, max(data.find(random.choice((b":", b"=", b" ")), _place(data, random)), 0))
+    found = _VALUE.search(data, max(data.find(random.choice((b":", b"=", b" ", b",", b"\n")), _place(data, random)), 0))
     return data[: found.start()] + random.choice(_ODD_VALUES) + data[found.end() :] if found else data
 
 

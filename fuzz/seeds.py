@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import bz2
+import datetime
+import functools
+import gzip
+import io
 import json
+import lzma
 import struct
 import tempfile
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import bags
 import mocap
+import openpyxl
+import pandas as pd
+import zstandard
 
 from truelag.core.dispatch import pack
 from truelag.core.units import MS, SECOND
@@ -24,6 +34,7 @@ ARRAYS = sorted(FORMATS.glob("run-*/*.npy"))
 NOW_NS, SESSION, KEY = 1_800_000_000 * SECOND, 7, "key"
 PART = b"\n--next--\n"
 """Between the packets or messages of one input."""
+_SHEET = "xl/worksheets/sheet1.xml"
 
 LAB = """
 hosts.a = { reach = "local", address = "127.0.0.1" }
@@ -70,6 +81,7 @@ def captures() -> list[bytes]:
         [_udp(1, 319, 319, message) for messages in rounds for message in messages],
         [_udp(1, 5000, ntp.PORT, question), _udp(2, ntp.PORT, 5000, _ntp_reply())],
         [_udp(2, natnet.COMMAND_PORT, 5000, packet) for packet in natnet_sessions()[0].split(PART)],
+        [packet for seq in range(5) for packet in _stamp_exchange(seq)],
     )
     return [container(packets) for packets in conversations for container in (_pcap, _pcapng)]
 
@@ -88,12 +100,90 @@ def daemon_logs() -> list[bytes]:
 
 
 def tables() -> list[bytes]:
+    stamps = ("180000000{n}.000", "180000000{n}.00{n}", "180000000{n}.00{n}5", "180000000{n}.010")
     return [
         b"seq,sent_ns,received_ns\n" + _six_times("{n},180000000{n}000000000,180000000{n}00{n}000000"),
         b"time;rtt (ms)\n" + _six_times("2026-01-05T10:00:0{n}Z;1,{n}5"),
-        b"PING a (10.0.0.1) 56(84) bytes of data.\n"
-        + _six_times("[180000000{n}.5] 64 bytes from 10.0.0.1: icmp_seq={n} ttl=64 time=1.{n} ms"),
+        b"Wi-Fi\r\n# a remark\r\nt,delay,note\r\ns,us,-\r\n"
+        + _six_times('0.{n},{n}e+02,"a,b"')
+        + b'1,5,"a\nb"\nSum,9,\n',
+        b"seq latency\n" + _six_times("{n}0  {n}.5 ms") + b"70 lost\n",
+        b"t1\tt2\tt3\tt4\n" + _six_times("\t".join(stamps)),
+        _six_times("{n}|" + "|".join(stamps[:2])).decode().encode("utf-16"),
+        b"iteration timestamp latency minor_pagefaults major_pagefaults\n" + _six_times("{n} {n}000000 4{n}00 0 0"),
+        _six_times('{{"seq": {n}, "sent": {{"sec": 180000000{n}, "nanosec": 5}}, "link": {{"delay_ms": 1.{n}}}}}'),
     ]
+
+
+def joined_tables() -> list[bytes]:
+    ends = (("sent", "180000000{n}.0"), ("received", "180000000{n}.00{n}"))
+    return [
+        PART.join(f"id,{title}\n".encode() + _six_times(f"{key},{time}") for title, time in ends)
+        for key in ("{n}", "id-{n}")
+    ]
+
+
+def signal_tables() -> list[bytes]:
+    return [b"time,angle\n" + b"".join(b"%.2f,0.%d\n" % (at / 100, at) for at in range(60))]
+
+
+def pings() -> list[bytes]:
+    return [
+        b"PING a (10.0.0.1) 56(84) bytes of data.\n"
+        + _six_times("[180000000{n}.5] 64 bytes from 10.0.0.1: icmp_seq={n} ttl=64 time=1.{n} ms")
+        + b"no answer yet for icmp_seq=7\n7 packets transmitted, 6 received, 14% packet loss, time 6000ms\n",
+        b"PING a (10.0.0.1): 56 data bytes\nRequest timeout for icmp_seq 0\n"
+        + _six_times("64 bytes from 10.0.0.1: icmp_seq={n} ttl=64 time=1.{n} ms"),
+        b"Pinging 10.0.0.1 with 32 bytes of data:\r\nRequest timed out.\r\n"
+        + _six_times("Reply from 10.0.0.1: bytes=32 time<{n}ms TTL=64\r")
+        + b"Ping statistics for 10.0.0.1:\r\n    Packets: Sent = 7, Received = 6, Lost = 1 (14% loss),\r\n",
+        *files("tests/readers/samples/fping-*"),
+    ]
+
+
+def tools_output() -> list[bytes]:
+    def trip(n: int) -> dict[str, object]:
+        t1, t2, t3, t4 = ({"wall": NOW_NS + ns, "monotonic": ns} for ns in range(n * SECOND, n * SECOND + 4 * MS, MS))
+        hosts = {"client": {"send": t1, "receive": t4}, "server": {"receive": t2, "send": t3}}
+        return {"seqno": n, "lost": "false", "timestamps": hosts}
+
+    packets = [{"seq": n, "t": NOW_NS / SECOND + n, "val": 1.5 + n} for n in range(6)]
+    thread = {"histogram": {"5": 8, "7": 1}, "cycles": 10, "min": 5, "max": 90, "avg": 13.7}
+    documents = (
+        {"version": {"irtt": "0.9.0"}, "stats": {"duplicates": 1}, "round_trips": [trip(n) for n in range(6)]},
+        {"raw_values": {"Ping (ms)": packets, "VoIP": [{**one, "size": 172} for one in packets]}, "x_values": []},
+        {"resolution_in_ns": 0, "thread": {"0": thread, "1": thread}},
+    )
+    totals = b"T: 0 (100) P: 0 I:1000 C:    200 Min:      5 Act:    6 Avg:    9 Max:      90\n"
+    samples = files("tests/readers/samples/cyclictest-[Hv].txt", "tests/readers/samples/sockperf.csv")
+    return [*(json.dumps(one).encode() for one in documents), totals, *samples]
+
+
+def packed_tables() -> list[bytes]:
+    table, packers = (
+        tables()[0],
+        (functools.partial(gzip.compress, mtime=0), lzma.compress, bz2.compress, zstandard.compress),
+    )
+    return [*(packer(table) for packer in packers), lzma.compress(zstandard.compress(table)), as_workbook(sheets()[0])]
+
+
+def sheets() -> list[bytes]:
+    return [_workbook().read(_SHEET)]
+
+
+def as_workbook(sheet: bytes) -> bytes:
+    """Damage to a whole workbook seldom gets past its checksums."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name in sorted(set(_workbook().namelist()) - {"docProps/core.xml"}):  # which holds the time of day
+            content = sheet if name == _SHEET else _workbook().read(name)
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return file.getvalue()
+
+
+def parquet_files() -> list[bytes]:
+    sent = pd.to_datetime([NOW_NS + n * SECOND for n in range(6)], utc=True)
+    table = pd.DataFrame({"seq": range(6), "sent": sent, "delay": [f"{n} ms" for n in range(6)]})
+    return [table.to_parquet(compression=None), table.assign(delay=pd.to_timedelta(range(6), "ms")).to_parquet()]
 
 
 def stamp_requests() -> list[bytes]:
@@ -177,6 +267,24 @@ def _six_times(line: str) -> bytes:
 
 def _request(codec: stamp.Codec, seq: int, size: int) -> bytes:
     return codec.encode_request(seq, NOW_NS, SESSION, codec.request_tail(size))
+
+
+@functools.cache
+def _workbook() -> zipfile.ZipFile:
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in (["Sent", "Delay (ms)"], *([datetime.datetime(2026, 1, 5, 10, 0, n), n + 0.5] for n in range(6))):
+        book.active.append(row)
+    book.save(file)
+    return zipfile.ZipFile(file)
+
+
+def _stamp_exchange(seq: int) -> tuple[bytes, bytes]:
+    codec, sent_ns = stamp.Codec(), NOW_NS + 2 * seq * MS
+    packet = codec.encode_request(seq, sent_ns, SESSION, codec.request_tail(codec.smallest))
+    request = codec.decode_request(packet, sent_ns)
+    assert request is not None
+    reply = codec.encode_reply(request, seq, sent_ns + MS // 3, sent_ns + MS // 2, 64, b"", MS)
+    return _udp(1, 5000, 862, packet), _udp(2, 862, 5000, reply)
 
 
 def _ntp_reply() -> bytes:

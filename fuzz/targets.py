@@ -23,6 +23,7 @@ from truelag.lab.agent.keys import AGENT, read_keys
 from truelag.lab.lab_file import load_lab
 from truelag.lab.watch.alerts import Alerts
 from truelag.lab.watch.store import Store
+from truelag.readers.signals import STAMP, read_signals
 
 
 class Target(NamedTuple):
@@ -64,13 +65,24 @@ def _in_run(files: list[Path]) -> Callable[[bytes, Path], None]:
     return take
 
 
-def _describe(source: Path) -> None:
+def _describe(source: Path, join: Path | None = None) -> None:
     """As `stats --json` and `clock --json` do."""
-    run = truelag.load(source)
+    run = truelag.load(source, join=join)
     if run.clock_log is not None:
         json.dumps(assess_run(run).to_json(), allow_nan=False)
     if run:
         json.dumps(analyse(run).to_json(), allow_nan=False)
+
+
+def _join(data: bytes, folder: Path) -> None:
+    sendings, _, arrivals = data.partition(seeds.PART)
+    (folder / "sendings").write_bytes(sendings)
+    (folder / "arrivals").write_bytes(arrivals)
+    _describe(folder / "sendings", folder / "arrivals")
+
+
+def _signals(path: Path) -> None:
+    read_signals(str(path), ["2"], None, None, STAMP)
 
 
 def _profile(path: Path) -> None:
@@ -95,7 +107,14 @@ _MANIFESTS = [run / MANIFEST for run in seeds.RUNS]
 _SOURCE = _file(_describe)
 
 TARGETS = {
-    "load": Target(_SOURCE, lambda: [*seeds.tables(), *seeds.daemon_logs()[:1], *seeds.captures()[:1]], "*/*"),
+    "table": Target(_SOURCE, seeds.tables, "traces/*.[ct]*"),
+    "join": Target(_join, seeds.joined_tables),
+    "signals": Target(_file(_signals), seeds.signal_tables),
+    "packed": Target(_SOURCE, seeds.packed_tables),
+    "sheet": Target(lambda data, folder: _SOURCE(seeds.as_workbook(data), folder), seeds.sheets),
+    "parquet": Target(_SOURCE, seeds.parquet_files),
+    "ping": Target(_SOURCE, seeds.pings, "ping/*"),
+    "tool": Target(_SOURCE, seeds.tools_output, "*/cyclictest*"),
     "bag": Target(_SOURCE, seeds.bag_files, "bags/*/*"),
     "capture": Target(_SOURCE, seeds.captures, "*/*.pcap*"),
     "daemon": Target(_SOURCE, seeds.daemon_logs, "[np]tp/*"),

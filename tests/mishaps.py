@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from support import Background
 
 OUT = "out"
 """The folder whose first change begins the count."""
@@ -31,8 +32,15 @@ class Outcome(NamedTuple):
 
 
 class Commands:
-    def __init__(self, start, prefix=()):
-        self._server = start(*prefix, sys.executable, __file__, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}).process
+    def __init__(self, prefix=()):
+        self._program = Background((*prefix, sys.executable, __file__), env={**os.environ, "OPENBLAS_NUM_THREADS": "1"})
+        self._server = self._program.process
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._program.kill()
 
     def run(self, command, folder, kill_at=None, once_recorded=False):
         """`once_recorded` counts the steps only from when the first record is on the disk."""

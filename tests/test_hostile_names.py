@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
-from support import ROOT, cli, run_of, stream_of
+from support import ROOT, cli, refusal, run_of, stream_of
 
 import truelag
 from truelag.analysis.chains.trace import as_trace
@@ -29,7 +29,6 @@ from truelag.lab.watch.metrics import _Metrics
 HOSTILE = "=\"'><evil evil=1>]]>&evil;$\\evil$ {{7*7}} |`[a](b)\x1b[2J\x7f\uffff\r\n# evil\\"
 PATHS = ("../../evil", "/tmp/evil", "..\\evil", "run.json", ".", "", "a\0b", "CON", "x" * 5000, "É", "é", "\ud800")
 RENAMED = {
-    "run-1": ["send_lateness"],
     "run-1-loop": ["arm", "policy", "command"],
     "run-1-lab": ["a", "b", "link", "idle"],
     "run-1-chain": ["observed", "floor"],
@@ -97,10 +96,15 @@ def test_in_a_terminal(folder):
     assert "\x1b" not in printed
 
 
+def test_in_an_error(write):
+    line = refusal("stats", write("evil\x1b[2J,b\n1,2\n"))
+    assert "evil?[2J" in line
+
+
 def test_in_a_list_of_choices():
-    with pytest.raises(truelag.TruelagError, match="evil") as refusal:
+    with pytest.raises(truelag.TruelagError, match="evil") as refused:
         run_of(stream_of([1], name=HOSTILE))["other"]
-    assert str(refusal.value).isprintable()
+    assert str(refused.value).isprintable()
 
 
 def test_in_a_trace(tmp_path):

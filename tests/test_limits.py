@@ -2,22 +2,26 @@
 
 import bz2
 import contextlib
+import gzip
 import io
 import json
-import os
+import lzma
 import shutil
 import sqlite3
 import struct
 import sys
 
 import pytest
+import seeds
 import zstandard
 from bags import points, write_sqlite
-from support import ROOT, cli_json, codes, refusal
+from mishaps import Commands
+from support import ROOT, cli_json, codes
 
 import truelag
 from truelag.core import limits
 from truelag.core.recording import RunWriter
+from truelag.core.units import parse_duration
 from truelag.probes.loop.reader import RingReader
 from truelag.probes.worker import Worker
 from truelag.readers.bags import mcap, ros1
@@ -28,13 +32,25 @@ CAP_KB = 1500 << 10
 PROFILE = '{"format": "truelag-profile", "format_version": 1, "channels": %s}'
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def capped():
-    """Options for `cli`. The libraries' own threads and arenas would take address space by the core."""
+    """A prefix for a command. The libraries' own threads and arenas would take address space by the core."""
     if sys.platform != "linux":
         pytest.skip("needs Linux")
-    frugal = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
-    return {"prefix": ("sh", "-c", f'ulimit -v {CAP_KB}; exec "$@"', "sh"), "env": {**os.environ, **frugal}}
+    frugal = "OPENBLAS_NUM_THREADS=1 MALLOC_ARENA_MAX=1 ARROW_DEFAULT_MEMORY_POOL=system"
+    return "sh", "-c", f'ulimit -v {CAP_KB}; exec env {frugal} "$@"', "sh"
+
+
+@pytest.fixture(scope="module")
+def refusal(capped):
+    def refusal(*arguments):
+        outcome = commands.run(" ".join(map(str, arguments)), ROOT)
+        (line,) = outcome.errors.splitlines()
+        assert outcome.status == 2
+        return line
+
+    with Commands(capped) as commands:
+        yield refusal
 
 
 def zeros(gigabytes, start=b""):
@@ -72,15 +88,42 @@ def many_messages():
     return as_mcap(channel(0), chunk(zstandard.compress(messages), len(messages)) * 1000)
 
 
+def as_xlsx(rows, count=1):
+    head, _, _ = seeds.sheets()[0].partition(b"<sheetData>")
+    return seeds.as_workbook(head + b"<sheetData>" + rows * count + b"</sheetData></worksheet>")
+
+
+def as_flent(series, last):
+    rows = [{"seq": seq, "t": 1, "val": 1} for seq in (0, last)]
+    return json.dumps({"raw_values": dict.fromkeys(range(series), rows), "x_values": []})
+
+
 SOURCES = {
-    "a bomb in a chunk": (lambda: as_mcap(chunk(zeros(4), 4 << 30)), "1,000 times its size. If it is genuine"),
+    "a bomb in gzip": (lambda: gzip.compress(bytes(4 * MB)) * 100, "too much for its size. If it is sound"),
+    "a bomb in xz": (lambda: lzma.compress(bytes(8 * MB), preset=1) * 50, "too much for its size"),
+    "a bomb in bzip2": (lambda: bz2.compress(bytes(8 * MB)) * 500, "too much for its size"),
+    "a bomb in a bomb": (lambda: gzip.compress(zstandard.compress(bytes(MB)) * 500_000), "unpacks to over 5"),
+    "a bomb in a workbook": (lambda: as_xlsx(b"<row/>", 5 * MB), "If it is sound, save it as CSV"),
+    "a row far down a sheet": (lambda: as_xlsx(b'<row r="2000000000"/>'), "more rows than a sheet can"),
+    "a cell far along each row": (lambda: as_xlsx(b'<row><c r="MAA1"><v>1</v></c></row>', 9000), "cells. Split"),
+    "too many columns": (lambda: "1," * 10_001 + "1\n", "over 10,000 columns"),
+    "a wide header over short rows": (lambda: "a," * 9000 + "a\n" + "1,1\n" * 40_000, "cells. Split"),
+    "keys that no other row has": (
+        lambda: json.dumps([dict.fromkeys(range(9000), 1), *[{}] * 40_000]),
+        "cells. Split",
+    ),
+    "rows nested without end": (lambda: '{"a": ' * 100_000, "nested too deep"),
+    "a counter that leaps": (lambda: "seq,rtt_ms\n0,1\n19000000,1\n", "skips 18,999,999 numbers"),
+    "counters that leap together": (lambda: as_flent(1000, 2_000_000), "over 20,000,000 lost messages"),
+    "too many series": (lambda: as_flent(5000, 1), "over 4,096 streams"),
+    "a bomb in a chunk": (lambda: as_mcap(chunk(zeros(4), 4 << 30)), "too much for its size. If it is genuine"),
     "a bomb in a large bag": (
         lambda: as_mcap(record(9, bytes(5 * MB)), chunk(zeros(4), 4 << 30)),
         "a chunk or a message of over 512 MB. Record",
     ),
     "a bomb that states a small size": (lambda: as_mcap(chunk(zeros(4), 100)), "has 1 damaged chunk"),
-    "a bomb of messages": (lambda: as_mcap(channel(0), message(0, zeros(0.1)) * 40), "1,000 times its size"),
-    "a bomb of a bag": (lambda: zeros(4, mcap.MAGIC), "1,000 times its size"),
+    "a bomb of messages": (lambda: as_mcap(channel(0), message(0, zeros(0.1)) * 40), "too much for its size"),
+    "a bomb of a bag": (lambda: zeros(4, mcap.MAGIC), "too much for its size"),
     "a bomb in ROS 1": (lambda: as_ros1(bz2.compress(bytes(8 * MB)) * 500, 100), "no message can be read"),
     "a chunk of empty records": (lambda: as_mcap(chunk(zeros(1 / 8), 128 * MB)), "over 4,000,000 records. Write"),
     "messages without end": (many_messages, "too many to be real"),
@@ -102,9 +145,9 @@ SOURCES = {
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_a_recording(write, capped, name):
+def test_a_recording(write, refusal, name):
     content, said = SOURCES[name]
-    line = refusal("stats", path := write(content(), "input"), **capped)
+    line = refusal("stats", path := write(content(), "input"))
     assert line.startswith(f"Error: {path}: ")
     assert said in line
 
@@ -119,18 +162,18 @@ def test_a_recording(write, capped, name):
     ],
     ids=["an endless view", "a generated column"],
 )
-def test_a_database_that_computes_its_messages(tmp_path, capped, script):
+def test_a_database_that_computes_its_messages(tmp_path, refusal, script):
     (path,) = write_sqlite(tmp_path / "bag", points(3)[0]).glob("*.db3")
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.executescript(script)
-    assert "is a database, but no bag" in refusal("stats", path, **capped)
+    assert "is a database, but no bag" in refusal("stats", path)
 
 
 def test_blank_images_that_are_packed_one_by_one_are_not_held_all_at_once(write, capped):
     image = zstandard.compress(bytes(20 * MB))
     images = (message(0, image, 10**18 + at * 10**8) for at in range(80))
     bag = write(as_mcap(record(9, bytes(2 * MB)), channel(0), *images), "camera.mcap")
-    assert cli_json("stats", bag, **capped)["streams"]["/t"]["count"] == 79
+    assert cli_json("stats", bag, prefix=capped)["streams"]["/t"]["count"] == 79
 
 
 @pytest.mark.parametrize(
@@ -151,26 +194,48 @@ def test_blank_images_that_are_packed_one_by_one_are_not_held_all_at_once(write,
     ],
     ids=range(8),
 )
-def test_a_document(write, tmp_path, capped, command, content, said):
+def test_a_document(write, tmp_path, refusal, command, content, said):
     path = write(content, "input")
     arguments = {
         "export": (path, "-o", tmp_path / "out.csv"),
         "measure": (path, "-o", tmp_path / "run"),
         "check": (ROOT / "tests/formats/run-1", "--budget", path),
     }
-    line = refusal(command, *arguments[command], **capped)
+    line = refusal(command, *arguments[command])
     assert line.startswith(f"Error: {path}")
     assert said in line
 
 
-def test_a_file_without_end(capped):
-    assert "/dev/zero: is over 128 MB" in refusal("export", "/dev/zero", "--format", "mujoco", **capped)
+def test_a_small_parquet_file_of_very_many_rows(tmp_path, refusal, extra):
+    column = extra("pyarrow").repeat(True, 10_000_000)
+    extra("pyarrow.parquet").write_table(extra("pyarrow").table({"rtt_ms": column}), tmp_path / "log")
+    assert "cells. Split it" in refusal("stats", tmp_path / "log")
 
 
-def test_a_reduced_channel_that_plays_without_end_is_not_exported(write, tmp_path, capped):
+def test_a_source_that_is_too_large_for_any_memory_or_for_this(tmp_path, refusal):
+    with (path := tmp_path / "log").open("wb") as file:
+        file.truncate(limits.MOST_SOURCE_BYTES + 1)
+        assert "is over 2,048 MB" in refusal("stats", path)
+        file.truncate(limits.MOST_SOURCE_BYTES)
+        assert "out of memory" in refusal("stats", path)
+
+
+@pytest.mark.parametrize("digits", ["1" * 1_000_000 + "!", "1" * 1_000_000], ids=["and junk", "alone"])
+def test_endless_digits_are_not_pondered(write, digits):
+    with pytest.raises(truelag.TruelagError, match="is not a plain number"):
+        truelag.load(write(f"sent,received\n{digits},1\n" + "1,2\n" * 3), unit="s")
+    with pytest.raises(truelag.TruelagError):
+        parse_duration(digits, "--period")
+
+
+def test_a_file_without_end(refusal):
+    assert "/dev/zero: is over 128 MB" in refusal("export", "/dev/zero", "--format", "mujoco")
+
+
+def test_a_reduced_channel_that_plays_without_end_is_not_exported(write, tmp_path, refusal):
     entry = {"tick_ns": 1, "unit_ns": 1, "delays": [1] * 10**5, "segment_ticks": 10**5, "segment_order": [0] * 10**5}
     path = write(PROFILE % json.dumps({"a": entry}), "lab.json")
-    assert "plays 10,000,000,000 samples" in refusal("export", path, "-o", tmp_path / "out.csv", **capped)
+    assert "plays 10,000,000,000 samples" in refusal("export", path, "-o", tmp_path / "out.csv")
 
 
 def test_a_profile_that_would_not_open_is_not_saved(tmp_path, monkeypatch):
@@ -194,7 +259,7 @@ def run(tmp_path):
 def test_an_array_that_claims_more_than_it_holds_gives_what_it_holds(run, capped):
     path = run / "send_lateness.npy"
     path.write_bytes(path.read_bytes().replace(b"%20d" % 5, b"%20d" % 10**18))
-    result = cli_json("stats", run, **capped)
+    result = cli_json("stats", run, prefix=capped)
     assert (result["streams"]["send_lateness"]["count"], "truncated-file" in codes(result["findings"])) == (5, True)
 
 

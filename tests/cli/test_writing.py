@@ -12,7 +12,7 @@ import motions
 import pytest
 from labs import lasting, on_loopback, probes, toml
 from mishaps import OUT, Commands
-from support import ROOT, Background, codes, reflecting
+from support import ROOT, codes, reflecting
 
 import truelag
 from truelag.analysis.sweep.journal import Journal
@@ -88,9 +88,14 @@ def folder(inputs, tmp_path):
 
 @pytest.fixture(scope="module")
 def commands():
-    server = []
-    yield Commands(lambda *command, **options: server.append(Background(command, **options)) or server[0])
-    server[0].kill()
+    with Commands() as server:
+        yield server
+
+
+@pytest.fixture
+def confined(namespace):
+    with Commands(namespace.prefix) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
@@ -185,11 +190,11 @@ def test_kill_9_leaves_a_folder_that_can_be_carried_on_with(commands, folder, na
     ],
     ids=["full", "read-only"],
 )
-def test_a_disk_that_takes_nothing_is_one_error_and_changes_nothing(namespace, start, folder, mishap, said):
+def test_a_disk_that_takes_nothing_is_one_error_and_changes_nothing(namespace, confined, start, folder, mishap, said):
     (folder / "loop.py").write_text(LOOP.format(ticks=1))
     reflector = start(*namespace.prefix, sys.executable, "-m", "truelag", "reflect").address().rpartition(":")[2]
     namespace.run(f"mount -t tmpfs -o size=1m none {folder / OUT}")
-    commands, out = Commands(start, namespace.prefix), Path(f"/proc/{namespace.pid}/root{folder / OUT}")
+    out = Path(f"/proc/{namespace.pid}/root{folder / OUT}")
     shutil.copytree(ROOT / "tests/formats/run-1", out / "old")
     marks = ["<title>Timing report", '"truelag-profile" "truelag-trace"', '<testsuites name="truelag"', "### truelag "]
     (out / "file").write_text("\n".join([*marks, "# truelag bundle"]))
@@ -198,7 +203,7 @@ def test_a_disk_that_takes_nothing_is_one_error_and_changes_nothing(namespace, s
     before = contents(out)
     replacing = [one.replace("-o out/run", "--force -o out/old") for one in (*RECORDERS.values(), FOLDERS["chain"])]
     for command in (*FILES.values(), *RECORDERS.values(), *FOLDERS.values(), *replacing):
-        outcome = commands.run(command.format(reflector=f"127.0.0.1:{reflector}"), folder)
+        outcome = confined.run(command.format(reflector=f"127.0.0.1:{reflector}"), folder)
         (error,) = [line for line in outcome.errors.splitlines() if line.startswith("Error: ")]
         assert (outcome.status, error[:10], any(words in error for words in said)) == (2, "Error: out", True), error
         assert contents(out) == before, command

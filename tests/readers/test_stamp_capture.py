@@ -53,6 +53,11 @@ def test_round_trips_and_the_direction_of_losses(tmp_path):
     assert not run["rtt"].notes
 
 
+def test_a_capture_that_is_cut_off_says_so(tmp_path, write):
+    assert "junk" not in codes(captured(path := tmp_path / "stamp.pcap", session()).notes)
+    assert "junk" in codes(truelag.load(write(path.read_bytes()[:-7])).notes)
+
+
 def test_each_session_has_its_own_streams(tmp_path):
     run = captured(tmp_path / "stamp.pcap", [*session(), *session(50001)])
     assert [name for name in run if "rtt" in name] == [f"10.0.0.1:{port} to 10.0.0.2/rtt" for port in (50000, 50001)]

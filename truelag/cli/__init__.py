@@ -41,6 +41,7 @@ from truelag.cli import (
 )
 from truelag.cli.usage import Command, Jobs
 from truelag.core.errors import TruelagError
+from truelag.core.files import printable
 from truelag.core.version import __version__
 
 _JOBS: dict[str, tuple[Callable[..., None], ...]] = {
@@ -88,5 +89,8 @@ def main() -> None:
     try:
         app(prog_name="truelag")
     except TruelagError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(*map(printable, f"Error: {error}".expandtabs().split("\n")), sep="\n", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("Error: out of memory. Give a shorter recording, or run it where there is more.", file=sys.stderr)
         sys.exit(2)

@@ -4,22 +4,46 @@ from __future__ import annotations
 
 import json
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 MB = 1 << 20
 
+MOST_SOURCE_BYTES = 2048 * MB
+"""Of a table, a log or a capture, unpacked."""
 MOST_TEXT_BYTES = 128 * MB
 """Of a profile, a run's manifest, or any other document that is read whole."""
 MOST_TOML_BYTES = 1 * MB
 MOST_MESSAGE_BYTES = 256 * MB
 """From a station or a worker."""
 MOST_STREAMS = 4096
-"""And tables, in a run. Also the topics of a bag, and the channels of a profile."""
+"""And tables, in a run. Also the streams of another tool's file, the topics of a bag, and the channels of a profile."""
 MOST_NESTING = 32
 MOST_CONTAINERS = 1_000_000
 """Lists and objects in one JSON text. An empty one takes twenty times its bytes in memory."""
 
 TOO_DEEP = f"it is nested over {MOST_NESTING} deep"
+
+
+class Growth(NamedTuple):
+    """How much a small thing may stand for. A bomb stands for more."""
+
+    spare: int
+    times: int
+    most: int = 2**62
+
+    def allowed(self, size: int) -> int:
+        return min(self.spare + self.times * size, self.most)
+
+
+SOURCE_UNPACKED = Growth(32 * MB, 400, MOST_SOURCE_BYTES)
+BAG_UNPACKED = Growth(256 * MB, 1000)
+"""More, since a bag is never in memory whole."""
+WORKBOOK_UNPACKED = Growth(16 * MB, 100, 512 * MB)
+"""Less, since its XML is slow to read."""
+CELLS = Growth(4_000_000, 20, 400_000_000)
+"""Of a table, by its bytes. Those that a short row leaves out count too."""
+LOSSES = Growth(2_000_000, 1000, 20_000_000)
+"""The numbers that a log's counter skips, by its rows."""
 
 
 def bounded_json(text: str | bytes) -> Any:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from truelag.core.errors import TruelagError
-from truelag.core.stream import Ints, make_records
+from truelag.core.limits import LOSSES, MOST_STREAMS
+from truelag.core.stream import Ints, Stream, make_records
 from truelag.core.units import MISSING
 
 _WIDTHS = (8, 16, 32)
-_MOST_MISSING = 20_000_000
 _ROWS_OF_A_RESTART = 3
 _ROWS_PER_STEP, _MOST_STEPS = 16, 20
 _MOST_OVERTAKEN = 50  # by how many messages the first of a log may have overtaken others
@@ -57,10 +59,10 @@ def with_losses(
     """
     first = int(seq.min())
     span = int(seq.max()) - first + 1
-    if span - len(seq) > _MOST_MISSING:
+    if span - len(seq) > LOSSES.allowed(len(seq)):
         raise TruelagError(
-            f"{where}: the counter skips {span - len(seq):,} numbers, too many to be losses. Name the real counter "
-            "with --seq, or say --seq none."
+            f"{where}: the counter skips {span - len(seq):,} numbers, too many to be losses. Split the recording "
+            "there or, in a table, name the real counter with --seq."
         )
     seen = np.zeros(span, dtype=bool)
     seen[seq - first] = True
@@ -75,6 +77,18 @@ def with_losses(
         sent_ns = None if period_ns is None else (seq - first) * period_ns
     raw = {name: padded(column) for name, column in stamps.items() if column is not None}
     return make_records(seq=seq, sent_ns=sent_ns, delay_ns=padded(delay_ns), **raw)
+
+
+def within_limits(streams: Iterable[Stream], where: str) -> list[Stream]:
+    """Those of one file. Give a generator: a few bytes stand for millions of losses, so it is stopped in time."""
+    kept, lost = [], 0
+    for stream in streams:
+        kept.append(stream)
+        lost += int(np.count_nonzero(stream.lost))
+        if len(kept) > MOST_STREAMS or (len(kept) > 1 and lost > LOSSES.most):
+            limit = f"{MOST_STREAMS:,} streams" if len(kept) > MOST_STREAMS else f"{LOSSES.most:,} lost messages"
+            raise TruelagError(f"{where}: has over {limit}. Split it, or keep the streams that are needed.")
+    return kept
 
 
 def _fill_in(seq: Ints, sent_ns: Ints, period_ns: int | None) -> Ints:

@@ -25,7 +25,7 @@ _SPELLINGS = {
 }
 UNITS = {word: ns for ns, words in _SPELLINGS.items() for word in words.split()}
 
-_DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([^\W\d]*)\s*")
+_DURATION = re.compile(r"(\d{1,400}(?:\.\d*)?|\.\d+)\s*([^\W\d]*)")
 _LONGEST_NS = 3650 * UNITS["d"]
 _SHOWN = (  # from how many seconds on, in units of how many
     (2 * 31_557_600, 31_557_600, "years"),
@@ -40,7 +40,7 @@ _SHOWN = (  # from how many seconds on, in units of how many
 
 def parse_duration(text: str, what: str, *, bare_unit: str = "") -> int:
     """Nanoseconds in a text like `5ms`. A number alone is refused unless `bare_unit` says what it means."""
-    match = _DURATION.fullmatch(text)
+    match = _DURATION.fullmatch(text.strip())
     unit = UNITS.get(match[2].lower() or bare_unit) if match else None
     if match is None or unit is None or Decimal(match[1]) * unit > _LONGEST_NS:
         raise TruelagError(f"{what}: {text!r} is not a duration. Write a number and a unit, like 5ms, 30s or 2min.")

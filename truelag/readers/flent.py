@@ -9,7 +9,7 @@ import numpy as np
 
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.run import Run
-from truelag.core.sequence import unwrap, with_losses
+from truelag.core.sequence import unwrap, with_losses, within_limits
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.readers.documents import only_value, shaped_as, whole_number
@@ -26,7 +26,7 @@ def read(text: str, path: str, options: Options) -> Run:
     with shaped_as("flent", path):
         document = only_value(text, path)
         series = document.get("raw_values") or {}
-        streams = [_stream(name, rows, path) for name, rows in series.items() if _is_of_packets(rows)]
+        streams = within_limits((_stream(at, rows, path) for at, rows in series.items() if _is_of_packets(rows)), path)
         averaged = [name for name, rows in series.items() if "(ms)" in name and rows and not _is_of_packets(rows)]
     if not streams:
         raise TruelagError(f"{path}: flent's data, but no series times single packets. Run a test with ping or irtt.")

@@ -95,6 +95,6 @@ def _value(value: Any, unit: str, where: str) -> float:
         return parse_duration(text, where) / SECOND
     if unit == SHARE and isinstance(value, str) and (share := parse_share(text, where)) < 1:
         return share
-    if unit == RATE and (match := re.fullmatch(r"(\d+\.?\d*)\s*(?:(k?)hz)?", text, re.IGNORECASE)):
+    if unit == RATE and (match := re.fullmatch(r"(\d+(?:\.\d*)?)\s*(?:(k?)hz)?", text, re.IGNORECASE)):
         return float(match[1]) * (1000 if match[2] else 1)
     raise TruelagError(f"{where}: {value!r} should be {_WANTED[unit]}.")

@@ -23,10 +23,6 @@ class BrokenError(Exception):
     """A bag cannot be read past here. Its text goes after the file's name, like `is cut off`."""
 
 
-class TooMuchError(Exception):
-    """A bag is past a limit, and is refused whole. Its text goes after the file's name, and ends with a remedy."""
-
-
 class Channel(NamedTuple):
     topic: str
     type: str

@@ -14,8 +14,9 @@ from truelag.core.files import explained, read_text
 from truelag.core.limits import MOST_STREAMS
 from truelag.core.stream import Ints
 from truelag.readers.bags import mcap, ros1, sqlite
-from truelag.readers.bags.batch import BATCH_BYTES, Batch, BrokenError, Channel, TooMuchError, numbers_at
-from truelag.readers.bags.unpacking import ZSTD_MAGIC, Unpacker
+from truelag.readers.bags.batch import BATCH_BYTES, Batch, BrokenError, Channel, numbers_at
+from truelag.readers.bags.unpacking import BagUnpacker
+from truelag.readers.unpack import ZSTD_MAGIC, TooMuchError
 
 METADATA = "metadata.yaml"
 
@@ -90,13 +91,13 @@ def _format(path: Path) -> str | None:
     with path.open("rb") as file:
         if (start := file.read(16)).startswith(ZSTD_MAGIC):
             file.seek(0)
-            start = next(Unpacker(0).pieces(file, "zstd"), b"")
+            start = next(BagUnpacker(0).pieces(file, "zstd"), b"")
     return next((kind for magic, kind in _FORMATS.items() if start.startswith(magic)), None)
 
 
 def _batches(path: Path, kind: str) -> Iterator[Batch]:
     size, count = path.stat().st_size + sum(file.stat().st_size for file in sqlite.journals(path)), 0
-    unpacker = Unpacker(size)
+    unpacker = BagUnpacker(size)
     for batch in _stored_batches(path, kind, unpacker):
         if (count := count + len(batch.sizes)) > size + _SPARE_MESSAGES:
             raise TooMuchError(
@@ -105,7 +106,7 @@ def _batches(path: Path, kind: str) -> Iterator[Batch]:
         yield from _each_unpacked(batch, unpacker)
 
 
-def _stored_batches(path: Path, kind: str, unpacker: Unpacker) -> Iterator[Batch]:
+def _stored_batches(path: Path, kind: str, unpacker: BagUnpacker) -> Iterator[Batch]:
     with contextlib.ExitStack() as stack:
         file: BinaryIO = stack.enter_context(path.open("rb"))
         if file.read(4) == ZSTD_MAGIC:
@@ -120,7 +121,7 @@ def _stored_batches(path: Path, kind: str, unpacker: Unpacker) -> Iterator[Batch
             yield from (mcap if kind == "mcap" else ros1).batches(file, unpacker)
 
 
-def _each_unpacked(batch: Batch, unpacker: Unpacker) -> Iterator[Batch]:
+def _each_unpacked(batch: Batch, unpacker: BagUnpacker) -> Iterator[Batch]:
     """rosbag2 can compress message by message. No CDR begins as zstd does, and ROS 1 has no such mode."""
     firsts = numbers_at(batch.data, batch.starts[batch.sizes >= 4], "<u4")
     if len(firsts) < len(batch.sizes) or not len(firsts) or (firsts != int.from_bytes(ZSTD_MAGIC, "little")).any():

@@ -11,17 +11,9 @@ from typing import BinaryIO
 import numpy as np
 
 from truelag.core.units import count_of
-from truelag.readers.bags.batch import (
-    BATCH_BYTES,
-    Batch,
-    BrokenError,
-    Channel,
-    TooMuchError,
-    latches,
-    numbers_at,
-    read_up_to,
-)
-from truelag.readers.bags.unpacking import Unpacker
+from truelag.readers.bags.batch import BATCH_BYTES, Batch, BrokenError, Channel, latches, numbers_at, read_up_to
+from truelag.readers.bags.unpacking import BagUnpacker
+from truelag.readers.unpack import TooMuchError
 
 MAGIC = b"\x89MCAP0\r\n"
 
@@ -34,7 +26,7 @@ _MOST_RECORDS = 4_000_000
 _UNFINISHED = 2**64 - 1  # a chunk's length, from a writer that fills it in afterwards
 
 
-def batches(file: BinaryIO, unpacker: Unpacker) -> Iterator[Batch]:
+def batches(file: BinaryIO, unpacker: BagUnpacker) -> Iterator[Batch]:
     records, loose, opcode, damaged = _Records(), bytearray(), 0, 0
     file.seek(len(MAGIC))
     while len(head := file.read(_RECORD.size)) == _RECORD.size:
@@ -59,7 +51,7 @@ def batches(file: BinaryIO, unpacker: Unpacker) -> Iterator[Batch]:
         raise BrokenError(f"has {count_of(damaged, 'damaged chunk')}")
 
 
-def _chunk(body: bytes, unpacker: Unpacker) -> bytes | None:
+def _chunk(body: bytes, unpacker: BagUnpacker) -> bytes | None:
     """Its records, or None if they are damaged."""
     try:
         size, checksum = _CHUNK_HEAD.unpack_from(body)

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from truelag.core.units import SECOND, count_of
 from truelag.readers.bags.batch import BATCH_BYTES, MOST_BYTES, Batch, BrokenError, Channel, read_up_to
-from truelag.readers.bags.unpacking import Unpacker
+from truelag.readers.bags.unpacking import BagUnpacker
 from truelag.wire.ros import ROS_1
 
 MAGIC = b"#ROSBAG V2.0\n"
@@ -20,7 +20,7 @@ _LENGTH = struct.Struct("<I")
 Fields = dict[bytes, bytes]
 
 
-def batches(file: BinaryIO, unpacker: Unpacker) -> Iterator[Batch]:
+def batches(file: BinaryIO, unpacker: BagUnpacker) -> Iterator[Batch]:
     channels: dict[int, Channel] = {}
     index_at = damaged = 0
     file.seek(len(MAGIC))

@@ -45,6 +45,6 @@ def read(data: bytes, path: str) -> Run:
         )
     log.skipped += capture.damaged
     log.details |= {"frames": capture.frames, "duration_s": capture.duration_s, "messages": traffic.summary()}
-    run = mocap.as_run(path, capture.damaged) if mocap else sessions.as_run(path)
+    run = (mocap or sessions).as_run(path, capture.damaged)
     run.clock_log = log
     return run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,9 +13,9 @@ import numpy as np
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import Finding
 from truelag.core.run import Run
-from truelag.core.sequence import unwrap, with_losses
+from truelag.core.sequence import unwrap, with_losses, within_limits
 from truelag.core.stream import Ints, Stream
-from truelag.core.units import MISSING, SECOND
+from truelag.core.units import MISSING, SECOND, count_of
 from truelag.readers.capture.ntp_traffic import SAME_CLOCK_NS, Hosts, sample_of, sent_at, track_name
 from truelag.readers.capture.traffic import Traffic
 from truelag.readers.exchanges import round_trips, with_each_way
@@ -60,15 +61,24 @@ class StampTraffic:
             self._flows = defaultdict(_Session, {flow: one for flow, one in self._flows.items() if one.replies})
             self._unanswered = 0
 
-    def as_run(self, path: str) -> Run:
+    def as_run(self, path: str, damaged: int) -> Run:
         """Several sessions' streams are named after their hosts, and the sender's port."""
-        runs = {
-            f"{ipaddress.ip_address(hosts[0])}:{port} to {ipaddress.ip_address(hosts[1])}/": run
-            for (hosts, port), session in self._flows.items()
-            if session.replies and (run := _run_of(session, hosts, self._end_ns, path))
-        }
+        runs: dict[str, Run] = {}
+
+        def each_stream() -> Iterator[Stream]:
+            for (hosts, port), session in self._flows.items():
+                if session.replies and (run := _run_of(session, hosts, self._end_ns, path)):
+                    runs[f"{ipaddress.ip_address(hosts[0])}:{port} to {ipaddress.ip_address(hosts[1])}/"] = run
+                    yield from run.values()
+
+        within_limits(each_stream(), path)
         streams = [_named(one, name * (len(runs) > 1)) for name, run in runs.items() for one in run.values()]
-        return Run(path, streams, notes=dict.fromkeys(note for run in runs.values() for note in run.notes))
+        notes = [note for run in runs.values() for note in run.notes]
+        if damaged and streams:
+            notes.append(
+                Finding("junk", "warning", f"{count_of(damaged, 'packet')} could not be read, and were left out.")
+            )
+        return Run(path, streams, notes=dict.fromkeys(notes))
 
 
 def _run_of(session: _Session, hosts: Hosts, end_ns: int, path: str) -> Run | None:

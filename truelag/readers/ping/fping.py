@@ -7,6 +7,7 @@ from collections import defaultdict
 
 from truelag.core.errors import TruelagError
 from truelag.core.run import Run
+from truelag.core.sequence import within_limits
 from truelag.readers.options import Options
 from truelag.readers.ping.sessions import Session, as_stream, lines_of
 
@@ -15,7 +16,6 @@ _TARGET = r"(?:\[[\d.]+\] )?(\S+)(?: \(\S+\))? +: "
 _PROBE = re.compile(rf"{_TARGET}(duplicate for )?\[(\d{{1,8}})\], (?:timed out|\d+ bytes, ({_NUMBER}) ms)")
 _TOTALS = re.compile(rf"{_TARGET}xmt/rcv/%\w+ = (\d{{1,8}})/(\d{{1,8}})/")
 _ALL_TIMES = re.compile(rf"{_TARGET}((?:(?:\d{{1,9}}\.\d+|\d{{3,9}}|-)(?: |$))+)$")
-_MOST_TARGETS = 1024
 
 
 def recognises(text: str) -> bool:
@@ -39,11 +39,12 @@ def read(text: str, path: str, options: Options) -> Run:
         else:
             _sum_up(session, match)
             sessions.append(Session(numbered_from=0))
-    if not 0 < len(targets) <= _MOST_TARGETS:
-        raise TruelagError(f"{path}: fping's output, but of {len(targets):,} targets. Give 1 to {_MOST_TARGETS:,}.")
+    if not targets:
+        raise TruelagError(f"{path}: fping's output, but with no whole line. Let it run for longer.")
     names = {target: f"{target}/rtt" if len(targets) > 1 else "rtt" for target in targets}
     labels = {"details": {"format": "fping"}}
-    return Run(path, [as_stream(names[at], one, path, options.period_ns, **labels) for at, one in targets.items()])
+    streams = (as_stream(names[at], one, path, options.period_ns, **labels) for at, one in targets.items())
+    return Run(path, within_limits(streams, path))
 
 
 def _sum_up(session: Session, summary: re.Match[str]) -> None:

@@ -41,7 +41,7 @@ class _Text:
         text = text.replace("\ufeff", "").rstrip("\0\x1a")
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        check_size(path, text.count("\n"))
+        check_size(path, len(text), text.count("\n"))
         self._path, self._is_ended, self._has_quotes = path, text.endswith("\n"), '"' in text
         self._data = padded(b"\n", text.encode(errors="replace"), b"" if self._is_ended else b"\n")
         self._breaks = _places(self._data, "\n")
@@ -53,7 +53,7 @@ class _Text:
         layout = find_layout(map(self._line, range(len(self._lines))), delimiter)
         if layout is None:
             raise TruelagError(f"{self._path}: no row of numbers. Give a table of delays, or see `truelag stats -h`.")
-        check_size(self._path, len(self._lines), max(layout.width, layout.usual))
+        check_size(self._path, len(self._data), len(self._lines), max(layout.width, layout.usual))
         end, notes = self._end(layout)
         lacks = self._lacks(layout)
         marks, first, is_plain = self._plain(layout, lacks)

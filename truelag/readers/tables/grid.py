@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from truelag.core.errors import Finding, TruelagError
+from truelag.core.limits import CELLS
 from truelag.core.stream import Ints
 from truelag.readers.tables.cells import Cells
 
-MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 50_000_000, 10_000, 400_000_000
+_MOST_ROWS, _MOST_COLUMNS = 50_000_000, 10_000
 
 
 @dataclass
@@ -47,9 +48,9 @@ def left_out(line: int, why: str) -> Finding:
     return Finding("skipped-lines", "warning", f"Line {line} {why}, and was left out.")
 
 
-def check_size(path: str, rows: int, columns: int = 1) -> None:
-    if columns > MOST_COLUMNS:
-        raise TruelagError(f"{path}: has over {MOST_COLUMNS:,} columns. Give each message a row of its own.")
-    if rows > MOST_ROWS or rows * columns > MOST_CELLS:
-        limit = f"{MOST_ROWS:,} rows" if rows > MOST_ROWS else f"{MOST_CELLS:,} cells"
+def check_size(path: str, size_bytes: int, rows: int, columns: int = 1) -> None:
+    if columns > _MOST_COLUMNS:
+        raise TruelagError(f"{path}: has over {_MOST_COLUMNS:,} columns. Give each message a row of its own.")
+    if rows > _MOST_ROWS or rows * columns > CELLS.allowed(size_bytes):
+        limit = f"{_MOST_ROWS:,} rows" if rows > _MOST_ROWS else f"{CELLS.allowed(size_bytes):,} cells"
         raise TruelagError(f"{path}: has over {limit}. Split it, or keep only the columns that are needed.")

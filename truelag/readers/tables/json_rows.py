@@ -35,7 +35,7 @@ def parse(text: str, path: str) -> Grid:
                 column = columns.setdefault(name, [])
                 column += [""] * (count - len(column)) + [cell]
             count += 1
-            check_size(path, count, len(columns))
+            check_size(path, len(text), count, len(columns))
     if not columns or (count == 1 and "\n" in text.strip() and not text.lstrip().startswith("[")):
         raise TruelagError(
             f"{path}: JSON, but neither irtt's, flent's nor cyclictest's. Save it with an object for each message."

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from truelag.core.errors import TruelagError, needing
+from truelag.core.limits import MB, SOURCE_UNPACKED
 from truelag.readers.tables.cells import Cells, padded
 from truelag.readers.tables.grid import Grid, check_size
-from truelag.readers.unpack import MOST_BYTES
 
 _LONGEST_CELL = 100
+_PACKED = 20  # times as many cells for its bytes as text may have, since a constant column takes none
 
 
 def recognises(data: bytes) -> bool:
@@ -30,9 +31,10 @@ def parse(data: bytes, path: str) -> Grid:
         fields = [field for field in stored.schema_arrow if not pyarrow.types.is_nested(field.type)]
         groups = [stored.metadata.row_group(at) for at in range(stored.num_row_groups)]
         rows = sum(group.num_rows for group in groups)
-        check_size(path, rows, len(fields))
-        if sum(group.total_byte_size for group in groups) > MOST_BYTES:
-            raise TruelagError(f"{path}: unpacks to over {MOST_BYTES >> 30} GB. Keep only the columns that are needed.")
+        check_size(path, len(data), rows)
+        check_size(path, _PACKED * len(data), rows, len(fields))
+        if sum(group.total_byte_size for group in groups) > (most := SOURCE_UNPACKED.allowed(len(data))):
+            raise TruelagError(f"{path}: unpacks to over {most // MB:,} MB. Keep only the columns that are needed.")
         if rows <= 0 or not fields:
             raise TruelagError(f"{path}: a Parquet file with no rows of plain values. Record again.")
         texts = [field.name for field in fields if pyarrow.types.is_string(field.type)]

@@ -16,7 +16,7 @@ from truelag.readers.tables.cells import LIMIT, Cells, Numbers
 from truelag.readers.tables.grid import Grid
 from truelag.readers.tables.layout import NO_VALUE
 
-_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*([^\W\d]*)")
+_QUANTITY = re.compile(r"([-+]?(?:\d{1,400}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*([^\W\d]*)")
 _ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d+)? ?(?:Z|UTC|([-+]\d\d):?(\d\d)?)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import io
 import itertools
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.limits import MB, WORKBOOK_UNPACKED
 from truelag.readers.tables import delimited
 from truelag.readers.tables.grid import Grid, check_size
 from truelag.readers.tables.layout import SAMPLE_LINES, find_layout
 
-_MOST_BYTES = 1 << 29
-_MOST_RATIO, _SMALL = 100, 16 << 20
 _EXCEL_ROWS = 1 << 20
 
 
@@ -28,7 +28,8 @@ def parse(data: bytes, path: str, sheet: str | None) -> Grid:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # openpyxl's, of styles and extensions
-            text = "".join(f"{line}\n" for line in _lines(_chosen(_opened(data, path), path, sheet), path))
+            lines = functools.partial(_lines, path=path, size_bytes=len(data))
+            text = "".join(f"{line}\n" for line in lines(_chosen(_opened(data, path), path, sheet, lines)))
     except TruelagError:
         raise
     except Exception as error:  # those of zipfile, of the XML parser and of openpyxl
@@ -44,30 +45,31 @@ def _opened(data: bytes, path: str) -> Any:
     archive = zipfile.ZipFile(io.BytesIO(data))
     if "[Content_Types].xml" not in archive.namelist():
         raise TruelagError(f"{path}: a zip file, and no xlsx workbook. Unpack it first, or save it as xlsx or CSV.")
-    most = min(max(_MOST_RATIO * len(data), _SMALL), _MOST_BYTES)
+    most = WORKBOOK_UNPACKED.allowed(len(data))
     if sum(member.file_size for member in archive.infolist()) > most:
-        raise TruelagError(f"{path}: unpacks to over {most >> 20} MB. If it is sound, save it as CSV.")
+        raise TruelagError(f"{path}: unpacks to over {most // MB} MB. If it is sound, save it as CSV.")
     return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
 
 
-def _chosen(book: Any, path: str, name: str | None) -> Any:
+def _chosen(book: Any, path: str, name: str | None, lines: Callable[[Any], Iterator[str]]) -> Any:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if name is not None and name not in sheets:
         raise UnknownNameError(f"{path}, --sheet", "sheet", name, sheets)
     if name is not None:
         return sheets[name]
-    filled = [title for title, one in sheets.items() if find_layout(itertools.islice(_lines(one, path), SAMPLE_LINES))]
+    filled = [title for title, one in sheets.items() if find_layout(itertools.islice(lines(one), SAMPLE_LINES))]
     if len(filled) > 1:
         raise TruelagError(f"{path}: several sheets hold numbers. Keep one, or give --sheet: {', '.join(filled)}.")
     return sheets[filled[0]] if filled else book.worksheets[0]
 
 
-def _lines(sheet: Any, path: str) -> Iterator[str]:
+def _lines(sheet: Any, path: str, size_bytes: int) -> Iterator[str]:
     sheet.reset_dimensions()  # some writers state them wrongly
+    widest = 0
     for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
         if number > _EXCEL_ROWS:
             raise TruelagError(f"{path}: has more rows than a sheet can. Save it as CSV.")
-        check_size(path, number * 10, len(row))
+        check_size(path, size_bytes, number, widest := max(widest, len(row)))
         yield "\t".join(map(_text, row))
 
 
