@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from truelag.cli.options import Force, Json, Loader, Sources, protect, reads_sources
+from truelag.cli.options import REPORT_MARK, Force, Json, Loader, Sources, protect, reads_sources
 from truelag.core.errors import TruelagError
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def chain(
     if report and trace and report.resolve() == trace.resolve():
         raise TruelagError(f"{report}: --report and --trace name the same file. Give each its own.")
     if report:
-        protect(report, "report", "<title>Timing report", "--report")
+        protect(report, "report", REPORT_MARK, "--report")
     if trace:
         protect(trace, "trace", MARK, "--trace")
     runs = [load(source) for source in sources]

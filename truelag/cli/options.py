@@ -65,11 +65,11 @@ _READING = {
     "join": ("FILE", "A table of arrivals, to join on an id with the sendings in SOURCE."),
     "sheet": ("NAME", "A workbook's sheet."),
     "unit": ("UNIT", "s, ms, us or ns, for columns that state no unit."),
-    "period": ("DURATION", "The time between messages, for a file without send times."),
+    "period": ("D", "The time between messages, for a file without send times."),
     "kind": ("KIND", "one-way, round-trip, compute or phase, where the file does not say."),
     "closed_loop": (None, "The sender waited for each reply: restore the time that stalls took."),
-    "clock_offset": ("DURATION", "The receiver's clock minus the sender's, to take out of every delay."),
-    "floor": ("DURATION", "Take out offset, drift and steps, and give the fastest messages this delay."),
+    "clock_offset": ("D", "The receiver's clock minus the sender's, to take out of every delay."),
+    "floor": ("D", "Take out offset, drift and steps, and give the fastest messages this delay."),
     "phase": ("NAME", "Only this phase of a lab's run."),
 }
 

@@ -12,7 +12,7 @@ from truelag.core.limits import LOSSES, MOST_STREAMS
 from truelag.core.stream import Ints, Stream, make_records
 from truelag.core.units import MISSING
 
-_WIDTHS = (8, 16, 32)
+COUNTER_BITS = (8, 16, 32)
 _ROWS_OF_A_RESTART = 3
 _ROWS_PER_STEP, _MOST_STEPS = 16, 20
 _MOST_OVERTAKEN = 50  # by how many messages the first of a log may have overtaken others
@@ -23,7 +23,7 @@ def unwrap(seq: Ints, delay_ns: Ints, *, in_send_order: bool = False) -> tuple[I
     if not len(seq):
         return seq, 0
     steps = np.diff(seq)
-    modulus = next((1 << bits for bits in _WIDTHS if seq.min() >= 0 and seq.max() < 1 << bits), None)
+    modulus = next((1 << bits for bits in COUNTER_BITS if seq.min() >= 0 and seq.max() < 1 << bits), None)
     if modulus:
         # A wrap goes from near the top to near the bottom, and a straggler from before it the other way.
         far = modulus - modulus // 8

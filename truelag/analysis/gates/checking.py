@@ -16,7 +16,7 @@ from truelag.analysis.loops import describe_loops, last_cycle_s
 from truelag.core.errors import UnknownNameError
 from truelag.core.run import Run
 from truelag.core.stream import Stream
-from truelag.core.units import SECOND, count_of, format_duration, format_share
+from truelag.core.units import SECOND, format_duration, format_share
 
 _NONE_IN = 0.01  # a limit of 0% needs as many samples as this one
 
@@ -67,8 +67,7 @@ def _judge(run: Run, stream: Stream, limit: Limit, deadline_s: float | None) -> 
     share = 1 - (limit.value or _NONE_IN) if metric.unit == SHARE else metric.percentile
     count = max(len(stream) if metric.unit == SHARE else 0, evidence.samples(stream))
     if share and count < (needed := samples_needed(share)) and not (over and _past_saving(stream, limit, best, needed)):
-        message = f"With {count_of(count, 'sample')}, nothing can be said of this: it needs {needed:,}."
-        return unsure._replace(message=f"{message} Record for longer.", needs=needed)
+        return unsure._replace(message=evidence.too_few(count, needed), needs=needed)
     if over:
         return unsure._replace(verdict=FAIL, message=_remark(stream, limit))
     if sign * worst > sign * limit.value:

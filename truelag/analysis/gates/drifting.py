@@ -28,7 +28,7 @@ from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.profile import Profile
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
-from truelag.core.units import SECOND, count_of, format_duration, format_share
+from truelag.core.units import SECOND, format_duration, format_share
 
 MARGIN = 0.25
 _STRETCHES = 12
@@ -138,8 +138,7 @@ def _test(
         if faults:
             yield one._replace(message=faults[0].message), None
         elif count < needed and (metric.percentile or len(today) < needed):
-            message = f"With {count_of(count, 'sample')}, nothing can be said of this: it needs {needed:,}."
-            yield one._replace(message=f"{message} Record for longer.", needs=needed), None
+            yield one._replace(message=evidence.too_few(count, needed), needs=needed), None
         else:
             message, excess = _excess(metric, then, today, stall_s, margin)
             if excess.mean <= 0 and gaps:

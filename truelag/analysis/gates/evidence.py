@@ -11,6 +11,7 @@ from truelag.analysis.loops import planned_elsewhere
 from truelag.core.errors import GAPS, Finding
 from truelag.core.run import Run
 from truelag.core.stream import Stream
+from truelag.core.units import count_of
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -32,6 +33,10 @@ def is_empty(stream: Stream) -> bool:
 def samples(stream: Stream) -> int:
     """How many arrived."""
     return stream.tally.total if stream.tally else len(stream.arrived_ns)
+
+
+def too_few(count: int, needed: int) -> str:
+    return f"With {count_of(count, 'sample')}, nothing can be said of this: it needs {needed:,}. Record for longer."
 
 
 def gaps(run: Run, stream: Stream) -> list[Finding]:

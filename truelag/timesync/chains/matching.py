@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from truelag.core.sequence import COUNTER_BITS
 from truelag.core.stream import Bools, Ints
 
 NONE = -1
 
-_WIDTHS = (8, 16, 32)
 _NEARBY = 16  # events, within which an id that comes again is a duplicate
 _EARLY = 0.1  # of the time until an id is used again: how far an event may seem to come before its message
 
@@ -40,7 +40,7 @@ def match(first_ids: Ints, first_ns: Ints, ids: Ints, times_ns: Ints, *, is_boun
 
 def _as_wide_as(first_ids: Ints, ids: Ints) -> Ints:
     """A later stage may have kept only the low bits of a counter, with or without a sign."""
-    ranges = ((-(1 << bits - 1) if ids.min() < 0 else 0, 1 << bits) for bits in _WIDTHS)
+    ranges = ((-(1 << bits - 1) if ids.min() < 0 else 0, 1 << bits) for bits in COUNTER_BITS)
     low, modulus = next(((low, size) for low, size in ranges if low <= ids.min() and ids.max() < low + size), (0, 0))
     if not modulus or len(first_ids) < 2 or first_ids.max() < low + modulus:
         return first_ids
