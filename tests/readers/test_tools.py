@@ -31,6 +31,19 @@ def test_fping():
     assert describe(stamped)["period_s"] == pytest.approx(0.05, rel=0.01)
 
 
+def test_fping_as_a_web_page_has_it_or_with_a_line_missing(write):
+    text = (SAMPLES / "fping-D.txt").read_text()
+    assert microseconds(truelag.load(write(text.replace(" ", "\xa0")))["rtt"]) == [27, -1, 35, 87, -1, 40]
+    assert codes(truelag.load(write(text.partition("\n")[2]))["rtt"].notes) == {"skipped-lines"}
+
+
+@pytest.mark.parametrize("ending", ["\r", "\r\n"])
+@pytest.mark.parametrize("name", ["sockperf.csv", "cyclictest-H.txt", "cyclictest-v.txt", "fping-c.txt"])
+def test_any_line_end_reads_the_same(write, name, ending):
+    saved, plain = truelag.load(write((SAMPLES / name).read_text().replace("\n", ending))), truelag.load(SAMPLES / name)
+    assert [describe(one) for one in saved.values()] == [describe(one) for one in plain.values()]
+
+
 def test_sockperf_gives_twice_what_it_calls_latency(write):
     text = (SAMPLES / "sockperf.csv").read_text()
     halves = [float(line.rpartition(",")[2]) for line in text.splitlines() if line[0].isdigit()]
@@ -129,6 +142,11 @@ def test_four_stamps_go_through_the_clock_fit(write, header, options):
     run = truelag.load(write(header + "".join(",".join(map(str, row)) + "\n" for row in stamps.T)), **options)
     assert holds_the_truth(run, stamps, out)
     assert run["forward"].error_bound_s < 0.0025
+
+
+def test_a_row_without_its_stamps_is_not_lost_in_silence(write):
+    rows = "".join(",".join(map(str, row)) + "\n" for row in exchanges(0, 9)[0].T)
+    assert "empty-cells" in codes(truelag.load(write(f"t1,t2,t3,t4\n-,-,-,-\n{rows}"))["rtt"].notes)
 
 
 def test_four_stamps_in_another_order_are_refused(write):

@@ -132,6 +132,7 @@ def _read(source: str, options: Options) -> Run:
         return _as_told(tables.read(data, name, options), options)
     text = as_text(data)
     del data
+    text = text if "\n" in text else text.replace("\r", "\n")
     if not text or text.isspace():
         raise TruelagError(f"{name}: it is empty. Give {_WHAT}.")
     if own := re.match(r'\s*\{\s*"format":\s*"truelag-(profile|run)"', text):

@@ -27,7 +27,7 @@ def recognises(text: str) -> bool:
 
 def read(text: str, path: str, options: Options) -> Run:
     targets: dict[str, list[Session]] = defaultdict(lambda: [Session(numbered_from=0)])
-    for line in map(str.strip, text.splitlines()):
+    for line in map(str.strip, text.replace("\xa0", " ").splitlines()):
         if not (match := _PROBE.match(line) or _TOTALS.match(line) or _ALL_TIMES.match(line)):
             continue
         sessions = targets[match[1]]
@@ -52,7 +52,7 @@ def _sum_up(session: Session, summary: re.Match[str]) -> None:
         session.transmitted, session.received = int(summary[2]), int(summary[3])
         return
     times = summary[2].split()
-    session.transmitted = len(times)
+    session.transmitted, session.received = len(times), len(times) - times.count("-")
     if not session.seq:  # -q printed nothing else
         for seq, time in enumerate(times):
             if time != "-":

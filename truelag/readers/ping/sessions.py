@@ -44,8 +44,8 @@ class Session:
 
 
 def lines_of(text: str) -> list[str]:
-    """None of ping's is long."""
-    return [line.strip()[:300] for line in text.splitlines()]
+    """None of ping's is long. Text that was copied from a web page has no-break spaces."""
+    return [line.strip()[:300] for line in text.replace("\xa0", " ").splitlines()]
 
 
 def as_stream(name: str, sessions: Sequence[Session], path: str, period_ns: int | None, **labels: Any) -> Stream:

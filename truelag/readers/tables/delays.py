@@ -6,7 +6,7 @@ import numpy as np
 
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.sequence import unwrap, with_losses, without_steps_back
-from truelag.core.stream import Ints, Stream
+from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of, format_duration
 from truelag.readers.exchanges import resolution_of
 from truelag.readers.options import Options
@@ -23,10 +23,7 @@ def read(grid: Grid, options: Options) -> Stream:
     columns, notes = choose(grid, options), list(grid.notes)
     sent, received, delay = _times(grid, columns, options, notes)
     sent = sent if sent is not None and np.any(sent != MISSING) else None
-    if empty := int(np.count_nonzero(delay == MISSING)):
-        place = grid.place(int(np.argmax(delay == MISSING)))
-        message = f"{count_of(empty, 'row')} with no value, the first on {place}, counted as lost."
-        notes.append(Finding("empty-cells", "info", message))
+    notes += counted_as_lost(grid, delay == MISSING)
     counter = None if columns.seq is None else read_counter(grid, columns.seq)
     steady = None if sent is None else without_steps_back(sent, counter)
     seq = numbers_of(grid, columns.seq, counter, steady, delay, notes)
@@ -93,6 +90,13 @@ def _times(
     if sent is None and received is not None:
         sent = _difference(received, delay)
     return sent, received, delay
+
+
+def counted_as_lost(grid: Grid, is_empty: Bools) -> list[Finding]:
+    if not is_empty.any():
+        return []
+    rows, place = count_of(int(is_empty.sum()), "row"), grid.place(int(is_empty.argmax()))
+    return [Finding("empty-cells", "info", f"{rows} with no value, the first on {place}, counted as lost.")]
 
 
 def coarseness(path: str, sent: Ints, received: Ints) -> list[Finding]:

@@ -10,7 +10,7 @@ from truelag.core.units import MISSING
 from truelag.readers.exchanges import round_trips, with_each_way
 from truelag.readers.options import Options
 from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, counter_of, named
-from truelag.readers.tables.delays import numbers_of
+from truelag.readers.tables.delays import counted_as_lost, numbers_of
 from truelag.readers.tables.grid import Grid
 from truelag.readers.tables.values import epoch_unit, read_counter, read_stamps, words
 
@@ -51,7 +51,7 @@ def read(grid: Grid, columns: list[int], options: Options) -> Run:
             f"{grid.path}: the columns {labels} are not a request's sending and arrival, and then its reply's. Name "
             "those in order with --stamps, or two with --sent and --received."
         )
-    notes = list(grid.notes)
+    notes = [*grid.notes, *counted_as_lost(grid, (stamps[0] == MISSING) | (stamps[3] == MISSING))]
     if options.stamps is None:
         message = f"The columns {labels} were taken as a request's sending and arrival, and then its reply's."
         notes.append(Finding("guessed-column", "info", message))
