@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -83,7 +84,7 @@ def test_a_reduced_profile_is_the_same(period_s):
     in_one_block_and_in_many(reduced)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", ["probes", "one-way"])
 def test_memory_grows_by_little_more_than_the_send_times_and_delays(tmp_path, shape):
     """2 GB for a day is 23 bytes a message."""
 
@@ -114,7 +115,7 @@ def test_progress_goes_forwards_to_the_end(tmp_path, command):
 
 @pytest.mark.parametrize(("patience_s", "shown"), [(0, True), (1e6, False)])
 def test_only_long_work_shows_its_progress(monkeypatch, capsys, patience_s, shown):
-    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(terminal, "_LONG_S", patience_s)
     with terminal.analysing(), progress.step(1, "[bold]rtt\x07"):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from truelag.core.column import Array, Column, Values
 
-MOST_SORTED = 1 << 22
+MOST_SORTED = 1 << 21
 _DRAWN, _PIVOTS = 1 << 19, 1 << 12
 _DEVIATIONS = 4  # of a rank's place in a sample
 _FEW = 8  # shelves
