@@ -6,6 +6,7 @@ from support import ROOT, cli, cli_json, codes, refusal, stream_of
 import truelag
 from truelag.analysis.control import control_rates
 from truelag.analysis.findings import analyse
+from truelag.core.own_tables import INTERFACE_COLUMNS
 from truelag.core.units import MISSING
 from truelag.timesync.lab import worked_out
 
@@ -49,7 +50,7 @@ def test_stalls_are_matched_across_hosts_whose_clocks_differ():
 def test_an_interface_counts_from_the_start_of_the_run(signal_dbm, errors, found):
     run, _ = simulated_lab(CLOCKS, {"wifi": ("desk", "robot", 1, 1)})
     rows = [(0, 5000, 7000, 40, 0, 0, 0, signal_dbm), (1, 5100, 7200, 40 + errors, 0, 0, 0, signal_dbm)]
-    run.tables["robot:interface:wlan0"] = np.array(rows, [(name, "<i8") for name in ("time_ns", *INTERFACE_COLUMNS)])
+    run.tables["robot:interface:wlan0"] = np.array(rows, [(name, "<i8") for name in INTERFACE_COLUMNS])
     result = analyse(worked_out(run)).to_json()
     wlan = result["lab"]["hosts"]["robot"]["interfaces"]["wlan0"]
     assert (wlan["received_bytes"], wlan["sent_bytes"], wlan["errors"]) == (100, 200, errors)

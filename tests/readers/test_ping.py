@@ -70,6 +70,28 @@ def test_each_appended_run_keeps_its_own_pace(write):
     ]
 
 
+def test_runs_with_no_heading_are_no_duplicates(write):
+    reply = "64 bytes from 10.0.0.{}: icmp_seq={} ttl=64 time=1 ms\n".format
+    two_runs = describe(truelag.load(write("".join(reply(2, seq) for seq in (1, 3, 4, 1, 2, 3))))["rtt"])
+    assert (two_runs["count"], two_runs["lost"], two_runs["duplicates"]) == (6, 1, 0)
+    singles = describe(truelag.load(write(reply(2, 1) * 5))["rtt"])
+    assert (singles["count"], singles["lost"]) == (5, None)
+    (note,) = truelag.load(write(reply(2, 1) + reply(3, 1)))["rtt"].notes
+    assert (note.severity, "10.0.0.2, 10.0.0.3" in note.message) == ("warning", True)
+
+
+@pytest.mark.parametrize("date", ["Dec 26 09:00:01 ", "1766740000 ", "2026-12-26T09:00:01+01:00: "])
+def test_a_date_before_each_line(write, date):
+    stream = truelag.load(write("".join(date + line for line in LINUX.splitlines(keepends=True))))["rtt"]
+    np.testing.assert_array_equal(stream.delay_ns, truelag.load(write(LINUX))["rtt"].delay_ns)
+
+
+def test_windows_s_running_totals_and_dates_are_no_losses(write):
+    more = "Control-Break\n" + "Fri 12/26/2026 9:00:01.12\nReply from 10.0.0.2: bytes=32 time=7ms TTL=64\n" * 3
+    stream = truelag.load(write(WINDOWS + more + "Packets: Sent = 8, Received = 6, Lost = 2 (25% loss),\n"))["rtt"]
+    assert stream.lost.tolist() == [True, False, True, False, True, False, False, False]
+
+
 def test_a_summary_alone_is_refused(write):
     with pytest.raises(truelag.TruelagError, match="without -q"):
         truelag.load(write("PING ::1(::1) 56 data bytes\n3 packets transmitted, 3 received, 0% packet loss\n"))

@@ -28,6 +28,17 @@ def stream(path, **options):
         'Lab test 3\nrun on, 2024\n\n"note","delayMs"\n"a, b","1.5"\n"c","20"\n# moved the robot\n"d","3.25"\n',
         "# delay_s note\n1.5e-3 a\n0.02 b\n.00325 c\n",
         'delay_ms,note\n1.5,"two\nlines, 7"\n20,b\n3.25,c\n',
+        "latencyMilliSeconds\n1.5\n20\n3.25\n",
+        "robot's latency_u_sec (per second)\n1500\n20000\n3250\n",
+        '"latency_ms" "size"\n"1" 1.5 64\n"2" 20 64\n"3" 3.25 64\n',
+        "seq;delay_ms\n0;1,5\n1;20\n2;3,25\n\nStandardabweichung;10,2\nAnzahl;3\n",
+        ",delay\n0,0 days 00:00:00.001500\n1,0 days 00:00:00.020000\n2,0 days 00:00:00.003250\n",
+        "time,delay_ms\n09:00:00.000,1.5\n09:00:00.020,20\n09:00:00.040,3.25\n",
+        "sent.sec,sent.nanosec,recv_sec,recv_nsec\n5,0,5,1500000\n5,990000000,6,10000000\n7,1,7,3250001\n",
+        "%time,field.header.seq,field.header.stamp\n"
+        + "".join(
+            f"{EPOCH + k * 10**9 + d},{k},{EPOCH + k * 10**9}\n" for k, d in enumerate((1500000, 20000000, 3250000))
+        ),
         "1.5 ms\n0.02s\n3250 µs\n",
         "node,delay_ms\nminimal_publisher,1.5\nminimal_publisher,20\nminimal_publisher,3.25\n",
         "delay ms\n1,5\n20\n3,25\n",
@@ -65,6 +76,10 @@ def test_numbers_in_any_notation_are_read_to_the_nanosecond(write, values, notat
     assert stream(write("delay_ms\n" + "".join(f"{cell}\n" for cell in cells))).delay_ns.tolist() == wanted
 
 
+def test_pandas_s_name_for_a_column_with_none_is_no_delay(write):
+    assert stream(write("0\n1.5\n2.5\n"), unit="ms").delay_ns.tolist() == [1_500_000, 2_500_000]
+
+
 def test_columns_and_units_can_be_named(write):
     path = write("a,b,c,d\n7,100,103,9\n8,200,204,9\n10,400,405,9\n")
     for options in ({"sent": "b", "received": "C", "seq": "a"}, {"sent": "2", "received": "3", "seq": "1"}):
@@ -83,6 +98,7 @@ def test_columns_and_units_can_be_named(write):
         ([0, 1, 2, 3, 4, 0, 1, 2], (8, 0, 0, 0)),
         ([*range(5000, 5500), *range(500)], (1000, 0, 0, 0)),
         ([*range(100, 600), *range(500)], (1000, 0, 0, 0)),
+        ([0, 2, 3, 4, 0, 1, 2, 3], (8, 1, 0, 0)),
         ([0, 4, 5, 1, 2, 3, 6], (7, 0, 0, 3)),
     ],
 )
@@ -116,6 +132,12 @@ def test_what_a_table_cannot_show_is_null(write):
         ("time,delay_ms\n0,5\n1,5\n", 2, "unused-column"),
         ("name,delay_ms\na,5\nb,5\nTotal,10\n", 2, "skipped-lines"),
         ("time_s,delay_ms\n0,5\n0,5\n0,5\n1,5\n", 4, "unused-column"),
+        ("seq,delay_ms\n0,5\n1,-1\n2,5\n", 2, "empty-cells"),
+        ('delay_ms\n5\n""\n5\n', 2, "empty-cells"),
+        ("delay_us\tnote\n12,308\ta\n1,261\tb\n", 2, "decimal-mark"),
+        ("sent,received\n1728000000000,1728000000012\n1728000000020,1728000000032\n", 2, "guessed-unit"),
+        ("sent,received\n1728000000.000000,1728000000.012345\n1728000000.020000,1728000000.", 1, "skipped-lines"),
+        ("time_s,delay_ms\n" + "".join(f"{k % 20 / 50},5\n" for k in range(60)), 60, "pooled-runs"),
         ("sent_ms,received_ms\n10,5\n20,15\n", 2, "clock-offset"),
     ],
 )
@@ -142,6 +164,14 @@ def test_nothing_is_dropped_or_assumed_in_silence(write, text, count, code):
         ("Ping #,Time (ms)\n" + "".join(f"{k},5\n" for k in range(9)), "--delay"),
         ("sent,received\n1500000000,1500005000\n1500010000,1500015000\n", "--unit"),
         ("12:00:01 latency=5.2 ms\n12:00:02 moved\n12:00:03 latency=5 ms\n", ""),
+        ("# measured for 12 s\n5\n", "--unit"),
+        ("delay [0.1 ms]\n5\n", "--unit"),
+        ("seq;latency_us\n0;803\n1;1.230\n", "line 3.*thousands"),
+        ("send time latency_ms size\n0.0 12.3 1400\n0.1 12.4 1400\n", "line 2: 3 cells"),
+        ("latency_us,count\n1,1000\n2,30\n3,1\n", "histogram"),
+        ("seq,delay_ms\n" + "".join(f"{k * 37 % 100},{k}\n" for k in range(100)[::-1]), "sorted"),
+        ("t0,t1,t2,t3,t4\n" + ",".join(str(EPOCH + k) for k in range(5)), "--delay"),
+        ('{"delay_ms": {"0": 5, "1": 6}}', "records"),
         ("delay_ms\n", "no row of numbers"),
         (" \n", "empty"),
         (b"\x1f\x8b\x08\x00\x00\x01", "Unpack"),

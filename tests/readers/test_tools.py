@@ -44,6 +44,11 @@ def test_any_line_end_reads_the_same(write, name, ending):
     assert [describe(one) for one in saved.values()] == [describe(one) for one in plain.values()]
 
 
+def test_fping_run_again_and_again(write):
+    text = "robot : [0], 64 bytes, 2.00 ms (2.00 avg, 0% loss)\nrobot : [0], timed out (NaN avg, 100% loss)\n"
+    assert microseconds(truelag.load(write(text * 2))["rtt"]) == [2000, -1, 2000, -1]
+
+
 def test_sockperf_gives_twice_what_it_calls_latency(write):
     text = (SAMPLES / "sockperf.csv").read_text()
     halves = [float(line.rpartition(",")[2]) for line in text.splitlines() if line[0].isdigit()]
@@ -75,6 +80,11 @@ def test_cyclictest_in_nanoseconds_must_be_named():
     assert "--unit ns" in refusal("stats", SAMPLES / "cyclictest-N.txt")
     figures = cli_json("stats", SAMPLES / "cyclictest-N.txt", "--unit", "ns")["streams"]["all"]
     assert [figures[key] for key in ("count", "min_s", "p50_s", "max_s")] == [369, 58_137e-9, None, 19_981_341e-9]
+
+
+def test_two_runs_of_cyclictest_in_one_file_are_refused(write):
+    text = (SAMPLES / "cyclictest-N.txt").read_text()
+    assert "several runs" in refusal("stats", write(text + text.replace("(115", "(116")), "--unit", "ns")
 
 
 def histogram(late_us, size):
@@ -142,6 +152,7 @@ def test_four_stamps_go_through_the_clock_fit(write, header, options):
     run = truelag.load(write(header + "".join(",".join(map(str, row)) + "\n" for row in stamps.T)), **options)
     assert holds_the_truth(run, stamps, out)
     assert run["forward"].error_bound_s < 0.0025
+    assert describe(run["forward"])["lost"] is None
 
 
 def test_a_row_without_its_stamps_is_not_lost_in_silence(write):
@@ -151,6 +162,7 @@ def test_a_row_without_its_stamps_is_not_lost_in_silence(write):
 
 def test_four_stamps_in_another_order_are_refused(write):
     stamps, _ = exchanges(0)
+    assert "four columns" in refusal("stats", write("1,2,3,4\n"), "--stamps", "1,2,none,4")
     assert "--stamps" in refusal("stats", write("".join(",".join(map(str, row[::-1])) + "\n" for row in stamps.T)))
 
 

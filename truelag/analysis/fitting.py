@@ -94,7 +94,7 @@ def _check(pick: Pick) -> None:
     if stream.sent_ns is None:
         raise TruelagError(
             f"{where}: replay needs send times, and there are none. Give the time between messages, like "
-            "--period 100ms (ping's is 1s unless it was given -i)."
+            "--period 100ms." + " ping's is 1s, unless it was given -i." * (stream.details.get("format") == "ping")
         )
     if stream.lost.all():
         raise TruelagError(f"{where}: nothing arrived, so there are no delays to replay. Record again.")

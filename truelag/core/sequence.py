@@ -40,7 +40,9 @@ def unwrap(seq: Ints, delay_ns: Ints, *, in_send_order: bool = False) -> tuple[I
             # A straggler fills a hole, and a duplicate comes alone. After a restart the count goes on from there.
             following = numbers[at : at + _ROWS_OF_A_RESTART]
             counts_on = len(following) == _ROWS_OF_A_RESTART and following == sorted(set(following))
-            if in_send_order or (counts_on and (seen.issuperset(following) or number < first - _MOST_OVERTAKEN)):
+            if in_send_order or (
+                counts_on and (len(seen.intersection(following)) > 1 or number < first - _MOST_OVERTAKEN)
+            ):
                 shift += highest + 1 - number
                 seen, first, highest, restarts = set(), number, number, restarts + 1
         if arrived:

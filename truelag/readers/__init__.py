@@ -72,17 +72,20 @@ def load(
         return source if phase is None else in_phase(source, phase)
     if kind is not None and (kind := kind.replace("-", "_")) not in (*KINDS, _PHASE):
         raise UnknownNameError("--kind", "kind", kind, (*KINDS, _PHASE))
-    columns = (delay, sent, received, seq, parse_unit(unit))
-    spans = _ns(clock_offset, "--clock-offset", signed=True), _ns(floor, "--floor", least_ns=0)
     options = Options(
-        *columns,
-        _ns(period, "--period"),
-        None if kind == _PHASE else kind,
-        closed_loop,
-        *spans,
-        kind == _PHASE,
-        stamps,
-        sheet,
+        delay=delay,
+        sent=sent,
+        received=received,
+        seq=seq,
+        stamps=stamps,
+        sheet=sheet,
+        unit_ns=parse_unit(unit),
+        period_ns=_ns(period, "--period"),
+        kind=None if kind == _PHASE else kind,
+        clock=kind == _PHASE,
+        closed_loop=closed_loop,
+        clock_offset_ns=_ns(clock_offset, "--clock-offset", signed=True),
+        floor_ns=_ns(floor, "--floor", least_ns=0),
     )
     run = _open(os.fspath(source), options) if join is None else _joined(os.fspath(source), os.fspath(join), options)
     return run if phase is None else in_phase(run, phase)
@@ -158,6 +161,8 @@ def _as_told(run: Run, options: Options) -> Run:
     """One-way streams that were worked out from a round trip go where the options change that."""
     kind, streams = options.kind, []
     for stream in run.values():
+        if (kind or options.closed_loop) and stream.tally:
+            raise TruelagError(f"{run.source}: holds no single messages. Leave out --kind and --closed-loop.")
         if (kind or options.closed_loop) and "same_messages_as" in stream.details:
             continue
         if options.closed_loop:

@@ -23,12 +23,13 @@ _VERBOSE = re.compile(r"(?m)^ +\d+: +\d+: *\d+")
 _TOTALS = re.compile(
     r"T: *(\d{1,4}) \(.{1,60}I: *(\d{1,9}) C: *(\d{1,12}) Min: *(\d{1,9}) .{1,20}Avg: *(\d{1,9}) Max: *(\d{1,9})\s"
 )
+_TASK = re.compile(r"T: *(\d{1,4}) \( *([1-9]\d{0,9})\)")
 _BIN = re.compile(r"(?m)^(\d{6,9})((?:[ \t]+\d{6,12})+)[ \t]*\r?$")
 _FOOTER = re.compile(
     r"(?m)^# (Total|Min Latencies|Avg Latencies|Max Latencies|Histogram Overflows):((?: +\d{1,12})+)\s"
 )
 _JSON = re.compile(r'\s*\{.*"(?:resolution_in_ns|rt_test_version:?)"', re.DOTALL)
-_LEAST_IN_NS = 500  # no thread always wakes so many microseconds late
+_LEAST_IN_NS = 200  # no thread always wakes so many microseconds late
 _MOST_ROWS = 1_000_000  # for all threads' histograms together
 _MOST_THREADS = 1024
 
@@ -44,6 +45,8 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str, path: str, options: Options) -> Run:
+    if len(tasks := set(_TASK.findall(text))) > len(dict(tasks)):
+        raise _several_runs(path)
     periods = {int(line[1]): int(line[2]) * US for line in _TOTALS.finditer(text)}
     if _JSON.match(text[:8192]):
         threads = _of_json(text, path)
@@ -65,6 +68,10 @@ def read(text: str, path: str, options: Options) -> Run:
     streams = [_unordered(f"thread{at}", one, rows, options.period_ns) for at, one in threads.items()]
     whole = Tally.of_all(list(threads.values()))
     return Run(path, [_unordered("all", whole, _MOST_ROWS, options.period_ns), *streams], notes=_lacks(whole))
+
+
+def _several_runs(path: str) -> TruelagError:
+    return TruelagError(f"{path}: holds several runs of cyclictest. Save each to a file of its own.")
 
 
 def _unit(least: Iterable[int], path: str, options: Options) -> int:
@@ -104,7 +111,7 @@ def _of_histogram(text: str, path: str, options: Options) -> _Threads:
     lines = _FOOTER.findall(text)
     footer = {key: [int(value) for value in values.split()] for key, values in lines}
     if len(lines) > len(footer):
-        raise TruelagError(f"{path}: holds several runs of cyclictest. Save each to a file of its own.")
+        raise _several_runs(path)
     keys = ("Min Latencies", "Avg Latencies", "Max Latencies", "Histogram Overflows")
     rows = [(int(value), counts.split()) for value, counts in _BIN.findall(text)]
     count = len(footer.get(keys[0], ()))

@@ -14,15 +14,20 @@ from truelag.core.units import MISSING, count_of
 from truelag.readers.documents import only_value, shaped_as, whole_number
 from truelag.readers.exchanges import round_trips, with_each_way
 from truelag.readers.options import Options
+from truelag.timesync.directions import BACK, OUT
 
+_PRINTED = re.compile(r"(?m)^seq=\d+ rtt=\S+ .*ipdv=")
 _POINTS = (("client", "send"), ("server", "receive"), ("server", "send"), ("client", "receive"))
 
 
 def recognises(text: str) -> bool:
-    return bool(re.match(r'\s*\{.*"irtt"\s*:', text[:4096], re.DOTALL) and '"round_trips"' in text)
+    is_json = re.match(r'\s*\{.*"irtt"\s*:', text[:4096], re.DOTALL) and '"round_trips"' in text
+    return bool(is_json or _PRINTED.search(text[:4096]))
 
 
 def read(text: str, path: str, options: Options) -> Run:
+    if _PRINTED.search(text[:4096]):
+        raise TruelagError(f"{path}: what irtt prints lacks its stamps. Run it with -o FILE.json, and give that.")
     with shaped_as("irtt", path):
         document = only_value(text, path)
         if not (trips := document["round_trips"]):
@@ -40,11 +45,13 @@ def read(text: str, path: str, options: Options) -> Run:
     if np.all(stamps[0] == MISSING):
         raise TruelagError(f"{path}: irtt's round trips have no send times. Give the file unedited.")
     if "true" not in fates[: np.flatnonzero(fates == "false").max(initial=0)]:  # else the server did not count
-        extra["reflector_seq"] = np.where(fates == "false", np.cumsum(fates != "true_up"), MISSING)
+        extra["lost_way"] = OUT * (fates == "true_up") + BACK * (fates == "true_down")
     message = f"irtt met {count_of(duplicates, 'duplicate')}, and does not say which."
     notes = (Finding("duplicates", "info", message),) if duplicates else ()
     labels = {"size_bytes": size or None, "blind_to": ("duplicates",), "details": {"format": "irtt"}, "notes": notes}
-    return with_each_way(path, round_trips(path, seq, stamps, extra, **labels))
+    run = with_each_way(path, round_trips(path, seq, stamps, extra, **labels))
+    has_walls = np.all(np.any(wall != MISSING, axis=1))  # else the offset is that of two uptimes, and means nothing
+    return run if has_walls else Run(path, run.values(), run.info)
 
 
 def _stamps(trips: list[Any], host: str, event: str, clock: str) -> list[int]:

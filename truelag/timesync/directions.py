@@ -11,6 +11,9 @@ from truelag.core.ordering import Batches
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING
 
+OUT, BACK = 1, 2
+"""In the column `lost_way`, where another tool has told the direction itself."""
+
 
 class _Count(NamedTuple):
     """A stretch in which the reflector counted without starting again."""
@@ -28,6 +31,8 @@ def lost_by_direction(stream: Stream) -> tuple[Bools, Bools] | None:
     first are taken to be those. Losses before the first reply, after the last, or across a restart of the reflector
     are in neither direction.
     """
+    if stream.has("lost_way"):
+        return stream.column("lost_way") == OUT, stream.column("lost_way") == BACK
     if not stream.has("reflector_seq"):
         return None
     counts = _counts(stream)

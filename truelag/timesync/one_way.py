@@ -96,7 +96,7 @@ def _directions(trip: Stream, probes: Stream, offsets: Offsets, summary: dict[st
                 records=make_records(seq=seq[kept], sent_ns=probes.column("sent_ns")[kept], **filled),
                 kind="one_way",
                 error_bound_s=bound_s,
-                blind_to=("duplicates", "reordered"),
+                blind_to=(*{"lost"}.intersection(probes.blind_to), "duplicates", "reordered"),
                 details={**probes.details, "same_messages_as": "rtt", "clock": summary},
                 notes=_undirected_note(int(undirected.sum())) if trip is probes and way == "forward" else (),
             )

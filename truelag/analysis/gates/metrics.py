@@ -60,7 +60,7 @@ def _of_delays(
 
 def _held(figure: float | None) -> float:
     if figure is None:
-        raise NoFigure("The file's histogram does not reach this. Run cyclictest with a greater -h, or with -v.")
+        raise NoFigure("The file has no histogram that reaches this. Run cyclictest with a great -h, or with -v.")
     return float(figure)
 
 

@@ -9,7 +9,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.run import Run
 from truelag.core.sequence import within_limits
 from truelag.readers.options import Options
-from truelag.readers.ping.sessions import Session, as_stream, lines_of
+from truelag.readers.ping.sessions import Session, as_stream, lines_of, session_for
 
 _NUMBER = r"\d{1,9}(?:\.\d+)?"
 _TARGET = r"(?:\[[\d.]+\] )?(\S+)(?: \(\S+\))? +: "
@@ -20,9 +20,9 @@ _ALL_TIMES = re.compile(rf"{_TARGET}((?:(?:\d{{1,9}}\.\d+|\d{{3,9}}|-)(?: |$))+)
 
 def recognises(text: str) -> bool:
     lines = [line for line in lines_of(text[:8192]) if line]
-    return any(_PROBE.match(line) or _TOTALS.match(line) for line in lines) or bool(
-        lines and _ALL_TIMES.match(lines[0])
-    )
+    times = _ALL_TIMES.match(lines[0]) if lines else None
+    is_quiet = times and (" " in times[2] or re.search("[.:]", times[1]))  # and no log of `latency : 5.2`
+    return bool(is_quiet) or any(_PROBE.match(line) or _TOTALS.match(line) for line in lines)
 
 
 def read(text: str, path: str, options: Options) -> Run:
@@ -32,6 +32,8 @@ def read(text: str, path: str, options: Options) -> Run:
             continue
         sessions = targets[match[1]]
         session = sessions[-1]
+        if match.re is _PROBE and not match[2]:
+            session = session_for(sessions, int(match[3]))
         if match.re is _PROBE and match[4]:
             session.add_reply(int(match[3]), match[4], line)
         elif match.re is _PROBE:

@@ -15,6 +15,7 @@ from truelag.core.sequence import unwrap, with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of
 
+_WRAP = 60_000
 _STAMP = re.compile(r"\s*\[(\d{1,10}[.,]\d+)\]")
 
 
@@ -30,6 +31,8 @@ class Session:
     received: int = 0
     period_ns: int | None = None
     bounds: int = 0  # replies like <1ms
+    hosts: set[str] = field(default_factory=set)  # that replied
+    settled: set[int] = field(default_factory=set)  # numbers whose fate is known, since the counter last wrapped
 
     def add(self, seq: int, delay_ns: int = MISSING, sent_ns: int = MISSING) -> None:
         self.seq.append(seq)
@@ -43,6 +46,17 @@ class Session:
         self.add(seq, delay_ns, sent_ns if sent_ns < 2**62 else MISSING)
 
 
+def session_for(sessions: list[Session], seq: int) -> Session:
+    """Runs that were appended with no heading show only by a number that comes again, and is no duplicate."""
+    session = sessions[-1]
+    if session.seq and session.seq[-1] - seq > _WRAP:
+        session.settled.clear()
+    if seq in session.settled:
+        sessions.append(session := Session(numbered_from=session.numbered_from))
+    session.settled.add(seq)
+    return session
+
+
 def lines_of(text: str) -> list[str]:
     """None of ping's is long. Text that was copied from a web page has no-break spaces."""
     return [line.strip()[:300] for line in text.replace("\xa0", " ").splitlines()]
@@ -53,8 +67,12 @@ def as_stream(name: str, sessions: Sequence[Session], path: str, period_ns: int 
     if not sessions:
         raise TruelagError(f"{path}: ping's output, but with no reply and no summary. Let ping run for longer.")
     if any(one.received for one in sessions) and not any(one.seq for one in sessions):
-        raise TruelagError(f"{path}: ping's summary alone, without its replies. Run it without -q.")
+        raise TruelagError(
+            f"{path}: ping's summary alone, without its replies. Run it without -q, -Q or -f, and with -s 16 or more."
+        )
     seq, sent_ns, delay_ns = _pooled(sessions, period_ns)
+    if len(sessions) == len(seq) > 1 and np.all(delay_ns != MISSING) and not any(one.transmitted for one in sessions):
+        labels["blind_to"] = ("lost", "duplicates", "reordered")  # single probes, of which only the replies were kept
     period_ns = period_ns or sessions[0].period_ns
     return Stream(
         name,
@@ -108,6 +126,11 @@ def _notes(sessions: list[Session]) -> list[Finding]:
     if unread:
         message = f"ping's summary counts {unread:,} more received than could be read. They count as lost."
         notes.append(Finding("skipped-lines", "warning", message))
-    if len(sessions) > 1:
+    if len(hosts := sorted(set().union(*(one.hosts for one in sessions)))) > 1:
+        message = (
+            f"The replies of {len(hosts):,} hosts are taken as one: {', '.join(hosts[:5])}. Give each its own file."
+        )
+        notes.append(Finding("pooled-runs", "warning", message))
+    elif len(sessions) > 1:
         notes.append(Finding("pooled-runs", "info", f"The file holds {len(sessions)} runs of ping, taken as one."))
     return notes

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from truelag.core.units import MS
-from truelag.readers.ping.sessions import Session
+from truelag.readers.ping.sessions import Session, session_for
 
 _HEADER = re.compile(r"PING6?[ (].*\d+(?:\(\d+\))? \D")
 _SEQ = re.compile(r"(?:icmp_[sr]eq[= ]|\bseq=)(\d{1,10})\b")
 _TIME = re.compile(r"[^\W\d]\s?[=<]\s?(\d{1,9}(?:[.,]\d+)?) ?(?:ms|\u043c\u0441|\u6beb\u79d2|\u30df\u30ea\u79d2)")
 _REPLY = re.compile(r"(?:\[[\d.,]+\] )?\d+ \D")  # its size comes first, in any language
+_BEFORE_REPLY = re.compile(r"(.{0,60}?)(?:\[[\d.,]+\] )?\b\d+ bytes from")
+_HOST = re.compile(r"bytes from (\S+?)[:,]? ")
 # Counts of sent and received, then a percentage, and on Linux the time that it all took.
 _FOOTER = re.compile(r"[^\d\[]{0,30}(\d{1,8})\D{1,40}, \D{0,30}(\d{1,8})\D.{0,80}%(?:.{1,40}, \D{1,20}(\d{1,12}) ?ms)?")
 
@@ -23,15 +26,29 @@ def _is_reply(line: str) -> bool:
     return bool(re.search(r"(?:ttl|hlim)=", line) and _TIME.search(line))
 
 
+def _without_dates(lines: list[str]) -> Iterable[str]:
+    """Such as `ts` or `date` put before each line."""
+    first = next((found for line in lines[:100] if (found := _BEFORE_REPLY.match(line))), None)
+    if not first or not re.search(r"\d", first[1]):
+        return lines
+    shape = re.sub(r"(\w+)|(\s+)|.", lambda part: (re.escape(part[0]), r"\w+", r"\s+")[part.lastindex or 0], first[1])
+    prefix = re.compile(shape)
+    return (line[found.end() :] if (found := prefix.match(line)) else line for line in lines)
+
+
 def sessions_in(lines: list[str]) -> list[Session]:
     sessions = [Session()]
-    for line in lines:
+    for line in _without_dates(lines):
         session = sessions[-1]
         if _HEADER.search(line):  # it follows on a cut line where ping was killed
             bsd = re.search(r": \d+ data bytes|PING6\(", line)  # these count from 0, iputils from 1
             sessions.append(Session(numbered_from=0 if bsd else 1))
         elif seq := _SEQ.search(line):
             if time := _TIME.search(line):
+                is_again = session.numbered_from is not None and int(seq[1]) in session.settled  # under one heading
+                if not (is_again or "(" in line[time.end() :]):  # as (DUP!) has, in any language
+                    session = session_for(sessions, int(seq[1]))
+                    session.hosts.update(_HOST.findall(line))
                 session.add_reply(int(seq[1]), time[1], line)
             elif not _REPLY.match(line):  # a time-out or an error. A reply that was cut off says nothing.
                 session.add(int(seq[1]))

@@ -9,6 +9,7 @@ from truelag.readers.ping.sessions import Session
 _ADDRESS = re.compile(r"\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3}|[0-9a-f]{0,4}::[0-9a-f]*|(?:[0-9a-f]{1,4}:){7}")
 _TIME = re.compile(r"[^\s\d]\s?([=<])\s?(\d{1,9})\s?(?:ms\.?|[^\x00-\x7f][^\s\d=]{0,11})(\s*TTL=\d*)?$")
 _INTERRUPTED = re.compile(r"(?i)(\^|control-|ctrl[-+]|strg[-+])c|^(PS )?[a-z]:\\")
+_DATE = re.compile(r"\d:\d\d(?::\d\d)?[\d.,]*(?: \w{2,4}){0,2}$")
 _TOTALS = re.compile(r"=\s*(\d{1,9})[^\d=]+=\s*(\d{1,9})[^\d=]+=\s*(\d{1,9})\s*(?:[(,]|[^\x00-\x7f]{1,3}\d+ ?%|$)")
 _SIZE = re.compile(r"(?<![\w.:%])\d{1,5}(?![\da-f.:])")
 
@@ -25,6 +26,10 @@ def sessions_in(lines: list[str]) -> list[Session]:
     for line in filter(None, lines):
         session = sessions[-1]
         if time := _time_in(line):
+            if not listening and len(sessions) > 1 and not session.seq:  # after the running totals of Ctrl-Break
+                sessions.pop()
+                session = sessions[-1]
+                pending = max(session.transmitted - (session.seq[-1] + 1 if session.seq else 0), 0)
             session.add_reply((session.seq[-1] + 1 if session.seq else 0) + pending, time[2], "")
             session.bounds += time[1] == "<"
             pending, listening = 0, True
@@ -36,7 +41,7 @@ def sessions_in(lines: list[str]) -> list[Session]:
         elif not listening:
             listening = bool(_ADDRESS.search(line))  # the heading
         elif not line.endswith((":", "\uff1a")):
-            pending += not _INTERRUPTED.search(line)
+            pending += not (_INTERRUPTED.search(line) or _DATE.search(line))
         elif session.seq and _SIZE.search(line):  # the heading of another run, after one that was killed
             sessions.append(Session())
             _close(session, pending)

@@ -6,7 +6,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.files import as_text
 from truelag.core.run import Run
 from truelag.readers.options import Options
-from truelag.readers.tables import delays, delimited, four_stamps, json_rows, parquet, workbook
+from truelag.readers.tables import delays, delimited, four_stamps, json_rows, parquet, split_stamps, workbook
 from truelag.readers.tables.grid import Grid
 from truelag.readers.unpack import name_of, unpacked, whole
 
@@ -21,8 +21,10 @@ def recognises(text: str) -> bool:
 
 def grid_in(content: str | bytes, path: str, sheet: str | None = None) -> Grid:
     if isinstance(content, bytes):
-        return parquet.parse(content, path) if parquet.recognises(content) else workbook.parse(content, path, sheet)
-    return json_rows.parse(content, path) if json_rows.recognises(content) else delimited.parse(content, path)
+        grid = parquet.parse(content, path) if parquet.recognises(content) else workbook.parse(content, path, sheet)
+    else:
+        grid = json_rows.parse(content, path) if json_rows.recognises(content) else delimited.parse(content, path)
+    return split_stamps.as_one_column(grid)
 
 
 def open_grid(source: str, sheet: str | None = None) -> Grid:

@@ -40,6 +40,7 @@ _FILLER = {
     "of",
     "msg",
     "message",
+    "field",
     *UNITS,
 }
 SENT_WORDS = {
@@ -71,7 +72,7 @@ RECEIVED_WORDS = {
 _TIME_WORDS = {"time", "timestamp", "stamp", "ts", "t"}
 _FEWEST_TO_TELL_A_COUNTER = 5
 _SEQ_WORDS = {"seq", "sequence", "seqno", "seqnum", "counter"}
-_SEQ_FILLER = {"no", "num", "number", "id", "icmp", "msg", "message", "packet", "header", "frame", "index"}
+_SEQ_FILLER = {"no", "num", "number", "id", "icmp", "msg", "message", "packet", "header", "frame", "index", "field"}
 
 
 class Columns(NamedTuple):
@@ -98,14 +99,26 @@ def choose(grid: Grid, options: Options) -> Columns:
     columns = Columns(**chosen)
     if columns.delay is None and (columns.sent is None or columns.received is None):
         has = grid.listing()
-        if sum(bool(epoch_unit(grid.head(column))) for column in range(grid.width)) == 1:
+        if (stamps := sum(bool(epoch_unit(grid.head(column))) for column in range(grid.width))) == 1:
             has += " If the other end's times are in a second file, add it with --join."
+        elif stamps >= 4:
+            has += " If four are a request's and its reply's, name them with --stamps."
         elif grid.width == 2 and grid.delimiter == "," and not grid.header:
             has += " If it is one column with decimal commas, put a header like delay_ms above it."
         raise TruelagError(
             f"{grid.path}: cannot tell which column is the delay. Give --delay, or --sent and --received. {has}"
         )
+    counts = [at for at in range(grid.width) if words(grid.name(at)) in (["count"], ["frequency"], ["counts"])]
+    if grid.width == 2 and counts and not given and not is_counter(grid.head(counts[0])):
+        raise TruelagError(
+            f"{grid.path}: with its {grid.label(counts[0])}, it looks like a histogram. Give each message a row of its "
+            "own. If each has one, name the column of delays with --delay."
+        )
     return columns
+
+
+def has_delays(grid: Grid) -> bool:
+    return bool(_guess(grid).get("delay"))
 
 
 def counter_of(grid: Grid, options: Options) -> int | None:
@@ -166,6 +179,8 @@ def _guess_by_name(grid: Grid) -> dict[str, list[int]]:
     plain_times = having(_TIME_WORDS, _FILLER)
     if len(plain_times) == 1 and not sent:
         sent = plain_times
+    elif len(plain_times) == 1 and not (received or delay):  # as in `rostopic echo -p`
+        received = plain_times
     if grid.width == 1 and not epoch_unit(grid.head(0)):
         return {"delay": [0]}
     seq = having(_SEQ_WORDS, _SEQ_FILLER)

@@ -7,14 +7,25 @@ import numpy as np
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.sequence import unwrap, with_losses, without_steps_back
 from truelag.core.stream import Bools, Ints, Stream
-from truelag.core.units import MISSING, MS, SECOND, count_of, format_duration
+from truelag.core.units import MISSING, MS, SECOND, US, count_of, format_duration
 from truelag.readers.exchanges import resolution_of
 from truelag.readers.options import Options
 from truelag.readers.tables.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose, says_sent
 from truelag.readers.tables.grid import Grid
-from truelag.readers.tables.values import epoch_unit, header_unit, read_counter, read_times, words
+from truelag.readers.tables.values import (
+    epoch_unit,
+    guessed_unit,
+    header_unit,
+    may_be_thousands,
+    read_counter,
+    read_times,
+    states_its_unit,
+    words,
+)
 
 _COARSE_NS = 100 * MS
+_RELATIVE_NS = 86_400 * SECOND
+_FEWEST_OF_A_RUN = 16
 _MOST_REPEATS_SHARE = 0.25
 _FEWEST_TO_TELL, _SAMPLED = 5, 100_000
 
@@ -23,6 +34,8 @@ def read(grid: Grid, options: Options) -> Stream:
     columns, notes = choose(grid, options), list(grid.notes)
     sent, received, delay = _times(grid, columns, options, notes)
     sent = sent if sent is not None and np.any(sent != MISSING) else None
+    if sent is not None and sent[0] <= _RELATIVE_NS and (lift := _one_after_another(sent, notes)).any():
+        sent, received = sent + lift, None
     notes += counted_as_lost(grid, delay == MISSING)
     counter = None if columns.seq is None else read_counter(grid, columns.seq)
     steady = None if sent is None else without_steps_back(sent, counter)
@@ -49,6 +62,7 @@ def read(grid: Grid, options: Options) -> Stream:
         "reordered": columns.seq is not None or sent is not None,
     }
     used = {role: grid.name(at) or at + 1 for role, at in columns._asdict().items() if at is not None}
+    used = {role: name for role, name in used.items() if sent is not None or role in ("delay", "seq")}
     return Stream(
         "rtt" if kind == "round_trip" else "delay",
         records,
@@ -68,14 +82,16 @@ def _times(
     """Sent, received and delay."""
     if columns.delay is None:
         ends = [column for column in (columns.sent, columns.received) if column is not None]
+        notes += guessed_unit(grid, ends[0], options.unit_ns)
         first, last = (
             read_times(grid, at, _stated_unit(grid, at, options, notes) or epoch_unit(grid.head(at))) for at in ends
         )
         notes += coarseness(grid.path, first, last)
         return first, last, _difference(last, first)
 
-    delay = read_times(grid, columns.delay, _stated_unit(grid, columns.delay, options, notes))
-    sent, received = (_side_stamps(grid, at, options, notes) for at in (columns.sent, columns.received))
+    delay = _delays(grid, columns.delay, options, notes)
+    is_for_stamps = bool((options.sent or options.received) and header_unit(grid.name(columns.delay)))  # --unit is
+    sent, received = (_side_stamps(grid, at, options, notes, is_for_stamps) for at in (columns.sent, columns.received))
     if sent is not None and received is not None:
         notes += _disagreement(delay, _difference(received, sent))
     elif sent is not None and columns.sent is not None and not (options.sent or says_sent(grid.name(columns.sent))):
@@ -92,11 +108,40 @@ def _times(
     return sent, received, delay
 
 
+def _delays(grid: Grid, column: int, options: Options, notes: list[Finding]) -> Ints:
+    unit_ns = _stated_unit(grid, column, options, notes)
+    delay = read_times(grid, column, unit_ns)
+    if unit_ns and unit_ns <= US and may_be_thousands(grid, column):
+        message = (
+            f"{grid.head(column)[0]!r} was read with a decimal mark. If that separates thousands, save it without."
+        )
+        notes.append(Finding("decimal-mark", "warning", message))
+    is_mark = delay == -(unit_ns or 0)
+    if unit_ns and is_mark.any() and np.all(is_mark | (delay == MISSING) | (delay > 0)) and not is_mark.all():
+        delay[is_mark] = MISSING  # -1, with nothing near it
+    return delay
+
+
+def _one_after_another(sent: Ints, notes: list[Finding]) -> Ints:
+    """What to add to the times of runs that were appended, and each count from their own start."""
+    gaps, lift = np.diff(sent), np.zeros_like(sent)
+    if not len(gaps) or np.any(sent == MISSING) or sent.max() > _RELATIVE_NS or (usual := int(np.median(gaps))) <= 0:
+        return lift
+    starts = np.flatnonzero((gaps < -_FEWEST_OF_A_RUN * usual) & (np.abs(sent[1:] - sent[0]) <= 2 * usual))
+    lift[starts + 1] = usual - gaps[starts]
+    if len(starts):
+        notes.append(Finding("pooled-runs", "info", f"Its times show {len(starts) + 1:,} runs, taken as one."))
+    return np.cumsum(lift)
+
+
 def counted_as_lost(grid: Grid, is_empty: Bools) -> list[Finding]:
     if not is_empty.any():
         return []
     rows, place = count_of(int(is_empty.sum()), "row"), grid.place(int(is_empty.argmax()))
-    return [Finding("empty-cells", "info", f"{rows} with no value, the first on {place}, counted as lost.")]
+    message = f"{rows} with no value, the first on {place}, counted as lost."
+    if is_empty.mean() > _MOST_REPEATS_SHARE and len(is_empty) > _FEWEST_OF_A_RUN:
+        return [Finding("empty-cells", "warning", f"{message} If they are of other events or topics, delete them.")]
+    return [Finding("empty-cells", "info", message)]
 
 
 def coarseness(path: str, sent: Ints, received: Ints) -> list[Finding]:
@@ -122,14 +167,18 @@ def _stated_unit(grid: Grid, column: int, options: Options, notes: list[Finding]
     return stated or options.unit_ns
 
 
-def _side_stamps(grid: Grid, column: int | None, options: Options, notes: list[Finding]) -> Ints | None:
+def _side_stamps(
+    grid: Grid, column: int | None, options: Options, notes: list[Finding], is_for_stamps: bool
+) -> Ints | None:
     """Times that stand beside a delay column. The delays can do without them, so doubtful ones are left out."""
     if column is None:
         return None
-    unit = header_unit(grid.name(column)) or epoch_unit(grid.head(column))
+    unit = (
+        header_unit(grid.name(column)) or (options.unit_ns if is_for_stamps else None) or epoch_unit(grid.head(column))
+    )
     # --unit is the delay's. Times since the start, in a column that we only guessed, may well have another.
-    if unit is None and options.sent is None and options.received is None:
-        problem = "has no unit. Put one in its header, like time_s"
+    if unit is None and options.sent is None and options.received is None and not states_its_unit(grid.head(column)):
+        problem = "is no ISO date, and has no unit. Put one in its header, like time_s"
     else:
         stamps = read_times(grid, column, unit or options.unit_ns)
         gaps = np.diff(stamps[stamps != MISSING])
@@ -178,6 +227,11 @@ def numbers_of(
         counter, delay[order], in_send_order=sent is not None and timed and _all_differ(sent, counter)
     )
     repeats = int(np.count_nonzero(np.diff(np.sort(numbers, kind="stable")) == 0))
+    if not timed and len(numbers) > _FEWEST_OF_A_RUN and np.mean(np.diff(counter) < 0) > 0.4:
+        raise TruelagError(
+            f"{grid.path}: {grid.label(column)} goes up and down, as if the rows were sorted by another or mixed "
+            "several topics. Sort them by it, or say --seq none."
+        )
     if repeats + restarts > max(_MOST_REPEATS_SHARE * len(numbers), 2):
         raise TruelagError(
             f"{grid.path}: {grid.label(column)} repeats or falls back in {repeats + restarts:,} of "

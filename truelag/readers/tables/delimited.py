@@ -95,7 +95,7 @@ class _Text:
             (at, row) for at, row in zip(last, split(map(self._line, last), layout.delimiter)) if row != layout.header
         ]
         for (at, row), (_, before) in itertools.pairwise(reversed(rows)):
-            if not (why := why_no_data(row, before, is_ended=self._is_ended or at + 1 < len(self._lines))):
+            if not (why := why_no_data(row, before, layout, is_ended=self._is_ended or at + 1 < len(self._lines))):
                 break
             end = at
             notes.append(left_out(at + 1, why))
@@ -136,7 +136,7 @@ class _Text:
         """Each odd row, with a mark before every cell. Lines that turn out to be none are taken out of `is_row`."""
         for at in np.flatnonzero(is_odd).tolist():
             line = self._line(at)
-            if not (is_row[at] and is_content(line)):
+            if not (is_row[at] and (is_content(line) or (line == '""' and layout.width == 1))):
                 is_row[at] = False
                 continue
             if line.count('"') % 2:

@@ -9,10 +9,10 @@ from truelag.core.run import Run
 from truelag.core.units import MISSING
 from truelag.readers.exchanges import round_trips, with_each_way
 from truelag.readers.options import Options
-from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, counter_of, named
+from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, counter_of, has_delays, named
 from truelag.readers.tables.delays import counted_as_lost, numbers_of
 from truelag.readers.tables.grid import Grid
-from truelag.readers.tables.values import epoch_unit, read_counter, read_stamps, words
+from truelag.readers.tables.values import epoch_unit, guessed_unit, read_counter, read_stamps, words
 
 _HERE, _THERE = {"client", "sender", "local"}, {"server", "reflector", "remote"}
 # Each way of naming them: for each stamp, sets of words of which its title has one each.
@@ -26,7 +26,7 @@ _NAMINGS = (
 def find(grid: Grid, options: Options) -> list[int] | None:
     if options.stamps is not None:
         columns = [named(grid, "stamps", name.strip()) for name in options.stamps.split(",")]
-        if len(columns) != 4 or len(set(columns) - {None}) < 3:
+        if len(columns) != 4 or None in columns or len(set(columns)) < 3:
             raise TruelagError(f"--stamps: {options.stamps!r} should name four columns, like t1,t2,t3,t4.")
         return [column for column in columns if column is not None]
     if options.delay or options.sent or options.received or grid.width < 4:
@@ -35,7 +35,9 @@ def find(grid: Grid, options: Options) -> list[int] | None:
         stamps = [column for column in range(grid.width) if epoch_unit(grid.head(column))]
         return stamps if len(stamps) == 4 else None
     titles = [set(words(title)) for title in grid.header]
-    for naming in _NAMINGS:
+    if any(title & {"t0", "t5"} for title in titles):  # the stages of a pipeline
+        return None
+    for naming in _NAMINGS[has_delays(grid) :]:  # t1 to t4 may be anything, and then a column of delays wins
         found = [[at for at, title in enumerate(titles) if all(title & one for one in needed)] for needed in naming]
         if all(len(columns) == 1 for columns in found):
             return [column for (column,) in found]
@@ -52,6 +54,7 @@ def read(grid: Grid, columns: list[int], options: Options) -> Run:
             "those in order with --stamps, or two with --sent and --received."
         )
     notes = [*grid.notes, *counted_as_lost(grid, (stamps[0] == MISSING) | (stamps[3] == MISSING))]
+    notes += guessed_unit(grid, columns[0], options.unit_ns)
     if options.stamps is None:
         message = f"The columns {labels} were taken as a request's sending and arrival, and then its reply's."
         notes.append(Finding("guessed-column", "info", message))

@@ -10,7 +10,7 @@ from truelag.core.limits import CELLS
 from truelag.core.stream import Ints
 from truelag.readers.tables.cells import Cells
 
-_MOST_ROWS, _MOST_COLUMNS = 50_000_000, 10_000
+_MOST_ROWS, _MOST_COLUMNS, _MOST_LISTED = 50_000_000, 10_000, 60
 
 
 @dataclass
@@ -41,7 +41,9 @@ class Grid:
         return self.cells(column).head()
 
     def listing(self) -> str:
-        return f"Its columns are: {', '.join(self.header)}." if self.header else f"Its columns are 1 to {self.width}."
+        if not self.header or self.width > _MOST_LISTED:
+            return f"Its columns are 1 to {self.width:,}."
+        return f"Its columns are: {', '.join(self.header)}."
 
 
 def left_out(line: int, why: str) -> Finding:

@@ -14,7 +14,7 @@ from truelag.readers.options import Options
 from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, counter_of, named, time_columns
 from truelag.readers.tables.delays import coarseness
 from truelag.readers.tables.grid import Grid
-from truelag.readers.tables.values import is_whole, read_counter, read_stamps, words
+from truelag.readers.tables.values import guessed_unit, is_whole, read_counter, read_stamps, words
 
 _ID_WORDS = {"id", "uuid", "key", "index", "frame"}
 _MOST_LOST_AT_AN_END = 10
@@ -43,6 +43,7 @@ def read(first: Grid, second: Grid, options: Options) -> Stream:
             f"{first.label(sender.key)} and {second.label(receiver.key)}. Name the column of ids with --seq."
         )
     notes = [*first.notes, *second.notes, *coarseness(first.path, sent[seq[known]], received[known])]
+    notes += guessed_unit(first, sender.time, options.unit_ns)
     if unmatched := int(np.count_nonzero(~known)):
         message = f"{count_of(unmatched, 'arrival')} in {second.path} had no sending in {first.path}, and do not count."
         notes.append(Finding("unmatched", "warning", message))
@@ -71,6 +72,7 @@ def _log(grid: Grid, role: str, options: Options) -> _Log:
     if len(times) != 1 or times[0] is None:
         raise TruelagError(f"{grid.path}: which column has the times is not clear. Give --{role}. {grid.listing()}")
     others = [at for at in range(grid.width) if at != times[0] and any(grid.head(at))]
+    others = [at for at in others if grid.name(at) or not grid.header]  # pandas numbers each file's own rows
     if (key := counter_of(grid, options)) is None:
         keys = others if len(others) == 1 else [at for at in others if _ID_WORDS.intersection(words(grid.name(at)))]
         if len(keys) != 1:

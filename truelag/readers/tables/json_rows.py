@@ -13,7 +13,6 @@ from truelag.readers.documents import values_in
 from truelag.readers.tables.cells import Cells
 from truelag.readers.tables.grid import Grid, check_size, left_out
 
-_FRACTIONS = {"sec": "nanosec", "secs": "nsecs"}  # ROS 2's stamps, and ROS 1's
 _DEEPEST = 8
 
 
@@ -36,9 +35,10 @@ def parse(text: str, path: str) -> Grid:
                 column += [""] * (count - len(column)) + [cell]
             count += 1
             check_size(path, len(text), count, len(columns))
-    if not columns or (count == 1 and "\n" in text.strip() and not text.lstrip().startswith("[")):
+    if not columns or (count == 1 and not text.lstrip().startswith("[")):
         raise TruelagError(
-            f"{path}: JSON, but neither irtt's, flent's nor cyclictest's. Save it with an object for each message."
+            f"{path}: JSON, but neither irtt's, flent's nor cyclictest's. Save it with an object for each message, as "
+            "pandas does with orient='records'."
         )
     cells = [Cells.of(column + [""] * (count - len(column))) for column in columns.values()]
     return Grid(path, list(columns), len(cells), np.arange(count) + 1, cells.__getitem__, noun="record", notes=notes)
@@ -48,16 +48,5 @@ def _cells(row: dict[str, Any], parents: tuple[str, ...] = ()) -> Iterator[tuple
     for key, value in row.items():
         if not isinstance(value, dict | list):
             yield ".".join((*parents, key)), "" if value is None else str(value)
-        elif isinstance(value, dict) and (stamp_ns := _stamp(value)) is not None:
-            yield ".".join((*parents, f"{key}_ns")), str(stamp_ns)
         elif isinstance(value, dict) and len(parents) < _DEEPEST:
             yield from _cells(value, (*parents, key))
-
-
-def _stamp(value: dict[str, Any]) -> int | None:
-    for seconds, fraction in _FRACTIONS.items():
-        if value.keys() == {seconds, fraction} and all(
-            type(part) is int and abs(part) < 2**32 for part in value.values()
-        ):
-            return int(value[seconds] * 10**9 + value[fraction])
-    return None

@@ -17,9 +17,15 @@ _MOST_LINES_SEARCHED = 100_000
 _MOST_TITLES = 6
 _BLANK = ' \t,;|"'
 _DIGITS_OF_AN_EPOCH = 10
+_TRAILING_ZEROS = 3  # that a writer may have left off a fraction
 _COMMENT = re.compile(r'[ \t"]*(?://|#(?!N/A|[A-Z/0]+[!?]))[#/ \t]*')  # but not a spreadsheet's #DIV/0!
-_NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
-_SUMMARY = re.compile(r"(totals?|sum|mean|average|avg|median|min|minimum|max|maximum):?", re.IGNORECASE)
+_NUMERIC = re.compile(r"(?:\d+ days? )?[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(total[es]?|sum|mean|average|avg|median|min|minimum|max|maximum|std[ .]?(dev)?|count"
+    r"|summe|gesamt|mittelwert|somme|moyenne|suma|promedio|somma|合計|合计|平均):?",
+    re.IGNORECASE,
+)
+_LABEL = re.compile(r"(?i)(?![\da-f-]+$)[^\W\d].*")  # and no id in hexadecimal
 _UNIT_APART = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
 
 
@@ -30,6 +36,7 @@ class Layout(NamedTuple):
     usual: int  # how many cells most lines have
     numeric: int  # a column of numbers
     ends_in_words: bool  # between spaces, the last column is a remark
+    begins_with_numbers: bool
 
     @property
     def width(self) -> int:
@@ -61,21 +68,27 @@ def find_layout(lines: Iterable[str], delimiter: str | None = None) -> Layout | 
     rows = list(split((seen[at] for at in content), delimiter))
     if (start := _first_data_row(rows)) is None or start == len(rows):
         return None
+    unnamed = rows[0] if start == 0 and len(rows) > 1 and _are_places(*rows[:2]) else None
+    start += bool(unnamed)
     data = rows[start : start + SAMPLE_LINES]
-    header = _header([line for line in seen[: content[start]] if line.strip(_BLANK)], delimiter, data)
-    usual = _usual(map(len, data))
+    usual, above = _usual(map(len, data)), [line for line in seen[: content[start]] if line.strip(_BLANK)]
+    if above and above[-1].startswith('"') and delimiter != "," and re.match(r'"\d+"', seen[content[start]]):
+        (names,) = split(above[-1:], delimiter)  # R numbers its rows, and gives that column no title
+        above[-1] = f'""{delimiter}' * (len(names) == usual - 1) + above[-1]
+    header = None if unnamed else _header(above, delimiter, data)
     last = (len(header) if header else usual) - 1
     numbers = Counter(at for row in data for at, cell in enumerate(row[: min(usual, last + 1)]) if _is_data([cell]))
-    return Layout(
-        delimiter, header, content[start], usual, max(numbers, key=numbers.__getitem__, default=0), last not in numbers
-    )
+    ends_in_words = last not in numbers and any(len(row) > last for row in data)
+    numeric, begins = max(numbers, key=numbers.__getitem__, default=0), 2 * numbers[0] > len(data)
+    return Layout(delimiter, header, content[start], usual, numeric, ends_in_words, begins)
 
 
-def why_no_data(last: list[str], before: list[str], *, is_ended: bool) -> str | None:
+def why_no_data(last: list[str], before: list[str], layout: Layout, *, is_ended: bool) -> str | None:
     """Of a table's last row."""
     if not is_ended and _is_cut(last, before):
         return "is cut off"
-    return "sums up the others" if _SUMMARY.fullmatch(last[0]) else None
+    is_label = layout.begins_with_numbers and _LABEL.fullmatch(last[0]) and last[0].lower() not in NO_VALUE
+    return "sums up the others" if _SUMMARY.fullmatch(last[0]) or (is_label and _is_data(last[1:])) else None
 
 
 def split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -135,12 +148,17 @@ def _first_data_row(rows: list[list[str]]) -> int | None:
     return start + (start < len(rows) - 1 and _is_units(rows[start]) and not _is_data(rows[start]))
 
 
+def _are_places(first: list[str], second: list[str]) -> bool:
+    """pandas calls columns with no names 0, 1 and so on."""
+    names = first[not first[0] :]
+    return names == [str(at) for at in range(len(names))] and "." in second[-1]
+
+
 def _is_cut(last: list[str], before: list[str]) -> bool:
     """Whether a last line with no line end stops short: of its last cell, or in the middle of a long stamp."""
     digits, digits_before = (len(re.split("[.,]", row[-1])[0]) for row in (last, before))
-    return len(last) < len(before) or (
-        digits_before >= _DIGITS_OF_AN_EPOCH and digits < digits_before and _is_data(before[-1:])
-    )
+    is_short = digits < digits_before or len(last[-1]) < len(before[-1]) - _TRAILING_ZEROS
+    return len(last) < len(before) or (digits_before >= _DIGITS_OF_AN_EPOCH and is_short and _is_data(before[-1:]))
 
 
 def _is_units(row: list[str]) -> bool:

@@ -9,7 +9,7 @@ from decimal import ROUND_HALF_UP, Decimal
 
 import numpy as np
 
-from truelag.core.errors import TruelagError
+from truelag.core.errors import Finding, TruelagError
 from truelag.core.stream import Bools, Floats, Ints
 from truelag.core.units import MISSING, MS, SECOND, UNITS, US
 from truelag.readers.tables.cells import LIMIT, Cells, Numbers
@@ -18,6 +18,8 @@ from truelag.readers.tables.layout import NO_VALUE
 
 _QUANTITY = re.compile(r"([-+]?(?:\d{1,400}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*([^\W\d]*)")
 _ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d+)? ?(?:Z|UTC|([-+]\d\d):?(\d\d)?)?")
+_TIME_OF_DAY = re.compile(r"(?:(\d{1,5}) days?,? )?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")
+_PREFIX_APART = re.compile(r"\b(milli|micro|nano|mu|[muµμn]) (s)(?=(?:ec|ecs|econd|econds)?\b)")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 _EPOCH_S = range(631_152_000, 4_102_444_800)  # 1990 to 2100
@@ -32,7 +34,12 @@ def words(name: str) -> list[str]:
 
 
 def header_unit(name: str) -> int | None:
-    return next((UNITS[word] for word in reversed(words(name)) if UNITS.get(word, LIMIT) <= SECOND), None)
+    """None also where it has several, or one that is of something else: `12 s`, `per second`, `robot's`."""
+    title = _PREFIX_APART.sub(r"\1\2", " ".join(words(re.sub(r"['\u2019?\ufffd]s\b", "", name)))).replace("mus", "us")
+    pairs = itertools.pairwise(["", *title.split()])
+    units = {UNITS.get(word, LIMIT) for before, word in pairs if before != "per" and not before.isdigit()}
+    units = {unit for unit in units if unit <= SECOND}
+    return units.pop() if len(units) == 1 else None
 
 
 def epoch_unit(cells: list[str]) -> int | None:
@@ -50,8 +57,29 @@ def epoch_unit(cells: list[str]) -> int | None:
 
 
 def read_stamps(grid: Grid, column: int, unit_ns: int | None) -> Ints:
-    """In the unit that the header states, or that makes them dates, or else in the one given."""
-    return read_times(grid, column, header_unit(grid.name(column)) or epoch_unit(grid.head(column)) or unit_ns)
+    """In the unit that the header states, or in the one given, or else in that which makes them dates."""
+    return read_times(grid, column, header_unit(grid.name(column)) or unit_ns or epoch_unit(grid.head(column)))
+
+
+def guessed_unit(grid: Grid, column: int, unit_ns: int | None) -> list[Finding]:
+    """Whole numbers that are dates in one unit are weeks of uptime in a finer one."""
+    head = grid.head(column)
+    if header_unit(grid.name(column)) or unit_ns or (unit := epoch_unit(head)) in (None, 1) or not head[0].isdigit():
+        return []
+    first = _EPOCH + datetime.timedelta(seconds=min(int(head[0]) * (unit or 0) // SECOND, _EPOCH_S.stop))
+    message = f"The stamps were taken as dates, from {first:%Y-%m-%d}. If they count from a boot, give their --unit."
+    return [Finding("guessed-unit", "info", message)]
+
+
+def states_its_unit(cells: list[str]) -> bool:
+    first = next((_plain(cell) for cell in cells if cell.lower() not in NO_VALUE), "")
+    return bool(_TIME_OF_DAY.fullmatch(first) or ((match := _QUANTITY.fullmatch(first)) and match[2].lower() in UNITS))
+
+
+def may_be_thousands(grid: Grid, column: int) -> bool:
+    """Whether each is like 12,308, or like 12.308 where semicolons betray a locale that writes thousands so."""
+    cells = [cell for cell in grid.head(column) if cell]
+    return all(_THOUSANDS.fullmatch(cell) and ("," in cell or grid.delimiter == ";") for cell in cells) and bool(cells)
 
 
 def read_times(grid: Grid, column: int, unit_ns: int | None) -> Ints:
@@ -106,7 +134,9 @@ def is_whole(cells: Cells) -> bool:
 def are_times(cells: list[str]) -> bool:
     """Whether most are numbers, alone or with a unit of time."""
     matches = [_QUANTITY.fullmatch(_plain(cell)) for cell in cells if cell.lower() not in NO_VALUE]
-    return 2 * sum(bool(match and match[2].lower() in ("", *UNITS)) for match in matches) >= len(matches)
+    return states_its_unit(cells) or 2 * sum(
+        bool(match and match[2].lower() in ("", *UNITS)) for match in matches
+    ) >= len(matches)
 
 
 def _may_be_fractions(cells: Cells) -> Bools:
@@ -157,7 +187,9 @@ def _dates(cells: Cells, zone: str) -> Numbers:
 def _check_separators(grid: Grid, column: int, has_value: Bools) -> None:
     """Numbers with three decimals each, after commas, are as a decimal-comma locale writes them. A few such are not."""
     cells = grid.cells(column)
-    if not (commas := cells.holding(b",")).any():
+    commas, head = cells.holding(b","), cells.head()
+    has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in head)  # like 803 beside 1.230
+    if not (commas.any() or has_hundreds):
         return
     suspects = [cells.holding(b"."), *([commas] if grid.delimiter == "," or np.any(has_value & ~commas) else [])]
     for rows in suspects:
@@ -179,6 +211,8 @@ def _to_ns(cell: str, unit_ns: int | None) -> int:
         ns = _rounded(Decimal(quantity[1]) * unit)
     elif cell.lower() in NO_VALUE:
         return MISSING
+    elif time := _TIME_OF_DAY.fullmatch(text):
+        ns = _rounded((((int(time[1] or 0) * 24 + int(time[2])) * 60 + int(time[3])) * 60 + Decimal(time[4])) * SECOND)
     elif date := _ISO_DATE.fullmatch(text):
         try:
             moment = datetime.datetime.fromisoformat(f"{date[1]}T{date[2]}{date[4] or '+00'}:{date[5] or '00'}")
