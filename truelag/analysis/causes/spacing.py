@@ -8,6 +8,7 @@ import numpy as np
 
 from truelag.analysis.causes.chance import FALSE_ALARMS, at_least, bursts
 from truelag.analysis.causes.rhythm import Rhythm, Series
+from truelag.analysis.progress import step
 from truelag.core.column import where
 from truelag.core.stream import Floats, Ints
 from truelag.core.units import SECOND
@@ -24,11 +25,14 @@ _SCAN_NS = SECOND  # a scan is a train of stalls, one for each channel
 
 def spaced_rhythm(series: Series, above_ns: float) -> Rhythm | None:
     """Of bursts higher than `above_ns`. Where several sets of bursts have one, that of the greatest bursts."""
-    sets = list(_sets(series, above_ns))
+    with step(0.5):
+        sets = list(_sets(series, above_ns))
     found = []
     for level, within, first, end in sets:
-        rhythm = _evenly_spaced(series, Rhythm(0, first, end, level))
-        if rhythm := rhythm or _often_paired(series, Rhythm(0, first, end, level), within, FALSE_ALARMS / len(sets)):
+        with step(0.5 / len(sets)):
+            every = Rhythm(0, first, end, level)
+            rhythm = _evenly_spaced(series, every) or _often_paired(series, every, within, FALSE_ALARMS / len(sets))
+        if rhythm:
             found.append(rhythm)
     if not found:
         return None
@@ -89,7 +93,7 @@ def _often_paired(series: Series, all_bursts: Rhythm, within: float, false_alarm
     watched = series.watched_ns * (first[_MOST_BURSTS] / len(series.sent_ns) if cut else 1)
     lags = np.sort((onsets[:, None] - onsets)[np.tril_indices(len(onsets), -1)])
     shortest = 2 * (within + float(np.median(series.sent_ns[end - 1] - series.sent_ns[first])))
-    tried = np.concatenate([onsets[step:] - onsets[:-step] for step in range(1, _SUCCESSORS + 1)])
+    tried = np.concatenate([onsets[apart:] - onsets[:-apart] for apart in range(1, _SUCCESSORS + 1)])
     tried = np.unique(tried[(tried > shortest) & (tried < watched * min(1 / 3, _MOST_PER_PERIOD / len(onsets)))])
     best: tuple[float, float, float] | None = None
     blur = series.gap_ns * (1.5 if series.regular else 2.5)

@@ -99,9 +99,10 @@ def render(
 
 
 def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) -> dict[str, Any]:
-    streams = [
-        _stream(stream, analysis.streams[stream.name]) for stream in in_turn(_shown(run, analysis), run.values())
-    ]
+    drawn, streams = list(_shown(run, analysis)), []
+    for stream in in_turn(drawn, run.values()):
+        with step(1 / len(drawn), stream.name):
+            streams.append(_stream(stream, analysis.streams[stream.name]))
     main = _main(run)
     stats = analysis.streams[main.name] if main is not None else None
     headline, tiles = None, []

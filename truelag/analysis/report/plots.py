@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from truelag.analysis.figures import PERCENTILE_NAMES
+from truelag.analysis.progress import step
 from truelag.analysis.report.canvas import (
     BLUE,
     PALE,
@@ -41,7 +42,12 @@ def draw(stream: Stream, stats: Stats) -> list[Plot]:
     timed = stream.elapsed_ns is not None
     times = Column.counting(len(stream)).astype(float) if stream.elapsed_ns is None else stream.elapsed_ns / SECOND
     with styled():
-        arrived = [_over_time(times, stream, timed, stats), _tail(stream.ranked_ns, stats)] if stats["count"] else []
+        arrived = []
+        if stats["count"]:
+            with step(0.4):
+                arrived.append(_over_time(times, stream, timed, stats))
+            with step(0.6):
+                arrived.append(_tail(stream.ranked_ns, stats))
         return arrived if _is_of_cycles(stream) else [*arrived, _loss(times, stream, timed, stats)]
 
 
