@@ -178,6 +178,7 @@ def test_the_budgets_that_we_ship_and_version_1_load():
     assert [sum(len(section.limits) for section in load_budget(path).sections) for path in sorted(paths)] == [
         6,
         6,
+        3,
         4,
         12,
     ]
