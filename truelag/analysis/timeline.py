@@ -59,7 +59,7 @@ def find_pauses(sent_ns: Column, delay_ns: Column) -> Pauses:
     ranked = Ranking(gaps[gaps > 0])
     usual, long = ranked[[(len(ranked) - 1) // 2, (len(ranked) - 1) * 9 // 10]]
     idle = gaps - apply(np.maximum, delay_ns[:-1], usual)
-    paused = (idle > max(8 * long, _SHORTEST_PAUSE_NS)).places()
+    paused = (idle > max(8.0 * long, _SHORTEST_PAUSE_NS)).places()
     return Pauses(sent_ns[paused + 1], idle[paused])
 
 
