@@ -46,7 +46,7 @@ class Batches:
         return np.concatenate(rows), np.concatenate(keys)
 
 
-class Tally(NamedTuple):
+class _Counts(NamedTuple):
     lengths: list[int]  # the messages in each batch
     reordered: int
     duplicates: int
@@ -65,9 +65,9 @@ class SendOrder:
         return sum(self.tally.lengths)
 
     @cached_property
-    def tally(self) -> Tally:
+    def tally(self) -> _Counts:
         if self._batches.rising:
-            return Tally([len(self._seq)], 0, 0)
+            return _Counts([len(self._seq)], 0, 0)
         lengths, reordered, duplicates, earliest = [], 0, 0, len(self._seq)
         for at in reversed(range(len(self._batches))):
             rows, arrived, copies = self._sort(at)
@@ -80,7 +80,7 @@ class SendOrder:
                 self._stretches[at] = rows[firsts] - firsts, np.diff(firsts, append=len(rows))
             reordered += int(np.count_nonzero(backwards > running))
             duplicates, earliest = duplicates + copies, running[-1]
-        return Tally(lengths[::-1], reordered, duplicates)
+        return _Counts(lengths[::-1], reordered, duplicates)
 
     def arranged(self, values: Column) -> Column:
         """From a value for each record, one for each message."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from truelag.core.errors import TruelagError
 from truelag.core.limits import LOSSES, MOST_STREAMS
-from truelag.core.stream import Ints, Stream, make_records
+from truelag.core.stream import Bools, Ints, Stream, make_records
 from truelag.core.units import MISSING
 
 COUNTER_BITS = (8, 16, 32)
@@ -50,6 +50,11 @@ def unwrap(seq: Ints, delay_ns: Ints, *, in_send_order: bool = False) -> tuple[I
         highest = max(highest, number)
         unwrapped[at] = number + shift
     return unwrapped, restarts
+
+
+def by_arrival(times_ns: Ints, arrived: Bools) -> Ints:
+    """The order of a stream's records: as they arrived, and the lost ones last."""
+    return np.argsort(np.where(arrived, times_ns, np.iinfo(np.int64).max), kind="stable")
 
 
 def with_losses(

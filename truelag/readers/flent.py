@@ -9,7 +9,7 @@ import numpy as np
 
 from truelag.core.errors import Finding, TruelagError
 from truelag.core.run import Run
-from truelag.core.sequence import unwrap, with_losses, within_limits
+from truelag.core.sequence import by_arrival, unwrap, with_losses, within_limits
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.readers.documents import only_value, shaped_as, whole_number
@@ -46,7 +46,7 @@ def _stream(name: str, rows: list[Any], path: str) -> Stream:
     )
     delay = np.array([whole_number(row["val"], MS) if "val" in row else MISSING for row in rows])
     sent = np.where(delay == MISSING, times, times - delay)
-    rows_by_arrival = np.argsort(np.where(delay == MISSING, times.max(), times), kind="stable")
+    rows_by_arrival = by_arrival(times, delay != MISSING)
     seq = unwrap(seq, delay)[0]
     is_one_way = "size" in rows[0]
     return Stream(

@@ -134,7 +134,7 @@ def _test(
         except NoFigure:  # today's file cannot show loss, which a finding says
             continue
         one = Judgement(label, metric, INCONCLUSIVE, before, after)
-        count, needed = int(np.count_nonzero(~today.lost)), max(samples_needed(metric.percentile or 0.99), _STRETCHES)
+        count, needed = evidence.samples(today), max(samples_needed(metric.percentile or 0.99), _STRETCHES)
         if faults:
             yield one._replace(message=faults[0].message), None
         elif count < needed and (metric.percentile or len(today) < needed):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from truelag.core.errors import Finding, TruelagError
-from truelag.core.sequence import unwrap, with_losses, without_steps_back
+from truelag.core.sequence import by_arrival, unwrap, with_losses, without_steps_back
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, US, count_of, format_duration
 from truelag.readers.exchanges import resolution_of
@@ -43,8 +43,8 @@ def read(grid: Grid, options: Options) -> Stream:
 
     rows = np.arange(len(seq))
     stepped = steady is not sent or (received is not None and without_steps_back(received, counter) is not received)
-    if sent is not None and not stepped:  # records go in order of arrival, and the lost ones last
-        rows = np.argsort(np.where((delay == MISSING) | (sent == MISSING), -MISSING - 1, sent + delay), kind="stable")
+    if sent is not None and not stepped:
+        rows = by_arrival(sent + delay, (delay != MISSING) & (sent != MISSING))
     records = with_losses(
         seq[rows],
         None if sent is None else sent[rows],
@@ -61,8 +61,8 @@ def read(grid: Grid, options: Options) -> Stream:
         "duplicates": columns.seq is not None,
         "reordered": columns.seq is not None or sent is not None,
     }
-    used = {role: grid.name(at) or at + 1 for role, at in columns._asdict().items() if at is not None}
-    used = {role: name for role, name in used.items() if sent is not None or role in ("delay", "seq")}
+    taken = columns if sent is not None else columns._replace(sent=None, received=None)
+    used = {role: grid.name(at) or at + 1 for role, at in taken._asdict().items() if at is not None}
     return Stream(
         "rtt" if kind == "round_trip" else "delay",
         records,
@@ -90,7 +90,8 @@ def _times(
         return first, last, _difference(last, first)
 
     delay = _delays(grid, columns.delay, options, notes)
-    is_for_stamps = bool((options.sent or options.received) and header_unit(grid.name(columns.delay)))  # --unit is
+    # Where the delays state their own unit, --unit can only be meant for the stamps that were named.
+    is_for_stamps = bool((options.sent or options.received) and header_unit(grid.name(columns.delay)))
     sent, received = (_side_stamps(grid, at, options, notes, is_for_stamps) for at in (columns.sent, columns.received))
     if sent is not None and received is not None:
         notes += _disagreement(delay, _difference(received, sent))
