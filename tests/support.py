@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
 import socket
@@ -22,6 +23,11 @@ from truelag.probes.link.reflector import Reflector
 ROOT = Path(__file__).parents[1]
 CORPUS = ROOT.parent / "shared" / "corpus"
 TRUELAG = (sys.executable, "-m", "truelag")
+
+
+def activated(**variables):
+    """The environment of a user whose `truelag`, `python` and `pytest` are those that run these tests."""
+    return {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **variables}
 
 
 def cli(*arguments, status=0, prefix=(), **options):

@@ -7,19 +7,16 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 
 import pytest
-from support import ROOT, TRUELAG, udp_socket
+from support import ROOT, activated, udp_socket
 
 SETUP = "make setup && . .venv/bin/activate"
 VERDICTS = {"": {0}, "passes": {0, 1, 3}, "fails": {1, 3}}
 """The exit codes for what a command's comment says. Load can spoil a pass or cloud a failure, but mends no fault."""
 
-PRELUDE = f"""
-truelag() {{ {shlex.join(TRUELAG)} "$@"; }}
-python() {{ {shlex.quote(sys.executable)} "$@"; }}
-listening() {{ until grep -qs 'Ctrl-C stops' "$1"; do kill -0 $! || exit; sleep 0.1; done; }}
+PRELUDE = """
+listening() { until grep -qs 'Ctrl-C stops' "$1"; do kill -0 $! || exit; sleep 0.1; done; }
 """
 
 
@@ -55,12 +52,12 @@ def follow(tmp_path):
         for at, (command, _) in enumerate(steps):
             log = shlex.quote(str(tmp_path / f"{at}.log"))
             if command.endswith("&"):
-                script += f"{shlex.join(TRUELAG)} {command.removeprefix('truelag')[:-1]} &> {log} &\nlistening {log}\n"
+                script += f"{command[:-1]} &> {log} &\nlistening {log}\n"
             else:
                 script += f"{{ {command}; }} &> {log}\n"
             script += "echo $?\n"
         with subprocess.Popen(
-            [bash, "-c", script + "wait"], cwd=tmp_path, stdout=subprocess.PIPE, start_new_session=True
+            [bash, "-c", script + "wait"], cwd=tmp_path, env=activated(), stdout=subprocess.PIPE, start_new_session=True
         ) as shell:
             try:
                 statuses = list(map(int, shell.communicate()[0].split()))
@@ -70,9 +67,9 @@ def follow(tmp_path):
         said = {}
         for at, (command, verdict) in enumerate(steps):
             said[command] = (tmp_path / f"{at}.log").read_text(encoding="utf-8")
-            assert at < len(statuses), (command, said[command])
-            assert statuses[at] in VERDICTS[verdict], (command, said[command])
-            assert "Traceback" not in said[command], (command, said[command])
+            assert at < len(statuses), f"{command}\n{said[command]}"
+            assert statuses[at] in VERDICTS[verdict], f"{command}\n{said[command]}"
+            assert "Traceback" not in said[command], f"{command}\n{said[command]}"
         return lambda start: next(output for command, output in said.items() if command.startswith(start))
 
     return follow

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from loops import lateness_us, loop_run
-from support import ROOT, cli, cli_json, refusal
+from support import ROOT, activated, cli, cli_json, refusal
 
 import truelag
 from truelag.analysis.gates.budget import parse_budget
@@ -134,8 +134,7 @@ def test_names_stay_text():
 
 def test_the_example_job_passes_and_catches_a_stall_in_either_controller(build, tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES.parent)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+    environment = activated(GITHUB_STEP_SUMMARY=str(tmp_path / "summary"))
     steps = re.findall(r"(?m)^ +run: (?:\|\n((?: {10}.*\n)+)|(.+))", (EXAMPLES / "timing.yml").read_text())
     scripts = [textwrap.dedent(block or line) for block, line in steps if not line.startswith("pip")]
     for script in scripts:

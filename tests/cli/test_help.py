@@ -2,14 +2,12 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import typer
-from support import TRUELAG, cli
+from support import activated, cli
 
 from truelag.cli import app
 
@@ -33,9 +31,7 @@ done
 def bash(tmp_path):
     """Runs a script for a user with an empty home, and with `truelag` on the path."""
     path = shutil.which("bash") or pytest.skip("needs bash")
-    Path(tmp_path, "truelag").write_text(f'#!{path}\nexec {shlex.join(TRUELAG)} "$@"\n')
-    Path(tmp_path, "truelag").chmod(0o755)
-    home = {**os.environ, "HOME": str(tmp_path), "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    home = activated(HOME=str(tmp_path))
 
     def bash(script, *arguments):
         command = [path, "-c", script, "bash", *arguments]
