@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+# An installed package has its bytecode. Under PYTHONDONTWRITEBYTECODE a clone has none, and commands start twice as slowly.
+COMPILE := $(BIN)/python -m compileall -q truelag
 
 .PHONY: demo setup test lint docs fuzz bench extras ros lab
 
@@ -13,6 +15,7 @@ demo: $(VENV)/.base
 setup: $(VENV)/.base
 
 test: $(VENV)/.test
+	@$(COMPILE)
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: extras
@@ -31,6 +34,7 @@ fuzz: $(VENV)/.test
 
 BENCHMARKS ?= startup delay_line emulate link timesync loop gates findings lab chain scale bags motion ros mjlab_cost prediction training
 bench: $(VENV)/.peers ros
+	@$(COMPILE)
 	@status=0; for name in $(BENCHMARKS); do \
 		PYTHONPATH=$(VENV)/peers $(BIN)/python benchmarks/$$name.py || status=1; echo; \
 	done; exit $$status
