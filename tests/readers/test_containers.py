@@ -89,6 +89,19 @@ def test_a_workbook(tmp_path):
     assert cli_json("stats", path, "--sheet", "Cable")["streams"]["rtt"]["max_s"] == 0.007
 
 
+@pytest.mark.parametrize(
+    ("column", "doubts"),
+    [
+        ([0.0015, 0.002, 0.00325], set()),
+        (pd.to_timedelta([1.5, 2, 3.25], "ms"), {"guessed-unit"}),
+        ([0.0015, None, 0.00325], {"skipped-lines"}),
+    ],
+)
+def test_what_pandas_leaves_unclear_in_a_workbook_is_named(tmp_path, column, doubts):
+    pd.DataFrame({"delay": column}).to_excel(tmp_path / "log.xlsx", index=False)
+    assert codes(truelag.load(tmp_path / "log.xlsx", unit="s")["delay"].notes) == doubts
+
+
 @given(st.lists(st.none() | st.integers(1, 10**8), min_size=1, max_size=30), st.sampled_from(["{}", "{:x}a", "id-{}"]))
 def test_two_files_are_joined_on_their_ids(write, delays, label):
     rows = [(label.format(7 * at), EPOCH + at * 10**7, delay) for at, delay in enumerate([5, *delays, 5])]

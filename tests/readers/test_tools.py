@@ -12,6 +12,7 @@ from support import cli, cli_json, codes, refusal
 import truelag
 from truelag.analysis.findings import analyse
 from truelag.analysis.stats import describe
+from truelag.core.run import save_run
 
 SAMPLES = Path(__file__).parent / "samples"
 EPOCH, MS = 1_721_642_269_447_000_001, 10**6
@@ -80,6 +81,16 @@ def test_cyclictest_in_nanoseconds_must_be_named():
     assert "--unit ns" in refusal("stats", SAMPLES / "cyclictest-N.txt")
     figures = cli_json("stats", SAMPLES / "cyclictest-N.txt", "--unit", "ns")["streams"]["all"]
     assert [figures[key] for key in ("count", "min_s", "p50_s", "max_s")] == [369, 58_137e-9, None, 19_981_341e-9]
+
+
+def test_options_that_a_source_cannot_take_are_named(tmp_path):
+    (note,) = truelag.load(SAMPLES / "fping-c.txt", delay="2", unit="us", period=0.1).notes
+    assert (note.code, note.severity) == ("unused-option", "warning")
+    assert "fping-c.txt was read without --delay, --unit, which" in note.message
+    assert "unused-option" not in codes(truelag.load(SAMPLES / "cyclictest-N.txt", unit="ns").notes)
+    save_run(truelag.load(SAMPLES / "sockperf.csv"), tmp_path / "run", force=False)
+    assert "unused-option" not in codes(truelag.load(tmp_path / "run").notes)
+    assert "without --closed-loop" in cli("stats", tmp_path / "run", "--closed-loop").stdout
 
 
 def test_two_runs_of_cyclictest_in_one_file_are_refused(write):

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.files import PathLike, as_text
 from truelag.core.lab_run import in_phase
 from truelag.core.recording import MANIFEST
@@ -30,8 +30,13 @@ __all__ = ["load"]
 _PHASE = "phase"
 _WHAT = "a run folder, a ROS bag, a table, a capture, a sync daemon's log, or the output of a tool in docs/reading.md"
 
-# Each has `recognises(text)` and `read(text, path, options)`. The first that fits is taken.
-_READERS = (irtt, flent, cyclictest, rttest, sockperf, fping, ping, tables)
+# Each has `recognises(text)` and `read(text, path, options)`. The first that fits is taken, and a table last.
+_READERS = (irtt, flent, cyclictest, rttest, sockperf, fping, ping)
+
+# Fields of `Options`.
+_OF_COLUMNS = ("delay", "sent", "received", "seq", "stamps", "sheet")
+_OF_TABLES = (*_OF_COLUMNS, "unit_ns")
+_OF_LOGS = (*_OF_TABLES, "period_ns", "kind", "closed_loop")
 
 
 def load(
@@ -109,8 +114,7 @@ def _open(source: str, options: Options) -> Run:
     if not os.path.exists(path / MANIFEST) and (bag := Bag.at(path)):
         return _read_bag(bag, options)
     if path.is_dir() or (path.name == MANIFEST and path.exists()):
-        run = worked_out(open_run(path if path.is_dir() else path.parent))
-        return correct_feeds(run, options.clock_offset_ns, options.floor_ns)
+        return _as_recorded(worked_out(open_run(path if path.is_dir() else path.parent)), options)
     return _read(source, options)
 
 
@@ -130,7 +134,7 @@ def _read(source: str, options: Options) -> Run:
     if capture.recognises(data):
         run = capture.read(data, name)
         is_mocap = "feed" in run.info
-        return correct_feeds(run, options.clock_offset_ns, options.floor_ns) if is_mocap else _as_told(run, options)
+        return _as_recorded(run, options) if is_mocap else _unmoved_by(_OF_TABLES, _as_told(run, options), options)
     if tables.is_binary(data):
         return _as_told(tables.read(data, name, options), options)
     text = as_text(data)
@@ -142,19 +146,34 @@ def _read(source: str, options: Options) -> Run:
         remedy = 'Its figures stand in its own "summary".' if own[1] == "profile" else "Give the whole folder."
         raise TruelagError(f"{name}: a {own[1].replace('run', 'manifest')}, not a recording. {remedy}")
     if daemon_log.recognises(text):
-        return Run(name, [], clock_log=daemon_log.read(text, name))
+        return _unmoved_by(_OF_LOGS, Run(name, [], clock_log=daemon_log.read(text, name)), options)
     if phase_data.recognises(text, options):
         return Run(name, [], clock_log=phase_data.read(text, name, options))
     for reader in _READERS:
         if reader.recognises(text):
-            return _as_told(reader.read(text, name, options), options)
+            run = _as_told(reader.read(text, name, options), options)
+            return _unmoved_by(_OF_COLUMNS if reader is cyclictest else _OF_TABLES, run, options)
+    if tables.recognises(text):
+        return _as_told(tables.read(text, name, options), options)
     raise TruelagError(f"{name}: not a format that truelag reads. Give {_WHAT}.")
 
 
 def _read_bag(bag: Bag, options: Options) -> Run:
     from truelag.readers.bags import timing
 
-    return correct_feeds(timing.read(bag), options.clock_offset_ns, options.floor_ns)
+    return _as_recorded(timing.read(bag), options)
+
+
+def _as_recorded(run: Run, options: Options) -> Run:
+    return _unmoved_by(_OF_LOGS, correct_feeds(run, options.clock_offset_ns, options.floor_ns), options)
+
+
+def _unmoved_by(fields: tuple[str, ...], run: Run, options: Options) -> Run:
+    """Names those of these options that were given. It is no error, since they may be meant for another source."""
+    if flags := ["--" + name.removesuffix("_ns").replace("_", "-") for name in fields if getattr(options, name)]:
+        message = f"{run.name} was read without {', '.join(flags)}, which a source of its kind does not take."
+        run.notes += (Finding("unused-option", "warning", message),)
+    return run
 
 
 def _as_told(run: Run, options: Options) -> Run:

@@ -11,8 +11,9 @@ import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.errors import Finding, TruelagError, UnknownNameError
 from truelag.core.limits import MB, WORKBOOK_UNPACKED
+from truelag.core.units import count_of
 from truelag.readers.tables import delimited
 from truelag.readers.tables.grid import Grid, check_size
 from truelag.readers.tables.layout import SAMPLE_LINES, find_layout
@@ -29,14 +30,37 @@ def parse(data: bytes, path: str, sheet: str | None) -> Grid:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # openpyxl's, of styles and extensions
             lines = functools.partial(_lines, path=path, size_bytes=len(data))
-            text = "".join(f"{line}\n" for line in lines(_chosen(_opened(data, path), path, sheet, lines)))
+            chosen = _chosen(_opened(data, path), path, sheet, lines)
+            text, in_days = "".join(f"{line}\n" for line in lines(chosen)), _like_timedeltas(chosen)
     except TruelagError:
         raise
     except Exception as error:  # those of zipfile, of the XML parser and of openpyxl
         raise TruelagError(f"{path}: a workbook that cannot be read ({error!r:.100}). Save it again.") from error
     grid = delimited.parse(text, path, "\t")
     grid.noun = "row"
+    grid.notes += _doubts(grid, in_days)
     return grid
+
+
+def _like_timedeltas(sheet: Any) -> list[int]:
+    """The columns that look as pandas saves one: fractions of a day, in a format that shows each as 0."""
+    is_so: dict[int, bool] = {}
+    for row in sheet.iter_rows(max_row=SAMPLE_LINES):
+        for column, cell in enumerate(row):
+            if isinstance(cell.value, float):
+                is_so[column] = is_so.get(column, True) and cell.number_format == "0" and abs(cell.value) < 0.5
+    return [column for column in sorted(is_so) if is_so[column]]
+
+
+def _doubts(grid: Grid, in_days: list[int]) -> list[Finding]:
+    notes = []
+    if labels := [grid.label(column) for column in in_days if column < grid.width]:
+        message = f"The {labels[0]} may be in days, as pandas saves a timedelta. If so, save its .dt.total_seconds()."
+        notes.append(Finding("guessed-unit", "warning", message))
+    if grid.width == 1 and (skipped := int(grid.lines[-1] - grid.lines[0]) + 1 - len(grid)):
+        message = f"Left out: {count_of(skipped, 'row')} with no number. To count one as a loss, write NaN in it."
+        notes.append(Finding("skipped-lines", "warning", message))
+    return notes
 
 
 def _opened(data: bytes, path: str) -> Any:
