@@ -101,10 +101,8 @@ def within_limits(streams: Iterable[Stream], where: str) -> list[Stream]:
 def _fill_in(seq: Ints, sent_ns: Ints, period_ns: int | None) -> Ints:
     unknown = sent_ns == MISSING
     if unknown.any():
-        known, first = np.flatnonzero(~unknown)[::-1], seq.min()  # backwards, so that the first of two copies stands
-        times = np.full(seq.max() - first + 1, MISSING)
-        times[seq[known] - first] = sent_ns[known]
-        numbers, times = first + np.flatnonzero(times != MISSING), times[times != MISSING]
+        numbers, first_copy = np.unique(seq[~unknown], return_index=True)
+        times = sent_ns[~unknown][first_copy]
         pace = period_ns or (times[-1] - times[0]) / max(numbers[-1] - numbers[0], 1)
         beyond = seq[unknown] - np.clip(seq[unknown], numbers[0], numbers[-1])
         since_first = np.interp(seq[unknown], numbers, times - times[0]) + beyond * pace

@@ -76,13 +76,8 @@ class _Text:
                 )
             )
 
-        is_even = not rewritten and rows[-1] - rows[0] < len(rows)  # so each row has as many marks as the next
-
         @functools.lru_cache(8)
         def cells(column: int) -> Cells:
-            if is_even and column < layout.usual:
-                own = marks[first[0] + column : first[-1] + column + 2]
-                return Cells(data, own[:: layout.usual][: len(rows)] + 1, own[1 :: layout.usual], lacks).stripped()
             before = first + np.minimum(column, counts - 1)
             ends = marks[before + 1]
             return Cells(data, np.where(column < counts, marks[before] + 1, ends), ends, lacks).stripped()
