@@ -30,13 +30,23 @@ __all__ = ["load"]
 _PHASE = "phase"
 _WHAT = "a run folder, a ROS bag, a table, a capture, a sync daemon's log, or the output of a tool in docs/reading.md"
 
-# Each has `recognises(text)` and `read(text, path, options)`. The first that fits is taken, and a table last.
-_READERS = (irtt, flent, cyclictest, rttest, sockperf, fping, ping)
-
 # Fields of `Options`.
 _OF_COLUMNS = ("delay", "sent", "received", "seq", "stamps", "sheet")
 _OF_TABLES = (*_OF_COLUMNS, "unit_ns")
 _OF_LOGS = (*_OF_TABLES, "period_ns", "kind", "closed_loop")
+
+# Each has `recognises(text)` and `read(text, path, options)`, and stands with the options that it does not take.
+# The first that fits is used.
+_READERS = (
+    (irtt, _OF_TABLES),
+    (flent, _OF_TABLES),
+    (cyclictest, _OF_COLUMNS),
+    (rttest, _OF_TABLES),
+    (sockperf, _OF_TABLES),
+    (fping, _OF_TABLES),
+    (ping, _OF_TABLES),
+    (tables, ()),
+)
 
 
 def load(
@@ -149,12 +159,9 @@ def _read(source: str, options: Options) -> Run:
         return _unmoved_by(_OF_LOGS, Run(name, [], clock_log=daemon_log.read(text, name)), options)
     if phase_data.recognises(text, options):
         return Run(name, [], clock_log=phase_data.read(text, name, options))
-    for reader in _READERS:
+    for reader, not_taken in _READERS:
         if reader.recognises(text):
-            run = _as_told(reader.read(text, name, options), options)
-            return _unmoved_by(_OF_COLUMNS if reader is cyclictest else _OF_TABLES, run, options)
-    if tables.recognises(text):
-        return _as_told(tables.read(text, name, options), options)
+            return _unmoved_by(not_taken, _as_told(reader.read(text, name, options), options), options)
     raise TruelagError(f"{name}: not a format that truelag reads. Give {_WHAT}.")
 
 
