@@ -148,3 +148,19 @@ def test_the_example_job_passes_and_catches_a_stall_in_either_controller(build, 
         worst = json.loads(done.stdout)["loops"]["balance"]["worst_cycles"][0]
         assert 1501 <= worst["cycle"] < 1520
         assert worst["cycle"] > 1501 or worst["coincided_with"][0].startswith("'policy' took 4")
+
+
+def test_every_gate_passes_on_what_the_reader_warned_of(logs):
+    base, new = logs("base", 3), logs("new", 3)
+    Path("budget.toml").write_text('[streams.rtt]\np50 = "1s"')
+    cli("profile", base[0], "-o", "lab.json")
+    warning = "states its own unit, so --unit was not applied"
+    for gate, where in (
+        (("check", new[0], "--budget", "budget.toml"), "The column"),
+        (("drift", "lab.json", new[0]), "The column"),
+        (("compare", "--base", *base, "--new", *new, "--metric", "p50"), "base0.csv, as in 5 other runs: The column"),
+    ):
+        (said,) = cli_json(*gate, "--unit", "us", *FILES[:4])["findings"]
+        assert (said["code"], said["stream"], said["message"][: len(where)]) == ("unit-ignored", "rtt", where)
+        assert all(warning in Path(name).read_text(encoding="utf-8") for name in ("out.xml", "out.md"))
+    assert warning in cli("budget", *base, "--unit", "us", "-o", "proposed.toml").stderr

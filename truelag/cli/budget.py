@@ -18,18 +18,22 @@ def budget(
     as_json: Json = False,
 ) -> None:
     """Propose a budget from runs that are known to be good."""
+    from truelag.analysis.gates.evidence import cautions, main_streams
     from truelag.analysis.gates.proposal import propose
     from truelag.cli.terminal import print_json, say
     from truelag.core.files import printable, replace_file
     from truelag.core.units import parse_share
 
     check_free(output, force=force, read=sources)
-    text = propose([load(source) for source in sources], parse_share(headroom, "--headroom"))
+    runs = [load(source) for source in sources]
+    text = propose(runs, parse_share(headroom, "--headroom"))
     replace_file(output, text)
     if as_json:
         print_json({"budget": str(output), "runs": len(sources)})
     else:
         print(*map(printable, text.splitlines()), sep="\n", flush=True)
+    for caution in cautions(runs, main_streams(runs[0])):
+        say(f"Warning: {caution.message}")
     if len(sources) < _ENOUGH_RUNS:
         say(f"So few runs hardly show how runs differ. A budget from {_ENOUGH_RUNS} or more raises fewer false alarms.")
     say(f"Wrote {output}")

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,7 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
     with stoppable() as stop, telling("starting the hosts") as show:
         measure_lab(lab, output, force=force, stop=stop, show=show, outdated=(report, profile))
     run = load(output)
-    result = check(run, lab.budget) if lab.budget else None
+    result = replace(check(run, lab.budget), findings=()) if lab.budget else None  # the analysis has them
     page, (analysis,) = render([run], gate=result)
     replace_file(report, page)
     is_whole = all(note.code != "partial-run" for note in run.notes)

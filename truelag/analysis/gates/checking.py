@@ -31,6 +31,7 @@ def check(run: Run, budget: Budget) -> Result:
         f"{run.source} against {budget.name}",
         judgements,
         {name: Pair((), [run[name]]) for name in names},
+        list(evidence.cautions([run], names)),
         loops={name: loop for name, loop in describe_loops(run).items() if name in failed} if any(failed) else {},
     )
 

@@ -204,6 +204,7 @@ def _more_runs(judgements: Sequence[Judgement], tested: Sequence[_Tested]) -> in
 def _findings(
     pairs: dict[str, Pair], before: Sequence[Run], after: Sequence[Run], *, chosen_streams: bool
 ) -> Iterator[Finding]:
+    yield from evidence.cautions([*before, *after], pairs)
     for name, (base, new) in pairs.items():
         if any(stream.kind == "one_way" and stream.error_bound_s != 0 for stream in (*base, *new)):
             yield estimates_only(name)

@@ -214,6 +214,7 @@ def _advice(judgements: Sequence[Judgement], update: str) -> str:
 
 
 def _findings(matches: Sequence[_Match], run: Run) -> Iterator[Finding]:
+    yield from evidence.cautions([run], [match.stream for match in matches])
     for match in matches:
         stream, channel = run[match.stream], match.channels[0]
         if stream.kind == "one_way" and stream.error_bound_s != 0:

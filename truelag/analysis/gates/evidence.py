@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from truelag.analysis.clock_faults import spoilers
 from truelag.analysis.loops import planned_elsewhere
@@ -42,6 +42,26 @@ def too_few(count: int, needed: int) -> str:
 def gaps(run: Run, stream: Stream) -> list[Finding]:
     """Why the stream may lack its worst moments. It can still fail, and cannot pass."""
     return [note for note in (*run.notes, *stream.notes) if note.code in GAPS]
+
+
+def cautions(runs: Sequence[Run], names: Collection[str]) -> Iterator[Finding]:
+    """What the readers and recorders warned of, in these runs and these streams. It changes no verdict.
+
+    A warning that several runs share is given once. Gaps and clocks are left out, since a verdict allows for them.
+    """
+    said: dict[tuple[str, str | None], dict[str, list[Finding]]] = {}
+    for run in runs:
+        judged = [run[name] for name in names if name in run]
+        behind = {name for stream in judged for name in (stream.name, stream.details.get("same_messages_as"))}
+        notes = [note for note in run.notes if not run.clock_log or note not in run.clock_log.notes]
+        notes += [note._replace(stream=name) for name in run if name in behind for note in run[name].notes]
+        for note in notes:
+            if note.severity == "warning" and note.code not in GAPS and note.stream in (None, *behind):
+                said.setdefault((note.code, note.stream), {}).setdefault(run.source, []).append(note)
+    for by_source in said.values():
+        first, *others = by_source
+        where = f"{first}, as in {count_of(len(others), 'other run')}: " if others else f"{first}: " * (len(runs) > 1)
+        yield from (note._replace(message=where + note.message) for note in by_source[first])
 
 
 def faults(stream: Stream) -> list[Finding]:

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from truelag.analysis.figures import cycle_figures
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, SIDES, Result
+from truelag.core.errors import Finding
 from truelag.core.files import printable
 
 MARKDOWN_MARK = "### truelag "
@@ -43,6 +44,8 @@ def as_junit(result: Result) -> str:
             ElementTree.SubElement(case, "skipped", message=f"Inconclusive: {message}")
         else:
             ElementTree.SubElement(case, "system-out").text = message
+    if result.findings:
+        ElementTree.SubElement(suite, "system-err").text = _listed(result.findings, printable)
     ElementTree.indent(suites)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
 
@@ -53,13 +56,17 @@ def _blocks(result: Result, clean: Callable[[str], str], table: Callable[[list[l
 
     yield laid_out(result.rows())
     if remarks := result.remarks():
-        yield "\n".join("- " + clean(f"{one.stream}: {one.message}" if one.stream else one.message) for one in remarks)
+        yield _listed(remarks, clean)
     for name, loop in result.loops.items():
         if cycles := cycle_figures(loop):
             yield clean(f"The worst cycles of {name}:")
             yield laid_out(cycles)
     if result.advice:
         yield clean(result.advice)
+
+
+def _listed(remarks: Sequence[Finding], clean: Callable[[str], str]) -> str:
+    return "\n".join("- " + clean(f"{one.stream}: {one.message}" if one.stream else one.message) for one in remarks)
 
 
 def _aligned(rows: list[list[str]]) -> str:
