@@ -93,13 +93,27 @@ def test_a_workbook(tmp_path):
     ("column", "doubts"),
     [
         ([0.0015, 0.002, 0.00325], set()),
-        (pd.to_timedelta([1.5, 2, 3.25], "ms"), {"guessed-unit"}),
-        ([0.0015, None, 0.00325], {"skipped-lines"}),
+        ([0.0015, "# moved the antenna", 0.002, "delay", 0.00325], set()),
+        ([0.0015, None, 0.002, 0.00325], {"skipped-lines"}),
+        ([None, 0.0015, 0.002, 0.00325], {"skipped-lines"}),
+        ([0.0015, 0.002, 0.00325, None], {"skipped-lines"}),
     ],
 )
-def test_what_pandas_leaves_unclear_in_a_workbook_is_named(tmp_path, column, doubts):
-    pd.DataFrame({"delay": column}).to_excel(tmp_path / "log.xlsx", index=False)
-    assert codes(truelag.load(tmp_path / "log.xlsx", unit="s")["delay"].notes) == doubts
+@pytest.mark.parametrize("place", [0, 1])
+def test_empty_rows_in_a_workbook_of_one_column_are_named(tmp_path, column, doubts, place):
+    pd.DataFrame({"delay": column}).to_excel(tmp_path / "log.xlsx", index=False, startcol=place)
+    stream = truelag.load(tmp_path / "log.xlsx", unit="s")["delay"]
+    assert (stream.delay_ns.tolist(), codes(stream.notes)) == ([1_500_000, 2_000_000, 3_250_000], doubts)
+
+
+@pytest.mark.parametrize("lost_at_first", [0, 300])
+def test_a_timedelta_that_pandas_saved_in_days_is_refused_only_where_it_is_used(tmp_path, lost_at_first):
+    delays_ms, path = [np.nan] * lost_at_first + [1.5, 2, 3.25], tmp_path / "log.xlsx"
+    spans = pd.to_timedelta(delays_ms, "ms")
+    pd.DataFrame({"spare": spans, "a_ms": delays_ms, "b_s": spans}).to_excel(path)
+    assert truelag.load(path, delay="a_ms")["delay"].delay_ns[-1] == 3_250_000
+    with pytest.raises(truelag.TruelagError, match=r"column 'b_s': seems to be in days.*total_seconds"):
+        truelag.load(path, delay="b_s")
 
 
 @given(st.lists(st.none() | st.integers(1, 10**8), min_size=1, max_size=30), st.sampled_from(["{}", "{:x}a", "id-{}"]))

@@ -93,6 +93,17 @@ def test_options_that_a_source_cannot_take_are_named(tmp_path):
     assert "without --closed-loop" in cli("stats", tmp_path / "run", "--closed-loop").stdout
 
 
+def test_options_that_a_table_or_a_daemon_s_log_cannot_take_are_named(write):
+    times = "".join(f"{at},{at / 100}\n" for at in range(20))
+    sent, received = write(f"id,sent_s\n{times}", "sent.csv"), write(f"id,received_s\n{times}", "received.csv")
+    assert "without --delay, which" in truelag.load(sent, join=received, delay="2").notes[0].message
+    assert "without --sheet, which" in truelag.load(write("rtt_ms\n1\n2\n"), sheet="Data").notes[0].message
+    assert "Leave out --delay" in refusal("stats", sent, "--stamps", "1,2,3,4", "--delay", "2")
+    assert "a folder, where a table is needed" in refusal("stats", sent.parent, "--join", received)
+    log = write("".join(f"ptp4l[{at}.000]: master offset 5 s2 freq +1 path delay 900\n" for at in range(9)), "ptp.log")
+    assert "without --unit" in cli("clock", log, "--unit", "ns").stdout
+
+
 def test_two_runs_of_cyclictest_in_one_file_are_refused(write):
     text = (SAMPLES / "cyclictest-N.txt").read_text()
     assert "several runs" in refusal("stats", write(text + text.replace("(115", "(116")), "--unit", "ns")

@@ -22,6 +22,7 @@ from truelag.readers.corrections import correct, correct_feeds
 from truelag.readers.options import Options
 from truelag.readers.ping import fping
 from truelag.readers.tables import join as joining
+from truelag.readers.tables import workbook
 from truelag.readers.unpack import STANDARD_INPUT, name_of, unpacked, whole
 from truelag.timesync.lab import worked_out
 
@@ -45,7 +46,7 @@ _READERS = (
     (sockperf, _OF_TABLES),
     (fping, _OF_TABLES),
     (ping, _OF_TABLES),
-    (tables, ()),
+    (tables, ("sheet",)),
 )
 
 
@@ -131,7 +132,7 @@ def _open(source: str, options: Options) -> Run:
 def _joined(sendings: str, arrivals: str, options: Options) -> Run:
     first, second = (tables.open_grid(source, options.sheet) for source in (sendings, arrivals))
     stream = joining.read(first, second, options)
-    return _as_told(Run(name_of(sendings), [stream]), options)
+    return _unmoved_by(("delay", "stamps"), _as_told(Run(name_of(sendings), [stream]), options), options)
 
 
 def _read(source: str, options: Options) -> Run:
@@ -146,7 +147,8 @@ def _read(source: str, options: Options) -> Run:
         is_mocap = "feed" in run.info
         return _as_recorded(run, options) if is_mocap else _unmoved_by(_OF_TABLES, _as_told(run, options), options)
     if tables.is_binary(data):
-        return _as_told(tables.read(data, name, options), options)
+        not_taken = () if workbook.recognises(data) else ("sheet",)
+        return _unmoved_by(not_taken, _as_told(tables.read(data, name, options), options), options)
     text = as_text(data)
     del data
     text = text if "\n" in text else text.replace("\r", "\n")
@@ -159,9 +161,9 @@ def _read(source: str, options: Options) -> Run:
         return _unmoved_by(_OF_LOGS, Run(name, [], clock_log=daemon_log.read(text, name)), options)
     if phase_data.recognises(text, options):
         return Run(name, [], clock_log=phase_data.read(text, name, options))
-    for reader, not_taken in _READERS:
+    for reader, fields in _READERS:
         if reader.recognises(text):
-            return _unmoved_by(not_taken, _as_told(reader.read(text, name, options), options), options)
+            return _unmoved_by(fields, _as_told(reader.read(text, name, options), options), options)
     raise TruelagError(f"{name}: not a format that truelag reads. Give {_WHAT}.")
 
 
@@ -179,7 +181,11 @@ def _unmoved_by(fields: tuple[str, ...], run: Run, options: Options) -> Run:
     """Names those of these options that were given. It is no error, since they may be meant for another source."""
     if flags := ["--" + name.removesuffix("_ns").replace("_", "-") for name in fields if getattr(options, name)]:
         message = f"{run.name} was read without {', '.join(flags)}, which a source of its kind does not take."
-        run.notes += (Finding("unused-option", "warning", message),)
+        note = Finding("unused-option", "warning", message)
+        if run.clock_log and not run:
+            run.clock_log.notes.append(note)
+        else:
+            run.notes += (note,)
     return run
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from truelag.core.errors import TruelagError
 from truelag.core.files import as_text
 from truelag.core.run import Run
@@ -29,6 +31,8 @@ def grid_in(content: str | bytes, path: str, sheet: str | None = None) -> Grid:
 
 def open_grid(source: str, sheet: str | None = None) -> Grid:
     name = name_of(source)
+    if os.path.isdir(source):
+        raise TruelagError(f"{name}: a folder, where a table is needed. Give a file such as a CSV.")
     with unpacked(source) as path:
         data = whole(path, name)
     content = data if is_binary(data) else as_text(data)

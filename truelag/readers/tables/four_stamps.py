@@ -25,6 +25,10 @@ _NAMINGS = (
 
 def find(grid: Grid, options: Options) -> list[int] | None:
     if options.stamps is not None:
+        if options.delay or options.sent or options.received:
+            raise TruelagError(
+                "--stamps: names all the times of an exchange. Leave out --delay, --sent and --received."
+            )
         columns = [named(grid, "stamps", name.strip()) for name in options.stamps.split(",")]
         if len(columns) != 4 or None in columns or len(set(columns)) < 3:
             raise TruelagError(f"--stamps: {options.stamps!r} should name four columns, like t1,t2,t3,t4.")

@@ -23,6 +23,7 @@ class Grid:
     delimiter: str = ""
     noun: str = "line"
     notes: list[Finding] = field(default_factory=list)
+    not_times: Callable[[int], str | None] = lambda column: None  # why a column's numbers are in no unit that we know
 
     def __len__(self) -> int:
         return len(self.lines)

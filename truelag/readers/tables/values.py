@@ -84,6 +84,8 @@ def may_be_thousands(grid: Grid, column: int) -> bool:
 
 def read_times(grid: Grid, column: int, unit_ns: int | None) -> Ints:
     """Nanoseconds, or MISSING for an empty cell. A cell that states its own unit needs no `unit_ns`."""
+    if why := grid.not_times(column):
+        raise TruelagError(f"{grid.path}, {grid.label(column)}: {why}")
     cells = grid.cells(column)
     values, is_read = _like_the_first(cells, unit_ns)
     is_empty = cells.lengths == 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
 import io
@@ -26,41 +27,58 @@ def recognises(data: bytes) -> bool:
 
 
 def parse(data: bytes, path: str, sheet: str | None) -> Grid:
+    with _reading(path):
+        lines = functools.partial(_lines, path=path, size_bytes=len(data))
+        chosen = _chosen(_opened(data, path), path, sheet, lines)
+        rows = list(lines(chosen))
+    grid = delimited.parse("\n".join([*rows, ""]), path, "\t")
+    grid.noun = "row"
+    grid.not_times = functools.partial(_in_days, chosen, path)
+    grid.notes += _empty_rows(grid, rows)
+    return grid
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # openpyxl's, of styles and extensions
-            lines = functools.partial(_lines, path=path, size_bytes=len(data))
-            chosen = _chosen(_opened(data, path), path, sheet, lines)
-            text, in_days = "".join(f"{line}\n" for line in lines(chosen)), _like_timedeltas(chosen)
+            yield
     except TruelagError:
         raise
     except Exception as error:  # those of zipfile, of the XML parser and of openpyxl
         raise TruelagError(f"{path}: a workbook that cannot be read ({error!r:.100}). Save it again.") from error
-    grid = delimited.parse(text, path, "\t")
-    grid.noun = "row"
-    grid.notes += _doubts(grid, in_days)
-    return grid
 
 
-def _like_timedeltas(sheet: Any) -> list[int]:
-    """The columns that look as pandas saves one: fractions of a day, in a format that shows each as 0."""
-    is_so: dict[int, bool] = {}
-    for row in sheet.iter_rows(max_row=SAMPLE_LINES):
-        for column, cell in enumerate(row):
-            if isinstance(cell.value, float):
-                is_so[column] = is_so.get(column, True) and cell.number_format == "0" and abs(cell.value) < 0.5
-    return [column for column in sorted(is_so) if is_so[column]]
+def _in_days(sheet: Any, path: str, column: int) -> str | None:
+    """pandas saves a timedelta as a fraction of a day, in a format that shows it as 0."""
+    with _reading(path):
+        cells = (cell for (cell,) in sheet.iter_rows(min_col=column + 1, max_col=column + 1) if cell.value is not None)
+        numbers = [cell for cell in itertools.islice(cells, SAMPLE_LINES) if isinstance(cell.value, int | float)]
+        is_hidden = all(cell.number_format == "0" and abs(cell.value) < 0.5 for cell in numbers)
+    if not (is_hidden and any(cell.value for cell in numbers)):
+        return None
+    return (
+        "seems to be in days, as pandas saves a timedelta. Save its .dt.total_seconds() instead. If it is not, give "
+        "its cells a format that shows their digits."
+    )
 
 
-def _doubts(grid: Grid, in_days: list[int]) -> list[Finding]:
-    notes = []
-    if labels := [grid.label(column) for column in in_days if column < grid.width]:
-        message = f"The {labels[0]} may be in days, as pandas saves a timedelta. If so, save its .dt.total_seconds()."
-        notes.append(Finding("guessed-unit", "warning", message))
-    if grid.width == 1 and (skipped := int(grid.lines[-1] - grid.lines[0]) + 1 - len(grid)):
-        message = f"Left out: {count_of(skipped, 'row')} with no number. To count one as a loss, write NaN in it."
-        notes.append(Finding("skipped-lines", "warning", message))
-    return notes
+def _empty_rows(grid: Grid, rows: list[str]) -> list[Finding]:
+    """In a single column, a row that is empty may be a NaN from pandas, or only a space between others."""
+    first, last = int(grid.lines[0]), int(grid.lines[-1])
+    if "\t" in rows[first - 1].strip() or sum(map(bool, grid.header or ())) > 1:
+        return []
+    top = max((number for number, row in enumerate(rows[: first - 1], 1) if row.strip()), default=0)
+    empty = [
+        number for number, row in enumerate(rows[top:], top + 1) if not row.strip() and (row or first < number < last)
+    ]
+    if not empty:
+        return []
+    message = (
+        f"Left out: {count_of(len(empty), 'empty row')}, from row {empty[0]}. To count one as lost, write NaN in it."
+    )
+    return [Finding("skipped-lines", "warning", message)]
 
 
 def _opened(data: bytes, path: str) -> Any:
@@ -94,7 +112,7 @@ def _lines(sheet: Any, path: str, size_bytes: int) -> Iterator[str]:
         if number > _EXCEL_ROWS:
             raise TruelagError(f"{path}: has more rows than a sheet can. Save it as CSV.")
         check_size(path, size_bytes, number, widest := max(widest, len(row)))
-        yield "\t".join(map(_text, row))
+        yield "\t".join(map(_text, row)) or "\t" * len(row)  # only a row with no cell at all gives nothing
 
 
 def _text(value: Any) -> str:
