@@ -20,6 +20,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "extra: needs more than the package and its test dependencies")
+    config.addinivalue_line("markers", "alone: measures real delays or looks at the whole host, so no other may run")
 
 
 @pytest.hookimpl(tryfirst=True)

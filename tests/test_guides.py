@@ -75,7 +75,7 @@ def follow(tmp_path):
     return follow
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.alone
 def test_profiling_a_network(follow, tmp_path):
     said = follow("network")
     assert re.search(r"rtt +forward +back.*±.*stall", said("truelag probe"), re.DOTALL)
@@ -84,7 +84,6 @@ def test_profiling_a_network(follow, tmp_path):
     assert (tmp_path / "truelag-network/lab-run/report.html").exists()
 
 
-@pytest.mark.timeout(600)
 def test_training_on_a_profile(follow, tmp_path):
     said = follow("training")
     assert re.search(r"\d+% fall", said("python train.py"))
@@ -92,7 +91,7 @@ def test_training_on_a_profile(follow, tmp_path):
     assert "DelayedPDActuatorCfg" in said("truelag export")
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.alone
 def test_testing_a_loop(follow):
     said = follow("jitter")
     assert "balance/lateness" in said("truelag record")

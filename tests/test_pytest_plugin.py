@@ -1,7 +1,10 @@
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
+
+pytestmark = pytest.mark.alone
 
 
 def pytest_in(folder, *arguments):

@@ -58,6 +58,7 @@ def failed(result):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.alone
 def test_the_tutorial(ros_python, namespace, tmp_path):
     results = walk_through(ros_python, tmp_path)
     assert [status for status, _ in results[:-1]] == [0, 0, 0, 0, 0, 0, 1, 1, 0]

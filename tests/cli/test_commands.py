@@ -12,6 +12,7 @@ import truelag
 RUN = ROOT / "tests/formats/run-1"
 
 
+@pytest.mark.alone
 def test_the_demo_does_the_whole_job_and_only_replay_makes_the_robots_fall(tmp_path):
     result = cli_json("demo", cwd=tmp_path)
     folder, rtt, fell = tmp_path / "truelag-demo", result["streams"]["rtt"], result["fall_share"]

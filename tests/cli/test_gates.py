@@ -77,6 +77,7 @@ def test_compare_recorded_runs(logs):
     assert "--new" in refusal("compare", "--base", *base)
 
 
+@pytest.mark.alone
 def test_compare_runs_two_commands_by_turns(tmp_path):
     code = """
 import sys, time, truelag
@@ -132,6 +133,7 @@ def test_names_stay_text():
     assert "<script>" not in render([run], gate=result)[0]
 
 
+@pytest.mark.alone
 def test_the_example_job_passes_and_catches_a_stall_in_either_controller(build, tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES.parent)
     environment = activated(GITHUB_STEP_SUMMARY=str(tmp_path / "summary"))

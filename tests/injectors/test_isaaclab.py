@@ -9,7 +9,6 @@ from support import ROOT
 from truelag import Profile
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("release", "within"), [("2.3.2.post1", "isaaclab/source/isaaclab"), ("3.0.0", ".")])
 def test_a_counter_through_the_real_managers(extra, tmp_path, release, within):
     for name in ("lazy_loader", "prettytable", "warp"):

@@ -63,6 +63,7 @@ def watched(write, start, tmp_path):
     return Watched()
 
 
+@pytest.mark.alone
 def test_promtool_takes_the_metrics_and_they_match_the_log(watched, promtool):
     watched.watch(budgets={"out/rtt": {"p50": "1us"}})
     wait_until(lambda: watched.events("out/rtt p50"))
@@ -82,6 +83,7 @@ def test_promtool_takes_the_metrics_and_they_match_the_log(watched, promtool):
     wait_until(lambda: values["truelag_delay_seconds_count", "out/rtt"] in totals())
 
 
+@pytest.mark.alone
 def test_it_outlasts_a_restart_of_the_agent(watched):
     agent = watched.agent()
     watch = watched.watch()
@@ -102,6 +104,7 @@ def test_it_outlasts_a_restart_of_the_agent(watched):
     assert any("host robot is down" in note.message for run in runs for note in run.notes)
 
 
+@pytest.mark.alone
 def test_it_carries_on_after_it_was_killed(watched):
     agent, budgets = watched.agent(), {"out/rtt": {"p50": "1us"}}
     first = watched.watch(budgets=budgets)
@@ -118,6 +121,7 @@ def test_it_carries_on_after_it_was_killed(watched):
     assert agent.process.poll() is None
 
 
+@pytest.mark.alone
 def test_it_begins_anew_before_an_agent_s_limit_and_judges_each_round_however_short(watched):
     agent = watched.agent("--max-duration", "3s")
     watch = watched.watch("--window", "1min", budgets={"out/rtt": {"p50": "1us"}})

@@ -11,6 +11,8 @@ from truelag.lab.emulated_link import emulated_link
 from truelag.probes.address import Address
 from truelag.timesync.host_clock import WrongClock
 
+pytestmark = pytest.mark.alone
+
 CLOCK_CODES = {"clock-offset", "clock-drift", "clock-step", "tai-utc", "sim-time", "not-synchronised"}
 
 

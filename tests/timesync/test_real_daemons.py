@@ -136,6 +136,7 @@ def test_chrony_follows_then_loses_its_server_and_the_run_records_both(namespace
     assert cli_json("clock", tmp_path / "tracking.log")["count"] >= 1
 
 
+@pytest.mark.alone
 def test_on_a_lopsided_link_the_daemons_are_wrong_by_1_ms_and_our_bound_holds_the_truth(
     namespace, daemons, tmp_path, start
 ):

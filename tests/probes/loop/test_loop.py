@@ -150,6 +150,7 @@ def test_a_run_is_replaced_only_by_force(tmp_path):
     assert not [name for name in os.listdir(tmp_path / "run") if "old" in name]
 
 
+@pytest.mark.alone
 def test_with_nobody_recording_it_leaves_no_trace_even_after_closing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     children, files = psutil.Process().children(), psutil.Process().num_fds()

@@ -144,6 +144,7 @@ print("presses", len(presses))
         assert os.waitpid(pid, 0)[1] == 0
 
 
+@pytest.mark.alone
 def test_shared_memory_is_private_and_is_cleaned_up_even_after_kill_9(tmp_path, start):
     recording = start(*TRUELAG, "record", "-o", tmp_path / "run", *PYTHON, ENDLESS, "arm", start_new_session=True)
     try:
