@@ -165,4 +165,16 @@ def test_every_gate_passes_on_what_the_reader_warned_of(logs):
         (said,) = cli_json(*gate, "--unit", "us", *FILES[:4])["findings"]
         assert (said["code"], said["stream"], said["message"][: len(where)]) == ("unit-ignored", "rtt", where)
         assert all(warning in Path(name).read_text(encoding="utf-8") for name in ("out.xml", "out.md"))
-    assert warning in cli("budget", *base, "--unit", "us", "-o", "proposed.toml").stderr
+    done = cli("budget", *base, "--unit", "us", "-o", "proposed.toml", "--json")
+    assert warning in done.stderr
+    assert warning in json.loads(done.stdout)["findings"][0]["message"]
+
+
+def test_runs_share_a_warning_only_if_it_is_the_same(logs):
+    base, new = logs("base", 3), logs("new", 3)
+    for name, ending in {base[0]: "mean,1,2\n", base[1]: "mean,1,2\n", new[2]: "3000,30"}.items():
+        Path(name).write_text(Path(name).read_text() + ending)
+    assert [one.message for one in truelag.compare(base, new).findings] == [
+        "base0.csv, as in 1 other run: Line 3002 sums up the others, and was left out.",
+        "new2.csv: Line 3002 is cut off, and was left out.",
+    ]

@@ -106,10 +106,21 @@ def test_empty_rows_in_a_workbook_of_one_column_are_named(tmp_path, column, doub
     assert (stream.delay_ns.tolist(), codes(stream.notes)) == ([1_500_000, 2_000_000, 3_250_000], doubts)
 
 
-@pytest.mark.parametrize("lost_at_first", [0, 300])
-def test_a_timedelta_that_pandas_saved_in_days_is_refused_only_where_it_is_used(tmp_path, lost_at_first):
-    delays_ms, path = [np.nan] * lost_at_first + [1.5, 2, 3.25], tmp_path / "log.xlsx"
-    spans = pd.to_timedelta(delays_ms, "ms")
+def test_a_row_of_nan_is_named_and_rows_that_only_have_a_format_are_not(tmp_path):
+    pd.DataFrame({"delay_ms": [1.2, None, 5.3], "size": [8, None, 8]}).to_excel(tmp_path / "nan.xlsx", index=False)
+    assert "1 empty row, from row 3" in truelag.load(tmp_path / "nan.xlsx")["delay"].notes[0].message
+    book = openpyxl.Workbook()
+    for row, value in enumerate(["delay_ms", 1.2, 5.3, None, None], 1):
+        book.active.cell(row, 1, value).number_format = "0"
+    book.save(tmp_path / "formatted.xlsx")
+    stream = truelag.load(tmp_path / "formatted.xlsx")["delay"]
+    assert (stream.delay_ns.tolist(), stream.notes) == ([1_200_000, 5_300_000], ())
+
+
+@pytest.mark.parametrize(("lost_at_first", "hours"), [([], 0), ([np.nan] * 300, 0), ([-1], 0), ([], 13), ([], 30)])
+def test_a_timedelta_that_pandas_saved_in_days_is_refused_only_where_it_is_used(tmp_path, lost_at_first, hours):
+    delays_ms, path = [*lost_at_first, 1.5, 2, 3.25], tmp_path / "log.xlsx"
+    spans = [*lost_at_first, *(datetime.timedelta(hours=hours, milliseconds=one) for one in delays_ms[-3:])]
     pd.DataFrame({"spare": spans, "a_ms": delays_ms, "b_s": spans}).to_excel(path)
     assert truelag.load(path, delay="a_ms")["delay"].delay_ns[-1] == 3_250_000
     with pytest.raises(truelag.TruelagError, match=r"column 'b_s': seems to be in days.*total_seconds"):

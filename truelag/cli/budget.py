@@ -28,12 +28,13 @@ def budget(
     runs = [load(source) for source in sources]
     text = propose(runs, parse_share(headroom, "--headroom"))
     replace_file(output, text)
+    findings = list(cautions(runs, main_streams(runs[0])))
     if as_json:
-        print_json({"budget": str(output), "runs": len(sources)})
+        print_json({"budget": str(output), "runs": len(sources), "findings": [one._asdict() for one in findings]})
     else:
         print(*map(printable, text.splitlines()), sep="\n", flush=True)
-    for caution in cautions(runs, main_streams(runs[0])):
-        say(f"Warning: {caution.message}")
+    for finding in findings:
+        say(f"Warning: {finding.message}")
     if len(sources) < _ENOUGH_RUNS:
         say(f"So few runs hardly show how runs differ. A budget from {_ENOUGH_RUNS} or more raises fewer false alarms.")
     say(f"Wrote {output}")

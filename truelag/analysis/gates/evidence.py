@@ -49,19 +49,18 @@ def cautions(runs: Sequence[Run], names: Collection[str]) -> Iterator[Finding]:
 
     A warning that several runs share is given once. Gaps and clocks are left out, since a verdict allows for them.
     """
-    said: dict[tuple[str, str | None], dict[str, list[Finding]]] = {}
+    said: dict[Finding, list[str]] = {}
     for run in runs:
         judged = [run[name] for name in names if name in run]
         behind = {name for stream in judged for name in (stream.name, stream.details.get("same_messages_as"))}
         notes = [note for note in run.notes if not run.clock_log or note not in run.clock_log.notes]
         notes += [note._replace(stream=name) for name in run if name in behind for note in run[name].notes]
-        for note in notes:
+        for note in dict.fromkeys(notes):
             if note.severity == "warning" and note.code not in GAPS and note.stream in (None, *behind):
-                said.setdefault((note.code, note.stream), {}).setdefault(run.source, []).append(note)
-    for by_source in said.values():
-        first, *others = by_source
+                said.setdefault(note, []).append(run.source)
+    for note, (first, *others) in said.items():
         where = f"{first}, as in {count_of(len(others), 'other run')}: " if others else f"{first}: " * (len(runs) > 1)
-        yield from (note._replace(message=where + note.message) for note in by_source[first])
+        yield note._replace(message=where + note.message)
 
 
 def faults(stream: Stream) -> list[Finding]:

@@ -20,6 +20,7 @@ from truelag.readers.tables.grid import Grid, check_size
 from truelag.readers.tables.layout import SAMPLE_LINES, find_layout
 
 _EXCEL_ROWS = 1 << 20
+_SAMPLE_DAYS = 0.01  # that the first rows' stamps span, at a message every 4 s
 
 
 def recognises(data: bytes) -> bool:
@@ -34,7 +35,8 @@ def parse(data: bytes, path: str, sheet: str | None) -> Grid:
     grid = delimited.parse("\n".join([*rows, ""]), path, "\t")
     grid.noun = "row"
     grid.not_times = functools.partial(_in_days, chosen, path)
-    grid.notes += _empty_rows(grid, rows)
+    with _reading(path):
+        grid.notes += _empty_rows(chosen, grid, rows)
     return grid
 
 
@@ -51,12 +53,12 @@ def _reading(path: str) -> Iterator[None]:
 
 
 def _in_days(sheet: Any, path: str, column: int) -> str | None:
-    """pandas saves a timedelta as a fraction of a day, in a format that shows it as 0."""
+    """pandas saves a timedelta in days, with no decimals shown. So delays all look like 0, and stamps all alike."""
     with _reading(path):
         cells = (cell for (cell,) in sheet.iter_rows(min_col=column + 1, max_col=column + 1) if cell.value is not None)
-        numbers = [cell for cell in itertools.islice(cells, SAMPLE_LINES) if isinstance(cell.value, int | float)]
-        is_hidden = all(cell.number_format == "0" and abs(cell.value) < 0.5 for cell in numbers)
-    if not (is_hidden and any(cell.value for cell in numbers)):
+        numbers = (cell for cell in itertools.islice(cells, SAMPLE_LINES) if isinstance(cell.value, int | float))
+        values = [abs(cell.value) for cell in numbers if cell.number_format == "0"]
+    if not (any(values) and (max(values) < 0.5 or 0 < max(values) - min(values) < _SAMPLE_DAYS)):
         return None
     return (
         "seems to be in days, as pandas saves a timedelta. Save its .dt.total_seconds() instead. If it is not, give "
@@ -64,20 +66,21 @@ def _in_days(sheet: Any, path: str, column: int) -> str | None:
     )
 
 
-def _empty_rows(grid: Grid, rows: list[str]) -> list[Finding]:
-    """In a single column, a row that is empty may be a NaN from pandas, or only a space between others."""
+def _empty_rows(sheet: Any, grid: Grid, rows: list[str]) -> list[Finding]:
+    """Those that may be NaN: any within a single column, and those that have bare cells, as pandas writes them."""
     first, last = int(grid.lines[0]), int(grid.lines[-1])
-    if "\t" in rows[first - 1].strip() or sum(map(bool, grid.header or ())) > 1:
-        return []
     top = max((number for number, row in enumerate(rows[: first - 1], 1) if row.strip()), default=0)
-    empty = [
-        number for number, row in enumerate(rows[top:], top + 1) if not row.strip() and (row or first < number < last)
-    ]
-    if not empty:
+    empty = {number for number, row in enumerate(rows[top:], top + 1) if not row.strip()}
+    is_single = "\t" not in rows[first - 1].strip() and sum(map(bool, grid.header or ())) <= 1
+    doubted = {number for number in empty if is_single and first < number < last}
+    if others := empty - doubted:
+        for number, cells in enumerate(sheet.iter_rows(max_row=max(others)), 1):
+            if number in others and not all(getattr(cell, "has_style", True) for cell in cells):
+                doubted.add(number)
+    if not doubted:
         return []
-    message = (
-        f"Left out: {count_of(len(empty), 'empty row')}, from row {empty[0]}. To count one as lost, write NaN in it."
-    )
+    count = count_of(len(doubted), "empty row")
+    message = f"Left out: {count}, from row {min(doubted)}. To count one as lost, write NaN in it."
     return [Finding("skipped-lines", "warning", message)]
 
 
@@ -112,7 +115,7 @@ def _lines(sheet: Any, path: str, size_bytes: int) -> Iterator[str]:
         if number > _EXCEL_ROWS:
             raise TruelagError(f"{path}: has more rows than a sheet can. Save it as CSV.")
         check_size(path, size_bytes, number, widest := max(widest, len(row)))
-        yield "\t".join(map(_text, row)) or "\t" * len(row)  # only a row with no cell at all gives nothing
+        yield "\t".join(map(_text, row))
 
 
 def _text(value: Any) -> str:
