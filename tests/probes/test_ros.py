@@ -44,7 +44,7 @@ def test_topics_by_name_and_pattern_with_either_qos(ros):
     ros.peer("publish", "/imu", "sensor_msgs/Imu", 200, "BEST_EFFORT", 15)
     ros.peer("publish", "/arm/state", "sensor_msgs/JointState", 100, "RELIABLE", 4)
     ros.peer("publish", "/arm/gain", "std_msgs/Float64", 50, "RELIABLE", 0)
-    result = ros.probe("ros2:/imu,/arm/*,/imy")
+    result = ros.probe("ros2:/imu,/arm/*,/imy", "--duration", "10s")  # a publisher can take 3 s to be found
     streams = result["streams"]
     assert {name: one["details"]["covers"] for name, one in streams.items() if ":" not in name} == {
         "/arm/gain": "publish_to_receipt",
@@ -60,6 +60,13 @@ def test_topics_by_name_and_pattern_with_either_qos(ros):
     assert streams["/imu"]["period_s"] == pytest.approx(0.005, rel=0.5)
     (missing,) = [finding["message"] for finding in result["findings"] if finding["code"] == "not-recorded"]
     assert "Did you mean '/imu'" in missing
+
+
+@pytest.mark.parametrize(("target", "is_warned"), [("ros2:/i*", True), ("ros2:/imu", False)])
+def test_a_run_too_short_to_find_every_topic_says_so(ros, target, is_warned):
+    ros.peer("publish", "/imu", "sensor_msgs/Imu", 100, "RELIABLE", 0)
+    findings = ros.probe(target, "--duration", "1s")["findings"]
+    assert any("Record for 5 s or more" in finding["message"] for finding in findings) == is_warned
 
 
 def test_where_the_middleware_stamps_no_receipt_each_message_is_taken_at_once(ros, write, tmp_path):

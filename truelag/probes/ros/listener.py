@@ -19,6 +19,9 @@ from truelag.wire.ros import Places
 DISCOVERY_NS = 10 * SECOND
 """How long the first message may take."""
 
+_ALL_FOUND_NS = 5 * SECOND
+"""Fast DDS announces a node every 3 s, and a publisher often stays unknown until then."""
+
 _DRAIN_EVERY_NS, _DISCOVER_EVERY_NS = 20 * MS, 500 * MS
 _OWN_TOPICS = ("/rosout", "/parameter_events")
 
@@ -97,6 +100,9 @@ class _Listener:
                 feed.notes[pattern] = Finding("not-recorded", "warning", why)
         if feed.began_ns is None:
             raise feed.unreachable(" ".join(note.message for note in feed.notes.values()))
+        if feed.clock.now() < feed.began_ns + _ALL_FOUND_NS and set(self._patterns) - set(self._types):
+            why = f"Topics may be missing, as ROS is slow to find some. Record for {_ALL_FOUND_NS // SECOND} s or more."
+            feed.notes["discovery"] = Finding("not-recorded", "warning", why)
 
     def _begin(self, name: str, offer: Offer) -> bool:
         feed = self._feed
