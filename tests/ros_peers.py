@@ -52,14 +52,14 @@ def subscribe(topic, name, seconds):
     rclpy.spin(node)
 
 
-def cyclone(topic, rate_hz):
+def cyclone(topic, rate_hz, package="sensor_msgs"):
     from cyclonedds.domain import DomainParticipant
     from cyclonedds.idl import IdlStruct, types
     from cyclonedds.pub import DataWriter
     from cyclonedds.topic import Topic
 
     @dataclasses.dataclass
-    class Temperature(IdlStruct, typename="sensor_msgs::msg::dds_::Temperature_"):
+    class Temperature(IdlStruct, typename=f"{package}::msg::dds_::Temperature_"):
         sec: types.int32
         nanosec: types.uint32
         frame_id: str

@@ -62,11 +62,18 @@ def test_topics_by_name_and_pattern_with_either_qos(ros):
     assert "Did you mean '/imu'" in missing
 
 
-@pytest.mark.parametrize(("target", "is_warned"), [("ros2:/i*", True), ("ros2:/imu", False)])
+@pytest.mark.parametrize(("target", "is_warned"), [("ros2:/i*", True), ("ros2:/imu,/arm", True), ("ros2:/imu", False)])
 def test_a_run_too_short_to_find_every_topic_says_so(ros, target, is_warned):
     ros.peer("publish", "/imu", "sensor_msgs/Imu", 100, "RELIABLE", 0)
     findings = ros.probe(target, "--duration", "1s")["findings"]
     assert any("Record for 5 s or more" in finding["message"] for finding in findings) == is_warned
+
+
+def test_a_topic_whose_type_is_not_installed_is_left_out_and_counts_as_found(ros):
+    ros.peer("cyclone", "/motor", 100, "unknown_msgs")
+    ros.peer("publish", "/imu", "sensor_msgs/Imu", 100, "RELIABLE", 0)
+    said = " ".join(finding["message"] for finding in ros.probe("ros2:/imu,/motor")["findings"])
+    assert ("/motor was left out" in said) != ("Record for 5 s or more" in said)  # found in time, or not
 
 
 def test_where_the_middleware_stamps_no_receipt_each_message_is_taken_at_once(ros, write, tmp_path):

@@ -89,6 +89,7 @@ class _Listener:
 
     def finish(self) -> None:
         feed, known = self._feed, [name for name in self._node.topics() if name not in _OWN_TOPICS]
+        is_all_found = set(self._patterns) <= {*self._types, *feed.notes}  # so far, notes are of topics left out
         unheard = [one for one in self._patterns if not fnmatch.filter(self._types, one)]
         for pattern in unheard:
             if not fnmatch.filter(known, pattern):
@@ -100,7 +101,7 @@ class _Listener:
                 feed.notes[pattern] = Finding("not-recorded", "warning", why)
         if feed.began_ns is None:
             raise feed.unreachable(" ".join(note.message for note in feed.notes.values()))
-        if feed.clock.now() < feed.began_ns + _ALL_FOUND_NS and set(self._patterns) - set(self._types):
+        if feed.clock.now() < feed.began_ns + _ALL_FOUND_NS and not is_all_found:
             why = f"Topics may be missing, as ROS is slow to find some. Record for {_ALL_FOUND_NS // SECOND} s or more."
             feed.notes["discovery"] = Finding("not-recorded", "warning", why)
 
