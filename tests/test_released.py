@@ -1,0 +1,40 @@
+"""Compare today's output with what the release gave. The files in `released/` are never rewritten."""
+
+import json
+
+import pytest
+from support import ROOT, cli_json
+
+from truelag.lab.lab_file import load_lab
+
+FORMATS, RELEASED = ROOT / "tests/formats", ROOT / "tests/released"
+
+
+def stored(name):
+    return json.loads((RELEASED / name).read_text(encoding="utf-8"))
+
+
+def flatten(value, path=""):
+    """Yield the path and value of every leaf, in document order. An empty list or object is a leaf."""
+    if value and isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from flatten(item, f"{path}/{key}")
+    else:
+        yield path, value
+
+
+@pytest.mark.parametrize("run", sorted(path.name for path in FORMATS.glob("run-*")))
+def test_stats_of_a_stored_run_are_as_released(run):
+    found, released = flatten(cli_json("stats", FORMATS / run)), flatten(stored(f"stats/{run}.json"))
+    # The last bits of a float depend on the version of numpy and on the processor.
+    assert list(found) == [
+        (path, pytest.approx(value, rel=1e-9, abs=1e-15) if isinstance(value, float) else value)
+        for path, value in released
+    ]
+
+
+def test_the_plans_of_a_stored_lab_are_as_released(monkeypatch):
+    released = stored("plans.json")
+    (flow_number,) = released["policy"]["expected_flows"]
+    monkeypatch.setattr("secrets.randbits", lambda _: flow_number)
+    assert json.loads(json.dumps(load_lab(FORMATS / "lab-1/lab.toml").plans())) == released
