@@ -12,6 +12,7 @@ import threading
 import time
 from pathlib import Path
 
+import fork_server
 import numpy as np
 
 from truelag.core.run import Run
@@ -30,9 +31,17 @@ def activated(**variables):
     return {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **variables}
 
 
-def cli(*arguments, status=0, prefix=(), **options):
-    command = list(map(str, (*prefix, *TRUELAG, *arguments)))
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
+def cli(*arguments, status=0, prefix=(), fresh=False, **options):
+    """Run `truelag`, check its exit status and that it printed no traceback, and return the completed process.
+
+    The command is forked from a server that has done its imports. It gets a new interpreter if `fresh` is true, if it
+    has a `prefix`, or if it has options for `subprocess.run` other than `cwd` and `env`.
+    """
+    if fresh or prefix or options.keys() - {"cwd", "env"} or not fork_server.can_run(options.get("env", os.environ)):
+        command = list(map(str, (*prefix, *TRUELAG, *arguments)))
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
+    else:
+        done = fork_server.run(list(map(str, arguments)), **options)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
