@@ -25,9 +25,6 @@ LAZY_DEPENDENCIES = (
     "matplotlib.backends.backend_svg",
     "matplotlib.figure",
     "pandas",
-    "scipy.optimize",
-    "scipy.signal",
-    "scipy.stats",
     "typer.rich_utils",
 )
 NOT_PRELOADED = {"__main__", "injectors", "pytest_plugin"}
@@ -141,7 +138,18 @@ def main():
     os.environ.update(environment)
     sys.path.insert(0, cwd)
     sys.argv[1:] = arguments
-    runpy.run_module("truelag", run_name="__main__", alter_sys=True)
+    status = 0
+    try:
+        runpy.run_module("truelag", run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        if not isinstance(ending.code, int):
+            raise
+        status = ending.code
+    # Do what the interpreter does at exit, short of freeing every module, which takes longer than most commands.
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(status)
 
 
 if __name__ == "__main__":
