@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 from harness import Targets
 
-from truelag.analysis.causes.directions import one_direction_worse
-from truelag.analysis.causes.periodic import periodic_stall
-from truelag.analysis.causes.queueing import queueing
-from truelag.analysis.causes.regimes import regime_change
-from truelag.analysis.causes.shared import shared_stalls
+from truelag.analysis.findings.directions import one_direction_worse
+from truelag.analysis.findings.periodic import periodic_stall
+from truelag.analysis.findings.queueing import queueing
+from truelag.analysis.findings.regimes import regime_change
+from truelag.analysis.findings.shared import shared_stalls
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from analysis.causes import links
-from analysis.causes.trials import DETECTION, FALSE_ALARM, any_rhythm, loss_burst
+from analysis.findings import links
+from analysis.findings.trials import DETECTION, FALSE_ALARM, any_rhythm, loss_burst
 
 INNOCENT_TRIALS, GUILTY_TRIALS, CHEAP_TRIALS = 500, 100, 1000
 FIRST_SEED = 10_000  # the tests use lower ones

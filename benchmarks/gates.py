@@ -16,8 +16,8 @@ import truelag
 from truelag.analysis.gates.budget import load_budget
 from truelag.analysis.gates.checking import check
 from truelag.analysis.gates.proposal import propose
-from truelag.core.programs import Stop
 from truelag.probes.loop.sources import record_command
+from truelag.system.signals import Stop
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from loops import lateness_us, loop_run

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from truelag.analysis.balance import EPISODE_S, MOST_ACCELERATION, Poles
+from truelag.analysis.evaluation.cartpole import EPISODE_S, MOST_ACCELERATION, Poles
 from truelag.injectors import DelayLine
 
 DT_S, DECIMATION, STATES, ACTIONS = 0.005, 4, 3, 8

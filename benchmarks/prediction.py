@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from recordings import CORPUS, histogram, on_all_cores, recording, uniform
 
-from truelag.analysis.intervals import share_interval
+from truelag.analysis.stats.intervals import share_interval
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import g1

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import truelag
-from truelag.analysis.profiling import make_profile
+from truelag.analysis.profiling.build import make_profile
 
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 FILES = {

@@ -11,27 +11,27 @@ from unittest import mock
 
 from seeds import KEY, LAB, NOW_NS, PART, SESSION
 
-from truelag.core.dispatch import MALFORMED, unpack
 from truelag.core.files import format_document
 from truelag.core.units import MS, SECOND
+from truelag.derive.feeds import with_feed
 from truelag.lab.agent.limits import Limits, read_request
-from truelag.lab.gathering import Gatherer
 from truelag.lab.lab_file import load_lab
-from truelag.lab.watch.recent import Recent
-from truelag.probes.address import Address
-from truelag.probes.feed import Feed
+from truelag.lab.recorder import Gatherer
+from truelag.lab.watch.window_buffer import Recent
+from truelag.probes.base import Feed
 from truelag.probes.link import events, reflector
-from truelag.probes.link.greeting import Peer
+from truelag.probes.link.accounting import Ledger
+from truelag.probes.link.handshake import Peer
 from truelag.probes.link.icmp_client import IcmpCodec
-from truelag.probes.link.ledger import Ledger
 from truelag.probes.link.ntp_client import NtpCodec
-from truelag.probes.loop import ledger as loop_ledger
+from truelag.probes.loop import accounting as loop_ledger
 from truelag.probes.loop.reader import RingReader
 from truelag.probes.mocap import natnet as natnet_probe
 from truelag.probes.mocap import vicon as vicon_probe
 from truelag.probes.settings import Settings
-from truelag.probes.udp import Datagram
-from truelag.timesync.feeds import with_feed
+from truelag.system.address import Address
+from truelag.system.recording_messages import MALFORMED, unpack
+from truelag.system.udp import Datagram
 from truelag.wire import policy, ring, stamp, vicon
 
 _HERE = "127.0.0.1"

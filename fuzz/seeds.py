@@ -21,10 +21,10 @@ import openpyxl
 import pandas as pd
 import zstandard
 
-from truelag.core.dispatch import pack
 from truelag.core.units import MS, SECOND
 from truelag.lab.lab_file import load_lab
 from truelag.probes.link.icmp_client import IcmpCodec
+from truelag.system.recording_messages import pack
 from truelag.wire import icmp, natnet, ntp, policy, ring, stamp, vicon
 
 ROOT = Path(__file__).parents[1]

@@ -13,10 +13,10 @@ import listeners
 import seeds
 
 import truelag
-from truelag.analysis.clock_quality import assess_run
-from truelag.analysis.findings import analyse
+from truelag.analysis.clocks.quality import assess_run
+from truelag.analysis.evaluation.sweep.journal import Journal
+from truelag.analysis.findings.analyse import analyse
 from truelag.analysis.gates.budget import load_budget
-from truelag.analysis.sweep.journal import Journal
 from truelag.core.profile import to_json
 from truelag.core.recording import MANIFEST
 from truelag.lab.agent.keys import AGENT, read_keys

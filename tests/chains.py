@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.analysis.chains.asking import parse_stages, with_policy
-from truelag.core.own_tables import HOST_COLUMNS
+from truelag.analysis.chains.stage_spec import parse_stages, with_policy
 from truelag.core.recording import RunWriter
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
+from truelag.core.table_schemas import HOST_COLUMNS
 from truelag.core.units import MISSING
-from truelag.timesync.chains import as_run
+from truelag.derive.chains import as_run
 
 MS = 1_000_000
 

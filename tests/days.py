@@ -5,7 +5,8 @@ from unittest import mock
 
 import numpy as np
 
-from truelag.core import column, ranking, stream
+from truelag.core import stream
+from truelag.core.columns import lazy, quantiles
 from truelag.core.recording import RunWriter
 from truelag.core.stream import make_records
 from truelag.core.units import MISSING, MS, SECOND, US
@@ -93,8 +94,8 @@ def write_csv(path, minutes):
 def small_blocks(size):
     """Within it, a few blocks of this size are too many to sort or to keep in memory."""
     with (
-        mock.patch.multiple(column, BLOCK=size, STRIDE=size // 4),
-        mock.patch.multiple(ranking, MOST_SORTED=size, _DRAWN=size, _PIVOTS=size // 2),
+        mock.patch.multiple(lazy, BLOCK=size, STRIDE=size // 4),
+        mock.patch.multiple(quantiles, MOST_SORTED=size, _DRAWN=size, _PIVOTS=size // 2),
         mock.patch.object(stream, "_LONG", size),
     ):
         yield

@@ -15,10 +15,10 @@ import psutil
 import pytest
 from support import ROOT, TRUELAG, cli
 
-from truelag.core.own_tables import CLOCK_COLUMNS
 from truelag.core.recording import MANIFEST
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
+from truelag.core.table_schemas import CLOCK_COLUMNS
 
 EPOCH_NS = 10**15
 

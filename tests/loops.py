@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from truelag.core.own_tables import HOST_COLUMNS
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
+from truelag.core.table_schemas import HOST_COLUMNS
 from truelag.core.units import MISSING, MS
 
 

@@ -18,8 +18,8 @@ import numpy as np
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
 from truelag.core.units import MISSING
-from truelag.probes.address import Address
 from truelag.probes.link.reflector import Reflector
+from truelag.system.address import Address
 
 ROOT = Path(__file__).parents[1]
 CORPUS = ROOT.parent / "shared" / "corpus"

@@ -16,13 +16,13 @@ from support import ROOT, cli, refusal, run_of, stream_of
 
 import truelag
 from truelag.analysis.chains.trace import as_trace
-from truelag.analysis.export import FORMATS
-from truelag.analysis.export.form import Request
 from truelag.analysis.gates.budget import load_budget, parse_budget
 from truelag.analysis.gates.checking import check
 from truelag.analysis.gates.proposal import propose
 from truelag.analysis.gates.summaries import as_junit, as_markdown
-from truelag.analysis.report import render
+from truelag.analysis.profiling.export import FORMATS
+from truelag.analysis.profiling.export.form import Request
+from truelag.analysis.report.page import render
 from truelag.core.run import save_run
 from truelag.lab.watch.metrics import _Metrics
 

@@ -23,8 +23,8 @@ from truelag.core import limits
 from truelag.core.recording import RunWriter
 from truelag.core.units import parse_duration
 from truelag.probes.loop.reader import RingReader
-from truelag.probes.worker import Worker
 from truelag.readers.bags import mcap, ros1
+from truelag.system.worker import Worker
 from truelag.wire import ring
 
 MB = 1 << 20

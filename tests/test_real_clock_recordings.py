@@ -7,7 +7,7 @@ import pytest
 from support import CORPUS, codes
 
 import truelag
-from truelag.analysis.clock_quality import assess_run
+from truelag.analysis.clocks.quality import assess_run
 
 approx = pytest.approx
 

@@ -16,8 +16,8 @@ class LoopTiming:
     """Records every loop that is opened from now on, in this process or in one that it starts, into `folder`."""
 
     def __init__(self, folder: Path) -> None:
-        from truelag.probes.loop.beside import Beside
         from truelag.probes.loop.memory import VARIABLE
+        from truelag.probes.loop.sidecar import Beside
 
         self.folder = folder
         self._collector: Beside | None = Beside(folder, force=False, lenient=True)

@@ -6,8 +6,8 @@ import time
 
 import world
 
-from truelag.probes.address import Address
-from truelag.probes.mocap.vicon_server import ViconServer
+from truelag.system.address import Address
+from truelag.testing.vicon_server import ViconServer
 from truelag.wire import vicon
 
 PERIOD_NS, PROCESSING_NS = round(world.FRAME_S * 1e9), 3_000_000

@@ -12,11 +12,11 @@ from days import SHAPES, link_minute, small_blocks, write_run
 from support import codes, run_of
 
 import truelag
-from truelag.analysis import progress
-from truelag.analysis.findings import analyse
-from truelag.analysis.fitting import Pick, fit
-from truelag.analysis.profiling import make_profile
-from truelag.analysis.report import render
+from truelag.analysis.findings.analyse import analyse
+from truelag.analysis.profiling.align import Pick, fit
+from truelag.analysis.profiling.build import make_profile
+from truelag.analysis.report.page import render
+from truelag.analysis.stats import progress
 from truelag.cli import terminal
 from truelag.core.profile import to_json
 from truelag.core.stream import Stream

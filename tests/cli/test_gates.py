@@ -19,7 +19,7 @@ import truelag
 from truelag.analysis.gates.budget import parse_budget
 from truelag.analysis.gates.checking import check
 from truelag.analysis.gates.summaries import as_junit, as_markdown
-from truelag.analysis.report import render
+from truelag.analysis.report.page import render
 
 EXAMPLES = ROOT / "examples/loop"
 FILES = ("--junit", "out.xml", "--markdown", "out.md", "--report", "out.html")
@@ -104,13 +104,13 @@ with truelag.Loop("arm", 0.001) as loop:
 
 
 def test_the_order_of_turns_is_drawn_by_lot(tmp_path, monkeypatch):
-    from truelag.core.programs import Stop
-    from truelag.lab import turns
+    from truelag.analysis.gates import interleaved_runs
+    from truelag.system.signals import Stop
 
     order = []
-    monkeypatch.setattr(turns, "record_command", lambda words, *_, **__: order.extend(words))
+    monkeypatch.setattr(interleaved_runs, "record_command", lambda words, *_, **__: order.extend(words))
     options = {"force": False, "duration_ns": None, "stop": Stop(), "tell": len}
-    assert len(list(turns.record_by_turns({"base": "a", "new": "b"}, 60, tmp_path, **options))) == 60
+    assert len(list(interleaved_runs.record_by_turns({"base": "a", "new": "b"}, 60, tmp_path, **options))) == 60
     assert set(zip(order[::2], order[1::2])) == {("a", "b"), ("b", "a")}
 
 

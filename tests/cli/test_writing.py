@@ -15,7 +15,7 @@ from mishaps import OUT, Commands
 from support import ROOT, codes, reflecting
 
 import truelag
-from truelag.analysis.sweep.journal import Journal
+from truelag.analysis.evaluation.sweep.journal import Journal
 from truelag.core.recording import check_output
 from truelag.lab.agent.keys import read_keys
 from truelag.lab.watch.alerts import Alerts

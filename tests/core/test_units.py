@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from truelag import TruelagError
-from truelag.core.histogram import Histogram
+from truelag.core.running_quantiles import Histogram
 from truelag.core.units import format_amount, format_duration, format_share, parse_amount, parse_duration
 
 

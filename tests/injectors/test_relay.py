@@ -8,9 +8,9 @@ import pytest
 from support import TRUELAG, cli_json, codes, reflecting, refusal, serving, udp_socket, wait_until
 
 from truelag import Profile
-from truelag.injectors import relay as module
-from truelag.injectors.relay import Relay
-from truelag.probes.address import Address
+from truelag.injectors.relays import udp as module
+from truelag.injectors.relays.udp import Relay
+from truelag.system.address import Address
 
 
 def relaying(target, forward, back=None, period=1000, **options):

@@ -12,9 +12,9 @@ import pytest
 from support import TRUELAG, codes, refusal, serving, wait_until
 
 from truelag import Profile
-from truelag.injectors import tcp_relay
-from truelag.injectors.tcp_relay import TcpRelay
-from truelag.probes.address import Address
+from truelag.injectors.relays import tcp
+from truelag.injectors.relays.tcp import TcpRelay
+from truelag.system.address import Address
 
 
 @contextlib.contextmanager
@@ -42,7 +42,7 @@ def test_each_way_has_its_delay_and_a_half_close_is_passed_on():
 
 
 def test_every_byte_comes_in_order_through_jitter_loss_and_a_small_window(monkeypatch):
-    monkeypatch.setattr(tcp_relay, "WINDOW_BYTES", 200_000)
+    monkeypatch.setattr(tcp, "WINDOW_BYTES", 200_000)
     random, data = np.random.default_rng(0), os.urandom(3_000_000)
     delays = [np.nan, *np.where(random.random(1000) < 0.2, np.nan, random.uniform(0, 0.02, 1000))]
     with connected(delays, period=0.001) as (client, peer, relay):
@@ -60,7 +60,7 @@ def test_a_loss_waits_for_a_time_out_that_doubles():
 
 
 def test_a_later_segment_that_gets_through_has_it_sent_again_at_once(monkeypatch):
-    monkeypatch.setattr(tcp_relay, "_FIRST_TIMEOUT_NS", 500 * 10**9)
+    monkeypatch.setattr(tcp, "_FIRST_TIMEOUT_NS", 500 * 10**9)
     with connected([np.nan] + [0.05] * 10_000, period=0.1) as (client, peer, relay):
         client.sendall(b"a")
         wait_until(lambda: relay.summary()["forward"]["lost"])

@@ -11,10 +11,10 @@ import zmq
 from labs import free_port, lasting, on_loopback, probes, toml
 from support import ROOT, TRUELAG, cli, cli_json, refusal
 
-from truelag.core.dispatch import unpack
 from truelag.lab.agent.keys import read_keys
 from truelag.lab.agent.wire import PROTOCOL
 from truelag.lab.protocol import MEASURE
+from truelag.system.recording_messages import unpack
 
 KEYS = ROOT / "tests/formats/lab-1"
 PROBE = {"target": "127.0.0.1:9", "rate_hz": 100, "size": 256, "dscp": 0, "poisson": False, "timestamps": "kernel"}

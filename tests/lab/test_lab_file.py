@@ -8,8 +8,8 @@ from labs import toml
 from support import ROOT, cli, refusal
 
 from truelag import TruelagError
+from truelag.core.toml import TomlFile
 from truelag.lab.lab_file import STARTER, load_lab
-from truelag.readers.toml_file import TomlFile
 
 TEXT = STARTER.read_text()
 

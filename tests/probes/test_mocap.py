@@ -16,9 +16,9 @@ from mocap import EXPOSURE_NS, on_time, vicon_frame
 from support import ROOT, TRUELAG, cli, cli_json, codes, refusal, serving, udp_socket, wait_until
 
 import truelag
-from truelag.probes.address import Address
-from truelag.probes.mocap.vicon_server import ViconServer
-from truelag.probes.udp import receive_stamped, stamp_arrivals
+from truelag.system.address import Address
+from truelag.system.udp import receive_stamped, stamp_arrivals
+from truelag.testing.vicon_server import ViconServer
 from truelag.wire import vicon
 
 REAL_CLIENT = """

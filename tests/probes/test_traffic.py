@@ -7,8 +7,8 @@ from support import serving, udp_socket
 
 from truelag.core.units import MISSING, SECOND
 from truelag.probes import interfaces
-from truelag.probes.address import Address
 from truelag.probes.traffic import PAYLOAD, Flow, Generator, Sink
+from truelag.system.address import Address
 
 DEV = """Inter-|   Receive                                                |  Transmit
  face |bytes    packets errs drop fifo frame compressed multicast|bytes    packets errs drop fifo colls carrier compressed

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import cli, cli_json, codes, refusal, run_of
 
 import truelag
-from truelag.analysis.findings import analyse
+from truelag.analysis.findings.analyse import analyse
 from truelag.readers.bags.batch import Channel
 from truelag.readers.bags.types import places_in
 from truelag.wire.ros import KNOWN_PLACES

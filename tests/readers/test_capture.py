@@ -12,7 +12,7 @@ from scapy.utils import PcapNgWriter, RawPcapWriter
 from support import codes
 
 import truelag
-from truelag.analysis.clock_quality import assess_run
+from truelag.analysis.clocks.quality import assess_run
 
 SECOND, AHEAD, PATH, RESIDENCE = 10**9, 250_000, 40_000, 7_000
 MASTER, SLAVE = b"masterid\0\1", b"slave-id\0\1"

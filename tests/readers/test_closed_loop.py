@@ -5,7 +5,7 @@ import pytest
 from support import codes
 
 import truelag
-from truelag.analysis.findings import analyse
+from truelag.analysis.findings.analyse import analyse
 
 PERIOD, END = 10, 5000
 

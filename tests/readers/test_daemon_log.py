@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import cli, cli_json, codes, refusal
 
 import truelag
-from truelag.analysis.clock_quality import assess_run
+from truelag.analysis.clocks.quality import assess_run
 
 
 def quality(path, **options):

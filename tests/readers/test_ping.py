@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import codes
 
 import truelag
-from truelag.analysis.stats import describe
+from truelag.analysis.stats.summary import describe
 
 LINUX = """PING robot (10.0.0.2) 56(84) bytes of data.
 [1700000001.005000] no answer yet for icmp_seq=2

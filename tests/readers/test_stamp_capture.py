@@ -11,7 +11,7 @@ from scapy.utils import RawPcapWriter
 from support import TRUELAG, cli, codes
 
 import truelag
-from truelag.analysis.stats import describe
+from truelag.analysis.stats.summary import describe
 
 START_NS, MS, AHEAD_NS = 1_800_000_000 * 10**9, 10**6, 5 * 10**9
 

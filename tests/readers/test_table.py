@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from support import codes
 
 import truelag
-from truelag.analysis.findings import analyse
-from truelag.analysis.stats import describe
+from truelag.analysis.findings.analyse import analyse
+from truelag.analysis.stats.summary import describe
 
 EPOCH = 1_721_642_269_447_000_001
 

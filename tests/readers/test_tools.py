@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import cli, cli_json, codes, refusal
 
 import truelag
-from truelag.analysis.findings import analyse
-from truelag.analysis.stats import describe
+from truelag.analysis.findings.analyse import analyse
+from truelag.analysis.stats.summary import describe
 from truelag.core.run import save_run
 
 SAMPLES = Path(__file__).parent / "samples"

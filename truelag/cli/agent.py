@@ -20,13 +20,13 @@ def agent(
 ) -> None:
     """Run this host's share of `measure` and `watch`, when asked."""
     from truelag.cli.terminal import print_json, say
-    from truelag.core.programs import stoppable
     from truelag.core.units import count_of, parse_amount
     from truelag.lab.agent.keys import AGENT, read_keys
     from truelag.lab.agent.limits import Limits
     from truelag.lab.agent.server import Agent
     from truelag.lab.agent.wire import PORT
-    from truelag.probes.address import Address
+    from truelag.system.address import Address
+    from truelag.system.signals import stoppable
 
     address = Address.parse(listen or ("" if key else "127.0.0.1"), "--listen", PORT)
     bits_per_s, longest_ns = parse_amount(max_load, "bit/s", "--max-load"), duration_ns(max_duration, "--max-duration")

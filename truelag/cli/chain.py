@@ -34,12 +34,12 @@ def chain(
 ) -> None:
     """Follow each message from sensor to actuator, and say which stage is to blame."""
     from truelag.analysis.chains.trace import MARK, as_trace
-    from truelag.analysis.findings import analyse
+    from truelag.analysis.findings.analyse import analyse
     from truelag.cli.terminal import print_analysis, say
     from truelag.core.files import replace_file
     from truelag.core.recording import check_output
     from truelag.core.run import save_run
-    from truelag.timesync.chains import as_run
+    from truelag.derive.chains import as_run
 
     if output:
         if any(output.resolve() in (path := Path(source).resolve(), path.parent) for source in sources):
@@ -58,7 +58,7 @@ def chain(
     if trace:
         replace_file(trace, as_trace(list(run.values())))
     if report:
-        from truelag.analysis.report import render
+        from truelag.analysis.report.page import render
 
         page, (analysis,) = render([run])
         replace_file(report, page)
@@ -68,10 +68,10 @@ def chain(
 
 
 def _asked(runs: list[Run], stages: str | None, policy: str | None) -> Chain:
-    from truelag.analysis.chains.asking import parse_stages, with_policy
+    from truelag.analysis.chains.stage_spec import parse_stages, with_policy
     from truelag.core.chain import chains_in
     from truelag.core.lab_run import lab_of
-    from truelag.timesync.chains.stages import known_stages
+    from truelag.derive.chains.stages import known_stages
 
     declared = {name: one for run in runs if (lab := lab_of(run)) for name, one in lab.chains.items()}
     if not declared and all(chains_in(run.values()) for run in runs):

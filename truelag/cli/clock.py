@@ -14,8 +14,8 @@ def clock(
     as_json: Json = False,
 ) -> None:
     """Say how well this host's clock, or a log's, is synchronised."""
-    from truelag.analysis.clock_quality import assess_live, assess_run
+    from truelag.analysis.clocks.quality import assess_live, assess_run
     from truelag.cli.terminal import print_quality
-    from truelag.timesync.status import survey
+    from truelag.timesync.daemons.status import survey
 
     print_quality(assess_live(survey()) if source is None else assess_run(load(source, kind="phase")), as_json)

@@ -57,10 +57,10 @@ def compare(
     import tempfile
 
     from truelag.analysis.gates import comparison
+    from truelag.analysis.gates.interleaved_runs import record_by_turns
     from truelag.cli.terminal import say
-    from truelag.core.programs import stoppable
     from truelag.core.units import parse_share
-    from truelag.lab.turns import record_by_turns
+    from truelag.system.signals import stoppable
 
     outputs = Outputs(junit, markdown, report, as_json).checked()
     share, metrics = parse_share(margin, "--margin"), [name for text in metric or () for name in text.split(",")]

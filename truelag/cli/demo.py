@@ -18,11 +18,11 @@ def demo(
 ) -> None:
     """Do the whole job on this machine, in half a minute."""
     from truelag.cli.terminal import print_analysis, print_json, print_table, probe_display, say
-    from truelag.core.programs import stoppable
     from truelag.core.recording import check_output
     from truelag.lab.emulated_link import UNSYNCHRONISED, WIFI_LIKE, emulated_link
     from truelag.probes.link.recorder import record_link
     from truelag.probes.settings import Settings
+    from truelag.system.signals import stoppable
 
     paths = {"run": output / "run", "profile": output / "profile.json", "report": output / "report.html"}
     check_output(paths["run"], force=force)
@@ -35,9 +35,9 @@ def demo(
         settings = Settings(str(address), _RATE_HZ, _DURATION_S * SECOND)
         record_link(settings, paths["run"], force=force, origin="emulated", stop=stop, watch=watch)
 
-    from truelag.analysis import balance
-    from truelag.analysis.profiling import make_profile
-    from truelag.analysis.report import render
+    from truelag.analysis.evaluation import cartpole
+    from truelag.analysis.profiling.build import make_profile
+    from truelag.analysis.report.page import render
     from truelag.core.files import replace_file
     from truelag.core.profile import Profile
     from truelag.readers import load
@@ -45,8 +45,8 @@ def demo(
     say("2/4 Making a profile")
     run = load(paths["run"])
     make_profile([run]).profile.save(paths["profile"])
-    say(f"3/4 Balancing {balance.ROBOTS:,} cart-poles across that link")
-    trials = balance.trials(Profile.load(paths["profile"])["rtt"])
+    say(f"3/4 Balancing {cartpole.ROBOTS:,} cart-poles across that link")
+    trials = cartpole.trials(Profile.load(paths["profile"])["rtt"])
     say("4/4 Writing the report")
     page, (analysis,) = render([run], trials)
     replace_file(paths["report"], page)

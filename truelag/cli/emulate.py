@@ -3,7 +3,8 @@ from typing import Annotated, Any
 import typer
 
 from truelag.cli.options import Json, ProfilePath, channel_of, duration_ns
-from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.findings import Finding
 from truelag.core.units import count_of, format_duration
 
 _PROTOCOLS = {"udp": "udp", "tcp": "tcp", "zmq": "tcp"}
@@ -26,11 +27,11 @@ def emulate(
     """Relay UDP, TCP, ZeroMQ or a ROS topic with a profile's timing."""
     from truelag.cli.terminal import print_findings, print_json, print_table, say
     from truelag.core.profile import Profile
-    from truelag.core.programs import stoppable
-    from truelag.injectors.relay import Relay
-    from truelag.injectors.tcp_relay import TcpRelay
-    from truelag.injectors.topic_relay import TopicRelay
-    from truelag.probes.address import Address
+    from truelag.injectors.relays.ros import TopicRelay
+    from truelag.injectors.relays.tcp import TcpRelay
+    from truelag.injectors.relays.udp import Relay
+    from truelag.system.address import Address
+    from truelag.system.signals import stoppable
 
     channels = Profile.load(profile)
     forward = channel_of(channels, profile, channel)

@@ -4,12 +4,13 @@ from typing import Annotated
 import typer
 
 from truelag.cli.options import ForceFile, Json, ProfilePath, channel_of, check_free
-from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.findings import Finding
 from truelag.core.units import SECOND, parse_duration
 
 
 def _formats() -> list[str]:
-    from truelag.analysis.export import FORMATS
+    from truelag.analysis.profiling.export import FORMATS
 
     return list(FORMATS)
 
@@ -33,8 +34,8 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a channel for other tools, and say what that loses."""
-    from truelag.analysis.export import BY_SUFFIX, FORMATS
-    from truelag.analysis.export.form import Request
+    from truelag.analysis.profiling.export import BY_SUFFIX, FORMATS
+    from truelag.analysis.profiling.export.form import Request
     from truelag.cli.terminal import print_findings, print_json, say
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile

@@ -55,7 +55,7 @@ class Outputs(NamedTuple):
         elif self.markdown:
             replace_file(self.markdown, as_markdown(result))
         if self.report:
-            from truelag.analysis.report import render
+            from truelag.analysis.report.page import render
 
             replace_file(self.report, render(shown, gate=result)[0])
         raise typer.Exit(EXIT_CODES[result.verdict])

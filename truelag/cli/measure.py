@@ -17,14 +17,14 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
     """Measure all links of a lab at once, and say what is wrong."""
     from truelag.analysis.gates.checking import check
     from truelag.analysis.gates.result import EXIT_CODES, INCONCLUSIVE, PASS
-    from truelag.analysis.report import render
+    from truelag.analysis.report.page import render
     from truelag.cli.gate import show_result
     from truelag.cli.terminal import print_analysis, print_json, say, telling
     from truelag.core.files import replace_file
-    from truelag.core.programs import stoppable
     from truelag.lab.lab_file import load_lab
     from truelag.lab.measuring import measure_lab
     from truelag.readers import load
+    from truelag.system.signals import stoppable
 
     lab, report, profile = load_lab(lab_file), output / "report.html", output / "profile.json"
     protect(report, "report", REPORT_MARK)
@@ -53,7 +53,7 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
 
 
 def _write_profile(run: Run, channels: dict[str, str], path: Path) -> bool:
-    from truelag.analysis.profiling import make_profile
+    from truelag.analysis.profiling.build import make_profile
     from truelag.cli.terminal import say
 
     try:

@@ -3,7 +3,8 @@ from typing import Annotated
 import typer
 
 from truelag.cli.options import Json, Time, TimeUnit
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.units import format_duration, parse_unit
 
 

@@ -43,9 +43,9 @@ def probe(
 ) -> None:
     """Measure a link, a policy server, mocap, ROS topics or a loop."""
     from truelag.cli.terminal import print_run, probe_display, say
-    from truelag.core.programs import stoppable
+    from truelag.probes.runner import record_target
     from truelag.probes.settings import Settings, read_key, read_request
-    from truelag.probes.targets import record_target
+    from truelag.system.signals import stoppable
 
     length_ns = duration_ns(duration)
     packets = {"size": size, "dscp": dscp, "poisson": poisson, "timestamps": timestamps.value, "key": read_key(key)}

@@ -27,9 +27,9 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Make a profile, to replay recordings in simulation."""
-    from truelag.analysis.figures import channel_figures
-    from truelag.analysis.holdout import format_figures
-    from truelag.analysis.profiling import make_profile
+    from truelag.analysis.profiling.build import make_profile
+    from truelag.analysis.profiling.holdout import format_figures
+    from truelag.analysis.report.formatting.streams import channel_figures
     from truelag.cli.terminal import analysing, print_findings, print_json, print_table, say
     from truelag.core.units import format_duration
 

@@ -14,8 +14,8 @@ def record(
 ) -> None:
     """Run a program, and record its control loops."""
     from truelag.cli.terminal import print_run
-    from truelag.core.programs import stoppable
     from truelag.probes.loop.sources import record_command
+    from truelag.system.signals import stoppable
 
     with stoppable() as stop:
         status = record_command(

@@ -17,8 +17,8 @@ def reference(
 ) -> None:
     """Measure how punctual an empty loop can be on this host."""
     from truelag.cli.terminal import print_run
-    from truelag.core.programs import stoppable
     from truelag.probes.loop.reference import Reference, record_reference
+    from truelag.system.signals import stoppable
 
     with stoppable() as stop:
         record_reference(Reference(rate, duration_ns(duration), priority, cpu, load), output, force=force, stop=stop)

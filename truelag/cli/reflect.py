@@ -22,14 +22,14 @@ def reflect(
     Link probes (STAMP, RFC 8762), or those of ZeroMQ or ROS.
     """
     from truelag.cli.terminal import print_json, say
-    from truelag.core.programs import stoppable
     from truelag.core.units import count_of
-    from truelag.probes.address import Address
     from truelag.probes.link.reflector import Reflector
     from truelag.probes.policy.echo import ZmqEcho
     from truelag.probes.ros.echo import EchoNode
     from truelag.probes.settings import ECHO, POLICY, Settings, read_key
     from truelag.probes.sync_watch import claims_to
+    from truelag.system.address import Address
+    from truelag.system.signals import stoppable
     from truelag.wire.stamp import PORT
 
     if key and listen.startswith((POLICY, ECHO)):

@@ -15,7 +15,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one offline HTML page about recordings."""
-    from truelag.analysis.report import render
+    from truelag.analysis.report.page import render
     from truelag.cli.terminal import analysing, print_json, say
     from truelag.core.files import replace_file
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from truelag.cli.options import ForceOther, Json, Time, TimeUnit, check_replaceable
-from truelag.core.errors import Finding
+from truelag.core.findings import Finding
 from truelag.core.units import format_duration, format_share, parse_unit
 
 _NAMES = "A column, a pattern like 'cmd_*' or a list with commas; in a bag, /TOPIC.FIELD."

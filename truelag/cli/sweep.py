@@ -30,14 +30,14 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Find how much delay a policy bears."""
-    from truelag.analysis.sweep import margin
-    from truelag.analysis.sweep.plot import draw
-    from truelag.analysis.sweep.running import run_sweep
-    from truelag.analysis.sweep.trials import BUILT_IN, DELAY, SCALE, Trial
+    from truelag.analysis.evaluation.sweep import margin
+    from truelag.analysis.evaluation.sweep.plot import draw
+    from truelag.analysis.evaluation.sweep.running import run_sweep
+    from truelag.analysis.evaluation.sweep.trials import BUILT_IN, DELAY, SCALE, Trial
     from truelag.cli.terminal import counting, print_json, print_table, say
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
-    from truelag.core.programs import stoppable
+    from truelag.system.signals import stoppable
 
     share = parse_share(threshold, "--threshold")
     swept = channel_of(Profile.load(profile), profile, channel, "action").name

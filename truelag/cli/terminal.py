@@ -18,15 +18,15 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from truelag.core.errors import Finding
 from truelag.core.files import explained, printable
+from truelag.core.findings import Finding
 from truelag.core.units import SECOND, format_duration
 
 if TYPE_CHECKING:
-    from truelag.analysis.clock_quality import Quality
-    from truelag.analysis.findings import Analysis
+    from truelag.analysis.clocks.quality import Quality
+    from truelag.analysis.findings.analyse import Analysis
     from truelag.probes.doctor import Check
-    from truelag.probes.link.ledger import Ledger
+    from truelag.probes.link.accounting import Ledger
 
 Table = dict[str, dict[str, str]]
 """For each column's title, its cells by the row's label."""
@@ -103,9 +103,9 @@ def print_findings(findings: Iterable[Finding]) -> None:
 
 
 def print_analysis(analysis: Analysis, as_json: bool) -> None:
-    from truelag.analysis.chains.tables import WHOLE_WAYS, stage_rows, waterfall_rows
-    from truelag.analysis.figures import stream_figures
-    from truelag.analysis.lab_figures import is_of_a_link, lab_tables
+    from truelag.analysis.report.formatting.chains import WHOLE_WAYS, stage_rows, waterfall_rows
+    from truelag.analysis.report.formatting.lab import is_of_a_link, lab_tables
+    from truelag.analysis.report.formatting.streams import stream_figures
 
     if as_json:
         print_json(analysis.to_json())
@@ -126,7 +126,7 @@ def print_analysis(analysis: Analysis, as_json: bool) -> None:
 
 
 def print_worst_cycles(loops: dict[str, dict[str, Any]]) -> None:
-    from truelag.analysis.figures import cycle_figures
+    from truelag.analysis.report.formatting.streams import cycle_figures
 
     for name, loop in loops.items():
         print_rows(cycle_figures(loop), f"The worst cycles of {name}")
@@ -136,9 +136,9 @@ def print_run(folder: Path, as_json: bool) -> None:
     """Show a run that was just recorded."""
     # numpy's idle BLAS threads spin for a moment on every core, and this host may be a robot.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from truelag.analysis.findings import analyse
+    from truelag.analysis.findings.analyse import analyse
     from truelag.core.run import open_run
-    from truelag.timesync.lab import worked_out
+    from truelag.derive.lab import worked_out
 
     with analysing():
         analysis = analyse(worked_out(open_run(folder)))
@@ -147,8 +147,8 @@ def print_run(folder: Path, as_json: bool) -> None:
 
 
 def print_quality(quality: Quality, as_json: bool) -> None:
-    from truelag.analysis.clock_figures import clock_figures, spell_figures, traffic_figures, verdict
-    from truelag.analysis.findings import warnings_first
+    from truelag.analysis.findings.analyse import warnings_first
+    from truelag.analysis.report.formatting.clocks import clock_figures, spell_figures, traffic_figures, verdict
 
     if as_json:
         print_json(quality.to_json())
@@ -206,7 +206,7 @@ def counting(what: str) -> contextlib.AbstractContextManager[Callable[[int, int]
 @contextlib.contextmanager
 def analysing() -> Iterator[None]:
     """Shows how far an analysis has come, once it has proved to be long."""
-    from truelag.analysis.progress import watched
+    from truelag.analysis.stats.progress import watched
 
     with _progress(None, lambda share, text: (share, f"{share:.0%}  {printable(text)}")) as show, watched(show):
         yield

@@ -23,14 +23,14 @@ def watch(
     import contextlib
 
     from truelag.cli.terminal import live_rows, print_json, say
-    from truelag.core.programs import stoppable
     from truelag.core.units import SECOND, count_of, parse_amount
     from truelag.lab.lab_file import load_lab
-    from truelag.lab.watch.judging import Judge
     from truelag.lab.watch.metrics import serving_metrics
-    from truelag.lab.watch.rounds import watch_lab
     from truelag.lab.watch.store import Store
-    from truelag.probes.address import Address
+    from truelag.lab.watch.supervisor import watch_lab
+    from truelag.lab.watch.window_checks import Judge
+    from truelag.system.address import Address
+    from truelag.system.signals import stoppable
 
     lab = load_lab(lab_file)._replace(phases=[])
     window_ns, length_ns = duration_ns(window, "--window"), duration_ns(duration)

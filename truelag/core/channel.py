@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from truelag.core.column import Column
+from truelag.core.columns.lazy import Column
 from truelag.core.errors import TruelagError
 from truelag.core.stream import Floats, Ints, to_seconds
 from truelag.core.units import MISSING, SECOND

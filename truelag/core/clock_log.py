@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from truelag.core.errors import Finding
+from truelag.core.findings import Finding
 
 LOCKED, LOCKING, STEPPED = "locked", "not locked", "stepped"
 UNSYNCHRONISED, LOST, SILENT, REFERENCE = "unsynchronised", "lost its master", "silent", "reference"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-from typing import Iterable, Iterator, NamedTuple
+from typing import Iterable, Iterator
 
 
 class TruelagError(ValueError):
@@ -45,26 +45,3 @@ def needing(package: str, user: str, remedy: str = "") -> Iterator[None]:
     except ModuleNotFoundError as error:
         remedy = remedy or f"Run: pip install {package}"
         raise MissingPackageError(f"{user} needs {package}, and finds no module {error.name!r}. {remedy}") from None
-
-
-class Finding(NamedTuple):
-    """Something that a person should know about a recording, in plain words."""
-
-    code: str
-    severity: str  # "warning" or "info"
-    message: str
-    stream: str | None = None
-
-
-GAPS = {
-    "incomplete-run",
-    "partial-run",
-    "truncated-file",
-    "dropped-records",
-    "loop-missed",
-    "loop-stopped",
-    "program-failed",
-    "stage-late",
-    "stage-stopped",
-}
-"""The codes of findings that say a recording may lack its worst moments."""

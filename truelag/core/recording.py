@@ -20,8 +20,9 @@ import time
 from pathlib import Path
 from typing import Any, Callable, ContextManager, Protocol, Sequence, Union
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike, explained, format_document, is_vacant, read_document, replace_file, sync_folder
+from truelag.core.findings import Finding
 from truelag.core.limits import MOST_STREAMS
 from truelag.core.version import __version__
 

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from truelag.core.chain import END_TO_END, chains_in, with_role
 from truelag.core.clock_log import ClockLog
-from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike, explained, read_document
+from truelag.core.findings import Finding
 from truelag.core.limits import MOST_STREAMS
 from truelag.core.manifest import check_manifest, stream_columns
-from truelag.core.own_tables import columns_of
 from truelag.core.recording import MANIFEST, RUN_FORMAT, RunWriter, as_notes
 from truelag.core.stream import Stream
+from truelag.core.table_schemas import columns_of
 
 
 class Run(Mapping[str, Stream]):

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core.column import Choice, Column, Values, apply, chained
-from truelag.core.errors import Finding
-from truelag.core.ordering import SendOrder
-from truelag.core.ranking import Ranking
-from truelag.core.tally import Tally
+from truelag.core.columns.lazy import Choice, Column, Values, apply, chained
+from truelag.core.columns.quantiles import Ranking
+from truelag.core.columns.send_order import SendOrder
+from truelag.core.findings import Finding
+from truelag.core.imported_histogram import Tally
 from truelag.core.units import MISSING, SECOND
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ MARK = "# truelag bundle"
 _PACKAGE = Path(__file__).parents[1]
 _PORTABLE = (
     "__init__.py",
-    *(f"{part}/**/*.py" for part in ("core", "wire", "timesync", "probes", "injectors")),
+    *(f"{part}/**/*.py" for part in ("core", "system", "wire", "timesync", "probes", "injectors")),
     *(f"lab/{module}.py" for module in ("__init__", "protocol", "standalone", "station")),
 )
 _MAIN = """import sys

@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Iterator, Mapping
 
 from truelag.core.profile import Profile
-from truelag.injectors.relay import Relay
-from truelag.probes.address import Address
+from truelag.injectors.relays.udp import Relay
 from truelag.probes.link.reflector import Reflector
-from truelag.probes.worker import Parent, Worker
+from truelag.system.address import Address
+from truelag.system.worker import Parent, Worker
 from truelag.timesync.host_clock import WrongClock
 
 _ANY_PORT = Address("127.0.0.1", 0)

@@ -12,22 +12,22 @@ from typing import Any
 
 from voluptuous import Invalid
 
-from truelag.analysis.chains.asking import MOST_STAGES, parse_stages, with_policy
+from truelag.analysis.chains.stage_spec import MOST_STAGES, parse_stages, with_policy
 from truelag.analysis.gates.budget import Budget, parse_section
 from truelag.core.chain import OWN_STREAMS, PARTS, Chain
 from truelag.core.errors import TruelagError, no_such
 from truelag.core.files import PathLike
+from truelag.core.toml import Keys, TomlFile
 from truelag.core.units import SECOND, UNITS, parse_amount, parse_duration
 from truelag.lab import schema
 from truelag.lab.agent import wire
 from truelag.lab.agent.keys import COORDINATOR, read_keys
-from truelag.lab.layout import REACHES, RUNNING, Host, Lab, Load, Phase, Probe
+from truelag.lab.model import REACHES, RUNNING, Host, Lab, Load, Phase, Probe
 from truelag.lab.protocol import MOST_PATIENCE_NS
 from truelag.lab.schema import measure, named, number, one_of, several, table, text
 from truelag.probes import traffic
-from truelag.probes.address import Address, ip_of
 from truelag.probes.settings import TOPICS, Settings, read_key, read_request
-from truelag.readers.toml_file import Keys, TomlFile
+from truelag.system.address import Address, ip_of
 from truelag.wire import stamp
 
 LAB_FORMAT = 1

@@ -11,9 +11,9 @@ from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike
 from truelag.core.recording import Recording, opener_of
 from truelag.core.units import SECOND
-from truelag.lab.crew import Crew
-from truelag.lab.gathering import Gatherer
-from truelag.lab.layout import Lab
+from truelag.lab.coordinator import Crew
+from truelag.lab.model import Lab
+from truelag.lab.recorder import Gatherer
 from truelag.timesync.host_clock import HostClock
 
 

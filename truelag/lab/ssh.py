@@ -10,7 +10,7 @@ from typing import Any
 
 from truelag.core.files import as_text, explained
 from truelag.lab.bundle import bundle
-from truelag.probes.worker import Worker
+from truelag.system.worker import Worker
 
 _MARK = b"truelag is here\n"  # whatever comes before it, a login script has printed
 # These quotes mean the same to sh, csh, fish, cmd and PowerShell.
@@ -33,7 +33,7 @@ file.write(data)
 file.flush()
 sys.path[:] = [path] + [place for place in sys.path if place]
 os.write(1, {mark!r})
-from truelag.probes import worker
+from truelag.system import worker
 if not path.startswith("/proc/"):
     file.close()
     worker.LEFTOVERS.append(path)

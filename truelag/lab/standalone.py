@@ -8,15 +8,15 @@ from typing import Callable
 
 from truelag.core.errors import TruelagError
 from truelag.core.files import printable
-from truelag.core.programs import Stop, stoppable
 from truelag.core.units import count_of, format_duration, parse_duration
 from truelag.core.version import __version__
-from truelag.probes.address import Address
-from truelag.probes.link.ledger import Ledger
+from truelag.probes.link.accounting import Ledger
 from truelag.probes.link.reflector import Reflector
+from truelag.probes.runner import record_target
 from truelag.probes.settings import Settings, read_key
 from truelag.probes.sync_watch import claims_to
-from truelag.probes.targets import record_target
+from truelag.system.address import Address
+from truelag.system.signals import Stop, stoppable
 from truelag.wire.stamp import PORT
 
 

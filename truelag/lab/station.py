@@ -13,23 +13,23 @@ import threading
 import time
 from typing import Any, Callable, Iterator, Sequence, TypeVar
 
-from truelag.core.dispatch import Dispatch, pack
 from truelag.core.errors import TruelagError
-from truelag.core.own_tables import INTERFACE_COLUMNS, LOAD_COLUMNS
 from truelag.core.recording import this_host
+from truelag.core.table_schemas import INTERFACE_COLUMNS, LOAD_COLUMNS
 from truelag.core.units import MS, SECOND, UNITS
 from truelag.core.version import __version__
 from truelag.lab.protocol import FINISH, GREET, LEAVE, LISTEN, MEASURE, MOST_PATIENCE_NS, Beat, Plan
 from truelag.probes import interfaces
-from truelag.probes.address import Address, Networks
 from truelag.probes.link.recorder import record_link
 from truelag.probes.link.reflector import Reflector
 from truelag.probes.loop.memory import now_ns as loop_time_ns
+from truelag.probes.runner import record_apart
 from truelag.probes.settings import Settings
 from truelag.probes.sync_watch import SyncWatch
-from truelag.probes.targets import record_apart
 from truelag.probes.traffic import Flow, Generator, Sink
-from truelag.probes.worker import Parent, Worker, end_now
+from truelag.system.address import Address, Networks
+from truelag.system.recording_messages import Dispatch, pack
+from truelag.system.worker import Parent, Worker, end_now
 from truelag.timesync.host_clock import HostClock
 
 _LOOK_EVERY_S = 0.05

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Callable, Iterator, NamedTuple
 
 from truelag.core.clock_log import REFERENCE
-from truelag.core.programs import output_of
 from truelag.core.units import format_duration
-from truelag.probes.udp import BUFFER_BYTES
-from truelag.timesync.status import UNREADABLE, survey
+from truelag.system.subprocesses import output_of
+from truelag.system.udp import BUFFER_BYTES
+from truelag.timesync.daemons.status import UNREADABLE, survey
 
 OK, WARNING, INFO, UNKNOWN = "ok", "warning", "info", "unknown"
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Callable, Iterable, Mapping, Tuple
 
 from truelag.core.units import MISSING, MS, SECOND
-from truelag.probes.feed import Feed
-from truelag.probes.pacing import TOO_LATE_NS, schedule
+from truelag.probes.base import Feed
+from truelag.system.pacing import TOO_LATE_NS, schedule
 
 Send = Callable[[int], bool]
 """Given a number. False if the request could not even be queued."""

@@ -10,10 +10,10 @@ from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike, read_bytes, read_text
 from truelag.core.limits import MB
 from truelag.core.units import SECOND
-from truelag.probes.address import Address
 from truelag.probes.link import icmp_client, ntp_client
 from truelag.probes.link.icmp_client import IcmpCodec
 from truelag.probes.link.ntp_client import NtpCodec
+from truelag.system.address import Address
 from truelag.wire import natnet, ntp, stamp, vicon
 
 RATE_HZ = 100.0

@@ -9,8 +9,8 @@ from typing import Any, Callable, Iterator
 
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND
-from truelag.probes.worker import Parent, Worker
-from truelag.timesync.status import Survey, survey
+from truelag.system.worker import Parent, Worker
+from truelag.timesync.daemons.status import Survey, survey
 
 EVERY_S = 5
 _SAME_SPELL = ("daemon", "state", "reference", "findings")

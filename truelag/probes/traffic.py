@@ -11,9 +11,9 @@ import time
 from typing import Callable, Iterable, NamedTuple
 
 from truelag.core.units import MS, SECOND
-from truelag.probes.address import Address
-from truelag.probes.pacing import TOO_LATE_NS
-from truelag.probes.udp import StampedSocket, way_back
+from truelag.system.address import Address
+from truelag.system.pacing import TOO_LATE_NS
+from truelag.system.udp import StampedSocket, way_back
 
 MOST_BITS_PER_S = 500_000_000
 MOST_FRAME_HZ = 1000

@@ -7,13 +7,15 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike, as_text
+from truelag.core.findings import Finding
 from truelag.core.lab_run import in_phase
 from truelag.core.recording import MANIFEST
 from truelag.core.run import Run, open_run
 from truelag.core.stream import KINDS, Stream
 from truelag.core.units import UNITS, parse_duration, parse_unit, to_ns
+from truelag.derive.lab import worked_out
 from truelag.readers import capture, cyclictest, daemon_log, flent, irtt, ping, rttest, sockperf, tables
 from truelag.readers import phase as phase_data
 from truelag.readers.bags.files import Bag
@@ -24,7 +26,6 @@ from truelag.readers.ping import fping
 from truelag.readers.tables import join as joining
 from truelag.readers.tables import workbook
 from truelag.readers.unpack import STANDARD_INPUT, name_of, unpacked, whole
-from truelag.timesync.lab import worked_out
 
 __all__ = ["load"]
 

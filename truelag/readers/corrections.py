@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, SECOND, format_duration
-from truelag.timesync.faults import above_own_floor
-from truelag.timesync.feeds.topics import CROSSING
+from truelag.derive.topics import CROSSING
+from truelag.timesync.fitting.steps_and_drift import above_own_floor
 
 
 def correct_feeds(run: Run, offset_ns: int | None, floor_ns: int | None) -> Run:

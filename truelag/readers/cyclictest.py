@@ -8,14 +8,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
+from truelag.core.imported_histogram import Tally
 from truelag.core.run import Run
 from truelag.core.stream import Stream
-from truelag.core.tally import Tally
 from truelag.core.units import SECOND, US, count_of, format_duration
 from truelag.readers.documents import only_value, shaped_as, whole_number
 from truelag.readers.options import Options
-from truelag.readers.tables.grid import left_out
+from truelag.readers.tables.table import left_out
 from truelag.readers.wakeups import lateness
 
 _CYCLE = re.compile(r"(?m)^ {0,8}(\d{1,4}): {0,8}(\d{1,10}): {0,8}(\d{1,9})(?: +\d+)? *\r?\n")

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.sequence import by_arrival, with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING
+from truelag.derive.link import one_way_from
+from truelag.derive.link_clock_findings import Sides
 from truelag.timesync.offsets import STAMPS, offsets_of
-from truelag.timesync.one_way import one_way_from
-from truelag.timesync.wall_clocks import Sides
 
 
 def round_trips(path: str, seq: Ints, stamps: Ints, extra: dict[str, Ints] | None = None, **labels: Any) -> Stream:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.sequence import by_arrival, unwrap, with_losses, within_limits
 from truelag.core.stream import Stream

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING, count_of
+from truelag.derive.loss_direction import BACK, OUT
 from truelag.readers.documents import only_value, shaped_as, whole_number
 from truelag.readers.exchanges import round_trips, with_each_way
 from truelag.readers.options import Options
-from truelag.timesync.directions import BACK, OUT
 
 _PRINTED = re.compile(r"(?m)^seq=\d+ rtt=\S+ .*ipdv=")
 _POINTS = (("client", "send"), ("server", "receive"), ("server", "send"), ("client", "receive"))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from truelag.core.clock_log import OBSERVED, ClockLog, Sample
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.units import SECOND, format_duration
 from truelag.readers.options import Options
 from truelag.timesync.daemons.common import NUMBER

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.findings import Finding
 from truelag.core.stream import Floats, Ints
 from truelag.core.units import MISSING, SECOND, format_duration
 from truelag.readers.bags.files import Bag
 from truelag.readers.tables import open_grid
-from truelag.readers.tables.grid import Grid
+from truelag.readers.tables.table import Grid
 from truelag.readers.tables.values import epoch_unit, header_unit, read_numbers, read_times, words
 
 STAMP, RECEIPT = "stamp", "receipt"

@@ -6,7 +6,8 @@ import re
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
 from truelag.core.units import MISSING, SECOND, count_of

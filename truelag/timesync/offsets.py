@@ -10,8 +10,8 @@ from truelag.core.errors import TruelagError
 from truelag.core.run import Run
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import MISSING, MS, US
-from truelag.timesync.stretch import MOST_SKEW
-from truelag.timesync.two_way import ClockFit, fit
+from truelag.timesync.fitting.segment import MOST_SKEW
+from truelag.timesync.fitting.two_way import ClockFit, fit
 
 STAMPS = ("t1_ns", "t2_ns", "t3_ns", "t4_ns")
 _GOOD_SYNC_NS = MS

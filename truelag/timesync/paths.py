@@ -11,8 +11,8 @@ import numpy as np
 
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import SECOND
+from truelag.timesync.fitting.segment import MOST_SKEW
 from truelag.timesync.offsets import Offsets
-from truelag.timesync.stretch import MOST_SKEW
 
 _REACH_NS = SECOND  # probes do not begin and end quite together
 

@@ -9,7 +9,7 @@ from truelag import TruelagError
 from truelag.analysis.gates.budget import load_budget, parse_budget
 from truelag.analysis.gates.checking import check
 from truelag.analysis.gates.proposal import propose
-from truelag.core.errors import Finding
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 
 RAMP = np.linspace(1, 11, 1001)  # p50 6 ms, p99 10.9 ms, a message each 10 ms

@@ -10,7 +10,7 @@ from support import codes, run_of, stream_of
 
 import truelag
 from truelag.analysis.gates import inference
-from truelag.core.errors import Finding
+from truelag.core.findings import Finding
 
 
 def runs(rng, count=8, samples=5000, scale=1, **shape):

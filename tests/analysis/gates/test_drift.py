@@ -7,7 +7,7 @@ from support import codes, run_of, stream_of
 
 from truelag import Profile, TruelagError
 from truelag.analysis.gates.drifting import drift
-from truelag.analysis.profiling import make_profile
+from truelag.analysis.profiling.build import make_profile
 
 
 def lab(seed, count=30_000, scale=1.0, stalls=20, stall_ms=100, loss=0.002, **labels):

@@ -15,7 +15,7 @@ from support import ROOT, codes, wait_until
 
 import truelag
 from truelag import Loop, TruelagError
-from truelag.analysis.findings import analyse
+from truelag.analysis.findings.analyse import analyse
 from truelag.probes.loop import writer
 
 US = 1000

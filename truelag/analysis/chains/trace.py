@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from truelag.analysis.chains.blame import pieces_of
+from truelag.analysis.chains.attribution import pieces_of
 from truelag.core.chain import END_TO_END, with_role
 from truelag.core.stream import Ints, Stream
 

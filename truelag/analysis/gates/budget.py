@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from truelag.analysis.gates.metrics import COUNT, MISS_COUNT, RATE, SHARE, TIME, Metric, find_metric
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike
+from truelag.core.toml import TomlFile
 from truelag.core.units import SECOND, parse_duration, parse_share
-from truelag.readers.toml_file import TomlFile
 
 BUDGET_FORMAT = 1
 _EXAMPLE = 'like [streams."balance/lateness"] with p99 = "200us" under it'

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from truelag.analysis.findings import check_has_delays
+from truelag.analysis.findings.analyse import check_has_delays
 from truelag.analysis.gates import evidence
 from truelag.analysis.gates.budget import Budget, Limit, Section
 from truelag.analysis.gates.metrics import RATE, SHARE, NoFigure
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
-from truelag.analysis.intervals import quantile_interval, samples_needed
-from truelag.analysis.loops import describe_loops, last_cycle_s
+from truelag.analysis.loops.summary import describe_loops, last_cycle_s
+from truelag.analysis.stats.intervals import quantile_interval, samples_needed
 from truelag.core.errors import UnknownNameError
 from truelag.core.run import Run
 from truelag.core.stream import Stream

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.analysis.findings import check_has_delays
+from truelag.analysis.findings.analyse import check_has_delays
 from truelag.analysis.gates import evidence, inference
 from truelag.analysis.gates.inference import Estimate
 from truelag.analysis.gates.metrics import COUNT, RATE, SHARE, Metric, NoFigure, find_metric
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
-from truelag.analysis.intervals import samples_needed
-from truelag.analysis.loops import last_cycle_s
-from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.analysis.loops.summary import last_cycle_s
+from truelag.analysis.stats.intervals import samples_needed
+from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Floats, Stream
 from truelag.core.units import SECOND, count_of, format_duration, format_share

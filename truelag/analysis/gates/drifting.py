@@ -14,17 +14,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.analysis import stats
-from truelag.analysis.findings import check_has_delays
+from truelag.analysis.findings.analyse import check_has_delays
 from truelag.analysis.gates import evidence, inference
 from truelag.analysis.gates.comparison import check_options, estimates_only
 from truelag.analysis.gates.inference import Estimate
 from truelag.analysis.gates.metrics import NO_ORDER, SHARE, Metric, NoFigure, find_metric
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
-from truelag.analysis.intervals import samples_needed
-from truelag.analysis.timeline import stall_threshold
+from truelag.analysis.stats import summary
+from truelag.analysis.stats.intervals import samples_needed
+from truelag.analysis.stats.timeline import stall_threshold
 from truelag.core.channel import Channel
-from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.findings import Finding
 from truelag.core.profile import Profile
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
@@ -179,9 +180,9 @@ def _has_unmet_stall(then: Stream, today: Stream) -> bool:
         return False
     stall_s, longest_s = stall_threshold(then.delay_ns) / SECOND, []
     for stream in (then, today):
-        timeline = stats.timeline_of(stream)
+        timeline = summary.timeline_of(stream)
         period_s = timeline.duration_ns / SECOND / len(stream) if timeline else 0
-        longest_s.append(stats.misses(stream, stall_s)["longest_run"] * period_s)
+        longest_s.append(summary.misses(stream, stall_s)["longest_run"] * period_s)
     return bool(longest_s[1] > max(_UNMET_TIMES * longest_s[0], _UNMET_S))
 
 

@@ -6,9 +6,9 @@ import fnmatch
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from truelag.analysis.clock_faults import spoilers
-from truelag.analysis.loops import planned_elsewhere
-from truelag.core.errors import GAPS, Finding
+from truelag.analysis.clocks.stream_findings import spoilers
+from truelag.analysis.loops.summary import planned_elsewhere
+from truelag.core.findings import GAPS, Finding
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import count_of

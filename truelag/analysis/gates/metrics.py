@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.analysis import stats
+from truelag.analysis.stats import summary
 from truelag.core.errors import UnknownNameError
+from truelag.core.imported_histogram import Tally
 from truelag.core.stream import Ints, Stream
-from truelag.core.tally import Tally
 from truelag.core.units import SECOND, format_duration, format_share
 
 TIME, SHARE, COUNT, RATE = "s", "share", "count", "hz"
@@ -74,7 +74,7 @@ def _jitter(stream: Stream, _: float | None) -> float:
     delays = stream.delay_ns[~stream.lost]
     if len(delays) < 2:
         raise NoFigure("Jitter needs two samples. Record for longer.")
-    return stats.jitter_s(delays)
+    return summary.jitter_s(delays)
 
 
 def _loss(stream: Stream, _: float | None) -> float:
@@ -91,7 +91,7 @@ def _misses(key: str) -> Callable[[Stream, float | None], float]:
         if stream.tally and key != "longest_run":
             return _held(stream.tally.over(deadline_s * SECOND)) / (stream.tally.total if key == "share" else 1)
         _check_order(stream)
-        return float(stats.misses(stream, deadline_s)[key])
+        return float(summary.misses(stream, deadline_s)[key])
 
     return figure
 
@@ -102,8 +102,8 @@ def _age(key: str) -> Callable[[Stream, float | None], float]:
             raise NoFigure("This stream is the age already. Limit its p50, p99 or max.")
         if stream.loop or not stream.is_delay:
             raise NoFigure("Only messages have an age. Limit a loop's period.")
-        timeline = stats.timeline_of(stream)
-        if timeline is None or (age := stats.age(timeline)) is None:
+        timeline = summary.timeline_of(stream)
+        if timeline is None or (age := summary.age(timeline)) is None:
             raise NoFigure("Age needs several messages, and their send times. Give those with --sent or --period.")
         if "lost" in stream.blind_to and len(timeline.pauses.lengths_ns):
             raise NoFigure("The recording has pauses that may be outages. Log a sequence number, so that they count.")
@@ -115,7 +115,7 @@ def _age(key: str) -> Callable[[Stream, float | None], float]:
 def _rate(stream: Stream, _: float | None) -> float:
     """Of what arrived, over the whole recording. Unlike `rate_hz`, it forgives neither losses nor pauses."""
     _check_order(stream)
-    timeline = stats.timeline_of(stream)
+    timeline = summary.timeline_of(stream)
     if timeline is None:
         raise NoFigure("A rate needs several messages, and their send times. Give those with --sent or --period.")
     whole_ns = timeline.duration_ns + int(timeline.pauses.lengths_ns.sum())

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from truelag.analysis.findings import check_has_delays
+from truelag.analysis.findings.analyse import check_has_delays
 from truelag.analysis.gates import evidence
 from truelag.analysis.gates.budget import BUDGET_FORMAT
 from truelag.analysis.gates.metrics import COUNT, RATE, SHARE, Metric, NoFigure, find_metric
-from truelag.analysis.intervals import samples_needed
+from truelag.analysis.stats.intervals import samples_needed
 from truelag.core.errors import TruelagError
 from truelag.core.run import Run
 from truelag.core.stream import Floats, Stream

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from truelag.analysis.gates.metrics import COUNT, Metric
-from truelag.analysis.stats import Stats
-from truelag.core.errors import Finding
+from truelag.analysis.stats.summary import Stats
+from truelag.core.findings import Finding
 from truelag.core.stream import Stream
 
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"

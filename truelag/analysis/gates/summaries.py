@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from xml.etree import ElementTree
 
-from truelag.analysis.figures import cycle_figures
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, SIDES, Result
-from truelag.core.errors import Finding
+from truelag.analysis.report.formatting.streams import cycle_figures
 from truelag.core.files import printable
+from truelag.core.findings import Finding
 
 MARKDOWN_MARK = "### truelag "
 JUNIT_MARK = '<testsuites name="truelag"'

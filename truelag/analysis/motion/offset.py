@@ -9,7 +9,8 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from truelag.analysis.motion.correlation import correlations, peak
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.stream import Floats
 from truelag.core.units import SECOND, format_duration
 from truelag.readers.signals import Signal

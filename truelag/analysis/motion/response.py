@@ -9,7 +9,8 @@ import numpy as np
 
 from truelag.analysis.motion.correlation import correlations, peak
 from truelag.analysis.motion.servo import MOST_DEAD_TIME_S, Fitted, Joint
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.stream import Floats
 from truelag.core.units import SECOND, format_duration, format_share
 from truelag.readers.signals import Signal

@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from truelag.core.column import Choice, Values, apply
-from truelag.core.ranking import Ranking
+from truelag.core.columns.lazy import Choice, Values, apply
+from truelag.core.columns.quantiles import Ranking
 from truelag.core.stream import Floats
 from truelag.core.units import format_duration
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from truelag.analysis.clock_quality import Figures
-from truelag.analysis.clock_series import Series
+from truelag.analysis.clocks.quality import Figures
+from truelag.analysis.clocks.series import Series
 from truelag.analysis.report.canvas import (
     BLUE,
     GREY,

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from truelag.analysis.lab_figures import carried
-from truelag.analysis.stats import Stats
-from truelag.core.errors import Finding
+from truelag.analysis.report.formatting.lab import carried
+from truelag.analysis.stats.summary import Stats
+from truelag.core.findings import Finding
 from truelag.core.units import format_duration
 
 _WIDTH, _LETTER, _SMALL_LETTER = 1000, 8.2, 6.8

@@ -8,8 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from truelag.analysis.figures import PERCENTILE_NAMES
-from truelag.analysis.progress import step
 from truelag.analysis.report.canvas import (
     BLUE,
     PALE,
@@ -22,10 +20,12 @@ from truelag.analysis.report.canvas import (
     styled,
     time_ticks,
 )
-from truelag.analysis.stats import Stats
+from truelag.analysis.report.formatting.streams import PERCENTILE_NAMES
+from truelag.analysis.stats.progress import step
+from truelag.analysis.stats.summary import Stats
 from truelag.core.channel import PERCENTILES
-from truelag.core.column import Column, apply
-from truelag.core.ranking import Ranking
+from truelag.core.columns.lazy import Column, apply
+from truelag.core.columns.quantiles import Ranking
 from truelag.core.stream import Stream, to_seconds
 from truelag.core.units import SECOND, format_duration, format_share
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from truelag.analysis.chains.blame import total_s
-from truelag.analysis.chains.tables import chain_headline, stage_rows
-from truelag.analysis.stats import Stats
+from truelag.analysis.chains.attribution import total_s
+from truelag.analysis.report.formatting.chains import chain_headline, stage_rows
+from truelag.analysis.stats.summary import Stats
 from truelag.core.units import format_duration
 
 _COLUMNS = ("typical_s", "slowest_s")

@@ -11,13 +11,13 @@ from typing import Any
 
 import zmq
 
-from truelag.core.dispatch import unpack
 from truelag.core.errors import TruelagError
 from truelag.core.limits import MOST_MESSAGE_BYTES
 from truelag.lab.agent.keys import Keys
 from truelag.lab.agent.wire import PROTOCOL, WINDOW, Doorbell
 from truelag.lab.protocol import BEAT_EVERY_S, Plan
-from truelag.probes.address import Address
+from truelag.system.address import Address
+from truelag.system.recording_messages import unpack
 
 _SILENCE_S = 5  # TCP waits ever longer to try again, so a new connection finds the end of a partition sooner
 _END = b'["end"'

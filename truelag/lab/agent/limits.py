@@ -13,8 +13,8 @@ from truelag.lab import schema
 from truelag.lab.protocol import LEAVE, MOST_PATIENCE_NS, Plan
 from truelag.lab.schema import named, nothing_or, number, several, table, text
 from truelag.probes import traffic
-from truelag.probes.address import Address
 from truelag.probes.settings import Settings
+from truelag.system.address import Address
 
 
 def _own_request(request: Any) -> None:

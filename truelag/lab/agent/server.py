@@ -13,7 +13,6 @@ from typing import Any
 import zmq
 import zmq.auth.thread
 
-from truelag.core.dispatch import pack
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND
 from truelag.lab.agent.keys import Keys
@@ -21,8 +20,9 @@ from truelag.lab.agent.limits import Limits, read_request
 from truelag.lab.agent.wire import PROTOCOL, WINDOW, Doorbell
 from truelag.lab.protocol import MOST_PATIENCE_NS, Plan
 from truelag.lab.station import run_station
-from truelag.probes.address import Address, Networks, ip_of
-from truelag.probes.worker import Worker
+from truelag.system.address import Address, Networks, ip_of
+from truelag.system.recording_messages import pack
+from truelag.system.worker import Worker
 
 _LONGEST_REQUEST = 1 << 20
 _MOST_BUFFERED = 256 << 20

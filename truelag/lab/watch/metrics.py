@@ -10,9 +10,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from truelag.core.files import explained
-from truelag.lab.watch.judging import Judge
 from truelag.lab.watch.tally import BUCKETS_S
-from truelag.probes.address import Address
+from truelag.lab.watch.window_checks import Judge
+from truelag.system.address import Address
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.analysis.stats import Stats, brief
+from truelag.analysis.stats.summary import Stats, brief
 from truelag.core.run import Run
 from truelag.core.stream import Ints
 from truelag.core.units import SECOND

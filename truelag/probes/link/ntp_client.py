@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from truelag.probes.address import ip_of
+from truelag.system.address import ip_of
 from truelag.wire import ntp
 from truelag.wire.stamp import Reply
 

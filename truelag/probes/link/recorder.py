@@ -6,15 +6,15 @@ import contextlib
 import threading
 from typing import Any, Callable
 
-from truelag.core.errors import Finding
+from truelag.core.findings import Finding
 from truelag.core.recording import Output, as_notes, opener_of, this_host
 from truelag.core.units import SECOND
-from truelag.probes.link.greeting import Peer
-from truelag.probes.link.ledger import Ledger
+from truelag.probes.link.accounting import Ledger
+from truelag.probes.link.handshake import Peer
 from truelag.probes.link.sender import send_probes
 from truelag.probes.settings import Settings
 from truelag.probes.sync_watch import SyncWatch
-from truelag.probes.worker import Worker
+from truelag.system.worker import Worker
 from truelag.timesync.host_clock import HostClock
 
 LINGER_NS = 2 * SECOND

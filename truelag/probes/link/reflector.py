@@ -8,8 +8,8 @@ import threading
 from collections import OrderedDict
 from typing import Any, Callable, Sequence
 
-from truelag.probes.address import Address, Networks
-from truelag.probes.udp import Datagram, StampedSocket, way_back
+from truelag.system.address import Address, Networks
+from truelag.system.udp import Datagram, StampedSocket, way_back
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import Arrival, Codec, FollowUp
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from truelag.core.units import MS, SECOND
 from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, WALL
-from truelag.probes.link.greeting import greet
+from truelag.probes.link.handshake import greet
 from truelag.probes.link.ntp_client import polite_rate
-from truelag.probes.pacing import TOO_LATE_NS, make_waiter, schedule, take_realtime_priority
 from truelag.probes.settings import Settings
-from truelag.probes.worker import Parent
+from truelag.system.pacing import TOO_LATE_NS, make_waiter, schedule, take_realtime_priority
+from truelag.system.worker import Parent
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import UNMEASURED
 

@@ -8,13 +8,13 @@ import os
 from dataclasses import dataclass
 from typing import Any, Iterator
 
-from truelag.core.errors import Finding
-from truelag.core.own_tables import HOST_COLUMNS
+from truelag.core.findings import Finding
 from truelag.core.recording import Output, Recording, as_notes, opener_of, this_host
+from truelag.core.table_schemas import HOST_COLUMNS
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.probes.loop import host, memory
-from truelag.probes.loop.aside import Aside
-from truelag.probes.loop.ledger import Ledger, plain_name
+from truelag.probes.loop.accounting import Ledger, plain_name
+from truelag.probes.loop.cpu_affinity import Aside
 from truelag.probes.loop.reader import RingReader
 from truelag.probes.sync_watch import SyncWatch
 from truelag.wire import ring

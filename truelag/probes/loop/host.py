@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Iterator
 
-from truelag.core.own_tables import HOST_COLUMNS
+from truelag.core.table_schemas import HOST_COLUMNS
 from truelag.core.units import MISSING, SECOND, US
 from truelag.probes.loop.memory import now_ns
 

@@ -18,8 +18,8 @@ from truelag.probes.loop import memory
 from truelag.probes.loop.collector import EVERY_S, Collector
 from truelag.probes.loop.memory import now_ns
 from truelag.probes.loop.writer import Loop
-from truelag.probes.pacing import schedule
-from truelag.probes.worker import Parent, Worker
+from truelag.system.pacing import schedule
+from truelag.system.worker import Parent, Worker
 from truelag.wire import ring
 
 NAME = "reference"

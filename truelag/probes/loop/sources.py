@@ -12,14 +12,15 @@ import threading
 import time
 from typing import Iterator, Sequence
 
-from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike, explained
-from truelag.core.programs import Stop
+from truelag.core.findings import Finding
 from truelag.core.recording import Output
 from truelag.core.units import SECOND
 from truelag.probes.loop import host, memory
 from truelag.probes.loop.collector import EVERY_S, Collector
 from truelag.probes.loop.reader import RingReader
+from truelag.system.signals import Stop
 
 _GRACE_S = 15
 _ECHO_S = 1  # for a program that got the same signal as we did to end by itself

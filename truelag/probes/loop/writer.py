@@ -52,7 +52,7 @@ class Loop:
         folder = os.environ.get(memory.VARIABLE) or None
         self._release: Callable[[], None] = lambda: None
         if folder is None and output is not None:
-            from truelag.probes.loop.beside import share
+            from truelag.probes.loop.sidecar import share
 
             folder, self._release = share(output, force=force)
         whose = os.getpid(), threading.get_native_id()

@@ -8,10 +8,10 @@ import socket
 import sys
 from collections import deque
 
-from truelag.core import feed_tables as tables
+from truelag.core import table_schemas as tables
 from truelag.core.units import MISSING, MS, SECOND
-from truelag.probes.feed import GREETING_NS, Feed
-from truelag.probes.udp import Datagram, StampedSocket
+from truelag.probes.base import GREETING_NS, Feed
+from truelag.system.udp import Datagram, StampedSocket
 from truelag.wire import natnet
 
 _ECHO_EVERY_NS, _CALL_EVERY_NS = 47 * MS, 500 * MS  # the first is out of step with any frame rate

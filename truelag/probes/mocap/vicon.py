@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import socket
 
-from truelag.core import feed_tables as tables
+from truelag.core import table_schemas as tables
 from truelag.core.units import SECOND
-from truelag.probes.feed import GREETING_NS, Feed
-from truelag.probes.udp import receive_stamped, stamp_arrivals
+from truelag.probes.base import GREETING_NS, Feed
+from truelag.system.udp import receive_stamped, stamp_arrivals
 from truelag.wire import vicon
 
 _LOOK_S, _AGAIN_S = 0.1, 0.25

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import select
 
-from truelag.core import feed_tables as tables
-from truelag.probes.feed import GREETING_NS, Feed
-from truelag.probes.udp import StampedSocket
+from truelag.core import table_schemas as tables
+from truelag.probes.base import GREETING_NS, Feed
+from truelag.system.udp import StampedSocket
 from truelag.wire import vicon
 
 

@@ -10,9 +10,9 @@ from typing import Iterator
 from truelag.core.errors import needing
 from truelag.core.limits import MOST_MESSAGE_BYTES
 from truelag.core.units import SECOND
-from truelag.probes.address import Address
-from truelag.probes.feed import GREETING_NS, Feed
+from truelag.probes.base import GREETING_NS, Feed
 from truelag.probes.requests import GREETING, Requests
+from truelag.system.address import Address
 from truelag.wire import policy
 
 with needing("pyzmq", "zmq://"):

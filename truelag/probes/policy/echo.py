@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from typing import Sequence
 
-from truelag.probes.address import Address, Networks
 from truelag.probes.policy.server import Server
 from truelag.probes.settings import MOST_PAYLOAD, POLICY
+from truelag.system.address import Address, Networks
 from truelag.wire import policy
 
 

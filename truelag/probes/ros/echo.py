@@ -9,7 +9,7 @@ import threading
 from typing import Iterator
 
 from truelag.core.units import MS
-from truelag.probes.feed import Feed
+from truelag.probes.base import Feed
 from truelag.probes.requests import GREETING, Requests
 from truelag.probes.ros.listener import DISCOVERY_NS
 from truelag.probes.ros.node import Node, Offer

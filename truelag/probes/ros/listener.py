@@ -9,10 +9,11 @@ import struct
 import time
 from typing import Any, NamedTuple
 
-from truelag.core import feed_tables as tables
-from truelag.core.errors import Finding, TruelagError, no_such
+from truelag.core import table_schemas as tables
+from truelag.core.errors import TruelagError, no_such
+from truelag.core.findings import Finding
 from truelag.core.units import MISSING, MS, SECOND
-from truelag.probes.feed import Feed
+from truelag.probes.base import Feed
 from truelag.probes.ros.node import Node, Offer, places_in
 from truelag.wire.ros import Places
 

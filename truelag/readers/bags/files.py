@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
 from truelag.core.files import explained, read_text
+from truelag.core.findings import Finding
 from truelag.core.limits import MOST_STREAMS
 from truelag.core.stream import Ints
 from truelag.readers.bags import mcap, ros1, sqlite

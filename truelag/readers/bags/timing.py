@@ -6,15 +6,16 @@ from collections import defaultdict
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.sequence import without_steps_back
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import MISSING, SECOND
+from truelag.derive.topics import Arrivals, streams_of
 from truelag.readers.bags.batch import Batch, Channel, numbers_at
 from truelag.readers.bags.files import Bag
 from truelag.readers.bags.types import places_in
-from truelag.timesync.feeds.topics import Arrivals, streams_of
 from truelag.wire.ros import CDR, Places
 
 _STARTING_NS = 10 * SECOND

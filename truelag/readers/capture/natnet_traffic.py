@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core import feed_tables as tables
-from truelag.core.errors import Finding, TruelagError
+from truelag.core import table_schemas as tables
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.units import MISSING, count_of
-from truelag.timesync.feeds import with_feed
+from truelag.derive.feeds import with_feed
 from truelag.wire import natnet
 from truelag.wire.frames import Packet
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from truelag.core.clock_log import ClockLog
-from truelag.core.errors import Finding
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.sequence import unwrap, with_losses, within_limits
 from truelag.core.stream import Ints, Stream

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.sequence import unwrap, with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of

@@ -8,8 +8,8 @@ from truelag.core.errors import TruelagError
 from truelag.core.files import as_text
 from truelag.core.run import Run
 from truelag.readers.options import Options
-from truelag.readers.tables import delays, delimited, four_stamps, json_rows, parquet, split_stamps, workbook
-from truelag.readers.tables.grid import Grid
+from truelag.readers.tables import delays, delimited, exchanges, json_rows, parquet, split_stamps, workbook
+from truelag.readers.tables.table import Grid
 from truelag.readers.unpack import name_of, unpacked, whole
 
 
@@ -43,6 +43,6 @@ def open_grid(source: str, sheet: str | None = None) -> Grid:
 
 def read(content: str | bytes, path: str, options: Options) -> Run:
     grid = grid_in(content, path, options.sheet)
-    if columns := four_stamps.find(grid, options):
-        return four_stamps.read(grid, columns, options)
+    if columns := exchanges.find(grid, options):
+        return exchanges.read(grid, columns, options)
     return Run(path, [delays.read(grid, options)])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.units import UNITS
 from truelag.readers.options import Options
-from truelag.readers.tables.grid import Grid
+from truelag.readers.tables.table import Grid
 from truelag.readers.tables.values import are_times, epoch_unit, header_unit, is_counter, words
 
 ROUND_TRIP_WORDS = {"rtt", "roundtrip", "round", "ping"}

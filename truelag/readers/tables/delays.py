@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.sequence import by_arrival, unwrap, with_losses, without_steps_back
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, US, count_of, format_duration
 from truelag.readers.exchanges import resolution_of
 from truelag.readers.options import Options
 from truelag.readers.tables.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose, says_sent
-from truelag.readers.tables.grid import Grid
+from truelag.readers.tables.table import Grid
 from truelag.readers.tables.values import (
     epoch_unit,
     guessed_unit,

@@ -11,11 +11,12 @@ from typing import cast
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.stream import Bools, Ints
 from truelag.readers.tables.cells import Bytes, Cells, padded
-from truelag.readers.tables.grid import Grid, check_size, left_out
-from truelag.readers.tables.layout import Layout, find_layout, is_content, split, why_no_data
+from truelag.readers.tables.dialect import Layout, find_layout, is_content, split, why_no_data
+from truelag.readers.tables.table import Grid, check_size, left_out
 
 _LONGEST_LINE = 1 << 20
 _MOST_LINES_OF_A_CELL = 100

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.stream import Ints, Stream, make_records
 from truelag.core.units import MISSING, SECOND, count_of
 from truelag.readers.options import Options
 from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, counter_of, named, time_columns
 from truelag.readers.tables.delays import coarseness
-from truelag.readers.tables.grid import Grid
+from truelag.readers.tables.table import Grid
 from truelag.readers.tables.values import guessed_unit, is_whole, read_counter, read_stamps, words
 
 _ID_WORDS = {"id", "uuid", "key", "index", "frame"}

@@ -11,7 +11,7 @@ import numpy as np
 from truelag.core.errors import TruelagError
 from truelag.readers.documents import values_in
 from truelag.readers.tables.cells import Cells
-from truelag.readers.tables.grid import Grid, check_size, left_out
+from truelag.readers.tables.table import Grid, check_size, left_out
 
 _DEEPEST = 8
 

@@ -12,7 +12,7 @@ import numpy as np
 from truelag.core.errors import TruelagError, needing
 from truelag.core.limits import MB, SOURCE_UNPACKED
 from truelag.readers.tables.cells import Cells, padded
-from truelag.readers.tables.grid import Grid, check_size
+from truelag.readers.tables.table import Grid, check_size
 
 _LONGEST_CELL = 100
 _PACKED = 20  # times as many cells for its bytes as text may have, since a constant column takes none

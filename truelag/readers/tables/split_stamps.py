@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 
 from truelag.readers.tables.cells import Cells
-from truelag.readers.tables.grid import Grid
+from truelag.readers.tables.table import Grid
 
 _SECONDS = re.compile(r"(?i)(.*)([._ ])sec(s?)")
 

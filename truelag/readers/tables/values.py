@@ -9,12 +9,13 @@ from decimal import ROUND_HALF_UP, Decimal
 
 import numpy as np
 
-from truelag.core.errors import Finding, TruelagError
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
 from truelag.core.stream import Bools, Floats, Ints
 from truelag.core.units import MISSING, MS, SECOND, UNITS, US
 from truelag.readers.tables.cells import LIMIT, Cells, Numbers
-from truelag.readers.tables.grid import Grid
-from truelag.readers.tables.layout import NO_VALUE
+from truelag.readers.tables.dialect import NO_VALUE
+from truelag.readers.tables.table import Grid
 
 _QUANTITY = re.compile(r"([-+]?(?:\d{1,400}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*([^\W\d]*)")
 _ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d+)? ?(?:Z|UTC|([-+]\d\d):?(\d\d)?)?")

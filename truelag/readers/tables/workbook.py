@@ -12,12 +12,13 @@ import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from truelag.core.errors import Finding, TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.findings import Finding
 from truelag.core.limits import MB, WORKBOOK_UNPACKED
 from truelag.core.units import count_of
 from truelag.readers.tables import delimited
-from truelag.readers.tables.grid import Grid, check_size
-from truelag.readers.tables.layout import SAMPLE_LINES, find_layout
+from truelag.readers.tables.dialect import SAMPLE_LINES, find_layout
+from truelag.readers.tables.table import Grid, check_size
 
 _EXCEL_ROWS = 1 << 20
 _SAMPLE_DAYS = 0.01  # that the first rows' stamps span, at a message every 4 s

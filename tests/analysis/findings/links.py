@@ -1,0 +1,128 @@
+"""Simulated links whose truth is known, in milliseconds. NaN is lost. benchmarks/findings.py uses them too."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.signal import lfilter
+from support import stream_of
+
+from truelag.analysis.stats.summary import describe
+from truelag.core.stream import make_records
+from truelag.core.units import MISSING
+
+
+def times(random, count=3000, gap=20, poisson=False):
+    return np.cumsum(random.exponential(gap, count)) if poisson else np.arange(count) * gap + random.random(count) / 10
+
+
+def healthy(random, sent):
+    return 3 + random.exponential(0.3, len(sent))
+
+
+def held(sent, starts, lengths):
+    """What is sent in a stall waits for its end."""
+    extra = np.zeros(len(sent))
+    for start, end in zip(starts, starts + np.asarray(lengths)):
+        rows = slice(*np.searchsorted(sent, [start, end]))
+        extra[rows] = np.maximum(extra[rows], end - sent[rows])
+    return extra
+
+
+def every(random, sent, period, slip=0.0, missed=0.0):
+    """The beginnings of bursts, from a timer whose every interval is off by up to `slip` of it."""
+    starts = np.cumsum(period * (1 + random.uniform(-slip, slip, int(sent[-1] / period) + 3)))
+    starts -= starts[0] - random.uniform(0.05, 0.9) * period
+    return starts[random.random(len(starts)) >= missed]
+
+
+def anywhere(random, sent, mean):
+    return np.sort(random.uniform(0, sent[-1], random.poisson(mean)))
+
+
+def few_stalls(random, sent):
+    return healthy(random, sent) + held(sent, anywhere(random, sent, 3.5), 300)
+
+
+def many_stalls(random, sent):
+    starts = anywhere(random, sent, random.uniform(8, 80))
+    return healthy(random, sent) + held(sent, starts, random.lognormal(4.5, 0.8, len(starts)))
+
+
+def clustered_stalls(random, sent):
+    starts = np.add.outer(anywhere(random, sent, 5), np.zeros(6)).ravel()
+    starts += random.exponential(1500, len(starts))
+    return healthy(random, sent) + held(sent, starts, random.exponential(120, len(starts)))
+
+
+def heavy_tail(random, sent):
+    return 3 + 2 * random.pareto(1.3, len(sent))
+
+
+def wandering(correlation):
+    def draw(random, sent):
+        noise = lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], random.normal(size=len(sent) + 1000))
+        return 3 + 4 * np.exp(0.6 * noise[1000:])
+
+    return draw
+
+
+def gilbert(random, count, share=0.02, burst=4):
+    """Which are lost, in good and bad spells of geometric length."""
+    spells = random.geometric([share / (1 - share) / burst, 1 / burst], (count, 2)).ravel()
+    return np.searchsorted(np.cumsum(spells), np.arange(count), side="right") % 2 == 1
+
+
+def bursty_loss(random, sent):
+    return np.where(gilbert(random, len(sent)), np.nan, healthy(random, sent))
+
+
+def independent_loss(random, sent):
+    return np.where(random.random(len(sent)) < 10 ** random.uniform(-3, -0.7), np.nan, healthy(random, sent))
+
+
+INNOCENT = {
+    "healthy": healthy,
+    "a few like stalls": few_stalls,
+    "Poisson stalls": many_stalls,
+    "clustered stalls": clustered_stalls,
+    "heavy tail": heavy_tail,
+    "AR(1), 0.9": wandering(0.9),
+    "AR(1), 0.99": wandering(0.99),
+    "independent loss": independent_loss,
+    "Gilbert-Elliott loss": bursty_loss,
+}
+
+
+def link(sent, delays, **labels):
+    return stream_of(delays, sent_ms=sent, **{"error_bound_s": 0.0, **labels})
+
+
+def with_columns(stream, **columns):
+    kept = {name: stream.column(name) for name in stream.records.dtype.names}
+    return replace(stream, records=make_records(**{**kept, **columns}))
+
+
+def found(check, stream):
+    return list(check(stream, describe(stream)))
+
+
+def directions(sent, out, back, bound=1.5, offset=0.0):
+    """As a probe gives them: what was lost one way is absent from the other, and lost in both if NaN in both."""
+    streams = []
+    for name, mine, theirs in (("forward", out + offset, back), ("back", back - offset, out)):
+        stream = link(sent, mine, name=name, kind="one_way", error_bound_s=bound / 1000)
+        low, high = (
+            np.where(stream.lost, MISSING, stream.delay_ns + int(ms * 1e6) * ~stream.lost) for ms in (-bound, bound)
+        )
+        stream = with_columns(stream, low_ns=low, high_ns=high)
+        streams.append(replace(stream, records=stream.records[np.isnan(mine) | ~np.isnan(theirs)]))
+    return streams
+
+
+def phase_of(sent, out, back):
+    return {"rtt": link(sent, out + back, name="rtt"), **dict(zip(("forward", "back"), directions(sent, out, back)))}
+
+
+def star(count):
+    """Each two links lead from one robot."""
+    return {f"link{at}": (f"robot{at // 2}", f"desk{at}") for at in range(count)}

@@ -1,0 +1,78 @@
+"""Daemons that would steer this machine's clock are never run. Idle programs stand in, under their names."""
+
+import os
+import shutil
+
+import pytest
+from support import cli, cli_json, codes, wait_until
+
+from truelag.core.clock_log import LOCKED, REFERENCE, UNSYNCHRONISED
+from truelag.timesync.daemons.discovery import Process
+from truelag.timesync.daemons.status import UNREADABLE, Status, judge
+
+VOUCHING, SILENT = Status("kernel", LOCKED, error_s=0.004), Status("kernel", UNSYNCHRONISED)
+
+
+def judged(commands, kernel=VOUCHING, **states):
+    processes = [Process(words[0], words[1:], []) for words in map(str.split, commands)]
+    statuses = [
+        Status(one.name, state, one.steers, *((1e-6, 2e-6) if state == LOCKED else ()), remark="Ask nicely.")
+        for one in processes
+        if one.name != "phc2sys" and (state := states.get(one.name, LOCKED))
+    ]
+    return judge(processes, statuses, kernel)
+
+
+@pytest.mark.parametrize(
+    ("commands", "states", "competing"),
+    [
+        (["chronyd -F 1", "ptp4l -i eth0", "phc2sys -a -r"], {}, True),
+        (["chronyd", "ptp4l -S -i eth0"], {}, True),
+        (["systemd-timesyncd", "ptp4l", "phc2sys -s eth0 -w"], {}, True),
+        (["chronyd -x", "ptp4l --time_stamping=software"], {}, False),
+        (["chronyd", "ptp4l -i eth0", "phc2sys -a -r -E ntpshm"], {}, False),
+        (["chronyd", "ptp4l -i eth0", "phc2sys -s CLOCK_REALTIME -c eth0 -w"], {}, False),
+        (["chronyd", "ptp4l -i eth0", "phc2sys -a -rr"], {"ptp4l": REFERENCE}, False),
+        (["chronyd", "ptp4l -i eth0", "phc2sys -a -r -r"], {"ptp4l": UNREADABLE}, False),
+    ],
+)
+def test_competing_daemons(commands, states, competing):
+    assert ("competing-daemons" in codes(judged(commands, **states).findings)) == competing
+
+
+def test_serving_a_lidar_hides_no_unsynchronised_daemon():
+    found = judged(["chronyd", "ptp4l -S"], chronyd=UNSYNCHRONISED, ptp4l=REFERENCE)
+    assert (found.synchronised, found.error_s, codes(found.findings)) == (False, None, {"not-synchronised"})
+
+
+def test_ptp4l_on_the_cards_clock_synchronises_the_system_only_through_phc2sys():
+    alone = judged(["ptp4l -i eth0"])
+    assert (alone.synchronised, alone.main.offset_s, "phc2sys" in alone.findings[0].message) == (False, None, True)
+    assert judged(["ptp4l -i eth0", "phc2sys -a -r"], SILENT).synchronised is False
+    assert judged(["ptp4l -i eth0", "phc2sys -a -r"]).synchronised is True
+
+
+@pytest.mark.parametrize("commands", [[], ["chronyd"]], ids=["absent", "forbidden"])
+def test_without_a_daemons_word_the_kernel_gives_an_error_and_no_offset(commands):
+    vouched, unknown = (judged(commands, kernel, chronyd=UNREADABLE) for kernel in (VOUCHING, SILENT))
+    assert (vouched.synchronised, vouched.main.offset_s, vouched.error_s) == (True, None, 0.004)
+    assert (unknown.synchronised, unknown.main.offset_s, codes(unknown.findings)) == (False, None, {"not-synchronised"})
+
+
+def test_ntpd_and_timesyncd_are_found_asked_and_seen_to_compete(namespace, start, tmp_path, corpus, monkeypatch):
+    assert list(cli_json("clock", prefix=namespace.prefix)["clocks"]) == ["kernel"]
+    stand_ins = {
+        "ntpd": ("ntpq", "centos-7.7_ntpq-pn"),
+        "systemd-timesyncd": ("timedatectl", "timedatectl_timesync-status"),
+    }
+    for daemon, (client, answer) in stand_ins.items():
+        start(*namespace.prefix, shutil.copy(shutil.which("cat"), tmp_path / daemon))
+        (tmp_path / client).write_text(f"#!/bin/sh\ncat {corpus}/ntp/{answer}.txt\n")
+        (tmp_path / client).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    wait_until(lambda: len(cli_json("clock", prefix=namespace.prefix)["clocks"]) == 3)
+    result = cli_json("clock", prefix=namespace.prefix)
+    assert result["clocks"]["ntpd"]["grandmaster"] == "72.5.72.15"
+    assert result["clocks"]["systemd-timesyncd"]["grandmaster"] == "216.239.35.8 (time.google.com)"
+    assert "competing-daemons" in codes(result["findings"])
+    assert "systemctl disable --now systemd-timesyncd" in cli("doctor", prefix=namespace.prefix).stdout

@@ -1,0 +1,51 @@
+"""A chain's stages as people list them, after `--stages` or in a lab file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from truelag.analysis.profiling.constant_delays import parse_addition
+from truelag.core.chain import OWN_STREAMS, Chain
+from truelag.core.errors import TruelagError, no_such
+from truelag.core.units import SECOND, format_duration
+
+MOST_STAGES = 32
+
+
+def parse_stages(entries: Sequence[str], folder: Path = Path()) -> Chain:
+    """An entry like `floor=5ms` is a constant. A file that it names is looked for in the folder."""
+    chain = Chain([], {}, {})
+    pairs = [(name.strip(), equals and amount.strip()) for name, equals, amount in (e.partition("=") for e in entries)]
+    for name, times in Counter(name for name, _ in pairs).items():
+        if not name or times > 1:
+            raise TruelagError(f"{f'{name!r} is there twice' if name else 'a name is empty'}. Give each its own name.")
+    for entry, (name, amount) in zip(entries, pairs):
+        if "=" in entry:
+            (chain.after_ns if chain.stages else chain.before_ns)[name] = _constant(name, amount, folder)
+        elif chain.after_ns:
+            raise TruelagError(f"a constant stands before {name!r}. Put it first or last: all between is measured.")
+        elif name in OWN_STREAMS:
+            raise TruelagError(f"a chain has a stream {name!r} of its own. Name that stage with its loop: LOOP:{name}.")
+        else:
+            chain.stages.append(name)
+    if not 2 <= len(chain.stages) <= MOST_STAGES:
+        raise TruelagError(f"a chain has 2 to {MOST_STAGES} stages. List them in order, like sensed,policy,applied.")
+    return chain
+
+
+def with_policy(chain: Chain, policy: str | None) -> Chain:
+    if policy is not None and policy not in chain.stages:
+        raise TruelagError(no_such("stage", policy, chain.stages))
+    return chain._replace(policy=policy or chain.policy)
+
+
+def _constant(name: str, amount: str, folder: Path) -> int:
+    amount_ns, _ = parse_addition(amount, name, folder)
+    if amount_ns < 0:
+        raise TruelagError(
+            f"{amount} gives {format_duration(amount_ns / SECOND)}. The robot's own sensor may be the later one: give "
+            f"the amount yourself, like {name}=2ms."
+        )
+    return amount_ns

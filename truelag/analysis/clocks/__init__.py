@@ -1,0 +1,1 @@
+"""Judge clocks, from daemons' logs and from the delays of streams."""

@@ -1,0 +1,1 @@
+"""Evaluate policies under a profile's timing."""

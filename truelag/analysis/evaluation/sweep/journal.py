@@ -1,0 +1,61 @@
+"""A sweep's folder: what was swept, and a line for each trial as it ends, so that the sweep can be resumed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from truelag.analysis.evaluation.sweep.trials import Trial
+from truelag.core.errors import TruelagError
+from truelag.core.files import (
+    append_line,
+    explained,
+    format_document,
+    is_vacant,
+    read_document,
+    read_text,
+    replace_file,
+)
+from truelag.core.limits import bounded_json
+
+SWEEP_FORMAT = 1
+
+
+class Journal:
+    def __init__(self, folder: Path, timing: str, sources: Mapping[str, str], *, force: bool) -> None:
+        """`timing` and `sources` are digests: of the profile and its channel, and of each policy's file."""
+        self.results: dict[Trial, tuple[int, int]] = {}
+        self._path, manifest = folder / "trials.jsonl", folder / "sweep.json"
+        with explained(folder, "keep a sweep there", "Give -o another folder."):
+            if not manifest.exists() and not is_vacant(folder):
+                raise TruelagError(f"{folder}: exists and is not a truelag sweep, so it stays. Give -o another name.")
+            if manifest.exists():
+                before = read_document(manifest, "sweep", SWEEP_FORMAT)
+                known = before["policies"] if isinstance(before.get("policies"), dict) and not force else {}
+                changed = [name for name, digest in sources.items() if known.get(name, digest) != digest]
+                if force:
+                    self._path.unlink(missing_ok=True)
+                elif changed or before.get("timing") != timing:
+                    other = f"version of {changed[0]}" if changed else "profile or channel"
+                    raise TruelagError(
+                        f"{folder}: was swept with another {other}. Give -o another name, or begin again with --force."
+                    )
+                sources = {**known, **sources}
+        replace_file(manifest, format_document("sweep", SWEEP_FORMAT, {"timing": timing, "policies": sources}))
+        self._read()
+
+    def add(self, trial: Trial, fell: int, episodes: int) -> None:
+        self.results[trial] = fell, episodes
+        with explained(self._path, "add to it", "Make room, and run the sweep again."):
+            append_line(self._path, json.dumps({**trial._asdict(), "fell": fell, "episodes": episodes}))
+
+    def _read(self) -> None:
+        text = read_text(self._path) if self._path.exists() else ""
+        for line in text.splitlines():
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # a line that was cut short is run again
+                row = bounded_json(line)
+                fell, episodes = row["fell"], row["episodes"]
+                if type(fell) is type(episodes) is int and 0 <= fell <= episodes > 0:
+                    self.results[Trial(*(row[key] for key in Trial._fields))] = fell, episodes

@@ -1,0 +1,110 @@
+"""One call of a user's policy under one timing. This is all that a worker process runs."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truelag.core.channel import Channel
+from truelag.core.errors import TruelagError
+from truelag.core.profile import Profile
+
+BUILT_IN = "cartpole"
+SCALE, DELAY = "scale", "delay_s"
+_WAYS = ("action", "observation")
+
+
+class Trial(NamedTuple):
+    policy: str
+    axis: str
+    level: float
+    seed: int
+
+
+class _Watched(Profile):
+    read: frozenset[str] = frozenset()
+
+    def __getitem__(self, name: str) -> Channel:
+        self.read |= {name}
+        return super().__getitem__(name)
+
+
+def run_trial(trial: Trial, profile_path: Path, channel: str) -> tuple[int, int]:
+    """How many episodes fell, and of how many."""
+    profile = _Watched(_timing(profile_path, channel, trial.axis, trial.level).values())
+    where = f"{trial.policy}, with seed {trial.seed} and {trial.axis} {trial.level:g}"
+    if trial.policy == BUILT_IN:
+        from truelag.analysis.evaluation import cartpole
+
+        both = channel in _WAYS and set(_WAYS) <= set(profile)
+        action, observation = (profile[name] for name in _WAYS) if both else (profile[channel], None)
+        fell: Any = cartpole.episodes(action, trial.seed, cartpole.ROBOTS // 10, observation)
+    else:
+        fell = _as_user(where, _function(trial.policy), profile, trial.seed)
+    falls = np.asarray(fell.cpu() if hasattr(fell, "cpu") else fell)
+    if falls.dtype != bool or not falls.size:
+        raise TruelagError(f"{where}: must return whether it fell, as a bool or an array of them, not {fell!r:.80}.")
+    if channel not in profile.read:
+        raise TruelagError(
+            f"{where}: never read the channel {channel!r} of the profile that it was given, and so met no constant "
+            "delay. Use that channel, or name another with --channel."
+        )
+    return int(falls.sum()), falls.size
+
+
+def source_of(policy: str) -> str:
+    """A digest of the policy's own file, by which to tell that it has changed."""
+    if policy == BUILT_IN:
+        return ""
+    path = getattr(sys.modules.get(getattr(_function(policy), "__module__", "")), "__file__", None)
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else ""
+
+
+@functools.cache
+def _timing(path: Path, channel: str, axis: str, level: float) -> Profile:
+    """A constant delay is the one channel's alone, so that it is the whole delay that the policy meets."""
+    profile = _loaded(path)
+    if axis == SCALE:
+        return profile.scaled(level, stalls=True)
+    return Profile.from_delays({name: [level if name == channel else 0] for name in profile}, period=1)
+
+
+_loaded = functools.cache(Profile.load)
+
+
+@functools.cache
+def _function(policy: str) -> Callable[[Profile, int], Any]:
+    place, _, name = policy.rpartition(":")
+    if not (place and name):
+        raise TruelagError(f"--policy {policy}: write it as module:function or file.py:function, or {BUILT_IN}.")
+    folder, module = (Path(place).parent, Path(place).stem) if place.endswith(".py") else (Path(), place)
+    if place.endswith(".py") and not Path(place).is_file():
+        raise TruelagError(f"--policy {policy}: there is no file {place}. Check the path.")
+    sys.path.insert(0, os.path.abspath(folder))
+    imported = _as_user(f"--policy {policy}", importlib.import_module, module)
+    if place.endswith(".py") and Path(imported.__file__ or "").resolve() != Path(place).resolve():
+        raise TruelagError(f"--policy {policy}: another module is called {module!r} already. Rename the file.")
+    function = getattr(imported, name, None)
+    if not callable(function):
+        raise TruelagError(f"--policy {policy}: {place} has no function {name!r}. It should take a profile and a seed.")
+    return function  # type: ignore[no-any-return]
+
+
+def _as_user(where: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except (Exception, SystemExit) as error:
+        libraries = (str(Path(__file__).parents[2]), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
+        theirs = [one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(libraries)]
+        place = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+        raise TruelagError(f"{where}: {type(error).__name__}{place}: {error}") from None

@@ -1,0 +1,1 @@
+"""Summarise recorded control loops, and explain their worst cycles."""

@@ -1,0 +1,1 @@
+"""Build latency profiles from recorded streams, and export them."""

@@ -1,0 +1,195 @@
+"""From recorded streams to the channels of a profile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truelag.analysis.clocks.stream_findings import spoilers
+from truelag.analysis.profiling.constant_delays import added
+from truelag.analysis.profiling.draft import Draft
+from truelag.analysis.profiling.reduce import Reduction
+from truelag.analysis.stats.progress import read, step
+from truelag.analysis.stats.timeline import find_pauses
+from truelag.core.channel import Channel
+from truelag.core.columns.lazy import Column, chained, where
+from truelag.core.columns.quantiles import Ranking, median
+from truelag.core.errors import TruelagError
+from truelag.core.profile import MOST_BYTES, Profile, to_json
+from truelag.core.run import Run
+from truelag.core.stream import Stream, forwards, painted
+from truelag.core.units import MISSING, MS, SECOND
+
+_MOST_SAMPLES = MOST_BYTES // 2  # none takes less than a digit and a comma
+_TICKS_PER_GAP = 8
+_FINE_TICKS = 2_000_000
+
+
+class Pick(NamedTuple):
+    """A stream, and the channel to make of it. Two names split a round trip."""
+
+    names: tuple[str, ...]
+    run: Run
+    stream: Stream
+
+
+def fit(
+    picks: Sequence[Pick],
+    provenance: dict[str, Any] | None = None,
+    most_bytes: int = MOST_BYTES,
+    additions: Sequence[tuple[str, str]] = (),
+    messages: int | None = None,
+) -> Profile:
+    """The streams exactly if they fit in the file. Else rounded to four digits, and if need be reduced.
+
+    With `messages`, only so many from the start of each.
+    """
+    for pick in picks:
+        with step(0.45 / len(picks)):
+            read(pick.stream)
+        with step(0.05 / len(picks)):
+            _check(pick)
+    sources = {id(pick.run): [other for other in picks if other.run is pick.run] for pick in picks}
+    with step(0.05):
+        drafts = [_aligned_drafts(together, messages) for together in sources.values()]
+    for name, amount in additions:
+        drafts = [[added(one, amount) if one.labels.name == name else one for one in group] for group in drafts]
+    names = [name for pick in picks for name in pick.names]
+    groups: Sequence[Sequence[Draft | Channel]] = drafts
+    reductions: list[Reduction] = []
+    allowed = math.inf  # stored samples for each source
+    for attempt in range(40):
+        stored = sum(map(_samples, groups))
+        size = 5 * stored
+        if stored <= _MOST_SAMPLES:
+            made = (one.whole() if isinstance(one, Draft) else one for group in groups for one in group)
+            profile = Profile(sorted(made, key=lambda channel: names.index(channel.name)), provenance)
+            if (size := len(to_json(profile))) <= most_bytes:
+                return profile
+        if not reductions:
+            with step(0.05):
+                groups = drafts = [[_rounded(draft) for draft in group] for group in drafts]
+            reductions = [Reduction(group) for group in drafts]
+            continue
+        allowed = min(allowed, max(map(_samples, groups))) * 0.95 * most_bytes / size
+        with step(0.3 / 4 ** (attempt - 1)):
+            groups = [
+                group if _samples(group) <= allowed else reduction.to(int(group[0].ticks * allowed / _samples(group)))
+                for group, reduction in zip(drafts, reductions)
+            ]
+    raise TruelagError(f"{len(names)} channels do not fit in one profile. Choose fewer with --channel.")
+
+
+def _samples(group: Sequence[Draft | Channel]) -> int:
+    return sum(len(channel.delays_ns) for channel in group)
+
+
+def _check(pick: Pick) -> None:
+    stream, where = pick.stream, f"{pick.run.source}, stream {pick.stream.name!r}"
+    if stream.tally and not stream.tally.bins:
+        raise TruelagError(f"{where}: the file holds no percentiles to replay. Run cyclictest with -h or -v.")
+    if stream.sent_ns is None:
+        raise TruelagError(
+            f"{where}: replay needs send times, and there are none. Give the time between messages, like "
+            "--period 100ms." + " ping's is 1s, unless it was given -i." * (stream.details.get("format") == "ping")
+        )
+    if stream.lost.all():
+        raise TruelagError(f"{where}: nothing arrived, so there are no delays to replay. Record again.")
+    for fault in spoilers(stream):
+        raise TruelagError(f"{where}: its clocks spoil it for replay ({fault.code}). {fault.message}")
+    if stream.period_s is None and np.ptp(stream.sent_ns) == 0:
+        raise TruelagError(f"{where}: all its messages have one send time. Record for longer, or name it with --sent.")
+    if len(pick.names) > 1 and stream.kind not in ("round_trip", None):
+        raise TruelagError(f"{where}: --split halves a round trip, and this is none. If it is, say --kind round-trip.")
+
+
+def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
+    """Channels on one time axis, from streams that were recorded together."""
+    streams = [pick.stream for pick in picks]
+    delays = [Column.of(stream.delay_ns)[:messages] for stream in streams]
+    period_s = streams[0].period_s
+    starts: Sequence[Column | None]
+    same_messages = len({stream.details.get("same_messages_as", stream.name) for stream in streams}) == 1
+    if period_s and same_messages and messages is None:
+        # One direction has no sample for a probe that was lost in the other.
+        numbers = [stream.lazy("seq") for stream in streams]
+        first, last = min(seq[0] for seq in numbers), max(seq[-1] for seq in numbers)
+        length = int(last + 1 - first)
+        starts = [None if len(seq) == length else _starts(seq - first, length) for seq in numbers]
+        tick_ns, rates = round(period_s * SECOND), [1 / period_s] * len(streams)
+    elif period_s and all((stream.period_s, len(stream)) == (period_s, len(streams[0])) for stream in streams):
+        tick_ns, starts = round(period_s * SECOND), [None] * len(streams)
+        rates = [1 / period_s] * len(streams)
+    else:
+        times = [forwards(stream.sent_ns[:messages]) for stream in streams if stream.sent_ns is not None]
+        densest = max(range(len(streams)), key=lambda at: len(times[at]))
+        pauses = find_pauses(times[densest], delays[densest])
+        if len(pauses.lengths_ns):
+            times = [pauses.closed_up(sent).accumulate(np.maximum) for sent in times]
+        begin, end = min(sent[0] for sent in times), max(sent[-1] for sent in times)
+        mean_gap = (end - begin) / max(len(times[densest]) - 1, 1)
+        tick_ns = _round_number_below(min(mean_gap / _TICKS_PER_GAP, max(MS, (end - begin) / _FINE_TICKS)))
+        length = round((end - begin + mean_gap) / tick_ns)
+        starts = [_starts((sent - (begin - tick_ns // 2)) // tick_ns, length) for sent in times]
+        rates = [len(sent) * SECOND / (length * tick_ns) for sent in times]
+
+    drafts = []
+    for (names, run, stream), own_delays, own_starts, rate_hz in zip(picks, delays, starts, rates):
+        assumed = ["the sender waited for each reply" * stream.has("restored"), stream.details.get("corrected")]
+        assumed.append("the file held no order, so its values were shuffled" * bool(stream.tally))
+        labels = Channel(
+            names[0],
+            np.empty(0, dtype=np.int64),
+            tick_ns,
+            kind=stream.kind if stream.is_delay else None,
+            origin=stream.origin,
+            source=f"{run.name}:{stream.name}",
+            rate_hz=float(f"{rate_hz:.6g}"),
+            size_bytes=stream.size_bytes,
+            error_bound_s=stream.error_bound_s or None,
+            assumed="; ".join(filter(None, assumed)) or None,
+        )
+        draft = Draft(labels, own_delays, own_starts)
+        drafts += [draft] if len(names) == 1 else _halves(draft, names)
+    return drafts
+
+
+def _starts(ticks: Column, length: int) -> Column:
+    """The first sample rules from the start, and the last until the end."""
+    return chained(np.array([0]), ticks[1:], np.array([length]))
+
+
+def _round_number_below(value: float) -> int:
+    power = 10 ** int(math.log10(max(value, 1)))
+    return int(max((digit for digit in (2, 5) if digit * power <= value), default=1) * power)
+
+
+def _halves(trip: Draft, names: tuple[str, ...]) -> list[Draft]:
+    """Each way takes half of an ordinary delay, and the whole of every other run of long delays or losses.
+
+    Half a stall each way would add up to less: a message held for the first half meets only what is left of the second.
+    """
+    delays, lost = trip.delays_ns, trip.lost
+    usual = int(median(delays[~lost]))
+    troubled = lost | (delays > 2 * usual)
+    spared = where(troubled, usual, delays) // 2
+    first, end = map(np.concatenate, zip(*troubled.runs()))
+    # By length, so that the few longest do not all go one way.
+    second_way = Column.of(
+        painted(len(delays), first, end, np.argsort(np.argsort(first - end, kind="stable")) % 2 == 1)
+    )
+    struck = where(lost, MISSING, delays - spared)
+    assumed = "half of a round trip, with stalls and losses taking turns"
+    return [
+        trip.changed(where(second_way == bool(way), struck, spared), assumed, name=name, kind="one_way")
+        for way, name in enumerate(names)
+    ]
+
+
+def _rounded(draft: Draft) -> Draft:
+    arrived = Ranking(draft.delays_ns[~draft.lost])
+    unit = 10 ** (int(math.log10(max(arrived.median() if len(arrived) else 0, 1000))) - 3)
+    return draft.changed(where(draft.lost, MISSING, (draft.delays_ns + unit // 2) // unit * unit))

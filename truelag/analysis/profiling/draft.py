@@ -1,0 +1,47 @@
+"""A channel before it is known to fit in a profile, and so before its samples are held in memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from truelag.analysis.stats.timeline import Timeline
+from truelag.core.channel import Channel
+from truelag.core.columns.lazy import Column
+from truelag.core.units import MISSING
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    labels: Channel  # with no samples
+    delays_ns: Column
+    uneven_starts: Column | None  # as `Channel.starts`; None where each sample takes one tick
+
+    @property
+    def starts(self) -> Column:
+        return Column.counting(len(self.delays_ns) + 1) if self.uneven_starts is None else self.uneven_starts
+
+    @property
+    def ticks(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def lost(self) -> Column:
+        lost: Column = self.delays_ns == MISSING
+        return lost
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.starts[:-1] * self.labels.tick_ns, self.delays_ns)
+
+    def changed(self, delays_ns: Column, assumed: str | None = None, **labels: Any) -> Draft:
+        """With other delays, and one more thing that was assumed."""
+        assumed = "; ".join(filter(None, (self.labels.assumed, assumed))) or None
+        return Draft(replace(self.labels, assumed=assumed, **labels), delays_ns, self.uneven_starts)
+
+    def whole(self) -> Channel:
+        gaps = None if self.uneven_starts is None else np.diff(self.uneven_starts.whole())
+        return replace(self.labels, delays_ns=self.delays_ns.whole(), gaps=gaps)

@@ -1,0 +1,83 @@
+"""How well a profile would foretell timing that it has not seen: fit the first half, and judge on the second."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from truelag.analysis.profiling.align import Pick, fit
+from truelag.analysis.stats import summary
+from truelag.analysis.stats.progress import step
+from truelag.analysis.stats.timeline import Timeline
+from truelag.core.findings import Finding
+from truelag.core.units import SECOND, format_duration, format_share
+
+_FEWEST_MESSAGES = 20
+_FAR_RATIO = 2
+
+FIGURES = {
+    "p50_s": "delay p50",
+    "p99_s": "delay p99",
+    "loss_share": "lost",
+    "age_p50_s": "age p50",
+    "age_p99_s": "age p99",
+    "stall_time_share": "time in stalls",
+    "longest_stall_s": "longest stall",
+}
+
+HeldOut = dict[str, dict[str, Any]]
+
+
+def held_out(pick: Pick) -> HeldOut | None:
+    """The same figures of the `replay` and of what was `recorded`. None if a half has too little to judge by."""
+    stream = pick.stream
+    middle = len(stream) // 2
+    sent, delays = stream.sent_ns, stream.delay_ns
+    assert sent is not None  # or it could not have been fitted
+    if stream.tally:
+        return None
+    halves = (slice(middle), slice(middle, None))
+    if any(np.count_nonzero(~stream.lost[half]) < _FEWEST_MESSAGES or not np.ptp(sent[half]) for half in halves):
+        return None
+    sees_loss = "lost" not in stream.blind_to
+    with step(0.5):
+        channel = fit([pick._replace(names=("first",))], messages=middle)["first"]
+    with step(0.25):
+        replay = _figures(Timeline.of(*channel.played()), sees_loss)
+    with step(0.25):
+        return {"replay": replay, "recorded": _figures(Timeline.of(sent[middle:], delays[middle:]), sees_loss)}
+
+
+def format_figures(figures: dict[str, Any]) -> dict[str, str]:
+    return {
+        label: format_share(figures[key]) if key.endswith("share") else format_duration(figures[key])
+        for key, label in FIGURES.items()
+        if figures[key] is not None
+    }
+
+
+def mismatch(result: HeldOut | None) -> list[Finding]:
+    replayed, recorded = (result[half]["age_p99_s"] for half in ("replay", "recorded")) if result else (None, None)
+    if not (replayed and recorded) or max(replayed / recorded, recorded / replayed) <= _FAR_RATIO:
+        return []
+    message = (
+        f"The first half of the recording foretells the second badly: the age at p99 is {format_duration(replayed)} "
+        f"in replay, and was {format_duration(recorded)}. The link changes, or its stalls are too rare for a recording "
+        "this short. Record for longer, or train with a margin, as profile.scaled(1.5) gives."
+    )
+    return [Finding("held-out-mismatch", "warning", message)]
+
+
+def _figures(timeline: Timeline, sees_loss: bool) -> dict[str, Any]:
+    p50, p99 = timeline.ranked_ns.quantile([0.5, 0.99]) / SECOND
+    age, stalls = summary.age(timeline) or {}, summary.stalls(timeline)
+    return {
+        "p50_s": float(p50),
+        "p99_s": float(p99),
+        "loss_share": timeline.lost.count() / len(timeline.lost) if sees_loss else None,
+        "age_p50_s": age.get("p50_s"),
+        "age_p99_s": age.get("p99_s"),
+        "stall_time_share": stalls["time_share"],
+        "longest_stall_s": stalls["longest_s"] or 0.0,
+    }

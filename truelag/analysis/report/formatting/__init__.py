@@ -1,0 +1,1 @@
+"""Format statistics as text, the same for the terminal and the report."""

@@ -1,0 +1,1 @@
+"""Compute a stream's statistics: percentiles, confidence intervals, age, stalls and loss."""

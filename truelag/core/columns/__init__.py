@@ -1,0 +1,1 @@
+"""Compute on arrays that are too long for memory, one block at a time."""

@@ -1,0 +1,1 @@
+"""Give live traffic a profile's delays and losses."""

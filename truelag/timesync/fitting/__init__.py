@@ -1,0 +1,1 @@
+"""Estimate one clock against another from timestamps."""
