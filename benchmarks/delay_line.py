@@ -15,13 +15,13 @@ from harness import Targets
 import truelag
 from truelag.injectors import DelayLine
 
-ENVS, WIDTH, MOST_LAG, DT = 4096, 29, 8, 0.005
+ENVS, WIDTH, MAX_LAG, DT = 4096, 29, 8, 0.005
 TURNS, STEPS = 41, 200
 DEVICE = [*sys.argv[1:], "cpu"][0]
 
 
 def floor(prepared):
-    rows = MOST_LAG + 1
+    rows = MAX_LAG + 1
     ring = torch.zeros(rows, ENVS, WIDTH, device=DEVICE)
     flat, lags = ring.view(-1, WIDTH), torch.randint(rows, (ENVS,), device=DEVICE)
     envs = torch.arange(ENVS, device=DEVICE)
@@ -37,7 +37,7 @@ def floor(prepared):
 
 def ours(resets=0, **options):
     random = np.random.default_rng(0)
-    delays = np.where(random.random(60_000) < 0.01, np.nan, random.uniform(0, MOST_LAG * DT, 60_000))
+    delays = np.where(random.random(60_000) < 0.01, np.nan, random.uniform(0, MAX_LAG * DT, 60_000))
     line = DelayLine(truelag.Profile.from_delays({"action": delays}, period=0.001)["action"], ENVS, DT, **options)
     ids, calls = torch.randperm(ENVS, device=DEVICE)[:resets], itertools.count()
 
@@ -52,15 +52,15 @@ def ours(resets=0, **options):
 def isaac_lab():
     from isaaclab.utils.buffers import DelayBuffer
 
-    buffer = DelayBuffer(MOST_LAG, ENVS, "cpu")
-    buffer.set_time_lag(torch.randint(MOST_LAG + 1, (ENVS,), dtype=torch.int))
+    buffer = DelayBuffer(MAX_LAG, ENVS, "cpu")
+    buffer.set_time_lag(torch.randint(MAX_LAG + 1, (ENVS,), dtype=torch.int))
     return buffer.compute
 
 
 def mjlab():
     from mjlab.utils.buffers import DelayBuffer
 
-    buffer = DelayBuffer(0, MOST_LAG, ENVS)
+    buffer = DelayBuffer(0, MAX_LAG, ENVS)
 
     def step(value):
         buffer.append(value)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from truelag.analysis.evaluation.cartpole import EPISODE_S, MOST_ACCELERATION, Poles
+from truelag.analysis.evaluation.cartpole import EPISODE_S, MAX_ACCELERATION, Poles
 from truelag.injectors import DelayLine
 
 DT_S, DECIMATION, STATES, ACTIONS = 0.005, 4, 3, 8
@@ -28,7 +28,7 @@ class Task:
     def step(self, action):
         action = action.numpy().clip(-1, 1)
         for _ in range(DECIMATION):
-            self.poles.step(self.line.step(action[:, 0] * MOST_ACCELERATION))
+            self.poles.step(self.line.step(action[:, 0] * MAX_ACCELERATION))
         state, fell = self.poles.state.T * SCALES, self.poles.fallen
         self.states = np.hstack((state, self.states[:, :-4]))
         self.actions = np.hstack((action, self.actions[:, :-1]))

@@ -95,7 +95,7 @@ def small_blocks(size):
     """Within it, a few blocks of this size are too many to sort or to keep in memory."""
     with (
         mock.patch.multiple(lazy, BLOCK=size, STRIDE=size // 4),
-        mock.patch.multiple(quantiles, MOST_SORTED=size, _DRAWN=size, _PIVOTS=size // 2),
+        mock.patch.multiple(quantiles, MAX_SORTED=size, _DRAWN=size, _PIVOTS=size // 2),
         mock.patch.object(stream, "_LONG", size),
     ):
         yield

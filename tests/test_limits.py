@@ -214,9 +214,9 @@ def test_a_small_parquet_file_of_very_many_rows(tmp_path, refusal, extra):
 
 def test_a_source_that_is_too_large_for_any_memory_or_for_this(tmp_path, refusal):
     with (path := tmp_path / "log").open("wb") as file:
-        file.truncate(limits.MOST_SOURCE_BYTES + 1)
+        file.truncate(limits.MAX_SOURCE_BYTES + 1)
         assert "is over 2,048 MB" in refusal("stats", path)
-        file.truncate(limits.MOST_SOURCE_BYTES)
+        file.truncate(limits.MAX_SOURCE_BYTES)
         assert "out of memory" in refusal("stats", path)
 
 
@@ -239,7 +239,7 @@ def test_a_reduced_channel_that_plays_without_end_is_not_exported(write, tmp_pat
 
 
 def test_a_profile_that_would_not_open_is_not_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr("truelag.core.profile.MOST_TEXT_BYTES", 100)
+    monkeypatch.setattr("truelag.core.profile.MAX_TEXT_BYTES", 100)
     with pytest.raises(truelag.TruelagError, match="does not open"):
         truelag.Profile.from_delays({"a": [0.01]}, period=1).save(tmp_path / "lab.json")
     assert list(tmp_path.iterdir()) == []
@@ -265,11 +265,11 @@ def test_an_array_that_claims_more_than_it_holds_gives_what_it_holds(run, capped
 
 def test_a_run_of_too_many_streams_is_neither_read_nor_written(run, tmp_path, monkeypatch):
     manifest = json.loads((run / "run.json").read_text())
-    manifest["streams"] = dict.fromkeys(map(str, range(limits.MOST_STREAMS + 1)), manifest["streams"]["rtt"])
+    manifest["streams"] = dict.fromkeys(map(str, range(limits.MAX_STREAMS + 1)), manifest["streams"]["rtt"])
     (run / "run.json").write_text(json.dumps(manifest))
     with pytest.raises(truelag.TruelagError, match="names 4,097 streams and tables"):
         truelag.load(run)
-    monkeypatch.setattr("truelag.core.recording.MOST_STREAMS", 1)
+    monkeypatch.setattr("truelag.core.recording.MAX_STREAMS", 1)
     with RunWriter(tmp_path / "new", force=False, hosts={}, clocks={}) as writer:
         writer.add_table("first", ["time_ns"])
         with pytest.raises(truelag.TruelagError, match="'second' would be one more than"):

@@ -77,7 +77,7 @@ def test_a_reduced_profile_is_the_same(period_s):
     def reduced():
         stream = replace(troubled(), kind="round_trip", period_s=period_s)
         picks = [Pick(("observation", "action"), run_of(stream), stream)]
-        profile = fit(picks, most_bytes=500_000, additions=[("action", "5ms")])
+        profile = fit(picks, max_bytes=500_000, additions=[("action", "5ms")])
         assert profile["action"].segments
         return to_json(profile)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import ROOT
 
 from truelag import Profile, TruelagError, TruelagWarning
-from truelag.core.stream import runs
+from truelag.core.stream import true_runs
 
 FORMAT_1 = ROOT / "tests/formats/profile-1.json"
 DELAYS = st.lists(st.one_of(st.just(np.nan), st.integers(0, 10**10).map(lambda ns: ns / 1e9)), min_size=1, max_size=90)
@@ -38,11 +38,11 @@ def test_parameters_give_what_they_say():
     stalls = {"base_s": 0.004, "stall_every_s": 10, "stall_length_s": 0.2}
     profile = Profile.from_parameters({"loss": loss, "stalls": stalls})
     delays = profile["loss"].delays_s
-    first, end = runs(np.isnan(delays))
+    first, end = true_runs(np.isnan(delays))
     assert np.isnan(delays).mean() == pytest.approx(0.05, rel=0.1)
     assert (end - first).mean() == pytest.approx(4, rel=0.1)
     assert (np.nanmin(delays), np.nanmean(delays)) == pytest.approx((0.004, 0.005), rel=0.01)
-    first, end = runs(profile["stalls"].delays_s > 0.004)
+    first, end = true_runs(profile["stalls"].delays_s > 0.004)
     assert (end - first).tolist() == [200] * 12
 
 

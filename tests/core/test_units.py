@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from truelag import TruelagError
-from truelag.core.running_quantiles import Histogram
+from truelag.core.running_quantiles import RunningQuantiles
 from truelag.core.units import format_amount, format_duration, format_share, parse_amount, parse_duration
 
 
@@ -45,7 +45,7 @@ def test_rounding_moves_to_the_next_unit_and_never_hides_a_loss():
 
 @given(st.lists(st.integers(0, 10**11), min_size=1))
 def test_running_percentiles_are_right_to_their_stated_error(values):
-    histogram = Histogram()
+    histogram = RunningQuantiles()
     for value in values:
         histogram.add(value)
     summary, ranked = histogram.summary(), np.sort(values) / 1e9

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from labs import EPOCH_NS, simulated_lab
 from support import codes
 
-from truelag.derive.lab import worked_out
+from truelag.derive.lab import derive_streams
 
 CLOCKS = st.tuples(st.floats(0, 3 * 86400), st.floats(-100, 100))
 FLOORS_MS = st.floats(0.01, 20)
@@ -18,7 +18,7 @@ ENDS = st.sampled_from([("a", "b"), ("b", "a"), ("a", "c"), ("c", "b")])
 def test_every_delay_and_every_time_is_within_its_bound(clocks, paths):
     links = {f"link{at}": (*ends, out, back) for at, (ends, out, back) in enumerate(paths)}
     stored, truths = simulated_lab(dict(zip("abc", clocks)), links, seconds=5)
-    run = worked_out(stored)
+    run = derive_streams(stored)
     for name, (t1, t2, t3, t4) in truths.items():
         skew_ns = 2e-4 * (t4 - t1) * 1e9  # a delay is in its own hosts' seconds
         for way, truth_ns in (("forward", (t2 - t1) * 1e9), ("back", (t4 - t3) * 1e9)):
@@ -34,7 +34,7 @@ def test_every_delay_and_every_time_is_within_its_bound(clocks, paths):
 def test_a_cable_shows_that_the_wifi_beside_it_is_lopsided():
     clocks, wifi = {"a": (0, 0), "b": (500, 80)}, {"wifi": ("a", "b", 9, 1)}
     alone, beside = (
-        worked_out(simulated_lab(clocks, wifi | more)[0])["wifi/forward"]
+        derive_streams(simulated_lab(clocks, wifi | more)[0])["wifi/forward"]
         for more in ({}, {"cable": ("b", "a", 0.1, 0.1)})
     )
     assert (round(np.median(alone.delay_ns) / 1e6), round(alone.error_bound_s * 1e3)) == (5, 5)
@@ -46,6 +46,6 @@ def test_an_address_of_another_host_is_found_out_and_tightens_nothing():
     links = {"wifi": ("a", "b", 9, 1), "cable": ("a", "c", 0.1, 0.1)}
     stored, _ = simulated_lab({"a": (0, 0), "b": (500, 80), "c": (500.1, 0)}, links)
     stored.info["lab"]["probes"]["cable"]["to"] = "b"
-    run = worked_out(stored)
+    run = derive_streams(stored)
     assert "paths-disagree" in codes(run.notes)
     assert run["wifi/forward"].error_bound_s > 0.005

@@ -44,7 +44,7 @@ def test_the_recording_starts_where_asked_and_wraps(start_s, lost):
 
 
 def test_its_memory_is_bounded_and_it_owns_up_to_what_it_drops(monkeypatch):
-    monkeypatch.setattr(module, "MOST_QUEUED_BYTES", 3000)
+    monkeypatch.setattr(module, "MAX_QUEUED_BYTES", 3000)
     with udp_socket() as target, relaying(target, [500]) as relay:
         for _ in range(5):
             target.sendto(bytes(1000), tuple(relay.address))

@@ -26,7 +26,7 @@ def agent(
     from truelag.lab.agent.server import Agent
     from truelag.lab.agent.wire import PORT
     from truelag.system.address import Address
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
     address = Address.parse(listen or ("" if key else "127.0.0.1"), "--listen", PORT)
     bits_per_s, longest_ns = parse_amount(max_load, "bit/s", "--max-load"), duration_ns(max_duration, "--max-duration")
@@ -35,7 +35,7 @@ def agent(
     server = Agent(
         address, read_keys(key, AGENT) if key else None, Limits(max_rate, bits_per_s, longest_ns, allow or []), say
     )
-    with stoppable() as stop:
+    with stop_on_signals() as stop:
         server.serve(stop)
     if as_json:
         print_json({"measurements": server.sessions, "refused": server.refused})

@@ -69,12 +69,12 @@ def chain(
 
 def _asked(runs: list[Run], stages: str | None, policy: str | None) -> Chain:
     from truelag.analysis.chains.stage_spec import parse_stages, with_policy
-    from truelag.core.chain import chains_in
-    from truelag.core.lab_run import lab_of
+    from truelag.core.chain import group_by_chain
+    from truelag.core.lab_run import lab_info
     from truelag.derive.chains.stages import known_stages
 
-    declared = {name: one for run in runs if (lab := lab_of(run)) for name, one in lab.chains.items()}
-    if not declared and all(chains_in(run.values()) for run in runs):
+    declared = {name: one for run in runs if (lab := lab_info(run)) for name, one in lab.chains.items()}
+    if not declared and all(group_by_chain(run.values()) for run in runs):
         raise TruelagError(f"{runs[0].source}: is a chain that was followed already. Give it to `truelag stats`.")
     stages = next(iter(declared)) if stages is None and len(declared) == 1 else stages
     if stages is None:

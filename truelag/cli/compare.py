@@ -60,7 +60,7 @@ def compare(
     from truelag.analysis.gates.interleaved_runs import record_by_turns
     from truelag.cli.terminal import say
     from truelag.core.units import parse_share
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
     outputs = Outputs(junit, markdown, report, as_json).checked()
     share, metrics = parse_share(margin, "--margin"), [name for text in metric or () for name in text.split(",")]
@@ -77,12 +77,12 @@ def compare(
             "Give recorded runs with --base and --new, or two programs with --base-command and --new-command. "
             "Only the latter take -o and --duration."
         )
-    if runs < comparison.FEWEST_RUNS:
-        raise TruelagError(f"--runs must be at least {comparison.FEWEST_RUNS}, not {runs}: fewer decide nothing.")
+    if runs < comparison.MIN_RUNS:
+        raise TruelagError(f"--runs must be at least {comparison.MIN_RUNS}, not {runs}: fewer decide nothing.")
     commands = {"base": base_command, "new": new_command}
     each_ns, folder = duration_ns(duration), output or Path(tempfile.mkdtemp(prefix="truelag-"))
     try:
-        with stoppable() as stop:
+        with stop_on_signals() as stop:
             for made in record_by_turns(commands, runs, folder, force=force, duration_ns=each_ns, stop=stop, tell=say):
                 if len(made["base"]) == 1:
                     judged(*made.values())  # so that a misspelt stream costs one round, not all

@@ -22,14 +22,14 @@ def demo(
     from truelag.lab.emulated_link import UNSYNCHRONISED, WIFI_LIKE, emulated_link
     from truelag.probes.link.recorder import record_link
     from truelag.probes.settings import Settings
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
     paths = {"run": output / "run", "profile": output / "profile.json", "report": output / "report.html"}
     check_output(paths["run"], force=force)
     say(f"1/4 Probing a reflector with a wrong clock, over emulated Wi-Fi, at {_RATE_HZ} Hz for {_DURATION_S} s")
     with (
         emulated_link(WIFI_LIKE, UNSYNCHRONISED) as address,
-        stoppable() as stop,
+        stop_on_signals() as stop,
         probe_display(_DURATION_S * SECOND) as watch,
     ):
         settings = Settings(str(address), _RATE_HZ, _DURATION_S * SECOND)

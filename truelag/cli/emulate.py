@@ -31,7 +31,7 @@ def emulate(
     from truelag.injectors.relays.tcp import TcpRelay
     from truelag.injectors.relays.udp import Relay
     from truelag.system.address import Address
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
     channels = Profile.load(profile)
     forward = channel_of(channels, profile, channel)
@@ -52,7 +52,7 @@ def emulate(
     if back and (doubled := back.double_count_warning(forward)):
         findings.append(Finding("round-trip-twice", "warning", doubled))
         say(f"Warning: {doubled}")
-    with stoppable() as stop:
+    with stop_on_signals() as stop:
         say(f"Relaying from {relay.address} to {to}. Ctrl-C stops.")
         relay.serve(stop, length_ns)
 

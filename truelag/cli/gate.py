@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, NoReturn
 import typer
 
 from truelag.cli.options import REPORT_MARK, protect
-from truelag.core.files import explained, printable, replace_file
+from truelag.core.files import printable, replace_file, wrap_os_errors
 
 if TYPE_CHECKING:
     from truelag.analysis.gates.result import Result
@@ -50,7 +50,7 @@ class Outputs(NamedTuple):
         if self.junit:
             replace_file(self.junit, as_junit(result))
         if self.markdown and _is_job_summary(self.markdown):
-            with explained(self.markdown, "add to it", "Check the path."), self.markdown.open("ab") as file:
+            with wrap_os_errors(self.markdown, "add to it", "Check the path."), self.markdown.open("ab") as file:
                 file.write(as_markdown(result).encode())
         elif self.markdown:
             replace_file(self.markdown, as_markdown(result))

@@ -24,12 +24,12 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
     from truelag.lab.lab_file import load_lab
     from truelag.lab.measuring import measure_lab
     from truelag.readers import load
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
     lab, report, profile = load_lab(lab_file), output / "report.html", output / "profile.json"
     protect(report, "report", REPORT_MARK)
     protect(profile, "profile", PROFILE_MARK)
-    with stoppable() as stop, telling("starting the hosts") as show:
+    with stop_on_signals() as stop, telling("starting the hosts") as show:
         measure_lab(lab, output, force=force, stop=stop, show=show, outdated=(report, profile))
     run = load(output)
     result = replace(check(run, lab.budget), findings=()) if lab.budget else None  # the analysis has them

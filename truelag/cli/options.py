@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, overload
 import typer
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import PathLike, explained
+from truelag.core.files import PathLike, wrap_os_errors
 from truelag.core.units import parse_duration
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def protect(output: Path, kind: str, mark: str, flag: str = "-o") -> None:
 
 def _is_foreign(path: Path, mark: str, flag: str) -> bool:
     """Whether a file is there that is not empty, and lacks `mark` near its start."""
-    with explained(path, "replace it", f"Give {flag} another name."):
+    with wrap_os_errors(path, "replace it", f"Give {flag} another name."):
         if not path.is_file():
             return False
         with path.open(errors="replace") as file:

@@ -45,7 +45,7 @@ def probe(
     from truelag.cli.terminal import print_run, probe_display, say
     from truelag.probes.runner import record_target
     from truelag.probes.settings import Settings, read_key, read_request
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
     length_ns = duration_ns(duration)
     packets = {"size": size, "dscp": dscp, "poisson": poisson, "timestamps": timestamps.value, "key": read_key(key)}
@@ -53,7 +53,7 @@ def probe(
     settings = Settings.asked(target, rate_hz=rate, duration_ns=length_ns, **packets, **requests)
     if emulated and settings.loop is not None:
         raise TruelagError(f"{target}: a loop is never emulated. Leave out --emulated.")
-    with stoppable() as stop, probe_display(length_ns) if settings.is_link else nullcontext() as watch:
+    with stop_on_signals() as stop, probe_display(length_ns) if settings.is_link else nullcontext() as watch:
         origin = "emulated" if emulated else "measured"
         begun = functools.partial(say, f"Recording {settings.place} for {duration}. Ctrl-C ends it sooner.")
         record_target(settings, output, force=force, stop=stop, origin=origin, begun=begun, watch=watch)

@@ -15,9 +15,9 @@ def record(
     """Run a program, and record its control loops."""
     from truelag.cli.terminal import print_run
     from truelag.probes.loop.sources import record_command
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
-    with stoppable() as stop:
+    with stop_on_signals() as stop:
         status = record_command(
             command, output, force=force, duration_ns=duration_ns(duration), stop=stop, quiet=as_json
         )

@@ -18,8 +18,8 @@ def reference(
     """Measure how punctual an empty loop can be on this host."""
     from truelag.cli.terminal import print_run
     from truelag.probes.loop.reference import Reference, record_reference
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
-    with stoppable() as stop:
+    with stop_on_signals() as stop:
         record_reference(Reference(rate, duration_ns(duration), priority, cpu, load), output, force=force, stop=stop)
     print_run(output, as_json)

@@ -29,14 +29,14 @@ def reflect(
     from truelag.probes.settings import ECHO, POLICY, Settings, read_key
     from truelag.probes.sync_watch import claims_to
     from truelag.system.address import Address
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
     from truelag.wire.stamp import PORT
 
     if key and listen.startswith((POLICY, ECHO)):
         raise TruelagError(f"--listen {listen}: only link probes are signed. Leave out --key.")
     reflector: Reflector | ZmqEcho | EchoNode
     with contextlib.ExitStack() as stack:
-        stop = stack.enter_context(stoppable())
+        stop = stack.enter_context(stop_on_signals())
         if listen.startswith(POLICY):
             reflector = ZmqEcho(Address.parse(listen.removeprefix(POLICY).removeprefix("*"), "--listen"), allow or ())
         elif listen.startswith(ECHO):

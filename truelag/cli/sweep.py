@@ -37,7 +37,7 @@ def sweep(
     from truelag.cli.terminal import counting, print_json, print_table, say
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
     share = parse_share(threshold, "--threshold")
     swept = channel_of(Profile.load(profile), profile, channel, "action").name
@@ -51,7 +51,7 @@ def sweep(
         for axis in levels
         for level in levels[axis]
     ]
-    with stoppable() as stop, counting("trials") as watch:
+    with stop_on_signals() as stop, counting("trials") as watch:
         results = run_sweep(trials, profile, swept, output, jobs=jobs, force=force, stop=stop, watch=watch)
     curves, plot = margin.curves(results, share), output / "sweep.png"
     replace_file(plot, draw(curves, share))

@@ -18,7 +18,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from truelag.core.files import explained, printable
+from truelag.core.files import printable, wrap_os_errors
 from truelag.core.findings import Finding
 from truelag.core.units import SECOND, format_duration
 
@@ -41,7 +41,7 @@ def say(text: str) -> None:
 
 
 def print_json(result: dict[str, Any]) -> None:
-    with explained("Standard output", "write to it", "Send it somewhere else."):
+    with wrap_os_errors("Standard output", "write to it", "Send it somewhere else."):
         print(json.dumps(result, indent=2, allow_nan=False), flush=True)
 
 
@@ -138,10 +138,10 @@ def print_run(folder: Path, as_json: bool) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from truelag.analysis.findings.analyse import analyse
     from truelag.core.run import open_run
-    from truelag.derive.lab import worked_out
+    from truelag.derive.lab import derive_streams
 
     with analysing():
-        analysis = analyse(worked_out(open_run(folder)))
+        analysis = analyse(derive_streams(open_run(folder)))
     print_analysis(analysis, as_json)
     say(f"Wrote {folder}")
 

@@ -30,7 +30,7 @@ def watch(
     from truelag.lab.watch.supervisor import watch_lab
     from truelag.lab.watch.window_checks import Judge
     from truelag.system.address import Address
-    from truelag.system.signals import stoppable
+    from truelag.system.signals import stop_on_signals
 
     lab = load_lab(lab_file)._replace(phases=[])
     window_ns, length_ns = duration_ns(window, "--window"), duration_ns(duration)
@@ -47,7 +47,7 @@ def watch(
             say(f"Metrics on http://{address}/metrics")
         stack.enter_context(store)
         judge.resume()
-        stop = stack.enter_context(stoppable())
+        stop = stack.enter_context(stop_on_signals())
         say(f"Watching {count_of(len(lab.probes), 'probe')}, into {output}. Ctrl-C stops.")
         watch_lab(lab, judge, stop, length_ns, stack.enter_context(live_rows()))
     alerts = [alert._asdict() for alert in judge.alerts.active.values()]

@@ -20,7 +20,7 @@ class Chain(NamedTuple):
     policy: str | None = None
 
 
-def chains_in(streams: Iterable[Stream]) -> dict[str, list[Stream]]:
+def group_by_chain(streams: Iterable[Stream]) -> dict[str, list[Stream]]:
     """The streams of each, by its name in the lab file. One that has none is `chain`."""
     chains: dict[str, list[Stream]] = {}
     for stream in streams:

@@ -93,7 +93,7 @@ class Channel:
     def samples(self) -> tuple[Ints, Ints]:
         """Send times and delays, in ns, of one pass through the recording."""
         sent_ns, delays_ns = self.played()
-        return sent_ns.whole(), delays_ns.whole() if self.segments else self.delays_ns
+        return sent_ns.to_array(), delays_ns.to_array() if self.segments else self.delays_ns
 
     def played(self) -> tuple[Column, Column]:
         """The same, worked out as they are used: one pass through a reduced channel may be very long."""
@@ -105,8 +105,8 @@ class Channel:
         counts, within_ns = np.diff(edges)[order], starts % length * self.tick_ns
         rows = [slice(edges[piece], edges[piece + 1]) for piece in order]
         return (
-            Column.joined(counts, lambda place: within_ns[rows[place]] + place * length * self.tick_ns),
-            Column.joined(counts, lambda place: self.delays_ns[rows[place]]),
+            Column.from_pieces(counts, lambda place: within_ns[rows[place]] + place * length * self.tick_ns),
+            Column.from_pieces(counts, lambda place: self.delays_ns[rows[place]]),
         )
 
     def weights(self) -> Ints:

@@ -9,14 +9,14 @@ import numpy as np
 
 from truelag.core.channel import Channel, Segments
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.limits import MOST_STREAMS
+from truelag.core.limits import MAX_STREAMS
 from truelag.core.mix import Mix, mix
 from truelag.core.stream import KINDS, ORIGINS, Ints
 from truelag.core.synthetic import schedule, synthesize
 from truelag.core.units import MISSING
 
-_MOST_TICKS = 2**27
-_MOST_DRAWN = 50_000_000
+_MAX_TICKS = 2**27
+_MAX_DRAWN = 50_000_000
 _LONGEST_NS = 2**58
 
 
@@ -62,12 +62,12 @@ def decode_all(entries: dict[str, Any], path: str) -> list[Channel]:
     """A few bytes of parameters stand for millions of samples, so all are counted before any is drawn."""
     places = {name: f"{path}, channel {name!r}" for name in entries}
     recordings = [one for name, entry in entries.items() for one in _recordings(entry, places[name])]
-    if len(recordings) > MOST_STREAMS:
-        raise TruelagError(f"{path}: has {len(recordings):,} channels and parts of mixes. Keep it to {MOST_STREAMS:,}.")
+    if len(recordings) > MAX_STREAMS:
+        raise TruelagError(f"{path}: has {len(recordings):,} channels and parts of mixes. Keep it to {MAX_STREAMS:,}.")
     drawn = sum(schedule(entry["parameters"], where)[1] for entry, where in recordings if "parameters" in entry)
-    if drawn > _MOST_DRAWN:
+    if drawn > _MAX_DRAWN:
         raise TruelagError(
-            f"{path}: its parameters ask for {drawn:,} samples in all, and the limit is {_MOST_DRAWN:,}. "
+            f"{path}: its parameters ask for {drawn:,} samples in all, and the limit is {_MAX_DRAWN:,}. "
             "Shorten duration_s, or lengthen period_s."
         )
     return [_decode(name, entry, places[name]) for name, entry in entries.items()]
@@ -133,9 +133,9 @@ def _decode_samples(name: str, entry: dict[str, Any], where: str) -> Channel:
     unit = whole("unit_ns")
     delays = wholes("delays", _LONGEST_NS // unit, nulls=True)
     delays[delays != MISSING] *= unit
-    gaps = wholes("gaps", _MOST_TICKS) if "gaps" in entry else None
-    if gaps is not None and (len(gaps) != len(delays) or gaps[-1] == 0 or gaps.sum() > _MOST_TICKS):
-        raise TruelagError(f'{where}: "gaps" must match "delays" in length, end above 0 and total under {_MOST_TICKS}.')
+    gaps = wholes("gaps", _MAX_TICKS) if "gaps" in entry else None
+    if gaps is not None and (len(gaps) != len(delays) or gaps[-1] == 0 or gaps.sum() > _MAX_TICKS):
+        raise TruelagError(f'{where}: "gaps" must match "delays" in length, end above 0 and total under {_MAX_TICKS}.')
     channel = Channel(name, delays, whole("tick_ns"), gaps)
     if {"segment_ticks", "segment_order"} & entry.keys():
         length = whole("segment_ticks")

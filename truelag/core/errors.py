@@ -15,7 +15,7 @@ class TruelagWarning(UserWarning):
     """The work goes on, but its result may not mean what the caller thinks."""
 
 
-def no_such(noun: str, name: str, known: Iterable[str]) -> str:
+def unknown_name_message(noun: str, name: str, known: Iterable[str]) -> str:
     known = list(known)
     close = difflib.get_close_matches(str(name), known, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -27,7 +27,7 @@ class UnknownNameError(TruelagError, KeyError):
     """A stream, channel, column or key that does not exist. The message lists those that do."""
 
     def __init__(self, where: str, noun: str, name: str, known: Iterable[str]) -> None:
-        super().__init__(f"{where}: {no_such(noun, name, known)}")
+        super().__init__(f"{where}: {unknown_name_message(noun, name, known)}")
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes
@@ -38,7 +38,7 @@ class MissingPackageError(TruelagError, ImportError):
 
 
 @contextlib.contextmanager
-def needing(package: str, user: str, remedy: str = "") -> Iterator[None]:
+def optional_import(package: str, user: str, remedy: str = "") -> Iterator[None]:
     """Around the imports of an optional package, so that its absence gives one line."""
     try:
         yield

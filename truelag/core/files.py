@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Iterator, Union
 
 from truelag.core.errors import TruelagError
-from truelag.core.limits import MB, MOST_TEXT_BYTES, bounded_json
+from truelag.core.limits import MAX_TEXT_BYTES, MB, parse_json
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -20,7 +20,7 @@ _DRAFT = re.compile(r"\..+\.\d+\.part")
 
 
 @contextlib.contextmanager
-def explained(path: PathLike, action: str, remedy: str) -> Iterator[None]:
+def wrap_os_errors(path: PathLike, action: str, remedy: str) -> Iterator[None]:
     """Turn the system's error into one that names the file and the remedy."""
     try:
         yield
@@ -28,21 +28,21 @@ def explained(path: PathLike, action: str, remedy: str) -> Iterator[None]:
         raise TruelagError(f"{path}: cannot {action}: {error.strerror or error}. {remedy}") from error
 
 
-def read_bytes(path: PathLike, most_bytes: int | None = None) -> bytes:
-    with explained(path, "read it", "Check the path."), open(path, "rb") as file:
-        if most_bytes is None:
+def read_bytes(path: PathLike, max_bytes: int | None = None) -> bytes:
+    with wrap_os_errors(path, "read it", "Check the path."), open(path, "rb") as file:
+        if max_bytes is None:
             return file.read()
         # A pipe or a device states no size.
-        if os.fstat(file.fileno()).st_size <= most_bytes and len(data := file.read(most_bytes + 1)) <= most_bytes:
+        if os.fstat(file.fileno()).st_size <= max_bytes and len(data := file.read(max_bytes + 1)) <= max_bytes:
             return data
-    raise TruelagError(f"{path}: is over {most_bytes // MB} MB, the limit for its kind. Give a smaller file.")
+    raise TruelagError(f"{path}: is over {max_bytes // MB} MB, the limit for its kind. Give a smaller file.")
 
 
-def read_text(path: PathLike, most_bytes: int = MOST_TEXT_BYTES) -> str:
-    return as_text(read_bytes(path, most_bytes))
+def read_text(path: PathLike, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    return decode_text(read_bytes(path, max_bytes))
 
 
-def as_text(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     """In whichever encoding its maker used: UTF-8, UTF-16 or a Windows code page."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
@@ -65,7 +65,7 @@ def replace_file(path: PathLike, content: str | bytes, *, mode: int = 0o666) -> 
     target = Path(os.path.realpath(path))
     draft = target.parent / f".{target.name}.{os.getpid()}.part"
     data = content.encode("utf-8", errors="replace") if isinstance(content, str) else content
-    with explained(path, "write it", "Choose a file in a writable folder with free space."):
+    with wrap_os_errors(path, "write it", "Choose a file in a writable folder with free space."):
         if Path(path).exists() and not Path(path).is_file():  # a device or a pipe is written to, never replaced
             Path(path).write_bytes(data)
             return
@@ -82,7 +82,7 @@ def replace_file(path: PathLike, content: str | bytes, *, mode: int = 0o666) -> 
         sync_folder(target.parent)
 
 
-def is_vacant(folder: Path) -> bool:
+def is_empty_folder(folder: Path) -> bool:
     """Whether it is absent, or holds nothing but the drafts that `replace_file` leaves when it is killed."""
     return not folder.exists() or (folder.is_dir() and all(_DRAFT.fullmatch(one.name) for one in folder.iterdir()))
 
@@ -109,14 +109,14 @@ def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
     """The JSON of a truelag `kind` of file, such as "run", if this release knows its version."""
     text = read_text(path)
     try:
-        document = bounded_json(text)
+        document = parse_json(text)
     except json.JSONDecodeError as error:
         raise TruelagError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
             f"Mend it there, or give a truelag {kind}."
         ) from error
     except ValueError as error:
-        raise TruelagError(f"{path}: {reason(error)}. Mend that, or give a truelag {kind}.") from error
+        raise TruelagError(f"{path}: {describe_value_error(error)}. Mend that, or give a truelag {kind}.") from error
     if not isinstance(document, dict) or document.get("format") != f"truelag-{kind}":
         raise TruelagError(f'{path}: not a truelag {kind}, which begins with "format": "truelag-{kind}".')
     version = document.get("format_version")
@@ -130,7 +130,7 @@ def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
     return document
 
 
-def reason(error: ValueError) -> str:
+def describe_value_error(error: ValueError) -> str:
     """Without the advice for programmers that Python adds about a long number."""
     return "a number in it has thousands of digits" if "set_int_max_str_digits" in str(error) else str(error)
 

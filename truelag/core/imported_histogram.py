@@ -8,25 +8,25 @@ from fractions import Fraction
 from typing import NamedTuple, Sequence
 
 
-class Tally(NamedTuple):
+class ImportedHistogram(NamedTuple):
     """In nanoseconds. `bins` counts the lowest values. The others overflowed, or were never kept."""
 
     total: int
-    least: int
+    min_ns: int
     mean: float
-    greatest: int
+    max_ns: int
     bins: dict[int, int]
     limit: int  # no value that is not in `bins` is below this
 
     @classmethod
-    def of_all(cls, tallies: Sequence[Tally]) -> Tally:
+    def merge(cls, tallies: Sequence[ImportedHistogram]) -> ImportedHistogram:
         total = sum(one.total for one in tallies)
         limit = min((one.limit for one in tallies if one.unbinned), default=max(one.limit for one in tallies))
         bins: Counter[int] = Counter()
         for one in tallies:
             bins.update({value: count for value, count in one.bins.items() if value <= limit})
         mean = sum(one.mean * one.total for one in tallies) / total
-        return cls(total, min(one.least for one in tallies), mean, max(one.greatest for one in tallies), bins, limit)
+        return cls(total, min(one.min_ns for one in tallies), mean, max(one.max_ns for one in tallies), bins, limit)
 
     @property
     def unbinned(self) -> int:
@@ -39,11 +39,11 @@ class Tally(NamedTuple):
             seen += self.bins[value]
             if seen >= rank:
                 return value
-        return self.greatest if self.bins and rank == self.total else None
+        return self.max_ns if self.bins and rank == self.total else None
 
-    def over(self, ns: float) -> int | None:
+    def count_above(self, ns: float) -> int | None:
         """How many values are greater, if that is known."""
-        if ns >= self.greatest:
+        if ns >= self.max_ns:
             return 0
         if self.unbinned and ns >= self.limit:
             return None

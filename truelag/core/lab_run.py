@@ -38,14 +38,14 @@ class Phase(NamedTuple):
     loads: list[Load]
 
 
-class LabFacts(NamedTuple):
+class LabInfo(NamedTuple):
     hosts: dict[str, dict[str, Any]]
     probes: dict[str, Probe]
     phases: list[Phase]
     chains: dict[str, Chain]
 
 
-def lab_of(run: Run) -> LabFacts | None:
+def lab_info(run: Run) -> LabInfo | None:
     if "lab" not in run.info:
         return None
     try:
@@ -66,10 +66,10 @@ def lab_of(run: Run) -> LabFacts | None:
             hosts[load.host], hosts[load.to]
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise TruelagError(f"{run.source}: its run.json is damaged ({error!r}). Restore it from a copy.") from error
-    return LabFacts(hosts, probes, phases, chains)
+    return LabInfo(hosts, probes, phases, chains)
 
 
-def part_of(run: Run, probe: str) -> Run:
+def probe_run(run: Run, probe: str) -> Run:
     """One probe's streams and tables, under the names that they would have in a run of its own."""
     prefix = f"{probe}/"
     streams = [replace(one, name=name[len(prefix) :]) for name, one in run.items() if name.startswith(prefix)]
@@ -78,17 +78,17 @@ def part_of(run: Run, probe: str) -> Run:
     return Run(run.source, streams, info, tables=tables)
 
 
-def in_phase(run: Run, name: str) -> Run:
-    phases = {phase.name: phase for phase in lab.phases} if (lab := lab_of(run)) else {}
+def select_phase(run: Run, name: str) -> Run:
+    phases = {phase.name: phase for phase in lab.phases} if (lab := lab_info(run)) else {}
     if name not in phases:
         raise UnknownNameError(run.source, "phase", name, phases)
     number = list(phases).index(name)
-    part = during(run, phases[name].begin_ns, phases[name].end_ns)
+    part = select_time_range(run, phases[name].begin_ns, phases[name].end_ns)
     part.info = {**run.info, "lab": {**run.info["lab"], "phases": run.info["lab"]["phases"][number : number + 1]}}
     return part
 
 
-def during(run: Run, begin_ns: int, end_ns: int) -> Run:
+def select_time_range(run: Run, begin_ns: int, end_ns: int) -> Run:
     """What was sent, or sampled, from the one time until the other."""
 
     def rows(records: NDArray[np.void], column: str) -> NDArray[np.void]:

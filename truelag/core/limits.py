@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 
 MB = 1 << 20
 
-MOST_SOURCE_BYTES = 2048 * MB
+MAX_SOURCE_BYTES = 2048 * MB
 """Of a table, a log or a capture, unpacked."""
-MOST_TEXT_BYTES = 128 * MB
+MAX_TEXT_BYTES = 128 * MB
 """Of a profile, a run's manifest, or any other document that is read whole."""
-MOST_TOML_BYTES = 1 * MB
-MOST_MESSAGE_BYTES = 256 * MB
+MAX_TOML_BYTES = 1 * MB
+MAX_MESSAGE_BYTES = 256 * MB
 """From a station or a worker."""
-MOST_STREAMS = 4096
+MAX_STREAMS = 4096
 """And tables, in a run. Also the streams of another tool's file, the topics of a bag, and the channels of a profile."""
-MOST_NESTING = 32
-MOST_CONTAINERS = 1_000_000
+MAX_NESTING = 32
+MAX_CONTAINERS = 1_000_000
 """Lists and objects in one JSON text. An empty one takes twenty times its bytes in memory."""
 
-TOO_DEEP = f"it is nested over {MOST_NESTING} deep"
+TOO_DEEP = f"it is nested over {MAX_NESTING} deep"
 
 
-class Growth(NamedTuple):
+class GrowthLimit(NamedTuple):
     """How much a small thing may stand for. A bomb stands for more."""
 
     spare: int
@@ -35,22 +35,22 @@ class Growth(NamedTuple):
         return min(self.spare + self.times * size, self.most)
 
 
-SOURCE_UNPACKED = Growth(32 * MB, 400, MOST_SOURCE_BYTES)
-BAG_UNPACKED = Growth(256 * MB, 1000)
+SOURCE_UNPACKED = GrowthLimit(32 * MB, 400, MAX_SOURCE_BYTES)
+BAG_UNPACKED = GrowthLimit(256 * MB, 1000)
 """More, since a bag is never in memory whole."""
-WORKBOOK_UNPACKED = Growth(16 * MB, 100, 512 * MB)
+WORKBOOK_UNPACKED = GrowthLimit(16 * MB, 100, 512 * MB)
 """Less, since its XML is slow to read."""
-CELLS = Growth(4_000_000, 20, 400_000_000)
+CELLS = GrowthLimit(4_000_000, 20, 400_000_000)
 """Of a table, by its bytes. Those that a short row leaves out count too."""
-LOSSES = Growth(2_000_000, 1000, 20_000_000)
+LOSSES = GrowthLimit(2_000_000, 1000, 20_000_000)
 """The numbers that a log's counter skips, by its rows."""
 
 
-def bounded_json(text: str | bytes) -> Any:
+def parse_json(text: str | bytes) -> Any:
     """A value that can be walked by recursion, and written again. Anything else raises ValueError."""
     text = text if isinstance(text, str) else text.decode()
-    if text.count("[") + text.count("{") > MOST_CONTAINERS:
-        raise ValueError(f"it has over {MOST_CONTAINERS:,} lists and objects")
+    if text.count("[") + text.count("{") > MAX_CONTAINERS:
+        raise ValueError(f"it has over {MAX_CONTAINERS:,} lists and objects")
     try:
         value = json.loads(text, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
@@ -61,7 +61,7 @@ def bounded_json(text: str | bytes) -> Any:
 
 def check_nesting(value: Any) -> None:
     level: list[Any] = [[value]]
-    for _ in range(MOST_NESTING + 1):
+    for _ in range(MAX_NESTING + 1):
         items = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
         if not (level := [item for item in items if isinstance(item, (dict, list))]):
             return

@@ -12,13 +12,13 @@ from truelag.core import channel_json
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, TruelagWarning, UnknownNameError
 from truelag.core.files import PathLike, format_document, read_document, replace_file
-from truelag.core.limits import MB, MOST_TEXT_BYTES
+from truelag.core.limits import MAX_TEXT_BYTES, MB
 from truelag.core.mix import mix
 from truelag.core.synthetic import synthesize
 from truelag.core.units import MISSING, SECOND, to_ns
 
 PROFILE_FORMAT = 1
-MOST_BYTES = 2_000_000
+MAX_BYTES = 2_000_000
 
 
 class Profile(Mapping[str, Channel]):
@@ -80,13 +80,13 @@ class Profile(Mapping[str, Channel]):
 
     def save(self, path: PathLike) -> None:
         text = to_json(self)
-        if len(text) > MOST_TEXT_BYTES:
+        if len(text) > MAX_TEXT_BYTES:
             raise TruelagError(
-                f"{path}: would take {len(text) // MB} MB, and one of over {MOST_TEXT_BYTES // MB} MB does not open. "
+                f"{path}: would take {len(text) // MB} MB, and one of over {MAX_TEXT_BYTES // MB} MB does not open. "
                 "Give fewer delays, or reduce them with `truelag profile`."
             )
         replace_file(path, text)
-        if len(text) > MOST_BYTES:
+        if len(text) > MAX_BYTES:
             message = f"{path} takes {len(text) / 1e6:.1f} MB. `truelag profile` reduces a recording to 2 MB at most."
             warnings.warn(message, TruelagWarning, stacklevel=2)
 

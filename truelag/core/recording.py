@@ -21,9 +21,17 @@ from pathlib import Path
 from typing import Any, Callable, ContextManager, Protocol, Sequence, Union
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import PathLike, explained, format_document, is_vacant, read_document, replace_file, sync_folder
+from truelag.core.files import (
+    PathLike,
+    format_document,
+    is_empty_folder,
+    read_document,
+    replace_file,
+    sync_folder,
+    wrap_os_errors,
+)
 from truelag.core.findings import Finding
-from truelag.core.limits import MOST_STREAMS
+from truelag.core.limits import MAX_STREAMS
 from truelag.core.version import __version__
 
 RUN_FORMAT = 1
@@ -56,7 +64,7 @@ Opener = Callable[..., ContextManager[Recording]]
 Output = Union[PathLike, Opener]
 
 
-def opener_of(output: Output, *, force: bool) -> Opener:
+def make_opener(output: Output, *, force: bool) -> Opener:
     """A folder is checked now, and touched only when the recording begins."""
     if callable(output):
         return output
@@ -64,7 +72,7 @@ def opener_of(output: Output, *, force: bool) -> Opener:
     return functools.partial(RunWriter, output, force=force)
 
 
-def as_notes(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+def findings_to_json(findings: Sequence[Finding]) -> list[dict[str, Any]]:
     return [finding._asdict() for finding in dict.fromkeys(findings)]
 
 
@@ -131,9 +139,9 @@ class RunWriter:
         entry.update(values)
 
     def _add(self, section: str, name: str, columns: Sequence[str], description: dict[str, Any]) -> None:
-        if name not in self._files and len(self._files) >= MOST_STREAMS:
+        if name not in self._files and len(self._files) >= MAX_STREAMS:
             raise TruelagError(
-                f"{self._folder}: {name!r} would be one more than the {MOST_STREAMS:,} streams and tables that a run "
+                f"{self._folder}: {name!r} would be one more than the {MAX_STREAMS:,} streams and tables that a run "
                 "holds. What was recorded so far is kept. Record fewer, or in several runs."
             )
         stem = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:80]
@@ -146,7 +154,9 @@ class RunWriter:
 
     def _writing(self) -> ContextManager[None]:
         remedy = "What was recorded so far is kept. Free some space, or choose another folder with -o."
-        return explained(self._folder, "write the run", remedy if self._files else "Choose another folder with -o.")
+        return wrap_os_errors(
+            self._folder, "write the run", remedy if self._files else "Choose another folder with -o."
+        )
 
     def _write_manifest(self) -> None:
         replace_file(self._folder / MANIFEST, format_document("run", RUN_FORMAT, self._manifest))
@@ -156,11 +166,11 @@ class RunWriter:
 def check_output(folder: PathLike, *, force: bool) -> None:
     """Refuse a folder that holds something already. `force` replaces a run, and nothing else."""
     path = Path(folder)
-    with explained(folder, "write the run", "Choose another folder with -o."):
+    with wrap_os_errors(folder, "write the run", "Choose another folder with -o."):
         if (path / MANIFEST).exists():
             if not force:
                 raise TruelagError(f"{folder}: a run is there already. Choose another -o, or replace it with --force.")
-        elif not is_vacant(path):
+        elif not is_empty_folder(path):
             raise TruelagError(f"{folder}: exists and is not a run, so it stays. Give -o a new or empty folder.")
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):

@@ -8,14 +8,14 @@ from typing import Any, Iterable, Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core.chain import END_TO_END, chains_in, with_role
+from truelag.core.chain import END_TO_END, group_by_chain, with_role
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.files import PathLike, explained, read_document
+from truelag.core.files import PathLike, read_document, wrap_os_errors
 from truelag.core.findings import Finding
-from truelag.core.limits import MOST_STREAMS
+from truelag.core.limits import MAX_STREAMS
 from truelag.core.manifest import check_manifest, stream_columns
-from truelag.core.recording import MANIFEST, RUN_FORMAT, RunWriter, as_notes
+from truelag.core.recording import MANIFEST, RUN_FORMAT, RunWriter, findings_to_json
 from truelag.core.stream import Stream
 from truelag.core.table_schemas import columns_of
 
@@ -73,15 +73,15 @@ def open_run(folder: PathLike) -> Run:
         check_manifest(info)
     except ValueError as error:
         raise TruelagError(f"{manifest}: it is damaged: {error}. Restore the file from a copy.") from error
-    if (count := len(info["streams"]) + len(info.get("tables", ()))) > MOST_STREAMS:
-        raise TruelagError(f"{manifest}: names {count:,} streams and tables. Keep a run to {MOST_STREAMS:,}.")
+    if (count := len(info["streams"]) + len(info.get("tables", ()))) > MAX_STREAMS:
+        raise TruelagError(f"{manifest}: names {count:,} streams and tables. Keep a run to {MAX_STREAMS:,}.")
     streams = [_open_stream(Path(folder), name, entry) for name, entry in info.pop("streams").items()]
     tables = {
         name: _map_records(Path(folder), entry, "table", columns_of(name))[0]
         for name, entry in info.pop("tables", {}).items()
     }
     notes = _notes(info.pop("notes", ()))
-    for chain in chains_in(streams).values():
+    for chain in group_by_chain(streams).values():
         if not (info.get("complete") and _is_whole(chain)):
             raise TruelagError(f"{folder}: its chain is cut short or damaged. Make it again with `truelag chain`.")
     cut_short = Finding(
@@ -98,9 +98,11 @@ def save_run(run: Run, folder: PathLike, *, force: bool) -> None:
         for name, stream in run.items():
             keys = ("kind", "origin", "error_bound_s", "period_s", "size_bytes", "blind_to", "details")
             description = {key: getattr(stream, key) for key in keys}
-            writer.add_stream(name, stream.records.dtype.names or (), **description, notes=as_notes(stream.notes))
+            writer.add_stream(
+                name, stream.records.dtype.names or (), **description, notes=findings_to_json(stream.notes)
+            )
             writer.append({name: stream.records.tobytes()})
-        writer.state(**run.info, notes=as_notes(run.notes))
+        writer.state(**run.info, notes=findings_to_json(run.notes))
 
 
 def _is_whole(chain: list[Stream]) -> bool:
@@ -123,10 +125,10 @@ def _open_stream(folder: Path, name: str, entry: dict[str, Any]) -> Stream:
     if len(records) < promised:
         message = f"{entry['file']} holds {len(records):,} of its {promised:,} records. Was it copied in full?"
         notes.append(Finding("truncated-file", "warning", message))
-    return described_stream(name, records, entry, notes)
+    return stream_from_entry(name, records, entry, notes)
 
 
-def described_stream(name: str, records: NDArray[np.void], entry: dict[str, Any], notes: Iterable[Finding]) -> Stream:
+def stream_from_entry(name: str, records: NDArray[np.void], entry: dict[str, Any], notes: Iterable[Finding]) -> Stream:
     """From its entry in a manifest."""
     return Stream(
         name,
@@ -148,7 +150,7 @@ def _map_records(
     """The whole records in an entry's file, and how many its header promises."""
     path = folder / Path(entry["file"]).name
     remedy = "Restore it from a copy of the run."
-    with explained(path, "read it", remedy), path.open("rb") as file:
+    with wrap_os_errors(path, "read it", remedy), path.open("rb") as file:
         try:
             np.lib.format.read_magic(file)
             (promised,), _, dtype = np.lib.format.read_array_header_1_0(file)

@@ -9,7 +9,7 @@ from truelag.core.units import SECOND
 _KEPT_BITS = 9
 
 
-class Histogram:
+class RunningQuantiles:
     """Counts nanosecond values by their leading bits, so a percentile is right to 0.4%. The maximum is exact."""
 
     def __init__(self) -> None:

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truelag.core.errors import TruelagError
-from truelag.core.limits import LOSSES, MOST_STREAMS
+from truelag.core.limits import LOSSES, MAX_STREAMS
 from truelag.core.stream import Bools, Ints, Stream, make_records
 from truelag.core.units import MISSING
 
 COUNTER_BITS = (8, 16, 32)
 _ROWS_OF_A_RESTART = 3
-_ROWS_PER_STEP, _MOST_STEPS = 16, 20
-_MOST_OVERTAKEN = 50  # by how many messages the first of a log may have overtaken others
+_ROWS_PER_STEP, _MAX_STEPS = 16, 20
+_MAX_OVERTAKEN = 50  # by how many messages the first of a log may have overtaken others
 
 
 def unwrap(seq: Ints, delay_ns: Ints, *, in_send_order: bool = False) -> tuple[Ints, int]:
@@ -41,7 +41,7 @@ def unwrap(seq: Ints, delay_ns: Ints, *, in_send_order: bool = False) -> tuple[I
             following = numbers[at : at + _ROWS_OF_A_RESTART]
             counts_on = len(following) == _ROWS_OF_A_RESTART and following == sorted(set(following))
             if in_send_order or (
-                counts_on and (len(seen.intersection(following)) > 1 or number < first - _MOST_OVERTAKEN)
+                counts_on and (len(seen.intersection(following)) > 1 or number < first - _MAX_OVERTAKEN)
             ):
                 shift += highest + 1 - number
                 seen, first, highest, restarts = set(), number, number, restarts + 1
@@ -52,7 +52,7 @@ def unwrap(seq: Ints, delay_ns: Ints, *, in_send_order: bool = False) -> tuple[I
     return unwrapped, restarts
 
 
-def by_arrival(times_ns: Ints, arrived: Bools) -> Ints:
+def arrival_order(times_ns: Ints, arrived: Bools) -> Ints:
     """The order of a stream's records: as they arrived, and the lost ones last."""
     return np.argsort(np.where(arrived, times_ns, np.iinfo(np.int64).max), kind="stable")
 
@@ -86,14 +86,14 @@ def with_losses(
     return make_records(seq=seq, sent_ns=sent_ns, delay_ns=padded(delay_ns), **raw)
 
 
-def within_limits(streams: Iterable[Stream], where: str) -> list[Stream]:
+def collect_within_limits(streams: Iterable[Stream], where: str) -> list[Stream]:
     """Those of one file. Give a generator: a few bytes stand for millions of losses, so it is stopped in time."""
     kept, lost = [], 0
     for stream in streams:
         kept.append(stream)
         lost += int(np.count_nonzero(stream.lost))
-        if len(kept) > MOST_STREAMS or (len(kept) > 1 and lost > LOSSES.most):
-            limit = f"{MOST_STREAMS:,} streams" if len(kept) > MOST_STREAMS else f"{LOSSES.most:,} lost messages"
+        if len(kept) > MAX_STREAMS or (len(kept) > 1 and lost > LOSSES.most):
+            limit = f"{MAX_STREAMS:,} streams" if len(kept) > MAX_STREAMS else f"{LOSSES.most:,} lost messages"
             raise TruelagError(f"{where}: has over {limit}. Split it, or keep the streams that are needed.")
     return kept
 
@@ -110,7 +110,7 @@ def _fill_in(seq: Ints, sent_ns: Ints, period_ns: int | None) -> Ints:
     return sent_ns
 
 
-def without_steps_back(times: Ints, counter: Ints | None) -> Ints:
+def remove_backward_steps(times: Ints, counter: Ints | None) -> Ints:
     """Stamps in a file's order, moved up where their clock was plainly stepped back. The same array if it never was.
 
     Late rows are followed by a leap forward again, and a second table in the same file starts near the first's start.
@@ -119,7 +119,7 @@ def without_steps_back(times: Ints, counter: Ints | None) -> Ints:
     if len(gaps) < _ROWS_PER_STEP or np.any(times == MISSING) or (usual := int(np.median(gaps))) <= 0:
         return times
     drops = np.flatnonzero(gaps < -4 * usual)
-    if len(drops) > min(_MOST_STEPS, len(gaps) // _ROWS_PER_STEP):
+    if len(drops) > min(_MAX_STEPS, len(gaps) // _ROWS_PER_STEP):
         return times
     lift = np.zeros_like(times)
     for at in drops.tolist():

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core.columns.lazy import Choice, Column, Values, apply, chained
+from truelag.core.columns.lazy import Column, Selection, Values, apply, concatenate
 from truelag.core.columns.quantiles import Ranking
 from truelag.core.columns.send_order import SendOrder
 from truelag.core.findings import Finding
-from truelag.core.imported_histogram import Tally
+from truelag.core.imported_histogram import ImportedHistogram
 from truelag.core.units import MISSING, SECOND
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ else:
     Ints = Bools = Floats = np.ndarray  # subscripting an array type needs Python 3.9
 
 KINDS = ("one_way", "round_trip", "compute")
-NO_DELAYS = ("period", "lateness", "age")
+NON_DELAY_KINDS = ("period", "lateness", "age")
 ORIGINS = ("measured", "imported", "emulated", "synthetic")
 _LONG = 1 << 22  # records
 _Result = TypeVar("_Result")
@@ -53,7 +53,7 @@ class Stream:
     blind_to: tuple[str, ...] = ()  # those of "lost", "duplicates" and "reordered" that the source cannot show
     details: dict[str, Any] = field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
-    tally: Tally | None = None  # where a file held no more, and `records` only stand for it
+    histogram: ImportedHistogram | None = None  # where a file held no more, and `records` only stand for it
 
     @cached_property
     def _order(self) -> SendOrder:
@@ -61,7 +61,7 @@ class Stream:
 
     def column(self, name: str) -> Ints:
         """One int64 value for each message, in send order."""
-        return self.lazy(name).whole()
+        return self.lazy(name).to_array()
 
     def lazy(self, name: str) -> Column:
         """The same, read only as it is used."""
@@ -75,7 +75,7 @@ class Stream:
     @property
     def is_delay(self) -> bool:
         """False for how long a loop's cycles were, how late a loop or a sender was, and how old a chain's data."""
-        return self.kind not in NO_DELAYS
+        return self.kind not in NON_DELAY_KINDS
 
     def has(self, column: str) -> bool:
         return column in (self.records.dtype.names or ())
@@ -95,9 +95,9 @@ class Stream:
         return lost
 
     @cached_property
-    def arrivals(self) -> Choice:
+    def arrivals(self) -> Selection:
         """The messages that arrived."""
-        return Choice(~Column.of(self.lost))
+        return Selection(~Column.of(self.lost))
 
     @property
     def arrived_ns(self) -> Column:
@@ -112,7 +112,7 @@ class Stream:
     @cached_property
     def elapsed_ns(self) -> Column | None:
         """Send times from 0 that never go back."""
-        return None if self.sent_ns is None or not len(self) else forwards(self.sent_ns) - self.sent_ns[0]
+        return None if self.sent_ns is None or not len(self) else make_monotonic(self.sent_ns) - self.sent_ns[0]
 
     @property
     def duplicates(self) -> int:
@@ -160,7 +160,7 @@ class Stream:
         return f"<Stream {self.name!r}: {len(self):,} messages, {self.origin}>"
 
 
-def remembered(function: Callable[[Stream], _Result]) -> Callable[[Stream], _Result]:
+def cached_per_stream(function: Callable[[Stream], _Result]) -> Callable[[Stream], _Result]:
     """Works it out once for each stream. Nobody may change the result."""
 
     @wraps(function)
@@ -173,7 +173,7 @@ def remembered(function: Callable[[Stream], _Result]) -> Callable[[Stream], _Res
     return recall
 
 
-def in_turn(streams: Iterable[Stream], among: Iterable[Stream] = ()) -> Iterator[Stream]:
+def iter_releasing(streams: Iterable[Stream], among: Iterable[Stream] = ()) -> Iterator[Stream]:
     """Each stream, with the other long ones of these and of `among` released to make room for it."""
     streams = list(streams)
     long = [one for one in (*streams, *among) if len(one.records) > _LONG]
@@ -198,13 +198,13 @@ def to_seconds(delay_ns: Ints) -> Floats:
     return np.where(delay_ns == MISSING, np.nan, delay_ns / SECOND)
 
 
-def runs(flags: Bools) -> tuple[Ints, Ints]:
+def true_runs(flags: Bools) -> tuple[Ints, Ints]:
     """Where each run of True begins, and one past its end."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return edges[::2], edges[1::2]
 
 
-def painted(length: int, first: Ints, end: Ints, values: NDArray[Any]) -> NDArray[Any]:
+def fill_ranges(length: int, first: Ints, end: Ints, values: NDArray[Any]) -> NDArray[Any]:
     """Zeros, but for each run's value within that run."""
     edges = np.concatenate(([0], np.column_stack((first, end)).ravel(), [length]))
     levels = np.zeros(len(edges) - 1, dtype=values.dtype)
@@ -212,14 +212,14 @@ def painted(length: int, first: Ints, end: Ints, values: NDArray[Any]) -> NDArra
     return np.repeat(levels, np.diff(edges))
 
 
-def forwards(sent_ns: Values) -> Column:
+def make_monotonic(sent_ns: Values) -> Column:
     """Where the sender's clock was stepped back, the later times are moved up to follow on."""
     sent = Column.of(sent_ns)
     if not (sent.diff() < 0).any():
         return sent
-    return chained(sent[:1], apply(np.maximum, sent.diff(), 0)).accumulate(np.add)
+    return concatenate(sent[:1], apply(np.maximum, sent.diff(), 0)).accumulate(np.add)
 
 
-def never_back(sent_ns: Ints) -> Ints:
+def make_monotonic_array(sent_ns: Ints) -> Ints:
     """`forwards`, as an array."""
-    return forwards(sent_ns).whole()
+    return make_monotonic(sent_ns).to_array()

@@ -21,7 +21,7 @@ DEFAULTS: dict[str, float] = {
     "duration_s": 120.0,
     "seed": 0,
 }
-_MOST_SAMPLES = 10_000_000
+_MAX_SAMPLES = 10_000_000
 
 
 def synthesize(name: str, parameters: Mapping[str, Any], where: str) -> Channel:
@@ -55,8 +55,8 @@ def schedule(parameters: Mapping[str, Any], where: str) -> tuple[int, int]:
     """The period in ns, and how many samples would be drawn."""
     given = _checked(parameters, where)
     period, duration = (to_ns(given[key], f"{where}: {key}") for key in ("period_s", "duration_s"))
-    if not 1 <= duration // period <= _MOST_SAMPLES:
-        raise TruelagError(f"{where}: duration_s must be from 1 to {_MOST_SAMPLES:,} times period_s.")
+    if not 1 <= duration // period <= _MAX_SAMPLES:
+        raise TruelagError(f"{where}: duration_s must be from 1 to {_MAX_SAMPLES:,} times period_s.")
     return period, duration // period
 
 
@@ -67,7 +67,7 @@ def _checked(parameters: Mapping[str, Any], where: str) -> dict[str, float]:
         if key not in DEFAULTS:
             raise UnknownNameError(where, "parameter", key, DEFAULTS)
         if key.endswith("_s"):
-            to_ns(value, f"{where}: {key}", least_ns=0)
+            to_ns(value, f"{where}: {key}", min_ns=0)
         elif isinstance(value, bool) or not isinstance(value, (int, float)):
             raise TruelagError(f"{where}: {key} must be a number, not {value!r}.")
     given = {**DEFAULTS, **parameters}

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import PathLike, read_text, reason
-from truelag.core.limits import MOST_NESTING, MOST_TOML_BYTES, TOO_DEEP, check_nesting
+from truelag.core.files import PathLike, describe_value_error, read_text
+from truelag.core.limits import MAX_NESTING, MAX_TOML_BYTES, TOO_DEEP, check_nesting
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,19 +20,19 @@ else:
 
 Keys = Sequence[str | int]
 
-_MOST_SEARCHED = 50_000  # characters
+_MAX_SEARCHED = 50_000  # characters
 _KEY_PART = r"""\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){0,999}"|'[^'\n]*')[ \t]*"""
-_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MOST_NESTING}}}")
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_NESTING}}}")
 
 
 class TomlFile:
     def __init__(self, path: PathLike, advice: str) -> None:
         """`advice` is for a file that is not TOML."""
-        self.path, self._text = path, read_text(path, MOST_TOML_BYTES)
+        self.path, self._text = path, read_text(path, MAX_TOML_BYTES)
         try:
             self.document = _parsed(self._text)
         except ValueError as error:
-            raise TruelagError(f"{path}: not valid TOML: {reason(error)}. {advice}") from error
+            raise TruelagError(f"{path}: not valid TOML: {describe_value_error(error)}. {advice}") from error
 
     def place(self, keys: Keys) -> str:
         """The file, the line and the key, to begin a message with."""
@@ -42,7 +42,7 @@ class TomlFile:
 
     def _line(self, keys: Keys) -> int | None:
         """The parser keeps no positions. A key stands where the longest beginning of the file that lacks it ends."""
-        lines = self._text[:_MOST_SEARCHED].split("\n")
+        lines = self._text[:_MAX_SEARCHED].split("\n")
 
         @functools.cache
         def beginning_has(count: int) -> bool | None:

@@ -75,14 +75,14 @@ def format_amount(amount: float, unit: str) -> str:
     return f"{amount / 1000**power:.3g} {' kMGT'[power].strip()}{unit}"
 
 
-def to_ns(seconds: float, what: str, *, least_ns: int = 1) -> int:
-    """Nanoseconds in a caller's span of seconds, which must be at least `least_ns`."""
+def to_ns(seconds: float, what: str, *, min_ns: int = 1) -> int:
+    """Nanoseconds in a caller's span of seconds, which must be at least `min_ns`."""
     try:
         ns = round(float(seconds) * SECOND)
     except (TypeError, ValueError, OverflowError):
         ns = MISSING
-    if isinstance(seconds, (bool, str)) or not least_ns <= ns <= _LONGEST_NS:
-        wanted = "positive" if least_ns else "zero or more"
+    if isinstance(seconds, (bool, str)) or not min_ns <= ns <= _LONGEST_NS:
+        wanted = "positive" if min_ns else "zero or more"
         raise TruelagError(f"{what} must be a number of seconds, {wanted}, not {seconds!r}.")
     return ns
 

@@ -9,10 +9,10 @@ from truelag.core.errors import TruelagError
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.derive import mocap, topics
-from truelag.timesync.offset_interpolation import Lead
+from truelag.timesync.offset_interpolation import OffsetFunction
 
 
-def with_feed(run: Run, walls: Lead | None = None) -> Run:
+def with_feed(run: Run, walls: OffsetFunction | None = None) -> Run:
     """Any other run, as it is."""
     if not run.info.get("feed"):
         return run
@@ -31,7 +31,7 @@ def with_feed(run: Run, walls: Lead | None = None) -> Run:
     return Run(run.source, [*run.values(), *streams], run.info, run.notes, run.clock_log, run.tables)
 
 
-def _topics(run: Run, origin: str, feed: dict[str, Any], walls: Lead | None, end_ns: int) -> list[Stream]:
+def _topics(run: Run, origin: str, feed: dict[str, Any], walls: OffsetFunction | None, end_ns: int) -> list[Stream]:
     types, streams = feed.pop("types"), []
     for topic, name in sorted(dict(types).items()):
         if (table := run.tables.get(tables.TOPIC + topic)) is not None and len(table):

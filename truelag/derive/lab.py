@@ -9,7 +9,7 @@ import numpy as np
 
 from truelag.core.clock_log import ClockLog
 from truelag.core.findings import Finding
-from truelag.core.lab_run import LabFacts, Phase, Probe, lab_of, part_of
+from truelag.core.lab_run import LabInfo, Phase, Probe, lab_info, probe_run
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
 from truelag.derive.chains import follow_declared
@@ -17,7 +17,7 @@ from truelag.derive.feeds import with_feed
 from truelag.derive.lab_timeline import anchors_of, on_common_time
 from truelag.derive.link import one_way_from, with_one_way
 from truelag.derive.link_clock_findings import Sides
-from truelag.timesync.offset_interpolation import Lead, one_clock, walls_of
+from truelag.timesync.offset_interpolation import OffsetFunction, one_clock, walls_of
 from truelag.timesync.offsets import Offsets, offsets_of
 from truelag.timesync.paths import Path, tighten
 
@@ -30,12 +30,12 @@ class _Link(NamedTuple):
     offsets: Offsets
 
 
-def worked_out(run: Run) -> Run:
-    lab = lab_of(run)
+def derive_streams(run: Run) -> Run:
+    lab = lab_info(run)
     if lab is None:
         return with_one_way(with_feed(run))
     run = on_common_time(run, lab)
-    parts = {name: part_of(run, name) for name in lab.probes}
+    parts = {name: probe_run(run, name) for name in lab.probes}
     log, notes = ClockLog("run"), []
     log.details["sync"] = []
     links = _with_one_way(run, lab, parts)
@@ -57,7 +57,7 @@ def worked_out(run: Run) -> Run:
     return Run(run.source, streams, run.info, (*run.notes, *notes, *log.notes), log if log.tracks else None, run.tables)
 
 
-def _with_one_way(run: Run, lab: LabFacts, parts: dict[str, Run]) -> dict[str, _Link]:
+def _with_one_way(run: Run, lab: LabInfo, parts: dict[str, Run]) -> dict[str, _Link]:
     """The links that have a clock at their far end. Those that bound it best come first."""
     fitted = {name: offsets for name, part in parts.items() if (offsets := offsets_of(part)) is not None}
     paths = {}
@@ -76,7 +76,7 @@ def _with_one_way(run: Run, lab: LabFacts, parts: dict[str, Run]) -> dict[str, _
     return found
 
 
-def _walls(lab: LabFacts, probe: Probe, links: dict[str, _Link]) -> Lead | None:
+def _walls(lab: LabInfo, probe: Probe, links: dict[str, _Link]) -> OffsetFunction | None:
     """The wall clock of the probe's publisher against its own host's, by the best link between them."""
     if probe.publisher == probe.host:
         return one_clock

@@ -11,7 +11,7 @@ from typing import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core.lab_run import LabFacts
+from truelag.core.lab_run import LabInfo
 from truelag.core.run import Run
 from truelag.core.stream import Ints, make_records
 from truelag.core.table_schemas import CLOCK_COLUMNS
@@ -53,7 +53,7 @@ class _HostTime:
         return to_common
 
 
-def on_common_time(run: Run, lab: LabFacts) -> Run:
+def on_common_time(run: Run, lab: LabInfo) -> Run:
     """Each host also gains `timeline_error_s`, the farthest that its times can be from the coordinator's.
 
     Its beats gain `common_ns`, by which a time can be taken back to its own clock.

@@ -17,7 +17,7 @@ from truelag.timesync.offsets import Offsets
 
 _OFFSET_NS, _MOVE_NS = MS, 200 * US  # less is not worth a word
 _FASTEST_DRIFT = 1000 * PPM
-_FEWEST, _MOST_STEPS, _PLOTTED = 10, 5, 2000
+_FEWEST, _MAX_STEPS, _PLOTTED = 10, 5, 2000
 _HARM = "The delays here allow for that, but stamps that other programs compare between the hosts do not."
 
 
@@ -51,7 +51,7 @@ def as_log(offsets: Offsets, spells: list[dict[str, Any]], sides: Sides) -> Cloc
     log.notes = [
         *_offset(offsets, sides),
         *_drift(offsets, steps, sides),
-        *(_step_finding(offsets, sides, *step) for step in steps[:_MOST_STEPS]),
+        *(_step_finding(offsets, sides, *step) for step in steps[:_MAX_STEPS]),
         *_claims(offsets, sides),
         *_daemons(spells, sides.here),
     ]

@@ -6,7 +6,7 @@ from typing import Iterator, NamedTuple
 
 import numpy as np
 
-from truelag.core.columns.lazy import Choice, Column
+from truelag.core.columns.lazy import Column, Selection
 from truelag.core.columns.send_order import Batches
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING
@@ -75,7 +75,7 @@ def _counts(stream: Stream) -> list[_Count]:
 def _replies(stream: Stream) -> Iterator[tuple[Ints, Ints]]:
     """The reflector's count and the probe's of each reply, in batches, in the order that the reflector met them."""
     counted, seq, times = (Column.of(stream.records[name]) for name in ("reflector_seq", "seq", "t2_ns"))
-    replies = Choice((counted != MISSING).whole())
+    replies = Selection((counted != MISSING).to_array())
     counted, seq, batches = replies.of(counted), replies.of(seq), Batches(replies.of(times))
     for at in range(len(batches)):
         rows, met_ns = batches[at]

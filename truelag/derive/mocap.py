@@ -13,13 +13,13 @@ from truelag.core import table_schemas as tables
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.sequence import with_losses
-from truelag.core.stream import Ints, Stream, runs
+from truelag.core.stream import Ints, Stream, true_runs
 from truelag.core.units import MISSING, SECOND, US, count_of, format_duration, format_share
 from truelag.derive.outages import with_silences
 from truelag.timesync.fitting.counter import fit_counter
 from truelag.timesync.fitting.two_way import fit
 
-_MOST_OVERTAKEN = 50
+_MAX_OVERTAKEN = 50
 _FAR_ABOVE_NS, _ANOTHER_BOOT_NS = SECOND // 10, 10 * SECOND
 _LONGEST_HEAP_NS = 60 * SECOND  # a counter that gains more than this on the clock has leapt
 
@@ -59,7 +59,7 @@ def _sound(frames: NDArray[np.void]) -> tuple[NDArray[np.void], str | None, list
     """Those that are like the others, and the first of the server's stamps that most of them have."""
     steps = np.diff(frames["frame"])
     into, out_of = np.append(0, steps), np.append(steps, 0)
-    odd = (np.abs(into) > _MOST_OVERTAKEN) & (np.abs(into + out_of) <= _MOST_OVERTAKEN)
+    odd = (np.abs(into) > _MAX_OVERTAKEN) & (np.abs(into + out_of) <= _MAX_OVERTAKEN)
     stamps = [name for name in ("exposure", "processing") if f"{name}_ns" in (frames.dtype.names or ())]
     begin = next((name for name in stamps if np.mean(frames[f"{name}_ns"] != MISSING) > 0.9), None)
     odd |= frames[f"{begin}_ns"] == MISSING if begin else False
@@ -72,9 +72,9 @@ def _sound(frames: NDArray[np.void]) -> tuple[NDArray[np.void], str | None, list
 def _numbers(frames: NDArray[np.void]) -> tuple[Ints, Ints]:
     """A count that goes on through the server's restarts as time did, and the first row after each of those."""
     steps, gaps = np.diff(frames["frame"]), np.maximum(np.diff(frames["time_ns"]), 0)
-    usual = (steps > 0) & (steps <= _MOST_OVERTAKEN) & (gaps < SECOND // 2)
+    usual = (steps > 0) & (steps <= _MAX_OVERTAKEN) & (gaps < SECOND // 2)
     period_ns = max(gaps[usual].sum() / max(steps[usual].sum(), 1), 100 * US)
-    anew = (steps < -_MOST_OVERTAKEN) | ((steps <= 0) & (np.diff(frames["connection"]) > 0))
+    anew = (steps < -_MAX_OVERTAKEN) | ((steps <= 0) & (np.diff(frames["connection"]) > 0))
     anew |= steps * period_ns > gaps + _LONGEST_HEAP_NS
     steps = np.where(anew, np.maximum(np.rint(gaps / period_ns), 1).astype(np.int64), steps)
     return frames["frame"][0] + np.append(0, np.cumsum(steps)), np.flatnonzero(anew) + 1
@@ -132,7 +132,7 @@ def _subjects(recorded: Mapping[str, NDArray[np.void]], rows: Ints, frames: Stre
     for name, table in _named(recorded, tables.OCCLUDED):
         hidden, records = np.isin(rows, table["row"]), frames.records.copy()
         records["delay_ns"][: len(rows)][hidden] = MISSING
-        first, end = runs(hidden)
+        first, end = true_runs(hidden)
         sent = records["sent_ns"][: len(rows)]
         longest_s = int((sent[np.minimum(end, len(rows) - 1)] - sent[first]).max(initial=0)) / SECOND
         occlusion = {"share": float(hidden.mean()), "count": len(first), "longest_s": longest_s}

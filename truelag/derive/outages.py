@@ -11,10 +11,10 @@ from truelag.core.findings import Finding
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of, format_duration
 
-FEWEST_FOR_A_RHYTHM = 20
+MIN_FOR_A_RHYTHM = 20
 
 _SHORTEST_NS, _SHORTEST_AT_THE_END_NS = 50 * MS, SECOND
-_MOST_FILLED = 2_000_000  # a longer one stays a pause, as between two recordings in one folder
+_MAX_FILLED = 2_000_000  # a longer one stays a pause, as between two recordings in one folder
 
 
 def with_silences(streams: Sequence[Stream], quiet_ns: int) -> list[Stream]:
@@ -24,12 +24,12 @@ def with_silences(streams: Sequence[Stream], quiet_ns: int) -> list[Stream]:
     """
     seq, sent = (streams[0].column(name) for name in ("seq", "sent_ns"))
     gaps = np.diff(sent)
-    if len(gaps) < FEWEST_FOR_A_RHYTHM or not 0 < (long := np.quantile(gaps, 0.9)) < 2 * np.median(gaps):
+    if len(gaps) < MIN_FOR_A_RHYTHM or not 0 < (long := np.quantile(gaps, 0.9)) < 2 * np.median(gaps):
         return list(streams)
     period, least = np.median(gaps), max(8 * long, _SHORTEST_NS)
     gaps = np.append(gaps, quiet_ns if quiet_ns > _SHORTEST_AT_THE_END_NS else 0)
-    room = np.where((gaps > least) & (gaps < _MOST_FILLED * period), np.rint(gaps / period) - 1, 0).astype(np.int64)
-    if not 0 < room.sum() < 2 * _MOST_FILLED:
+    room = np.where((gaps > least) & (gaps < _MAX_FILLED * period), np.rint(gaps / period) - 1, 0).astype(np.int64)
+    if not 0 < room.sum() < 2 * _MAX_FILLED:
         return list(streams)
     before, after = np.cumsum(room) - room, np.repeat(np.arange(len(seq)), room)
     place = 1 + np.arange(len(after)) - before[after]

@@ -9,18 +9,18 @@ import numpy as np
 
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.sequence import with_losses, without_steps_back
+from truelag.core.sequence import remove_backward_steps, with_losses
 from truelag.core.stream import Ints, Stream, make_records
 from truelag.core.units import SECOND, count_of, format_duration
-from truelag.derive.outages import FEWEST_FOR_A_RHYTHM, with_silences
+from truelag.derive.outages import MIN_FOR_A_RHYTHM, with_silences
 from truelag.timesync.fitting.counter import fit_counter
-from truelag.timesync.offset_interpolation import Lead
+from truelag.timesync.offset_interpolation import OffsetFunction
 
 CROSSING = ("stamp_to_receipt", "publish_to_receipt", "above_floor")
 """What a stream covers, if it leads from the sender's clock to the receiver's."""
 
-_FEWEST_BETWEEN = 20  # messages, between two restarts
-_MOST_LOST_FOR_EACH = 100
+_MIN_BETWEEN = 20  # messages, between two restarts
+_MAX_LOST_FOR_EACH = 100
 
 
 class Arrivals(NamedTuple):
@@ -45,7 +45,7 @@ def streams_of(
     details: dict[str, Any],
     *,
     stamp_is_guessed: bool = False,
-    walls: Lead | None = None,
+    walls: OffsetFunction | None = None,
     end_ns: int = 0,
 ) -> list[Stream]:
     """The one under the topic's own name covers as much of the way as its messages can show.
@@ -81,7 +81,7 @@ def streams_of(
 
     (first, (sent, _)), *_ = ways.items()
     counter = _counter(arrivals.seq, sent)
-    seq = counter if counter is not None else np.argsort(np.argsort(without_steps_back(sent, None), kind="stable"))
+    seq = counter if counter is not None else np.argsort(np.argsort(remove_backward_steps(sent, None), kind="stable"))
     offsets = walls(arrivals.time_ns) if walls else None
     if origin != "imported":  # a live run has a timeline, which a publisher's wrong clock must not leave
         took = received - sent + (offsets[0] if offsets and first != "above_floor" else 0)
@@ -125,13 +125,13 @@ def _counter(seq: Ints, sent: Ints) -> Ints | None:
         return None
     has_leaps = np.any((steps > 1) & ((steps - 2) * np.median(gaps[steps == 1]) > 1.5 * gaps))
     restarts = np.flatnonzero(steps < 1)
-    is_one = not has_leaps and len(restarts) <= max(len(seq) // 1000, 2) and np.all(np.diff(restarts) > _FEWEST_BETWEEN)
+    is_one = not has_leaps and len(restarts) <= max(len(seq) // 1000, 2) and np.all(np.diff(restarts) > _MIN_BETWEEN)
     numbers: Ints = seq[0] + np.append(0, np.cumsum(np.maximum(steps, 1)))
-    return numbers if is_one and np.ptp(numbers) < _MOST_LOST_FOR_EACH * len(seq) else None
+    return numbers if is_one and np.ptp(numbers) < _MAX_LOST_FOR_EACH * len(seq) else None
 
 
 def _above_floor(arrivals: Arrivals) -> Ints | None:
-    if arrivals.tick.min() < 0 or len(arrivals.tick) < FEWEST_FOR_A_RHYTHM:
+    if arrivals.tick.min() < 0 or len(arrivals.tick) < MIN_FOR_A_RHYTHM:
         return None
     try:
         return fit_counter(arrivals.tick, arrivals.time_ns).delay_ns
@@ -151,7 +151,7 @@ def _gaps(topic: str, received: Ints, details: dict[str, Any], labels: dict[str,
 def _skipped(sent: Ints, details: dict[str, Any]) -> list[Finding]:
     """Short holes in a steady topic that no counter accounts for. They also go into `details`."""
     gaps = np.diff(sent)
-    if len(gaps) < FEWEST_FOR_A_RHYTHM or (period := np.median(gaps)) <= 0:
+    if len(gaps) < MIN_FOR_A_RHYTHM or (period := np.median(gaps)) <= 0:
         return []
     cycles = gaps / period
     if np.quantile(np.abs(cycles - np.maximum(np.rint(cycles), 1)), 0.9) > 0.2:

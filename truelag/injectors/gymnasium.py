@@ -7,9 +7,9 @@ from typing import Any, Callable
 
 import numpy as np
 
-from truelag.core.errors import TruelagError, needing
+from truelag.core.errors import TruelagError, optional_import
 
-with needing("gymnasium", "ReplayTiming"):
+with optional_import("gymnasium", "ReplayTiming"):
     import gymnasium
     from gymnasium import spaces
     from gymnasium.vector import VectorEnv, VectorWrapper

@@ -18,7 +18,7 @@ import numpy as np
 from truelag.injectors.arrays import Array, Arrays
 from truelag.injectors.replay import Pace
 
-_MOST_STEPS_BETWEEN_RESCUES = 4
+_MAX_STEPS_BETWEEN_RESCUES = 4
 
 
 class Hold:
@@ -82,4 +82,4 @@ class Hold:
 
 def _rescue_every(longest: int) -> int:
     """Rarer rescues are faster, but need a longer ring."""
-    return min(max(longest, 2), _MOST_STEPS_BETWEEN_RESCUES)
+    return min(max(longest, 2), _MAX_STEPS_BETWEEN_RESCUES)

@@ -7,12 +7,14 @@ import inspect
 from dataclasses import MISSING
 from typing import Any
 
-from truelag.core.errors import TruelagError, needing
+from truelag.core.errors import TruelagError, optional_import
 from truelag.core.files import PathLike
 from truelag.injectors import managers
 from truelag.injectors.managers import age, ramp, randomise
 
-with needing("Isaac Lab", "truelag.injectors.isaaclab", "Import it in Isaac Lab's Python, after the AppLauncher."):
+with optional_import(
+    "Isaac Lab", "truelag.injectors.isaaclab", "Import it in Isaac Lab's Python, after the AppLauncher."
+):
     from isaaclab.managers import ActionTermCfg, ObservationManager
     from isaaclab.utils.configclass import configclass
     from isaaclab.utils.modifiers import ModifierBase, ModifierCfg

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truelag.core.channel import Channel
-from truelag.core.errors import TruelagError, needing
+from truelag.core.errors import TruelagError, optional_import
 from truelag.injectors.replay import HAIR, Range, Ranges, Replay, between, whole
 from truelag.injectors.tape import DRAW_BITS, OFFSET, POSITION, RECORDING, SCALE, Track, draw, identity
 
-with needing("jax", "truelag.injectors.jax"):
+with optional_import("jax", "truelag.injectors.jax"):
     import jax
     import jax.numpy as jnp
 

@@ -6,12 +6,12 @@ import inspect
 from dataclasses import dataclass, replace
 from typing import Any
 
-from truelag.core.errors import TruelagError, needing
+from truelag.core.errors import TruelagError, optional_import
 from truelag.core.files import PathLike
 from truelag.injectors import managers
 from truelag.injectors.managers import age, ramp, randomise
 
-with needing("mjlab", "truelag.injectors.mjlab"):
+with optional_import("mjlab", "truelag.injectors.mjlab"):
     import torch
     from mjlab.managers.action_manager import ActionTermCfg
 

@@ -8,14 +8,14 @@ from typing import Any, Callable, Mapping
 import numpy as np
 
 from truelag.core.channel import Channel
-from truelag.core.errors import TruelagError, UnknownNameError, needing
+from truelag.core.errors import TruelagError, UnknownNameError, optional_import
 from truelag.core.profile import Profile
 from truelag.core.units import to_ns
 from truelag.injectors.adapting import Lines, checked_options
 from truelag.injectors.delay_line import DelayLine
 from truelag.injectors.replay import Range, steps_in
 
-with needing("mujoco", "Stepper"):
+with optional_import("mujoco", "Stepper"):
     import mujoco
 
 __all__ = ["Sensor", "Stepper"]
@@ -101,7 +101,7 @@ class Stepper:
         (mujoco.mj_step2 if in_halves else mujoco.mj_step)(model, data)
 
     def run(self, seconds: float) -> None:
-        for _ in range(round(to_ns(seconds, "seconds", least_ns=0) / to_ns(self._dt, "timestep"))):
+        for _ in range(round(to_ns(seconds, "seconds", min_ns=0) / to_ns(self._dt, "timestep"))):
             self.step()
 
     def reset(self) -> None:

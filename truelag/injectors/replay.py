@@ -72,10 +72,10 @@ class Replay:
         check_channel(channel)
         self.channel, self.dt, self.units = channel, check_dt(dt), units
         self.pace, self.widest = pace_of(send_every), Ranges().changed(scale, offset)
-        self.limit_ns = math.inf if max_delay == math.inf else to_ns(max_delay, "max_delay", least_ns=0)
+        self.limit_ns = math.inf if max_delay == math.inf else to_ns(max_delay, "max_delay", min_ns=0)
         if max(map(abs, self.widest.offset)) * SECOND > self.limit_ns:
             raise TruelagError(f"offset={offset!r} is in seconds, and beyond max_delay, which is {max_delay:g} s.")
-        start_ns = None if start is None else to_ns(start, "start", least_ns=0)
+        start_ns = None if start is None else to_ns(start, "start", min_ns=0)
         self.tape = Tape(channel, to_ns(dt, "dt"), start_ns)
         self._peers: tuple[object, str | None] = (None, None)
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from voluptuous import Invalid
 
-from truelag.analysis.chains.stage_spec import MOST_STAGES, parse_stages, with_policy
+from truelag.analysis.chains.stage_spec import MAX_STAGES, parse_stages, with_policy
 from truelag.analysis.gates.budget import Budget, parse_section
 from truelag.core.chain import OWN_STREAMS, PARTS, Chain
-from truelag.core.errors import TruelagError, no_such
+from truelag.core.errors import TruelagError, unknown_name_message
 from truelag.core.files import PathLike
 from truelag.core.toml import Keys, TomlFile
 from truelag.core.units import SECOND, UNITS, parse_amount, parse_duration
@@ -23,7 +23,7 @@ from truelag.lab import schema
 from truelag.lab.agent import wire
 from truelag.lab.agent.keys import COORDINATOR, read_keys
 from truelag.lab.model import REACHES, RUNNING, Host, Lab, Load, Phase, Probe
-from truelag.lab.protocol import MOST_PATIENCE_NS
+from truelag.lab.protocol import MAX_PATIENCE_NS
 from truelag.lab.schema import measure, named, number, one_of, several, table, text
 from truelag.probes import traffic
 from truelag.probes.settings import TOPICS, Settings, read_key, read_request
@@ -71,22 +71,22 @@ _LOAD = table(
         "rate": measure(
             lambda rate, what: parse_amount(rate, "bit/s", what),
             10_000,
-            traffic.MOST_BITS_PER_S,
+            traffic.MAX_BITS_PER_S,
             'a rate in quotes, from "10kbit/s" to "500Mbit/s"',
         ),
     },
-    {"frames": number(1, traffic.MOST_FRAME_HZ)},
+    {"frames": number(1, traffic.MAX_FRAME_HZ)},
 )
 _PHASE = table(
     {"name": schema.name, "duration": measure(parse_duration, SECOND, 30 * UNITS["d"], 'like "30s", from 1s to 30d')},
     {"load": several(_LOAD, 16, 'a list, like [{ from = "robot", to = "workstation", rate = "40Mbit/s" }]')},
 )
-_CHAIN = table({"stages": several(text, MOST_STAGES, 'a list, like ["sensed", "policy", "applied"]')}, {"policy": text})
+_CHAIN = table({"stages": several(text, MAX_STAGES, 'a list, like ["sensed", "policy", "applied"]')}, {"policy": text})
 _LAB = table(
     {"hosts": named(_HOST, 256), "probes": named(_PROBE, 256)},
     {
         "format_version": number(1, LAB_FORMAT, whole=True),
-        "patience": measure(parse_duration, SECOND, MOST_PATIENCE_NS, 'like "30s", from 1s to 10min'),
+        "patience": measure(parse_duration, SECOND, MAX_PATIENCE_NS, 'like "30s", from 1s to 10min'),
         "phases": several(_PHASE, 32, "a list of tables, each under [[phases]]"),
         "chains": named(_CHAIN, 16),
         "channels": named(text, 256),
@@ -192,7 +192,7 @@ class _Reader:
             if (publisher := entry.get("publisher")) and asked.scheme != TOPICS:
                 raise TruelagError(f"is only for a target like {TOPICS}/TOPIC. Remove it.")
             if publisher and publisher not in self._hosts:
-                raise TruelagError(no_such("host", publisher, self._hosts))
+                raise TruelagError(unknown_name_message("host", publisher, self._hosts))
         with _at(*here):
             options = {field: entry.get(option) for option, field in _OPTIONS.items()}
             settings = Settings.asked(asked.target, key=key, request=request, **options)
@@ -230,7 +230,7 @@ class _Reader:
 
     def _runner(self, here: Keys, name: str) -> Host:
         if name not in self._hosts:
-            raise Invalid(no_such("host", name, self._hosts), list(here))
+            raise Invalid(unknown_name_message("host", name, self._hosts), list(here))
         if (reach := self._hosts[name].reach) not in RUNNING:
             raise Invalid(f'{name} has reach = "{reach}", so it runs nothing. Reach it by ssh or an agent.', list(here))
         return self._hosts[name]
@@ -242,7 +242,7 @@ class _Reader:
                 return host, word
         if word not in self._hosts:
             known = [*self._hosts, *(address for host in self._hosts.values() for address in host.addresses)]
-            raise TruelagError(no_such("host", word, known))
+            raise TruelagError(unknown_name_message("host", word, known))
         if not self._hosts[word].addresses:
             raise TruelagError(f"{word} has no address. Give it one under [hosts.{word}].")
         return self._hosts[word], self._hosts[word].addresses[0]
@@ -278,7 +278,7 @@ class _Reader:
             known += [f"{name}/{part.lstrip('/')}" for part in (*OWN_STREAMS, *chain.stages[1:])]
             spans += [f"{name}/{stage.lstrip('/')}:{part}" for stage in chain.stages[1:] for part in PARTS]
         if wanted not in (*known, *spans) and not (is_pattern and fnmatch.filter([*known, *spans], wanted)):
-            raise Invalid(no_such("stream", wanted, known), list(here))
+            raise Invalid(unknown_name_message("stream", wanted, known), list(here))
 
 
 def _reflector_port(host: Host, port: int) -> int:

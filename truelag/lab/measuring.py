@@ -9,7 +9,7 @@ from pathlib import Path
 
 from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike
-from truelag.core.recording import Recording, opener_of
+from truelag.core.recording import Recording, make_opener
 from truelag.core.units import SECOND
 from truelag.lab.coordinator import Crew
 from truelag.lab.model import Lab
@@ -30,7 +30,7 @@ def measure_lab(
 
     The `outdated` files were made from the run that is replaced, and go with it.
     """
-    open_run, duration_ns = opener_of(output, force=force), lab.phases[-1].end_ns
+    open_run, duration_ns = make_opener(output, force=force), lab.phases[-1].end_ns
 
     def report() -> None:
         elapsed_ns = min(crew.now() - crew.began_ns, duration_ns)

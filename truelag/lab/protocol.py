@@ -14,7 +14,7 @@ LISTEN, GREET, MEASURE, FINISH, LEAVE = range(5)
 """The stages. All reflectors are up before any probe greets one, and until the last probe has ended."""
 
 BEAT_EVERY_S = 0.25
-MOST_PATIENCE_NS = 600 * SECOND
+MAX_PATIENCE_NS = 600 * SECOND
 
 
 class Plan(TypedDict):

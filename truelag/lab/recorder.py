@@ -9,17 +9,17 @@ from typing import Any
 
 from truelag.core import manifest
 from truelag.core.findings import Finding
-from truelag.core.limits import MOST_STREAMS
-from truelag.core.recording import Recording, as_notes
+from truelag.core.limits import MAX_STREAMS
+from truelag.core.recording import Recording, findings_to_json
 from truelag.core.table_schemas import CLOCK_COLUMNS, columns_of
 from truelag.core.units import SECOND, format_duration
 from truelag.lab.model import Lab
-from truelag.system.recording_messages import Message, batch_of
+from truelag.system.recording_messages import Message, unpack_batch
 
 WAITING, MEASURED, MISSING, LOST, PASSIVE = "waiting", "measured", "missing", "lost", "passive"
 
 _CLOCK_ROW = struct.Struct(f"<{len(CLOCK_COLUMNS)}q")
-_LONGEST_NAME, _MOST_COLUMNS, _LONGEST_COLUMN = 1024, 64, 64
+_LONGEST_NAME, _MAX_COLUMNS, _LONGEST_COLUMN = 1024, 64, 64
 
 
 class Gatherer:
@@ -76,7 +76,7 @@ class Gatherer:
         self._changed |= verb not in ("append", "beat")
         match verb:
             case "append":
-                self._append(prefix, batch_of(message))
+                self._append(prefix, unpack_batch(message))
             case "beat":
                 row = _CLOCK_ROW.pack(*(int({**fields, "t4_ns": arrived_ns}[column]) for column in CLOCK_COLUMNS))
                 self._append(prefix, {"clock": row})
@@ -159,7 +159,7 @@ class Gatherer:
         self._write(lambda run: run.append({}))
         if self._changed:
             self._changed = False
-            notes = as_notes([*self.troubles(), *(note for notes in self._notes.values() for note in notes)])
+            notes = findings_to_json([*self.troubles(), *(note for notes in self._notes.values() for note in notes)])
             lab = {"file": self._lab.path, "began_ns": self._began_ns, "probes": self.probes, "phases": self._phases}
             lab["chains"] = {name: chain._asdict() for name, chain in self._lab.chains.items()}
             self.run.state(**copy.deepcopy({"hosts": self.hosts, "lab": lab}), clocks={**self._clocks}, notes=notes)
@@ -218,8 +218,8 @@ class Gatherer:
             return
         if not _are_columns(columns, ("seq", "delay_ns") if verb == "add_stream" else columns_of(name)):
             raise ValueError(f"the columns of {name}")
-        if len(self._row_sizes) >= MOST_STREAMS or len(name.encode()) > _LONGEST_NAME:
-            raise ValueError(f"over {MOST_STREAMS:,} streams and tables, or a name of over {_LONGEST_NAME} bytes")
+        if len(self._row_sizes) >= MAX_STREAMS or len(name.encode()) > _LONGEST_NAME:
+            raise ValueError(f"over {MAX_STREAMS:,} streams and tables, or a name of over {_LONGEST_NAME} bytes")
         self._row_sizes[name] = 8 * len(columns)
         if verb == "add_stream":
             self._streams.add(name)
@@ -244,7 +244,7 @@ class Gatherer:
 
 def _are_columns(columns: Any, needed: tuple[str, ...]) -> bool:
     plain = {one for one in columns if one.isascii() and one.isidentifier() and len(one) <= _LONGEST_COLUMN}
-    return isinstance(columns, list | tuple) and 0 < len(plain) == len(columns) <= _MOST_COLUMNS and plain >= {*needed}
+    return isinstance(columns, list | tuple) and 0 < len(plain) == len(columns) <= _MAX_COLUMNS and plain >= {*needed}
 
 
 def _give_up(entry: dict[str, Any], why: str | None) -> None:

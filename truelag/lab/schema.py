@@ -9,9 +9,9 @@ from typing import Any
 
 from voluptuous import Invalid, Schema
 
-from truelag.core.errors import TruelagError, no_such
+from truelag.core.errors import TruelagError, unknown_name_message
 from truelag.core.files import printable
-from truelag.probes.settings import MOST_PAYLOAD, QOS
+from truelag.probes.settings import MAX_PAYLOAD, QOS
 
 Check = Callable[[Any], Any]
 
@@ -24,7 +24,7 @@ def table(required: Mapping[str, Check], optional: Mapping[str, Check] | None = 
         _expect(isinstance(value, dict), value, f"a table, with the keys {', '.join(checks)}")
         for key in value:
             if key not in checks:
-                raise Invalid(no_such("key", key, checks), [key])
+                raise Invalid(unknown_name_message("key", key, checks), [key])
         for key in required:
             if key not in value:
                 raise Invalid(f"the key {key!r} is missing. Add it.")
@@ -57,7 +57,7 @@ def several(item: Check, most: int, example: str) -> Check:
 def one_of(words: Collection[str], noun: str) -> Check:
     def check(value: Any) -> Any:
         if text(value) not in words:
-            raise Invalid(no_such(noun, value, words))
+            raise Invalid(unknown_name_message(noun, value, words))
         return value
 
     return check
@@ -117,8 +117,8 @@ def _expect(holds: bool, value: Any, wanted: str) -> Any:
 
 SETTINGS = {
     "rate_hz": number(0.001, 10_000),
-    "size": number(1, MOST_PAYLOAD, whole=True),
-    "reply_size": nothing_or(number(1, MOST_PAYLOAD, whole=True)),
+    "size": number(1, MAX_PAYLOAD, whole=True),
+    "reply_size": nothing_or(number(1, MAX_PAYLOAD, whole=True)),
     "qos": nothing_or(one_of(QOS, "QoS")),
     "dscp": number(0, 63, whole=True),
     "poisson": switch,

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from truelag.core.files import as_text, explained
+from truelag.core.files import decode_text, wrap_os_errors
 from truelag.lab.bundle import bundle
 from truelag.system.worker import Worker
 
@@ -71,7 +71,7 @@ class SshWorker(Worker):
         # Several hosts cannot ask for passwords at once. In a session of its own, ssh also outlasts a Ctrl-C.
         options = ("-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "RemoteCommand=none")
         command = ["ssh", *options, "--", self._destination, f"{self._python} {_READ_LOADER}"]
-        with explained("ssh", "run it", "Install OpenSSH's client, or reach the host through an agent."):
+        with wrap_os_errors("ssh", "run it", "Install OpenSSH's client, or reach the host through an agent."):
             return subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors, start_new_session=True
             )
@@ -82,7 +82,7 @@ class SshWorker(Worker):
 
     def _why_it_ended(self, status: int) -> str:
         self._errors.seek(0)
-        lines = as_text(self._errors.read()).strip().splitlines()
+        lines = decode_text(self._errors.read()).strip().splitlines()
         said = lines[-1].strip().rstrip(".") if lines else f"it ended with status {status}"
         remedy = next(remedy for sign, remedy in _REMEDIES.items() if sign in " ".join(lines[-2:]))
         return f"ssh {self._destination}: {said}. {remedy.format(destination=self._destination)}"

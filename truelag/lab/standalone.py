@@ -16,14 +16,14 @@ from truelag.probes.runner import record_target
 from truelag.probes.settings import Settings, read_key
 from truelag.probes.sync_watch import claims_to
 from truelag.system.address import Address
-from truelag.system.signals import Stop, stoppable
+from truelag.system.signals import Stop, stop_on_signals
 from truelag.wire.stamp import PORT
 
 
 def main() -> None:
     given = _parser().parse_args()
     try:
-        with stoppable() as stop:
+        with stop_on_signals() as stop:
             status = given.run(given, stop)
     except TruelagError as error:
         _say(f"Error: {error}")

@@ -18,7 +18,7 @@ from truelag.core.recording import this_host
 from truelag.core.table_schemas import INTERFACE_COLUMNS, LOAD_COLUMNS
 from truelag.core.units import MS, SECOND, UNITS
 from truelag.core.version import __version__
-from truelag.lab.protocol import FINISH, GREET, LEAVE, LISTEN, MEASURE, MOST_PATIENCE_NS, Beat, Plan
+from truelag.lab.protocol import FINISH, GREET, LEAVE, LISTEN, MAX_PATIENCE_NS, MEASURE, Beat, Plan
 from truelag.probes import interfaces
 from truelag.probes.link.recorder import record_link
 from truelag.probes.link.reflector import Reflector
@@ -28,13 +28,13 @@ from truelag.probes.settings import Settings
 from truelag.probes.sync_watch import SyncWatch
 from truelag.probes.traffic import Flow, Generator, Sink
 from truelag.system.address import Address, Networks
-from truelag.system.recording_messages import Dispatch, pack
+from truelag.system.recording_messages import RemoteRecording, pack
 from truelag.system.worker import Parent, Worker, end_now
 from truelag.timesync.host_clock import HostClock
 
 _LOOK_EVERY_S = 0.05
 _INTERFACES_EVERY_S = 0.5
-_MOST_INTERFACES = 16
+_MAX_INTERFACES = 16
 _AGAIN_AFTER_S = 2
 _OVERTIME_NS = 500 * MS  # probes end by themselves, unless they began late
 _WITHOUT_END_NS = 3650 * UNITS["d"]
@@ -47,7 +47,7 @@ def run_station(parent: Parent, plan: Plan, limit_ns: int | None = None, allow: 
         os.environ["ROS_DOMAIN_ID"] = str(plan["ros_domain"])
     with SyncWatch() as sync:
         _Station(parent, plan, sync, limit_ns, None if allow is None else Networks(allow)).run()
-    last_resort = threading.Timer(MOST_PATIENCE_NS / SECOND, end_now)  # if what is buffered can never be sent
+    last_resort = threading.Timer(MAX_PATIENCE_NS / SECOND, end_now)  # if what is buffered can never be sent
     last_resort.daemon = True
     last_resort.start()
 
@@ -60,7 +60,7 @@ class _Station:
         self._limit_ns, self._networks = limit_ns, networks
         self._duration_ns = plan["duration_ns"] or limit_ns or _WITHOUT_END_NS
         self._clock = HostClock()
-        self._tables = Dispatch(parent.send, None)
+        self._tables = RemoteRecording(parent.send, None)
         self._stage = LISTEN
         self._heard_ns = self._began_ns = self._clock.now()
         self._begin, self._stop = threading.Event(), threading.Event()
@@ -161,7 +161,7 @@ class _Station:
         if settings.kind.is_remote:
             settings = settings._replace(target=settings.scheme + str(self._permitted(settings.address)))
         if settings.is_link:
-            output = Dispatch(self._parent.send, name).open
+            output = RemoteRecording(self._parent.send, name).open
             record_link(settings, output, stop=self._stop, before_sending=before_sending, sync=self._sync)
             return
         before_sending()
@@ -205,7 +205,7 @@ class _Station:
         known: set[str] = set()
         while not self._stop.is_set():
             for name, values in interfaces.read_interfaces().items():
-                if name not in known and len(known) < _MOST_INTERFACES:
+                if name not in known and len(known) < _MAX_INTERFACES:
                     known.add(name)
                     self._tables.add_table(f"interface:{name}", INTERFACE_COLUMNS)
                 if name in known:

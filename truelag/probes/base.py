@@ -9,7 +9,7 @@ from typing import Any, Sequence
 
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.recording import Opener, Recording, as_notes
+from truelag.core.recording import Opener, Recording, findings_to_json
 from truelag.core.table_schemas import ALIVE
 from truelag.core.units import MS, SECOND, count_of, format_duration
 from truelag.probes.settings import Settings
@@ -20,7 +20,7 @@ GREETING_NS = 3 * SECOND
 
 _FLUSH_EVERY_NS = 100 * MS
 _STALL_NS = 500 * MS
-_MOST_TABLES = 300
+_MAX_TABLES = 300
 
 
 class Feed:
@@ -63,8 +63,8 @@ class Feed:
 
     def table(self, name: str, columns: Sequence[str]) -> bool:
         """Begin it, unless that is done. False if there are too many already."""
-        if name not in self._tables and len(self._tables) >= _MOST_TABLES:
-            message = f"Only the first {_MOST_TABLES} topics, subjects or stages were recorded."
+        if name not in self._tables and len(self._tables) >= _MAX_TABLES:
+            message = f"Only the first {_MAX_TABLES} topics, subjects or stages were recorded."
             self.notes["tables"] = Finding("not-recorded", "warning", message)
         elif name not in self._tables:
             self._tables.add(name)
@@ -116,7 +116,7 @@ class Feed:
             (restarts, Finding("server-restart", "warning", f"The connection broke {count_of(restarts, 'time')}.")),
             (self._unstamped > 10, _UNSTAMPED),
         ]
-        self.run.state(notes=as_notes([*self.notes.values(), *(finding for count, finding in found if count)]))
+        self.run.state(notes=findings_to_json([*self.notes.values(), *(finding for count, finding in found if count)]))
 
 
 _UNSTAMPED = Finding(

@@ -15,7 +15,7 @@ from typing import Callable, Iterator, NamedTuple
 
 from truelag.core.clock_log import REFERENCE
 from truelag.core.units import format_duration
-from truelag.system.subprocesses import output_of
+from truelag.system.subprocesses import command_output
 from truelag.system.udp import BUFFER_BYTES
 from truelag.timesync.daemons.status import UNREADABLE, survey
 
@@ -118,7 +118,7 @@ def _power_save(root: Path) -> Iterator[Check]:
     why = "A sleeping radio holds packets until the next beacon, for 100 ms or more."
     radios = [path.name for path in _interfaces(root) if (path / "wireless").exists() or (path / "phy80211").exists()]
     for name in radios:
-        said = (output_of(["iw", "dev", name, "get", "power_save"]) or "").partition("Power save: ")[2].strip()
+        said = (command_output(["iw", "dev", name, "get", "power_save"]) or "").partition("Power save: ")[2].strip()
         fix = f"sudo iw dev {shlex.quote(name)} set power_save off" if said else "sudo apt install iw"
         yield Check(
             "wifi-power-save",

@@ -7,11 +7,11 @@ import importlib
 import threading
 from typing import Any, Callable
 
-from truelag.core.recording import Opener, Output, opener_of, this_host
+from truelag.core.recording import Opener, Output, make_opener, this_host
 from truelag.probes.base import Feed
 from truelag.probes.link.recorder import record_link
 from truelag.probes.settings import Settings
-from truelag.system.recording_messages import Dispatch, batch_of, unpack
+from truelag.system.recording_messages import RemoteRecording, unpack, unpack_batch
 from truelag.system.worker import Parent, Worker
 
 
@@ -33,12 +33,12 @@ def record_target(
 
         record_running(settings.loop, output, force=force, duration_ns=settings.duration_ns, stop=stop)
     else:
-        _write_down(settings, opener_of(output, force=force), stop, origin, begun)
+        _write_down(settings, make_opener(output, force=force), stop, origin, begun)
 
 
 def record_apart(parent: Parent, name: str | None, settings: list[Any], origin: str = "measured") -> None:
     """For a `Worker`, which then dispatches the recording. Not for a link, whose sender has a process of its own."""
-    asked, output = Settings(*settings), Dispatch(parent.send, name).open
+    asked, output = Settings(*settings), RemoteRecording(parent.send, name).open
     if asked.kind.recorder is None:
         record_target(asked, output, force=False, stop=parent.stop)
         return
@@ -62,7 +62,7 @@ def _write_down(
                 run = stack.enter_context(output(hosts={"local": this_host()}, clocks={}))
                 begun()
             elif message.verb == "append":
-                run.append(batch_of(message))
+                run.append(unpack_batch(message))
             else:
                 description = fields.pop("description", {})
                 getattr(run, message.verb)(**fields, **description)

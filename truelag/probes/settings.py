@@ -17,7 +17,7 @@ from truelag.system.address import Address
 from truelag.wire import natnet, ntp, stamp, vicon
 
 RATE_HZ = 100.0
-MOST_PAYLOAD = 64 << 20
+MAX_PAYLOAD = 64 << 20
 QOS = ("reliable", "best-effort")
 TOPICS, ECHO, POLICY = "ros2:", "ros2-echo:", "zmq://"
 _NTP, _ICMP, _LOOP = "ntp://", "icmp://", "loop:"
@@ -130,15 +130,13 @@ class Settings(NamedTuple):
 
     def check(self) -> None:
         slowest = 1 if self.scheme in ("", _ICMP) else 0.001
-        smallest, largest = (
-            (self.codec().smallest, stamp.LARGEST) if self.is_link else (_SMALLEST_REQUEST, MOST_PAYLOAD)
-        )
+        smallest, largest = (self.codec().smallest, stamp.LARGEST) if self.is_link else (_SMALLEST_REQUEST, MAX_PAYLOAD)
         rules = {
             **self._target_rules(),
             f"--rate must be from {slowest} to 10000 Hz, not {self.rate_hz:g}": slowest <= self.rate_hz <= 10_000,
             "--duration must be longer than zero": self.duration_ns > 0,
             f"--size must be from {smallest} to {largest} bytes, not {self.size}": smallest <= self.size <= largest,
-            f"--reply-size must be from 0 to {MOST_PAYLOAD} bytes": 0 <= (self.reply_size or 0) <= MOST_PAYLOAD,
+            f"--reply-size must be from 0 to {MAX_PAYLOAD} bytes": 0 <= (self.reply_size or 0) <= MAX_PAYLOAD,
             "--request has its own size, and so has its reply. Leave out --size and --reply-size": (
                 self.request is None or (self.size, self.reply_size) == (self._field_defaults["size"], None)
             ),
@@ -164,7 +162,7 @@ class Settings(NamedTuple):
 
 
 def read_request(path: PathLike | None) -> str | None:
-    return None if path is None else base64.b64encode(read_bytes(path, MOST_PAYLOAD)).decode()
+    return None if path is None else base64.b64encode(read_bytes(path, MAX_PAYLOAD)).decode()
 
 
 def read_key(path: PathLike | None) -> str | None:

@@ -15,8 +15,8 @@ from truelag.system.address import Address
 from truelag.system.pacing import TOO_LATE_NS
 from truelag.system.udp import StampedSocket, way_back
 
-MOST_BITS_PER_S = 500_000_000
-MOST_FRAME_HZ = 1000
+MAX_BITS_PER_S = 500_000_000
+MAX_FRAME_HZ = 1000
 PAYLOAD = 1200  # whole in any tunnel
 
 _PACKET = struct.Struct("!4sQQ")  # kind, flow, and in an answer the bytes that have arrived
@@ -77,7 +77,7 @@ class Generator:
         """The flow's times count from `start_ns`, on the monotonic clock."""
         flow = self._flow
         begin, end = start_ns + flow.begin_ns, start_ns + flow.end_ns
-        period = SECOND / (flow.frame_hz or MOST_FRAME_HZ) / _OUT_OF_STEP
+        period = SECOND / (flow.frame_hz or MAX_FRAME_HZ) / _OUT_OF_STEP
         each = flow.bits_per_s / 8 / PAYLOAD * period / SECOND
         most = flow.bits_per_s / 8 / PAYLOAD * (end - begin) / SECOND  # the last frame is cut to fit
         packet = _PACKET.pack(_DATA, flow.number, 0).ljust(PAYLOAD, b"\0")

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.files import PathLike, as_text
+from truelag.core.files import PathLike, decode_text
 from truelag.core.findings import Finding
-from truelag.core.lab_run import in_phase
+from truelag.core.lab_run import select_phase
 from truelag.core.recording import MANIFEST
 from truelag.core.run import Run, open_run
 from truelag.core.stream import KINDS, Stream
 from truelag.core.units import UNITS, parse_duration, parse_unit, to_ns
-from truelag.derive.lab import worked_out
+from truelag.derive.lab import derive_streams
 from truelag.readers import capture, cyclictest, daemon_log, flent, irtt, ping, rttest, sockperf, tables
 from truelag.readers import phase as phase_data
 from truelag.readers.bags.files import Bag
@@ -86,7 +86,7 @@ def load(
         phase: only this phase of a lab's run.
     """
     if isinstance(source, Run):
-        return source if phase is None else in_phase(source, phase)
+        return source if phase is None else select_phase(source, phase)
     if kind is not None and (kind := kind.replace("-", "_")) not in (*KINDS, _PHASE):
         raise UnknownNameError("--kind", "kind", kind, (*KINDS, _PHASE))
     options = Options(
@@ -102,21 +102,21 @@ def load(
         clock=kind == _PHASE,
         closed_loop=closed_loop,
         clock_offset_ns=_ns(clock_offset, "--clock-offset", signed=True),
-        floor_ns=_ns(floor, "--floor", least_ns=0),
+        floor_ns=_ns(floor, "--floor", min_ns=0),
     )
     run = _open(os.fspath(source), options) if join is None else _joined(os.fspath(source), os.fspath(join), options)
-    return run if phase is None else in_phase(run, phase)
+    return run if phase is None else select_phase(run, phase)
 
 
-def _ns(span: float | str | None, flag: str, *, least_ns: int = 1, signed: bool = False) -> int | None:
+def _ns(span: float | str | None, flag: str, *, min_ns: int = 1, signed: bool = False) -> int | None:
     if span is None:
         return None
     if signed:
         size = span.strip().lstrip("+-") if isinstance(span, str) else abs(span)
-        return (-1 if str(span).strip().startswith("-") else 1) * (_ns(size, flag, least_ns=0) or 0)
+        return (-1 if str(span).strip().startswith("-") else 1) * (_ns(size, flag, min_ns=0) or 0)
     if isinstance(span, str):
         span = 0 if span.strip() == "0" else parse_duration(span, flag) / UNITS["s"]
-    return to_ns(span, flag, least_ns=least_ns)
+    return to_ns(span, flag, min_ns=min_ns)
 
 
 def _open(source: str, options: Options) -> Run:
@@ -126,7 +126,7 @@ def _open(source: str, options: Options) -> Run:
     if not os.path.exists(path / MANIFEST) and (bag := Bag.at(path)):
         return _read_bag(bag, options)
     if path.is_dir() or (path.name == MANIFEST and path.exists()):
-        return _as_recorded(worked_out(open_run(path if path.is_dir() else path.parent)), options)
+        return _as_recorded(derive_streams(open_run(path if path.is_dir() else path.parent)), options)
     return _read(source, options)
 
 
@@ -150,7 +150,7 @@ def _read(source: str, options: Options) -> Run:
     if tables.is_binary(data):
         not_taken = () if workbook.recognises(data) else ("sheet",)
         return _unmoved_by(not_taken, _as_told(tables.read(data, name, options), options), options)
-    text = as_text(data)
+    text = decode_text(data)
     del data
     text = text if "\n" in text else text.replace("\r", "\n")
     if not text or text.isspace():
@@ -194,7 +194,7 @@ def _as_told(run: Run, options: Options) -> Run:
     """One-way streams that were worked out from a round trip go where the options change that."""
     kind, streams = options.kind, []
     for stream in run.values():
-        if (kind or options.closed_loop) and stream.tally:
+        if (kind or options.closed_loop) and stream.histogram:
             raise TruelagError(f"{run.source}: holds no single messages. Leave out --kind and --closed-loop.")
         if (kind or options.closed_loop) and "same_messages_as" in stream.details:
             continue

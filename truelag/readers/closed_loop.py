@@ -10,7 +10,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.stream import Stream, make_records
 from truelag.core.units import MISSING, MS, SECOND
 
-_MOST_RESTORED = 50_000_000
+_MAX_RESTORED = 50_000_000
 
 
 def restore(stream: Stream, period_ns: int | None, where: str) -> Stream:
@@ -24,7 +24,7 @@ def restore(stream: Stream, period_ns: int | None, where: str) -> Stream:
     skipped = np.maximum(np.where(stream.lost, 0, delays) - 1, 0) // period
     if stream.period_s is None:  # real send times say how many were skipped after all
         skipped[:-1] = np.clip(np.rint(np.diff(sent) / period) - 1, 0, skipped[:-1])
-    if skipped.sum() > _MOST_RESTORED:
+    if skipped.sum() > _MAX_RESTORED:
         raise TruelagError(f"{where}: --closed-loop would add {skipped.sum():,} messages. Check --unit and --period.")
     original = np.repeat(np.arange(len(delays)), skipped + 1)
     seq = np.arange(len(original))

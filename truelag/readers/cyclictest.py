@@ -10,7 +10,7 @@ import numpy as np
 
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.imported_histogram import Tally
+from truelag.core.imported_histogram import ImportedHistogram
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND, US, count_of, format_duration
@@ -30,11 +30,11 @@ _FOOTER = re.compile(
     r"(?m)^# (Total|Min Latencies|Avg Latencies|Max Latencies|Histogram Overflows):((?: +\d{1,12})+)\s"
 )
 _JSON = re.compile(r'\s*\{.*"(?:resolution_in_ns|rt_test_version:?)"', re.DOTALL)
-_LEAST_IN_NS = 200  # no thread always wakes so many microseconds late
-_MOST_ROWS = 1_000_000  # for all threads' histograms together
-_MOST_THREADS = 1024
+_MIN_IN_NS = 200  # no thread always wakes so many microseconds late
+_MAX_ROWS = 1_000_000  # for all threads' histograms together
+_MAX_THREADS = 1024
 
-_Threads = dict[int, Tally]
+_Threads = dict[int, ImportedHistogram]
 
 
 def recognises(text: str) -> bool:
@@ -60,15 +60,15 @@ def read(text: str, path: str, options: Options) -> Run:
         unit = _unit([least for total, least, _, _ in totals.values() if total], path, options)
         threads = {at: _tally(total, low, mean, high, {}, unit) for at, (total, low, mean, high) in totals.items()}
     threads = {at: one for at, one in threads.items() if one.total}
-    if not 0 < len(threads) <= _MOST_THREADS:
+    if not 0 < len(threads) <= _MAX_THREADS:
         raise TruelagError(f"{path}: cyclictest's output, but of {len(threads):,} threads that ran. Run it again.")
     for at, one in threads.items():
-        if one.unbinned < 0 or not 0 <= one.least <= one.greatest or min(one.bins.values(), default=0) < 0:
+        if one.unbinned < 0 or not 0 <= one.min_ns <= one.max_ns or min(one.bins.values(), default=0) < 0:
             raise TruelagError(f"{path}: the figures of thread {at} contradict each other. Give the file unedited.")
-    rows = _MOST_ROWS // len(threads)
+    rows = _MAX_ROWS // len(threads)
     streams = [_unordered(f"thread{at}", one, rows, options.period_ns) for at, one in threads.items()]
-    whole = Tally.of_all(list(threads.values()))
-    return Run(path, [_unordered("all", whole, _MOST_ROWS, options.period_ns), *streams], notes=_lacks(whole))
+    whole = ImportedHistogram.merge(list(threads.values()))
+    return Run(path, [_unordered("all", whole, _MAX_ROWS, options.period_ns), *streams], notes=_lacks(whole))
 
 
 def _several_runs(path: str) -> TruelagError:
@@ -76,7 +76,7 @@ def _several_runs(path: str) -> TruelagError:
 
 
 def _unit(least: Iterable[int], path: str, options: Options) -> int:
-    if options.unit_ns is None and (lowest := min(least, default=0)) >= _LEAST_IN_NS:
+    if options.unit_ns is None and (lowest := min(least, default=0)) >= _MIN_IN_NS:
         raise TruelagError(
             f"{path}: cyclictest's text states no unit, and its least value is {lowest:,}. If it ran with -N, say "
             "--unit ns. Otherwise say --unit us."
@@ -84,12 +84,12 @@ def _unit(least: Iterable[int], path: str, options: Options) -> int:
     return options.unit_ns or US
 
 
-def _tally(total: int, least: int, mean: float, greatest: int, bins: dict[int, int], unit: int) -> Tally:
+def _tally(total: int, least: int, mean: float, greatest: int, bins: dict[int, int], unit: int) -> ImportedHistogram:
     limit = max(bins, default=-1) + 1
     if max(greatest, limit) * unit >= 2**62:
         raise TruelagError("--unit: cyclictest counts in us, or with -N in ns.")
     bins = {value * unit: count for value, count in bins.items() if count}
-    return Tally(total, least * unit, mean * unit, greatest * unit, bins, limit * unit)
+    return ImportedHistogram(total, least * unit, mean * unit, greatest * unit, bins, limit * unit)
 
 
 def _of_json(text: str, path: str) -> _Threads:
@@ -137,16 +137,18 @@ def _of_histogram(text: str, path: str, options: Options) -> _Threads:
     return threads
 
 
-def _unordered(name: str, tally: Tally, most_rows: int, period_ns: int | None) -> Stream:
+def _unordered(name: str, tally: ImportedHistogram, most_rows: int, period_ns: int | None) -> Stream:
     """Its records stand for it in plots and profiles: evenly spaced ranks, shuffled, with overflows at the most."""
-    values, counts = np.array([*sorted(tally.bins.items()), (tally.greatest, 0)]).T
+    values, counts = np.array([*sorted(tally.bins.items()), (tally.max_ns, 0)]).T
     ranks = np.rint(np.linspace(tally.total, 1, min(tally.total, most_rows) if tally.bins else 1))
     late = np.random.default_rng(0).permutation(values[np.searchsorted(np.cumsum(counts[:-1], dtype=float), ranks)])
     planned = None if period_ns is None else np.arange(len(late)) * period_ns
-    return lateness(name, late, planned, "cyclictest", period_s=period_ns / SECOND if period_ns else None, tally=tally)
+    return lateness(
+        name, late, planned, "cyclictest", period_s=period_ns / SECOND if period_ns else None, histogram=tally
+    )
 
 
-def _lacks(tally: Tally) -> list[Finding]:
+def _lacks(tally: ImportedHistogram) -> list[Finding]:
     if not tally.bins:
         message = "The file holds no percentiles and no order: only the least, the mean and the greatest. Use -h or -v."
         notes = [Finding("no-percentiles", "warning", message)]
@@ -171,7 +173,7 @@ def _of_cycles(text: str, path: str, options: Options, periods: dict[int, int]) 
         at, cycle, value = map(int, line.groups())
         threads[at].append(value)
         unseen, following[at] = unseen + max(cycle - following.get(at, cycle), 0), cycle + 1
-    if len(threads) > _MOST_THREADS:
+    if len(threads) > _MAX_THREADS:
         raise TruelagError(f"{path}: cyclictest's output, but of {len(threads):,} threads. Give the file unedited.")
     unit = min(_unit(map(min, threads.values()), path, options), SECOND)
     streams = []

@@ -10,7 +10,7 @@ import numpy as np
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.sequence import by_arrival, with_losses
+from truelag.core.sequence import arrival_order, with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING
 from truelag.derive.link import one_way_from
@@ -26,7 +26,7 @@ def round_trips(path: str, seq: Ints, stamps: Ints, extra: dict[str, Ints] | Non
     delay = np.where(answered, t4 - t1 - np.where(is_held, t3 - t2, 0), MISSING)
     if 2 * np.count_nonzero(answered & (delay < 0)) > np.count_nonzero(answered):
         raise TruelagError(f"{path}: most replies come before their requests. Give the stamps in order with --stamps.")
-    rows = by_arrival(t4, answered)
+    rows = arrival_order(t4, answered)
     columns = {name: column[rows] for name, column in {**dict(zip(STAMPS, stamps)), **(extra or {})}.items()}
     records = with_losses(seq[rows], t1[rows], delay[rows], None, path, **columns)
     return Stream("rtt", records, "round_trip", "imported", 0.0, **labels)

@@ -10,7 +10,7 @@ import numpy as np
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.sequence import by_arrival, unwrap, with_losses, within_limits
+from truelag.core.sequence import arrival_order, collect_within_limits, unwrap, with_losses
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.readers.documents import only_value, shaped_as, whole_number
@@ -27,7 +27,9 @@ def read(text: str, path: str, options: Options) -> Run:
     with shaped_as("flent", path):
         document = only_value(text, path)
         series = document.get("raw_values") or {}
-        streams = within_limits((_stream(at, rows, path) for at, rows in series.items() if _is_of_packets(rows)), path)
+        streams = collect_within_limits(
+            (_stream(at, rows, path) for at, rows in series.items() if _is_of_packets(rows)), path
+        )
         averaged = [name for name, rows in series.items() if "(ms)" in name and rows and not _is_of_packets(rows)]
     if not streams:
         raise TruelagError(f"{path}: flent's data, but no series times single packets. Run a test with ping or irtt.")
@@ -47,7 +49,7 @@ def _stream(name: str, rows: list[Any], path: str) -> Stream:
     )
     delay = np.array([whole_number(row["val"], MS) if "val" in row else MISSING for row in rows])
     sent = np.where(delay == MISSING, times, times - delay)
-    rows_by_arrival = by_arrival(times, delay != MISSING)
+    rows_by_arrival = arrival_order(times, delay != MISSING)
     seq = unwrap(seq, delay)[0]
     is_one_way = "size" in rows[0]
     return Stream(

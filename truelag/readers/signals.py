@@ -22,7 +22,7 @@ STAMP, RECEIPT = "stamp", "receipt"
 """The two times of a bag's messages."""
 
 _TIME_WORDS = {"t", "time", "timestamp", "stamp"}
-_FEWEST_SAMPLES = 50
+_MIN_SAMPLES = 50
 _GAPS_IN_SECONDS = (2e-5, 0.11)  # in milliseconds, these would be over 9 kHz
 
 
@@ -117,6 +117,6 @@ def _signal(path: str, name: str, times_ns: Ints, values: Floats) -> Signal:
     if len(times_ns) > 1 and np.min(times_ns - np.maximum.accumulate(times_ns)) < -SECOND:
         raise TruelagError(f"{path}: the times of {name} start again. Keep the rows of one recording.")
     times_ns, rows = np.unique(times_ns, return_index=True)
-    if len(rows) < _FEWEST_SAMPLES:
-        raise TruelagError(f"{path}: {name} has values at {len(rows)} times, and needs {_FEWEST_SAMPLES}. Record more.")
+    if len(rows) < _MIN_SAMPLES:
+        raise TruelagError(f"{path}: {name} has values at {len(rows)} times, and needs {_MIN_SAMPLES}. Record more.")
     return Signal(name, times_ns, values[rows])

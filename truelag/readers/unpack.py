@@ -17,8 +17,8 @@ import lz4.frame
 import zstandard
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import explained
-from truelag.core.limits import MB, MOST_SOURCE_BYTES, SOURCE_UNPACKED
+from truelag.core.files import wrap_os_errors
+from truelag.core.limits import MAX_SOURCE_BYTES, MB, SOURCE_UNPACKED
 
 STANDARD_INPUT = "-"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -26,7 +26,7 @@ FAULTS = (EOFError, OSError, RuntimeError, lzma.LZMAError, zlib.error, zstandard
 """What packed data raise where they are cut off, or damaged."""
 
 _ZSTD_BITE = 256  # these unpack to 8 MB at most
-_MOST_LAYERS = 3
+_MAX_LAYERS = 3
 _Pieces = Iterator[bytes]
 
 
@@ -95,22 +95,22 @@ def unpacked(source: str) -> Iterator[Path]:
     with contextlib.ExitStack() as stack:
 
         def spooled(pieces: _Pieces) -> Path:
-            with explained(name, "unpack it", "Make room for temporary files, or name another folder in TMPDIR."):
+            with wrap_os_errors(name, "unpack it", "Make room for temporary files, or name another folder in TMPDIR."):
                 copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), Path(name).name or "source")
                 with copy.open("wb") as file:
                     for piece in pieces:
-                        if file.write(piece) and file.tell() > MOST_SOURCE_BYTES:
+                        if file.write(piece) and file.tell() > MAX_SOURCE_BYTES:
                             raise _too_large(name, "Save it to a file first.")
             return copy
 
-        with explained(name, "read it", "Check the path."):
+        with wrap_os_errors(name, "read it", "Check the path."):
             if source == STANDARD_INPUT or not path.is_file():
                 if source == STANDARD_INPUT and (sys.stdin is None or sys.stdin.isatty()):
                     raise TruelagError(f"{name}: nothing is piped in. Give a file, or put `COMMAND |` before truelag.")
                 pipe = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(path.open("rb"))
                 path = spooled(iter(lambda: pipe.read(MB), b""))
             unpacker = Unpacker(SOURCE_UNPACKED.allowed(path.stat().st_size), "If it is sound, unpack it first.")
-            for _ in range(_MOST_LAYERS):
+            for _ in range(_MAX_LAYERS):
                 file = stack.enter_context(path.open("rb"))
                 start = file.peek(16)
                 if not (program := next((one for one, magic in _BEGINNINGS.items() if start.startswith(magic)), None)):
@@ -120,14 +120,14 @@ def unpacked(source: str) -> Iterator[Path]:
 
 
 def whole(path: Path, name: str) -> bytes:
-    with explained(name, "read it", "Check the path."):
-        if path.stat().st_size > MOST_SOURCE_BYTES:
+    with wrap_os_errors(name, "read it", "Check the path."):
+        if path.stat().st_size > MAX_SOURCE_BYTES:
             raise _too_large(name, "Only a run or a bag may be larger. Split it.")
         return path.read_bytes()
 
 
 def _too_large(name: str, remedy: str) -> TruelagError:
-    return TruelagError(f"{name}: is over {MOST_SOURCE_BYTES // MB:,} MB. {remedy}")
+    return TruelagError(f"{name}: is over {MAX_SOURCE_BYTES // MB:,} MB. {remedy}")
 
 
 def _checked(pieces: _Pieces, program: str, name: str) -> _Pieces:

@@ -17,6 +17,6 @@ def lateness(name: str, late_ns: Ints, planned_ns: Ints | None, tool: str, **lab
         origin="imported",
         error_bound_s=0.0,
         blind_to=("lost", "duplicates", "reordered"),
-        details={"format": tool, "loop": name, "has_order": "tally" not in labels},
+        details={"format": tool, "loop": name, "has_order": "histogram" not in labels},
         **labels,
     )

@@ -18,7 +18,7 @@ from truelag.core.units import MS, SECOND
 TOO_LATE_NS = 100 * MS  # catching up on a longer hold-up would flood the link, and measure the flood
 
 _CLOCK_MONOTONIC = 1
-_MOST_EVENTS = 16
+_MAX_EVENTS = 16
 _ITIMERSPEC = struct.Struct("@4l")  # interval and first expiry, each in seconds and nanoseconds
 
 
@@ -92,7 +92,7 @@ class _LinuxWaiter(Waiter):
             else:
                 timeout = 0
         ready = []
-        for descriptor, _ in self._epoll.poll(timeout, _MOST_EVENTS):
+        for descriptor, _ in self._epoll.poll(timeout, _MAX_EVENTS):
             if descriptor != self._timer:
                 ready.append(self._sockets[descriptor])
         return ready

@@ -6,7 +6,7 @@ import json
 import struct
 from typing import Any, Callable, NamedTuple, Sequence
 
-from truelag.core.limits import bounded_json
+from truelag.core.limits import parse_json
 
 Send = Callable[[bytes], None]
 
@@ -28,24 +28,24 @@ def pack(verb: str, probe: str | None = None, records: bytes = b"", /, **fields:
 def unpack(data: bytes) -> Message:
     """Raises one of `MALFORMED` for anything but a message."""
     line, _, records = data.partition(b"\n")
-    verb, probe, fields = bounded_json(line)
+    verb, probe, fields = parse_json(line)
     return Message(str(verb), None if probe is None else str(probe), dict(fields), records)
 
 
-class Dispatch:
+class RemoteRecording:
     """A `Recording` that somebody else writes down."""
 
     def __init__(self, send: Send, probe: str | None) -> None:
         self._send, self._probe = send, probe
         self._last_said: dict[tuple[str, str | None], dict[str, Any]] = {}
 
-    def open(self, *, hosts: dict[str, Any], clocks: dict[str, Any]) -> Dispatch:
+    def open(self, *, hosts: dict[str, Any], clocks: dict[str, Any]) -> RemoteRecording:
         self._last_said.clear()
         self._send(pack("open", self._probe))
         self.state(clocks=clocks)
         return self
 
-    def __enter__(self) -> Dispatch:
+    def __enter__(self) -> RemoteRecording:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -74,7 +74,7 @@ class Dispatch:
             self._send(pack(verb, self._probe, **fields))
 
 
-def batch_of(message: Message) -> dict[str, bytes]:
+def unpack_batch(message: Message) -> dict[str, bytes]:
     """What an `append` holds."""
     batch, at = {}, 0
     for name, size in message.fields["sizes"].items():

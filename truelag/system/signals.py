@@ -17,7 +17,7 @@ class Stop(threading.Event):
 
 
 @contextlib.contextmanager
-def stoppable() -> Iterator[Stop]:
+def stop_on_signals() -> Iterator[Stop]:
     """An event that Ctrl-C or SIGTERM sets, in place of ending the program."""
     stop = Stop()
 

@@ -9,7 +9,7 @@ import subprocess
 _PATIENCE_S = 3
 
 
-def output_of(command: list[str]) -> str | None:
+def command_output(command: list[str]) -> str | None:
     """Its standard output, which is empty if it failed or hung. None if it is not installed."""
     program = shutil.which(
         command[0], path=os.pathsep.join([*os.get_exec_path(), "/usr/local/sbin", "/usr/sbin", "/sbin"])

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO, Any, Callable, Iterator, NoReturn
 
 from truelag.core.errors import TruelagError
-from truelag.core.limits import MB, MOST_MESSAGE_BYTES
+from truelag.core.limits import MAX_MESSAGE_BYTES, MB
 
 _FRAME = struct.Struct("<cI")
 _BYTES, _JSON, _ERROR = b"b", b"j", b"e"
@@ -53,10 +53,10 @@ class Worker:
         assert output is not None
         while len(head := output.read(_FRAME.size)) == _FRAME.size:
             kind, length = _FRAME.unpack(head)
-            if kind not in (_BYTES, _JSON, _ERROR) or length > MOST_MESSAGE_BYTES:
+            if kind not in (_BYTES, _JSON, _ERROR) or length > MAX_MESSAGE_BYTES:
                 raise TruelagError(
                     f"A process of truelag's sent {head!r}, which begins no message of up to "
-                    f"{MOST_MESSAGE_BYTES // MB} MB. Keep whatever else runs there from printing."
+                    f"{MAX_MESSAGE_BYTES // MB} MB. Keep whatever else runs there from printing."
                 )
             payload = output.read(length)
             if len(payload) < length:

@@ -10,7 +10,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.run import Run
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import MISSING, MS, US
-from truelag.timesync.fitting.segment import MOST_SKEW
+from truelag.timesync.fitting.segment import MAX_SKEW
 from truelag.timesync.fitting.two_way import ClockFit, fit
 
 STAMPS = ("t1_ns", "t2_ns", "t3_ns", "t4_ns")
@@ -87,7 +87,7 @@ def offsets_of(run: Run) -> Offsets | None:
     except TruelagError:
         return None
     times = np.clip(t2 - clock.offset(t1), t1, t4)
-    held = np.ceil(np.abs(t3 - t2) * MOST_SKEW).astype(np.int64)
+    held = np.ceil(np.abs(t3 - t2) * MAX_SKEW).astype(np.int64)
     low, high = clock.bounds(times)
     answered = np.zeros(len(program), dtype=bool)
     answered[mine] = True

@@ -11,7 +11,7 @@ import numpy as np
 
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import SECOND
-from truelag.timesync.fitting.segment import MOST_SKEW
+from truelag.timesync.fitting.segment import MAX_SKEW
 from truelag.timesync.offsets import Offsets
 
 _REACH_NS = SECOND  # probes do not begin and end quite together
@@ -65,6 +65,6 @@ def _seen_from(path: Path, other: Path) -> tuple[Bools, Ints, Ints, Ints]:
     if not same_way:
         estimate, low, high = -estimate, -high, -low
     lead = path.anchor_there_ns - path.anchor_here_ns
-    slack = own.held_ns + np.ceil((own.high - own.low) * MOST_SKEW).astype(np.int64)  # the moment itself is unsure
+    slack = own.held_ns + np.ceil((own.high - own.low) * MAX_SKEW).astype(np.int64)  # the moment itself is unsure
     covered = (times >= other.offsets.times_ns.min() - _REACH_NS) & (times <= other.offsets.times_ns.max() + _REACH_NS)
     return covered, estimate + lead, low + lead - slack, high + lead + slack

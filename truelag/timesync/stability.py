@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from truelag.core.stream import Floats, Ints, runs
+from truelag.core.stream import Floats, Ints, true_runs
 from truelag.core.units import SECOND
 
 DEVIATIONS = ("adev", "oadev", "mdev", "tdev")
 _FEWEST = 12
 _LONGEST_HOLE = 3  # in periods
-_LEAST_FILLED = 0.9
+_MIN_FILLED = 0.9
 
 
 def stability(times_ns: Ints, offsets_s: Floats) -> dict[str, Any] | None:
@@ -45,13 +45,13 @@ def _evenly(times_ns: Ints, offsets_s: Floats) -> tuple[float, Floats] | None:
     if len(times_ns) < _FEWEST or np.median(gaps) <= 0:
         return None
     periods = np.rint(gaps / np.median(gaps)).astype(np.int64)
-    first, end = runs((periods >= 1) & (periods <= _LONGEST_HOLE))
+    first, end = true_runs((periods >= 1) & (periods <= _LONGEST_HOLE))
     if not len(first):
         return None
     longest = (end - first).argmax()
     one, other = first[longest], end[longest]
     slots = np.append(0, np.cumsum(periods[one:other]))
-    if len(slots) < max(_FEWEST, _LEAST_FILLED * slots[-1]):
+    if len(slots) < max(_FEWEST, _MIN_FILLED * slots[-1]):
         return None
     period_s = float(f"{(times_ns[other] - times_ns[one]) / slots[-1] / SECOND:.3g}")
     return period_s, np.interp(np.arange(slots[-1] + 1), slots, offsets_s[one : other + 1] - offsets_s[one])

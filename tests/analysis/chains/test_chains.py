@@ -93,7 +93,7 @@ def test_the_trace_holds_each_message_and_of_many_the_slowest(monkeypatch):
     own = [event for event in events if event.get("id2") == {"local": "0x0"}]
     whole, parts = [event["ts"] for event in own[:2]], [event["ts"] for event in own[2:]]
     assert (parts[0], parts[-1], parts[1:-1:2]) == (*whole, parts[2::2])
-    monkeypatch.setattr(trace, "MOST_MESSAGES", 20)
+    monkeypatch.setattr(trace, "MAX_MESSAGES", 20)
     events = json.loads(trace.as_trace(list(run.values())))["traceEvents"]
     times = [event["ts"] for event in events if event["name"] == "00 end_to_end"]
     assert len(times) == 40

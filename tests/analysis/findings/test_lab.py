@@ -8,7 +8,7 @@ from truelag.analysis.findings.analyse import analyse
 from truelag.analysis.stats.control_rates import control_rates
 from truelag.core.table_schemas import INTERFACE_COLUMNS
 from truelag.core.units import MISSING
-from truelag.derive.lab import worked_out
+from truelag.derive.lab import derive_streams
 
 STORED = ROOT / "tests/formats/run-1-lab"
 CLOCKS = {"desk": (0, 0), "robot": (99, 50), "mocap": (7, -20)}
@@ -39,7 +39,7 @@ def test_stalls_are_matched_across_hosts_whose_clocks_differ():
 
     links = {"wifi": ("desk", "robot", stalling, 2), "poses": ("robot", "mocap", stalling, 2)}
     run, _ = simulated_lab(CLOCKS, links | {"wired": ("desk", "mocap", 1, 1)}, seconds=60)
-    (shared,) = [one.message for one in analyse(worked_out(run)).findings if one.code == "shared-stall"]
+    (shared,) = [one.message for one in analyse(derive_streams(run)).findings if one.code == "shared-stall"]
     assert [word in shared for word in ("wifi", "poses", "robot", "wired")] == [True, True, True, False]
 
 
@@ -51,7 +51,7 @@ def test_an_interface_counts_from_the_start_of_the_run(signal_dbm, errors, found
     run, _ = simulated_lab(CLOCKS, {"wifi": ("desk", "robot", 1, 1)})
     rows = [(0, 5000, 7000, 40, 0, 0, 0, signal_dbm), (1, 5100, 7200, 40 + errors, 0, 0, 0, signal_dbm)]
     run.tables["robot:interface:wlan0"] = np.array(rows, [(name, "<i8") for name in INTERFACE_COLUMNS])
-    result = analyse(worked_out(run)).to_json()
+    result = analyse(derive_streams(run)).to_json()
     wlan = result["lab"]["hosts"]["robot"]["interfaces"]["wlan0"]
     assert (wlan["received_bytes"], wlan["sent_bytes"], wlan["errors"]) == (100, 200, errors)
     assert codes(result["findings"]) & {"weak-signal", "interface-errors"} == found

@@ -7,7 +7,7 @@ from truelag.analysis.profiling.align import Pick, fit
 from truelag.analysis.profiling.build import make_profile
 from truelag.analysis.stats.timeline import Timeline
 from truelag.core.run import Run
-from truelag.core.stream import runs
+from truelag.core.stream import true_runs
 from truelag.injectors import DelayLine
 
 
@@ -55,7 +55,7 @@ def test_more_stalls_than_fit_keep_their_number_and_their_lengths(poisson):
     delays = wifi(1_200_000, lengths, loss=0.0001)
     sent = np.arange(len(delays)) + random.uniform(0, 1, len(delays)) if poisson else None
     run = run_of(stream_of(delays, 1, sent_ms=sent))
-    channel = fit([Pick(("link",), run, run["link"])], most_bytes=400_000)["link"]
+    channel = fit([Pick(("link",), run, run["link"])], max_bytes=400_000)["link"]
     replayed, recorded = (
         stall_lengths(channel),
         Timeline.of(run["link"].sent_ns, run["link"].delay_ns).stalls.lengths_ns / 1e6,
@@ -71,7 +71,7 @@ def test_an_outage_longer_than_the_file_can_hold_keeps_its_length():
     delays = wifi(1_000_000, [], loss=0)
     delays[400_000:700_000] = np.nan
     run = run_of(stream_of(delays, 1))
-    first, end = runs(np.isnan(fit([Pick(("link",), run, run["link"])], most_bytes=200_000)["link"].delays_s))
+    first, end = true_runs(np.isnan(fit([Pick(("link",), run, run["link"])], max_bytes=200_000)["link"].delays_s))
     assert max(end - first) == pytest.approx(300_000, rel=0.05)
 
 

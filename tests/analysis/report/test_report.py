@@ -8,7 +8,7 @@ from truelag.analysis.report import canvas
 from truelag.analysis.report.page import render
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.derive.lab import worked_out
+from truelag.derive.lab import derive_streams
 
 HOSTILE = '<img src=x onerror="document.title=1">$\\frac{$ & {{ 7*7 }}'
 
@@ -60,7 +60,7 @@ def test_a_lab_has_a_map_with_each_link_s_control_rate(visit):
     run, _ = simulated_lab(hosts, links | {"<i>y": ("robot", "<b>x</b>", 1, 1)})
     run.info["hosts"]["gone"] = {"state": "missing", "reach": "ssh"}
     run.info["lab"]["probes"]["dead"] = {"from": "robot", "to": "gone", "target": "gone", "state": "missing"}
-    page = visit(render([worked_out(run)])[0])
+    page = visit(render([derive_streams(run)])[0])
     assert page.locator(".map .host text:not(.remark)").all_text_contents() == [*hosts, "gone"]
     labels = page.locator(".map .label text").all_text_contents()
     assert [label.split(": ")[0] + label.partition(",")[2] for label in labels] == [

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from truelag.core.columns import quantiles
-from truelag.core.columns.lazy import Column, chained, where
+from truelag.core.columns.lazy import Column, concatenate, where
 from truelag.core.columns.quantiles import Ranking
-from truelag.core.stream import Stream, forwards, in_turn, make_records, painted, runs
+from truelag.core.stream import Stream, fill_ranges, iter_releasing, make_monotonic, make_records, true_runs
 from truelag.core.units import MISSING
 
 
@@ -41,10 +41,10 @@ def test_formulas(values):
     same(where(column > 0, abs(column - 2) * column, values), np.where(values > 0, abs(values - 2) * values, values))
     same(column.diff(), np.diff(values))
     same(column[column > 0].diff()[::-1], np.diff(values[values > 0])[::-1])
-    same(chained(column, values[:0], column[3:], values), np.concatenate((values, values[3:], values)))
-    same((column > 0).places(), np.flatnonzero(values > 0))
+    same(concatenate(column, values[:0], column[3:], values), np.concatenate((values, values[3:], values)))
+    same((column > 0).flatnonzero(), np.flatnonzero(values > 0))
     assert ((column > 0).count(), (column > 2).any()) == (np.sum(values > 0), np.any(values > 2))
-    assert column.tally() == Counter(values.tolist())
+    assert column.value_counts() == Counter(values.tolist())
 
 
 @given(arrays(ANY), st.none() | st.integers(-99, 99), st.none() | st.integers(-99, 99), st.sampled_from([1, -1]))
@@ -53,8 +53,8 @@ def test_slices_from_anywhere(values, begin, end, step):
     same(column[part], values[part])
     same(column[column > 1][part], values[values > 1][part])
     same(column.accumulate(np.add)[part], np.cumsum(values)[part])
-    same(column.least_from_here()[part], np.minimum.accumulate(values[::-1])[::-1][part])
-    same(forwards(column)[part], np.cumsum(np.append(values[:1], np.maximum(np.diff(values), 0)))[part])
+    same(column.suffix_min()[part], np.minimum.accumulate(values[::-1])[::-1][part])
+    same(make_monotonic(column)[part], np.cumsum(np.append(values[:1], np.maximum(np.diff(values), 0)))[part])
 
 
 @pytest.mark.parametrize("every", [2, 100])
@@ -87,17 +87,17 @@ def test_searching(values, wanted, side):
 
 @given(arrays(FEW), FEW)
 def test_runs_across_blocks(values, level):
-    first, end = runs(values >= level)
+    first, end = true_runs(values >= level)
     same(np.hstack(list((Column.of(values) >= level).runs())), np.array([first, end]))
-    sums = Column.of(values).over_runs(np.add, first, end)
+    sums = Column.of(values).reduce_runs(np.add, first, end)
     assert sums.tolist() == [values[begin:stop].sum() for begin, stop in zip(first, end)]
-    same(painted(len(values), first, end, np.ones(len(first), dtype=bool)), values >= level)
+    same(fill_ranges(len(values), first, end, np.ones(len(first), dtype=bool)), values >= level)
 
 
 @pytest.mark.parametrize("key", [np.array([-1]), np.array([2, 20]), 20, slice(None, None, 2)])
 def test_rows_that_a_column_cannot_give_are_refused(key):
     with pytest.raises(IndexError):
-        Column.counting(20)[key]
+        Column.arange(20)[key]
 
 
 @given(arrays(ANY, least=1), st.lists(st.floats(0, 1), min_size=1, max_size=5), st.integers(0, 4), st.integers(0, 8))
@@ -141,6 +141,6 @@ def test_a_mapped_file_reads_the_same_again(tmp_path, mode):
 
 def test_long_streams_take_turns_in_memory():
     streams = [stream_of(np.arange(count), np.arange(count)) for count in (500, 3, 500)]
-    held = [stream.delay_ns for stream in in_turn(streams)]
+    held = [stream.delay_ns for stream in iter_releasing(streams)]
     assert [stream.delay_ns is delays for stream, delays in zip(streams, held)] == [False, True, True]
     same(streams[0].delay_ns, held[0])

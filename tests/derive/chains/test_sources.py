@@ -13,7 +13,7 @@ import truelag
 from truelag.core.chain import Chain
 from truelag.core.run import Run
 from truelag.core.stream import make_records
-from truelag.derive.lab import worked_out
+from truelag.derive.lab import derive_streams
 
 CLOCKS = {"pc": (0, 0), "robot": (-86_400, 90), "server": (37, -60), "aside": (5, 30)}
 LINKS = {"wifi": ("pc", "robot", 4, 1), "cable": ("server", "pc", 0.1, 0.3)}
@@ -35,7 +35,7 @@ def lab_with(stages, seed=0, chain=None):
         times = monotonic(host, true_s + delay_ms / 1000)
         tables[f"{host}/x:mark:{stage}"] = make_records(time_ns=times, id=np.arange(len(times)))
     run.info["lab"]["chains"] = {"way": Chain(chain or list(stages), {}, {})._asdict()}
-    return worked_out(Run("lab", run.values(), run.info, tables=tables))
+    return derive_streams(Run("lab", run.values(), run.info, tables=tables))
 
 
 @settings(max_examples=5)
@@ -103,7 +103,9 @@ def test_a_vicon_exposure_lacks_its_floor():
     sent = source(10)
     came = sent.later(4 + (sent.ids % 7 == 3) * 2.0)
     frames = make_records(time_ns=came.times + 10**18, row=came.ids, frame=came.ids + 500, connection=0 * came.ids)
-    mocap = worked_out(Run("mocap", [], {"feed": {"kind": "vicon", "origin": "measured"}}, tables={"frames": frames}))
+    mocap = derive_streams(
+        Run("mocap", [], {"feed": {"kind": "vicon", "origin": "measured"}}, tables={"frames": frames})
+    )
     estimator = program("estimator", pose=came.later(1).with_ids(lambda ids: ids + 500))
     assert codes(followed("exposure,pose", mocap, estimator)["end_to_end"].notes) == {"above-floor"}
     whole = followed("floor=4ms,exposure,frames,pose", mocap, estimator)["end_to_end"]

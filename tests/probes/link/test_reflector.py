@@ -30,7 +30,7 @@ def test_it_answers_a_plain_client(host):
 
 
 def test_it_counts_each_client_apart_and_forgets_the_idlest(monkeypatch):
-    monkeypatch.setattr(module, "MOST_SESSIONS", 3)
+    monkeypatch.setattr(module, "MAX_SESSIONS", 3)
     with reflecting() as reflector, udp_socket() as one, udp_socket() as other:
         assert [exchange(client, reflector).seq for client in (one, other, one, other, one)] == [0, 0, 1, 1, 2]
         for ssid in (2, 3):

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.analysis.stats.summary import Stats
-from truelag.core.chain import AGE, COMPUTE, CONSTANT, END_TO_END, TRANSPORT, WAITING, chains_in, with_role
+from truelag.core.chain import AGE, COMPUTE, CONSTANT, END_TO_END, TRANSPORT, WAITING, group_by_chain, with_role
 from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import SECOND, count_of, format_duration, format_share
 
-_FEWEST_FOR_A_TAIL = 100
+_MIN_FOR_A_TAIL = 100
 _LONG_TAIL = 2  # times the typical
 _DOING = {TRANSPORT: "on the way to", WAITING: "waiting for", COMPUTE: "computing for"}
 
@@ -51,7 +51,7 @@ def pieces_of(streams: Sequence[Stream]) -> Pieces:
 
 
 def describe_chains(run: Run, figures: dict[str, Stats]) -> dict[str, Stats]:
-    return {name: _describe(streams, figures) for name, streams in chains_in(run.values()).items()}
+    return {name: _describe(streams, figures) for name, streams in group_by_chain(run.values()).items()}
 
 
 def _describe(streams: Sequence[Stream], figures: dict[str, Stats]) -> Stats:
@@ -59,7 +59,7 @@ def _describe(streams: Sequence[Stream], figures: dict[str, Stats]) -> Stats:
     stages = [_stage(stream, figures[stream.name]) for stream in with_role(streams, "stage")]
     ranked = np.argsort(whole.delay_ns[rows], kind="stable")
     typical = ranked[len(ranked) * 9 // 20 : len(ranked) - len(ranked) * 9 // 20]
-    slowest = ranked[len(ranked) - len(ranked) // _FEWEST_FOR_A_TAIL :]
+    slowest = ranked[len(ranked) - len(ranked) // _MIN_FOR_A_TAIL :]
     waterfall = [
         {
             "stage": stage,

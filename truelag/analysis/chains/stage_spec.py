@@ -8,10 +8,10 @@ from pathlib import Path
 
 from truelag.analysis.profiling.constant_delays import parse_addition
 from truelag.core.chain import OWN_STREAMS, Chain
-from truelag.core.errors import TruelagError, no_such
+from truelag.core.errors import TruelagError, unknown_name_message
 from truelag.core.units import SECOND, format_duration
 
-MOST_STAGES = 32
+MAX_STAGES = 32
 
 
 def parse_stages(entries: Sequence[str], folder: Path = Path()) -> Chain:
@@ -30,14 +30,14 @@ def parse_stages(entries: Sequence[str], folder: Path = Path()) -> Chain:
             raise TruelagError(f"a chain has a stream {name!r} of its own. Name that stage with its loop: LOOP:{name}.")
         else:
             chain.stages.append(name)
-    if not 2 <= len(chain.stages) <= MOST_STAGES:
-        raise TruelagError(f"a chain has 2 to {MOST_STAGES} stages. List them in order, like sensed,policy,applied.")
+    if not 2 <= len(chain.stages) <= MAX_STAGES:
+        raise TruelagError(f"a chain has 2 to {MAX_STAGES} stages. List them in order, like sensed,policy,applied.")
     return chain
 
 
 def with_policy(chain: Chain, policy: str | None) -> Chain:
     if policy is not None and policy not in chain.stages:
-        raise TruelagError(no_such("stage", policy, chain.stages))
+        raise TruelagError(unknown_name_message("stage", policy, chain.stages))
     return chain._replace(policy=policy or chain.policy)
 
 

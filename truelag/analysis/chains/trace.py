@@ -13,18 +13,18 @@ from truelag.core.chain import END_TO_END, with_role
 from truelag.core.stream import Ints, Stream
 
 MARK = '"truelag-trace"'
-MOST_MESSAGES = 20_000
+MAX_MESSAGES = 20_000
 
 
 def as_trace(streams: Sequence[Stream]) -> str:
-    """Of more than `MOST_MESSAGES`, half are the first and half the slowest."""
+    """Of more than `MAX_MESSAGES`, half are the first and half the slowest."""
     head = json.dumps({"format": MARK.strip('"'), "displayTimeUnit": "ms"})[:-1]
     return f'{head}, "traceEvents": [\n' + ",\n".join(map(json.dumps, _events(streams))) + "\n]}\n"
 
 
 def _events(streams: Sequence[Stream]) -> Iterator[dict[str, Any]]:
     whole, rows, pieces = pieces_of(streams)
-    sent, ids, half = whole.column("sent_ns"), whole.column("id"), MOST_MESSAGES // 2
+    sent, ids, half = whole.column("sent_ns"), whole.column("id"), MAX_MESSAGES // 2
     zero_ns = int(sent.min(initial=2**62))
     shown = np.union1d(np.arange(len(rows))[:half], half + np.argsort(whole.delay_ns[rows][half:])[-half:])
     yield {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "chain"}}
@@ -43,5 +43,5 @@ def _events(streams: Sequence[Stream]) -> Iterator[dict[str, Any]]:
         begin_ns = begin_ns + delays[shown]
     for stream in with_role(streams, "stage"):
         name = f"lost before {stream.details['stage']}"
-        for time_ns in (stream.column("sent_ns")[stream.lost][:MOST_MESSAGES] - zero_ns).tolist():
+        for time_ns in (stream.column("sent_ns")[stream.lost][:MAX_MESSAGES] - zero_ns).tolist():
             yield {"ph": "i", "s": "p", "name": name, "pid": 1, "tid": 0, "ts": max(time_ns, 0) / 1000}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.core.clock_log import LOCKED, OBSERVED, Track
-from truelag.core.stream import Bools, Floats, Ints, never_back
+from truelag.core.stream import Bools, Floats, Ints, make_monotonic_array
 
 
 class Series(NamedTuple):
@@ -37,5 +37,12 @@ class Series(NamedTuple):
         summary = ~np.isnan(peaks)
         peaks = np.where(summary, peaks, np.abs(offsets))
         return cls(
-            never_back(np.array(times, np.int64)), bool(known), locked, summary, offsets, peaks, delays, frequencies
+            make_monotonic_array(np.array(times, np.int64)),
+            bool(known),
+            locked,
+            summary,
+            offsets,
+            peaks,
+            delays,
+            frequencies,
         )

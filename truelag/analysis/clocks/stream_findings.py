@@ -8,7 +8,7 @@ from itertools import pairwise
 from truelag.core.columns.lazy import Column
 from truelag.core.columns.quantiles import Ranking, median
 from truelag.core.findings import Finding
-from truelag.core.stream import Stream, remembered
+from truelag.core.stream import Stream, cached_per_stream
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.timesync.fitting.steps_and_drift import (
     TAI_MINUS_UTC_S,
@@ -34,7 +34,7 @@ def clock_faults(stream: Stream) -> list[Finding]:
     return list(_faults(stream))
 
 
-@remembered
+@cached_per_stream
 def _faults(stream: Stream) -> list[Finding]:
     delays = stream.arrived_ns
     found = list(_steps_back(stream))
@@ -55,7 +55,7 @@ def _faults(stream: Stream) -> list[Finding]:
     return found if any(one.severity == "warning" for one in found) else [*found, *_negative(stream)]
 
 
-def spoilers(stream: Stream) -> list[Finding]:
+def clock_warnings(stream: Stream) -> list[Finding]:
     return [finding for finding in clock_faults(stream) if finding.severity == "warning"]
 
 

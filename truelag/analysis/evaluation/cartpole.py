@@ -18,7 +18,7 @@ STEPS_PER_ACTION = 2
 
 _GRAVITY, _POLE_M = 9.81, 0.3
 _GAINS = np.array([-2.0, -4.0, -45.0, -8.0])  # on position, speed, angle and angular speed
-MOST_ACCELERATION = 10.0
+MAX_ACCELERATION = 10.0
 _PUSHES_PER_S, _PUSH_RAD_PER_S = 2.0, 0.8
 _FALLEN_RAD = 0.5
 
@@ -37,7 +37,7 @@ class Poles:
 
     def step(self, command: Floats) -> None:
         position, speed, angle, spin = self.state
-        acceleration = command.clip(-MOST_ACCELERATION, MOST_ACCELERATION)
+        acceleration = command.clip(-MAX_ACCELERATION, MAX_ACCELERATION)
         pushed = self._random.random(len(spin)) < _PUSHES_PER_S * self._dt
         spin[pushed] += self._random.uniform(-_PUSH_RAD_PER_S, _PUSH_RAD_PER_S, np.count_nonzero(pushed))
         spin += (_GRAVITY * np.sin(angle) - acceleration * np.cos(angle)) / _POLE_M * self._dt

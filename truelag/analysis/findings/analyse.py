@@ -15,15 +15,15 @@ from truelag.analysis.findings.loss import LOSS_BURST, loss
 from truelag.analysis.findings.periodic import periodic_stall
 from truelag.analysis.findings.regimes import regime_change
 from truelag.analysis.loops.summary import describe_loops, loop_findings
-from truelag.analysis.stats.intervals import FEWEST_BURSTS, samples_needed
+from truelag.analysis.stats.intervals import MIN_BURSTS, samples_needed
 from truelag.analysis.stats.progress import step
 from truelag.analysis.stats.summary import Stats, describe
 from truelag.core.columns.lazy import Column
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.lab_run import lab_of, with_records
+from truelag.core.lab_run import lab_info, with_records
 from truelag.core.run import Run
-from truelag.core.stream import Stream, in_turn
+from truelag.core.stream import Stream, iter_releasing
 from truelag.core.units import count_of, format_duration, format_share
 from truelag.readers.closed_loop import hidden_stalls
 
@@ -46,7 +46,7 @@ def analyse(run: Run) -> Analysis:
     """Figures for every stream, and the findings, warnings first."""
     check_has_delays(run)
     streams, findings = {}, list(run.notes)
-    for stream in in_turn(run.values()):
+    for stream in iter_releasing(run.values()):
         with step(0.55 / len(run), stream.name):
             streams[stream.name] = describe(stream)
         with step(0.45 / len(run), f"{stream.name}: looking for causes"):
@@ -54,7 +54,7 @@ def analyse(run: Run) -> Analysis:
     loops = describe_loops(run)
     findings += [finding for name, loop in loops.items() for finding in loop_findings(run, name, loop)]
     findings += _lopsided(run)
-    lab = LabAnalysis(run, facts) if (facts := lab_of(run)) else None
+    lab = LabAnalysis(run, facts) if (facts := lab_info(run)) else None
     findings += lab.findings() if lab else ()
     chains = describe_chains(run, streams)
     findings += [finding for chain in chains.values() for finding in chain_findings(chain)]
@@ -212,7 +212,7 @@ def _short_recording(stream: Stream, stats: Stats) -> Iterator[Finding]:
     if not stats["count"]:
         return
     tail, stalls = stats["intervals"]["p99"], stats["stalls"]["count"] if stats["stalls"] else 0
-    if 0 < stalls < FEWEST_BURSTS:
+    if 0 < stalls < MIN_BURSTS:
         why = f"it holds only {count_of(stalls, 'stall')}, and the next may be longer"
     elif tail["high_s"] is not None:
         return
@@ -254,7 +254,7 @@ def _timestamps(stream: Stream, stats: Stats) -> Iterator[Finding]:
         )
         yield Finding("user-timestamps", "info", message)
     if stream.has("stamped") and stats["count"]:
-        counts = stream.arrivals.of(stream.lazy("stamped")).tally()
+        counts = stream.arrivals.of(stream.lazy("stamped")).value_counts()
         if fewer := sum(counts.values()) - max(counts.values()):
             message = (
                 f"For {count_of(fewer, 'message')} a kernel timestamp was missing, as it is when the reply that "

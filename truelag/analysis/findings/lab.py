@@ -12,7 +12,7 @@ from truelag.analysis.findings.shared import shared_stalls
 from truelag.analysis.stats.control_rates import control_rates
 from truelag.analysis.stats.summary import Stats, brief
 from truelag.core.findings import Finding
-from truelag.core.lab_run import LabFacts, Load, Phase, during, with_records
+from truelag.core.lab_run import LabInfo, Load, Phase, select_time_range, with_records
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, SECOND, count_of, format_amount, format_share
@@ -26,9 +26,11 @@ _DELIVERED = 0.9
 
 
 class LabAnalysis:
-    def __init__(self, run: Run, lab: LabFacts) -> None:
+    def __init__(self, run: Run, lab: LabInfo) -> None:
         self._run, self._lab = run, lab
-        self._by_phase = {phase.name: during(run, phase.begin_ns, phase.end_ns) for phase in lab.phases} or {WHOLE: run}
+        self._by_phase = {phase.name: select_time_range(run, phase.begin_ns, phase.end_ns) for phase in lab.phases} or {
+            WHOLE: run
+        }
         self._began_ns = run.info["lab"].get("began_ns") or 0
         self._links = [name for name in lab.probes if f"{name}/rtt" in run and not run[f"{name}/rtt"].loop]
         self.figures: Stats = {

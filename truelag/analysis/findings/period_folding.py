@@ -17,8 +17,8 @@ from truelag.core.units import MISSING, MS
 
 SHORTEST_PERIOD_NS = 2 * MS
 _MARGIN_NS, _MARGIN_SHARE = MS, 0.05
-_MOST_LEVELS = 12
-_MOST_ALIASES, _FEWEST_ARRIVALS, _MOST_FOLDED = 40, 16, 600
+_MAX_LEVELS = 12
+_MAX_ALIASES, _MIN_ARRIVALS, _MAX_FOLDED = 40, 16, 600
 _TIGHT, _TIGHTER = 0.01, 2  # of a turn; times
 
 
@@ -78,7 +78,7 @@ class Series:
         """Heights above which a message may count as late: the upper quartile, then outliers by doubling size."""
         median, upper = self.quartiles_ns
         lowest, top = max(self.margin_ns, float(5 * median)), float(self.excess_ns.max())
-        ladder = lowest * 2.0 ** np.arange(_MOST_LEVELS)
+        ladder = lowest * 2.0 ** np.arange(_MAX_LEVELS)
         return [level for level in [float(upper)] * int(self.margin_ns < upper < lowest) + list(ladder) if level < top]
 
     def late_by_level(self) -> Iterator[tuple[float, Column]]:
@@ -88,11 +88,11 @@ class Series:
         def levels_below(excess: Floats) -> Array:
             return sum((excess > level for level in levels), np.zeros(len(excess), dtype=np.uint8))
 
-        heights = Column.of(apply(levels_below, self.excess_ns).whole())
+        heights = Column.of(apply(levels_below, self.excess_ns).to_array())
         return ((level, heights > at) for at, level in enumerate(levels))
 
     def sizes_ns(self, first: Ints, end: Ints) -> Floats:
-        return self.excess_ns.over_runs(np.maximum, first, end)
+        return self.excess_ns.reduce_runs(np.maximum, first, end)
 
 
 class Fold(NamedTuple):
@@ -131,22 +131,22 @@ def fold(times_ns: Floats, frequency: float) -> Fold:
 
 def thinned(rows: Values) -> Ints:
     """Few enough to fold many times over. Drawn, since every nth would make a rhythm of its own."""
-    if len(rows) <= _MOST_FOLDED:
+    if len(rows) <= _MAX_FOLDED:
         return np.asarray(rows)
-    return np.asarray(rows[np.unique(np.random.RandomState(0).randint(len(rows), size=_MOST_FOLDED))])
+    return np.asarray(rows[np.unique(np.random.RandomState(0).randint(len(rows), size=_MAX_FOLDED))])
 
 
 def unaliased(series: Series, rhythm: Rhythm) -> float | None:
     """The true period, of which this one may be the beat with the probe's. Held messages show it: they arrive on it."""
     size_ns = float(np.median(series.sizes_ns(rhythm.first, rhythm.end)))
     alike = (series.excess_ns > size_ns / 4) & (series.excess_ns < 2 * size_ns)
-    rows = thinned(Column.counting(len(alike))[(alike & ~Column.of(series.lost)).whole()])
-    if not series.regular or len(rows) < _FEWEST_ARRIVALS or series.lost[rhythm.first].mean() > 0.5:
+    rows = thinned(Column.arange(len(alike))[(alike & ~Column.of(series.lost)).to_array()])
+    if not series.regular or len(rows) < _MIN_ARRIVALS or series.lost[rhythm.first].mean() > 0.5:
         return None
     arrivals = series.sent_ns[rows] + series.excess_ns[rows]
     shortest_ns = max(SHORTEST_PERIOD_NS, 0.8 * size_ns)  # no hold outlasts its period
     seen = 1 / rhythm.period_ns
-    aliases = [count / series.gap_ns + sign * seen for count in range(1, _MOST_ALIASES) for sign in (-1, 1)]
+    aliases = [count / series.gap_ns + sign * seen for count in range(1, _MAX_ALIASES) for sign in (-1, 1)]
     possible = [one for one in aliases if seen < one < 1 / shortest_ns]
     width = fold(arrivals, seen).arc(0.6)[1]
     if possible and width > _TIGHT:

@@ -13,11 +13,11 @@ from truelag.core.columns.lazy import where
 from truelag.core.stream import Floats, Ints
 from truelag.core.units import SECOND
 
-_MOST_BURSTS, _SUCCESSORS, _MOST_TRIED = 100, 4, 16
+_MAX_BURSTS, _SUCCESSORS, _MAX_TRIED = 100, 4, 16
 _TOLERANCES = (0.001, 0.004, 0.015, 0.06)  # of the period
-_MOST_PER_PERIOD = 4  # bursts, or they are more than strays
-_LEAST_PAIRED = 0.35  # of all periods have a burst at both ends
-_LEAST_FILLED = 0.15
+_MAX_PER_PERIOD = 4  # bursts, or they are more than strays
+_MIN_PAIRED = 0.35  # of all periods have a burst at both ends
+_MIN_FILLED = 0.15
 _EVEN_THREE, _EVEN = 0.0125, 0.05  # the middle one of three is so near the middle by just that chance
 _ALIKE, _DISTINCT = 2.0, 1.5
 _SCAN_NS = SECOND  # a scan is a train of stalls, one for each channel
@@ -88,24 +88,24 @@ def _evenly_spaced(series: Series, all_bursts: Rhythm) -> Rhythm | None:
 def _often_paired(series: Series, all_bursts: Rhythm, within: float, false_alarms: float) -> Rhythm | None:
     """A time between bursts that is far commoner than those around it. Clusters make all short times common alike."""
     _, first, end, _ = all_bursts
-    cut = len(first) > _MOST_BURSTS
-    onsets = series.sent_ns[first[:_MOST_BURSTS]].astype(np.float64)
-    watched = series.watched_ns * (first[_MOST_BURSTS] / len(series.sent_ns) if cut else 1)
+    cut = len(first) > _MAX_BURSTS
+    onsets = series.sent_ns[first[:_MAX_BURSTS]].astype(np.float64)
+    watched = series.watched_ns * (first[_MAX_BURSTS] / len(series.sent_ns) if cut else 1)
     lags = np.sort((onsets[:, None] - onsets)[np.tril_indices(len(onsets), -1)])
     shortest = 2 * (within + float(np.median(series.sent_ns[end - 1] - series.sent_ns[first])))
     tried = np.concatenate([onsets[apart:] - onsets[:-apart] for apart in range(1, _SUCCESSORS + 1)])
-    tried = np.unique(tried[(tried > shortest) & (tried < watched * min(1 / 3, _MOST_PER_PERIOD / len(onsets)))])
+    tried = np.unique(tried[(tried > shortest) & (tried < watched * min(1 / 3, _MAX_PER_PERIOD / len(onsets)))])
     best: tuple[float, float, float] | None = None
     blur = series.gap_ns * (1.5 if series.regular else 2.5)
     around = _count(lags, tried, tried / 2)
     for share in _TOLERANCES:
         slack = np.maximum(share * tried, blur)
         inside, chance = _count(lags, tried, slack), 2 * slack / tried
-        paired = inside >= np.maximum(_LEAST_PAIRED * (watched / tried - 1), np.maximum(2 * chance * around, 3))
-        likeliest = np.argsort(-(inside - 1) * np.log(np.maximum(inside / (chance * around), 1)) * paired)[:_MOST_TRIED]
+        paired = inside >= np.maximum(_MIN_PAIRED * (watched / tried - 1), np.maximum(2 * chance * around, 3))
+        likeliest = np.argsort(-(inside - 1) * np.log(np.maximum(inside / (chance * around), 1)) * paired)[:_MAX_TRIED]
         for at in likeliest[paired[likeliest]]:
             pairs = _separate_pairs(onsets, float(tried[at]), float(slack[at]))
-            if pairs < max(_LEAST_PAIRED * (watched / tried[at] - 1), 3):
+            if pairs < max(_MIN_PAIRED * (watched / tried[at] - 1), 3):
                 continue
             odds = at_least(pairs - 1, int(around[at]) - 1, float(chance[at]))
             if odds * len(tried) < false_alarms and (best is None or odds < best[0]):
@@ -135,7 +135,7 @@ def _shortest(onsets: Floats, lag: float, slack: float) -> tuple[float, float]:
         steps = (starts[:, None] + np.arange(1, parts) * lag / parts).ravel()
         for near in (slack, max(slack, _EVEN * lag / parts)):
             chance = 2 * near * len(onsets) / np.ptp(onsets)
-            surplus = np.count_nonzero(_count(onsets, steps, near)) - (_LEAST_FILLED + 2 * chance) * len(steps)
+            surplus = np.count_nonzero(_count(onsets, steps, near)) - (_MIN_FILLED + 2 * chance) * len(steps)
             best = max(best, (surplus, lag / parts, near))
     return best[1:]
 

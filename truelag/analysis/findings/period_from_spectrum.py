@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from truelag.analysis.findings.period_folding import SHORTEST_PERIOD_NS, Fold, Rhythm, Series, fold, resultant, thinned
 from truelag.analysis.findings.significance import FALSE_ALARMS
-from truelag.core.stream import Bools, Floats, Ints, runs
+from truelag.core.stream import Bools, Floats, Ints, true_runs
 from truelag.core.units import MS
 
-_MOST_BINS, _FINEST_STEP_NS = 170_000, 1.6 * MS
-_FEWEST_BURSTS, _FEWEST_CYCLES = 16, 12
+_MAX_BINS, _FINEST_STEP_NS = 170_000, 1.6 * MS
+_MIN_BURSTS, _MIN_CYCLES = 16, 12
 _NEIGHBOURS = 96  # frequencies on each side
 _PEAKS, _HARMONICS = 6, 64
-_LEAST_STRENGTH = 0.3
-_LEAST_HIT = 0.35  # of the probes that are sent at the worst phase
+_MIN_STRENGTH = 0.3
+_MIN_HIT = 0.35  # of the probes that are sent at the worst phase
 
 
 def steady_rhythm(series: Series) -> Rhythm | None:
@@ -26,9 +26,9 @@ def steady_rhythm(series: Series) -> Rhythm | None:
     step = series.gap_ns / 2 if series.regular else max(series.gap_ns / 32, min(series.gap_ns / 2, _FINEST_STEP_NS))
     highest = min(0.5 / series.gap_ns if series.regular else 0.4 / step, 1 / SHORTEST_PERIOD_NS)
     step *= max(int(0.25 / highest / step), 1)
-    sent = series.sent_ns[: series.sent_ns.searchsorted(np.array([_MOST_BINS * step]))[0]].whole()
-    excess, bins = series.excess_ns[: len(sent)].whole(), np.rint(sent / step).astype(np.int64)
-    levels = [level for level in series.levels_ns if len(runs(excess > level)[0]) >= _FEWEST_BURSTS]
+    sent = series.sent_ns[: series.sent_ns.searchsorted(np.array([_MAX_BINS * step]))[0]].to_array()
+    excess, bins = series.excess_ns[: len(sent)].to_array(), np.rint(sent / step).astype(np.int64)
+    levels = [level for level in series.levels_ns if len(true_runs(excess > level)[0]) >= _MIN_BURSTS]
     found = []
     for level in levels:
         late = _late(excess, level)
@@ -38,7 +38,7 @@ def steady_rhythm(series: Series) -> Rhythm | None:
             found.append((evidence, level, peaks))
     for _, level, peaks in sorted(found, reverse=True)[:2]:
         best = _fundamental(sent[thinned(np.flatnonzero(_late(excess, level)))].astype(np.float64), peaks)
-        if best.strength > _LEAST_STRENGTH and (rhythm := _confirmed(sent, excess, best, level, series.margin_ns)):
+        if best.strength > _MIN_STRENGTH and (rhythm := _confirmed(sent, excess, best, level, series.margin_ns)):
             return rhythm
     return None
 
@@ -46,7 +46,7 @@ def steady_rhythm(series: Series) -> Rhythm | None:
 def _late(excess: Floats, level: float) -> Bools:
     """Without the odd long stall, whose many messages would outvote the rest."""
     late = excess > level
-    first, end = runs(late)
+    first, end = true_runs(late)
     lengths = end - first
     late[late] = np.repeat(lengths <= 3 * np.quantile(lengths, 0.75), lengths)
     return late
@@ -61,7 +61,7 @@ def _peaks(signal: NDArray[Any], highest: float, false_alarms: float) -> list[fl
     fine, power = size / len(signal), np.abs(np.fft.rfft(signal, size)) ** 2
     last = min(int(highest * size) + 2, len(power) - 2)
     at = 1 + np.flatnonzero((power[1:last] > power[: last - 1]) & (power[1:last] >= power[2 : last + 1]))
-    at = at[at >= _FEWEST_CYCLES * fine]
+    at = at[at >= _MIN_CYCLES * fine]
     reach = np.minimum(at * 2 // 3, int(_NEIGHBOURS * fine))
     low, high = at - reach, np.minimum(at + reach, len(power) - 1)
     sums = np.cumsum(power)
@@ -94,12 +94,12 @@ def _confirmed(sent: Ints, excess: Floats, best: Fold, level: float, margin_ns: 
     inside, opposite = off <= width / 2 + 1e-9, off > 0.25
     if not opposite.any() or abs(resultant(sent, best.frequency)) > 0.3:  # the probe's own rhythm
         return None
-    if late[inside].mean() < max(_LEAST_HIT, 2 * late[opposite].mean()):
+    if late[inside].mean() < max(_MIN_HIT, 2 * late[opposite].mean()):
         return None
     if np.quantile(excess[inside], 0.75) - np.quantile(excess[opposite], 0.75) < margin_ns:
         return None
-    first, end = runs(late)
+    first, end = true_runs(late)
     met = np.logical_or.reduceat(late & (off <= 1.5 * width + 1e-9), first)
     sizes = np.maximum.reduceat(excess, first)[met]
     alike = np.count_nonzero(sizes > np.median(sizes) / 10) if len(sizes) else 0  # noise must not make up the number
-    return Rhythm(1 / best.frequency, first[met], end[met], level) if alike >= _FEWEST_BURSTS else None
+    return Rhythm(1 / best.frequency, first[met], end[met], level) if alike >= _MIN_BURSTS else None

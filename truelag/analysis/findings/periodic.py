@@ -55,7 +55,7 @@ def _planned(stream: Stream, series: Series, rhythm: Rhythm) -> bool:
     """Whether its bursts are only a lab's phases, which may well be evenly spaced."""
     if not stream.has("phase"):
         return False
-    changes = np.append(0, series.sent_ns[stream.lazy("phase").diff().places() + 1])
+    changes = np.append(0, series.sent_ns[stream.lazy("phase").diff().flatnonzero() + 1])
     onsets = series.sent_ns[rhythm.first]
     latest = np.searchsorted(changes, onsets, side="right") - 1
     return len(np.unique(latest)) == len(onsets) and bool(np.median(onsets - changes[latest]) < rhythm.period_ns / 4)
@@ -79,7 +79,7 @@ def _message(series: Series, rhythm: Rhythm, is_probed: bool) -> str:
     true_ns = unaliased(series, rhythm)
     period_ns, size_ns = true_ns or rhythm.period_ns, float(np.median(series.sizes_ns(first, end)))
     lost, late = (
-        Column.of(flags).astype(np.int64).over_runs(np.add, first, end)
+        Column.of(flags).astype(np.int64).reduce_runs(np.add, first, end)
         for flags in (series.lost, series.excess_ns > rhythm.level_ns)
     )
     what = f"the delay rises by about {said(size_ns)}"

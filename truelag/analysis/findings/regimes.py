@@ -12,22 +12,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from truelag.analysis.clocks.stream_findings import spoilers
+from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.findings.significance import said
 from truelag.analysis.stats.summary import Stats
-from truelag.core.columns.lazy import Column, apply, spans
-from truelag.core.columns.quantiles import Ranking, interpolated
+from truelag.core.columns.lazy import Column, apply, block_ranges
+from truelag.core.columns.quantiles import Ranking, sorted_quantile
 from truelag.core.findings import Finding
 from truelag.core.stream import Bools, Floats, Stream
 from truelag.core.units import US, count_of
 
 _QUANTILES = {"median": 0.5, "p90": 0.9}
-_FEWEST_WINDOWS, _MOST_WINDOWS, _SMALLEST_WINDOW = 24, 120, 10
+_MIN_WINDOWS, _MAX_WINDOWS, _SMALLEST_WINDOW = 24, 120, 10
 _SHORTEST, _EXCURSION = 6, 14  # windows in the first or last regime, and in one between two others
 _MARGIN_NS, _MARGIN_SHARE = 500 * US, 0.2
 _PLAINLY = 2.3  # times the wander within either regime
 _RESAMPLES, _BLOCK = 200, 6
-_MOST_TOLD = 3
+_MAX_TOLD = 3
 
 
 class _Change(NamedTuple):
@@ -41,16 +41,16 @@ def regime_change(stream: Stream, stats: Stats) -> Iterator[Finding]:
     # Between two clocks that nothing bounds, a move of the floor may be theirs. Only the delay above it is known.
     unbounded = stream.kind == "one_way" and stream.error_bound_s is None and not stream.details.get("clocks_trusted")
     least_ns = _MARGIN_NS + 2e9 * (stream.error_bound_s or 0)
-    rows = stream.arrivals.of(Column.counting(len(stream)))
+    rows = stream.arrivals.of(Column.arange(len(stream)))
     changes = [
         change._replace(row=int(rows[begin + change.row]))
         for begin, end in _phases(stream)
         for change in _changes(stream.arrived_ns[begin:end], least_ns, unbounded)
     ]
-    if not changes or (unbounded and any(one.code == "clock-step" for one in spoilers(stream))):
+    if not changes or (unbounded and any(one.code == "clock-step" for one in clock_warnings(stream))):
         return
-    message = " ".join(_sentence(stream, change, unbounded) for change in changes[:_MOST_TOLD])
-    message += f" There are {count_of(len(changes), 'change')} in all." if len(changes) > _MOST_TOLD else ""
+    message = " ".join(_sentence(stream, change, unbounded) for change in changes[:_MAX_TOLD])
+    message += f" There are {count_of(len(changes), 'change')} in all." if len(changes) > _MAX_TOLD else ""
     message += " The figures mix these regimes. Look for what changed then: load, a route, or the access point."
     yield Finding("regime-change", "warning", message)
 
@@ -68,14 +68,16 @@ def _sentence(stream: Stream, change: _Change, unbounded: bool) -> str:
 
 def _phases(stream: Stream) -> Iterator[tuple[int, int]]:
     """Where each stretch of one phase begins and ends, among the messages that arrived."""
-    changes = (stream.arrivals.of(stream.lazy("phase")).diff().places() + 1).tolist() if stream.has("phase") else []
+    changes = (
+        (stream.arrivals.of(stream.lazy("phase")).diff().flatnonzero() + 1).tolist() if stream.has("phase") else []
+    )
     return zip([0, *changes], [*changes, len(stream.arrived_ns)])
 
 
 def _changes(delays: Column, least_ns: float, above_floor: bool) -> Iterator[_Change]:
-    size = max(-(-len(delays) // _MOST_WINDOWS), _SMALLEST_WINDOW)
+    size = max(-(-len(delays) // _MAX_WINDOWS), _SMALLEST_WINDOW)
     count = len(delays) // size
-    if count < _FEWEST_WINDOWS:
+    if count < _MIN_WINDOWS:
         return
     delays = delays[: count * size].astype(np.float64)
     if above_floor:
@@ -94,19 +96,21 @@ def _changes(delays: Column, least_ns: float, above_floor: bool) -> Iterator[_Ch
             float(Ranking(delays[one * size : other * size]).quantile(share)) for one, other in ((begin, at), (at, end))
         )
         if (after - before) * np.sign(np.median(levels[which, at:end]) - np.median(levels[which, begin:at])) > least_ns:
-            row = _sharpest((delays[(at - 3) * size : (at + 3) * size] > (before + after) / 2).whole(), after > before)
+            row = _sharpest(
+                (delays[(at - 3) * size : (at + 3) * size] > (before + after) / 2).to_array(), after > before
+            )
             yield _Change((at - 3) * size + row, name, before, after)
 
 
 def _windows(delays: Column, size: int) -> Iterator[tuple[int, Floats]]:
     """Rows of `size` delays each, in batches of about a block, with the place at which each batch begins."""
-    for begin, end in spans(len(delays), size):
-        yield begin, delays[begin:end].whole().reshape(-1, size)
+    for begin, end in block_ranges(len(delays), size):
+        yield begin, delays[begin:end].to_array().reshape(-1, size)
 
 
 def _window_quantiles(windows: Floats) -> Floats:
     windows.sort(axis=1)  # which is quicker than numpy's own partial sorts
-    levels: Floats = interpolated(windows.T, list(_QUANTILES.values()))
+    levels: Floats = sorted_quantile(windows.T, list(_QUANTILES.values()))
     return levels
 
 
@@ -117,7 +121,7 @@ def _floor(delays: Column, size: int) -> Column:
         for begin, windows in _windows(delays, size)
     ]
     places, least = map(np.concatenate, zip(*lowest))
-    return apply(lambda rows: np.interp(rows, places, least), Column.counting(len(delays)))
+    return apply(lambda rows: np.interp(rows, places, least), Column.arange(len(delays)))
 
 
 def _sharpest(high: Bools, rises: bool) -> int:

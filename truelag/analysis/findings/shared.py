@@ -13,7 +13,7 @@ from truelag.analysis.findings.significance import FALSE_ALARMS, at_least, said
 from truelag.analysis.stats.summary import timeline_of
 from truelag.core.columns.quantiles import Ranking
 from truelag.core.findings import Finding
-from truelag.core.stream import Bools, Ints, Stream, never_back
+from truelag.core.stream import Bools, Ints, Stream, make_monotonic_array
 from truelag.core.units import MS, count_of
 
 _TIMELINE_ERROR_NS = 5 * MS
@@ -75,7 +75,7 @@ def _link(name: str, stream: Stream) -> _Link | None:
     if timeline is None or stream.sent_ns is None or stream.lost.all():
         return None
     _, first, end, lengths = timeline.stalls
-    sent = never_back(stream.sent_ns)
+    sent = make_monotonic_array(stream.sent_ns)
     # All links start together, and each may wait for ARP then.
     fresh = (first > 0) & np.append(True, sent[first[1:]] - sent[end[:-1] - 1] > _ONE_STALL_NS)[: len(first)]
     if not fresh.any():

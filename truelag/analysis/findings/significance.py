@@ -11,11 +11,11 @@ from truelag.core.stream import Ints
 from truelag.core.units import SECOND, format_duration
 
 FALSE_ALARMS = 0.004  # for one test; a finding may rest on several
-MOST_BURSTS = 200_000
+MAX_BURSTS = 200_000
 
 
 def bursts(flags: Column, places: Column, within: float) -> tuple[Ints, Ints]:
-    """As `runs`, but those whose places are no further apart than `within` are one. At most the first `MOST_BURSTS`."""
+    """As `runs`, but those whose places are no further apart than `within` are one. At most the first `MAX_BURSTS`."""
     firsts, ends, count = [], [], 0
     end = np.empty(0, dtype=np.int64)
     for first, new_end in flags.runs():
@@ -27,9 +27,9 @@ def bursts(flags: Column, places: Column, within: float) -> tuple[Ints, Ints]:
             firsts.append(first[opens])
             ends.append(before[opens[later]])
             end, count = new_end, count + len(firsts[-1])
-        if count > MOST_BURSTS:
+        if count > MAX_BURSTS:
             break
-    return np.concatenate([end[:0], *firsts])[:MOST_BURSTS], np.concatenate([*ends, end[-1:]])[:MOST_BURSTS]
+    return np.concatenate([end[:0], *firsts])[:MAX_BURSTS], np.concatenate([*ends, end[-1:]])[:MAX_BURSTS]
 
 
 def log_choose(count: int, chosen: int) -> float:

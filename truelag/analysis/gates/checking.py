@@ -132,7 +132,7 @@ def _remark(stream: Stream, limit: Limit) -> str:
     metric, remarks = limit.metric, []
     if metric.across_clocks and stream.error_bound_s:
         remarks.append(f"That holds for any error of the clocks, which is ± {format_duration(stream.error_bound_s)}.")
-    if metric.percentile and not metric.name.startswith("age") and not stream.tally:
+    if metric.percentile and not metric.name.startswith("age") and not stream.histogram:
         delays = stream.delay_ns[~stream.lost]
         low, high, _ = quantile_interval(delays, np.sort(delays), metric.percentile)
         if low is not None and high is not None and low <= limit.value * SECOND < high:

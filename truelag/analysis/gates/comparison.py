@@ -25,7 +25,7 @@ from truelag.core.units import SECOND, count_of, format_duration, format_share
 from truelag.readers import load
 
 MARGIN = 0.1
-FEWEST_RUNS = 3
+MIN_RUNS = 3
 _DEFAULT_METRICS = ("p50", "p99", "misses")
 _SLACK_S, _SLACK_SHARE = 1e-6, 1e-4
 _ODD_TIMES, _ODD_S = 10, 0.05
@@ -153,8 +153,8 @@ def _test(metric: Metric, before: Sequence[Stream], after: Sequence[Stream], mar
     if metric.percentile and fewest < (needed := samples_needed(metric.percentile)):
         message = f"A run has only {count_of(fewest, 'sample')}, and this needs {needed:,}. Record for longer."
         return _Tested(judgement._replace(message=message))
-    if (lacking := FEWEST_RUNS - min(len(base), len(new))) > 0:
-        message = f"It takes {FEWEST_RUNS} runs a side to tell a change from how runs differ anyway. 8 is better."
+    if (lacking := MIN_RUNS - min(len(base), len(new))) > 0:
+        message = f"It takes {MIN_RUNS} runs a side to tell a change from how runs differ anyway. 8 is better."
         return _Tested(judgement._replace(message=message, needs=lacking))
 
     if metric.unit == RATE:

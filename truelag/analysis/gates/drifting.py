@@ -124,7 +124,7 @@ def _test(
     if evidence.is_empty(today) or evidence.is_empty(then):
         yield Judgement(label, PRESENCE, FAIL, message="Nothing arrived, today or in the profile."), None
         return
-    if today.tally:
+    if today.histogram:
         yield Judgement(label, _METRICS[0], INCONCLUSIVE, message=NO_ORDER), None
         return
     stall_s = stall_threshold(then.delay_ns) / SECOND

@@ -6,7 +6,7 @@ import fnmatch
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from truelag.analysis.clocks.stream_findings import spoilers
+from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.loops.summary import planned_elsewhere
 from truelag.core.findings import GAPS, Finding
 from truelag.core.run import Run
@@ -32,7 +32,7 @@ def is_empty(stream: Stream) -> bool:
 
 def samples(stream: Stream) -> int:
     """How many arrived."""
-    return stream.tally.total if stream.tally else len(stream.arrived_ns)
+    return stream.histogram.total if stream.histogram else len(stream.arrived_ns)
 
 
 def too_few(count: int, needed: int) -> str:
@@ -65,7 +65,7 @@ def cautions(runs: Sequence[Run], names: Collection[str]) -> Iterator[Finding]:
 
 def faults(stream: Stream) -> list[Finding]:
     """Why its figures mean nothing, good or bad."""
-    return planned_elsewhere(stream) if stream.loop else spoilers(stream)
+    return planned_elsewhere(stream) if stream.loop else clock_warnings(stream)
 
 
 def clock_error_s(stream: Stream) -> float | None:

@@ -20,7 +20,7 @@ FALSE_ALARMS = 0.05
 """For all figures together, even if each lies right at its margin."""
 
 _FALSE_PASSES = 0.1  # of a figure right at its margin. One that is well beyond it hardly ever passes
-_MOST_RUNS = 1000
+_MAX_RUNS = 1000
 
 
 class Estimate(NamedTuple):
@@ -81,7 +81,7 @@ def surely_beyond(excesses: Sequence[Estimate]) -> list[bool]:
 
 def more_runs(excess: Estimate, runs: int, figures: int) -> int | None:
     """How many more a side would decide it, if they were like these. None if it lies too near the margin to say."""
-    for more in range(1, _MOST_RUNS + 1):
+    for more in range(1, _MAX_RUNS + 1):
         later = excess.grown(1 + more / runs)
         if later.is_within or later.chance <= FALSE_ALARMS / figures:
             return more

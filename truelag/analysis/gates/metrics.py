@@ -10,7 +10,7 @@ import numpy as np
 
 from truelag.analysis.stats import summary
 from truelag.core.errors import UnknownNameError
-from truelag.core.imported_histogram import Tally
+from truelag.core.imported_histogram import ImportedHistogram
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import SECOND, format_duration, format_share
 
@@ -50,10 +50,12 @@ def find_metric(name: str, where: str, noun: str = "metric", others: tuple[str, 
 
 
 def _of_delays(
-    of_values: Callable[[Ints], float], of_tally: Callable[[Tally], float | None]
+    of_values: Callable[[Ints], float], of_tally: Callable[[ImportedHistogram], float | None]
 ) -> Callable[[Stream, float | None], float]:
     def figure(stream: Stream, _: float | None) -> float:
-        return _held(of_tally(stream.tally) if stream.tally else of_values(stream.delay_ns[~stream.lost])) / SECOND
+        return (
+            _held(of_tally(stream.histogram) if stream.histogram else of_values(stream.delay_ns[~stream.lost])) / SECOND
+        )
 
     return figure
 
@@ -65,7 +67,7 @@ def _held(figure: float | None) -> float:
 
 
 def _check_order(stream: Stream) -> None:
-    if stream.tally:
+    if stream.histogram:
         raise NoFigure(NO_ORDER)
 
 
@@ -88,8 +90,10 @@ def _misses(key: str) -> Callable[[Stream, float | None], float]:
         deadline_s = stream.details.get("deadline_s") if deadline_s is None else deadline_s
         if deadline_s is None:
             raise NoFigure("Misses need a deadline, which only a loop's lateness has of its own. Give it one.")
-        if stream.tally and key != "longest_run":
-            return _held(stream.tally.over(deadline_s * SECOND)) / (stream.tally.total if key == "share" else 1)
+        if stream.histogram and key != "longest_run":
+            return _held(stream.histogram.count_above(deadline_s * SECOND)) / (
+                stream.histogram.total if key == "share" else 1
+            )
         _check_order(stream)
         return float(summary.misses(stream, deadline_s)[key])
 
@@ -134,7 +138,7 @@ MISS_COUNT = Metric("misses", COUNT, _misses("count"))
 _METRICS = {
     metric.name: metric
     for metric in (
-        Metric("max", TIME, _of_delays(np.max, lambda tally: tally.greatest), across_clocks=True),
+        Metric("max", TIME, _of_delays(np.max, lambda tally: tally.max_ns), across_clocks=True),
         Metric("mean", TIME, _of_delays(np.mean, lambda tally: tally.mean), across_clocks=True),
         Metric("jitter", TIME, _jitter),
         Metric("loss", SHARE, _loss),

@@ -26,7 +26,7 @@ _KEYS = {
 }
 _OF_MESSAGES = ("p50", "p99", "max", "loss")
 _SPARE_EVENTS = 3  # what a run that saw none cannot rule out
-_LEAST_S = 5e-6
+_MIN_S = 5e-6
 _COMMON = 0.1
 
 
@@ -89,7 +89,7 @@ def _limit(metric: Metric, values: Floats, headroom: float, samples: int) -> str
     if metric.unit == RATE:
         return f'"{_rounded(values.min() ** 2 / np.median(values) / (1 + headroom / 10), 3, math.floor):g}Hz"'
     spare = {SHARE: _SPARE_EVENTS / samples, COUNT: _SPARE_EVENTS}.get(metric.unit, 0)
-    least = spare or _LEAST_S
+    least = spare or _MIN_S
     worst, middle = max(values.max(), 0) + spare, max(float(np.median(values)), 0) + spare
     worst, middle = max(worst, least), max(middle, least)
     one_event = metric.percentile is None and metric.name != "jitter"  # such figures vary far more

@@ -24,7 +24,7 @@ _FALSE_ALARMS = 0.005  # for each of the two kinds of suspect
 _TOPS = (1, 3, 8, 20)  # a cause may lie behind only the very worst cycles
 _LEVELS = (0.6, 0.9, 0.99)  # and be common or rare
 _APART_NS = 150 * MS  # nearer cycles are one spike, and would share a sample of the host
-_MOST_SEARCHED = 1_000_000  # of the latest cycles, for the worst spikes
+_MAX_SEARCHED = 1_000_000  # of the latest cycles, for the worst spikes
 _NOTABLE = 1.25  # times its median, for a reading of the host to be high
 
 # A column of the host's table, whose rate may be high, and what to call that.
@@ -69,7 +69,7 @@ def worst_cycles(run: Run, loop: str) -> Cycles:
     """The latest cycle of each of the worst spikes, worst first: misses, or the top 1%."""
     stream, periods = run[f"{loop}/lateness"], run[f"{loop}/period"]
     late, planned = Column.of(stream.delay_ns), stream.lazy("sent_ns")
-    rows = (late > _bar_ns(stream)).places()
+    rows = (late > _bar_ns(stream)).flatnonzero()
     lateness, ticks = late[rows], (planned + late)[rows]
     left = np.argsort(-lateness, kind="stable")
     picked: list[int] = []
@@ -89,7 +89,7 @@ def _bar_ns(lateness: Stream) -> float:
     if not len(ranked):
         return 0
     bar = min(ranked.quantile(0.99), lateness.details["deadline_s"] * SECOND)
-    return float(max(bar, 0, ranked[-_MOST_SEARCHED - 1] if len(ranked) > _MOST_SEARCHED else 0))
+    return float(max(bar, 0, ranked[-_MAX_SEARCHED - 1] if len(ranked) > _MAX_SEARCHED else 0))
 
 
 def explain(run: Run, loop: str, worst: Cycles) -> tuple[list[Coincidence], list[list[str]]]:
@@ -133,7 +133,7 @@ def _inside(run: Run, loop: str, worst: Cycles, duration_ns: float, period_ns: f
     """Garbage collections and spans. One meets a cycle if it lies within it, and makes up half of its lateness."""
 
     def suspect(code: str, words: str, what: str, began: Values, lasted: Values, usual_ns: float) -> Suspect:
-        long = (Column.of(lasted) - usual_ns >= worst.lateness_ns.min() / 2).places()
+        long = (Column.of(lasted) - usual_ns >= worst.lateness_ns.min() / 2).flatnonzero()
         begins, lengths = began[long], lasted[long]
         longest, chance = [], []
         for _, begin, end, lateness in zip(*worst):

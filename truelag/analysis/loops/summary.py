@@ -13,7 +13,7 @@ from truelag.core.columns.lazy import Column
 from truelag.core.columns.quantiles import median
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.stream import Stream, in_turn
+from truelag.core.stream import Stream, iter_releasing
 from truelag.core.units import SECOND, count_of, format_duration, format_share
 
 _SHOWN_CYCLES = 5
@@ -25,7 +25,7 @@ _WINDING_UP_S = 0.1
 def describe_loops(run: Run) -> dict[str, Stats]:
     """By name, under the keys of `loops` in `truelag stats --json`."""
     streams = (one for one in run.values() if one.kind == "lateness" and f"{one.loop}/period" in run)
-    return {one.loop: _describe(run, one.loop, one) for one in in_turn(streams, run.values()) if one.loop}
+    return {one.loop: _describe(run, one.loop, one) for one in iter_releasing(streams, run.values()) if one.loop}
 
 
 def _describe(run: Run, name: str, lateness: Stream) -> Stats:

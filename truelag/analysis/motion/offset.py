@@ -20,9 +20,9 @@ REACH_S = 1.0
 _STEP_S = 0.001
 _SHORTEST_S, _LONGEST_S = 5.0, 600.0
 _WINDOWS = (2, 1, 4, 8)  # in the slower sensor's periods. The first gives the estimate
-_LEAST_WINDOW_S = 0.01
+_MIN_WINDOW_S = 0.01
 _BLOCKS, _T_95 = 8, 2.36
-_LEAST_CORRELATION, _CLEAR_OF_A_RIVAL, _SURE_TO_S = 0.9, 0.03, 0.002
+_MIN_CORRELATION, _CLEAR_OF_A_RIVAL, _SURE_TO_S = 0.9, 0.03, 0.002
 _HOW = "Turn it to and fro briskly and irregularly for half a minute, with every marker in view."
 
 
@@ -81,7 +81,7 @@ def offset_between(mocap: Sequence[Signal], robot: Sequence[Signal], notes: Sequ
     if end - begin > _LONGEST_S:
         findings.append(Finding("reduced", "info", f"The first {format_duration(_LONGEST_S)} were used."))
     grid = np.arange(begin, min(end, begin + _LONGEST_S), _STEP_S)
-    period_s, reach = max(seen.period_s, felt.period_s, _LEAST_WINDOW_S), round(REACH_S / _STEP_S)
+    period_s, reach = max(seen.period_s, felt.period_s, _MIN_WINDOW_S), round(REACH_S / _STEP_S)
     peaks, ends = [], []
     for periods in _WINDOWS:
         first, second = (one.speed(grid, periods * period_s) for one in (felt, seen))
@@ -96,7 +96,7 @@ def offset_between(mocap: Sequence[Signal], robot: Sequence[Signal], notes: Sequ
     correlation = max(one.correlation for one in peaks)
     low_s, high_s = max(min(ends), -REACH_S), min(max(ends), REACH_S)
     why = None
-    if correlation < _LEAST_CORRELATION or abs(steps) >= reach:
+    if correlation < _MIN_CORRELATION or abs(steps) >= reach:
         why = (
             f"The two speeds agree poorly (r = {correlation:.2f}) at any offset up to {format_duration(REACH_S)}. "
             f"Check that both are of one rigid body, with times on one clock. {_HOW}"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truelag.analysis.motion.correlation import correlations, peak
-from truelag.analysis.motion.servo import MOST_DEAD_TIME_S, Fitted, Joint
+from truelag.analysis.motion.servo import MAX_DEAD_TIME_S, Fitted, Joint
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.stream import Floats
@@ -17,7 +17,7 @@ from truelag.readers.signals import Signal
 
 _SETTLE_S, _SHORTEST_S, _LONGEST_S = 0.5, 2.0, 120.0
 _STEP_S = 0.001
-_LEAST_EXPLAINED = 0.9
+_MIN_EXPLAINED = 0.9
 _SURE_TO_S, _SURE_TO_SHARE = 0.002, 0.1
 _FIGURES = ("dead_time_s", "time_constant_s")
 _EXCITE = "Record it on the steps of `truelag excite`, well above friction and backlash and below its limits."
@@ -105,7 +105,7 @@ def _trace(command: Signal, measured: Signal) -> tuple[Trace, list[Finding]]:
         message = f"The busiest {format_duration(_LONGEST_S)} were used, from {format_duration(begin)} on."
         findings.append(Finding("reduced", "info", message))
     # The model starts at rest, and the joint may not have.
-    used, sent = (times_s >= begin + _SETTLE_S) & (times_s <= end), (sent_s <= end + MOST_DEAD_TIME_S)
+    used, sent = (times_s >= begin + _SETTLE_S) & (times_s <= end), (sent_s <= end + MAX_DEAD_TIME_S)
     sent &= np.append(sent_s[1:], np.inf) > begin
     if end - begin < _SHORTEST_S or used.sum() < 40 or sent.sum() < 2:
         raise TruelagError(
@@ -119,14 +119,14 @@ def _trace(command: Signal, measured: Signal) -> tuple[Trace, list[Finding]]:
 def _lag_s(trace: Trace) -> float:
     grid = np.arange(trace.times_s[0], trace.times_s[-1], _STEP_S)
     signals = np.interp(grid, trace.sent_s, trace.commands), np.interp(grid, trace.times_s, trace.measured)
-    values = correlations(*signals, round(MOST_DEAD_TIME_S / _STEP_S))
+    values = correlations(*signals, round(MAX_DEAD_TIME_S / _STEP_S))
     is_mirrored = -values.min() > values.max() + 0.1
     return peak(-values if is_mirrored else values).steps * _STEP_S
 
 
 def _doubt(fitted: Fitted) -> str | None:
     dead_s, low_s, high_s = (one.dead_time_s for one in fitted[:3])
-    if fitted.explained < _LEAST_EXPLAINED:
+    if fitted.explained < _MIN_EXPLAINED:
         return (
             f"A dead time and a lag explain only {format_share(max(fitted.explained, 0))} of its motion. Check that "
             "command and joint belong together, and record it free of contact and away from its limits."
@@ -137,8 +137,8 @@ def _doubt(fitted: Fitted) -> str | None:
             "the command's velocity too."
         )
     if (high_s - low_s) / 2 > max(_SURE_TO_S, _SURE_TO_SHARE * dead_s):
-        span = f"{format_duration(max(low_s, 0))} to {format_duration(min(high_s, MOST_DEAD_TIME_S))}"
+        span = f"{format_duration(max(low_s, 0))} to {format_duration(min(high_s, MAX_DEAD_TIME_S))}"
         return f"This motion cannot tell dead time from lag: the dead time may be anything from {span}. {_EXCITE}"
-    if dead_s > 0.99 * MOST_DEAD_TIME_S:
-        return f"Its dead time is {format_duration(MOST_DEAD_TIME_S)} or more. Check that both are on one clock."
+    if dead_s > 0.99 * MAX_DEAD_TIME_S:
+        return f"Its dead time is {format_duration(MAX_DEAD_TIME_S)} or more. Check that both are on one clock."
     return None

@@ -16,11 +16,11 @@ from scipy.signal import lfilter
 
 from truelag.core.stream import Floats
 
-MOST_DEAD_TIME_S = 0.5
-LEAST_DEAD_TIME_S = -0.05  # so that a motion which comes before its command shows as that
+MAX_DEAD_TIME_S = 0.5
+MIN_DEAD_TIME_S = -0.05  # so that a motion which comes before its command shows as that
 
-_MOST_STEPS = 150_000
-_LONGEST_LAG_S, _MOST_RINGING = 3.0, 25.0
+_MAX_STEPS = 150_000
+_LONGEST_LAG_S, _MAX_RINGING = 3.0, 25.0
 _BLOCKS = 10
 _T_95 = 2.26  # Student's, for as many blocks
 _HIDDEN = 2  # times the misfit, which covers simulated joints with those faults
@@ -52,7 +52,7 @@ class Joint:
 
     def __init__(self, sent_s: Floats, commands: Floats, times_s: Floats, measured: Floats) -> None:
         self._times, self._measured = times_s, measured
-        self._step = max(min(float(np.median(np.diff(sent_s))) / 4, 1e-3), 2e-4, sent_s[-1] / _MOST_STEPS)
+        self._step = max(min(float(np.median(np.diff(sent_s))) / 4, 1e-3), 2e-4, sent_s[-1] / _MAX_STEPS)
         self._grid = np.arange(0, sent_s[-1], self._step)
         # Each step takes the mean of the command over it, so that no change is moved to a step's edge.
         self._first = commands[0]
@@ -61,7 +61,7 @@ class Joint:
 
     def fit(self, lag_s: float) -> Fitted:
         """`lag_s` is about the dead time and the time constant together."""
-        lag_s = min(max(lag_s, 4 * self._step), MOST_DEAD_TIME_S)
+        lag_s = min(max(lag_s, 4 * self._step), MAX_DEAD_TIME_S)
         starts = [(share * lag_s, (1 - share) * lag_s) for share in (0.1, 0.5, 0.9)]
         first = self._best([Servo(*start, 0) for start in starts], [0, 1])
         seconds = [Servo(*start, ringing) for start, ringing in itertools.product(starts[:2], (0.2, 1))]
@@ -78,8 +78,8 @@ class Joint:
 
     def _best(self, starts: list[Servo], free: list[int]) -> Servo:
         """`free` are the places of the parameters that may vary. The others are the same in all starts."""
-        least = np.array([LEAST_DEAD_TIME_S, self._step / 100, 0])[free]
-        most = np.array([MOST_DEAD_TIME_S, _LONGEST_LAG_S, _MOST_RINGING])[free]
+        least = np.array([MIN_DEAD_TIME_S, self._step / 100, 0])[free]
+        most = np.array([MAX_DEAD_TIME_S, _LONGEST_LAG_S, _MAX_RINGING])[free]
         spread = np.std(self._measured) * np.sqrt(len(self._measured))
 
         def with_these(values: Floats) -> Servo:
@@ -106,8 +106,8 @@ class Joint:
         time are compared. Half of Student's t on their differences is the usual 95% limit, where the model is linear.
         """
         servo, errors, apart = best, self._errors(best), self._step / 4
-        while LEAST_DEAD_TIME_S < servo.dead_time_s < MOST_DEAD_TIME_S:
-            dead_s = min(max(best.dead_time_s + way * apart, LEAST_DEAD_TIME_S), MOST_DEAD_TIME_S)
+        while MIN_DEAD_TIME_S < servo.dead_time_s < MAX_DEAD_TIME_S:
+            dead_s = min(max(best.dead_time_s + way * apart, MIN_DEAD_TIME_S), MAX_DEAD_TIME_S)
             lag_s = servo.time_constant_s + servo.dead_time_s - dead_s
             servo = self._best([Servo(dead_s, lag_s, max(servo.ringing, 0.01))], [1, 2])
             worse = self._errors(servo) - errors

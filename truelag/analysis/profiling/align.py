@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from truelag.analysis.clocks.stream_findings import spoilers
+from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.profiling.constant_delays import added
 from truelag.analysis.profiling.draft import Draft
 from truelag.analysis.profiling.reduce import Reduction
 from truelag.analysis.stats.progress import read, step
 from truelag.analysis.stats.timeline import find_pauses
 from truelag.core.channel import Channel
-from truelag.core.columns.lazy import Column, chained, where
+from truelag.core.columns.lazy import Column, concatenate, where
 from truelag.core.columns.quantiles import Ranking, median
 from truelag.core.errors import TruelagError
-from truelag.core.profile import MOST_BYTES, Profile, to_json
+from truelag.core.profile import MAX_BYTES, Profile, to_json
 from truelag.core.run import Run
-from truelag.core.stream import Stream, forwards, painted
+from truelag.core.stream import Stream, fill_ranges, make_monotonic
 from truelag.core.units import MISSING, MS, SECOND
 
-_MOST_SAMPLES = MOST_BYTES // 2  # none takes less than a digit and a comma
+_MAX_SAMPLES = MAX_BYTES // 2  # none takes less than a digit and a comma
 _TICKS_PER_GAP = 8
 _FINE_TICKS = 2_000_000
 
@@ -39,7 +39,7 @@ class Pick(NamedTuple):
 def fit(
     picks: Sequence[Pick],
     provenance: dict[str, Any] | None = None,
-    most_bytes: int = MOST_BYTES,
+    max_bytes: int = MAX_BYTES,
     additions: Sequence[tuple[str, str]] = (),
     messages: int | None = None,
 ) -> Profile:
@@ -64,17 +64,17 @@ def fit(
     for attempt in range(40):
         stored = sum(map(_samples, groups))
         size = 5 * stored
-        if stored <= _MOST_SAMPLES:
+        if stored <= _MAX_SAMPLES:
             made = (one.whole() if isinstance(one, Draft) else one for group in groups for one in group)
             profile = Profile(sorted(made, key=lambda channel: names.index(channel.name)), provenance)
-            if (size := len(to_json(profile))) <= most_bytes:
+            if (size := len(to_json(profile))) <= max_bytes:
                 return profile
         if not reductions:
             with step(0.05):
                 groups = drafts = [[_rounded(draft) for draft in group] for group in drafts]
             reductions = [Reduction(group) for group in drafts]
             continue
-        allowed = min(allowed, max(map(_samples, groups))) * 0.95 * most_bytes / size
+        allowed = min(allowed, max(map(_samples, groups))) * 0.95 * max_bytes / size
         with step(0.3 / 4 ** (attempt - 1)):
             groups = [
                 group if _samples(group) <= allowed else reduction.to(int(group[0].ticks * allowed / _samples(group)))
@@ -89,7 +89,7 @@ def _samples(group: Sequence[Draft | Channel]) -> int:
 
 def _check(pick: Pick) -> None:
     stream, where = pick.stream, f"{pick.run.source}, stream {pick.stream.name!r}"
-    if stream.tally and not stream.tally.bins:
+    if stream.histogram and not stream.histogram.bins:
         raise TruelagError(f"{where}: the file holds no percentiles to replay. Run cyclictest with -h or -v.")
     if stream.sent_ns is None:
         raise TruelagError(
@@ -98,7 +98,7 @@ def _check(pick: Pick) -> None:
         )
     if stream.lost.all():
         raise TruelagError(f"{where}: nothing arrived, so there are no delays to replay. Record again.")
-    for fault in spoilers(stream):
+    for fault in clock_warnings(stream):
         raise TruelagError(f"{where}: its clocks spoil it for replay ({fault.code}). {fault.message}")
     if stream.period_s is None and np.ptp(stream.sent_ns) == 0:
         raise TruelagError(f"{where}: all its messages have one send time. Record for longer, or name it with --sent.")
@@ -124,7 +124,7 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
         tick_ns, starts = round(period_s * SECOND), [None] * len(streams)
         rates = [1 / period_s] * len(streams)
     else:
-        times = [forwards(stream.sent_ns[:messages]) for stream in streams if stream.sent_ns is not None]
+        times = [make_monotonic(stream.sent_ns[:messages]) for stream in streams if stream.sent_ns is not None]
         densest = max(range(len(streams)), key=lambda at: len(times[at]))
         pauses = find_pauses(times[densest], delays[densest])
         if len(pauses.lengths_ns):
@@ -139,7 +139,7 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
     drafts = []
     for (names, run, stream), own_delays, own_starts, rate_hz in zip(picks, delays, starts, rates):
         assumed = ["the sender waited for each reply" * stream.has("restored"), stream.details.get("corrected")]
-        assumed.append("the file held no order, so its values were shuffled" * bool(stream.tally))
+        assumed.append("the file held no order, so its values were shuffled" * bool(stream.histogram))
         labels = Channel(
             names[0],
             np.empty(0, dtype=np.int64),
@@ -159,7 +159,7 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
 
 def _starts(ticks: Column, length: int) -> Column:
     """The first sample rules from the start, and the last until the end."""
-    return chained(np.array([0]), ticks[1:], np.array([length]))
+    return concatenate(np.array([0]), ticks[1:], np.array([length]))
 
 
 def _round_number_below(value: float) -> int:
@@ -179,7 +179,7 @@ def _halves(trip: Draft, names: tuple[str, ...]) -> list[Draft]:
     first, end = map(np.concatenate, zip(*troubled.runs()))
     # By length, so that the few longest do not all go one way.
     second_way = Column.of(
-        painted(len(delays), first, end, np.argsort(np.argsort(first - end, kind="stable")) % 2 == 1)
+        fill_ranges(len(delays), first, end, np.argsort(np.argsort(first - end, kind="stable")) % 2 == 1)
     )
     struck = where(lost, MISSING, delays - spared)
     assumed = "half of a round trip, with stalls and losses taking turns"

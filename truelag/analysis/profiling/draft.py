@@ -22,7 +22,7 @@ class Draft:
 
     @property
     def starts(self) -> Column:
-        return Column.counting(len(self.delays_ns) + 1) if self.uneven_starts is None else self.uneven_starts
+        return Column.arange(len(self.delays_ns) + 1) if self.uneven_starts is None else self.uneven_starts
 
     @property
     def ticks(self) -> int:
@@ -43,5 +43,5 @@ class Draft:
         return Draft(replace(self.labels, assumed=assumed, **labels), delays_ns, self.uneven_starts)
 
     def whole(self) -> Channel:
-        gaps = None if self.uneven_starts is None else np.diff(self.uneven_starts.whole())
-        return replace(self.labels, delays_ns=self.delays_ns.whole(), gaps=gaps)
+        gaps = None if self.uneven_starts is None else np.diff(self.uneven_starts.to_array())
+        return replace(self.labels, delays_ns=self.delays_ns.to_array(), gaps=gaps)

@@ -13,7 +13,7 @@ from truelag.analysis.stats.timeline import Timeline
 from truelag.core.findings import Finding
 from truelag.core.units import SECOND, format_duration, format_share
 
-_FEWEST_MESSAGES = 20
+_MIN_MESSAGES = 20
 _FAR_RATIO = 2
 
 FIGURES = {
@@ -35,10 +35,10 @@ def held_out(pick: Pick) -> HeldOut | None:
     middle = len(stream) // 2
     sent, delays = stream.sent_ns, stream.delay_ns
     assert sent is not None  # or it could not have been fitted
-    if stream.tally:
+    if stream.histogram:
         return None
     halves = (slice(middle), slice(middle, None))
-    if any(np.count_nonzero(~stream.lost[half]) < _FEWEST_MESSAGES or not np.ptp(sent[half]) for half in halves):
+    if any(np.count_nonzero(~stream.lost[half]) < _MIN_MESSAGES or not np.ptp(sent[half]) for half in halves):
         return None
     sees_loss = "lost" not in stream.blind_to
     with step(0.5):

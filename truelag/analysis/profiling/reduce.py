@@ -18,11 +18,11 @@ import numpy as np
 from truelag.analysis.profiling.draft import Draft
 from truelag.core.channel import Channel, Segments
 from truelag.core.columns.lazy import Column, reduce_together, where
-from truelag.core.stream import Bools, Floats, Ints, painted
+from truelag.core.stream import Bools, Floats, Ints, fill_ranges
 from truelag.core.units import SECOND
 
-_MOST_PIECES = 40_000  # each costs a few bytes in the file, as a place in the order of play
-_FEWEST_STORED = 256
+_MAX_PIECES = 40_000  # each costs a few bytes in the file, as a place in the order of play
+_MIN_STORED = 256
 
 
 class _Survey(NamedTuple):
@@ -43,7 +43,7 @@ class Reduction:
     def to(self, kept_ticks: int) -> list[Channel]:
         """The channels, with about so much of their time stored."""
         total, tick_ns = self._drafts[0].ticks, self._drafts[0].labels.tick_ns
-        length = max(math.ceil(total / _MOST_PIECES), min(SECOND // tick_ns, kept_ticks // _FEWEST_STORED), 1)
+        length = max(math.ceil(total / _MAX_PIECES), min(SECOND // tick_ns, kept_ticks // _MIN_STORED), 1)
         if length not in self._surveys:
             self._surveys[length] = [_survey(draft, np.arange(0, total, length)) for draft in self._drafts]
         stored, order = np.unique(_played(self._surveys[length], max(kept_ticks // length, 4)), return_inverse=True)
@@ -69,7 +69,7 @@ def _played(surveys: list[_Survey], room: int) -> Ints:
 def _survey(draft: Draft, begins: Ints) -> _Survey:
     starts, delays, lost, waits = draft.starts[:-1], draft.delays_ns, draft.lost, draft.timeline.waits_ns
     threshold, first, end, _ = draft.timeline.stalls
-    stalled = Column.of(painted(len(delays), first, end, np.ones(len(first), dtype=bool)))
+    stalled = Column.of(fill_ranges(len(delays), first, end, np.ones(len(first), dtype=bool)))
     troubled = stalled | lost
 
     before, ruling = starts.searchsorted(np.append(begins - 1, begins), side="right").reshape(2, -1) - 1

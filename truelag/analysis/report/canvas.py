@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from truelag.core.columns.lazy import Choice, Values, apply
+from truelag.core.columns.lazy import Selection, Values, apply
 from truelag.core.columns.quantiles import Ranking
 from truelag.core.stream import Floats
 from truelag.core.units import format_duration
@@ -60,7 +60,7 @@ def styled() -> Iterator[None]:
 
 def envelope(times: Values, delays: Values) -> Envelope:
     """The least, median and greatest delay in each column of the plot that has any, so that no spike is lost."""
-    arrived = Choice(~apply(np.isnan, delays))
+    arrived = Selection(~apply(np.isnan, delays))
     at, values = arrived.of(times), arrived.of(delays)
     firsts = np.unique(at.searchsorted(np.linspace(at[0], at[-1], COLUMNS, endpoint=False)))
     columns = (Ranking(values[begin:end]) for begin, end in zip(firsts, [*firsts[1:], len(values)]))

@@ -10,7 +10,7 @@ from truelag.analysis.report.plots import draw_tail, label_tail
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND
 
-_MOST_PLOTS, _MOST_CURVES = 12, 20
+_MAX_PLOTS, _MAX_CURVES = 12, 20
 _GREEN = "#15803d"
 
 
@@ -22,11 +22,11 @@ def draw(result: Result) -> list[Plot]:
     if result.gate == "check":
         drawn = [name for name in drawn if any(map(_lies_on_the_tail, own[name]))]
     with styled():
-        return [_tails(name, result.gate, result.pairs[name], own[name]) for name in drawn[:_MOST_PLOTS]]
+        return [_tails(name, result.gate, result.pairs[name], own[name]) for name in drawn[:_MAX_PLOTS]]
 
 
 def _has_a_tail(stream: Stream) -> bool:
-    return bool(stream.tally.bins) if stream.tally else not stream.lost.all()
+    return bool(stream.histogram.bins) if stream.histogram else not stream.lost.all()
 
 
 def _lies_on_the_tail(limit: Judgement) -> bool:
@@ -37,7 +37,7 @@ def _tails(name: str, gate: str, pair: Pair, judgements: list[Judgement]) -> Plo
     axes = new_axes(5.2, 2.8)
     least = np.inf
     for streams, colour, side in zip(pair, (GREY, BLUE), SIDES[gate]):
-        for number, stream in enumerate(one for one in streams[:_MOST_CURVES] if _has_a_tail(one)):
+        for number, stream in enumerate(one for one in streams[:_MAX_CURVES] if _has_a_tail(one)):
             style = {"linewidth": 0.9, "alpha": 0.75} if len(streams) > 1 else {"linewidth": 1.6}
             draw_tail(axes, stream.ranked_ns, color=colour, label=None if number else side, **style)
             least = min(least, stream.ranked_ns[0] / SECOND)

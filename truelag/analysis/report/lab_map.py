@@ -15,7 +15,7 @@ from truelag.core.units import format_duration
 
 _WIDTH, _LETTER, _SMALL_LETTER = 1000, 8.2, 6.8
 _APART = 46  # between links that join the same hosts
-_MOST_LABELLED, _LONGEST_NAME = 12, 22
+_MAX_LABELLED, _LONGEST_NAME = 12, 22
 
 
 def lay_out(lab: Stats, findings: Sequence[Finding]) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def lay_out(lab: Stats, findings: Sequence[Finding]) -> dict[str, Any]:
             probe = lab["probes"][name]
             links.append(_link(name, probe, places[probe["from"]], places[probe["to"]], aside, name in warned))
     hosts = [_host(name, host, places[name]) for name, host in lab["hosts"].items()]
-    return {"width": _WIDTH, "height": height, "hosts": hosts, "links": links, "labelled": len(links) <= _MOST_LABELLED}
+    return {"width": _WIDTH, "height": height, "hosts": hosts, "links": links, "labelled": len(links) <= _MAX_LABELLED}
 
 
 def _box(centre: complex, width: float, height: float) -> dict[str, float]:

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from truelag.analysis.clocks.quality import Quality, assess
-from truelag.analysis.clocks.stream_findings import spoilers
+from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.evaluation import cartpole
 from truelag.analysis.findings.analyse import Analysis, analyse, warnings_first
 from truelag.analysis.gates.result import Result
@@ -22,12 +22,12 @@ from truelag.analysis.stats.control_rates import control_rates
 from truelag.analysis.stats.progress import step
 from truelag.analysis.stats.summary import Stats
 from truelag.core.run import Run
-from truelag.core.stream import Stream, in_turn
+from truelag.core.stream import Stream, iter_releasing
 from truelag.core.units import count_of, format_duration, format_share
 from truelag.core.version import __version__
 
-_MOST_CLOCKS = 20
-_MOST_LINKS_IN_FULL = 4
+_MAX_CLOCKS = 20
+_MAX_LINKS_IN_FULL = 4
 _MEANINGS = {
     "rtt": "Program to program and back, less the time that the reflector held each packet: what a controller feels.",
     "rtt_wire": "The same packets from kernel to kernel and back: the network alone.",
@@ -101,7 +101,7 @@ def render(
 
 def _source(name: str, run: Run, analysis: Analysis, quality: Quality | None) -> dict[str, Any]:
     drawn, streams = list(_shown(run, analysis)), []
-    for stream in in_turn(drawn, run.values()):
+    for stream in iter_releasing(drawn, run.values()):
         with step(1 / len(drawn), stream.name):
             streams.append(_stream(stream, analysis.streams[stream.name]))
     main = _main(run)
@@ -160,7 +160,7 @@ def _shown(run: Run, analysis: Analysis) -> list[Stream]:
     streams = [*wholes, *(one for one in run.values() if "chain" not in one.details and (len(one) or not one.loop))]
     if not analysis.lab:
         return streams
-    few = len(lab_text.links_of(analysis.lab)) <= _MOST_LINKS_IN_FULL
+    few = len(lab_text.links_of(analysis.lab)) <= _MAX_LINKS_IN_FULL
     ways = ("/rtt", "/forward", "/back") if few else ("/rtt",)
     others = {name for name, stats in analysis.streams.items() if not lab_text.is_of_a_link(name, stats)}
     return [stream for stream in streams if stream.name in others or stream.name.endswith(ways)]
@@ -190,7 +190,7 @@ def _clocks(quality: Quality) -> list[dict[str, Any]]:
             "figures": clock_figures(figures),
             "plots": clock_plots.draw(quality.log.track(name), figures),
         }
-        for name, figures in list(quality.clocks.items())[:_MOST_CLOCKS]
+        for name, figures in list(quality.clocks.items())[:_MAX_CLOCKS]
     ]
     if messages := quality.log.details.get("messages"):
         columns = traffic_figures(messages)
@@ -247,7 +247,7 @@ def _headline(stream: Stream, analysis: Analysis) -> str:
     stats = analysis.streams[stream.name]
     if stats["min_s"] < 0:
         return "Some delays are negative, so the clocks behind these figures cannot be trusted."
-    if spoilers(stream):
+    if clock_warnings(stream):
         return "The clocks behind these figures disagree, so they are no measure of latency."
     what = {"round_trip": "A round trip", "compute": "A computation"}.get(stats["kind"], "A message")
     what += f" on {stream.name}" if "topic" in stream.details else ""

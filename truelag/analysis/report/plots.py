@@ -30,17 +30,17 @@ from truelag.core.stream import Stream, to_seconds
 from truelag.core.units import SECOND, format_duration, format_share
 
 _LOSS_COLUMNS = 140
-_LEAST_SHOWN_S = 1e-6
+_MIN_SHOWN_S = 1e-6
 
 
 def draw(stream: Stream, stats: Stats) -> list[Plot]:
-    if not len(stream) or (stream.tally and not stream.tally.bins):
+    if not len(stream) or (stream.histogram and not stream.histogram.bins):
         return []
-    if stream.tally:
+    if stream.histogram:
         with styled():
             return [_tail(stream.ranked_ns, stats)]
     timed = stream.elapsed_ns is not None
-    times = Column.counting(len(stream)).astype(float) if stream.elapsed_ns is None else stream.elapsed_ns / SECOND
+    times = Column.arange(len(stream)).astype(float) if stream.elapsed_ns is None else stream.elapsed_ns / SECOND
     with styled():
         arrived = []
         if stats["count"]:
@@ -111,7 +111,7 @@ def draw_tail(axes: Axes, ranked_ns: Ranking, **style: Any) -> None:
 def label_tail(axes: Axes, least_s: float) -> None:
     axes.set_yscale("log")
     if least_s <= 0:  # as a loop that is sometimes early has. The tail is at the other end
-        axes.set_xlim(_LEAST_SHOWN_S, 1.5 * max(axes.dataLim.xmax, 10 * _LEAST_SHOWN_S))
+        axes.set_xlim(_MIN_SHOWN_S, 1.5 * max(axes.dataLim.xmax, 10 * _MIN_SHOWN_S))
     axes.set_xscale("log")
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.6f}".rstrip("0").rstrip(".") + "%"))
     axes.yaxis.set_minor_formatter(NullFormatter())

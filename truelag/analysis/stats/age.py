@@ -13,7 +13,7 @@ from truelag.core.stream import Ints
 Teeth = Callable[[], Iterator[tuple[Ints, Ints]]]
 """Gives the ages at the foot and at the top of each tooth, in batches."""
 
-_FEWEST_BITS, _MOST_BITS = 8, 16  # of an age, that one walk through the teeth settles
+_MIN_BITS, _MAX_BITS = 8, 16  # of an age, that one walk through the teeth settles
 
 
 class _Cell(NamedTuple):
@@ -55,7 +55,7 @@ class Age(NamedTuple):
         cells = [_Cell(self.least_ns, 0, 0)] * len(shares)
         bits = (self.most_ns - self.least_ns).bit_length()
         while bits:
-            finer = max(bits - min(max(self.tooth_count.bit_length(), _FEWEST_BITS), _MOST_BITS), 0)
+            finer = max(bits - min(max(self.tooth_count.bit_length(), _MIN_BITS), _MAX_BITS), 0)
             parts = self._divided(set(cells), bits, finer)
             rises = []
             for which, cell in enumerate(cells):

@@ -16,9 +16,9 @@ from truelag.core.columns.lazy import Column, Values
 from truelag.core.columns.quantiles import Ranking
 from truelag.core.stream import Bools, Ints
 
-FEWEST_BURSTS = 15
+MIN_BURSTS = 15
 _Z = 1.96
-_FEWEST_BATCHES = 10
+_MIN_BATCHES = 10
 _CORRELATED = 1.5  # an inflation above this is taken to be real
 
 
@@ -38,11 +38,11 @@ def quantile_interval(values: Values, ranked: Ints | Ranking, share: float) -> I
         return tail
 
     # The shoulder has more events, and shows long bursts that the tail itself was too short to meet.
-    shoulder = 0.75 * _inflation(above(1 - 3 * (1 - share)).whole()) if share > 0.9 else 0
-    tail = above(share).whole()
+    shoulder = 0.75 * _inflation(above(1 - 3 * (1 - share)).to_array()) if share > 0.9 else 0
+    tail = above(share).to_array()
     inflation = max(_inflation(tail), shoulder)
     if share > 0.9:
-        bursts = 1 + (Column.counting(count)[tail].diff() > 2 * inflation - 1).count()
+        bursts = 1 + (Column.arange(count)[tail].diff() > 2 * inflation - 1).count()
     else:
         bursts = max(int(count / inflation / 4), 1)
     effective = count / inflation
@@ -52,7 +52,7 @@ def quantile_interval(values: Values, ranked: Ints | Ranking, share: float) -> I
     z = _Z + (2.4 / max(bursts, 2) + 2.8 / max(bursts, 2) ** 2 if correlated else 0)
     low = math.floor(_wilson(share - 0.5 / effective, effective, -z) * count) - 1
     high = min(math.ceil(_wilson(share + 0.5 / effective, effective, z) * count), count - 1)
-    few = correlated and bursts < FEWEST_BURSTS
+    few = correlated and bursts < MIN_BURSTS
     return Interval(
         None if low < 0 or (few and share <= 0.9) else float(ranked[low]),
         None if few or effective < samples_needed(share) else float(ranked[high]),
@@ -85,7 +85,7 @@ def _inflation(flags: Bools) -> float:
     if variance == 0:
         return 1.0
     sums, size, largest = flags.view(np.uint8), 1, 1.0
-    while len(sums) >= 2 * _FEWEST_BATCHES:
+    while len(sums) >= 2 * _MIN_BATCHES:
         sums, size = np.add(sums[: len(sums) - 1 : 2], sums[1::2], dtype=np.min_scalar_type(2 * size)), 2 * size
         ratio = Column.of(sums).variance() / (size * variance)
         # A ratio from few batches is noisy, and the largest of several would be too large on independent samples.

@@ -12,10 +12,10 @@ from truelag.analysis.stats.intervals import quantile_interval
 from truelag.analysis.stats.progress import read, step
 from truelag.analysis.stats.timeline import Timeline
 from truelag.core.channel import PERCENTILES
-from truelag.core.columns.lazy import Column, Values, apply, chained
+from truelag.core.columns.lazy import Column, Values, apply, concatenate
 from truelag.core.columns.quantiles import median
-from truelag.core.imported_histogram import Tally
-from truelag.core.stream import Stream, remembered
+from truelag.core.imported_histogram import ImportedHistogram
+from truelag.core.stream import Stream, cached_per_stream
 from truelag.core.units import SECOND
 from truelag.derive.loss_direction import lost_by_direction
 
@@ -31,7 +31,9 @@ def describe(stream: Stream, *, with_age: bool = True) -> Stats:
         timeline = timeline_of(stream)
         loss = _loss(stream)
     with step(0.2, "percentiles"):
-        delays, pace = (_tallied(stream.tally), _pace(None)) if stream.tally else (_delays(stream), _pace(timeline))
+        delays, pace = (
+            (_tallied(stream.histogram), _pace(None)) if stream.histogram else (_delays(stream), _pace(timeline))
+        )
     travels = stream.is_delay and not stream.loop and count > 0 and delays["min_s"] >= 0
     with step(0.25, "age"):
         ages = age(timeline) if timeline and travels and with_age else None
@@ -40,7 +42,7 @@ def describe(stream: Stream, *, with_age: bool = True) -> Stats:
     return {
         "kind": stream.kind,
         "origin": stream.origin,
-        "count": stream.tally.total if stream.tally else count - restored,
+        "count": stream.histogram.total if stream.histogram else count - restored,
         "restored": restored,
         **loss,
         "duplicates": None if "duplicates" in stream.blind_to else stream.duplicates,
@@ -69,7 +71,7 @@ def brief(stream: Stream) -> Stats:
     }
 
 
-@remembered
+@cached_per_stream
 def timeline_of(stream: Stream) -> Timeline | None:
     """None for a stream that does not say when its messages were sent, or that spans no time."""
     if stream.sent_ns is None or len(stream) < 2:
@@ -91,7 +93,7 @@ def age(timeline: Timeline) -> Stats | None:
 
 def stalls(timeline: Timeline) -> Stats:
     threshold, first, end, lengths = timeline.stalls
-    edges = chained(timeline.sent_ns, np.array([timeline.duration_ns]))
+    edges = concatenate(timeline.sent_ns, np.array([timeline.duration_ns]))
     return {
         "threshold_s": threshold / SECOND,
         "count": len(first),
@@ -142,10 +144,10 @@ def _delays(stream: Stream) -> Stats:
     return figures
 
 
-def _tallied(tally: Tally) -> Stats:
+def _tallied(tally: ImportedHistogram) -> Stats:
     """With no order, nothing says how independent the samples are, so a percentile has no interval."""
     ranks = {name: tally.quantile(share) for name, share in PERCENTILES.items()}
-    figures = {"min": tally.least, "mean": tally.mean, **ranks, "max": tally.greatest, "std": None, "jitter": None}
+    figures = {"min": tally.min_ns, "mean": tally.mean, **ranks, "max": tally.max_ns, "std": None, "jitter": None}
     intervals = {name: dict.fromkeys(("low_s", "high_s", "bursts")) for name in PERCENTILES}
     return {
         **{f"{name}_s": None if ns is None else ns / SECOND for name, ns in figures.items()},
@@ -157,7 +159,7 @@ def _loss(stream: Stream) -> Stats:
     if "lost" in stream.blind_to:
         return dict.fromkeys(("lost", "loss_share", "lost_forward", "lost_back", "loss_bursts"))
     lengths: Counter[int] = sum(
-        (Column.of(end - first).tally() for first, end in Column.of(stream.lost).runs()), Counter()
+        (Column.of(end - first).value_counts() for first, end in Column.of(stream.lost).runs()), Counter()
     )
     lost = int(np.count_nonzero(stream.lost))
     directions = lost_by_direction(stream)

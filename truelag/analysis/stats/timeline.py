@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.analysis.stats.age import Age
-from truelag.core.columns.lazy import Column, Values, apply, spans, where
+from truelag.core.columns.lazy import Column, Values, apply, block_ranges, where
 from truelag.core.columns.quantiles import Ranking
-from truelag.core.stream import Ints, forwards
+from truelag.core.stream import Ints, make_monotonic
 from truelag.core.units import MISSING, MS
 
 _LOSSES_OF_A_STALL = 3
@@ -59,7 +59,7 @@ def find_pauses(sent_ns: Column, delay_ns: Column) -> Pauses:
     ranked = Ranking(gaps[gaps > 0])
     usual, long = ranked[[(len(ranked) - 1) // 2, (len(ranked) - 1) * 9 // 10]]
     idle = gaps - apply(np.maximum, delay_ns[:-1], usual)
-    paused = (idle > max(8.0 * long, _SHORTEST_PAUSE_NS)).places()
+    paused = (idle > max(8.0 * long, _SHORTEST_PAUSE_NS)).flatnonzero()
     return Pauses(sent_ns[paused + 1], idle[paused])
 
 
@@ -74,7 +74,7 @@ class Timeline:
 
     @classmethod
     def of(cls, sent_ns: Values, delay_ns: Values, known_ranks: Ranking | None = None) -> Timeline:
-        sent, delays = forwards(sent_ns), Column.of(delay_ns)
+        sent, delays = make_monotonic(sent_ns), Column.of(delay_ns)
         pauses = find_pauses(sent, delays)
         return cls(pauses.closed_up(sent) - sent[0], delays, pauses, known_ranks)
 
@@ -100,7 +100,7 @@ class Timeline:
         unanswered = self.lost[::-1].argmin()  # at the end
         last = len(arrivals) - 1 - unanswered
         end_ns = self.duration_ns if self.lost[last] else max(self.duration_ns, int(arrivals[last]))
-        return where(self.lost, end_ns, arrivals).least_from_here()
+        return where(self.lost, end_ns, arrivals).suffix_min()
 
     @property
     def waits_ns(self) -> Column:
@@ -122,16 +122,16 @@ class Timeline:
         late, waits = self.delay_ns > threshold, self.waits_ns
         found = []
         for first, end in (late | self.lost).runs():
-            notable = late.over_runs(np.logical_or, first, end) | (end - first >= _LOSSES_OF_A_STALL)
+            notable = late.reduce_runs(np.logical_or, first, end) | (end - first >= _LOSSES_OF_A_STALL)
             first, end = first[notable], end[notable]
-            longest = waits.over_runs(np.maximum, first, end)
+            longest = waits.reduce_runs(np.maximum, first, end)
             found.append(np.array([first, end, longest])[:, longest > threshold])
         return Stalls(threshold, *np.hstack(found))
 
 
 def _teeth(sent_ns: Column, delay_ns: Column, served_ns: Column) -> Iterator[tuple[Ints, Ints]]:
     """A tooth lasts from a message's arrival until a newer one's. A message that was overtaken, or lost, has none."""
-    for begin, end in spans(len(sent_ns) - 1):
+    for begin, end in block_ranges(len(sent_ns) - 1):
         served, sent = served_ns.read(begin, end + 1), sent_ns.read(begin, end)
         feet, tops = served[:-1] - sent, served[1:] - sent
         shown = np.flatnonzero((tops > feet) & (feet == delay_ns.read(begin, end)))

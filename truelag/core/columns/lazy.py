@@ -44,11 +44,11 @@ class Column(NDArrayOperatorsMixin):
         return Column(len(array), lambda begin, end: _copied_out(array[begin:end], file))
 
     @staticmethod
-    def counting(length: int) -> Column:
+    def arange(length: int) -> Column:
         return Column(length, lambda begin, end: np.arange(begin, end, dtype=np.int64))
 
     @staticmethod
-    def joined(lengths: Sequence[int] | Array, piece: Callable[[int], Values]) -> Column:
+    def from_pieces(lengths: Sequence[int] | Array, piece: Callable[[int], Values]) -> Column:
         """One or more pieces of these lengths, end to end."""
         edges = np.append(0, np.cumsum(lengths))
 
@@ -72,10 +72,10 @@ class Column(NDArrayOperatorsMixin):
 
     def blocks(self) -> Iterator[tuple[int, Array]]:
         """Each with the place of its first value. A column with no values has one empty block."""
-        for begin, end in spans(len(self) or 1):
+        for begin, end in block_ranges(len(self) or 1):
             yield begin, self.read(begin, min(end, len(self)))
 
-    def whole(self) -> Array:
+    def to_array(self) -> Array:
         """All of it, as a new array."""
         for begin, block in self.blocks():
             if not begin:
@@ -84,7 +84,7 @@ class Column(NDArrayOperatorsMixin):
         return values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.whole(), dtype)
+        return np.asarray(self.to_array(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return apply(ufunc, *inputs) if method == "__call__" and not options else NotImplemented
@@ -96,7 +96,7 @@ class Column(NDArrayOperatorsMixin):
             at = range(len(self))[key]
             return self._read(at, at + 1)[0]
         if isinstance(key, Column) or key.dtype == bool:
-            return Choice(key).of(self)
+            return Selection(key).of(self)
         return self._taken(key)
 
     def _sliced(self, rows: range) -> Column:
@@ -151,7 +151,7 @@ class Column(NDArrayOperatorsMixin):
 
         return Column(len(self), read)
 
-    def least_from_here(self) -> Column:
+    def suffix_min(self) -> Column:
         """For each value, the least of it and all that follow."""
         least: Column = self[::-1].accumulate(np.minimum)[::-1]
         return least
@@ -160,7 +160,7 @@ class Column(NDArrayOperatorsMixin):
         """As `ufunc.reduceat`, for starts that never go back."""
         return reduce_together([(self, ufunc)], starts)[0]
 
-    def over_runs(self, ufunc: np.ufunc, first: Array, end: Array) -> Array:
+    def reduce_runs(self, ufunc: np.ufunc, first: Array, end: Array) -> Array:
         """Each run of values reduced to one. The runs are in order, and neither empty nor overlapping."""
         if not len(first):
             return self.read(0, 0)
@@ -177,7 +177,7 @@ class Column(NDArrayOperatorsMixin):
             edges, unfinished = np.split(edges, [len(edges) // 2 * 2])
             yield edges[::2], edges[1::2]
 
-    def places(self) -> Array:
+    def flatnonzero(self) -> Array:
         """As `np.flatnonzero`."""
         return np.concatenate([begin + np.flatnonzero(block) for begin, block in self.blocks()])
 
@@ -209,7 +209,7 @@ class Column(NDArrayOperatorsMixin):
         """Of the values that are not zero."""
         return sum(int(np.count_nonzero(block)) for _, block in self.blocks())
 
-    def tally(self) -> Counter[int]:
+    def value_counts(self) -> Counter[int]:
         """How often each value occurs, where only a few do."""
         counts: Counter[int] = Counter()
         for _, block in self.blocks():
@@ -232,7 +232,7 @@ class Column(NDArrayOperatorsMixin):
 Values = Union[Column, Array]
 
 
-class Choice:
+class Selection:
     """The rows where some flags are set, for taking from any number of columns."""
 
     def __init__(self, flags: Values) -> None:
@@ -255,7 +255,7 @@ class Choice:
         return chosen[begin - self._before[first] : end - self._before[first]]
 
 
-def spans(length: int, unit: int = 1) -> Iterator[tuple[int, int]]:
+def block_ranges(length: int, unit: int = 1) -> Iterator[tuple[int, int]]:
     """Where each block of so many values begins and ends. A block holds whole units."""
     size = max(BLOCK // unit, 1) * unit
     return ((begin, min(begin + size, length)) for begin in range(0, length, size))
@@ -275,9 +275,9 @@ def where(flags: Values, chosen: Values | float, otherwise: Values | float) -> C
     return apply(np.where, flags, chosen, otherwise)
 
 
-def chained(*parts: Values) -> Column:
+def concatenate(*parts: Values) -> Column:
     """As `np.concatenate`."""
-    return Column.joined([len(part) for part in parts], parts.__getitem__)
+    return Column.from_pieces([len(part) for part in parts], parts.__getitem__)
 
 
 def reduce_together(jobs: Sequence[tuple[Column, np.ufunc]], starts: Array) -> list[Array]:

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from truelag.core.columns.lazy import Array, Column, Values
 
-MOST_SORTED = 1 << 21
-_DRAWN, _PIVOTS = 1 << 19, 1 << 12
+MAX_SORTED = 1 << 21
+_SAMPLE_SIZE, _PIVOTS = 1 << 19, 1 << 12
 _DEVIATIONS = 4  # of a rank's place in a sample
-_FEW = 8  # shelves
+_FEW_BUCKETS = 8  # shelves
 
 
 class Ranking:
@@ -21,12 +21,12 @@ class Ranking:
     def __init__(self, values: Values) -> None:
         column = Column.of(values)
         self._length = len(column)
-        self._sorted: Array | _Shelves
-        if len(column) <= MOST_SORTED:
-            self._sorted = column.whole()
+        self._sorted: Array | _RankBuckets
+        if len(column) <= MAX_SORTED:
+            self._sorted = column.to_array()
             self._sorted.sort()
         else:
-            self._sorted = _Shelves(column)
+            self._sorted = _RankBuckets(column)
 
     def __len__(self) -> int:
         return self._length
@@ -35,13 +35,13 @@ class Ranking:
         return self._sorted[np.asarray(ranks) % len(self)]
 
     def quantile(self, shares: ArrayLike) -> Any:
-        return interpolated(self, shares)
+        return sorted_quantile(self, shares)
 
     def median(self) -> float:
         return float(self[[(len(self) - 1) // 2, len(self) // 2]].mean())
 
 
-def interpolated(ranked: Ranking | Array, shares: ArrayLike) -> Any:
+def sorted_quantile(ranked: Ranking | Array, shares: ArrayLike) -> Any:
     """As `np.quantile` to the last bit, of values that are sorted along their first axis."""
     places = np.multiply(shares, len(ranked) - 1)
     below = np.floor(places).astype(np.int64)
@@ -54,7 +54,7 @@ def median(values: Values) -> float:
     return Ranking(values).median()
 
 
-class _Shelf(NamedTuple):
+class _Bucket(NamedTuple):
     """All the values from `low` to `high`. Those two are only counted, since most of a column may equal one."""
 
     low: Any
@@ -70,7 +70,7 @@ class _Shelf(NamedTuple):
         return self.low if at < 0 else self.between[at] if at < len(self.between) else self.high
 
 
-class _Shelves:
+class _RankBuckets:
     """Sorts only the values around the ranks that are asked for.
 
     A random sample says where to look. That decides how long it takes, and nothing of the result.
@@ -80,11 +80,11 @@ class _Shelves:
         self._column = column
         random, drawn, ends = np.random.RandomState(0), [], []
         for _, block in column.blocks():
-            drawn.append(block[random.randint(len(block), size=len(block) * _DRAWN // len(column))])
+            drawn.append(block[random.randint(len(block), size=len(block) * _SAMPLE_SIZE // len(column))])
             ends += [block.min(), block.max()]
         self._sample = np.sort(np.concatenate([*drawn, [min(ends), max(ends)]]))
         self._shelves = [
-            _Shelf(value, value, [rank, rank, rank + 1], self._sample[:0])
+            _Bucket(value, value, [rank, rank, rank + 1], self._sample[:0])
             for rank, value in ((0, min(ends)), (len(column) - 1, max(ends)))
         ]
 
@@ -102,7 +102,7 @@ class _Shelves:
         reach = int(_DEVIATIONS * size**0.5 / 2) + 1
         places = np.unique(ranks * size // len(self._column) // reach) * reach
         spans = [(self._sample[max(at - reach, 0)], self._sample[min(at + 2 * reach, size - 1)]) for at in places]
-        return spans if len(spans) <= _FEW else []
+        return spans if len(spans) <= _FEW_BUCKETS else []
 
     def _certain(self, ranks: Array) -> list[tuple[Any, Any]]:
         """Narrow spans that hold them, at the cost of sorting every block."""
@@ -116,22 +116,22 @@ class _Shelves:
         ranks = np.zeros((len(spans), 3), dtype=np.int64)
         parts: list[list[Array]] = [[] for _ in spans]
         for _, block in self._column.blocks():
-            counts, found = (_sifted if len(spans) <= _FEW else _cut)(block, spans)
+            counts, found = (_split_by_masks if len(spans) <= _FEW_BUCKETS else _split_by_sorting)(block, spans)
             ranks += counts
             for part, values in zip(parts, found):
                 part.append(values)
         for span, own, part in zip(spans, ranks.tolist(), parts):
-            self._shelves.append(_Shelf(*span, own, np.sort(np.concatenate(part))))
+            self._shelves.append(_Bucket(*span, own, np.sort(np.concatenate(part))))
             part.clear()
 
 
-def _sifted(block: Array, spans: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
+def _split_by_masks(block: Array, spans: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
     """A block's part in each shelf's `ranks` and `between`."""
     counts = [[np.count_nonzero(flags) for flags in (block < low, block <= low, block <= high)] for low, high in spans]
     return np.array(counts), [block[(block > low) & (block < high)] for low, high in spans]
 
 
-def _cut(block: Array, spans: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
+def _split_by_sorting(block: Array, spans: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
     """The same, and quicker for many shelves."""
     block = np.sort(block)
     below, up_to = (np.searchsorted(block, spans), np.searchsorted(block, spans, side="right"))

@@ -10,7 +10,7 @@ import numpy as np
 from truelag.core.columns.lazy import Array, Column
 from truelag.core.units import MISSING
 
-_LEAST_STRETCH = 32  # rows, on average, for a batch's order to be worth its memory
+_MIN_STRETCH = 32  # rows, on average, for a batch's order to be worth its memory
 
 
 class Batches:
@@ -76,7 +76,7 @@ class SendOrder:
             running = np.minimum.accumulate(backwards)
             lengths.append(len(rows))
             firsts = np.append(0, np.flatnonzero(np.diff(rows) != 1) + 1)
-            if len(firsts) * _LEAST_STRETCH <= len(rows):
+            if len(firsts) * _MIN_STRETCH <= len(rows):
                 self._stretches[at] = rows[firsts] - firsts, np.diff(firsts, append=len(rows))
             reordered += int(np.count_nonzero(backwards > running))
             duplicates, earliest = duplicates + copies, running[-1]
@@ -87,14 +87,14 @@ class SendOrder:
         if self._batches.rising:
             return values
         lengths = self.tally.lengths
-        return Column.joined(
+        return Column.from_pieces(
             lengths, lambda at: Column(lengths[at], lambda begin, end: values[self._rows(at)[begin:end]])
         )
 
     def numbers(self) -> Column:
         """As `arranged(seq)`, without reading the log if no number is skipped."""
         arranged = self.arranged(self._seq)
-        return Column.counting(len(self)) + arranged[0] if 0 < len(self) == self._batches.span else arranged
+        return Column.arange(len(self)) + arranged[0] if 0 < len(self) == self._batches.span else arranged
 
     def _rows(self, at: int) -> Array:
         latest = self._latest

@@ -16,7 +16,7 @@ from truelag.derive.chains.tick_schedule import period_of
 from truelag.derive.chains.tracing import Journey
 
 _NEVER = np.iinfo(np.int64).max
-_MOST_MISSED = 1000  # ticks in a row. A longer silence is a pause
+_MAX_MISSED = 1000  # ticks in a row. A longer silence is a pause
 
 
 class Way(NamedTuple):
@@ -45,7 +45,7 @@ def action(journey: Journey, policy: int) -> Way:
         stage, period = journey.visits[policy].stage, period_of(ticks)
         ticks = ticks + (stage.times_ns - stage.own_ns)[np.searchsorted(stage.own_ns[:-1], ticks)]
         room = np.rint(np.diff(ticks) / period).astype(np.int64) - 1
-        holes = np.flatnonzero((room > 0) & (room < _MOST_MISSED) & (ticks[1:] > sent.min(initial=_NEVER)))
+        holes = np.flatnonzero((room > 0) & (room < _MAX_MISSED) & (ticks[1:] > sent.min(initial=_NEVER)))
         missed = [ticks[at] + round(period) * np.arange(1, room[at] + 1) for at in holes]
         sent = np.concatenate((sent, *missed))
         delays = np.append(delays, np.full(len(sent) - len(delays), MISSING))

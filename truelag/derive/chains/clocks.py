@@ -10,19 +10,19 @@ from typing import Dict, Iterator, NamedTuple
 
 import numpy as np
 
-from truelag.core.lab_run import LabFacts
+from truelag.core.lab_run import LabInfo
 from truelag.core.run import Run
 from truelag.core.stream import Ints
 from truelag.core.units import SECOND, US
 from truelag.derive.lab_timeline import anchors_of
-from truelag.timesync.offset_interpolation import Lead, lead_from, reversed_lead
+from truelag.timesync.offset_interpolation import OffsetFunction, lead_from, reversed_lead
 
 _COORDINATOR = ""
 _READING_NS = 5 * US  # between a beat's readings of a host's two clocks
 
 
 class Step(NamedTuple):
-    lead: Lead  # of the clock that it leads to
+    lead: OffsetFunction  # of the clock that it leads to
     is_bounded: bool = True
 
 
@@ -56,7 +56,7 @@ def guessed(lead_ns: int = 0) -> Step:
 class LabClocks:
     """Each host's raw clock. They are joined by the tightest link probes, and by beats where those do not reach."""
 
-    def __init__(self, run: Run, lab: LabFacts) -> None:
+    def __init__(self, run: Run, lab: LabInfo) -> None:
         tables = {host: run.tables.get(f"{host}:clock") for host in lab.hosts}
         self._beats = {
             host: table
@@ -97,7 +97,7 @@ class LabClocks:
         raw: Ints = times_ns + lead[0] + np.rint(change).astype(np.int64)
         return raw
 
-    def _by_beats(self, lab: LabFacts) -> Iterator[_Tie]:
+    def _by_beats(self, lab: LabInfo) -> Iterator[_Tie]:
         for host, beats in self._beats.items():
             error_ns, leads = round(lab.hosts[host]["timeline_error_s"] * SECOND), beats["common_ns"] - beats["t2_ns"]
             lead = lead_from(beats["common_ns"], leads, leads - error_ns, leads + error_ns)
@@ -107,11 +107,11 @@ class LabClocks:
 class _Tie(NamedTuple):
     near: str
     far: str
-    lead: Lead  # of the far one
+    lead: OffsetFunction  # of the far one
     width_ns: float
 
 
-def _by_links(run: Run, lab: LabFacts) -> Iterator[_Tie]:
+def _by_links(run: Run, lab: LabInfo) -> Iterator[_Tie]:
     for name, (host, to, *_) in lab.probes.items():
         stream, (here, there) = run.get(f"{name}/forward_wire"), anchors_of(run, name)
         near, far = (lab.hosts[end or host].get("anchor_ns") for end in (host, to))

@@ -12,7 +12,7 @@ from truelag.core.units import MISSING, SECOND, count_of, format_duration
 from truelag.derive.chains.tracing import Journey, Leg, Visit
 
 _SILENT_NS = 2 * SECOND
-_LEAST_GROWTH = 0.002  # seconds a second, which is more than any two clocks drift
+_MIN_GROWTH = 0.002  # seconds a second, which is more than any two clocks drift
 
 
 def of_chain(journey: Journey, chain: Chain) -> Iterator[Finding]:
@@ -86,7 +86,7 @@ def _ever_later(leg: Leg, before: Visit, after: Visit, period_ns: float) -> Iter
     levels = np.array([np.median(part) for part in np.array_split(leg.span.delay_ns[came], 5)])
     steps, growth_ns = np.diff(levels), levels[-1] - levels[0]
     is_steady = np.all(steps * growth_ns > growth_ns**2 / 8)
-    if is_steady and abs(growth_ns) > max(5 * period_ns, _LEAST_GROWTH * np.ptp(before.own_ns[came])):
+    if is_steady and abs(growth_ns) > max(5 * period_ns, _MIN_GROWTH * np.ptp(before.own_ns[came])):
         message = (
             f"The delay to {after.name!r} goes steadily from {_said(levels[0])} to {_said(levels[-1])}. Either it "
             "counts ids of its own, and these figures mean nothing, or a queue before it never empties."

@@ -9,8 +9,8 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from truelag.core import table_schemas
-from truelag.core.errors import TruelagError, no_such
-from truelag.core.lab_run import lab_of
+from truelag.core.errors import TruelagError, unknown_name_message
+from truelag.core.lab_run import lab_info
 from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS
@@ -61,7 +61,7 @@ def find_stages(runs: Sequence[Run], wanted: Sequence[str]) -> list[Stage]:
             raise TruelagError(f"{where}: {name!r} was marked in several places. Name one: {', '.join(fitting)}.")
         if not fitting:
             hint = "" if known else " A stage is a loop's mark, a topic with header stamps, or motion capture's frames."
-            raise TruelagError(f"{where}: {no_such('stage', name, known)}{hint}")
+            raise TruelagError(f"{where}: {unknown_name_message('stage', name, known)}{hint}")
         if fitting[0] in found:
             raise TruelagError(f"{where}: the stage {fitting[0]!r} is named twice. Give each place a mark of its own.")
         found.append(fitting[0])
@@ -87,7 +87,7 @@ class _Boots:
 
 class _Source:
     def __init__(self, run: Run, boots: _Boots) -> None:
-        self._run, self._boots, self._lab = run, boots, lab_of(run)
+        self._run, self._boots, self._lab = run, boots, lab_info(run)
 
     def places(self) -> Iterator[_Place]:
         for key, table in self._run.tables.items():

@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
-from truelag.core.running_quantiles import Histogram
+from truelag.core.running_quantiles import RunningQuantiles
 from truelag.core.units import SECOND
 from truelag.system.address import Address
 
@@ -17,7 +17,7 @@ class Direction:
         self.channel = channel
         self.received = self.lost = self.dropped = 0
         self.first_ns = self.last_ns = 0
-        self.error = Histogram()
+        self.error = RunningQuantiles()
 
     @property
     def rate_hz(self) -> float | None:

@@ -16,7 +16,7 @@ from truelag.injectors.relays.common import Ways
 from truelag.probes.ros.node import Node, Offer
 
 _LOOK_NS, _MATCH_EVERY_NS = 50 * MS, 500 * MS
-_MOST_HELD_BYTES = 512 << 20
+_MAX_HELD_BYTES = 512 << 20
 
 
 class TopicRelay:
@@ -69,7 +69,7 @@ class TopicRelay:
         way = self._ways.forward
         if (delay_ns := self._ways.receive(way, came_ns)) == MISSING:
             way.lost += 1
-        elif self._held_bytes > _MOST_HELD_BYTES:
+        elif self._held_bytes > _MAX_HELD_BYTES:
             way.dropped += 1
         else:
             self._held_bytes += len(data)

@@ -15,16 +15,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from truelag.core.channel import Channel
-from truelag.core.files import explained
+from truelag.core.files import wrap_os_errors
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.injectors.relays.common import Direction, Route
 from truelag.system.address import Address
 from truelag.system.pacing import take_realtime_priority
 
-MOST_CLIENTS = 64
+MAX_CLIENTS = 64
 WINDOW_BYTES = 16 << 20  # on its way in one direction of one connection. Past that, the sender has to wait
 _BYTES_PER_SEGMENT = 256  # what one costs beside its data
-_FIRST_TIMEOUT_NS, _LONGEST_TIMEOUT_NS, _MOST_TRIES = 200 * MS, 120 * SECOND, 1000
+_FIRST_TIMEOUT_NS, _LONGEST_TIMEOUT_NS, _MAX_TRIES = 200 * MS, 120 * SECOND, 1000
 _POLL_S, _CONNECT_S = 0.1, 5
 
 
@@ -105,7 +105,7 @@ class _Pipe:
 
     def _arrival(self, sent_ns: int) -> int:
         timeout_ns = _FIRST_TIMEOUT_NS
-        for _ in range(_MOST_TRIES):
+        for _ in range(_MAX_TRIES):
             if (delay := self._route.fate(self._way, sent_ns)) != MISSING:
                 return sent_ns + delay
             sent_ns, timeout_ns = sent_ns + timeout_ns, min(2 * timeout_ns, _LONGEST_TIMEOUT_NS)
@@ -132,7 +132,7 @@ class TcpRelay:
         self._route = Route(target, forward, back, start_ns)
         both = not listen.host and socket.has_dualstack_ipv6()
         family, place = listen._replace(host=listen.host or ("::" if both else "0.0.0.0")).preferred()
-        with explained(str(listen), "listen there", "Choose another address or port."):
+        with wrap_os_errors(str(listen), "listen there", "Choose another address or port."):
             self._front = socket.create_server(place, family=family, dualstack_ipv6=both)
         self._front.settimeout(_POLL_S)
         self.address = Address(*self._front.getsockname()[:2])
@@ -151,7 +151,7 @@ class TcpRelay:
                 with contextlib.suppress(socket.timeout, ConnectionError):
                     client, _ = self._front.accept()
                     clients = [one for one in clients if one.is_alive()]
-                    if len(clients) < MOST_CLIENTS:
+                    if len(clients) < MAX_CLIENTS:
                         clients.append(_started(self._relay, client))
                     else:
                         self._refuse(client)

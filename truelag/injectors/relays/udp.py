@@ -18,12 +18,12 @@ from truelag.system.pacing import make_waiter, take_realtime_priority
 from truelag.system.udp import Ancillary, Datagram, StampedSocket, way_back
 from truelag.timesync.host_clock import HostClock
 
-MOST_CLIENTS = 256
-MOST_QUEUED_BYTES = 256 << 20
+MAX_CLIENTS = 256
+MAX_QUEUED_BYTES = 256 << 20
 _BYTES_PER_ENTRY = 512  # what a queued datagram costs beside its payload
 _POLL_NS = SECOND // 10
 _EARLY_NS, _ANSWER_NS = 150 * US, 300 * US
-_SPIN_SHARE, _MOST_CREDIT_NS = 0.3, 2 * MS
+_SPIN_SHARE, _MAX_CREDIT_NS = 0.3, 2 * MS
 
 
 class _Spinner:
@@ -39,7 +39,7 @@ class _Spinner:
 
     def wake(self, now: int, due: int) -> int:
         """Until when to sleep."""
-        self._credit = min(self._credit + (now - self._asked) * (_SPIN_SHARE - self._spinning), _MOST_CREDIT_NS)
+        self._credit = min(self._credit + (now - self._asked) * (_SPIN_SHARE - self._spinning), _MAX_CREDIT_NS)
         self._asked = now
         self._spinning = self._credit > 0 and (now < self.awake_until or due - now <= _EARLY_NS)
         return now if self._spinning else due - _EARLY_NS if self._credit > 0 else due
@@ -103,7 +103,7 @@ class Relay:
         if client in self._upstream:
             self._upstream.move_to_end(client)
             return self._upstream[client]
-        if len(self._upstream) >= MOST_CLIENTS:
+        if len(self._upstream) >= MAX_CLIENTS:
             _, idlest = self._upstream.popitem(last=False)
             del self._clients[idlest.socket]
             self._waiter.forget(idlest.socket)
@@ -123,7 +123,7 @@ class Relay:
         delay = self._route.receive(way, arrived)
         if delay == MISSING:
             way.lost += 1
-        elif self._queued_bytes > MOST_QUEUED_BYTES:
+        elif self._queued_bytes > MAX_QUEUED_BYTES:
             way.dropped += 1
         else:
             self._queued_bytes += len(datagram.data) + _BYTES_PER_ENTRY

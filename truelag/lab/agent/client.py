@@ -12,7 +12,7 @@ from typing import Any
 import zmq
 
 from truelag.core.errors import TruelagError
-from truelag.core.limits import MOST_MESSAGE_BYTES
+from truelag.core.limits import MAX_MESSAGE_BYTES
 from truelag.lab.agent.keys import Keys
 from truelag.lab.agent.wire import PROTOCOL, WINDOW, Doorbell
 from truelag.lab.protocol import BEAT_EVERY_S, Plan
@@ -63,7 +63,7 @@ class AgentClient:
         socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         with socket:
             socket.linger, socket.ipv6, socket.rcvhwm = 0, ":" in endpoint.host, 2 * WINDOW
-            socket.maxmsgsize = MOST_MESSAGE_BYTES
+            socket.maxmsgsize = MAX_MESSAGE_BYTES
             if self._keys is not None:
                 socket.curve_secretkey, socket.curve_publickey = self._keys.secret, zmq.curve_public(self._keys.secret)
                 socket.curve_serverkey = self._keys.peer

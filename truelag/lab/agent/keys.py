@@ -10,7 +10,7 @@ from typing import NamedTuple
 import zmq
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import PathLike, explained, format_document, read_document, replace_file
+from truelag.core.files import PathLike, format_document, read_document, replace_file, wrap_os_errors
 
 KEY_FORMAT = 1
 AGENT, COORDINATOR = "agent", "coordinator"
@@ -30,7 +30,7 @@ def make_keys(folder: Path) -> dict[str, Path]:
         if os.path.lexists(path):
             raise TruelagError(f"{path}: exists, so it stays. Give -o another folder.")
     (agent_public, agent_secret), (public, secret) = zmq.curve_keypair(), zmq.curve_keypair()
-    with explained(folder, "write the keys", "Give -o another folder."), contextlib.ExitStack() as undo:
+    with wrap_os_errors(folder, "write the keys", "Give -o another folder."), contextlib.ExitStack() as undo:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for owner, keys in {AGENT: Keys(agent_secret, public), COORDINATOR: Keys(secret, agent_public)}.items():
             body = {"owner": owner, "secret": keys.secret.decode(), "peer": keys.peer.decode()}

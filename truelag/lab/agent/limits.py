@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from voluptuous import Invalid
 
 from truelag.core.errors import TruelagError
-from truelag.core.limits import bounded_json
+from truelag.core.limits import parse_json
 from truelag.core.units import SECOND, format_amount, format_duration
 from truelag.lab import schema
-from truelag.lab.protocol import LEAVE, MOST_PATIENCE_NS, Plan
+from truelag.lab.protocol import LEAVE, MAX_PATIENCE_NS, Plan
 from truelag.lab.schema import named, nothing_or, number, several, table, text
 from truelag.probes import traffic
 from truelag.probes.settings import Settings
@@ -22,14 +22,14 @@ def _own_request(request: Any) -> None:
         raise Invalid("an agent sends only requests of its own making. Probe from a host that is local or on ssh.")
 
 
-_MOST_PROBES, _MOST_FLOWS = 64, 64
+_MAX_PROBES, _MAX_FLOWS = 64, 64
 _COUNT = number(0, 2**62, whole=True)
 _FLOW = table(
     {
         "number": _COUNT,
         "target": text,
-        "bits_per_s": number(1, traffic.MOST_BITS_PER_S),
-        "frame_hz": nothing_or(number(1, traffic.MOST_FRAME_HZ)),
+        "bits_per_s": number(1, traffic.MAX_BITS_PER_S),
+        "frame_hz": nothing_or(number(1, traffic.MAX_FRAME_HZ)),
         "begin_ns": _COUNT,
         "end_ns": _COUNT,
     }
@@ -42,10 +42,10 @@ _PLAN = table(
         "allow": several(text, 4096, "a list"),
         "sink": nothing_or(text),
         "expected_flows": several(_COUNT, 512, "a list"),
-        "probes": named(_PROBE, _MOST_PROBES),
-        "flows": named(_FLOW, _MOST_FLOWS),
+        "probes": named(_PROBE, _MAX_PROBES),
+        "flows": named(_FLOW, _MAX_FLOWS),
         "duration_ns": nothing_or(number(1, 2**62, whole=True)),
-        "patience_ns": number(1, MOST_PATIENCE_NS, whole=True),
+        "patience_ns": number(1, MAX_PATIENCE_NS, whole=True),
         "ros_domain": nothing_or(number(0, 232, whole=True)),
     }
 )
@@ -55,7 +55,7 @@ _REQUEST = table({"session": schema.name, "have": _COUNT}, {"plan": _PLAN, "beat
 
 def read_request(body: bytes) -> dict[str, Any]:
     try:
-        request = bounded_json(body)
+        request = parse_json(body)
     except ValueError:
         raise TruelagError("A malformed request: not JSON.") from None
     try:

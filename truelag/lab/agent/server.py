@@ -18,14 +18,14 @@ from truelag.core.units import SECOND
 from truelag.lab.agent.keys import Keys
 from truelag.lab.agent.limits import Limits, read_request
 from truelag.lab.agent.wire import PROTOCOL, WINDOW, Doorbell
-from truelag.lab.protocol import MOST_PATIENCE_NS, Plan
+from truelag.lab.protocol import MAX_PATIENCE_NS, Plan
 from truelag.lab.station import run_station
 from truelag.system.address import Address, Networks, ip_of
 from truelag.system.recording_messages import pack
 from truelag.system.worker import Worker
 
 _LONGEST_REQUEST = 1 << 20
-_MOST_BUFFERED = 256 << 20
+_MAX_BUFFERED = 256 << 20
 _ABANDONED_S = 3  # a coordinator that is silent for so long makes way for another
 _COMPLAIN_EVERY_S = 1
 _POLL_MS = 200
@@ -56,7 +56,7 @@ class Agent:
                     if socket in dict(poller.poll(_POLL_MS)):
                         self._take(socket, bell, *socket.recv_multipart())
                     bell.answer()
-                    if self._session and self._session.silence_s > MOST_PATIENCE_NS / SECOND:
+                    if self._session and self._session.silence_s > MAX_PATIENCE_NS / SECOND:
                         self._end_session()
                     elif self._session:
                         self._session.send_on(socket)
@@ -176,7 +176,7 @@ class _Session:
         try:
             for message in self._station:
                 self._keep(message, bell)
-                if self._kept_bytes > _MOST_BUFFERED:
+                if self._kept_bytes > _MAX_BUFFERED:
                     self._station.kill()
                     raise TruelagError("The agent's buffer filled up while it was cut off.")
         except TruelagError as error:

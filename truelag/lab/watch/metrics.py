@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from truelag.core.files import explained
+from truelag.core.files import wrap_os_errors
 from truelag.lab.watch.tally import BUCKETS_S
 from truelag.lab.watch.window_checks import Judge
 from truelag.system.address import Address
@@ -20,7 +20,9 @@ def serving_metrics(listen: Address, judge: Judge) -> Iterator[Address]:
     registry = CollectorRegistry()
     registry.register(_Metrics(judge))
     host = listen.preferred()[1][0] if listen.host else "0.0.0.0"
-    with explained(f"--metrics {listen}", "listen there", "Give a free port on an address of this host, or 'off'."):
+    with wrap_os_errors(
+        f"--metrics {listen}", "listen there", "Give a free port on an address of this host, or 'off'."
+    ):
         server, _ = start_http_server(listen.port, host, registry)
     with server:
         try:

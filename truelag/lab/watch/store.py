@@ -14,7 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import append_line, explained, format_document, is_vacant, read_document, replace_file
+from truelag.core.files import (
+    append_line,
+    format_document,
+    is_empty_folder,
+    read_document,
+    replace_file,
+    wrap_os_errors,
+)
 
 WATCH_FORMAT = 1
 
@@ -38,8 +45,8 @@ class Store:
 
     def __enter__(self) -> Store:
         folder = self._folder
-        with explained(folder, "use it", "Give -o another folder."):
-            if not (folder / _STATE).exists() and not is_vacant(folder):
+        with wrap_os_errors(folder, "use it", "Give -o another folder."):
+            if not (folder / _STATE).exists() and not is_empty_folder(folder):
                 raise TruelagError(f"{folder}: exists and is not a watch's, so it stays. Give -o another folder.")
             if not (folder / _STATE).exists():
                 replace_file(folder / _STATE, format_document("watch", WATCH_FORMAT, {"alerts": []}))
@@ -105,7 +112,7 @@ class Store:
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            with explained(self._folder, "write to it", "Free some space."):
+            with wrap_os_errors(self._folder, "write to it", "Free some space."):
                 yield
         except TruelagError as error:
             if not self._troubled:

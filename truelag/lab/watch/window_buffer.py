@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truelag.core.recording import RunWriter
-from truelag.core.run import Run, described_stream
+from truelag.core.run import Run, stream_from_entry
 from truelag.core.stream import Stream
 
 
@@ -61,7 +61,7 @@ class Recent:
 
     def streams(self, since_ns: int = 0, wanted: Callable[[str], bool] = bool) -> list[Stream]:
         return [
-            described_stream(name, series.records(since_ns), series.description, ())
+            stream_from_entry(name, series.records(since_ns), series.description, ())
             for name, series in self._series.items()
             if series.description is not None and wanted(name)
         ]

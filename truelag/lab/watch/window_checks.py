@@ -14,14 +14,14 @@ from truelag.analysis.stats.summary import timeline_of
 from truelag.core.chain import END_TO_END
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.lab_run import during
+from truelag.core.lab_run import select_time_range
 from truelag.core.profile import Profile
-from truelag.core.recording import as_notes
+from truelag.core.recording import findings_to_json
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND, format_duration
 from truelag.derive.chains import UNFOLLOWED
-from truelag.derive.lab import worked_out
+from truelag.derive.lab import derive_streams
 from truelag.lab.model import Lab
 from truelag.lab.recorder import LOST, MISSING, PASSIVE, WAITING, Gatherer
 from truelag.lab.watch.alerts import BUDGET, DOWN, DRIFT, SILENT, Alert, Alerts
@@ -91,13 +91,13 @@ class Judge:
         if at_once:
             self._waiting, self._reasons = [*self._waiting, *self._reasons], []
         if self._waiting:
-            notes = as_notes([Finding("incident", "warning", reason) for reason in self._waiting])
+            notes = findings_to_json([Finding("incident", "warning", reason) for reason in self._waiting])
             self._store.keep_incident(lambda folder: recent.save(folder, notes))
         self._waiting, self._reasons = self._reasons, []
 
     def _judge(self, recent: Recent, begin_ns: int, end_ns: int, only: tuple[str, ...] = ()) -> None:
         """A budget knows how many samples it needs. Silence and drift are judged in whole windows alone."""
-        run = during(worked_out(recent.as_run()), begin_ns, end_ns)
+        run = select_time_range(derive_streams(recent.as_run()), begin_ns, end_ns)
         for note in run.notes if not self.alerts.active else ():
             if UNFOLLOWED in note.message:
                 self.warn_once(note.message.partition(UNFOLLOWED)[0], note.message)

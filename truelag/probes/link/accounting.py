@@ -8,7 +8,7 @@ from collections import Counter, OrderedDict, deque
 from typing import NamedTuple, TypeVar
 
 from truelag.core.findings import Finding
-from truelag.core.running_quantiles import Histogram
+from truelag.core.running_quantiles import RunningQuantiles
 from truelag.core.units import MISSING, MS, SECOND, count_of
 from truelag.probes.link.events import LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, WALL, read_events
 from truelag.probes.link.handshake import Peer
@@ -25,7 +25,7 @@ _COMMON = ("seq", "sent_ns", "delay_ns")
 _EXCHANGE = (*_COMMON, *(f"{point}_ns" for point in POINTS), "reflector_seq")
 _CLOCKS = ("lead_here_ns", "lead_there_ns", "error_here_ns", "error_there_ns")
 _CARD = tuple(f"card_{point}_ns" for point in POINTS)
-_MOST_REMEMBERED, _MOST_UNCLAIMED = 65536, 1024
+_MAX_REMEMBERED, _MAX_UNCLAIMED = 65536, 1024
 _REMEMBERED_NS = 60 * SECOND  # or weeks of losses would fill memory up to the limit
 _FARTHEST_NS = 2**62
 _Value = TypeVar("_Value")
@@ -74,7 +74,7 @@ class Ledger:
         self.anchor_there_ns: int | None = None  # how far the reflector's stamps are kept ahead of its raw clock
         self.error_ns: int | None = None  # what is claimed for this host's clock; None while it is not synchronised
         self.sent = self.lost = self.now_ns = 0
-        self.rtt = Histogram()
+        self.rtt = RunningQuantiles()
 
     def read(self, batch: bytes) -> dict[str, bytes]:
         """Take a batch of events, and give each stream's new records."""
@@ -207,7 +207,7 @@ class Ledger:
                 self._records[name] += self._pack[name](number, probe.t1_ns, MISSING, t1_ns, *unknown)
         while self._overdue and next(iter(self._overdue.values())).t1_ns < self.now_ns - _REMEMBERED_NS:
             self._overdue.popitem(last=False)
-        while len(self._follow_ups) > len(answers) + _MOST_UNCLAIMED:  # of replies that were lost
+        while len(self._follow_ups) > len(answers) + _MAX_UNCLAIMED:  # of replies that were lost
             self._follow_ups.popitem(last=False)
         records, self._records = self._records, {name: bytearray() for name in self.columns}
         return {name: bytes(data) for name, data in records.items()}
@@ -244,5 +244,5 @@ class Ledger:
 
 def _remember(recent: OrderedDict[int, _Value], key: int, value: _Value) -> None:
     recent[key] = value
-    if len(recent) > _MOST_REMEMBERED:
+    if len(recent) > _MAX_REMEMBERED:
         recent.popitem(last=False)

@@ -7,8 +7,8 @@ from truelag.wire import ntp
 from truelag.wire.stamp import Reply
 
 RATE_HZ = 1.0
-MOST_RATE_HZ = 16.0
-MOST_PUBLIC_RATE_HZ = 1 / 8  # what ntpd and chrony allow a client, where they limit it
+MAX_RATE_HZ = 16.0
+MAX_PUBLIC_RATE_HZ = 1 / 8  # what ntpd and chrony allow a client, where they limit it
 KISSES = {
     "RATE": "the server asked for fewer requests (kiss-of-death RATE). Give a lower --rate, or lift its limit.",
     "DENY": "the server denies this host access (kiss-of-death DENY). Allow this host there, or probe another.",
@@ -18,7 +18,7 @@ KISSES = {
 
 def polite_rate(host: str) -> float:
     """The most that a server at this IP address is asked."""
-    return MOST_PUBLIC_RATE_HZ if ip_of(host).is_global else MOST_RATE_HZ
+    return MAX_PUBLIC_RATE_HZ if ip_of(host).is_global else MAX_RATE_HZ
 
 
 class NtpCodec:

@@ -7,7 +7,7 @@ import threading
 from typing import Any, Callable
 
 from truelag.core.findings import Finding
-from truelag.core.recording import Output, as_notes, opener_of, this_host
+from truelag.core.recording import Output, findings_to_json, make_opener, this_host
 from truelag.core.units import SECOND
 from truelag.probes.link.accounting import Ledger
 from truelag.probes.link.handshake import Peer
@@ -37,7 +37,7 @@ def record_link(
     Probes that run side by side share a `sync`, and wait for each other in `before_sending`.
     """
     settings.check()
-    open_recording = opener_of(output, force=force)
+    open_recording = make_opener(output, force=force)
     with contextlib.nullcontext(sync) if sync else SyncWatch() as watched, Worker(
         send_probes, settings=settings
     ) as sender:
@@ -105,4 +105,4 @@ def record_link(
             if rate_hz < settings.rate_hz:
                 text = f"The rate was lowered to {rate_hz:g} Hz, the most that is polite to this NTP server."
                 notes.append(Finding("rate-lowered", "info", text))
-            run.describe("rtt", notes=as_notes(notes))
+            run.describe("rtt", notes=findings_to_json(notes))

@@ -13,8 +13,8 @@ from truelag.system.udp import Datagram, StampedSocket, way_back
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import Arrival, Codec, FollowUp
 
-MOST_SESSIONS = 4096
-_MOST_COMPLAINTS = 20
+MAX_SESSIONS = 4096
+_MAX_COMPLAINTS = 20
 _POLL_S = 0.1
 
 
@@ -107,13 +107,13 @@ class Reflector:
             return self._sessions[key]
         if sender[0] not in self._networks:
             return None
-        if len(self._sessions) >= MOST_SESSIONS:
+        if len(self._sessions) >= MAX_SESSIONS:
             self._sessions.popitem(last=False)
         self._sessions[key] = session = _Session()
         return session
 
     def _refuse(self, message: str) -> None:
         self.refused += 1
-        if message not in self._complaints and len(self._complaints) < _MOST_COMPLAINTS:
+        if message not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
             self._complaints.add(message)
             self._complain(message)

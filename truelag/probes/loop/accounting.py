@@ -15,7 +15,7 @@ from truelag.wire import ring
 
 _COLUMNS = ("seq", "sent_ns", "delay_ns")
 _OWN_STREAMS = ("period", "lateness")
-_FARTHEST_NS, _MOST_CYCLES = 2**62, 2**48
+_FARTHEST_NS, _MAX_CYCLES = 2**62, 2**48
 
 
 def plain_name(name: str) -> str:
@@ -49,7 +49,7 @@ class Ledger:
 
     def take(self, records: Iterable[Record], name_of: Callable[[int], str | None]) -> None:
         for kind, number, time_ns, value, _ in records:
-            if not (abs(time_ns) < _FARTHEST_NS and 0 <= number < _MOST_CYCLES):  # a stray write of its program's
+            if not (abs(time_ns) < _FARTHEST_NS and 0 <= number < _MAX_CYCLES):  # a stray write of its program's
                 self.dropped += 1
             elif kind == ring.TICK:
                 self._tick(self._first_cycle + number, time_ns, value)

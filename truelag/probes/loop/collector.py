@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Iterator
 
 from truelag.core.findings import Finding
-from truelag.core.recording import Output, Recording, as_notes, opener_of, this_host
+from truelag.core.recording import Output, Recording, findings_to_json, make_opener, this_host
 from truelag.core.table_schemas import HOST_COLUMNS
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.probes.loop import host, memory
@@ -35,7 +35,7 @@ class Collector:
     """Call `collect` every `EVERY_S`. The run is made when the first loop is found, so that none replaces no run."""
 
     def __init__(self, output: Output, *, force: bool) -> None:
-        self._open = opener_of(output, force=force)
+        self._open = make_opener(output, force=force)
         self.ledgers: dict[str, Ledger] = {}
         self.notes: list[Finding] = []
         self._stopped_ns: int | None = None
@@ -64,7 +64,7 @@ class Collector:
                 ledger.describe()
             if self._run is not None:
                 notes = [*self.notes, *(note for _, note in self._failures), *self._shortcomings()]
-                self._run.state(notes=as_notes(notes))
+                self._run.state(notes=findings_to_json(notes))
 
     @property
     def following(self) -> bool:

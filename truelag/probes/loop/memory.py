@@ -18,7 +18,7 @@ import tempfile
 import time
 from typing import Iterator
 
-from truelag.core.files import explained
+from truelag.core.files import wrap_os_errors
 from truelag.wire import ring
 
 if sys.platform != "win32":
@@ -54,7 +54,7 @@ def create(header: ring.Header, folder: str | None) -> mmap.mmap:
 def private_folder() -> Iterator[str]:
     """A folder for rings. Those of collectors that were killed are removed on the way."""
     home = _SHARED if os.access(_SHARED, os.W_OK) else tempfile.gettempdir()
-    with explained(home, "make shared memory", "Free some space there."):
+    with wrap_os_errors(home, "make shared memory", "Free some space there."):
         folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=home)
     with contextlib.ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)

@@ -14,7 +14,7 @@ from truelag.wire.ring import RECORD, RECORDS_AT
 Record = Tuple[int, ...]
 
 _CHUNK = 1024
-_MOST_LAPS = 4  # in one reading, by a loop that writes faster than this reads
+_MAX_LAPS = 4  # in one reading, by a loop that writes faster than this reads
 _PATIENCE = 10  # readings, for a slot that a thread has claimed and not yet filled
 
 
@@ -41,10 +41,10 @@ class RingReader:
                     f"The loop {header.name!r} writes version {header.version} of the ring, which is newer than this "
                     "truelag. Upgrade truelag."
                 )
-            if header.capacity > ring.MOST_CAPACITY:
+            if header.capacity > ring.MAX_CAPACITY:
                 raise TruelagError(
                     f"{path}: the ring of the loop {header.name!r} claims {header.capacity:,} records, and the limit "
-                    f"is {ring.MOST_CAPACITY:,}. Check that nothing else in its program writes to that memory."
+                    f"is {ring.MAX_CAPACITY:,}. Check that nothing else in its program writes to that memory."
                 )
             if not (header.is_sound and header.size <= os.fstat(file.fileno()).st_size):
                 return None
@@ -73,7 +73,7 @@ class RingReader:
         begun = self._written() if last else 0
         records: list[Record] = []
         laps = 0
-        while len(records) < self.header.capacity and laps < _MOST_LAPS:
+        while len(records) < self.header.capacity and laps < _MAX_LAPS:
             chunk = self._chunk()
             whole = next((at for at, one in enumerate(chunk) if one[-1] != self._next + at + 1), len(chunk))
             records += chunk[:whole]

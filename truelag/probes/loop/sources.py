@@ -13,7 +13,7 @@ import time
 from typing import Iterator, Sequence
 
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.files import PathLike, explained
+from truelag.core.files import PathLike, wrap_os_errors
 from truelag.core.findings import Finding
 from truelag.core.recording import Output
 from truelag.core.units import SECOND
@@ -40,7 +40,7 @@ def record_command(
     With `quiet`, what it prints goes to standard error.
     """
     with memory.private_folder() as folder, Collector(output, force=force) as collector:
-        with explained(command[0], "run it", "Check the command."):
+        with wrap_os_errors(command[0], "run it", "Check the command."):
             environment = {**os.environ, memory.VARIABLE: folder}
             process = subprocess.Popen(command, env=environment, stdout=sys.stderr if quiet else None)
         program = _Program(process, stop, duration_ns)

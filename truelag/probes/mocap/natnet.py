@@ -15,7 +15,7 @@ from truelag.system.udp import Datagram, StampedSocket
 from truelag.wire import natnet
 
 _ECHO_EVERY_NS, _CALL_EVERY_NS = 47 * MS, 500 * MS  # the first is out of step with any frame rate
-_MOST_AWAITED = 100
+_MAX_AWAITED = 100
 
 
 def record(feed: Feed) -> None:
@@ -46,7 +46,7 @@ class _Client:
         self._groups: set[tuple[str, int]] = set()
         self.server: natnet.Server | None = None
         self.rows = self._connections = self._called_ns = self._echoed_ns = 0
-        self._awaited: deque[int] = deque(maxlen=_MOST_AWAITED)
+        self._awaited: deque[int] = deque(maxlen=_MAX_AWAITED)
 
     def turn(self) -> None:
         feed, now = self._feed, self._feed.clock.now()

@@ -7,19 +7,19 @@ import contextlib
 import select
 from typing import Iterator
 
-from truelag.core.errors import needing
-from truelag.core.limits import MOST_MESSAGE_BYTES
+from truelag.core.errors import optional_import
+from truelag.core.limits import MAX_MESSAGE_BYTES
 from truelag.core.units import SECOND
 from truelag.probes.base import GREETING_NS, Feed
 from truelag.probes.requests import GREETING, Requests
 from truelag.system.address import Address
 from truelag.wire import policy
 
-with needing("pyzmq", "zmq://"):
+with optional_import("pyzmq", "zmq://"):
     import zmq
 
 _FIRST_REPLY_NS = 30 * SECOND  # a model's first call may compile it
-_MOST_QUEUED_BYTES = 256 << 20
+_MAX_QUEUED_BYTES = 256 << 20
 
 
 def record(feed: Feed) -> None:
@@ -49,8 +49,8 @@ def record(feed: Feed) -> None:
 
     with zmq.Context() as context, context.socket(zmq.DEALER) as server:
         server.linger, server.ipv6, server.immediate = 0, ":" in address.host, True
-        server.maxmsgsize = MOST_MESSAGE_BYTES
-        server.sndhwm = min(max(_MOST_QUEUED_BYTES // max(len(request), 1), 2), 1000)
+        server.maxmsgsize = MAX_MESSAGE_BYTES
+        server.sndhwm = min(max(_MAX_QUEUED_BYTES // max(len(request), 1), 2), 1000)
         server.connect(f"tcp://{address}")
         if not server.poll(GREETING_NS * 1000 // SECOND, zmq.POLLOUT) or not send(GREETING):
             start = f"`truelag reflect --listen zmq://:{address.port}`"

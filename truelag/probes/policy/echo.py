@@ -6,7 +6,7 @@ import threading
 from typing import Sequence
 
 from truelag.probes.policy.server import Server
-from truelag.probes.settings import MOST_PAYLOAD, POLICY
+from truelag.probes.settings import MAX_PAYLOAD, POLICY
 from truelag.system.address import Address, Networks
 from truelag.wire import policy
 
@@ -14,7 +14,7 @@ from truelag.wire import policy
 class ZmqEcho:
     def __init__(self, listen: Address, allow: Sequence[str]) -> None:
         endpoint = Address(listen.preferred()[1][0] if listen.host else "*", listen.port)
-        self._server = Server(f"tcp://{endpoint}", Networks(allow).__contains__, MOST_PAYLOAD)
+        self._server = Server(f"tcp://{endpoint}", Networks(allow).__contains__, MAX_PAYLOAD)
         self.address = self._server.address.replace("tcp://", POLICY)
         self.answered = self.refused = 0
 
@@ -25,4 +25,4 @@ class ZmqEcho:
 
 def _reply(request: bytes) -> bytes:
     size = policy.reply_size(request)
-    return request if size is None else bytes(min(size, MOST_PAYLOAD))
+    return request if size is None else bytes(min(size, MAX_PAYLOAD))

@@ -13,7 +13,7 @@ import zmq
 from truelag.core.errors import TruelagError
 from truelag.wire import policy
 
-_MOST_WAITING = 1000
+_MAX_WAITING = 1000
 _LOOK_S = 0.1
 
 
@@ -33,10 +33,10 @@ def serve_policy(policy: Callable[[bytes], bytes], address: str, *, stop: thread
 class Server:
     """A thread takes requests off the socket as they come, since ZeroMQ does not say how long it has held one."""
 
-    def __init__(self, address: str, admits: Callable[[str], bool] | None = None, most_bytes: int = -1) -> None:
+    def __init__(self, address: str, admits: Callable[[str], bool] | None = None, max_bytes: int = -1) -> None:
         self._context, self._admits = zmq.Context(), admits
         self._clients = self._context.socket(zmq.ROUTER)
-        self._clients.linger, self._clients.ipv6, self._clients.maxmsgsize = 0, "[" in address, most_bytes
+        self._clients.linger, self._clients.ipv6, self._clients.maxmsgsize = 0, "[" in address, max_bytes
         try:
             self._clients.bind(address)
         except zmq.ZMQError as error:
@@ -74,7 +74,7 @@ class Server:
         poller = zmq.Poller()
         poller.register(inbox, zmq.POLLIN)
         while not ended.is_set():
-            poller.register(self._clients, zmq.POLLIN if self._waiting.qsize() < _MOST_WAITING else 0)
+            poller.register(self._clients, zmq.POLLIN if self._waiting.qsize() < _MAX_WAITING else 0)
             ready = dict(poller.poll(round(1000 * _LOOK_S)))
             if inbox in ready:
                 self._clients.send_multipart(inbox.recv_multipart(copy=False), copy=False)

@@ -10,7 +10,7 @@ import time
 from typing import Any, NamedTuple
 
 from truelag.core import table_schemas as tables
-from truelag.core.errors import TruelagError, no_such
+from truelag.core.errors import TruelagError, unknown_name_message
 from truelag.core.findings import Finding
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.probes.base import Feed
@@ -95,7 +95,7 @@ class _Listener:
         for pattern in unheard:
             if not fnmatch.filter(known, pattern):
                 domain = os.environ.get("ROS_DOMAIN_ID", "0")
-                why = f"In ROS domain {domain} there is {no_such('topic', pattern, known[:40])}"
+                why = f"In ROS domain {domain} there is {unknown_name_message('topic', pattern, known[:40])}"
             else:
                 why = f"Nothing came on {pattern}. Check that it is being published."
             if not fnmatch.filter(feed.notes, pattern):

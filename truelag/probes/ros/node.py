@@ -12,7 +12,7 @@ import struct
 import time
 from typing import Any, Iterator, NamedTuple, Sequence
 
-from truelag.core.errors import TruelagError, needing
+from truelag.core.errors import TruelagError, optional_import
 from truelag.core.units import MISSING
 from truelag.wire.ros import CDR_PREFIX, Places
 
@@ -39,7 +39,9 @@ class Offer(NamedTuple):
 
 class Node:
     def __init__(self, role: str) -> None:
-        with needing("rclpy", "A ROS target", "Source your ROS 2 setup file, and run truelag with ROS's own Python."):
+        with optional_import(
+            "rclpy", "A ROS target", "Source your ROS 2 setup file, and run truelag with ROS's own Python."
+        ):
             import rclpy
             from rclpy.impl.implementation_singleton import rclpy_implementation
         self._rclpy, self._native = rclpy, rclpy_implementation

@@ -14,7 +14,7 @@ from truelag.core.limits import MB
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING
 
-MOST_BYTES = 512 * MB
+MAX_BYTES = 512 * MB
 """Of one record or chunk, unpacked."""
 BATCH_BYTES = 4 * MB
 
@@ -77,7 +77,7 @@ def read_up_to(file: BinaryIO, size: int) -> bytes:
     """A length that lies takes no more memory than the file has bytes."""
     here = file.tell()
     size = min(size, file.seek(0, io.SEEK_END) - here)
-    if size > MOST_BYTES:
-        raise BrokenError(f"has a record of over {MOST_BYTES // MB} MB")
+    if size > MAX_BYTES:
+        raise BrokenError(f"has a record of over {MAX_BYTES // MB} MB")
     file.seek(here)
     return file.read(size)

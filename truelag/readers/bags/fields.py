@@ -16,7 +16,7 @@ from truelag.readers.bags.files import Bag
 from truelag.readers.bags.timing import TimeReader
 from truelag.readers.bags.types import decoder_of
 
-_MOST_VALUES = 256
+_MAX_VALUES = 256
 
 
 class Series(NamedTuple):
@@ -55,8 +55,8 @@ def read(bag: Bag, names: Sequence[str]) -> dict[str, Series]:
 def _series(rows: list[tuple[int, int, dict[str, float]]], where: str) -> Series:
     received_ns, stamp_ns, values = zip(*rows)
     labels = dict.fromkeys(label for row in values for label in row)
-    if not 0 < len(labels) <= _MOST_VALUES:
-        raise TruelagError(f"{where} holds {len(labels):,} numbers. Name a field that has from 1 to {_MOST_VALUES}.")
+    if not 0 < len(labels) <= _MAX_VALUES:
+        raise TruelagError(f"{where} holds {len(labels):,} numbers. Name a field that has from 1 to {_MAX_VALUES}.")
     columns = {label: np.array([row.get(label, np.nan) for row in values]) for label in labels}
     return Series(np.array(received_ns), np.array(stamp_ns), columns)
 
@@ -66,7 +66,7 @@ def _numbers(
 ) -> Iterator[tuple[str, float]]:
     """`names` are those that the message gives to the items of its arrays, as a JointState does."""
     if isinstance(value, (list, np.ndarray)):
-        keys = list(names) if len(names) == len(value) else list(map(str, range(min(len(value), _MOST_VALUES + 1))))
+        keys = list(names) if len(names) == len(value) else list(map(str, range(min(len(value), _MAX_VALUES + 1))))
         is_chosen = bool(steps) and (steps[0].isdigit() or bool(names))
         for at, key in enumerate(keys):
             if not is_chosen or steps[0] in (key, str(at)):

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import explained, read_text
+from truelag.core.files import read_text, wrap_os_errors
 from truelag.core.findings import Finding
-from truelag.core.limits import MOST_STREAMS
+from truelag.core.limits import MAX_STREAMS
 from truelag.core.stream import Ints
 from truelag.readers.bags import mcap, ros1, sqlite
 from truelag.readers.bags.batch import BATCH_BYTES, Batch, BrokenError, Channel, numbers_at
@@ -37,7 +37,7 @@ class Bag:
     def at(cls, source: Path) -> Bag | None:
         """None if that is no bag, nor a folder with any."""
         source = source.parent if source.name == METADATA and source.exists() else source
-        with explained(source, "read it", "Check the path."):
+        with wrap_os_errors(source, "read it", "Check the path."):
             files = sorted(source.iterdir(), key=_counting) if source.is_dir() else [source]
             present = set(files)
             # Playing a compressed bag leaves its files unpacked beside it.
@@ -53,13 +53,13 @@ class Bag:
         for file, kind in self._formats.items():
             before = count
             try:
-                with explained(file, "read it", "Check the disk, and that there is room for temporary files."):
+                with wrap_os_errors(file, "read it", "Check the disk, and that there is room for temporary files."):
                     for batch in _batches(file, kind):
                         for channel, rows in batch.by_channel():
                             count += len(rows)
                             topics.add(channel.topic)
-                            if len(topics) > MOST_STREAMS:
-                                raise TooMuchError(f"has over {MOST_STREAMS:,} topics. Filter it, or record fewer.")
+                            if len(topics) > MAX_STREAMS:
+                                raise TooMuchError(f"has over {MAX_STREAMS:,} topics. Filter it, or record fewer.")
                             yield channel, batch, rows
             except TooMuchError as excess:
                 raise TruelagError(f"{file}: {excess}") from None

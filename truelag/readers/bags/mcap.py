@@ -22,7 +22,7 @@ _RECORD, _LENGTH = struct.Struct("<BQ"), struct.Struct("<xQ")
 _CHUNK_HEAD = struct.Struct("<16xQI")  # the size and the checksum of its records
 _MESSAGE_FIELDS = {"ids": (0, "<u2"), "seq": (2, "<u4"), "logged_ns": (6, "<i8"), "published_ns": (14, "<i8")}
 _MESSAGE_HEAD = 22
-_MOST_RECORDS = 4_000_000
+_MAX_RECORDS = 4_000_000
 _UNFINISHED = 2**64 - 1  # a chunk's length, from a writer that fills it in afterwards
 
 
@@ -75,13 +75,13 @@ class _Records:
         """All the whole records. This loop is most of the time that reading takes."""
         places: list[int] = []
         at, last, length_at, keep = 0, len(data) - _RECORD.size, _LENGTH.unpack_from, places.append
-        for _ in itertools.repeat(None, _MOST_RECORDS + 1):
+        for _ in itertools.repeat(None, _MAX_RECORDS + 1):
             if at > last:
                 break
             keep(at)
             at += 9 + length_at(data, at)[0]
         else:
-            raise TooMuchError(f"has a chunk of over {_MOST_RECORDS:,} records. Write it again with smaller chunks.")
+            raise TooMuchError(f"has a chunk of over {_MAX_RECORDS:,} records. Write it again with smaller chunks.")
         starts = np.array(places[:-1] if at > len(data) else places, dtype=np.int64)
         opcodes, lengths = numbers_at(data, starts, "u1"), numbers_at(data, starts + 1, "<i8")
         starts += _RECORD.size

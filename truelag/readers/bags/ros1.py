@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from truelag.core.units import SECOND, count_of
-from truelag.readers.bags.batch import BATCH_BYTES, MOST_BYTES, Batch, BrokenError, Channel, read_up_to
+from truelag.readers.bags.batch import BATCH_BYTES, MAX_BYTES, Batch, BrokenError, Channel, read_up_to
 from truelag.readers.bags.unpacking import BagUnpacker
 from truelag.wire.ros import ROS_1
 
@@ -33,7 +33,7 @@ def batches(file: BinaryIO, unpacker: BagUnpacker) -> Iterator[Batch]:
             if fields[b"op"] != _CHUNK:
                 file.seek(size, io.SEEK_CUR)
                 continue
-            packed = read_up_to(file, size or MOST_BYTES)  # a chunk that was never closed has no size yet
+            packed = read_up_to(file, size or MAX_BYTES)  # a chunk that was never closed has no size yet
             stated = int.from_bytes(fields[b"size"], "little") if 0 < size == len(packed) else None
             data = unpacker.whole(packed, fields[b"compression"].decode(errors="replace"), stated)
             if stated not in (None, len(data)):

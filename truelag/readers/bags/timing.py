@@ -9,7 +9,7 @@ import numpy as np
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.sequence import without_steps_back
+from truelag.core.sequence import remove_backward_steps
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import MISSING, SECOND
 from truelag.derive.topics import Arrivals, streams_of
@@ -31,7 +31,7 @@ def read(bag: Bag) -> Run:
     began_ns = min(int(arrivals.received_ns.min()) for arrivals in topics.values())
     streams, left_out = [], []
     for topic, arrivals in topics.items():
-        arrivals = arrivals._replace(time_ns=without_steps_back(arrivals.time_ns, None))
+        arrivals = arrivals._replace(time_ns=remove_backward_steps(arrivals.time_ns, None))
         arrivals = arrivals.rows(~_is_old(arrivals, began_ns)) if topic in latched else arrivals
         if len(arrivals.size) < 2:
             left_out.append(topic)

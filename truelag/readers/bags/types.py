@@ -16,7 +16,7 @@ from truelag.wire.ros import CDR, CDR_PREFIX, KNOWN_PLACES, ROS_1, Places, begin
 Types = dict[str, Any]
 """Each one's constants and fields, by name."""
 
-_LONGEST_DEFINITION, _MOST_FIELDS = 1 << 18, 5000
+_LONGEST_DEFINITION, _MAX_FIELDS = 1 << 18, 5000
 _WANTED = {
     "stamp": (("header.stamp.sec", "stamp.sec"), ("int32", "uint32")),
     "seq": (("header.seq",), ("uint32",)),
@@ -81,7 +81,7 @@ def _fixed_fields(types: Types, name: str, is_cdr: bool) -> Iterator[tuple[str, 
     """The name, kind and byte of each number that comes before the first field whose length varies."""
     pending: list[tuple[Any, ...]] = [("", (Nodetype.NAME, name), 1)]
     at = 0
-    for _ in range(_MOST_FIELDS):
+    for _ in range(_MAX_FIELDS):
         if not pending:
             return
         path, (node, what), count = pending.pop()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from truelag.core.limits import BAG_UNPACKED, MB
-from truelag.readers.bags.batch import MOST_BYTES, BrokenError
+from truelag.readers.bags.batch import MAX_BYTES, BrokenError
 from truelag.readers.unpack import FAULTS, TooMuchError, Unpacker
 
 _PACKINGS = {"zstd": "zstd, whole or not", "lz4": "lz4", "bz2": "bzip2"}
@@ -36,8 +36,8 @@ class BagUnpacker:
             whole.write(piece)
             if stated_bytes is not None and whole.tell() > stated_bytes:
                 break
-            if whole.tell() > MOST_BYTES:
+            if whole.tell() > MAX_BYTES:
                 raise TooMuchError(
-                    f"has a chunk or a message of over {MOST_BYTES // MB} MB. Record it without that topic."
+                    f"has a chunk or a message of over {MAX_BYTES // MB} MB. Record it without that topic."
                 )
         return whole.getvalue()

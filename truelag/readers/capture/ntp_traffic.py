@@ -13,7 +13,7 @@ from truelag.wire.frames import Packet
 
 _MODES = {1: "symmetric active", 2: "symmetric passive", ntp.CLIENT: "client", ntp.SERVER: "server", 5: "broadcast"}
 SAME_CLOCK_NS = MS // 5
-_MOST_WAITING = 100_000
+_MAX_WAITING = 100_000
 Hosts = tuple[bytes, bytes]
 
 
@@ -32,7 +32,7 @@ class NtpTraffic:
         self._last: dict[Hosts, _Last] = {}
 
     def take(self, time_ns: int, packet: Packet) -> None:
-        if len(self._waiting) > _MOST_WAITING:
+        if len(self._waiting) > _MAX_WAITING:
             self._waiting.clear()
         if message := ntp.decode(packet.payload):
             self._ntp(time_ns, packet.hosts, message)

@@ -13,7 +13,7 @@ import numpy as np
 from truelag.core.clock_log import ClockLog
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.sequence import unwrap, with_losses, within_limits
+from truelag.core.sequence import collect_within_limits, unwrap, with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, SECOND, count_of
 from truelag.readers.capture.ntp_traffic import SAME_CLOCK_NS, Hosts, sample_of, sent_at, track_name
@@ -23,7 +23,7 @@ from truelag.wire import ntp, stamp
 from truelag.wire.frames import Packet
 
 _REQUEST_BYTES, _REPLY_BYTES = 14, 41
-_MOST_UNANSWERED = 100_000  # packets of flows that may be something else
+_MAX_UNANSWERED = 100_000  # packets of flows that may be something else
 _Flow = tuple[Hosts, int]  # with the sender's port
 
 
@@ -57,7 +57,7 @@ class StampTraffic:
             session = self._flows[packet.hosts, packet.ports[0]]
             session.requests.setdefault(data[:12], time_ns)
             self._unanswered += not session.replies
-        if self._unanswered > _MOST_UNANSWERED:
+        if self._unanswered > _MAX_UNANSWERED:
             self._flows = defaultdict(_Session, {flow: one for flow, one in self._flows.items() if one.replies})
             self._unanswered = 0
 
@@ -71,7 +71,7 @@ class StampTraffic:
                     runs[f"{ipaddress.ip_address(hosts[0])}:{port} to {ipaddress.ip_address(hosts[1])}/"] = run
                     yield from run.values()
 
-        within_limits(each_stream(), path)
+        collect_within_limits(each_stream(), path)
         streams = [_named(one, name * (len(runs) > 1)) for name, run in runs.items() for one in run.values()]
         notes = [note for run in runs.values() for note in run.notes]
         if damaged and streams:

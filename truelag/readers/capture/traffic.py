@@ -10,7 +10,7 @@ import numpy as np
 
 from truelag.core.units import SECOND
 
-_MOST_MISSED = 1000  # a longer leap of a sequence number is a restart
+_MAX_MISSED = 1000  # a longer leap of a sequence number is a restart
 
 
 class Traffic:
@@ -36,6 +36,6 @@ class Traffic:
                 "rate_hz": SECOND / float(gaps.mean()) if timed else None,
                 "median_interval_s": float(np.median(gaps)) / SECOND if timed else None,
                 "longest_gap_s": int(gaps.max()) / SECOND if timed else None,
-                "missed": int(missed[missed < _MOST_MISSED].sum()) if leaps.any() else None,
+                "missed": int(missed[missed < _MAX_MISSED].sum()) if leaps.any() else None,
             }
         return summary

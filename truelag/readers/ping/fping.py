@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from truelag.core.errors import TruelagError
 from truelag.core.run import Run
-from truelag.core.sequence import within_limits
+from truelag.core.sequence import collect_within_limits
 from truelag.readers.options import Options
 from truelag.readers.ping.sessions import Session, as_stream, lines_of, session_for
 
@@ -46,7 +46,7 @@ def read(text: str, path: str, options: Options) -> Run:
     names = {target: f"{target}/rtt" if len(targets) > 1 else "rtt" for target in targets}
     labels = {"details": {"format": "fping"}}
     streams = (as_stream(names[at], one, path, options.period_ns, **labels) for at, one in targets.items())
-    return Run(path, within_limits(streams, path))
+    return Run(path, collect_within_limits(streams, path))
 
 
 def _sum_up(session: Session, summary: re.Match[str]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import as_text
+from truelag.core.files import decode_text
 from truelag.core.run import Run
 from truelag.readers.options import Options
 from truelag.readers.tables import delays, delimited, exchanges, json_rows, parquet, split_stamps, workbook
@@ -35,7 +35,7 @@ def open_grid(source: str, sheet: str | None = None) -> Grid:
         raise TruelagError(f"{name}: a folder, where a table is needed. Give a file such as a CSV.")
     with unpacked(source) as path:
         data = whole(path, name)
-    content = data if is_binary(data) else as_text(data)
+    content = data if is_binary(data) else decode_text(data)
     if isinstance(content, str) and not recognises(content):
         raise TruelagError(f"{name}: not a table. Save it as CSV, with a column of times.")
     return grid_in(content, name, sheet)

@@ -17,8 +17,8 @@ Bytes = NDArray[np.uint8]
 LIMIT = 2**62
 _WIDEST = 40
 _BLOCK = 1 << 15  # rows, so that each pass over them stays in the cache
-_MOST_DIGITS = 19  # that 64 bits always hold
-_POWERS = 10 ** np.arange(_MOST_DIGITS + 1, dtype=np.uint64)
+_MAX_DIGITS = 19  # that 64 bits always hold
+_POWERS = 10 ** np.arange(_MAX_DIGITS + 1, dtype=np.uint64)
 _ZERO, _SPACE, _POINT, _COMMA, _PLUS, _MINUS, _E = b"0 .,+-e"
 
 
@@ -138,7 +138,7 @@ class Cells:
         if len(points := np.flatnonzero(np.isin(digits[:, 0], (_POINT, _COMMA)))) == 1 and not np.ptp(digits[points]):
             digits, scale = np.delete(digits, points, axis=0), decimals - (width - 1 - int(points[0]))
         digits -= _ZERO
-        if scale < 0 or not 0 < len(digits) <= _MOST_DIGITS - scale or digits.max() > 9:
+        if scale < 0 or not 0 < len(digits) <= _MAX_DIGITS - scale or digits.max() > 9:
             return None
         values = np.zeros(len(self), dtype=np.uint64)
         for group in np.array_split(digits, -(-len(digits) // 4)):
@@ -159,10 +159,10 @@ class Cells:
         count, points = is_digit.sum(axis=0, dtype=np.int8), is_point.sum(axis=0, dtype=np.int8)
         places = np.arange(len(digits), dtype=np.int8)[:, None]
         wanted = np.where(points > 0, (is_point * places).sum(axis=0, dtype=np.int8), count) + exponents + decimals
-        is_read = (count > 0) & (points <= 1) & (count + points == bare.lengths) & (wanted <= _MOST_DIGITS)
+        is_read = (count > 0) & (points <= 1) & (count + points == bare.lengths) & (wanted <= _MAX_DIGITS)
 
         values, (seen, next_digit) = np.zeros(len(self), dtype=np.uint64), np.zeros((2, len(self)), dtype=np.int8)
-        kept = np.clip(wanted, -1, _MOST_DIGITS).astype(np.int8)
+        kept = np.clip(wanted, -1, _MAX_DIGITS).astype(np.int8)
         for digit, is_one in zip(digits.view(np.int8), is_digit):
             is_kept = is_one & (seen < kept)
             next_digit += digit * (is_one & (seen == kept))

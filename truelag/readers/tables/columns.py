@@ -70,7 +70,7 @@ RECEIVED_WORDS = {
     "receipt",
 }
 _TIME_WORDS = {"time", "timestamp", "stamp", "ts", "t"}
-_FEWEST_TO_TELL_A_COUNTER = 5
+_MIN_TO_TELL_A_COUNTER = 5
 _SEQ_WORDS = {"seq", "sequence", "seqno", "seqnum", "counter"}
 _SEQ_FILLER = {"no", "num", "number", "id", "icmp", "msg", "message", "packet", "header", "frame", "index", "field"}
 
@@ -173,7 +173,7 @@ def _guess_by_name(grid: Grid) -> dict[str, list[int]]:
         return [column for column, title in enumerate(titles) if title & telling and title <= telling | allowed]
 
     delay = [column for column, title in enumerate(titles) if title & _DELAY_WORDS and title != {"lat"}]
-    if len(grid) > _FEWEST_TO_TELL_A_COUNTER:  # such as "Ping #"
+    if len(grid) > _MIN_TO_TELL_A_COUNTER:  # such as "Ping #"
         delay = [column for column in delay if header_unit(grid.name(column)) or not is_counter(grid.head(column))]
     sent, received = having(SENT_WORDS, _FILLER), having(RECEIVED_WORDS, _FILLER)
     plain_times = having(_TIME_WORDS, _FILLER)

@@ -6,7 +6,7 @@ import numpy as np
 
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.sequence import by_arrival, unwrap, with_losses, without_steps_back
+from truelag.core.sequence import arrival_order, remove_backward_steps, unwrap, with_losses
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, US, count_of, format_duration
 from truelag.readers.exchanges import resolution_of
@@ -26,9 +26,9 @@ from truelag.readers.tables.values import (
 
 _COARSE_NS = 100 * MS
 _RELATIVE_NS = 86_400 * SECOND
-_FEWEST_OF_A_RUN = 16
-_MOST_REPEATS_SHARE = 0.25
-_FEWEST_TO_TELL, _SAMPLED = 5, 100_000
+_MIN_OF_A_RUN = 16
+_MAX_REPEATS_SHARE = 0.25
+_MIN_TO_TELL, _SAMPLED = 5, 100_000
 
 
 def read(grid: Grid, options: Options) -> Stream:
@@ -39,13 +39,13 @@ def read(grid: Grid, options: Options) -> Stream:
         sent, received = sent + lift, None
     notes += counted_as_lost(grid, delay == MISSING)
     counter = None if columns.seq is None else read_counter(grid, columns.seq)
-    steady = None if sent is None else without_steps_back(sent, counter)
+    steady = None if sent is None else remove_backward_steps(sent, counter)
     seq = numbers_of(grid, columns.seq, counter, steady, delay, notes)
 
     rows = np.arange(len(seq))
-    stepped = steady is not sent or (received is not None and without_steps_back(received, counter) is not received)
+    stepped = steady is not sent or (received is not None and remove_backward_steps(received, counter) is not received)
     if sent is not None and not stepped:
-        rows = by_arrival(sent + delay, (delay != MISSING) & (sent != MISSING))
+        rows = arrival_order(sent + delay, (delay != MISSING) & (sent != MISSING))
     records = with_losses(
         seq[rows],
         None if sent is None else sent[rows],
@@ -129,7 +129,7 @@ def _one_after_another(sent: Ints, notes: list[Finding]) -> Ints:
     gaps, lift = np.diff(sent), np.zeros_like(sent)
     if not len(gaps) or np.any(sent == MISSING) or sent.max() > _RELATIVE_NS or (usual := int(np.median(gaps))) <= 0:
         return lift
-    starts = np.flatnonzero((gaps < -_FEWEST_OF_A_RUN * usual) & (np.abs(sent[1:] - sent[0]) <= 2 * usual))
+    starts = np.flatnonzero((gaps < -_MIN_OF_A_RUN * usual) & (np.abs(sent[1:] - sent[0]) <= 2 * usual))
     lift[starts + 1] = usual - gaps[starts]
     if len(starts):
         notes.append(Finding("pooled-runs", "info", f"Its times show {len(starts) + 1:,} runs, taken as one."))
@@ -141,7 +141,7 @@ def counted_as_lost(grid: Grid, is_empty: Bools) -> list[Finding]:
         return []
     rows, place = count_of(int(is_empty.sum()), "row"), grid.place(int(is_empty.argmax()))
     message = f"{rows} with no value, the first on {place}, counted as lost."
-    if is_empty.mean() > _MOST_REPEATS_SHARE and len(is_empty) > _FEWEST_OF_A_RUN:
+    if is_empty.mean() > _MAX_REPEATS_SHARE and len(is_empty) > _MIN_OF_A_RUN:
         return [Finding("empty-cells", "warning", f"{message} If they are of other events or topics, delete them.")]
     return [Finding("empty-cells", "info", message)]
 
@@ -150,7 +150,7 @@ def coarseness(path: str, sent: Ints, received: Ints) -> list[Finding]:
     """Of stamps whose digits do not reach down to the delays, as after a spreadsheet has saved them."""
     delays = _difference(received, sent)[:_SAMPLED]
     step, delays = max(resolution_of(sent), resolution_of(received)), np.abs(delays[delays != MISSING])
-    if len(delays) < _FEWEST_TO_TELL or step == 1 or np.median(delays) > step:
+    if len(delays) < _MIN_TO_TELL or step == 1 or np.median(delays) > step:
         return []
     if step >= _COARSE_NS and not np.median(delays):
         raise TruelagError(
@@ -229,12 +229,12 @@ def numbers_of(
         counter, delay[order], in_send_order=sent is not None and timed and _all_differ(sent, counter)
     )
     repeats = int(np.count_nonzero(np.diff(np.sort(numbers, kind="stable")) == 0))
-    if not timed and len(numbers) > _FEWEST_OF_A_RUN and np.mean(np.diff(counter) < 0) > 0.4:
+    if not timed and len(numbers) > _MIN_OF_A_RUN and np.mean(np.diff(counter) < 0) > 0.4:
         raise TruelagError(
             f"{grid.path}: {grid.label(column)} goes up and down, as if the rows were sorted by another or mixed "
             "several topics. Sort them by it, or say --seq none."
         )
-    if repeats + restarts > max(_MOST_REPEATS_SHARE * len(numbers), 2):
+    if repeats + restarts > max(_MAX_REPEATS_SHARE * len(numbers), 2):
         raise TruelagError(
             f"{grid.path}: {grid.label(column)} repeats or falls back in {repeats + restarts:,} of "
             f"{len(numbers):,} rows, too many to be duplicates. If the table mixes several topics or hosts, keep the "

@@ -19,7 +19,7 @@ from truelag.readers.tables.dialect import Layout, find_layout, is_content, spli
 from truelag.readers.tables.table import Grid, check_size, left_out
 
 _LONGEST_LINE = 1 << 20
-_MOST_LINES_OF_A_CELL = 100
+_MAX_LINES_OF_A_CELL = 100
 _LINES_AT_THE_END = 50
 _BLOCK = 1 << 22
 _BETWEEN = "\x1f"  # the cells of a line that the csv module has cut
@@ -155,7 +155,7 @@ class _Text:
         """A line whose last cell opens a quotation, and the lines up to where that is closed."""
         if re.search(rf'(?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*$', line):
             parts = [line]
-            for following in range(at + 1, min(at + _MOST_LINES_OF_A_CELL, len(is_row))):
+            for following in range(at + 1, min(at + _MAX_LINES_OF_A_CELL, len(is_row))):
                 parts.append(self._line(following))
                 if parts[-1].count('"') % 2:
                     if not re.match(rf'(?:[^"]|"")*" *(?:$|{re.escape(delimiter)})', parts[-1]):

@@ -13,8 +13,8 @@ from truelag.core.units import UNITS
 
 NO_VALUE = frozenset(("", "-", "--", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "inf", "lost", "timeout"))
 SAMPLE_LINES = 200
-_MOST_LINES_SEARCHED = 100_000
-_MOST_TITLES = 6
+_MAX_LINES_SEARCHED = 100_000
+_MAX_TITLES = 6
 _BLANK = ' \t,;|"'
 _DIGITS_OF_AN_EPOCH = 10
 _TRAILING_ZEROS = 3  # that a writer may have left off a fraction
@@ -59,7 +59,7 @@ def is_content(line: str) -> bool:
 def find_layout(lines: Iterable[str], delimiter: str | None = None) -> Layout | None:
     """None if the first lines hold no row of numbers."""
     seen, content = [], []
-    for at, line in enumerate(itertools.islice(lines, _MOST_LINES_SEARCHED)):
+    for at, line in enumerate(itertools.islice(lines, _MAX_LINES_SEARCHED)):
         seen.append(line)
         content += [at] * is_content(line)
         if len(content) == 2 * SAMPLE_LINES:
@@ -140,7 +140,7 @@ def _first_data_row(rows: list[list[str]]) -> int | None:
     first = next((at for at, row in enumerate(sample) if fits(row)), sample.index(data[0]))
     headers = [at for at, row in enumerate(sample[:first]) if is_names(row)]
     if not headers and len(columns) > 1:  # a title such as `run,3` looks like data, and has the header under it
-        headers = [at for at, row in enumerate(sample[: min(first + _MOST_TITLES, len(sample) - 1)]) if is_names(row)][
+        headers = [at for at, row in enumerate(sample[: min(first + _MAX_TITLES, len(sample) - 1)]) if is_names(row)][
             :1
         ]
     # Rows between the header and the first good one are data too: messages that were lost, or mistakes to report.

@@ -18,7 +18,7 @@ from truelag.readers.tables.table import Grid
 from truelag.readers.tables.values import guessed_unit, is_whole, read_counter, read_stamps, words
 
 _ID_WORDS = {"id", "uuid", "key", "index", "frame"}
-_MOST_LOST_AT_AN_END = 10
+_MAX_LOST_AT_AN_END = 10
 _AMPLE = 4  # times the longest delay, between two uses of one id
 
 
@@ -51,7 +51,7 @@ def read(first: Grid, second: Grid, options: Options) -> Stream:
     seq, received = seq[known], received[known]
     lost = np.setdiff1d(np.arange(len(sent)), seq)
     for outside, when in ((lost < seq.min(), "before its first"), (lost > seq.max(), "after its last")):
-        if (count := int(outside.sum())) > _MOST_LOST_AT_AN_END and np.ptp(sent[lost[outside]]) > SECOND:
+        if (count := int(outside.sum())) > _MAX_LOST_AT_AN_END and np.ptp(sent[lost[outside]]) > SECOND:
             message = f"{count:,} messages were sent {when} arrival. They count as lost, though {second.path} may "
             notes.append(Finding("unanswered-at-end", "warning", message + "just not cover them. If so, delete them."))
     nothing = np.full(len(lost), MISSING)

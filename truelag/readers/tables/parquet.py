@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from truelag.core.errors import TruelagError, needing
+from truelag.core.errors import TruelagError, optional_import
 from truelag.core.limits import MB, SOURCE_UNPACKED
 from truelag.readers.tables.cells import Cells, padded
 from truelag.readers.tables.table import Grid, check_size
@@ -23,7 +23,7 @@ def recognises(data: bytes) -> bool:
 
 
 def parse(data: bytes, path: str) -> Grid:
-    with needing("pyarrow", f"{path}: reading Parquet"):
+    with optional_import("pyarrow", f"{path}: reading Parquet"):
         import pyarrow.parquet
 
     with _explained(path):

@@ -11,7 +11,7 @@ from truelag.core.limits import CELLS
 from truelag.core.stream import Ints
 from truelag.readers.tables.cells import Cells
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_LISTED = 50_000_000, 10_000, 60
+_MAX_ROWS, _MAX_COLUMNS, _MAX_LISTED = 50_000_000, 10_000, 60
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Grid:
         return self.cells(column).head()
 
     def listing(self) -> str:
-        if not self.header or self.width > _MOST_LISTED:
+        if not self.header or self.width > _MAX_LISTED:
             return f"Its columns are 1 to {self.width:,}."
         return f"Its columns are: {', '.join(self.header)}."
 
@@ -53,8 +53,8 @@ def left_out(line: int, why: str) -> Finding:
 
 
 def check_size(path: str, size_bytes: int, rows: int, columns: int = 1) -> None:
-    if columns > _MOST_COLUMNS:
-        raise TruelagError(f"{path}: has over {_MOST_COLUMNS:,} columns. Give each message a row of its own.")
-    if rows > _MOST_ROWS or rows * columns > CELLS.allowed(size_bytes):
-        limit = f"{_MOST_ROWS:,} rows" if rows > _MOST_ROWS else f"{CELLS.allowed(size_bytes):,} cells"
+    if columns > _MAX_COLUMNS:
+        raise TruelagError(f"{path}: has over {_MAX_COLUMNS:,} columns. Give each message a row of its own.")
+    if rows > _MAX_ROWS or rows * columns > CELLS.allowed(size_bytes):
+        limit = f"{_MAX_ROWS:,} rows" if rows > _MAX_ROWS else f"{CELLS.allowed(size_bytes):,} cells"
         raise TruelagError(f"{path}: has over {limit}. Split it, or keep only the columns that are needed.")

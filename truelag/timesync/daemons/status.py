@@ -12,7 +12,7 @@ from typing import Callable, Iterable, NamedTuple
 from truelag.core.clock_log import LOCKED, LOST, REFERENCE, UNSYNCHRONISED, ClockLog
 from truelag.core.findings import Finding
 from truelag.core.units import format_duration
-from truelag.system.subprocesses import output_of
+from truelag.system.subprocesses import command_output
 from truelag.timesync.daemons import chrony, ntpd, pmc, timesyncd
 from truelag.timesync.daemons.common import lines_of
 from truelag.timesync.daemons.discovery import Process, running_daemons
@@ -144,7 +144,7 @@ def _complaint(status: Status) -> str:
 
 def _heard(command: list[str], read: Callable[[Iterable[str], ClockLog], None]) -> ClockLog | None:
     """None if the program that asks is not installed."""
-    text, log = output_of(command), ClockLog()
+    text, log = command_output(command), ClockLog()
     read(lines_of(text or ""), log)
     return None if text is None else log
 

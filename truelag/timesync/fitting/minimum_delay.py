@@ -92,7 +92,7 @@ def find_slew(points: Trace) -> list[int] | None:
     # Queueing can lift a message to the higher level, but never takes one down to the lower.
     if size > 0:
         begin = len(lags) - 1 - off_old[::-1].argmin()
-        end = begin + (lags[begin:].least_from_here() < new - spread).argmin()
+        end = begin + (lags[begin:].suffix_min() < new - spread).argmin()
     else:
         end = off_new.argmin()
         begin = (lags.accumulate(np.minimum) >= old - spread).count() - 1

@@ -14,7 +14,7 @@ import numpy as np
 from truelag.core.stream import Ints
 from truelag.timesync.fitting.convex_hull import PPM, Ceiling, Points
 
-MOST_SKEW = 500 * PPM
+MAX_SKEW = 500 * PPM
 """What no working oscillator exceeds. It stands in where too few exchanges say better."""
 
 _BLOCKS = 64
@@ -55,10 +55,10 @@ class Stretch:
         span = max(above.times[-1], below.times.max())
         least = -_steepest_mean(best_below, best_above, span, wander)
         most = _steepest_mean(best_above, best_below, span, wander)
-        usual = max(least, -MOST_SKEW), min(most, MOST_SKEW)
+        usual = max(least, -MAX_SKEW), min(most, MAX_SKEW)
         self.skew = float(np.clip(guess, *(usual if usual[0] <= usual[1] else (least, most))))
         if usual[0] <= usual[1]:
-            least, most = max(least, min(guess, 0) - MOST_SKEW), min(most, max(guess, 0) + MOST_SKEW)
+            least, most = max(least, min(guess, 0) - MAX_SKEW), min(most, max(guess, 0) + MAX_SKEW)
 
         def ceilings(least: float, most: float) -> tuple[Ceiling, Ceiling]:
             return Ceiling(above, least - wander, most + wander), Ceiling(below, -most - wander, -least + wander)

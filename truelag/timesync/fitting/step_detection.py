@@ -9,11 +9,11 @@ from typing import Iterator, NamedTuple
 
 import numpy as np
 
-from truelag.core.stream import Floats, Ints, runs
+from truelag.core.stream import Floats, Ints, true_runs
 from truelag.timesync.fitting.convex_hull import Points
-from truelag.timesync.fitting.segment import MOST_SKEW, Exchanges
+from truelag.timesync.fitting.segment import MAX_SKEW, Exchanges
 
-_FIRST_BLOCK, _GROWTH, _FEWEST_BLOCKS = 8, 4, 5
+_FIRST_BLOCK, _GROWTH, _MIN_BLOCKS = 8, 4, 5
 _SIGNIFICANT = 4  # times the usual roughness of a floor
 _RAMP_BLOCKS = 4
 _MANY_BLOCKS = 16  # with fewer, a floor's roughness is itself too roughly known
@@ -45,19 +45,19 @@ def jumps(exchanges: Exchanges, skew: float) -> Floats:
     sent, received, low, high = exchanges
     rise = (low[1:] - high[:-1]) - skew * (received[1:] - sent[:-1])
     fall = (low[:-1] - high[1:]) - skew * (received[:-1] - sent[1:])
-    excess: Floats = np.maximum(rise, fall) - MOST_SKEW * (np.maximum(received[1:], received[:-1]) - sent[:-1])
+    excess: Floats = np.maximum(rise, fall) - MAX_SKEW * (np.maximum(received[1:], received[:-1]) - sent[:-1])
     return excess
 
 
 def find_shifts(exchanges: Exchanges, wander: float) -> list[Shift]:
     """The plainest shifts, in order. Subtler ones may lie between them."""
     skew = usual_skew(exchanges)
-    first, end = runs(jumps(exchanges, skew) > 0)
+    first, end = true_runs(jumps(exchanges, skew) > 0)
     shifts = [Shift(int(one), int(other), gradual=False) for one, other in zip(first, end)]
     above, below = exchanges.sides()
     out, back = above.level(skew), below.level(-skew)
     size = _FIRST_BLOCK if len(out) >= 20 * _FIRST_BLOCK else _FIRST_BLOCK // _GROWTH
-    while not shifts and len(out) >= _FEWEST_BLOCKS * size:  # longer blocks have smoother floors, and show less
+    while not shifts and len(out) >= _MIN_BLOCKS * size:  # longer blocks have smoother floors, and show less
         starts = np.arange(0, len(out), size)
         shifts = sorted(
             shift for pair in ((out, back), (back, out)) for shift in _opposed(*pair, above, starts, wander)
@@ -95,7 +95,7 @@ def _opposed(rising: Floats, falling: Floats, points: Points, starts: Ints, wand
     # Both moves must be plain. Or one is very plain, and the other about matches it.
     plain = np.minimum(rise / up_noise, fall / down_noise), np.maximum(rise / up_noise, fall / down_noise)
     matched = (plain[0] > 0.5) & (plain[1] > 2) & (np.minimum(rise, fall) > np.maximum(rise, fall) / 2)
-    for one, other in zip(*runs((plain[0] > 1) | (matched & (len(starts) >= _MANY_BLOCKS)))):
+    for one, other in zip(*true_runs((plain[0] > 1) | (matched & (len(starts) >= _MANY_BLOCKS)))):
         begin, end = edges[one], edges[other + 2]
         was, became = rising[begin:end], falling[begin:end]
         half = min(ups[other + 1] - was.min(), downs[one] - became.min()) / 2

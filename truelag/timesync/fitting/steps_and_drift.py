@@ -9,7 +9,7 @@ import numpy as np
 
 from truelag.core.columns.lazy import Column, apply
 from truelag.core.columns.quantiles import median
-from truelag.core.stream import Floats, Ints, Stream, forwards, remembered
+from truelag.core.stream import Floats, Ints, Stream, cached_per_stream, make_monotonic
 from truelag.core.units import MS, SECOND, US
 from truelag.timesync.fitting.convex_hull import PPM, WANDER_PPM, Trace, bridge
 from truelag.timesync.fitting.minimum_delay import PLAIN_NS, above_floor, find_jumps, find_slew, split
@@ -34,14 +34,14 @@ def is_tai_utc(seconds: float, spare_s: float) -> bool:
     return abs(abs(seconds) - TAI_MINUS_UTC_S) <= spare_s
 
 
-@remembered
+@cached_per_stream
 def arrivals(stream: Stream) -> tuple[Column, Column]:
     """Times from 0, and delays above the first, of the messages that arrived. At least one must have."""
-    sent = stream.arrived_ns * 0 if stream.sent_ns is None else forwards(stream.arrivals.of(stream.sent_ns))
+    sent = stream.arrived_ns * 0 if stream.sent_ns is None else make_monotonic(stream.arrivals.of(stream.sent_ns))
     return (sent - sent[0]).astype(float), (stream.arrived_ns - stream.arrived_ns[0]).astype(float)
 
 
-@remembered
+@cached_per_stream
 def usual_change_ns(stream: Stream) -> float:
     """The median change in delay from one message that arrived to the next."""
     changes = abs(arrivals(stream)[1].diff())

@@ -15,14 +15,14 @@ from truelag.core.errors import TruelagError
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING, MS
 from truelag.timesync.fitting.convex_hull import PPM, WANDER_PPM, checked_wander, whole_numbers
-from truelag.timesync.fitting.segment import MOST_SKEW, Exchanges, Stretch
+from truelag.timesync.fitting.segment import MAX_SKEW, Exchanges, Stretch
 from truelag.timesync.fitting.step_detection import Shift, find_shifts, jumps, usual_skew
 
 _DEEPEST = 8  # rounds of cutting, each of which costs a pass over the data
 _FEWEST = 12  # exchanges beside a shift that can show whether the clock has come to rest
 _UNSURE = 8
 _COARSEST_NS = 20 * MS  # old Windows clocks tick every 15.6 ms
-_MOST_WANDER = 100 * PPM  # a faster change is a slew, and is cut out
+_MAX_WANDER = 100 * PPM  # a faster change is a slew, and is cut out
 _LATEST = np.iinfo(np.int64).max
 
 
@@ -79,7 +79,7 @@ class ClockFit:
         self.resolution_ns = max(resolution_ns, _coarseness(exchanges, skew))
         sent, received, low, high = exchanges
         low, high = low - self.resolution_ns, high + self.resolution_ns
-        possible = high - low >= -MOST_SKEW * np.abs(received - sent)
+        possible = high - low >= -MAX_SKEW * np.abs(received - sent)
         self.impossible = int(np.count_nonzero(~possible))
         if not possible.any():
             raise TruelagError(
@@ -133,11 +133,11 @@ class ClockFit:
     def _stretches(self, first: int, end: int, depth: int) -> Iterator[tuple[int, int, Stretch]]:
         part, wander = self._exchanges.part(first, end), self._wander
         shifts = find_shifts(part, wander)
-        while wander < _MOST_WANDER and _restless(shifts, end - first):
+        while wander < _MAX_WANDER and _restless(shifts, end - first):
             shifts = find_shifts(part, wander := 4 * wander)
         if not shifts:
             stretch = Stretch(part, wander)
-            while stretch.contradicted and wander < MOST_SKEW:
+            while stretch.contradicted and wander < MAX_SKEW:
                 stretch = Stretch(part, wander := 2 * wander)
             if not stretch.contradicted:  # the data show only the least wander that there was, so allow for more
                 yield first, end, stretch if wander == self._wander else Stretch(part, 4 * wander)
@@ -174,7 +174,7 @@ class ClockFit:
         over = np.searchsorted(self._complete, times, side="right") - 1
         near = np.clip([over, np.searchsorted(sent, times)], 0, len(sent) - 1)
         away = np.maximum(np.abs(times - sent[near]), np.abs(times - received[near]))
-        drift = np.ceil(away * (abs(self.skew_ppm) * PPM + MOST_SKEW)).astype(np.int64)
+        drift = np.ceil(away * (abs(self.skew_ppm) * PPM + MAX_SKEW)).astype(np.int64)
         return (low[near] - drift).min(axis=0), (high[near] + drift).max(axis=0)
 
     def _doubt(self, first: int, last: int, earlier: Stretch | None, later: Stretch | None) -> Doubt:
@@ -195,7 +195,7 @@ def _coarseness(exchanges: Exchanges, skew: float) -> int:
     """The tick of a clock that is so coarse that exchanges keep contradicting themselves or their neighbours."""
     widths = exchanges.high - exchanges.low
     excess = np.maximum(
-        np.append(jumps(exchanges, skew), 0), -widths - MOST_SKEW * np.abs(exchanges.received - exchanges.sent)
+        np.append(jumps(exchanges, skew), 0), -widths - MAX_SKEW * np.abs(exchanges.received - exchanges.sent)
     )
     small = (excess > 0) & (excess < _COARSEST_NS)
     if small.sum() < max(len(widths) / 20, 4) or not all(part.any() for part in np.array_split(small, 4)):

@@ -11,14 +11,14 @@ from truelag.analysis.evaluation.sweep.trials import Trial
 from truelag.core.errors import TruelagError
 from truelag.core.files import (
     append_line,
-    explained,
     format_document,
-    is_vacant,
+    is_empty_folder,
     read_document,
     read_text,
     replace_file,
+    wrap_os_errors,
 )
-from truelag.core.limits import bounded_json
+from truelag.core.limits import parse_json
 
 SWEEP_FORMAT = 1
 
@@ -28,8 +28,8 @@ class Journal:
         """`timing` and `sources` are digests: of the profile and its channel, and of each policy's file."""
         self.results: dict[Trial, tuple[int, int]] = {}
         self._path, manifest = folder / "trials.jsonl", folder / "sweep.json"
-        with explained(folder, "keep a sweep there", "Give -o another folder."):
-            if not manifest.exists() and not is_vacant(folder):
+        with wrap_os_errors(folder, "keep a sweep there", "Give -o another folder."):
+            if not manifest.exists() and not is_empty_folder(folder):
                 raise TruelagError(f"{folder}: exists and is not a truelag sweep, so it stays. Give -o another name.")
             if manifest.exists():
                 before = read_document(manifest, "sweep", SWEEP_FORMAT)
@@ -48,14 +48,14 @@ class Journal:
 
     def add(self, trial: Trial, fell: int, episodes: int) -> None:
         self.results[trial] = fell, episodes
-        with explained(self._path, "add to it", "Make room, and run the sweep again."):
+        with wrap_os_errors(self._path, "add to it", "Make room, and run the sweep again."):
             append_line(self._path, json.dumps({**trial._asdict(), "fell": fell, "episodes": episodes}))
 
     def _read(self) -> None:
         text = read_text(self._path) if self._path.exists() else ""
         for line in text.splitlines():
             with contextlib.suppress(ValueError, KeyError, TypeError):  # a line that was cut short is run again
-                row = bounded_json(line)
+                row = parse_json(line)
                 fell, episodes = row["fell"], row["episodes"]
                 if type(fell) is type(episodes) is int and 0 <= fell <= episodes > 0:
                     self.results[Trial(*(row[key] for key in Trial._fields))] = fell, episodes

@@ -14,7 +14,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.stream import Floats, Ints, to_seconds
 from truelag.core.units import count_of, format_duration
 
-_MOST_SAMPLES = 200_000_000
+_MAX_SAMPLES = 200_000_000
 
 
 class Exported(NamedTuple):
@@ -47,9 +47,9 @@ class Request(NamedTuple):
 
     def samples(self) -> tuple[Ints, Ints]:
         """One pass. A reduced channel's may be far longer than its file."""
-        if (count := int(self.channel.weights().sum())) > _MOST_SAMPLES:
+        if (count := int(self.channel.weights().sum())) > _MAX_SAMPLES:
             raise TruelagError(
-                f"Channel {self.channel.name!r} plays {count:,} samples, and an export takes up to {_MOST_SAMPLES:,}. "
+                f"Channel {self.channel.name!r} plays {count:,} samples, and an export takes up to {_MAX_SAMPLES:,}. "
                 "Make a profile of a shorter recording."
             )
         return self.channel.samples()

@@ -14,11 +14,11 @@ import numpy as np
 
 from truelag.analysis.profiling.export.form import Exported, Request
 from truelag.core.errors import TruelagError
-from truelag.core.stream import runs
+from truelag.core.stream import true_runs
 from truelag.core.units import MISSING, format_duration
 
 _ENTRIES, _SCALE, _LARGEST = 16_000, 8192, 32_767  # what fits in tc's message; one sigma; an int16
-_MOST_SIGMA_US = (2**31 - 1) // 1000
+_MAX_SIGMA_US = (2**31 - 1) // 1000
 _QUEUED_PER_S = 20_000  # netem drops what its limit has no room for
 
 
@@ -29,7 +29,7 @@ def netem(request: Request) -> Exported:
     delays_us = request.quantiles(np.linspace(0, 1, _ENTRIES)) * 1e6
     mu = max(round((delays_us[0] + delays_us[-1]) / 2), 1)
     sigma = max(math.ceil(np.abs(delays_us - mu).max() * _SCALE / _LARGEST), 1)
-    if sigma > _MOST_SIGMA_US:
+    if sigma > _MAX_SIGMA_US:
         raise TruelagError(
             f"Channel {request.channel.name!r} has delays of up to {format_duration(delays_us[-1] / 1e6)}, and netem's "
             "table spans 17 s at most. Use `truelag emulate`."
@@ -53,7 +53,7 @@ def netem(request: Request) -> Exported:
 def _loss(request: Request) -> str:
     """Gilbert's model: the chances that a burst begins, and that it ends."""
     lost = request.samples()[1] == MISSING
-    bursts, count = len(runs(lost)[0]), int(lost.sum())
+    bursts, count = len(true_runs(lost)[0]), int(lost.sum())
     if not count:
         return ""
     begins, ends = min(bursts / (len(lost) - count), 1), bursts / count

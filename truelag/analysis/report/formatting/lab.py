@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from truelag.analysis.stats.control_rates import MOST_MISSED
+from truelag.analysis.stats.control_rates import MAX_MISSED
 from truelag.analysis.stats.summary import Stats
 from truelag.core.units import count_of, format_amount, format_duration, format_share
 
 Rows = list[dict[str, str]]
 
 CONTROL_RULE = (
-    f"A link carries a control rate if at most {format_share(MOST_MISSED)} of its round trips are lost, or longer than "
+    f"A link carries a control rate if at most {format_share(MAX_MISSED)} of its round trips are lost, or longer than "
     "one cycle, in every phase. The controller must also ride out the longest wait."
 )
 

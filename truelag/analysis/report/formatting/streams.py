@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from truelag.analysis.stats.summary import Stats
 from truelag.core.channel import Channel
-from truelag.core.stream import KINDS, NO_DELAYS
+from truelag.core.stream import KINDS, NON_DELAY_KINDS
 from truelag.core.units import format_duration, format_share
 
-KIND_NAMES = {kind: kind.replace("_", " ") for kind in (*KINDS, *NO_DELAYS)}
+KIND_NAMES = {kind: kind.replace("_", " ") for kind in (*KINDS, *NON_DELAY_KINDS)}
 PERCENTILE_NAMES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
 
 
