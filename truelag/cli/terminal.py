@@ -147,8 +147,8 @@ def print_run(folder: Path, as_json: bool) -> None:
 
 
 def print_quality(quality: Quality, as_json: bool) -> None:
-    from truelag.analysis.findings.analyse import warnings_first
     from truelag.analysis.report.formatting.clocks import clock_figures, spell_figures, traffic_figures, verdict
+    from truelag.core.findings import warnings_first
 
     if as_json:
         print_json(quality.to_json())

@@ -1,28 +1,74 @@
-"""Describe findings."""
+"""Define a finding, and look up what its code means for gates and profiles."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Iterable, NamedTuple, TypedDict
+
+from truelag.core.finding_catalogue import CATALOGUE, Effect
+
+
+class FindingJson(TypedDict):
+    """Describe a finding as it stands in JSON output, in `run.json` and in messages between hosts."""
+
+    code: str
+    severity: str
+    message: str
+    stream: str | None
 
 
 class Finding(NamedTuple):
-    """Something that a person should know about a recording, in plain words."""
+    """Tell the user one thing about a recording. Programs go by `code`, and never by the words of `message`."""
 
-    code: str
+    code: str  # a key of `CATALOGUE`
     severity: str  # "warning" or "info"
     message: str
     stream: str | None = None
 
+    @classmethod
+    def from_json(cls, entry: FindingJson) -> Finding:
+        """Return the finding that `to_json` wrote. Keys that a later release may add are ignored."""
+        return cls(entry["code"], entry["severity"], entry["message"], entry.get("stream"))
 
-GAPS = {
-    "incomplete-run",
-    "partial-run",
-    "truncated-file",
-    "dropped-records",
-    "loop-missed",
-    "loop-stopped",
-    "program-failed",
-    "stage-late",
-    "stage-stopped",
-}
-"""The codes of findings that say a recording may lack its worst moments."""
+    def to_json(self) -> FindingJson:
+        return {"code": self.code, "severity": self.severity, "message": self.message, "stream": self.stream}
+
+    @property
+    def is_warning(self) -> bool:
+        return self.severity == "warning"
+
+    @property
+    def marks_incomplete(self) -> bool:
+        """Return whether the recording may lack its worst moments, so that it can fail a gate but not pass one."""
+        return self.code in codes_with(Effect.INCOMPLETE)
+
+    @property
+    def invalidates(self) -> bool:
+        """Return whether, if a check of a stream's own values gave this, the stream's statistics mean nothing."""
+        return self.is_warning and self.code in codes_with(Effect.INVALID)
+
+
+class ChainNotFollowed(Finding):
+    """Say that a chain in a lab file could not be traced. The recording itself is whole, unlike other partial runs."""
+
+    chain: str
+
+    @classmethod
+    def of(cls, chain: str, error: Exception) -> ChainNotFollowed:
+        finding = cls("partial-run", "warning", f"The chain {chain} could not be followed in {error}")
+        finding.chain = chain
+        return finding
+
+
+def codes_with(effect: Effect) -> frozenset[str]:
+    """Return the codes that have this effect. A code from a later release, which the catalogue lacks, has none."""
+    return frozenset(code for code, entry in CATALOGUE.items() if entry.effect is effect)
+
+
+def findings_to_json(findings: Iterable[Finding]) -> list[FindingJson]:
+    """Return the findings as `run.json` stores them, without repeats."""
+    return [finding.to_json() for finding in dict.fromkeys(findings)]
+
+
+def warnings_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the warnings and then the rest, each in their given order."""
+    return sorted(findings, key=lambda finding: not finding.is_warning)

@@ -69,6 +69,11 @@ def lab_info(run: Run) -> LabInfo | None:
     return LabInfo(hosts, probes, phases, chains)
 
 
+def probe_name(name: str) -> str:
+    """Return the probe or chain that a stream or table of a lab's run belongs to: `wifi` for `wifi/rtt`."""
+    return name.partition("/")[0]
+
+
 def probe_run(run: Run, probe: str) -> Run:
     """One probe's streams and tables, under the names that they would have in a run of its own."""
     prefix = f"{probe}/"

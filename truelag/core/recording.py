@@ -30,7 +30,6 @@ from truelag.core.files import (
     sync_folder,
     wrap_os_errors,
 )
-from truelag.core.findings import Finding
 from truelag.core.limits import MAX_STREAMS
 from truelag.core.version import __version__
 
@@ -70,10 +69,6 @@ def make_opener(output: Output, *, force: bool) -> Opener:
         return output
     check_output(output, force=force)
     return functools.partial(RunWriter, output, force=force)
-
-
-def findings_to_json(findings: Sequence[Finding]) -> list[dict[str, Any]]:
-    return [finding._asdict() for finding in dict.fromkeys(findings)]
 
 
 class RunWriter:

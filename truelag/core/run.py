@@ -12,10 +12,10 @@ from truelag.core.chain import END_TO_END, group_by_chain, with_role
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike, read_document, wrap_os_errors
-from truelag.core.findings import Finding
+from truelag.core.findings import Finding, findings_to_json
 from truelag.core.limits import MAX_STREAMS
 from truelag.core.manifest import check_manifest, stream_columns
-from truelag.core.recording import MANIFEST, RUN_FORMAT, RunWriter, findings_to_json
+from truelag.core.recording import MANIFEST, RUN_FORMAT, RunWriter
 from truelag.core.stream import Stream
 from truelag.core.table_schemas import columns_of
 

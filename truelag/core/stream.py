@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, TypeVar
@@ -14,6 +15,7 @@ from truelag.core.columns.quantiles import Ranking
 from truelag.core.columns.send_order import SendOrder
 from truelag.core.findings import Finding
 from truelag.core.imported_histogram import ImportedHistogram
+from truelag.core.stream_info import Details, StreamInfo
 from truelag.core.units import MISSING, SECOND
 
 if TYPE_CHECKING:
@@ -30,6 +32,15 @@ NON_DELAY_KINDS = ("period", "lateness", "age")
 ORIGINS = ("measured", "imported", "emulated", "synthetic")
 _LONG = 1 << 22  # records
 _Result = TypeVar("_Result")
+
+
+class ClockTrust(enum.Enum):
+    """Name the grounds for trusting the clocks that a stream's delays were timed with."""
+
+    BOUNDED = "bounded"  # one clock, or two with a proven error bound
+    TRUSTED = "trusted"  # the user said that they agree, with --clock-offset 0
+    CORRECTED = "corrected"  # the user corrected them, with --clock-offset or --floor. Faults may remain
+    UNKNOWN = "unknown"  # none: if the delays span two clocks, they are wrong by an unknown offset
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +62,7 @@ class Stream:
     period_s: float | None = None  # only where messages are known to be sent on this period
     size_bytes: int | None = None
     blind_to: tuple[str, ...] = ()  # those of "lost", "duplicates" and "reordered" that the source cannot show
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
     histogram: ImportedHistogram | None = None  # where a file held no more, and `records` only stand for it
 
@@ -67,10 +78,24 @@ class Stream:
         """The same, read only as it is used."""
         return self._order.numbers() if name == "seq" else self._order.arranged(Column.of(self.records[name]))
 
+    @cached_property
+    def info(self) -> StreamInfo:
+        """Return what the stream is, parsed from its name and `details`."""
+        return StreamInfo.parse(self.name, self.details)
+
+    @property
+    def clock_trust(self) -> ClockTrust:
+        """Return the grounds for trusting the stream's clocks."""
+        if self.error_bound_s is not None:
+            return ClockTrust.BOUNDED
+        if self.info.clocks_trusted:
+            return ClockTrust.TRUSTED
+        return ClockTrust.UNKNOWN if self.info.corrected is None else ClockTrust.CORRECTED
+
     @property
     def loop(self) -> str | None:
         """The name of the control loop that it is of, if any."""
-        return self.details.get("loop")
+        return self.info.loop.name if self.info.loop else None
 
     @property
     def is_delay(self) -> bool:

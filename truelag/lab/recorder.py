@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from truelag.core import manifest
-from truelag.core.findings import Finding
+from truelag.core.findings import Finding, findings_to_json
 from truelag.core.limits import MAX_STREAMS
-from truelag.core.recording import Recording, findings_to_json
+from truelag.core.recording import Recording
 from truelag.core.table_schemas import CLOCK_COLUMNS, columns_of
 from truelag.core.units import SECOND, format_duration
 from truelag.lab.model import Lab

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from typing import Any, Sequence
 
 from truelag.core.errors import TruelagError
-from truelag.core.findings import Finding
-from truelag.core.recording import Opener, Recording, findings_to_json
+from truelag.core.findings import Finding, findings_to_json
+from truelag.core.recording import Opener, Recording
 from truelag.core.table_schemas import ALIVE
 from truelag.core.units import MS, SECOND, count_of, format_duration
 from truelag.probes.settings import Settings

@@ -56,7 +56,7 @@ def _faults(stream: Stream) -> list[Finding]:
 
 
 def clock_warnings(stream: Stream) -> list[Finding]:
-    return [finding for finding in clock_faults(stream) if finding.severity == "warning"]
+    return [finding for finding in clock_faults(stream) if finding.invalidates]
 
 
 def _offset(floor_s: float, median_s: float) -> Iterator[Finding]:

@@ -20,7 +20,7 @@ from truelag.analysis.stats.progress import step
 from truelag.analysis.stats.summary import Stats, describe
 from truelag.core.columns.lazy import Column
 from truelag.core.errors import TruelagError
-from truelag.core.findings import Finding
+from truelag.core.findings import Finding, warnings_first
 from truelag.core.lab_run import lab_info, with_records
 from truelag.core.run import Run
 from truelag.core.stream import Stream, iter_releasing
@@ -66,10 +66,6 @@ def check_has_delays(run: Run) -> None:
         raise TruelagError(
             f"{run.source}: tells of clocks, and holds no delays. Give it to `truelag clock`, or to `report`."
         )
-
-
-def warnings_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: finding.severity != "warning")
 
 
 def findings_of(stream: Stream, stats: Stats, *, alone: bool = False, unwanted: Collection[str] = ()) -> list[Finding]:

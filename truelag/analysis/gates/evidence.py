@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.loops.summary import planned_elsewhere
-from truelag.core.findings import GAPS, Finding
+from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import count_of
@@ -41,7 +41,7 @@ def too_few(count: int, needed: int) -> str:
 
 def gaps(run: Run, stream: Stream) -> list[Finding]:
     """Why the stream may lack its worst moments. It can still fail, and cannot pass."""
-    return [note for note in (*run.notes, *stream.notes) if note.code in GAPS]
+    return [note for note in (*run.notes, *stream.notes) if note.marks_incomplete]
 
 
 def cautions(runs: Sequence[Run], names: Collection[str]) -> Iterator[Finding]:
@@ -56,7 +56,7 @@ def cautions(runs: Sequence[Run], names: Collection[str]) -> Iterator[Finding]:
         notes = [note for note in run.notes if not run.clock_log or note not in run.clock_log.notes]
         notes += [note._replace(stream=name) for name in run if name in behind for note in run[name].notes]
         for note in dict.fromkeys(notes):
-            if note.severity == "warning" and note.code not in GAPS and note.stream in (None, *behind):
+            if note.severity == "warning" and not note.marks_incomplete and note.stream in (None, *behind):
                 said.setdefault(note, []).append(run.source)
     for note, (first, *others) in said.items():
         where = f"{first}, as in {count_of(len(others), 'other run')}: " if others else f"{first}: " * (len(runs) > 1)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from truelag.analysis.findings.analyse import check_has_delays, findings_of, warnings_first
+from truelag.analysis.findings.analyse import check_has_delays, findings_of
 from truelag.analysis.profiling.align import Pick, fit
 from truelag.analysis.profiling.holdout import HeldOut, held_out, mismatch
 from truelag.analysis.stats.progress import step
@@ -15,17 +15,12 @@ from truelag.analysis.stats.summary import describe
 from truelag.core.chain import ACTION, OBSERVATION
 from truelag.core.channel_json import labels_of
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.findings import Finding
+from truelag.core.finding_catalogue import Effect
+from truelag.core.findings import Finding, codes_with, warnings_first
 from truelag.core.profile import Profile
 from truelag.core.recording import provenance
 from truelag.core.run import Run
 from truelag.core.units import format_duration
-
-# Findings about the link are for `stats`. A profile keeps those things faithfully.
-_KEPT_FAITHFULLY = {
-    *("stalls", "periodic-stall", "asymmetry", "loss", "loss-burst"),
-    *("reordering", "duplicates", "missing-timestamps"),
-}
 
 
 class Made(NamedTuple):
@@ -83,7 +78,7 @@ def make_profile(
         with step(0.1 / len(judged), label):
             stats = describe(stream, with_age=False)
         with step(0.05 / len(judged), label):
-            found = findings_of(stream, stats, alone=alone, unwanted=_KEPT_FAITHFULLY)
+            found = findings_of(stream, stats, alone=alone, unwanted=codes_with(Effect.REPLAYED))
         if alone:
             found += mismatch(judged[label])
         findings += [finding._replace(stream=label) for finding in found]

@@ -11,7 +11,7 @@ import jinja2
 from truelag.analysis.clocks.quality import Quality, assess
 from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.evaluation import cartpole
-from truelag.analysis.findings.analyse import Analysis, analyse, warnings_first
+from truelag.analysis.findings.analyse import Analysis, analyse
 from truelag.analysis.gates.result import Result
 from truelag.analysis.report import clock_plots, gate_plots, lab_map, plots, waterfall
 from truelag.analysis.report.formatting import lab as lab_text
@@ -21,6 +21,7 @@ from truelag.analysis.report.formatting.streams import KIND_NAMES, bounded, cycl
 from truelag.analysis.stats.control_rates import control_rates
 from truelag.analysis.stats.progress import step
 from truelag.analysis.stats.summary import Stats
+from truelag.core.findings import warnings_first
 from truelag.core.run import Run
 from truelag.core.stream import Stream, iter_releasing
 from truelag.core.units import count_of, format_duration, format_share

@@ -9,7 +9,7 @@ import numpy as np
 
 from truelag.core.chain import ACTION, AGE, COMPUTE, END_TO_END, OBSERVATION, TRANSPORT, WAITING, Chain
 from truelag.core.errors import TruelagError
-from truelag.core.findings import GAPS, Finding
+from truelag.core.findings import ChainNotFollowed, Finding
 from truelag.core.run import Run
 from truelag.core.stream import ORIGINS, Ints, Stream, make_records
 from truelag.core.units import MISSING, SECOND
@@ -20,12 +20,12 @@ from truelag.derive.chains.stages import find_stages
 from truelag.derive.chains.tick_schedule import held_through
 from truelag.derive.chains.tracing import Journey, Leg, Visit
 
-UNFOLLOWED = "could not be followed"
-
 
 def as_run(runs: Sequence[Run], chain: Chain) -> Run:
     """With what is known to be missing from the recordings."""
-    notes = [note for run in runs for note in run.notes if note.code in GAPS and UNFOLLOWED not in note.message]
+    notes = [
+        note for run in runs for note in run.notes if note.marks_incomplete and not isinstance(note, ChainNotFollowed)
+    ]
     return Run(runs[0].source, follow(runs, chain), {"sources": [run.name for run in runs]}, dict.fromkeys(notes))
 
 
@@ -34,7 +34,7 @@ def follow_declared(run: Run, name: str, chain: Chain) -> tuple[list[Stream], li
     try:
         return follow([run], chain), []
     except TruelagError as error:
-        return [], [Finding("partial-run", "warning", f"The chain {name} {UNFOLLOWED} in {error}")]
+        return [], [ChainNotFollowed.of(name, error)]
 
 
 def follow(runs: Sequence[Run], chain: Chain) -> list[Stream]:

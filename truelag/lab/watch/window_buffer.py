@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.core.findings import FindingJson
 from truelag.core.recording import RunWriter
 from truelag.core.run import Run, stream_from_entry
 from truelag.core.stream import Stream
@@ -72,7 +73,7 @@ class Recent:
         info = {key: section for key, section in self._sections.items() if key != "notes"}
         return Run("this window", self.streams(), info, tables=tables)
 
-    def save(self, folder: Path, notes: list[dict[str, Any]]) -> None:
+    def save(self, folder: Path, notes: list[FindingJson]) -> None:
         with RunWriter(folder, force=False, hosts={}, clocks={}) as run:
             for name, series in self._series.items():
                 if series.description is None:

@@ -13,14 +13,12 @@ from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PRESENCE, Judgemen
 from truelag.analysis.stats.summary import timeline_of
 from truelag.core.chain import END_TO_END
 from truelag.core.errors import TruelagError
-from truelag.core.findings import Finding
+from truelag.core.findings import ChainNotFollowed, Finding, findings_to_json
 from truelag.core.lab_run import select_time_range
 from truelag.core.profile import Profile
-from truelag.core.recording import findings_to_json
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND, format_duration
-from truelag.derive.chains import UNFOLLOWED
 from truelag.derive.lab import derive_streams
 from truelag.lab.model import Lab
 from truelag.lab.recorder import LOST, MISSING, PASSIVE, WAITING, Gatherer
@@ -99,8 +97,8 @@ class Judge:
         """A budget knows how many samples it needs. Silence and drift are judged in whole windows alone."""
         run = select_time_range(derive_streams(recent.as_run()), begin_ns, end_ns)
         for note in run.notes if not self.alerts.active else ():
-            if UNFOLLOWED in note.message:
-                self.warn_once(note.message.partition(UNFOLLOWED)[0], note.message)
+            if isinstance(note, ChainNotFollowed):
+                self.warn_once(f"chain {note.chain}", note.message)
         run = Run(run.source, [one for name, one in run.items() if name.startswith(only or "")], run.info)
         figures = {"duration_s": (end_ns - begin_ns) / SECOND, "streams": self.tally.add(run, is_part=bool(only))}
         self._store.log("windows", {"time": utc_now(recent.now() - end_ns), **figures})

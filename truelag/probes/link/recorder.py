@@ -6,8 +6,8 @@ import contextlib
 import threading
 from typing import Any, Callable
 
-from truelag.core.findings import Finding
-from truelag.core.recording import Output, findings_to_json, make_opener, this_host
+from truelag.core.findings import Finding, findings_to_json
+from truelag.core.recording import Output, make_opener, this_host
 from truelag.core.units import SECOND
 from truelag.probes.link.accounting import Ledger
 from truelag.probes.link.handshake import Peer

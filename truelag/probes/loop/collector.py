@@ -8,8 +8,8 @@ import os
 from dataclasses import dataclass
 from typing import Any, Iterator
 
-from truelag.core.findings import Finding
-from truelag.core.recording import Output, Recording, findings_to_json, make_opener, this_host
+from truelag.core.findings import Finding, findings_to_json
+from truelag.core.recording import Output, Recording, make_opener, this_host
 from truelag.core.table_schemas import HOST_COLUMNS
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.probes.loop import host, memory

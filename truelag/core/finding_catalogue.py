@@ -1,0 +1,250 @@
+"""List every finding's code, with its meaning, its rank, and its effect on gates and profiles.
+
+The order is the rank: the most important come first. `make docs` writes docs/finding-codes.md from this list, and a
+test holds the list to the codes that the source uses. Codes are public, so none is ever renamed or removed.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+
+class Effect(enum.Enum):
+    """Name what a finding does to gates and profiles. Each value is the manual's text for it."""
+
+    NONE = ""
+    INVALID = (
+        "invalid"  # as a warning about a stream's own values: no gate judges it, and no profile takes delays of it
+    )
+    INCOMPLETE = "incomplete"  # the recording may lack its worst moments: it can fail a gate, and cannot pass
+    REPLAYED = "replayed"  # a profile reproduces it, so `profile` does not report it
+
+
+class Entry(NamedTuple):
+    """Describe one code."""
+
+    code: str
+    meaning: str
+    page: str = ""  # the page of the manual that has the thresholds and the method, if any
+    effect: Effect = Effect.NONE
+
+
+SECTIONS: dict[str, tuple[Entry, ...]] = {
+    "The measurement cannot be trusted": (
+        Entry(
+            "sim-time",
+            "one end stamps with wall time, and the other with simulated time or its uptime",
+            "one-way.md#findings",
+            Effect.INVALID,
+        ),
+        Entry(
+            "tai-utc",
+            "two clocks are 37 s apart: one keeps TAI, and the other UTC",
+            "one-way.md#findings",
+            Effect.INVALID,
+        ),
+        Entry("clock-offset", "two clocks disagree", "one-way.md#findings", Effect.INVALID),
+        Entry("clock-step", "a clock jumped", "one-way.md#findings", Effect.INVALID),
+        Entry("clock-drift", "two clocks run at different rates", "one-way.md#findings", Effect.INVALID),
+        Entry(
+            "planned-clock",
+            "a loop's planned times are on another clock, in another unit, or a cycle ahead",
+            "loops.md#findings",
+            Effect.INVALID,
+        ),
+        Entry("unreliable", "a dead time or a motion capture offset is too uncertain to use", "actuators.md"),
+    ),
+    "The recording is incomplete": (
+        Entry(
+            "partial-run",
+            "a lab's host, probe, phase or chain is missing, or ended early",
+            "lab.md#when-a-host-fails",
+            Effect.INCOMPLETE,
+        ),
+        Entry("incomplete-run", "the recording was cut short, or is still going on", effect=Effect.INCOMPLETE),
+        Entry("truncated-file", "a file of a run or a bag is cut off, damaged or missing", effect=Effect.INCOMPLETE),
+        Entry("program-failed", "the recorded program crashed or failed", "loops.md#findings", Effect.INCOMPLETE),
+        Entry("loop-stopped", "a loop fell silent and was not closed", "loops.md#findings", Effect.INCOMPLETE),
+        Entry("loop-missed", "a loop could not be read", "loops.md#findings", Effect.INCOMPLETE),
+        Entry("dropped-records", "some of a loop's records were not kept", "loops.md#findings", Effect.INCOMPLETE),
+        Entry(
+            "stage-late",
+            "nothing reached a chain's stage at the start of its recording",
+            "chains.md#findings",
+            Effect.INCOMPLETE,
+        ),
+        Entry("stage-stopped", "the recording of a chain's stage ends early", "chains.md#findings", Effect.INCOMPLETE),
+        Entry("no-cycles", "a loop marked nothing, and did not tick twice", "loops.md#findings"),
+        Entry("not-recorded", "a topic or other data that was asked for is not in the recording", "ros.md#bags"),
+    ),
+    "Faults of a link or a source": (
+        Entry("no-replies", "nothing arrived", "findings.md"),
+        Entry("periodic-stall", "stalls, spikes or outages recur on a period", "findings.md", Effect.REPLAYED),
+        Entry("shared-stall", "the stalls of several links begin together", "findings.md"),
+        Entry("queueing", "the round trip is longer under load", "findings.md"),
+        Entry("stalls", "there are stalls", "statistics.md#methods", Effect.REPLAYED),
+        Entry("loss-burst", "messages were lost in runs", "findings.md", Effect.REPLAYED),
+        Entry("loss", "messages were lost", "findings.md", Effect.REPLAYED),
+        Entry("regime-change", "the usual delay changes, and stays changed", "findings.md"),
+        Entry("asymmetry", "one direction is worse than the other", "findings.md", Effect.REPLAYED),
+        Entry("silence", "a steady source stopped for a time", "ros.md#bags"),
+        Entry("server-stall", "no motion capture frame arrived for over 0.5 s", "mocap.md"),
+        Entry(
+            "server-restart",
+            "the connection to a motion capture server broke, or its frame numbers restarted",
+            "mocap.md",
+        ),
+        Entry("occluded", "a subject was missing from frames", "mocap.md"),
+        Entry("gaps", "a steady topic has gaps, and no counter to say whether messages were lost", "ros.md#bags"),
+        Entry("junk", "some packets could not be read", "mocap.md"),
+        Entry("weak-signal", "a Wi-Fi signal is weak", "lab.md"),
+        Entry("interface-errors", "a network interface counted errors", "lab.md"),
+        Entry("reordering", "messages arrived after newer ones", effect=Effect.REPLAYED),
+        Entry("duplicates", "messages arrived more than once", effect=Effect.REPLAYED),
+    ),
+    "Control loops and chains": (
+        Entry("missed-deadlines", "a loop missed deadlines", "loops.md#findings"),
+        Entry("off-rate", "a loop does not run at its planned rate", "loops.md#findings"),
+        Entry("long-last-cycle", "a loop stayed open long after its last tick", "loops.md#findings"),
+        Entry("spike-cause", "a loop's worst cycles coincided with something on the host", "loops.md#findings"),
+        Entry("ever-later", "a stage's delay grows or shrinks steadily", "chains.md#findings"),
+        Entry("chain-loss", "messages were lost on the path to a stage", "chains.md#findings"),
+        Entry("chain-tail", "one stage accounts for most of the slowest messages' extra delay", "chains.md#findings"),
+        Entry(
+            "unmatched",
+            "messages appear at a stage, or in a joined table, with no record of their sending",
+            "chains.md#findings",
+        ),
+        Entry("in-step", "two rates keep one phase, so some waiting may count as transport", "chains.md#findings"),
+        Entry(
+            "shared-ids",
+            "the policy is faster than its sensor, so only the first action for each id is traced",
+            "chains.md#findings",
+        ),
+        Entry("no-actuator", "the chain ends at the policy", "chains.md#findings"),
+        Entry("no-host-samples", "psutil is missing, so spikes cannot be attributed to the host", "loops.md#findings"),
+    ),
+    "Clock synchronisation": (
+        Entry(
+            "not-synchronised",
+            "a clock has no daemon, no lock or no master, or is farther off than its daemon claims",
+            "clocks.md#findings",
+        ),
+        Entry("competing-daemons", "several programs steer one clock", "clocks.md#findings"),
+        Entry("paths-disagree", "two paths between the same hosts show different clocks", "lab.md"),
+        Entry("message-gaps", "PTP messages are missing from a capture", "clocks.md#findings"),
+        Entry("unbounded", "the delays span two clocks whose offset is unknown", "one-way.md#from-a-table"),
+        Entry("above-floor", "the delays count from those of the fastest messages, which are unknown", "ros.md#bags"),
+        Entry(
+            "sync-coarse",
+            "two clocks are as close as their daemons claim, which is coarser than the link's bound",
+            "one-way.md#findings",
+        ),
+        Entry("long-path", "the path to the reference clock is long enough to hide an error", "clocks.md#findings"),
+        Entry("reference-changed", "a clock changed its master", "clocks.md#findings"),
+        Entry("reference-clock", "the clock is the reference", "clocks.md#findings"),
+        Entry(
+            "daemon-unreadable", "a daemon could not be asked, so the kernel's status is shown", "clocks.md#findings"
+        ),
+        Entry("clock-corrected", "`--clock-offset` or `--floor` changed the delays", "one-way.md#from-a-table"),
+        Entry("phase-data", "the unit or the period of phase data was assumed", "clocks.md#findings"),
+    ),
+    "Limits of the measurement": (
+        Entry("short-recording", "p99 has no upper limit, or there are stalls but fewer than 15"),
+        Entry(
+            "closed-loop",
+            "the sender seems to have waited for each reply, which hides the tail",
+            "reading.md#closed-loop-logs",
+        ),
+        Entry("unanswered-at-end", "the last messages had not arrived when the recording ended, and may only be late"),
+        Entry("pauses", "the recording has pauses", "statistics.md#methods"),
+        Entry("unsent", "the probe was held up, and skipped messages"),
+        Entry("late-sends", "the probe sent late, because its host is busy"),
+        Entry("send-errors", "the probe's own host refused to send some packets"),
+        Entry("load-short", "less load arrived than the lab file asks for", "lab.md"),
+        Entry("kiss-of-death", "an NTP server asked for a lower rate, or for no more requests", "probing.md"),
+        Entry("reflector-stamps", "the reflector's timestamps are implausible", "probing.md#timestamps"),
+        Entry("unstamped", "a topic's messages have no timestamp, or some lack theirs and are left out", "ros.md#bags"),
+        Entry("host-cut-off", "a host's records were delayed, and arrived later", "lab.md#when-a-host-fails"),
+        Entry("port-taken", "another program already listens on a station's port, and stands in for it", "lab.md"),
+        Entry("rate-lowered", "the rate was lowered to what an NTP server allows", "probing.md"),
+        Entry("user-timestamps", "some timestamps are the program's, and not the kernel's", "probing.md#timestamps"),
+        Entry(
+            "missing-timestamps",
+            "a kernel timestamp was missing for some messages",
+            "probing.md#timestamps",
+            Effect.REPLAYED,
+        ),
+        Entry(
+            "undirected-loss", "the direction of some losses is unknown, so they count in both", "one-way.md#findings"
+        ),
+        Entry("not-measured", "the stream is emulated or synthetic"),
+        Entry("incident", "`watch` kept this run because of an alert", "watch.md"),
+    ),
+    "Reading files": (
+        Entry("skipped-lines", "some lines or packets could not be read", "reading.md"),
+        Entry("columns-disagree", "a table's delay column differs from received minus sent", "reading.md"),
+        Entry("unit-ignored", "`--unit` was not applied to a column that states its own", "reading.md"),
+        Entry("unused-option", "the source does not take an option that was given", "reading.md"),
+        Entry(
+            "decimal-mark",
+            "numbers like `12,308` were read as fractions, and could be thousands",
+            "reading.md#other-tools-output",
+        ),
+        Entry("coarse-stamps", "the timestamps are no finer than the delays", "reading.md#other-tools-output"),
+        Entry("empty-cells", "some rows have no delay", "reading.md"),
+        Entry("upper-bounds", "some of ping's times are only upper bounds, like `<1ms`", "reading.md"),
+        Entry(
+            "capture-point", "the capture seems not to have been taken at the sender", "reading.md#other-tools-output"
+        ),
+        Entry("no-percentiles", "the file lacks some percentiles, or all", "reading.md#other-tools-output"),
+        Entry("pooled-runs", "the file holds several runs, which were pooled", "reading.md"),
+        Entry("counter-restart", "a table's counter restarted", "reading.md"),
+        Entry("guessed-column", "a column's or a field's meaning was guessed", "reading.md"),
+        Entry(
+            "guessed-unit", "whole numbers were taken as dates, and could be an uptime", "reading.md#other-tools-output"
+        ),
+        Entry("unused-column", "the file has more delays than those that were read", "reading.md"),
+        Entry("no-send-times", "the file has no send times, so age and stalls are unknown", "reading.md"),
+        Entry("no-order", "the file is a histogram", "reading.md#other-tools-output"),
+        Entry(
+            "no-far-stamps",
+            "the far end's timestamps are unusable, so there is only `rtt`",
+            "reading.md#other-tools-output",
+        ),
+        Entry(
+            "whole-round-trips",
+            "the delays are whole round trips, twice sockperf's own figures",
+            "reading.md#other-tools-output",
+        ),
+        Entry(
+            "restored",
+            "`--closed-loop` added the messages that stalls kept from being sent",
+            "reading.md#closed-loop-logs",
+        ),
+    ),
+    "Profiles, emulation and gates": (
+        Entry("held-out-mismatch", "the first half of the recording predicts the second badly", "replay.md"),
+        Entry(
+            "round-trip-twice", "one round trip is used for both directions, which counts its delay twice", "replay.md"
+        ),
+        Entry(
+            "far-rate",
+            "traffic is replayed at a rate far from the one at which its channel was measured",
+            "other-tools.md",
+        ),
+        Entry("undelayed-back", "most data flowed in the direction that has no channel", "other-tools.md"),
+        Entry("refused-connections", "the relay could not pass some connections on", "other-tools.md"),
+        Entry("odd-run", "a new run has a spike far above any in the base", "gates.md"),
+        Entry("unlike-runs", "the two sides differ in period, deadline or rate", "gates.md"),
+        Entry("same-runs", "a run is on both sides of a comparison", "gates.md"),
+        Entry("new-streams", "only the new runs have these streams, so they are not judged", "gates.md"),
+        Entry("estimates-only", "one-way delays are compared as estimated, without their bounds", "gates.md"),
+        Entry("loss-unknown", "today's file cannot show loss", "gates.md"),
+        Entry("assumed", "some delays were assumed, and not measured", "replay.md"),
+        Entry("reduced", "only part of a long recording was kept or analysed", "replay.md"),
+    ),
+}
+
+CATALOGUE = {entry.code: entry for entries in SECTIONS.values() for entry in entries}
