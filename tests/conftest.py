@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fork_server
 import hypothesis
 import pytest
 from support import CORPUS, ROOT, Background, Namespace, cli
@@ -14,21 +15,26 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+MARKERS = (
+    "extra: needs more than the package and its test dependencies, so `make test-extras` runs it",
+    "alone: measures real delays or looks at the whole host, so no other test may run beside it",
+    "slow: takes seconds, so CI does not repeat it with the oldest dependencies",
+)
+EXTRA_FIXTURES = {"browser", "clang", "extra", "namespace", "promtool", "python38", "ros_python", "torch"}
+"""A test that uses one of these is marked `extra`."""
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "extra: needs more than the package and its test dependencies")
-    config.addinivalue_line("markers", "alone: measures real delays or looks at the whole host, so no other may run")
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
+    if config.getoption("numprocesses", None) and fork_server.can_run(os.environ):
+        fork_server.start()  # before the workers, so that they share one
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"torch", "browser", "namespace", "python38", "clang", "extra", "promtool", "ros_python"} & set(
-            item.fixturenames
-        ):
+        if EXTRA_FIXTURES.intersection(item.fixturenames):
             item.add_marker("extra")
     if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
         config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
@@ -36,10 +42,19 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    report = yield
-    if report.skipped and item.config.getoption("--no-skips"):
-        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr[2]}"
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
+    """Turn a skipped test or module into a failure, if TRUELAG_NO_SKIPS is set. Return the report."""
+    if report.skipped and os.environ.get("TRUELAG_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"TRUELAG_NO_SKIPS is set. {report.longrepr[2]}"
     return report
 
 
@@ -57,13 +72,13 @@ def torch():
 
 @pytest.fixture(scope="session")
 def device(torch):
-    """A GPU where there is one."""
+    """Return torch's name for a GPU if there is one, and otherwise for the CPU."""
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @pytest.fixture(scope="session")
 def extra():
-    """Imports a package that `make extras` installs, or skips."""
+    """Return a function that imports a package that `make extras` installs, or skips the test."""
     return lambda name: pytest.importorskip(name, reason=f"needs {name}: make extras")
 
 
@@ -83,7 +98,7 @@ def ros_python():
 
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
-    """Compiles sources against truelag.h, with every warning an error, and gives the program."""
+    """Return a function that compiles sources against truelag.h, with warnings as errors, into a program."""
     if sys.platform != "linux" or not shutil.which("c++"):
         pytest.skip("needs Linux, and a C++ compiler")
     include = cli("include").stdout.strip()
@@ -122,7 +137,7 @@ def browser():
 
 @pytest.fixture
 def start():
-    """Starts programs in the background, and ends them after the test."""
+    """Return a function that starts a program in the background. The program is killed after the test."""
     started = []
 
     def start(*command, **options):
@@ -136,7 +151,7 @@ def start():
 
 @pytest.fixture
 def namespace(start, monkeypatch):
-    """A host of its own, with its own network and mounts."""
+    """Return a test host with its own network and mounts."""
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:/usr/sbin:/sbin")
     if sys.platform != "linux" or not all(map(shutil.which, ("unshare", "nsenter", "ip", "nft"))):
         pytest.skip("needs Linux, iproute2 and nftables")
@@ -147,6 +162,8 @@ def namespace(start, monkeypatch):
 
 @pytest.fixture
 def write(tmp_path):
+    """Return a function that writes text or bytes to a temporary file, and returns its path."""
+
     def write(content, name="log.csv", encoding="utf-8") -> Path:
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))

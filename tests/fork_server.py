@@ -6,29 +6,29 @@ of its own, with real pipes, signals and exit status, and shares no state with t
 
 import atexit
 import contextlib
-import functools
 import gc
 import importlib
+import io
 import os
 import pickle
 import runpy
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-LAZY_DEPENDENCIES = (
-    "matplotlib.backends.backend_svg",
-    "matplotlib.figure",
-    "pandas",
-    "typer.rich_utils",
-)
-NOT_PRELOADED = {"__main__", "injectors", "pytest_plugin"}
+_ADDRESS_VARIABLE = "TRUELAG_TEST_FORK_SERVER"
+_LAZY_DEPENDENCIES = ("matplotlib.backends.backend_svg", "pandas", "typer.rich_utils")
+_NOT_PRELOADED = {"__main__", "injectors", "pytest_plugin"}
 """Parts of the package that run on import, or import a large framework."""
+_NO_POOLS = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+"""Settings against per-core threads and arenas, whose address space would count towards a test's memory limit."""
 
 _STARTUP_ENVIRONMENT = dict(os.environ)
 _starting = threading.Lock()
@@ -43,19 +43,37 @@ def can_run(environment):
     return sys.platform == "linux" and read_at_startup(environment) == read_at_startup(_STARTUP_ENVIRONMENT)
 
 
-def run(arguments, cwd=None, env=None):
-    """Run the command with no standard input, and return what `subprocess.run` would."""
+def start():
+    """Start the server unless one is running, and return its address. Child processes share it; it ends with ours."""
     with _starting:
-        server = _start_server()
-    ours, theirs = socket.socketpair()
-    readers, writers = zip(os.pipe(), os.pipe())
-    with theirs:
-        socket.send_fds(server, [b"."], [theirs.fileno(), *writers])
-    for writer in writers:
-        os.close(writer)
-    # Closing the connection kills the command, so a test that times out leaves nothing behind.
-    with ThreadPoolExecutor() as pool, ours, ours.makefile("rb") as reply:
-        ours.sendall(pickle.dumps((arguments, os.path.abspath(cwd or "."), dict(os.environ if env is None else env))))
+        if _ADDRESS_VARIABLE not in _STARTUP_ENVIRONMENT:
+            folder = tempfile.mkdtemp()
+            with socket.create_server(f"{folder}/socket", family=socket.AF_UNIX) as listener:
+                server = subprocess.Popen(
+                    [sys.executable, __file__, str(listener.fileno())],
+                    pass_fds=[listener.fileno()],
+                    stdin=subprocess.PIPE,
+                    env={**_STARTUP_ENVIRONMENT, **_NO_POOLS},
+                )
+            atexit.register(lambda: (server.kill(), server.communicate(), shutil.rmtree(folder)))
+            os.environ[_ADDRESS_VARIABLE] = _STARTUP_ENVIRONMENT[_ADDRESS_VARIABLE] = f"{folder}/socket"
+    return _STARTUP_ENVIRONMENT[_ADDRESS_VARIABLE]
+
+
+def run(arguments, cwd=None, env=None, setup=()):
+    """Run the command with an empty standard input, and return what `subprocess.run` would.
+
+    `setup` holds picklable functions, which the command's process calls first.
+    """
+    request = (arguments, os.path.abspath(cwd or "."), dict(os.environ if env is None else env), setup)
+    # Closing the connection kills the command, so a test that times out does not leave it running.
+    with ThreadPoolExecutor() as pool, socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as reply:
+        connection.connect(start())
+        readers, writers = zip(os.pipe(), os.pipe())
+        socket.send_fds(connection, [b"."], writers)
+        for writer in writers:
+            os.close(writer)
+        connection.sendall(pickle.dumps(request))
         outputs = pool.map(_read_text, readers)
         return subprocess.CompletedProcess(arguments, pickle.load(reply), *outputs)
 
@@ -65,46 +83,45 @@ def _read_text(descriptor):
         return pipe.read()
 
 
-@functools.cache
-def _start_server():
-    """Start the server, which ends with this process, and return the socket that takes its requests."""
-    ours, theirs = socket.socketpair()
-    with theirs:
-        server = subprocess.Popen(
-            [sys.executable, __file__, str(theirs.fileno())],
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            env=_STARTUP_ENVIRONMENT,
-        )
-    atexit.register(lambda: (ours.close(), server.wait()))
-    return ours
+def _run_truelag(arguments):
+    """Run the package as `python -m` does, and return its exit status."""
+    sys.argv[1:] = arguments
+    try:
+        runpy.run_module("truelag", run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        if not isinstance(ending.code, int):
+            raise
+        return ending.code
+    return 0
 
 
 def _preload():
     package = Path(importlib.import_module("truelag").__file__).parent
     paths = [path.relative_to(package).with_suffix("").parts for path in sorted(package.rglob("*.py"))]
-    modules = [".".join(("truelag", *parts)) for parts in paths if parts[0] not in NOT_PRELOADED]
-    for name in (*LAZY_DEPENDENCIES, *modules):
-        with contextlib.suppress(ImportError):  # the command that needs an optional package reports it
+    modules = [".".join(("truelag", *parts)) for parts in paths if parts[0] not in _NOT_PRELOADED]
+    for name in (*_LAZY_DEPENDENCIES, *modules):
+        with contextlib.suppress(ImportError):  # the command that needs a missing package reports it
             importlib.import_module(name.removesuffix(".__init__"))
+    with contextlib.redirect_stdout(io.StringIO()):
+        _run_truelag(["--version"])  # typer imports more when it first parses
     gc.freeze()
 
 
-def _serve(requests):
-    """Fork a supervisor for each request. Return, in the supervisor, the request's connection and output pipes."""
+def _accept_and_fork(listener):
+    """Fork for each connection, and return the connection in the child. The parent serves until its input closes."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
+    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        connection, _ = listener.accept()
         if os.fork() == 0:
-            requests.close()
+            listener.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            return socket.socket(fileno=descriptors[0]), descriptors[1:]
-        for descriptor in descriptors:
-            os.close(descriptor)
+            return connection
+        connection.close()
     os._exit(0)
 
 
 def _supervise(pid, connection):
-    """Send the command's exit status, or kill the command if the test hangs up first."""
+    """Send the command's exit status and exit. Kill the command if the test hangs up first."""
 
     def kill_on_hangup():
         select.select([connection], [], [])
@@ -117,34 +134,33 @@ def _supervise(pid, connection):
     os._exit(0)
 
 
-def main():
-    del sys.path[0]
-    _preload()
-    connection, pipes = _serve(socket.socket(fileno=int(sys.argv[1])))
-    with connection.makefile("rb") as request:
-        arguments, cwd, environment = pickle.load(request)
-    if pid := os.fork():
-        _supervise(pid, connection)
-    connection.close()
-    for number, (pipe, name) in enumerate(zip(pipes, ("stdout", "stderr")), start=1):
-        os.dup2(pipe, number)
-        os.close(pipe)
-        old = getattr(sys, name)
-        new = open(number, "w", 1 if name == "stderr" else -1, old.encoding, old.errors, closefd=False)  # noqa: SIM115
+def _redirect(*descriptors):
+    """Make these descriptors the standard input, output and error."""
+    for number, (descriptor, name) in enumerate(zip(descriptors, ("stdin", "stdout", "stderr"))):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+        old, buffering = getattr(sys, name), 1 if name == "stderr" else -1
+        new = os.fdopen(number, old.mode, buffering, old.encoding, old.errors, closefd=False)
         setattr(sys, name, new)
         setattr(sys, f"__{name}__", new)
-    os.chdir(cwd)
+
+
+def _serve():
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    _preload()
+    with _accept_and_fork(listener) as connection, connection.makefile("rb") as request:
+        _, pipes, _, _ = socket.recv_fds(connection, 1, 2)
+        _redirect(os.open(os.devnull, os.O_RDONLY), *pipes)
+        arguments, cwd, environment, setup = pickle.load(request)
+        if pid := os.fork():
+            _supervise(pid, connection)
     os.environ.clear()
     os.environ.update(environment)
-    sys.path.insert(0, cwd)
-    sys.argv[1:] = arguments
-    status = 0
-    try:
-        runpy.run_module("truelag", run_name="__main__", alter_sys=True)
-    except SystemExit as ending:
-        if not isinstance(ending.code, int):
-            raise
-        status = ending.code
+    for function in setup:
+        function()
+    os.chdir(cwd)
+    sys.path[0] = cwd
+    status = _run_truelag(arguments)
     # Do what the interpreter does at exit, short of freeing every module, which takes longer than most commands.
     threading._shutdown()
     atexit._run_exitfuncs()
@@ -153,4 +169,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    _serve()

@@ -1,11 +1,13 @@
-"""What is past a limit, or lies about its size, gets one line from a program that has little memory."""
+"""Check that input over a limit, or with a false size, gets one line of error from a command with little memory."""
 
 import bz2
 import contextlib
+import functools
 import gzip
 import io
 import json
 import lzma
+import resource
 import shutil
 import sqlite3
 import struct
@@ -13,9 +15,9 @@ import sys
 
 import pytest
 import seeds
+import support
 import zstandard
 from bags import points, write_sqlite
-from mishaps import Commands
 from support import ROOT, cli_json, codes
 
 import truelag
@@ -28,32 +30,25 @@ from truelag.system.worker import Worker
 from truelag.wire import ring
 
 MB = 1 << 20
-CAP_KB = 1500 << 10
+MAX_ADDRESS_SPACE = 1500 * MB
 PROFILE = '{"format": "truelag-profile", "format_version": 1, "channels": %s}'
 
 
 @pytest.fixture(scope="module")
 def capped():
-    """A prefix for a command. The libraries' own threads and arenas would take address space by the core."""
+    """Return the `setup` that limits a command's address space."""
     if sys.platform != "linux":
         pytest.skip("needs Linux")
-    frugal = "OPENBLAS_NUM_THREADS=1 MALLOC_ARENA_MAX=1 ARROW_DEFAULT_MEMORY_POOL=system"
-    return "sh", "-c", f'ulimit -v {CAP_KB}; exec env {frugal} "$@"', "sh"
+    return [functools.partial(resource.setrlimit, resource.RLIMIT_AS, (MAX_ADDRESS_SPACE,) * 2)]
 
 
 @pytest.fixture(scope="module")
 def refusal(capped):
-    def refusal(*arguments):
-        outcome = commands.run(" ".join(map(str, arguments)), ROOT)
-        (line,) = outcome.errors.splitlines()
-        assert outcome.status == 2
-        return line
-
-    with Commands(capped) as commands:
-        yield refusal
+    return functools.partial(support.refusal, setup=capped)
 
 
 def zeros(gigabytes, start=b""):
+    """Return zstd frames that unpack to `start` and then this many zeros."""
     return zstandard.compress(start) + zstandard.compress(bytes(64 * MB)) * round(16 * gigabytes)
 
 
@@ -173,7 +168,7 @@ def test_blank_images_that_are_packed_one_by_one_are_not_held_all_at_once(write,
     image = zstandard.compress(bytes(20 * MB))
     images = (message(0, image, 10**18 + at * 10**8) for at in range(80))
     bag = write(as_mcap(record(9, bytes(2 * MB)), channel(0), *images), "camera.mcap")
-    assert cli_json("stats", bag, prefix=capped)["streams"]["/t"]["count"] == 79
+    assert cli_json("stats", bag, setup=capped)["streams"]["/t"]["count"] == 79
 
 
 @pytest.mark.parametrize(
@@ -221,7 +216,7 @@ def test_a_source_that_is_too_large_for_any_memory_or_for_this(tmp_path, refusal
 
 
 @pytest.mark.parametrize("digits", ["1" * 1_000_000 + "!", "1" * 1_000_000], ids=["and junk", "alone"])
-def test_endless_digits_are_not_pondered(write, digits):
+def test_endless_digits_are_refused_without_backtracking(write, digits):
     with pytest.raises(truelag.TruelagError, match="is not a plain number"):
         truelag.load(write(f"sent,received\n{digits},1\n" + "1,2\n" * 3), unit="s")
     with pytest.raises(truelag.TruelagError):
@@ -259,7 +254,7 @@ def run(tmp_path):
 def test_an_array_that_claims_more_than_it_holds_gives_what_it_holds(run, capped):
     path = run / "send_lateness.npy"
     path.write_bytes(path.read_bytes().replace(b"%20d" % 5, b"%20d" % 10**18))
-    result = cli_json("stats", run, prefix=capped)
+    result = cli_json("stats", run, setup=capped)
     assert (result["streams"]["send_lateness"]["count"], "truncated-file" in codes(result["findings"])) == (5, True)
 
 

@@ -1,4 +1,4 @@
-"""Each command that writes, under kill -9, on a full disk and in a read-only folder."""
+"""Test each command that writes: under kill -9, on a full disk and in a read-only folder."""
 
 import json
 import shutil
@@ -11,8 +11,8 @@ import chains
 import motions
 import pytest
 from labs import lasting, on_loopback, probes, toml
-from mishaps import OUT, Commands
-from support import ROOT, codes, reflecting
+from mishaps import OUT, run_counting_steps
+from support import ROOT, cli, codes, reflecting
 
 import truelag
 from truelag.analysis.evaluation.sweep.journal import Journal
@@ -85,18 +85,6 @@ def folder(inputs, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def commands():
-    with Commands() as server:
-        yield server
-
-
-@pytest.fixture
-def confined(namespace):
-    with Commands(namespace.prefix) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
 def reflector():
     with reflecting() as server:
         yield server.address
@@ -107,23 +95,23 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_kill_9_leaves_the_old_file_or_the_whole_new_one(commands, folder, name):
-    whole = commands.run(FILES[name], folder)
+def test_kill_9_leaves_the_old_file_or_the_whole_new_one(folder, name):
+    whole = run_counting_steps(FILES[name], folder)
     assert whole.status == 0, whole.errors
     (path,) = (folder / OUT).iterdir()
     new = path.read_bytes()
     for moment in {whole.steps.index("write"), Random(name).randrange(len(whole.steps))}:
         path.write_bytes(old := new + b"\n\n")
-        assert commands.run(FILES[name], folder, kill_at=moment).status == KILLED
+        assert run_counting_steps(FILES[name], folder, kill_at=moment).status == KILLED
         assert path.read_bytes() == old or path.stat().st_size == len(new)  # a new one holds the time of day
 
 
 @pytest.mark.parametrize("name", RECORDERS)
-def test_kill_9_loses_no_record_and_leaves_a_run_that_opens(commands, folder, reflector, name):
+def test_kill_9_loses_no_record_and_leaves_a_run_that_opens(folder, reflector, name):
     random, run = Random(name), folder / OUT / "run"
     for moment, is_late in ((random.randrange(12), False), *((random.randrange(60), late) for late in (False, True))):
         shutil.rmtree(run, ignore_errors=True)
-        outcome = commands.run(RECORDERS[name].format(reflector=reflector), folder, moment, once_recorded=is_late)
+        outcome = run_counting_steps(RECORDERS[name].format(reflector=reflector), folder, moment, is_late)
         assert outcome.status == KILLED, outcome.errors
         if not (run / "run.json").exists():
             check_output(run, force=False)
@@ -136,20 +124,20 @@ def test_kill_9_loses_no_record_and_leaves_a_run_that_opens(commands, folder, re
         assert [file for file, count in outcome.recorded.items() if count > kept.get(file, 0)] == []
 
 
-def test_kill_9_while_a_run_is_replaced_leaves_the_old_one_or_the_new(commands, folder, reflector):
+def test_kill_9_while_a_run_is_replaced_leaves_the_old_one_or_the_new(folder, reflector):
     run, sizes = folder / OUT / "run", set()
     for moment in range(11):
         shutil.rmtree(run, ignore_errors=True)
         shutil.copytree(ROOT / "tests/formats/run-1", run)
-        commands.run(RECORDERS["probe"].format(reflector=reflector) + " --force", folder, kill_at=moment)
+        run_counting_steps(RECORDERS["probe"].format(reflector=reflector) + " --force", folder, kill_at=moment)
         sizes.add(sum(map(len, truelag.load(run).values())) > 0)
     assert sizes == {True, False}
 
 
-def test_kill_9_leaves_no_chain_that_passes_for_whole(commands, folder):
-    steps = len(commands.run(FOLDERS["chain"], folder).steps)
+def test_kill_9_leaves_no_chain_that_passes_for_whole(folder):
+    steps = len(run_counting_steps(FOLDERS["chain"], folder).steps)
     for moment in Random(0).sample(range(20, steps - 10), 4):
-        assert commands.run(FOLDERS["chain"] + " --force", folder, kill_at=moment).status == KILLED
+        assert run_counting_steps(FOLDERS["chain"] + " --force", folder, kill_at=moment).status == KILLED
         try:
             said = codes(truelag.load(folder / OUT / "run").notes)
         except truelag.TruelagError as error:
@@ -173,10 +161,10 @@ def reopen_keys(run):
 
 
 @pytest.mark.parametrize(("name", "reopen"), [("watch", reopen_watch), ("sweep", reopen_sweep), ("keys", reopen_keys)])
-def test_kill_9_leaves_a_folder_that_can_be_carried_on_with(commands, folder, name, reopen):
+def test_kill_9_leaves_a_folder_that_can_be_carried_on_with(folder, name, reopen):
     for moment in (3, *Random(name).sample(range(4, 11), 2)):
         shutil.rmtree(folder / OUT / "run", ignore_errors=True)
-        assert commands.run(FOLDERS[name], folder, kill_at=moment).status == KILLED
+        assert run_counting_steps(FOLDERS[name], folder, kill_at=moment).status == KILLED
         reopen(folder / OUT / "run")
 
 
@@ -188,7 +176,7 @@ def test_kill_9_leaves_a_folder_that_can_be_carried_on_with(commands, folder, na
     ],
     ids=["full", "read-only"],
 )
-def test_a_disk_that_takes_nothing_is_one_error_and_changes_nothing(namespace, confined, start, folder, mishap, said):
+def test_a_disk_that_takes_nothing_is_one_error_and_changes_nothing(namespace, start, folder, mishap, said):
     (folder / "loop.py").write_text(LOOP.format(ticks=1))
     reflector = start(*namespace.prefix, sys.executable, "-m", "truelag", "reflect").address().rpartition(":")[2]
     namespace.run(f"mount -t tmpfs -o size=1m none {folder / OUT}")
@@ -201,7 +189,8 @@ def test_a_disk_that_takes_nothing_is_one_error_and_changes_nothing(namespace, c
     before = contents(out)
     replacing = [one.replace("-o out/run", "--force -o out/old") for one in (*RECORDERS.values(), FOLDERS["chain"])]
     for command in (*FILES.values(), *RECORDERS.values(), *FOLDERS.values(), *replacing):
-        outcome = confined.run(command.format(reflector=f"127.0.0.1:{reflector}"), folder)
-        (error,) = [line for line in outcome.errors.splitlines() if line.startswith("Error: ")]
-        assert (outcome.status, error[:10], any(words in error for words in said)) == (2, "Error: out", True), error
+        arguments = command.format(reflector=f"127.0.0.1:{reflector}").split()
+        errors = cli(*arguments, status=2, cwd=folder, setup=[namespace.enter]).stderr
+        (error,) = [line for line in errors.splitlines() if line.startswith("Error: ")]
+        assert (error[:10], any(words in error for words in said)) == ("Error: out", True), error
         assert contents(out) == before, command
