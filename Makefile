@@ -1,12 +1,25 @@
 # Each target makes what it needs in a virtual environment. None needs root.
 PYTHON ?= python3
 VENV ?= .venv
+ROS_VENV ?= .venv-ros
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
-# An installed package has its bytecode. Under PYTHONDONTWRITEBYTECODE a clone has none, and commands start twice as slowly.
-COMPILE := $(BIN)/python -m compileall -q truelag
+INSTALL ?= $(PIP) install -q
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest
+# Live tests mostly wait, so there are more workers than cores.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 2, 12))')
 
-.PHONY: demo setup test lint docs fuzz bench extras ros lab
+# Compiling every installed module takes longer than installing it. For the large environments, Python compiles only
+# the modules that get imported, and must be allowed to keep the result.
+unexport PYTHONDONTWRITEBYTECODE
+
+# Runs the tests that a marker expression selects: most in parallel, and then those marked `alone` one at a time.
+define run_tests
+$(PYTEST) -q -n $(WORKERS) --dist worksteal -m '$(1) and not alone'
+$(PYTEST) -q -m '$(1) and alone'
+endef
+
+.PHONY: demo setup test test-extras lint docs fuzz bench extras ros lab
 
 demo: $(VENV)/.base
 	$(BIN)/truelag demo --force
@@ -14,9 +27,18 @@ demo: $(VENV)/.base
 # The command alone, for the guides.
 setup: $(VENV)/.base
 
+# The tests that need nothing more than the package. With ARGS, one plain run of pytest, which may select any test.
 test: $(VENV)/.test
-	@$(COMPILE)
-	$(BIN)/python -m pytest $(ARGS)
+ifdef ARGS
+	$(PYTEST) $(ARGS)
+else
+	$(call run_tests,not extra)
+endif
+
+# All the other tests. Those that need a missing system program are skipped, with the reason.
+test-extras: export TRUELAG_ROS_PYTHON ?= $(abspath $(ROS_VENV))/bin/python
+test-extras: extras ros
+	$(call run_tests,extra)
 
 lint: extras
 	$(BIN)/ruff check .
@@ -29,26 +51,25 @@ docs: $(VENV)/.base
 	$(BIN)/python docs/refresh.py
 
 fuzz: $(VENV)/.test
-	$(PIP) install -q atheris
+	$(INSTALL) atheris
 	$(BIN)/python fuzz/run.py $(ARGS)
 
 BENCHMARKS ?= startup delay_line emulate link timesync loop gates findings lab chain scale bags motion ros mjlab_cost prediction training
 bench: $(VENV)/.peers ros
-	@$(COMPILE)
 	@status=0; for name in $(BENCHMARKS); do \
 		PYTHONPATH=$(VENV)/peers $(BIN)/python benchmarks/$$name.py || status=1; echo; \
 	done; exit $$status
 
-# torch, the simulators, the browser's driver and the linters. With them, `make test` skips less.
+# torch, the simulators, the browser's driver, the test oracles and the linters.
 extras: $(VENV)/.extras
 
 # ROS 2 Jazzy's wheels, in an environment of their own, since they restart every Python that has them.
-ros: .ci/ros.txt
-	$(MAKE) VENV=.venv-ros PIP_ARGS="-r .ci/ros.txt" .venv-ros/.base
+ros:
+	@$(MAKE) --no-print-directory VENV=$(ROS_VENV) $(ROS_VENV)/.ros
 
 # The reference lab of docs/tutorial.md.
 lab: ros
-	@.venv-ros/bin/python examples/lab/start.py
+	@$(ROS_VENV)/bin/python examples/lab/start.py
 
 # Debian and Ubuntu ship Python without ensurepip. There, the system's pip installs one into the environment.
 $(VENV)/.venv:
@@ -59,15 +80,19 @@ $(VENV)/.venv:
 	@touch $@
 
 $(VENV)/.base: pyproject.toml $(VENV)/.venv
-	$(PIP) install -q $(PIP_ARGS) -e .
+	$(INSTALL) $(PIP_ARGS) -e .
 	@touch $@
 
 $(VENV)/.test: pyproject.toml $(VENV)/.venv
-	$(PIP) install -q $(PIP_ARGS) -e '.[test]'
+	$(INSTALL) --no-compile $(PIP_ARGS) -e '.[test]'
 	@touch $@ $(VENV)/.base
 
 $(VENV)/.extras: .ci/extras.txt $(VENV)/.test
-	$(PIP) install -q -r .ci/extras.txt
+	$(INSTALL) --no-compile -r .ci/extras.txt
+	@touch $@
+
+$(VENV)/.ros: .ci/ros.txt pyproject.toml $(VENV)/.venv
+	$(INSTALL) --no-compile -r .ci/ros.txt -e .
 	@touch $@
 
 # Isaac Lab's buffer runs without the simulator, so its wheel is unpacked with no dependencies.
