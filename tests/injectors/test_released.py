@@ -5,6 +5,7 @@ Each release's files lie in tests/released/injectors/VERSION and are never rewri
 numpy 1.x, whose pickles every numpy can read.
 """
 
+import dataclasses
 import json
 import os
 import pickle
@@ -20,7 +21,7 @@ from truelag.injectors import ChunkLine, DelayLine
 
 RELEASES = sorted((Path(__file__).parents[1] / "released" / "injectors").iterdir())
 ENVS, DT, STEPS, SAVED_AT = 3, 0.005, 48, 21
-RESETS = {9: [1], 20: [2], SAVED_AT: [0], 30: [0, 2], 41: None}
+RESETS = {9: [1], 20: [2], SAVED_AT: [0], 30: [0, 2], 41: [0, 1, 2]}
 NARROWED_AT = 15
 RANGES = {"scale": (0.5, 2), "offset": (-0.002, 0.01)}
 MODES = {
@@ -29,7 +30,7 @@ MODES = {
     "randomised": ("even", RANGES),
     "fractional": ("even", {"send_every": 2.5}),
     "start": ("even", {"start": 0.033}),
-    "initial": ("even", {"initial": [-1.0, -2.0]}),
+    "initial": ("even", {"initial": np.array([-1.0, -2.0])}),
     "uneven": ("uneven", {"env_offset": 5, "max_delay": float("inf")}),
     "reduced": ("reduced", {"send_every": 2}),
     "mix": ("mix", {"seed": 2**40 + 5}),
@@ -156,6 +157,101 @@ def write_torch():
     torch.save({mode: checkpoints(mode, torch.from_numpy)[1] for mode in ("hold", "everything")}, "lines.pt")
 
 
+def make_jax_line(mode):
+    from truelag.injectors.jax import DelayLine
+
+    channel, options = MODES[mode]
+    options = {"seed": 7, **options}
+    first_env = options.pop("env_offset", 0)
+    return DelayLine(load_channel(channel), DT, **options), np.arange(ENVS) + first_env
+
+
+def drive_jax(line, state, mode, steps):
+    """Do as `drive` does for a JAX line. Return the last state and the results."""
+    import jax
+
+    @jax.jit
+    @jax.vmap
+    def advance(state, value, done):
+        state, output = line.step(state, value)
+        return line.reset(state, done), output, line.age(state)
+
+    results = []
+    for step in steps:
+        done = np.isin(np.arange(ENVS), RESETS.get(step + 1, []))
+        state, output, age = advance(state, input_at(step).astype(np.float32), done)
+        results.append([output.tolist(), age.tolist()])
+        if step == NARROWED_AT and "scale" in MODES[mode][1]:
+            state = line.randomise(state, scale=(0.25, 1))
+    return state, results
+
+
+def start_jax(mode):
+    import jax
+
+    line, envs = make_jax_line(mode)
+    return line, jax.vmap(line.init)(input_at(0).astype(np.float32), envs)
+
+
+def write_jax():
+    line, state = start_jax("randomised")
+    state, _ = drive_jax(line, state, "randomised", range(SAVED_AT))
+    Path("jax.pickle").write_bytes(pickle.dumps((line, state, state._fields), protocol=4))
+
+
+def make_wrappers():
+    """Return a single and a vector Gymnasium wrapper, each a few steps into an episode."""
+    from gymnasium.envs.classic_control import CartPoleEnv
+    from gymnasium.vector import SyncVectorEnv
+
+    from truelag.injectors.gymnasium import ReplayTiming
+
+    options = {"dt": DT, "observe_age": True, "seed": 7}
+    envs = CartPoleEnv(), SyncVectorEnv([CartPoleEnv] * ENVS)
+    wrappers = [ReplayTiming(env, load_channel("even"), load_channel("reduced"), **options) for env in envs]
+    for wrapper in wrappers:
+        wrapper.reset(seed=1)
+        drive_wrapper(wrapper)
+    return wrappers
+
+
+def drive_wrapper(wrapper):
+    return [wrapper.step(np.full(wrapper.action_space.shape, step % 2)[()])[0] for step in range(4)]
+
+
+def write_gymnasium():
+    Path("gymnasium.pickle").write_bytes(pickle.dumps(make_wrappers(), protocol=4))
+
+
+def make_mjlab_terms():
+    from mjlab.envs import mdp
+    from mjlab.managers import CurriculumTermCfg, ObservationTermCfg
+
+    from truelag.injectors import mjlab as adapter
+
+    action = mdp.JointPositionActionCfg(entity_name="robot", actuator_names=(".*",), scale=0.25)
+    speeds = ObservationTermCfg(func=mdp.joint_vel_rel)
+    return {
+        "action": adapter.delay_action(action, "lab.json", "action"),
+        "observation": adapter.delay_observation(speeds, "lab.json", "observation", scale=(1.0, 1.0)),
+        "age": ObservationTermCfg(func=adapter.age, params={"channel": "action"}),
+        "ramp": CurriculumTermCfg(func=adapter.ramp, params={"steps": 100}),
+    }
+
+
+def dump_mjlab(path, terms):
+    """Write YAML as mjlab's train script does."""
+    from mjlab.utils.os import dump_yaml
+
+    dump_yaml(path, {name: dataclasses.asdict(term) for name, term in terms.items()})
+
+
+def write_mjlab():
+    Profile.from_delays({"action": [0.012], "observation": [0.04], "fine": [0.005]}, period=1).save("lab.json")
+    dump_mjlab(Path("mjlab.yaml"), make_mjlab_terms())
+    Path("mjlab.pickle").write_bytes(pickle.dumps(make_mjlab_terms(), protocol=4))
+
+
 def stored_outputs(name):
     return json.loads(Path("outputs.json").read_text())[name]
 
@@ -173,8 +269,8 @@ def unpickle(name):
     return pickle.loads(Path(f"{name}.pickle").read_bytes())
 
 
-def assert_same_in_torch(results, wanted):
-    """Compare outputs exactly, and ages within the precision of torch's default float32."""
+def assert_same(results, wanted):
+    """Compare outputs exactly, and ages within the precision of float32, which torch and JAX give."""
     assert [row[:1] + row[2:] for row in results] == [row[:1] + row[2:] for row in wanted]
     np.testing.assert_allclose([row[1] for row in results], [row[1] for row in wanted], rtol=1e-6)
 
@@ -221,6 +317,64 @@ class TestNumpy:
         assert (tmp_path / "profile.json").read_text() == Path("profile.json").read_text()
         line = DelayLine(unpickle("channel"), ENVS, DT, **MODES["mix"][1])
         assert drive(line, "mix", range(STEPS)) == stored_outputs("mix")
+
+
+@pytest.mark.usefixtures("release")
+class TestTorch:
+    @pytest.mark.parametrize("mode", MODES)
+    def test_outputs_and_ages(self, torch, mode):
+        assert_same(drive(make_line(mode), mode, range(STEPS), torch.from_numpy), stored_outputs(mode))
+
+    @pytest.mark.parametrize("mode", ["hold", "everything"])
+    def test_outputs_without_advancing(self, torch, mode):
+        assert_same(drive_without_advancing(make_line(mode), torch.from_numpy), stored_outputs(f"{mode} again"))
+
+    def test_a_chunk_line(self, torch):
+        assert_same(drive_chunks(make_chunk_line(), range(STEPS), torch.from_numpy), stored_outputs("chunks"))
+
+    @pytest.mark.parametrize("mode", MODES)
+    def test_a_checkpoint_resumes_and_is_what_a_new_line_writes(self, torch, mode):
+        written = checkpoints(mode, torch.from_numpy)[0]
+        for step, state in torch.load("checkpoints.pt", weights_only=True)[mode].items():
+            assert describe(written[step]) == describe(state)
+            assert_same(resume(mode, step, state, torch.from_numpy), stored_after_checkpoint(mode, step))
+
+    def test_a_pickled_line_resumes(self, torch):
+        for mode, line in torch.load("lines.pt", weights_only=False).items():
+            for each in (pickle.loads(pickle.dumps(line)), line):
+                assert_same(
+                    drive(each, mode, range(SAVED_AT, STEPS), torch.from_numpy), stored_outputs(mode)[SAVED_AT:]
+                )
+
+
+@pytest.mark.usefixtures("release")
+class TestAdapters:
+    @pytest.mark.parametrize("mode", JAX_MODES)
+    def test_jax_outputs_and_ages(self, extra, mode):
+        extra("jax")
+        assert_same(drive_jax(*start_jax(mode), mode, range(STEPS))[1], stored_outputs(mode))
+
+    def test_a_pickled_jax_line_and_state_resume(self, extra):
+        extra("jax")
+        line, state, fields = pickle.loads(pickle.dumps(unpickle("jax")))
+        assert state._fields == fields  # checkpoint libraries store a pytree's leaves under these names
+        results = drive_jax(line, state, "randomised", range(SAVED_AT, STEPS))[1]
+        assert_same(results, stored_outputs("randomised")[SAVED_AT:])
+
+    def test_pickled_gymnasium_wrappers_resume(self, extra):
+        extra("gymnasium")
+        for stored, new in zip(unpickle("gymnasium"), make_wrappers(), strict=True):
+            np.testing.assert_equal(drive_wrapper(stored), drive_wrapper(new))
+            np.testing.assert_equal(stored.reset(seed=2), new.reset(seed=2))
+
+    def test_a_dumped_mjlab_configuration_loads_and_is_what_is_dumped_today(self, extra, tmp_path):
+        extra("mjlab")
+        terms = make_mjlab_terms()
+        assert unpickle("mjlab") == terms
+        loaded = extra("yaml").unsafe_load(Path("mjlab.yaml").read_text())
+        assert loaded == {name: dataclasses.asdict(term) for name, term in terms.items()}
+        dump_mjlab(tmp_path / "mjlab.yaml", terms)
+        assert (tmp_path / "mjlab.yaml").read_text() == Path("mjlab.yaml").read_text()
 
 
 if __name__ == "__main__":
