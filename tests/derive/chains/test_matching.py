@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from support import codes
 
 from truelag import TruelagError
-from truelag.core.findings import GAPS
+from truelag.core.finding_catalogue import Effect
+from truelag.core.findings import codes_with
 
 NUMBERINGS = {
     "plain": lambda ids: ids,
@@ -98,7 +99,7 @@ def test_silence_at_the_start_of_a_stage_that_was_watched_is_a_gap():
     sent = source(10)
     came = sent.later(np.where(sent.ids < 500, np.nan, 2.5)).taken_at(ticks := ticks_of(1))
     (note,) = followed("a,b", program("a", a=sent), program("b", ticks, b=came))["end_to_end"].notes
-    assert note.code == "stage-late" in GAPS
+    assert note.code == "stage-late" in codes_with(Effect.INCOMPLETE)
     assert "For the first 5 s" in note.message
 
 
