@@ -8,6 +8,7 @@ INSTALL ?= $(PIP) install -q
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest
 # Live tests mostly wait, so there are more workers than cores.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 2, 12))')
+PYTEST_IN_PARALLEL = $(PYTEST) -q -n $(WORKERS) --dist worksteal
 
 # Compiling every installed module takes longer than installing it. For the large environments, Python compiles only
 # the modules that get imported, and must be allowed to keep the result.
@@ -15,11 +16,11 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Runs the tests that a marker expression selects: most in parallel, and then those marked `alone` one at a time.
 define run_tests
-$(PYTEST) -q -n $(WORKERS) --dist worksteal -m '$(1) and not alone'
+$(PYTEST_IN_PARALLEL) -m '$(1) and not alone'
 $(PYTEST) -q -m '$(1) and alone'
 endef
 
-.PHONY: demo setup test test-extras lint docs fuzz bench extras ros lab
+.PHONY: demo setup test test-quick test-extras lint docs fuzz bench extras ros lab
 
 demo: $(VENV)/.base
 	$(BIN)/truelag demo --force
@@ -35,7 +36,11 @@ else
 	$(call run_tests,not extra)
 endif
 
-# All the other tests. Those that need a missing system program are skipped, with the reason.
+# `make test` without its slow and serial tests.
+test-quick: $(VENV)/.test
+	$(PYTEST_IN_PARALLEL) -m 'not extra and not alone and not slow'
+
+# The tests that `make test` leaves out. Those that need a missing system program are skipped, with the reason.
 test-extras: export TRUELAG_ROS_PYTHON ?= $(abspath $(ROS_VENV))/bin/python
 test-extras: extras ros
 	$(call run_tests,extra)
