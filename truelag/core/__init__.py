@@ -1,1 +1,1 @@
-"""Streams, runs and profiles, their files, durations and errors. Imports numpy at most."""
+"""Define streams, runs, profiles and findings, with their files and units. Imports numpy at most."""

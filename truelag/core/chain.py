@@ -1,4 +1,4 @@
-"""A chain as it is asked for, and how its streams are found again in a run."""
+"""Describe a chain of stages from sensor to actuator, and find its streams in a run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ CONSTANT = "constant"
 
 
 class Chain(NamedTuple):
-    """A lab's run keeps its fields in `run.json`."""
+    """Describe a chain as the user asked for it: its stages in order, and the constant delays before and after them."""
 
     stages: list[str]
     before_ns: dict[str, int]  # the constant parts, by name
@@ -21,14 +21,14 @@ class Chain(NamedTuple):
 
 
 def group_by_chain(streams: Iterable[Stream]) -> dict[str, list[Stream]]:
-    """The streams of each, by its name in the lab file. One that has none is `chain`."""
+    """Return each chain's streams, by its name in the lab file. A chain with no name is called `chain`."""
     chains: dict[str, list[Stream]] = {}
     for stream in streams:
-        if "chain" in stream.details:
-            chains.setdefault(stream.details["chain"].rpartition("/")[0] or "chain", []).append(stream)
+        if stream.info.chain:
+            chains.setdefault(stream.info.chain.name, []).append(stream)
     return chains
 
 
 def with_role(streams: Iterable[Stream], role: str) -> list[Stream]:
-    """One of `OWN_STREAMS`; "stage", for the way to one; or "part", where such a way has several."""
-    return [stream for stream in streams if stream.details["role"] == role]
+    """Return the chain's streams that have this role. See `ChainInfo.role`."""
+    return [stream for stream in streams if stream.info.chain and stream.info.chain.role == role]

@@ -1,27 +1,42 @@
-"""A channel: the delays and losses of one path, in their recorded order, ready to be replayed."""
+"""Define a channel: the delays and losses of one path, in their recorded order, ready to be replayed."""
 
 from __future__ import annotations
 
 import math
 import numbers
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from truelag.core.columns.lazy import Column
 from truelag.core.errors import TruelagError
 from truelag.core.stream import Floats, Ints, to_seconds
+from truelag.core.stream_info import without_wire_suffix
 from truelag.core.units import MISSING, SECOND
 
 FAR_RATE_RATIO = 5
 PERCENTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999}
 
 
+class ChannelSummary(TypedDict, total=False):
+    """Describe one pass through a channel. A mix has only `mix`, in which each part also has its `weight`."""
+
+    weight: float
+    duration_s: float
+    count: int
+    lost: int
+    min_s: float | None
+    p50_s: float | None
+    p99_s: float | None
+    p999_s: float | None
+    max_s: float | None
+    mix: list[ChannelSummary]
+
+
 class Segments(NamedTuple):
-    """The stored samples are cut into pieces of `ticks` each, and played in `order`.
+    """Describe a reduced channel, whose stored samples are cut into pieces of `ticks` each and played in `order`.
 
     A piece's weight is the number of times that it appears there.
     """
@@ -32,9 +47,9 @@ class Segments(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Channel:
-    """Get one from a `Profile`, by name.
+    """Hold one path's delays and losses for replay. Get one from a `Profile`, by name.
 
-    Time runs in ticks. Each sample rules from the tick it was sent in until the next sample's.
+    Time runs in ticks. Each sample applies from the tick in which it was sent until the next sample's.
     """
 
     name: str
@@ -47,43 +62,44 @@ class Channel:
     source: str | None = None
     rate_hz: float | None = None
     size_bytes: int | None = None
-    error_bound_s: float | None = None  # through the two clocks of a measured one-way delay
+    error_bound_s: float | None = None  # the clock error of a measured one-way delay
     assumed: str | None = None  # what was assumed rather than measured, in words
-    parameters: dict[str, float] | None = None  # those that the samples were drawn from, if any
+    parameters: dict[str, float] | None = None  # of the distribution that a synthetic channel was drawn from
 
     @property
     def duration_s(self) -> float:
+        """Return the length of one pass through the recording."""
         return self.ticks * self.tick_ns / SECOND
 
     @property
     def delays_s(self) -> Floats:
-        """Every delay in the order of replay, NaN where lost."""
+        """Return every delay in the order of replay, with NaN for a lost message."""
         return to_seconds(self.samples()[1])
 
     @property
     def parts(self) -> tuple[tuple[float, Channel], ...]:
-        """Each of its recordings, and the share of episodes that meet it. Only a mix has several."""
+        """Return the share of episodes that meet each recording, and the recording. Only a mix has several."""
         return ((1.0, self),)
 
     @cached_property
     def starts(self) -> Ints:
-        """The stored tick at which each sample begins, and then the one at which the last ends."""
+        """Return the stored tick at which each sample begins, and then the end of the last: shape (samples + 1,)."""
         if self.gaps is None:
             return np.arange(len(self.delays_ns) + 1, dtype=np.int64)
         return np.concatenate(([0], np.cumsum(self.gaps)))
 
     @property
     def ticks(self) -> int:
-        """The length of one pass through the recording."""
+        """Return the length of one pass through the recording, in ticks."""
         return self.segments.ticks * len(self.segments.order) if self.segments else int(self.starts[-1])
 
     @cached_property
     def delay_by_tick(self) -> Ints:
-        """The delay that rules each stored tick."""
+        """Return the delay that applies in each stored tick."""
         return self.delays_ns if self.gaps is None else np.repeat(self.delays_ns, self.gaps)
 
     def delay_at(self, position_ns: int) -> int:
-        """The fate of a message sent at this position: its delay, or MISSING. The recording wraps at its end."""
+        """Return the delay of a message sent at this position, or MISSING. The recording wraps at its end."""
         tick = position_ns // self.tick_ns % self.ticks
         if self.segments:
             place, within = divmod(tick, self.segments.ticks)
@@ -91,12 +107,12 @@ class Channel:
         return int(self.delay_by_tick[tick])
 
     def samples(self) -> tuple[Ints, Ints]:
-        """Send times and delays, in ns, of one pass through the recording."""
+        """Return the send times and the delays, in nanoseconds, of one pass through the recording."""
         sent_ns, delays_ns = self.played()
         return sent_ns.to_array(), delays_ns.to_array() if self.segments else self.delays_ns
 
     def played(self) -> tuple[Column, Column]:
-        """The same, worked out as they are used: one pass through a reduced channel may be very long."""
+        """Return `samples` as lazily evaluated columns, since one pass through a reduced channel may be very long."""
         starts = self.starts[:-1]
         if not self.segments:
             return Column.of(starts * self.tick_ns), Column.of(self.delays_ns)
@@ -110,20 +126,20 @@ class Channel:
         )
 
     def weights(self) -> Ints:
-        """How many times each stored sample is played in one pass."""
+        """Return how many times each stored sample is played in one pass."""
         if not self.segments:
             return np.ones(len(self.delays_ns), dtype=np.int64)
         piece = self.starts[:-1] // self.segments.ticks
         return np.bincount(self.segments.order, minlength=piece[-1] + 1)[piece]
 
     def distribution(self) -> tuple[Ints, Floats]:
-        """The stored delays that arrive, and the share of the time that each rules. Losses rule the rest."""
+        """Return the stored delays that are not losses, and the share of the time for which each applies."""
         shares = [weight * part.weights() * np.diff(part.starts) / part.ticks for weight, part in self.parts]
         arrived = self.delays_ns != MISSING
         return self.delays_ns[arrived], np.concatenate(shares)[arrived]
 
-    def summary(self) -> dict[str, Any]:
-        """Figures of one pass, for people to read."""
+    def summary(self) -> ChannelSummary:
+        """Return the duration, the counts and the percentiles of one pass through the recording."""
         weights, arrived = self.weights(), self.delays_ns != MISSING
         order = np.argsort(self.delays_ns[arrived])
         delays, ranks = self.delays_ns[arrived][order], np.cumsum(weights[arrived][order])
@@ -136,12 +152,19 @@ class Channel:
             low, high = delays[np.searchsorted(ranks, [rank, min(rank + 1, count - 1)], side="right")]
             return round(float(low + (high - low) * fraction)) / SECOND
 
-        shares = {"min": 0.0, **PERCENTILES, "max": 1.0}
-        figures = {f"{name}_s": quantile(share) for name, share in shares.items()}
-        return {"duration_s": self.duration_s, "count": count, "lost": int(weights[~arrived].sum()), **figures}
+        return {
+            "duration_s": self.duration_s,
+            "count": count,
+            "lost": int(weights[~arrived].sum()),
+            "min_s": quantile(0.0),
+            "p50_s": quantile(PERCENTILES["p50"]),
+            "p99_s": quantile(PERCENTILES["p99"]),
+            "p999_s": quantile(PERCENTILES["p999"]),
+            "max_s": quantile(1.0),
+        }
 
     def scaled(self, factor: float, *, stalls: bool = False) -> Channel:
-        """The same order and losses, with every delay multiplied.
+        """Return a copy with the same order and losses, and every delay multiplied.
 
         The first message after a stall then overtakes the rest, and ends it as soon as before. With `stalls`, it has to
         wait too, so that each stall and outage lasts as many times as long.
@@ -152,7 +175,8 @@ class Channel:
         delays = np.rint(np.where(lost, 0, self.delays_ns) * float(factor)).astype(np.int64)
         if stalls and factor > 1:
             sent, never = self.starts[:-1] * self.tick_ns, np.iinfo(np.int64).max
-            seen = np.minimum.accumulate(np.where(lost, never, sent + self.delays_ns)[::-1])[::-1]  # it, or a newer one
+            # The time at which each message, or a newer one, arrives.
+            seen = np.minimum.accumulate(np.where(lost, never, sent + self.delays_ns)[::-1])[::-1]
             waits = np.rint(np.where(seen == never, 0, seen - sent) * float(factor)).astype(np.int64)
             delays = np.maximum(delays, np.maximum.accumulate(sent + waits) - sent)
         assumed = "; ".join(filter(None, [self.assumed, f"delays{' and stalls' * stalls} scaled by {factor:g}"]))
@@ -162,7 +186,7 @@ class Channel:
         )
 
     def rate_warning(self, rate_hz: float) -> str | None:
-        """What to tell someone who replays the channel at this rate, if anything."""
+        """Return a warning if this rate of replay is far from the measured rate, and else None."""
         if self.rate_hz is None or max(rate_hz / self.rate_hz, self.rate_hz / rate_hz) <= FAR_RATE_RATIO * 1.01:
             return None
         why = (
@@ -176,9 +200,9 @@ class Channel:
         )
 
     def double_count_warning(self, other: Channel) -> str | None:
-        """What to tell someone who uses this channel one way and `other` the other way, if anything."""
+        """Return a warning if this channel and `other`, one in each direction, are the same round trip."""
         # A probe's rtt and rtt_wire are the same packets.
-        sources = {re.sub("_wire$", "", channel.source or "") for channel in (self, other)}
+        sources = {without_wire_suffix(channel.source or "") for channel in (self, other)}
         same = self.delays_ns is other.delays_ns or (len(sources) == 1 and self.source is not None)
         if not (same and self.kind == other.kind == "round_trip"):
             return None

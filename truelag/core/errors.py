@@ -1,4 +1,4 @@
-"""How truelag objects: an error stops the work, a warning and a finding do not."""
+"""Define truelag's errors, which stop the work, and its warning, which does not."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from typing import Iterable, Iterator
 
 
 class TruelagError(ValueError):
-    """Bad input or an unreachable target. The message names the place and the remedy."""
+    """Report bad input or an unreachable target. The message names the place and the remedy."""
 
 
 class TruelagWarning(UserWarning):
-    """The work goes on, but its result may not mean what the caller thinks."""
+    """Warn that the work goes on, but that its result may not mean what the caller thinks."""
 
 
 def unknown_name_message(noun: str, name: str, known: Iterable[str]) -> str:
+    """Return a sentence that says there is no such name, suggests the closest, and lists the known ones."""
     known = list(known)
     close = difflib.get_close_matches(str(name), known, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -24,7 +25,7 @@ def unknown_name_message(noun: str, name: str, known: Iterable[str]) -> str:
 
 
 class UnknownNameError(TruelagError, KeyError):
-    """A stream, channel, column or key that does not exist. The message lists those that do."""
+    """Report a stream, channel, column or key that does not exist. The message lists those that do."""
 
     def __init__(self, where: str, noun: str, name: str, known: Iterable[str]) -> None:
         super().__init__(f"{where}: {unknown_name_message(noun, name, known)}")
@@ -34,12 +35,12 @@ class UnknownNameError(TruelagError, KeyError):
 
 
 class MissingPackageError(TruelagError, ImportError):
-    """One that is loaded only on use."""
+    """Report that an optional package is not installed."""
 
 
 @contextlib.contextmanager
 def optional_import(package: str, user: str, remedy: str = "") -> Iterator[None]:
-    """Around the imports of an optional package, so that its absence gives one line."""
+    """Turn a failed import in this block into a one-line error that says what `user` needs installed."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""What is left of a stream that another tool kept only as a histogram, or only as its least, mean and greatest."""
+"""Hold a stream that another tool kept only as a histogram, or only as its minimum, mean and maximum."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import NamedTuple, Sequence
 
 
 class ImportedHistogram(NamedTuple):
-    """In nanoseconds. `bins` counts the lowest values. The others overflowed, or were never kept."""
+    """Hold counts of values in nanoseconds.
+
+    `bins` counts the lowest values; the others overflowed, or were never kept.
+    """
 
     total: int
     min_ns: int
@@ -19,21 +22,25 @@ class ImportedHistogram(NamedTuple):
     limit: int  # no value that is not in `bins` is below this
 
     @classmethod
-    def merge(cls, tallies: Sequence[ImportedHistogram]) -> ImportedHistogram:
-        total = sum(one.total for one in tallies)
-        limit = min((one.limit for one in tallies if one.unbinned), default=max(one.limit for one in tallies))
+    def merge(cls, histograms: Sequence[ImportedHistogram]) -> ImportedHistogram:
+        """Return the histogram of all their values together."""
+        total = sum(one.total for one in histograms)
+        limit = min((one.limit for one in histograms if one.unbinned), default=max(one.limit for one in histograms))
         bins: Counter[int] = Counter()
-        for one in tallies:
+        for one in histograms:
             bins.update({value: count for value, count in one.bins.items() if value <= limit})
-        mean = sum(one.mean * one.total for one in tallies) / total
-        return cls(total, min(one.min_ns for one in tallies), mean, max(one.max_ns for one in tallies), bins, limit)
+        mean = sum(one.mean * one.total for one in histograms) / total
+        return cls(
+            total, min(one.min_ns for one in histograms), mean, max(one.max_ns for one in histograms), bins, limit
+        )
 
     @property
     def unbinned(self) -> int:
+        """Return the number of values that are in no bin."""
         return self.total - sum(self.bins.values())
 
     def quantile(self, share: float) -> int | None:
-        """By nearest rank. None if that lies beyond the bins."""
+        """Return the quantile by nearest rank, or None if it lies beyond the bins."""
         rank, seen = math.ceil(Fraction(str(share)) * self.total), 0
         for value in sorted(self.bins):
             seen += self.bins[value]
@@ -42,7 +49,7 @@ class ImportedHistogram(NamedTuple):
         return self.max_ns if self.bins and rank == self.total else None
 
     def count_above(self, ns: float) -> int | None:
-        """How many values are greater, if that is known."""
+        """Return the number of values above `ns`, or None if the bins cannot tell."""
         if ns >= self.max_ns:
             return 0
         if self.unbinned and ns >= self.limit:

@@ -1,4 +1,4 @@
-"""The run of a whole lab: its hosts, probes and phases, and its parts as runs of their own."""
+"""Read the hosts, probes and phases of a lab's run, and select parts of it as runs of their own."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from truelag.core.units import MISSING, SECOND
 
 
 class Probe(NamedTuple):
+    """Describe one probe of a recorded lab."""
+
     host: str
     to: str | None
     target: str
@@ -24,6 +26,8 @@ class Probe(NamedTuple):
 
 
 class Load(NamedTuple):
+    """Describe the traffic that one host sent to another during a phase."""
+
     host: str
     to: str
     bits_per_s: float
@@ -32,6 +36,8 @@ class Load(NamedTuple):
 
 
 class Phase(NamedTuple):
+    """Describe one phase of a recorded lab, on the lab's timeline."""
+
     name: str
     begin_ns: int
     end_ns: int
@@ -39,6 +45,8 @@ class Phase(NamedTuple):
 
 
 class LabInfo(NamedTuple):
+    """Hold what `run.json` says of a lab."""
+
     hosts: dict[str, dict[str, Any]]
     probes: dict[str, Probe]
     phases: list[Phase]
@@ -46,6 +54,7 @@ class LabInfo(NamedTuple):
 
 
 def lab_info(run: Run) -> LabInfo | None:
+    """Return the description of the lab that was recorded, or None for a run that is not a lab's."""
     if "lab" not in run.info:
         return None
     try:
@@ -75,7 +84,7 @@ def probe_name(name: str) -> str:
 
 
 def probe_run(run: Run, probe: str) -> Run:
-    """One probe's streams and tables, under the names that they would have in a run of its own."""
+    """Return one probe's streams and tables, under the names that they would have in a run of its own."""
     prefix = f"{probe}/"
     streams = [replace(one, name=name[len(prefix) :]) for name, one in run.items() if name.startswith(prefix)]
     tables = {name[len(prefix) :]: table for name, table in run.tables.items() if name.startswith(prefix)}
@@ -84,6 +93,7 @@ def probe_run(run: Run, probe: str) -> Run:
 
 
 def select_phase(run: Run, name: str) -> Run:
+    """Return the part of a lab's run that lies in the named phase."""
     phases = {phase.name: phase for phase in lab.phases} if (lab := lab_info(run)) else {}
     if name not in phases:
         raise UnknownNameError(run.source, "phase", name, phases)
@@ -94,7 +104,7 @@ def select_phase(run: Run, name: str) -> Run:
 
 
 def select_time_range(run: Run, begin_ns: int, end_ns: int) -> Run:
-    """What was sent, or sampled, from the one time until the other."""
+    """Return the messages that were sent, and the rows that were sampled, in [begin_ns, end_ns)."""
 
     def rows(records: NDArray[np.void], column: str) -> NDArray[np.void]:
         if column not in (records.dtype.names or ()):
@@ -107,7 +117,7 @@ def select_time_range(run: Run, begin_ns: int, end_ns: int) -> Run:
 
 
 def with_records(stream: Stream, records: NDArray[np.void]) -> Stream:
-    """A part of a stream, whose error bound is that of the messages in it."""
+    """Return the stream with a subset of its records, and the error bound of those messages."""
     bound_s = stream.error_bound_s
     if stream.has("low_ns") and len(arrived := records[records["delay_ns"] != MISSING]):
         delays = arrived["delay_ns"]

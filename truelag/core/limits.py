@@ -1,4 +1,4 @@
-"""How much of a file or a message truelag takes. Each limit is far above real use, and stands in docs/limits.md."""
+"""Limit the size of files and messages. Each limit is far above real use, and is listed in docs/limits.md."""
 
 from __future__ import annotations
 
@@ -9,45 +9,46 @@ from typing import Any, NamedTuple
 MB = 1 << 20
 
 MAX_SOURCE_BYTES = 2048 * MB
-"""Of a table, a log or a capture, unpacked."""
+"""The size of a table, a log or a capture, once decompressed."""
 MAX_TEXT_BYTES = 128 * MB
-"""Of a profile, a run's manifest, or any other document that is read whole."""
+"""The size of a profile, a run's manifest, or any other document that is read whole."""
 MAX_TOML_BYTES = 1 * MB
 MAX_MESSAGE_BYTES = 256 * MB
-"""From a station or a worker."""
+"""The size of one message from a station or a worker."""
 MAX_STREAMS = 4096
-"""And tables, in a run. Also the streams of another tool's file, the topics of a bag, and the channels of a profile."""
+"""The number of streams and tables in a run or another tool's file, of topics in a bag, or of channels in a profile."""
 MAX_NESTING = 32
 MAX_CONTAINERS = 1_000_000
-"""Lists and objects in one JSON text. An empty one takes twenty times its bytes in memory."""
+"""The number of lists and objects in one JSON text. An empty one takes twenty times its bytes in memory."""
 
 TOO_DEEP = f"it is nested over {MAX_NESTING} deep"
 
 
 class GrowthLimit(NamedTuple):
-    """How much a small thing may stand for. A bomb stands for more."""
+    """Limit how far a small input may expand, as a guard against decompression bombs and the like."""
 
     spare: int
     times: int
     most: int = 2**62
 
     def allowed(self, size: int) -> int:
+        """Return the largest result that an input of this size may expand to."""
         return min(self.spare + self.times * size, self.most)
 
 
 SOURCE_UNPACKED = GrowthLimit(32 * MB, 400, MAX_SOURCE_BYTES)
 BAG_UNPACKED = GrowthLimit(256 * MB, 1000)
-"""More, since a bag is never in memory whole."""
+"""A bag may expand more than other sources, since it is never in memory whole."""
 WORKBOOK_UNPACKED = GrowthLimit(16 * MB, 100, 512 * MB)
-"""Less, since its XML is slow to read."""
+"""A workbook may expand less than other sources, since its XML is slow to read."""
 CELLS = GrowthLimit(4_000_000, 20, 400_000_000)
-"""Of a table, by its bytes. Those that a short row leaves out count too."""
+"""The cells of a table, against its size in bytes. Cells that a short row leaves out count too."""
 LOSSES = GrowthLimit(2_000_000, 1000, 20_000_000)
-"""The numbers that a log's counter skips, by its rows."""
+"""The numbers that a log's counter skips, against its number of rows."""
 
 
 def parse_json(text: str | bytes) -> Any:
-    """A value that can be walked by recursion, and written again. Anything else raises ValueError."""
+    """Parse JSON that is safe to walk by recursion and to write again. Anything else raises ValueError."""
     text = text if isinstance(text, str) else text.decode()
     if text.count("[") + text.count("{") > MAX_CONTAINERS:
         raise ValueError(f"it has over {MAX_CONTAINERS:,} lists and objects")
@@ -60,6 +61,7 @@ def parse_json(text: str | bytes) -> Any:
 
 
 def check_nesting(value: Any) -> None:
+    """Raise ValueError if the value's lists and objects are nested over `MAX_NESTING` deep."""
     level: list[Any] = [[value]]
     for _ in range(MAX_NESTING + 1):
         items = (item for one in level for item in (one.values() if isinstance(one, dict) else one))

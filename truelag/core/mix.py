@@ -1,4 +1,4 @@
-"""A channel made of several recordings, of which each episode meets one."""
+"""Define a channel made of several recordings, of which each episode meets one."""
 
 from __future__ import annotations
 
@@ -6,18 +6,18 @@ import math
 import numbers
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 
-from truelag.core.channel import Channel
+from truelag.core.channel import Channel, ChannelSummary
 from truelag.core.errors import TruelagError
 from truelag.core.stream import ORIGINS, Ints
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mix(Channel):
-    """It has no single order of samples, so whatever needs one refuses it."""
+    """Hold several recordings as one channel. It has no single order of samples, so `starts` raises an error."""
 
     mixed: tuple[tuple[float, Channel], ...] = ()
 
@@ -32,7 +32,7 @@ class Mix(Channel):
             "Give one of the profiles that it was mixed from."
         )
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> ChannelSummary:
         return {"mix": [{"weight": weight, **part.summary()} for weight, part in self.mixed]}
 
     def scaled(self, factor: float, *, stalls: bool = False) -> Channel:
@@ -51,9 +51,9 @@ class Mix(Channel):
 
 
 def mix(name: str, channels: Sequence[Channel], weights: Sequence[float], where: str = "mix") -> Mix:
-    """A mix among the channels is taken apart into its own recordings."""
-    fit = all(isinstance(one, numbers.Real) and not isinstance(one, bool) and 0 < one < 1e300 for one in weights)
-    if not (fit and len(weights) == len(channels) > 0):
+    """Return the weighted mix of some channels. A mix among them is flattened into its own recordings."""
+    are_valid = all(isinstance(one, numbers.Real) and not isinstance(one, bool) and 0 < one < 1e300 for one in weights)
+    if not (are_valid and len(weights) == len(channels) > 0):
         raise TruelagError(f"{where}: needs a positive weight for each of {len(channels)} recordings, not {weights!r}.")
     kinds = {channel.kind for channel in channels}
     if len(kinds - {None}) > 1:

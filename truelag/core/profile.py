@@ -1,4 +1,4 @@
-"""A profile: named channels, in one JSON file that is fit for git."""
+"""Define a profile: named channels, in one JSON file that is fit for git."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from truelag.core.errors import TruelagError, TruelagWarning, UnknownNameError
 from truelag.core.files import PathLike, format_document, read_document, replace_file
 from truelag.core.limits import MAX_TEXT_BYTES, MB
 from truelag.core.mix import mix
+from truelag.core.stream import Ints
 from truelag.core.synthetic import synthesize
 from truelag.core.units import MISSING, SECOND, to_ns
 
@@ -22,7 +23,7 @@ MAX_BYTES = 2_000_000
 
 
 class Profile(Mapping[str, Channel]):
-    """Channels by name, and in `provenance` how they were made."""
+    """Map names to channels. `provenance` says how they were made."""
 
     def __init__(self, channels: Iterable[Channel], provenance: Mapping[str, Any] | None = None) -> None:
         self.provenance = dict(provenance or {})
@@ -32,6 +33,7 @@ class Profile(Mapping[str, Channel]):
 
     @classmethod
     def load(cls, path: PathLike) -> Profile:
+        """Read a profile from its JSON file."""
         document = read_document(path, "profile", PROFILE_FORMAT)
         known = ("format", "format_version", "summary", "provenance", "channels")
         for key in document:
@@ -48,9 +50,10 @@ class Profile(Mapping[str, Channel]):
     def from_delays(
         cls, delays: Mapping[str, ArrayLike], period: float, *, kind: str | None = None, origin: str = "synthetic"
     ) -> Profile:
-        """Channels from delays in seconds, NaN where lost, of messages sent every `period` seconds. Nothing is reduced.
+        """Make a profile from delays in seconds, NaN where lost, of messages sent every `period` seconds.
 
-        For delays that were really measured, say `origin="imported"`: the channels then know their rate.
+        Nothing is reduced. For delays that were really measured, say `origin="imported"`: the channels then know their
+        rate.
         """
         if not hasattr(delays, "items"):
             raise TruelagError('from_delays takes delays by channel, like {"action": delays_s}.')
@@ -61,15 +64,15 @@ class Profile(Mapping[str, Channel]):
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Mapping[str, float]]) -> Profile:
-        """Synthetic channels, such as `{"action": {"base_s": 0.005, "jitter_s": 0.001, "loss": 0.01}}`."""
+        """Make synthetic channels, from a mapping like `{"action": {"base_s": 0.005, "jitter_s": 0.001}}`."""
         return cls(synthesize(name, values, f"Channel {name!r}") for name, values in parameters.items())
 
     def scaled(self, factor: float, *, stalls: bool = False) -> Profile:
-        """A copy with every delay multiplied, and with `stalls` the length of every stall too."""
+        """Return a copy with every delay multiplied, and with `stalls` the length of every stall too."""
         return Profile((channel.scaled(factor, stalls=stalls) for channel in self.values()), self.provenance)
 
     def mix(self, *others: Profile, weights: Sequence[float] | None = None) -> Profile:
-        """A profile in which each episode meets one of these, by weight, and the same one on all channels."""
+        """Return a profile in which each episode meets one of the given ones, by weight, the same on all channels."""
         profiles = (self, *others)
         for other in others:
             if not isinstance(other, Profile) or set(other) != set(self):
@@ -79,6 +82,7 @@ class Profile(Mapping[str, Channel]):
         return Profile(channels, {"mix": [profile.provenance for profile in profiles]})
 
     def save(self, path: PathLike) -> None:
+        """Write the profile as JSON, replacing the file atomically."""
         text = to_json(self)
         if len(text) > MAX_TEXT_BYTES:
             raise TruelagError(
@@ -106,6 +110,7 @@ class Profile(Mapping[str, Channel]):
 
 
 def to_json(profile: Profile) -> str:
+    """Return the text of a profile's file."""
     body = {
         "summary": {name: channel.summary() for name, channel in profile.items()},
         "provenance": profile.provenance,
@@ -114,7 +119,8 @@ def to_json(profile: Profile) -> str:
     return format_document("profile", PROFILE_FORMAT, body)
 
 
-def _delays_ns(name: str, values: ArrayLike) -> Any:
+def _delays_ns(name: str, values: ArrayLike) -> Ints:
+    """Convert a caller's delays in seconds, NaN where lost, to nanoseconds, MISSING where lost."""
     try:
         seconds = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Writing a run folder while it is measured. Needs the standard library alone.
+"""Write a run folder while it is measured. Needs the standard library alone.
 
 Each stream is an append-only `.npy` file. Records reach the disk before the header counts them, so whenever the
 writer dies, every record that the header counts is whole.
@@ -39,7 +39,7 @@ SYNC_EVERY_S = 0.2
 
 
 class Recording(Protocol):
-    """What a probe writes to: a run's folder, or the way to another host's."""
+    """Take a probe's records: into a run folder, or on to another process or host."""
 
     def add_stream(self, name: str, columns: Sequence[str], **description: Any) -> None:
         """Begin a stream whose records are little-endian int64 `columns`."""
@@ -48,7 +48,7 @@ class Recording(Protocol):
         """Begin records that are not delays. They are appended as a stream's are."""
 
     def describe(self, name: str, **description: Any) -> None:
-        """Add to what the manifest says of a stream."""
+        """Add to a stream's entry in the manifest."""
 
     def state(self, **sections: Any) -> None:
         """Replace parts of the manifest, such as `clocks` or `notes`. The values must not be changed afterwards."""
@@ -58,13 +58,13 @@ class Recording(Protocol):
 
 
 Opener = Callable[..., ContextManager[Recording]]
-"""Begins a recording, given `hosts` and `clocks`."""
+"""A function that begins a recording, given `hosts` and `clocks`."""
 
 Output = Union[PathLike, Opener]
 
 
 def make_opener(output: Output, *, force: bool) -> Opener:
-    """A folder is checked now, and touched only when the recording begins."""
+    """Return the `Opener` for an output. A folder is checked now, and touched only when the recording begins."""
     if callable(output):
         return output
     check_output(output, force=force)
@@ -72,13 +72,13 @@ def make_opener(output: Output, *, force: bool) -> Opener:
 
 
 class RunWriter:
-    """A `Recording` in a folder. Leaving the `with` block without an error marks it complete."""
+    """Write a `Recording` to a folder. Leaving the `with` block without an error marks it complete."""
 
     def __init__(self, folder: PathLike, *, force: bool, hosts: dict[str, Any], clocks: dict[str, Any]) -> None:
         self._folder = Path(folder)
         self._files: dict[str, _RecordFile] = {}
         self._synced = time.monotonic()
-        self._outdated = False  # the manifest on the disk
+        self._outdated = False  # whether the manifest on the disk needs rewriting
         self._manifest: dict[str, Any] = {
             **provenance(),
             "complete": False,
@@ -173,7 +173,7 @@ def check_output(folder: PathLike, *, force: bool) -> None:
 
 
 def _stream_files(folder: Path) -> list[Path]:
-    """The files that the run in this folder owns. Whatever else its user keeps there is not ours to delete."""
+    """Return the files that the run in this folder owns. The user's other files there must not be deleted."""
     try:
         manifest = read_document(folder / MANIFEST, "run", RUN_FORMAT)
         owned = [entry["file"] for section in ("streams", "tables") for entry in manifest.get(section, {}).values()]
@@ -183,7 +183,7 @@ def _stream_files(folder: Path) -> list[Path]:
 
 
 def provenance() -> dict[str, Any]:
-    """When a file was made, and by which command, truelag and commit of the user's repository."""
+    """Return when a file is being made, and by which command, truelag version and commit of the user's repository."""
     try:
         git = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True, timeout=2)
         commit = git.stdout.strip() or None
@@ -198,6 +198,7 @@ def provenance() -> dict[str, Any]:
 
 
 def this_host() -> dict[str, str]:
+    """Return this host's name, operating system and Python version."""
     return {
         "name": platform.node(),
         "system": f"{platform.system()} {platform.release()}",
@@ -206,6 +207,8 @@ def this_host() -> dict[str, str]:
 
 
 class _RecordFile:
+    """Append int64 records to a `.npy` file."""
+
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         self._fields = [(column, "<i8") for column in columns]
         self._file = path.open("xb", buffering=0)
@@ -218,6 +221,7 @@ class _RecordFile:
         self._written += len(records) // (8 * len(self._fields))
 
     def commit(self) -> None:
+        """Flush the records to the disk, and only then count them in the header."""
         if self._written == self._committed:
             return
         os.fsync(self._file.fileno())
@@ -236,7 +240,7 @@ class _RecordFile:
             data = data[self._file.write(data) :]
 
     def _header(self) -> bytes:
-        """Always the same length, so that the count can be rewritten in place."""
+        """Return the `.npy` header. Its length never changes, so that the count can be rewritten in place."""
         text = f"{{'shape': ({self._written:20d},), 'fortran_order': False, 'descr': {self._fields!r}}}"
         text += " " * (-(len(text) + 11) % 64) + "\n"
         return b"\x93NUMPY\x01\x00" + struct.pack("<H", len(text)) + text.encode("ascii")

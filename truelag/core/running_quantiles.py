@@ -1,4 +1,4 @@
-"""Running percentiles in bounded memory, for figures that are shown while work goes on."""
+"""Estimate percentiles in bounded memory, for statistics that are shown while a measurement runs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _KEPT_BITS = 9
 
 
 class RunningQuantiles:
-    """Counts nanosecond values by their leading bits, so a percentile is right to 0.4%. The maximum is exact."""
+    """Count nanosecond values by their leading bits, so a percentile is right to 0.4%. The maximum is exact."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -25,6 +25,7 @@ class RunningQuantiles:
             self._largest = ns
 
     def summary(self) -> dict[str, float | None]:
+        """Return `p50_s`, `p99_s` and `max_s`, which are None until a value has been added."""
         largest = self._largest / SECOND if self.count else None
         return {"p50_s": self._quantile(0.5), "p99_s": self._quantile(0.99), "max_s": largest}
 

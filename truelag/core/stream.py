@@ -1,4 +1,4 @@
-"""A stream: the fate of each message on one path."""
+"""Define a stream: the delay or loss of each message on one path."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ else:
 KINDS = ("one_way", "round_trip", "compute")
 NON_DELAY_KINDS = ("period", "lateness", "age")
 ORIGINS = ("measured", "imported", "emulated", "synthetic")
-_LONG = 1 << 22  # records
+_LONG_RECORDS = 1 << 22
 _Result = TypeVar("_Result")
 
 
@@ -45,13 +45,13 @@ class ClockTrust(enum.Enum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stream:
-    """One path's messages. `to_pandas()` gives a row for each, in the order they were sent.
+    """Hold one path's messages. `to_pandas()` gives a row for each, in the order they were sent.
 
     `records` is the log as it was written: a row for each arrival, in order of arrival, and a row with no delay for
     each message that was given up on. A `seq` may therefore repeat. Its first arrival counts, and a message with no
     arrival is lost.
 
-    Once used, the send times and delays stay in memory: 17 bytes a message. All else is read or worked out in blocks.
+    Once used, the send times and delays stay in memory: 17 bytes a message. The rest is computed in blocks.
     """
 
     name: str
@@ -64,19 +64,19 @@ class Stream:
     blind_to: tuple[str, ...] = ()  # those of "lost", "duplicates" and "reordered" that the source cannot show
     details: Details = field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
-    histogram: ImportedHistogram | None = None  # where a file held no more, and `records` only stand for it
+    histogram: ImportedHistogram | None = None  # set if the file held no more; `records` are drawn from it
 
     @cached_property
     def _order(self) -> SendOrder:
         return SendOrder(Column.of(self.records["seq"]), Column.of(self.records["delay_ns"]))
 
     def column(self, name: str) -> Ints:
-        """One int64 value for each message, in send order."""
+        """Return a column as an int64 array with one value for each message, in send order."""
         return self.lazy(name).to_array()
 
     def lazy(self, name: str) -> Column:
-        """The same, read only as it is used."""
-        return self._order.numbers() if name == "seq" else self._order.arranged(Column.of(self.records[name]))
+        """Return a column in send order, as a lazily evaluated array."""
+        return self._order.sequence_numbers() if name == "seq" else self._order.arrange(Column.of(self.records[name]))
 
     @cached_property
     def info(self) -> StreamInfo:
@@ -94,71 +94,77 @@ class Stream:
 
     @property
     def loop(self) -> str | None:
-        """The name of the control loop that it is of, if any."""
+        """Return the name of the control loop that the stream times, if any."""
         return self.info.loop.name if self.info.loop else None
 
     @property
     def is_delay(self) -> bool:
-        """False for how long a loop's cycles were, how late a loop or a sender was, and how old a chain's data."""
+        """Return whether the values are delays of messages, and not periods, lateness or ages."""
         return self.kind not in NON_DELAY_KINDS
 
     def has(self, column: str) -> bool:
+        """Return whether the records have this column."""
         return column in (self.records.dtype.names or ())
 
     @cached_property
     def delay_ns(self) -> Ints:
+        """Return each message's delay in send order, MISSING where it was lost."""
         return self.column("delay_ns")
 
     @cached_property
     def sent_ns(self) -> Ints | None:
-        """None where the source does not say when its messages were sent."""
+        """Return each message's send time, or None if the source does not give them."""
         return self.column("sent_ns") if self.has("sent_ns") else None
 
     @cached_property
     def lost(self) -> Bools:
+        """Return a flag for each message, in send order, that is set if it never arrived."""
         lost: Bools = self.delay_ns == MISSING
         return lost
 
     @cached_property
     def arrivals(self) -> Selection:
-        """The messages that arrived."""
+        """Return the selection of the messages that arrived."""
         return Selection(~Column.of(self.lost))
 
     @property
     def arrived_ns(self) -> Column:
-        """Their delays, in send order."""
+        """Return the delays of the messages that arrived, in send order."""
         return self.arrivals.of(self.delay_ns)
 
     @cached_property
     def ranked_ns(self) -> Ranking:
-        """Their delays, from the least."""
+        """Return the delays of the messages that arrived, in ascending order."""
         return Ranking(self.arrived_ns)
 
     @cached_property
     def elapsed_ns(self) -> Column | None:
-        """Send times from 0 that never go back."""
+        """Return monotonic send times that start at 0, or None if there are no send times."""
         return None if self.sent_ns is None or not len(self) else make_monotonic(self.sent_ns) - self.sent_ns[0]
 
     @property
     def duplicates(self) -> int:
-        return self._order.tally.duplicates
+        """Return the number of arrivals after each message's first."""
+        return self._order.counts.duplicates
 
     @property
     def reordered(self) -> int:
-        """Messages that arrived after one that was sent later."""
-        return self._order.tally.reordered
+        """Return the number of messages that arrived after one that was sent later."""
+        return self._order.counts.reordered
 
     @cached_property
-    def _remembered(self) -> dict[object, Any]:
+    def _cache(self) -> dict[object, Any]:
         return {}
 
     def release(self) -> None:
-        """Give back the memory that it has taken. What is used again is read again."""
-        for name in ("delay_ns", "sent_ns", "lost", "arrivals", "ranked_ns", "elapsed_ns", "_remembered"):
+        """Free the cached arrays. They are read again if they are needed."""
+        for name in ("delay_ns", "sent_ns", "lost", "arrivals", "ranked_ns", "elapsed_ns", "_cache"):
             vars(self).pop(name, None)
 
     def to_pandas(self) -> pandas.DataFrame:
-        """Columns `seq`, `sent_ns`, `delay_s` (NaN where lost) and the raw stamps. Unknown integers are <NA>.
+        """Return columns `seq`, `sent_ns`, `delay_s` (NaN where lost) and the raw timestamps.
+
+        Unknown integers are <NA>.
 
         A stream between two clocks with a bound also has `low_s` and `high_s`, between which the true delay lies.
         """
@@ -186,22 +192,22 @@ class Stream:
 
 
 def cached_per_stream(function: Callable[[Stream], _Result]) -> Callable[[Stream], _Result]:
-    """Works it out once for each stream. Nobody may change the result."""
+    """Cache a function's result on its stream, until `Stream.release`. Callers must not modify the result."""
 
     @wraps(function)
-    def recall(stream: Stream) -> _Result:
-        if function not in stream._remembered:
-            stream._remembered[function] = function(stream)
-        result: _Result = stream._remembered[function]
+    def cached(stream: Stream) -> _Result:
+        if function not in stream._cache:
+            stream._cache[function] = function(stream)
+        result: _Result = stream._cache[function]
         return result
 
-    return recall
+    return cached
 
 
 def iter_releasing(streams: Iterable[Stream], among: Iterable[Stream] = ()) -> Iterator[Stream]:
-    """Each stream, with the other long ones of these and of `among` released to make room for it."""
+    """Yield each stream, first releasing the other long ones in `streams` and `among` to make room for it."""
     streams = list(streams)
-    long = [one for one in (*streams, *among) if len(one.records) > _LONG]
+    long = [one for one in (*streams, *among) if len(one.records) > _LONG_RECORDS]
     for stream in streams:
         for other in long:
             if other is not stream and stream in long:
@@ -210,7 +216,7 @@ def iter_releasing(streams: Iterable[Stream], among: Iterable[Stream] = ()) -> I
 
 
 def make_records(**columns: Ints | None) -> NDArray[np.void]:
-    """Records for a stream or a table, from those of the equally long columns that are not None."""
+    """Return a structured int64 array from equally long columns, leaving out those that are None."""
     given = {name: values for name, values in columns.items() if values is not None}
     records = np.empty(len(next(iter(given.values()))), dtype=[(name, "<i8") for name in given])
     for name, values in given.items():
@@ -219,18 +225,18 @@ def make_records(**columns: Ints | None) -> NDArray[np.void]:
 
 
 def to_seconds(delay_ns: Ints) -> Floats:
-    """NaN where lost."""
+    """Convert delays to seconds, with NaN for a lost message."""
     return np.where(delay_ns == MISSING, np.nan, delay_ns / SECOND)
 
 
 def true_runs(flags: Bools) -> tuple[Ints, Ints]:
-    """Where each run of True begins, and one past its end."""
+    """Return the index at which each run of True begins, and one past its end."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return edges[::2], edges[1::2]
 
 
 def fill_ranges(length: int, first: Ints, end: Ints, values: NDArray[Any]) -> NDArray[Any]:
-    """Zeros, but for each run's value within that run."""
+    """Return an array with values[i] in first[i]:end[i], and zero elsewhere."""
     edges = np.concatenate(([0], np.column_stack((first, end)).ravel(), [length]))
     levels = np.zeros(len(edges) - 1, dtype=values.dtype)
     levels[1::2] = values
@@ -238,7 +244,7 @@ def fill_ranges(length: int, first: Ints, end: Ints, values: NDArray[Any]) -> ND
 
 
 def make_monotonic(sent_ns: Values) -> Column:
-    """Where the sender's clock was stepped back, the later times are moved up to follow on."""
+    """Return times that never decrease: after a clock was stepped back, later times are shifted to follow on."""
     sent = Column.of(sent_ns)
     if not (sent.diff() < 0).any():
         return sent
@@ -246,5 +252,5 @@ def make_monotonic(sent_ns: Values) -> Column:
 
 
 def make_monotonic_array(sent_ns: Ints) -> Ints:
-    """`forwards`, as an array."""
+    """Return the result of `make_monotonic` as an array."""
     return make_monotonic(sent_ns).to_array()

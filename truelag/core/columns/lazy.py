@@ -1,4 +1,4 @@
-"""Columns that are worked out a block at a time, so that arithmetic on a long recording takes no memory of its own.
+"""Compute on columns one block at a time, so that arithmetic on a long recording takes no memory of its own.
 
 A `Column` reads like an array: `(delays[~lost].diff() > 0).sum()`. Arithmetic, slices and masks give other columns and
 compute nothing. Reductions, and indexing by numbers, walk through the blocks and give numbers or arrays.
@@ -22,13 +22,13 @@ else:
     Array = np.ndarray  # subscripting an array type needs Python 3.9
 
 BLOCK = 1 << 16  # values; a few such arrays fit in a processor's cache
-STRIDE = 1 << 10  # between the places from which a running total can be taken up. It divides BLOCK
-_FEW = 64  # one value in so many
+STRIDE = 1 << 10  # values between the checkpoints of a running total. It divides BLOCK
+_SPARSE_RATIO = 64  # `patched` caches its replacements if there is at most one in this many values
 _MAPPED_AHEAD = 1 << 21  # bytes; the most that the kernel maps around a page that is read
 
 
 class Column(NDArrayOperatorsMixin):
-    """`read(begin, end)` gives those of its values. Nobody may change what it gives."""
+    """Act as a lazily evaluated 1-D array. `read(begin, end)` returns a slice of it, which must not be modified."""
 
     def __init__(self, length: int, read: Callable[[int, int], Array]) -> None:
         self._length, self._read = length, read
@@ -36,20 +36,22 @@ class Column(NDArrayOperatorsMixin):
 
     @staticmethod
     def of(values: Values) -> Column:
+        """Wrap an array as a column. A column is returned as it is."""
         if isinstance(values, Column):
             return values
-        array, file = values, _file_under(values)
+        array, file = values, _mapped_file(values)
         if file is None:
             return Column(len(array), lambda begin, end: array[begin:end])
-        return Column(len(array), lambda begin, end: _copied_out(array[begin:end], file))
+        return Column(len(array), lambda begin, end: _copy_and_unmap(array[begin:end], file))
 
     @staticmethod
     def arange(length: int) -> Column:
+        """Return the column 0, 1, ..., length - 1."""
         return Column(length, lambda begin, end: np.arange(begin, end, dtype=np.int64))
 
     @staticmethod
     def from_pieces(lengths: Sequence[int] | Array, piece: Callable[[int], Values]) -> Column:
-        """One or more pieces of these lengths, end to end."""
+        """Concatenate one or more pieces of these lengths. `piece(i)` is called when piece i is read."""
         edges = np.append(0, np.cumsum(lengths))
 
         def read(begin: int, end: int) -> Array:
@@ -71,12 +73,12 @@ class Column(NDArrayOperatorsMixin):
         return last[2][begin - last[0] : end - last[0]]
 
     def blocks(self) -> Iterator[tuple[int, Array]]:
-        """Each with the place of its first value. A column with no values has one empty block."""
+        """Yield the index of each block's first value, and the block. An empty column has one empty block."""
         for begin, end in block_ranges(len(self) or 1):
             yield begin, self.read(begin, min(end, len(self)))
 
     def to_array(self) -> Array:
-        """All of it, as a new array."""
+        """Evaluate the whole column into a new array."""
         for begin, block in self.blocks():
             if not begin:
                 values = np.empty(len(self), block.dtype)
@@ -91,15 +93,15 @@ class Column(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: int | np.integer[Any] | slice | Values) -> Any:
         if isinstance(key, slice):
-            return self._sliced(range(len(self))[key])
+            return self._slice(range(len(self))[key])
         if isinstance(key, (int, np.integer)):
             at = range(len(self))[key]
             return self._read(at, at + 1)[0]
         if isinstance(key, Column) or key.dtype == bool:
             return Selection(key).of(self)
-        return self._taken(key)
+        return self._take(key)
 
-    def _sliced(self, rows: range) -> Column:
+    def _slice(self, rows: range) -> Column:
         start = max(rows.start, 0)
         if rows.step == 1 or not rows:
             return Column(len(rows), lambda begin, end: self.read(start + begin, start + end))
@@ -107,7 +109,7 @@ class Column(NDArrayOperatorsMixin):
             return Column(len(rows), lambda begin, end: self.read(start + 1 - end, start + 1 - begin)[::-1])
         raise IndexError(f"A column's slices have a step of 1 or -1, not {rows.step}.")
 
-    def _taken(self, rows: Array) -> Array:
+    def _take(self, rows: Array) -> Array:
         begin, end = (int(rows.min()), int(rows.max()) + 1) if rows.size else (0, 0)
         if begin < 0 or end > len(self):
             raise IndexError(f"Rows {begin} to {end - 1} are not all in a column of {len(self)}.")
@@ -115,17 +117,20 @@ class Column(NDArrayOperatorsMixin):
             near: Array = self.read(begin, end)[rows - begin]
             return near
         early = rows < (begin + end) // 2
-        found = self._taken(rows[early])
+        found = self._take(rows[early])
         values = np.empty(rows.shape, found.dtype)
-        values[early], values[~early] = found, self._taken(rows[~early])
+        values[early], values[~early] = found, self._take(rows[~early])
         return values
 
     def astype(self, dtype: Any) -> Column:
         return apply(lambda block: block.astype(dtype), self)
 
     def patched(self, flags: Array, others: Column) -> Column:
-        """As `where(flags, others, self)`, for others that are costly to work out. If few are needed, they are kept."""
-        if np.count_nonzero(flags) * _FEW > len(self):
+        """Return `where(flags, others, self)`, for `others` that are costly to compute.
+
+        If few are needed, they are cached.
+        """
+        if np.count_nonzero(flags) * _SPARSE_RATIO > len(self):
             return where(flags, others, self)
         rows = np.flatnonzero(flags)
         kept = others[rows]
@@ -141,7 +146,7 @@ class Column(NDArrayOperatorsMixin):
         return Column(max(len(self) - 1, 0), lambda begin, end: np.diff(self.read(begin, min(end + 1, len(self)))))
 
     def accumulate(self, ufunc: np.ufunc) -> Column:
-        """As `ufunc.accumulate`."""
+        """Return the running reduction, like `ufunc.accumulate`."""
         carried = ufunc.accumulate(self.reduceat(ufunc, np.arange(0, len(self), STRIDE)))
 
         def read(begin: int, end: int) -> Array:
@@ -152,23 +157,29 @@ class Column(NDArrayOperatorsMixin):
         return Column(len(self), read)
 
     def suffix_min(self) -> Column:
-        """For each value, the least of it and all that follow."""
-        least: Column = self[::-1].accumulate(np.minimum)[::-1]
-        return least
+        """Return, for each value, the minimum of it and all that follow."""
+        minima: Column = self[::-1].accumulate(np.minimum)[::-1]
+        return minima
 
     def reduceat(self, ufunc: np.ufunc, starts: Array) -> Array:
-        """As `ufunc.reduceat`, for starts that never go back."""
+        """Reduce the values between non-decreasing starts, like `ufunc.reduceat`."""
         return reduce_together([(self, ufunc)], starts)[0]
 
     def reduce_runs(self, ufunc: np.ufunc, first: Array, end: Array) -> Array:
-        """Each run of values reduced to one. The runs are in order, and neither empty nor overlapping."""
+        """Reduce each range first[i]:end[i] to one value.
+
+        The ranges are in order, and neither empty nor overlapping.
+        """
         if not len(first):
             return self.read(0, 0)
         span: Column = self[first[0] : end[-1]]
         return span.reduceat(ufunc, np.column_stack((first, end)).ravel()[:-1] - first[0])[::2]
 
     def runs(self) -> Iterator[tuple[Array, Array]]:
-        """Where each run of True begins, and one past its end. They come in batches, of which there is at least one."""
+        """Yield the starts and ends of the runs of True, in batches, of which there is at least one.
+
+        Ends are exclusive.
+        """
         unfinished = np.empty(0, dtype=np.int64)
         for begin, flags in self.blocks():
             closing = [False] * (begin + len(flags) == len(self))
@@ -178,7 +189,7 @@ class Column(NDArrayOperatorsMixin):
             yield edges[::2], edges[1::2]
 
     def flatnonzero(self) -> Array:
-        """As `np.flatnonzero`."""
+        """Return the indices of the values that are not zero."""
         return np.concatenate([begin + np.flatnonzero(block) for begin, block in self.blocks()])
 
     def searchsorted(self, wanted: Array, side: Any = "left") -> Array:
@@ -206,11 +217,11 @@ class Column(NDArrayOperatorsMixin):
         return any(block.any() for _, block in self.blocks())
 
     def count(self) -> int:
-        """Of the values that are not zero."""
+        """Return the number of values that are not zero."""
         return sum(int(np.count_nonzero(block)) for _, block in self.blocks())
 
     def value_counts(self) -> Counter[int]:
-        """How often each value occurs, where only a few do."""
+        """Return how often each value occurs. Use it only where there are few distinct values."""
         counts: Counter[int] = Counter()
         for _, block in self.blocks():
             values, times = np.unique(block, return_counts=True)
@@ -218,14 +229,14 @@ class Column(NDArrayOperatorsMixin):
         return counts
 
     def mean(self) -> float:
-        return self._total() / len(self)
+        return self._sum() / len(self)
 
     def variance(self) -> float:
-        """Of a sample."""
+        """Return the sample variance."""
         mean = self.mean()
-        return apply(lambda block: (block - mean) ** 2, self)._total() / (len(self) - 1)
+        return apply(lambda block: (block - mean) ** 2, self)._sum() / (len(self) - 1)
 
-    def _total(self) -> float:
+    def _sum(self) -> float:
         return math.fsum(block.sum(dtype=np.float64) for _, block in self.blocks())
 
 
@@ -233,7 +244,7 @@ Values = Union[Column, Array]
 
 
 class Selection:
-    """The rows where some flags are set, for taking from any number of columns."""
+    """Select the rows in which a flag is set, from any number of columns."""
 
     def __init__(self, flags: Values) -> None:
         self._flags = Column.of(flags)
@@ -241,6 +252,7 @@ class Selection:
         self._before = np.append(0, np.cumsum(counts, dtype=np.int64))  # how many are chosen before each stride
 
     def of(self, values: Values) -> Column:
+        """Return the selected rows of `values`."""
         column, count = Column.of(values), int(self._before[-1])
         return column if count == len(column) else Column(count, functools.partial(self._read, column))
 
@@ -256,13 +268,13 @@ class Selection:
 
 
 def block_ranges(length: int, unit: int = 1) -> Iterator[tuple[int, int]]:
-    """Where each block of so many values begins and ends. A block holds whole units."""
+    """Yield the begin and end of each block of `length` values. A block's size is a multiple of `unit`."""
     size = max(BLOCK // unit, 1) * unit
     return ((begin, min(begin + size, length)) for begin in range(0, length, size))
 
 
 def apply(function: Callable[..., Any], *arguments: Any) -> Column:
-    """For a function that works value by value. It is given blocks in place of columns and arrays."""
+    """Apply an elementwise function lazily. It is called with blocks in place of columns and arrays."""
     given = [Column.of(one) if isinstance(one, np.ndarray) and one.ndim else one for one in arguments]
     (length,) = {len(one) for one in given if isinstance(one, Column)}
     return Column(
@@ -272,16 +284,17 @@ def apply(function: Callable[..., Any], *arguments: Any) -> Column:
 
 
 def where(flags: Values, chosen: Values | float, otherwise: Values | float) -> Column:
+    """Choose elementwise, like `np.where` but lazily."""
     return apply(np.where, flags, chosen, otherwise)
 
 
 def concatenate(*parts: Values) -> Column:
-    """As `np.concatenate`."""
+    """Join columns and arrays end to end, like `np.concatenate` but lazily."""
     return Column.from_pieces([len(part) for part in parts], parts.__getitem__)
 
 
 def reduce_together(jobs: Sequence[tuple[Column, np.ufunc]], starts: Array) -> list[Array]:
-    """`reduceat` for equally long columns, in one walk, so that what they share is worked out once."""
+    """Return `reduceat` of equally long columns in one pass, so that inputs which they share are computed once."""
     if not len(starts):
         return [column.read(0, 0) for column, _ in jobs]
     fresh = np.append(True, starts[1:] != starts[:-1])
@@ -299,8 +312,8 @@ def reduce_together(jobs: Sequence[tuple[Column, np.ufunc]], starts: Array) -> l
     return reduced
 
 
-def _file_under(array: Array) -> mmap.mmap | None:
-    """The file that an array is mapped from, if its pages can be given back without losing anything."""
+def _mapped_file(array: Array) -> mmap.mmap | None:
+    """Return the read-only memory map behind an array, if its pages can be dropped, and else None."""
     owner: Any = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
@@ -308,8 +321,8 @@ def _file_under(array: Array) -> mmap.mmap | None:
     return owner if can else None
 
 
-def _copied_out(part: Array, file: mmap.mmap) -> Array:
-    """Pages that stayed mapped would add the whole file to the memory of the process."""
+def _copy_and_unmap(part: Array, file: mmap.mmap) -> Array:
+    """Copy part of a mapped array, and drop its pages, which would otherwise count as the process's memory."""
     copy = part.copy()
     if len(part):
         offset = part.ctypes.data - np.frombuffer(file, np.uint8).ctypes.data

@@ -1,4 +1,4 @@
-"""Exact percentiles of a column that may be too long to sort in memory."""
+"""Compute exact percentiles of a column that may be too long to sort in memory."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from truelag.core.columns.lazy import Array, Column, Values
 
 MAX_SORTED = 1 << 21
 _SAMPLE_SIZE, _PIVOTS = 1 << 19, 1 << 12
-_DEVIATIONS = 4  # of a rank's place in a sample
-_FEW_BUCKETS = 8  # shelves
+_DEVIATIONS = 4  # standard deviations of a rank's position in the sample that a bucket allows for
+_FEW_BUCKETS = 8
 
 
 class Ranking:
-    """Values as if sorted: `ranking[0]` is the least."""
+    """Index values by rank, as if they were sorted: `ranking[0]` is the minimum."""
 
     def __init__(self, values: Values) -> None:
         column = Column.of(values)
@@ -42,7 +42,7 @@ class Ranking:
 
 
 def sorted_quantile(ranked: Ranking | Array, shares: ArrayLike) -> Any:
-    """As `np.quantile` to the last bit, of values that are sorted along their first axis."""
+    """Return quantiles of values that are sorted along their first axis, equal to `np.quantile` to the last bit."""
     places = np.multiply(shares, len(ranked) - 1)
     below = np.floor(places).astype(np.int64)
     low, high = ranked[np.array([below, np.minimum(below + 1, len(ranked) - 1)])]
@@ -55,11 +55,11 @@ def median(values: Values) -> float:
 
 
 class _Bucket(NamedTuple):
-    """All the values from `low` to `high`. Those two are only counted, since most of a column may equal one."""
+    """Hold all values from `low` to `high`. Those two are only counted, since most of a column may equal one."""
 
     low: Any
     high: Any
-    ranks: list[int]  # of the first copy of `low`, of the first between them, and past the last copy of `high`
+    ranks: list[int]  # of the first copy of `low`, of the first value between, and past the last copy of `high`
     between: Array
 
     def holds(self, rank: int) -> bool:
@@ -71,9 +71,9 @@ class _Bucket(NamedTuple):
 
 
 class _RankBuckets:
-    """Sorts only the values around the ranks that are asked for.
+    """Look up values by rank, sorting only the values around the ranks that are asked for.
 
-    A random sample says where to look. That decides how long it takes, and nothing of the result.
+    A random sample says where to look. It affects only the time that this takes, and never the result.
     """
 
     def __init__(self, column: Column) -> None:
@@ -83,57 +83,58 @@ class _RankBuckets:
             drawn.append(block[random.randint(len(block), size=len(block) * _SAMPLE_SIZE // len(column))])
             ends += [block.min(), block.max()]
         self._sample = np.sort(np.concatenate([*drawn, [min(ends), max(ends)]]))
-        self._shelves = [
+        self._buckets = [
             _Bucket(value, value, [rank, rank, rank + 1], self._sample[:0])
             for rank, value in ((0, min(ends)), (len(column) - 1, max(ends)))
         ]
 
     def __getitem__(self, ranks: Array) -> Any:
         wanted = ranks.ravel().tolist()
-        for look in (self._likely, self._certain):
-            if missing := [rank for rank in wanted if not any(shelf.holds(rank) for shelf in self._shelves)]:
-                self._fetch(look(np.unique(missing)))
-        values = [next(shelf.value(rank) for shelf in self._shelves if shelf.holds(rank)) for rank in wanted]
+        for find_ranges in (self._likely_ranges, self._certain_ranges):
+            if missing := [rank for rank in wanted if not any(bucket.holds(rank) for bucket in self._buckets)]:
+                self._load_buckets(find_ranges(np.unique(missing)))
+        values = [next(bucket.value(rank) for bucket in self._buckets if bucket.holds(rank)) for rank in wanted]
         return np.array(values, dtype=self._sample.dtype).reshape(ranks.shape)[()]
 
-    def _likely(self, ranks: Array) -> list[tuple[Any, Any]]:
-        """Spans of values that all but surely hold the ranks. None, if they would take in much of the column."""
+    def _likely_ranges(self, ranks: Array) -> list[tuple[Any, Any]]:
+        """Return value ranges that almost surely hold the ranks, or none if they would cover much of the column."""
         size = len(self._sample)
         reach = int(_DEVIATIONS * size**0.5 / 2) + 1
         places = np.unique(ranks * size // len(self._column) // reach) * reach
-        spans = [(self._sample[max(at - reach, 0)], self._sample[min(at + 2 * reach, size - 1)]) for at in places]
-        return spans if len(spans) <= _FEW_BUCKETS else []
+        ranges = [(self._sample[max(at - reach, 0)], self._sample[min(at + 2 * reach, size - 1)]) for at in places]
+        return ranges if len(ranges) <= _FEW_BUCKETS else []
 
-    def _certain(self, ranks: Array) -> list[tuple[Any, Any]]:
-        """Narrow spans that hold them, at the cost of sorting every block."""
+    def _certain_ranges(self, ranks: Array) -> list[tuple[Any, Any]]:
+        """Return narrow value ranges that surely hold the ranks, at the cost of sorting every block."""
         pivots = np.unique(np.append(self._sample[:: max(len(self._sample) // _PIVOTS, 1)], self._sample[-1]))
         up_to = sum(np.searchsorted(np.sort(block), pivots, side="right") for _, block in self._column.blocks())
         return [(pivots[max(at - 1, 0)], pivots[at]) for at in np.unique(np.searchsorted(up_to, ranks, side="right"))]
 
-    def _fetch(self, spans: list[tuple[Any, Any]]) -> None:
-        if not spans:
+    def _load_buckets(self, ranges: list[tuple[Any, Any]]) -> None:
+        """Make a bucket for each value range, in one pass through the column."""
+        if not ranges:
             return
-        ranks = np.zeros((len(spans), 3), dtype=np.int64)
-        parts: list[list[Array]] = [[] for _ in spans]
+        ranks = np.zeros((len(ranges), 3), dtype=np.int64)
+        parts: list[list[Array]] = [[] for _ in ranges]
         for _, block in self._column.blocks():
-            counts, found = (_split_by_masks if len(spans) <= _FEW_BUCKETS else _split_by_sorting)(block, spans)
+            counts, found = (_split_by_masks if len(ranges) <= _FEW_BUCKETS else _split_by_sorting)(block, ranges)
             ranks += counts
             for part, values in zip(parts, found):
                 part.append(values)
-        for span, own, part in zip(spans, ranks.tolist(), parts):
-            self._shelves.append(_Bucket(*span, own, np.sort(np.concatenate(part))))
+        for bounds, own, part in zip(ranges, ranks.tolist(), parts):
+            self._buckets.append(_Bucket(*bounds, own, np.sort(np.concatenate(part))))
             part.clear()
 
 
-def _split_by_masks(block: Array, spans: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
-    """A block's part in each shelf's `ranks` and `between`."""
-    counts = [[np.count_nonzero(flags) for flags in (block < low, block <= low, block <= high)] for low, high in spans]
-    return np.array(counts), [block[(block > low) & (block < high)] for low, high in spans]
+def _split_by_masks(block: Array, ranges: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
+    """Return a block's contribution to each bucket: its `ranks`, shape (buckets, 3), and its `between`."""
+    counts = [[np.count_nonzero(flags) for flags in (block < low, block <= low, block <= high)] for low, high in ranges]
+    return np.array(counts), [block[(block > low) & (block < high)] for low, high in ranges]
 
 
-def _split_by_sorting(block: Array, spans: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
-    """The same, and quicker for many shelves."""
+def _split_by_sorting(block: Array, ranges: list[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
+    """Return what `_split_by_masks` does, by sorting the block, which is quicker for many buckets."""
     block = np.sort(block)
-    below, up_to = (np.searchsorted(block, spans), np.searchsorted(block, spans, side="right"))
+    below, up_to = (np.searchsorted(block, ranges), np.searchsorted(block, ranges, side="right"))
     found = [block[begin:end].copy() for begin, end in zip(up_to[:, 0].tolist(), below[:, 1].tolist())]
     return np.column_stack((below[:, 0], up_to)), found

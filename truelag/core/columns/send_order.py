@@ -1,4 +1,4 @@
-"""Sorting a log that is nearly in order, as one of arrivals is, a batch at a time."""
+"""Sort a log that is nearly in order, as a log of arrivals is, one batch at a time."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import numpy as np
 from truelag.core.columns.lazy import Array, Column
 from truelag.core.units import MISSING
 
-_MIN_STRETCH = 32  # rows, on average, for a batch's order to be worth its memory
+_MIN_RUN_ROWS = 32  # the mean length of its runs of consecutive rows at which a batch's order is cached
 
 
 class Batches:
-    """A column's rows in batches, such that every key in one is less than every key in the next.
+    """Split a column's rows into batches, such that every key in one is less than every key in the next.
 
     There is a batch for each block. The further the keys are from being in order, the less even the batches are.
     """
@@ -35,7 +35,7 @@ class Batches:
         return len(self._cuts)
 
     def __getitem__(self, at: int) -> tuple[Array, Array]:
-        """A batch's rows and their keys, in the column's order."""
+        """Return a batch's row numbers and their keys, in the column's order."""
         low, high = self._cuts[at], self._cuts[at + 1] - 1 if at + 1 < len(self) else self._highs.max()
         rows, keys = [], []
         for block in np.flatnonzero((self._lows <= high) & (self._highs >= low)):
@@ -53,19 +53,20 @@ class _Counts(NamedTuple):
 
 
 class SendOrder:
-    """Which record of a log counts for each message: its first arrival or, with none, its first record."""
+    """Choose the record that counts for each message: its first arrival or, with none, its first record."""
 
     def __init__(self, seq: Column, delay_ns: Column) -> None:
         self._seq, self._delay_ns = seq, delay_ns
         self._batches = Batches(seq)
-        self._latest: tuple[int, Array] | None = None
-        self._stretches: dict[int, tuple[Array, Array]] = {}  # of rows that follow on: their shifts and lengths
+        self._cached_rows: tuple[int, Array] | None = None
+        self._row_runs: dict[int, tuple[Array, Array]] = {}  # by batch: each run's shift and length
 
     def __len__(self) -> int:
-        return sum(self.tally.lengths)
+        return sum(self.counts.lengths)
 
     @cached_property
-    def tally(self) -> _Counts:
+    def counts(self) -> _Counts:
+        """Return the number of messages in each batch, and the numbers of reordered and duplicate arrivals."""
         if self._batches.rising:
             return _Counts([len(self._seq)], 0, 0)
         lengths, reordered, duplicates, earliest = [], 0, 0, len(self._seq)
@@ -76,38 +77,39 @@ class SendOrder:
             running = np.minimum.accumulate(backwards)
             lengths.append(len(rows))
             firsts = np.append(0, np.flatnonzero(np.diff(rows) != 1) + 1)
-            if len(firsts) * _MIN_STRETCH <= len(rows):
-                self._stretches[at] = rows[firsts] - firsts, np.diff(firsts, append=len(rows))
+            if len(firsts) * _MIN_RUN_ROWS <= len(rows):
+                self._row_runs[at] = rows[firsts] - firsts, np.diff(firsts, append=len(rows))
             reordered += int(np.count_nonzero(backwards > running))
             duplicates, earliest = duplicates + copies, running[-1]
         return _Counts(lengths[::-1], reordered, duplicates)
 
-    def arranged(self, values: Column) -> Column:
-        """From a value for each record, one for each message."""
+    def arrange(self, values: Column) -> Column:
+        """Turn a column with a value for each record into one with a value for each message, in send order."""
         if self._batches.rising:
             return values
-        lengths = self.tally.lengths
+        lengths = self.counts.lengths
         return Column.from_pieces(
             lengths, lambda at: Column(lengths[at], lambda begin, end: values[self._rows(at)[begin:end]])
         )
 
-    def numbers(self) -> Column:
-        """As `arranged(seq)`, without reading the log if no number is skipped."""
-        arranged = self.arranged(self._seq)
+    def sequence_numbers(self) -> Column:
+        """Return the messages' numbers in send order, without reading the log if none is skipped."""
+        arranged = self.arrange(self._seq)
         return Column.arange(len(self)) + arranged[0] if 0 < len(self) == self._batches.span else arranged
 
     def _rows(self, at: int) -> Array:
-        latest = self._latest
-        if latest is None or latest[0] != at:
-            if at in self._stretches:
-                rows = np.repeat(*self._stretches[at]) + np.arange(self.tally.lengths[at])
+        """Return the row of the record that counts for each message of a batch."""
+        cached = self._cached_rows
+        if cached is None or cached[0] != at:
+            if at in self._row_runs:
+                rows = np.repeat(*self._row_runs[at]) + np.arange(self.counts.lengths[at])
             else:
                 rows = self._sort(at)[0]
-            latest = self._latest = (at, rows)
-        return latest[1]
+            cached = self._cached_rows = (at, rows)
+        return cached[1]
 
     def _sort(self, at: int) -> tuple[Array, Array, int]:
-        """The rows that count in a batch, which of them arrived, and how many further arrivals there were."""
+        """Return the rows that count in a batch, a flag for each that arrived, and the number of duplicates."""
         rows, seq = self._batches[at]
         arrived = self._delay_ns[rows] != MISSING
         order = np.concatenate((np.flatnonzero(arrived), np.flatnonzero(~arrived)))
