@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import itertools
 import select
-from typing import NamedTuple
+from typing import NamedTuple, Union
 
 from truelag.core.errors import TruelagError
 from truelag.core.units import MS, SECOND
-from truelag.probes.link.ntp_client import KISSES
+from truelag.probes.link.icmp_client import IcmpCodec
+from truelag.probes.link.ntp_client import KISSES, NtpCodec
 from truelag.probes.settings import Settings
 from truelag.system.udp import StampedSocket
 from truelag.timesync.host_clock import HostClock
-from truelag.wire.stamp import PORT, UNMEASURED
+from truelag.wire.stamp import PORT, UNMEASURED, Codec
+
+AnyCodec = Union[Codec, NtpCodec, IcmpCodec]
 
 _PATIENCE_NS = 3 * SECOND
 _RETRY_NS, _NTP_RETRY_NS = 50 * MS, 2 * SECOND
