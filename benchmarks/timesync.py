@@ -59,7 +59,7 @@ def coverage(targets):
 
 def libraries():
     phase = np.random.default_rng(0).normal(size=30_000)
-    ours, theirs = seconds(lambda: stability._mtie(phase)), seconds(lambda: allantools.mtie(phase, taus="octave"), 1)
+    ours, theirs = seconds(lambda: stability.mtie(phase)), seconds(lambda: allantools.mtie(phase, taus="octave"), 1)
     print(f"MTIE of {len(phase):,} samples: allantools takes {theirs / ours:,.0f} times as long")
     with tempfile.TemporaryDirectory() as folder:
         frame = (
