@@ -1,4 +1,4 @@
-"""From the lines of a log to a stream's records: counters that wrap, and the messages that are not there."""
+"""Build a stream's records from a log's rows: their order, their send times, and the messages that are missing."""
 
 from __future__ import annotations
 
@@ -7,62 +7,27 @@ from typing import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.core.counters import unwrap as unwrap
 from truelag.core.errors import TruelagError
 from truelag.core.limits import LOSSES, MAX_STREAMS
 from truelag.core.stream import Bools, Ints, Stream, make_records
 from truelag.core.units import MISSING
 
-COUNTER_BITS = (8, 16, 32)
-_ROWS_OF_A_RESTART = 3
-_ROWS_PER_STEP, _MAX_STEPS = 16, 20
-_MAX_OVERTAKEN = 50  # by how many messages the first of a log may have overtaken others
-
-
-def unwrap(seq: Ints, delay_ns: Ints, *, in_send_order: bool = False) -> tuple[Ints, int]:
-    """A counter that goes on rising where the logged one wraps or starts again, and how often it started again."""
-    if not len(seq):
-        return seq, 0
-    steps = np.diff(seq)
-    modulus = next((1 << bits for bits in COUNTER_BITS if seq.min() >= 0 and seq.max() < 1 << bits), None)
-    if modulus:
-        # A wrap goes from near the top to near the bottom, and a straggler from before it the other way.
-        far = modulus - modulus // 8
-        steps = steps + modulus * (steps <= -far) - modulus * ((steps >= far) & (np.cumsum(steps <= -far) > 0))
-    unwrapped: Ints = np.concatenate(([seq[0]], seq[0] + np.cumsum(steps)))
-    if np.all(steps >= 0):
-        return unwrapped, 0
-    numbers = unwrapped.tolist()
-    seen: set[int] = set()  # of arrivals alone: a time-out may be followed by its late reply
-    first = highest = numbers[0]
-    shift = restarts = 0
-    for at, (number, arrived) in enumerate(zip(numbers, (delay_ns != MISSING).tolist())):
-        if at and number < numbers[at - 1]:
-            # A straggler fills a hole, and a duplicate comes alone. After a restart the count goes on from there.
-            following = numbers[at : at + _ROWS_OF_A_RESTART]
-            counts_on = len(following) == _ROWS_OF_A_RESTART and following == sorted(set(following))
-            if in_send_order or (
-                counts_on and (len(seen.intersection(following)) > 1 or number < first - _MAX_OVERTAKEN)
-            ):
-                shift += highest + 1 - number
-                seen, first, highest, restarts = set(), number, number, restarts + 1
-        if arrived:
-            seen.add(number)
-        highest = max(highest, number)
-        unwrapped[at] = number + shift
-    return unwrapped, restarts
+_MIN_ROWS_PER_STEP, _MAX_STEPS = 16, 20
 
 
 def arrival_order(times_ns: Ints, arrived: Bools) -> Ints:
-    """The order of a stream's records: as they arrived, and the lost ones last."""
+    """Return the indices that put rows in a stream's order: by arrival time, with the lost ones last."""
     return np.argsort(np.where(arrived, times_ns, np.iinfo(np.int64).max), kind="stable")
 
 
 def with_losses(
     seq: Ints, sent_ns: Ints | None, delay_ns: Ints, period_ns: int | None, where: str, **stamps: Ints | None
 ) -> NDArray[np.void]:
-    """The rows as they are, then a lost one for each number that the counter skipped.
+    """Return records of the given rows, followed by a lost row for each number that the counter skipped.
 
-    Send times that are not known lie evenly between those that are or, if none is, `period_ns` apart.
+    Unknown send times are interpolated between the known ones or, if none is known, set `period_ns` apart. `stamps` are
+    further columns, and `where` names the source in errors.
     """
     first = int(seq.min())
     span = int(seq.max()) - first + 1
@@ -79,7 +44,7 @@ def with_losses(
         return np.concatenate((column, np.full(len(seq) - len(column), MISSING)))
 
     if sent_ns is not None and np.any(sent_ns != MISSING):
-        sent_ns = _fill_in(seq, padded(sent_ns), period_ns)
+        sent_ns = _interpolate_send_times(seq, padded(sent_ns), period_ns)
     else:
         sent_ns = None if period_ns is None else (seq - first) * period_ns
     raw = {name: padded(column) for name, column in stamps.items() if column is not None}
@@ -87,7 +52,10 @@ def with_losses(
 
 
 def collect_within_limits(streams: Iterable[Stream], where: str) -> list[Stream]:
-    """Those of one file. Give a generator: a few bytes stand for millions of losses, so it is stopped in time."""
+    """Return one file's streams as a list, and raise an error if they exceed the limits on streams or losses.
+
+    Pass a generator: a few bytes can stand for millions of losses, so reading must stop early.
+    """
     kept, lost = [], 0
     for stream in streams:
         kept.append(stream)
@@ -98,37 +66,39 @@ def collect_within_limits(streams: Iterable[Stream], where: str) -> list[Stream]
     return kept
 
 
-def _fill_in(seq: Ints, sent_ns: Ints, period_ns: int | None) -> Ints:
+def _interpolate_send_times(seq: Ints, sent_ns: Ints, period_ns: int | None) -> Ints:
+    """Fill in the MISSING send times in place, linearly by sequence number, and return them."""
     unknown = sent_ns == MISSING
     if unknown.any():
         numbers, first_copy = np.unique(seq[~unknown], return_index=True)
         times = sent_ns[~unknown][first_copy]
-        pace = period_ns or (times[-1] - times[0]) / max(numbers[-1] - numbers[0], 1)
-        beyond = seq[unknown] - np.clip(seq[unknown], numbers[0], numbers[-1])
-        since_first = np.interp(seq[unknown], numbers, times - times[0]) + beyond * pace
-        sent_ns[unknown] = times[0] + np.rint(since_first).astype(np.int64)
+        step_ns = period_ns or (times[-1] - times[0]) / max(numbers[-1] - numbers[0], 1)
+        overhang = seq[unknown] - np.clip(seq[unknown], numbers[0], numbers[-1])
+        elapsed_ns = np.interp(seq[unknown], numbers, times - times[0]) + overhang * step_ns
+        sent_ns[unknown] = times[0] + np.rint(elapsed_ns).astype(np.int64)
     return sent_ns
 
 
 def remove_backward_steps(times: Ints, counter: Ints | None) -> Ints:
-    """Stamps in a file's order, moved up where their clock was plainly stepped back. The same array if it never was.
+    """Return timestamps in file order with clear backward clock steps undone, or the same array if there are none.
 
-    Late rows are followed by a leap forward again, and a second table in the same file starts near the first's start.
+    Two other causes of a fall are left alone: a late row, which is followed by a jump forward, and a second table in
+    the same file, which starts near the first one's start.
     """
     gaps = np.diff(times)
-    if len(gaps) < _ROWS_PER_STEP or np.any(times == MISSING) or (usual := int(np.median(gaps))) <= 0:
+    if len(gaps) < _MIN_ROWS_PER_STEP or np.any(times == MISSING) or (period := int(np.median(gaps))) <= 0:
         return times
-    drops = np.flatnonzero(gaps < -4 * usual)
-    if len(drops) > min(_MAX_STEPS, len(gaps) // _ROWS_PER_STEP):
+    drops = np.flatnonzero(gaps < -4 * period)
+    if len(drops) > min(_MAX_STEPS, len(gaps) // _MIN_ROWS_PER_STEP):
         return times
-    lift = np.zeros_like(times)
+    correction = np.zeros_like(times)
     for at in drops.tolist():
         drop, elapsed = -int(gaps[at]), int(times[at] - times[0])
         if counter is not None:
-            stepped = 0 < counter[at + 1] - counter[at] <= _ROWS_PER_STEP
+            stepped = 0 < counter[at + 1] - counter[at] <= _MIN_ROWS_PER_STEP
         else:
             stepped = abs(drop - elapsed) > abs(elapsed) / 5
-        around = gaps[max(at - 1, 0) : at + 1 + drop // usual]
+        around = gaps[max(at - 1, 0) : at + 1 + drop // period]
         if stepped and at + 1 < len(gaps) and around.max() < drop / 2:
-            lift[at + 1 :] += drop + usual
-    return times + lift if lift.any() else times
+            correction[at + 1 :] += drop + period
+    return times + correction if correction.any() else times

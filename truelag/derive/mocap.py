@@ -9,6 +9,7 @@ from typing import Any, Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.core import counters
 from truelag.core import table_schemas as tables
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
@@ -19,7 +20,6 @@ from truelag.derive.outages import with_silences
 from truelag.timesync.fitting.counter import fit_counter
 from truelag.timesync.fitting.two_way import fit
 
-_MAX_OVERTAKEN = 50
 _FAR_ABOVE_NS, _ANOTHER_BOOT_NS = SECOND // 10, 10 * SECOND
 _LONGEST_HEAP_NS = 60 * SECOND  # a counter that gains more than this on the clock has leapt
 
@@ -59,7 +59,7 @@ def _sound(frames: NDArray[np.void]) -> tuple[NDArray[np.void], str | None, list
     """Those that are like the others, and the first of the server's stamps that most of them have."""
     steps = np.diff(frames["frame"])
     into, out_of = np.append(0, steps), np.append(steps, 0)
-    odd = (np.abs(into) > _MAX_OVERTAKEN) & (np.abs(into + out_of) <= _MAX_OVERTAKEN)
+    odd = (np.abs(into) > counters.MAX_REORDERING) & (np.abs(into + out_of) <= counters.MAX_REORDERING)
     stamps = [name for name in ("exposure", "processing") if f"{name}_ns" in (frames.dtype.names or ())]
     begin = next((name for name in stamps if np.mean(frames[f"{name}_ns"] != MISSING) > 0.9), None)
     odd |= frames[f"{begin}_ns"] == MISSING if begin else False
@@ -72,12 +72,12 @@ def _sound(frames: NDArray[np.void]) -> tuple[NDArray[np.void], str | None, list
 def _numbers(frames: NDArray[np.void]) -> tuple[Ints, Ints]:
     """A count that goes on through the server's restarts as time did, and the first row after each of those."""
     steps, gaps = np.diff(frames["frame"]), np.maximum(np.diff(frames["time_ns"]), 0)
-    usual = (steps > 0) & (steps <= _MAX_OVERTAKEN) & (gaps < SECOND // 2)
+    usual = (steps > 0) & (steps <= counters.MAX_REORDERING) & (gaps < SECOND // 2)
     period_ns = max(gaps[usual].sum() / max(steps[usual].sum(), 1), 100 * US)
-    anew = (steps < -_MAX_OVERTAKEN) | ((steps <= 0) & (np.diff(frames["connection"]) > 0))
+    anew = (steps < -counters.MAX_REORDERING) | ((steps <= 0) & (np.diff(frames["connection"]) > 0))
     anew |= steps * period_ns > gaps + _LONGEST_HEAP_NS
-    steps = np.where(anew, np.maximum(np.rint(gaps / period_ns), 1).astype(np.int64), steps)
-    return frames["frame"][0] + np.append(0, np.cumsum(steps)), np.flatnonzero(anew) + 1
+    seq = counters.rebuild(frames["frame"][0], steps, anew, counters.steps_for_elapsed(gaps, period_ns))
+    return seq, np.flatnonzero(anew) + 1
 
 
 def _above_floor(seq: Ints, times: Ints, breaks: Ints, notes: list[Finding]) -> Ints:

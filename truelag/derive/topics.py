@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from truelag.core import counters
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.sequence import remove_backward_steps, with_losses
@@ -126,7 +127,7 @@ def _counter(seq: Ints, sent: Ints) -> Ints | None:
     has_leaps = np.any((steps > 1) & ((steps - 2) * np.median(gaps[steps == 1]) > 1.5 * gaps))
     restarts = np.flatnonzero(steps < 1)
     is_one = not has_leaps and len(restarts) <= max(len(seq) // 1000, 2) and np.all(np.diff(restarts) > _MIN_BETWEEN)
-    numbers: Ints = seq[0] + np.append(0, np.cumsum(np.maximum(steps, 1)))
+    numbers = counters.rebuild(seq[0], steps, restarts=steps < 1)
     return numbers if is_one and np.ptp(numbers) < _MAX_LOST_FOR_EACH * len(seq) else None
 
 

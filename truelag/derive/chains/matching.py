@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from truelag.core.sequence import COUNTER_BITS
+from truelag.core.counters import CounterRange, forward_wraps
 from truelag.core.stream import Bools, Ints
 
 NONE = -1
@@ -40,13 +40,12 @@ def match(first_ids: Ints, first_ns: Ints, ids: Ints, times_ns: Ints, *, is_boun
 
 def _as_wide_as(first_ids: Ints, ids: Ints) -> Ints:
     """A later stage may have kept only the low bits of a counter, with or without a sign."""
-    ranges = ((-(1 << bits - 1) if ids.min() < 0 else 0, 1 << bits) for bits in COUNTER_BITS)
-    low, modulus = next(((low, size) for low, size in ranges if low <= ids.min() and ids.max() < low + size), (0, 0))
-    if not modulus or len(first_ids) < 2 or first_ids.max() < low + modulus:
+    counter = CounterRange.smallest_holding(ids)
+    if counter is None or len(first_ids) < 2 or first_ids.max() < counter.end:
         return first_ids
-    is_counter = 0 < np.median(np.diff(first_ids)) < modulus // 16
-    has_wrapped = np.any(np.diff(ids) < -modulus // 2) or first_ids.min() >= low + modulus
-    return (first_ids - low) % modulus + low if is_counter and has_wrapped else first_ids
+    is_counter = 0 < np.median(np.diff(first_ids)) < counter.size // 16
+    has_wrapped = forward_wraps(np.diff(ids), counter.size).any() or first_ids.min() >= counter.end
+    return counter.wrap(first_ids) if is_counter and has_wrapped else first_ids
 
 
 class _Messages:

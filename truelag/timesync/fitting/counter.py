@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from truelag.core import counters
 from truelag.core.errors import TruelagError
 from truelag.core.stream import Ints
 from truelag.core.units import MS
@@ -17,8 +18,7 @@ from truelag.timesync.fitting.convex_hull import WANDER_PPM, Points, checked_wan
 from truelag.timesync.fitting.minimum_delay import PLAIN_NS, above_floor, find_jumps
 
 _RESET_NS = 100 * MS
-_HEAP = 8
-_WRAPS = (2**8, 2**16, 2**32)
+_BURST_MESSAGES = 8
 
 
 class CounterFit(NamedTuple):
@@ -51,19 +51,20 @@ def fit_counter(
     if (tick_ns is not None and not 0 < tick_ns < np.inf) or (wrap is not None and wrap < 2):
         raise TruelagError(f"tick_ns must be above 0 and wrap above 1, not {tick_ns!r} and {wrap!r}.")
     steps, gaps = np.diff(counts), np.diff(arrivals)
-    wrap = wrap or _wrap_of(counts)
+    wrap = wrap or counters.infer_size(counts)
     wrap = wrap if wrap and len(counts) and np.ptp(counts) < wrap else None
     if wrap:
-        steps = (steps + wrap // 2) % wrap - wrap // 2
+        steps = counters.shortest_steps(steps, wrap)
     if not np.any(steps > 0):
         raise TruelagError("counter never goes up. Give at least two messages, in order of arrival.")
     tick = tick_ns or _rough_tick(steps, gaps)
-    if wrap:  # an outage can hide whole turns. A stall hides none, and its messages then come in a heap
-        counted, ahead = np.cumsum(steps), np.minimum(np.arange(len(steps)) + _HEAP, len(steps) - 1)
-        heap = arrivals[ahead + 1] - arrivals[1:] < (counted[ahead] - counted) * tick / 2
-        turns = np.maximum(np.rint((gaps / tick - steps) / wrap), 0).astype(np.int64)
-        steps = steps + wrap * turns * ((steps != np.median(steps)) & ~heap)
-    counts = counts[0] + np.append(0, np.cumsum(steps))
+    if wrap:
+        # An outage can hide whole wraps. A stall hides none, and its messages then arrive in a burst.
+        counted, ahead = np.cumsum(steps), np.minimum(np.arange(len(steps)) + _BURST_MESSAGES, len(steps) - 1)
+        is_burst = arrivals[ahead + 1] - arrivals[1:] < (counted[ahead] - counted) * tick / 2
+        may_be_outage = (steps != np.median(steps)) & ~is_burst
+        steps = steps + wrap * counters.hidden_wraps(steps, gaps / tick, wrap) * may_be_outage
+    counts = counters.rebuild(counts[0], steps)
 
     lags = np.append(0, np.cumsum(gaps - steps * tick))
     floor = Points(np.append(0, np.cumsum(steps * tick)), lags)
@@ -71,16 +72,6 @@ def fit_counter(
     resets = [jump.at for jump in jumps if jump.clean or abs(jump.size_ns) > _RESET_NS]
     delays, slope = above_floor(floor, resets, wander)
     return CounterFit(delays, counts, tick * (1 + slope), np.array(resets, dtype=np.int64))
-
-
-def _wrap_of(counts: Ints) -> int | None:
-    """A usual size, if the counter's falls are ordinary steps but for it."""
-    steps = np.diff(counts)
-    for size in _WRAPS if np.any(steps > 0) else ():
-        falls = steps[steps < -size // 2] + size
-        if len(falls) and 0 < np.median(falls) <= max(size / 10, 2 * np.median(steps[steps > 0])):
-            return size
-    return None
 
 
 def _rough_tick(steps: Ints, gaps: Ints) -> float:
