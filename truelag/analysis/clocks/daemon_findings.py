@@ -10,9 +10,9 @@ from truelag.analysis.clocks.series import Series
 from truelag.core.clock_log import LOCKED, LOCKING, LOST, OBSERVED, REFERENCE, SILENT, STEPPED, ClockLog, Track
 from truelag.core.findings import Finding
 from truelag.core.units import SECOND, count_of, format_duration
-from truelag.timesync.daemons.common import STEP_THRESHOLD_S
 from truelag.timesync.fitting.convex_hull import Points
 from truelag.timesync.fitting.steps_and_drift import TAI_MINUS_UTC_S, find_drift, is_tai_utc
+from truelag.timesync.sync_state import STEP_THRESHOLD_S
 
 _FAR_S, _JUMP_S, _LONG_PATH_S = 0.01, 0.001, 0.0005
 _FOUGHT_PPM = 5000  # ten times what any oscillator needs
@@ -31,9 +31,9 @@ def log_findings(log: ClockLog) -> Iterator[Finding]:
             yield Finding("message-gaps", "warning", message)
 
 
-def track_findings(track: Track, series: Series, *, handed_over: bool) -> list[Finding]:
+def track_findings(track: Track, series: Series, *, ends_synchronised: bool) -> list[Finding]:
     """`handed_over` says that the daemon is synchronised in the end, if by another source than this."""
-    checks = _CHECKS if handed_over else (_unlocked, *_CHECKS)
+    checks = _CHECKS if ends_synchronised else (_unlocked, *_CHECKS)
     return [finding for check in checks for finding in check(track, series)]
 
 
@@ -97,8 +97,8 @@ def _jumps(track: Track, series: Series) -> Iterator[Finding]:
         said = f"After {when}, the locked clock jumps by {format_duration(peaks[leaps[0]])}"
         said += f" ({count_of(len(leaps), 'jump')} in all)" if len(leaps) > 1 else ""
     else:
-        said = f"The daemon says {count_of(track.disturbed, 'time')} that something else moved its clock"
-    if track.disturbed or (pulled and not changed):
+        said = f"The daemon says {count_of(track.external_adjustments, 'time')} that something else moved its clock"
+    if track.external_adjustments or (pulled and not changed):
         if pulled:
             extreme = max(series.frequencies_ppm[pulled[0] : pulled[0] + 3], key=abs)
             said += f", and its frequency goes to {extreme / 1e4:+.2g}%"

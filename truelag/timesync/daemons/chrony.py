@@ -9,7 +9,8 @@ from typing import Callable, Iterable
 
 from truelag.core.clock_log import LOCKING, LOST, REFERENCE, UNSYNCHRONISED, ClockLog, Sample
 from truelag.core.units import SECOND, UNITS
-from truelag.timesync.daemons.common import NUMBER, state_at
+from truelag.timesync.daemons.common import NUMBER
+from truelag.timesync.sync_state import state_from_offset
 
 _N, _E = NUMBER, r"-?\d\.\d+e(?:-\d{2,3}|\+[01]\d)"
 _DATED = r"(?P<date>[12]\d{3}-(?:0[1-9]|1[0-2])-[0-3]\d \d\d:\d\d:\d\d) (?P<source>\S+) +"
@@ -79,7 +80,7 @@ def _tracking(log: ClockLog, source: str, following: bool, sample: Sample, dispe
         sample = Sample(sample.time_ns, REFERENCE)
     elif not following:
         if not track.samples:
-            track.began_ns = sample.time_ns
+            track.start_ns = sample.time_ns
         sample = Sample(sample.time_ns, LOST if track.references else UNSYNCHRONISED)
     else:
         track.follow(sample.time_ns, source)
@@ -92,13 +93,15 @@ def _tracking_log(row: re.Match[str], log: ClockLog) -> None:
     offset, earlier = float(row["offset"]), log.track(_NAME).samples
     first_update = bool(earlier) and earlier[-1].offset_s is None  # it states the error that was there before
     delay = float(row["delay"]) / 2 if row["delay"] else None
-    sample = Sample(_date_ns(row), LOCKING if first_update else state_at(offset), offset, delay, float(row["freq"]))
+    sample = Sample(
+        _date_ns(row), LOCKING if first_update else state_from_offset(offset), offset, delay, float(row["freq"])
+    )
     _tracking(log, row["source"], row["leap"] != "?", sample, row["dispersion"])
 
 
 def _tracking_csv(row: re.Match[str], log: ClockLog) -> None:
     offset, time_ns = -float(row["behind"]), int(Decimal(row["time"]) * SECOND) or None
-    sample = Sample(time_ns, state_at(offset), offset, float(row["delay"]) / 2, float(row["freq"]))
+    sample = Sample(time_ns, state_from_offset(offset), offset, float(row["delay"]) / 2, float(row["freq"]))
     source = row["id"] if row["id"] in _LOCAL else row["source"] or row["id"]
     _tracking(log, source, row["leap"] != "Not synchronised", sample, row["dispersion"])
 
@@ -109,19 +112,21 @@ def _tracking_text(block: dict[str, str], log: ClockLog) -> None:
         return
     sign = {"fast": 1, "slow": -1}
     offset, frequency = sign[block["way"]] * float(block["size"]), sign[block["pace"]] * float(block["ppm"])
-    sample = Sample(None, state_at(offset), offset, float(block["delay"]) / 2, frequency)
+    sample = Sample(None, state_from_offset(offset), offset, float(block["delay"]) / 2, frequency)
     source = block["id"] if block["id"] in _LOCAL else block["source"] or block["id"]
     _tracking(log, source, block["leap"] != "Not synchronised", sample, block["dispersion"])
 
 
 def _statistics(row: re.Match[str], log: ClockLog) -> None:
     offset = float(row["offset"])
-    log.track(f"{_NAME} {row['source']}").samples.append(Sample(_date_ns(row), state_at(offset), offset))
+    log.track(f"{_NAME} {row['source']}").samples.append(Sample(_date_ns(row), state_from_offset(offset), offset))
 
 
 def _measurement(row: re.Match[str], log: ClockLog) -> None:
     offset = -float(row["offset"])
-    state = state_at(offset) if "0" not in row["tests"][:7] else LOCKING  # RFC 5905's tests; the rest are filters
+    state = (
+        state_from_offset(offset) if "0" not in row["tests"][:7] else LOCKING
+    )  # RFC 5905's tests; the rest are filters
     log.track(f"{_NAME} {row['source']}").samples.append(Sample(_date_ns(row), state, offset, float(row["delay"]) / 2))
 
 
@@ -133,7 +138,7 @@ def _source(row: re.Match[str], log: ClockLog) -> None:
     if not int(row["reach"], 8) & 0b1111:
         sample = Sample(None, LOST if row["state"] == "*" else UNSYNCHRONISED)
     else:
-        sample = Sample(None, state_at(offset) if row["state"] == "*" else LOCKING, offset, error_s=error)
+        sample = Sample(None, state_from_offset(offset) if row["state"] == "*" else LOCKING, offset, error_s=error)
     log.track(f"{_NAME} {row['source']}").samples.append(sample)
 
 

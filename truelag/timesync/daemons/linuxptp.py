@@ -19,7 +19,7 @@ from truelag.core.clock_log import (
     Track,
 )
 from truelag.core.units import MS, SECOND
-from truelag.timesync.daemons.common import state_at
+from truelag.timesync.sync_state import state_from_offset
 
 _PROGRAM = r"ptp4l|phc2sys|ts2phc"
 _UPTIME = r"\[(?P<uptime>\d{1,10}\.\d{3})\]"
@@ -52,7 +52,7 @@ _FOLLOWING = ("SLAVE", "UNCALIBRATED", "CLIENT", "TIME_RECEIVER")
 
 
 def read(lines: Iterable[str], log: ClockLog) -> None:
-    log.format, log.chained = "linuxptp", True
+    log.format, log.is_cascade = "linuxptp", True
     port_locked: dict[str, bool | None] = {}  # None until the next summary, which spans the moment of the lock
     waiting: dict[str, int] = {}
     hosts: dict[str, str] = {}
@@ -79,7 +79,7 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
             log.skipped += 1
         elif text.startswith("clockcheck"):
             for track in [track for known, track in log.tracks.items() if known.startswith(name)] or [log.track(name)]:
-                track.disturbed += 1
+                track.external_adjustments += 1
         elif program == "ptp4l":
             _event(text, time_ns, log.track(name))
             if (port := _PORT.match(text)) and (port["old"] in _FOLLOWING or port["new"] in _FOLLOWING):
@@ -130,7 +130,7 @@ def _sample(figures: re.Match[str], program: str, time_ns: int, port_locked: boo
     delay = None if figures["delay"] is None else int(figures["delay"]) / 1e9
     if figures.re is _SUMMARY:  # it does not state the servo's state, so the port's stands in
         rms, peak = int(figures["rms"]) / 1e9, int(figures["max"]) / 1e9
-        return Sample(time_ns, state_at(peak) if port_locked else LOCKING, rms, delay, frequency, peak_s=peak)
+        return Sample(time_ns, state_from_offset(peak) if port_locked else LOCKING, rms, delay, frequency, peak_s=peak)
     if program == "ptp4l" and delay is None:
         return None
     if figures["holdover"]:
@@ -139,10 +139,10 @@ def _sample(figures: re.Match[str], program: str, time_ns: int, port_locked: boo
 
 
 def _event(text: str, time_ns: int, track: Track) -> None:
-    if track.began_ns is None and not track.samples:
-        track.began_ns = time_ns
+    if track.start_ns is None and not track.samples:
+        track.start_ns = time_ns
     if _ANY_PORT.match(text):
-        track.count("port_state_changes")
+        track.details["port_state_changes"] = track.details.get("port_state_changes", 0) + 1
     if (port := _PORT.match(text)) and port["old"] in _FOLLOWING and port["new"] not in _FOLLOWING:
         track.samples.append(Sample(time_ns, LOST))
     elif port and port["old"] == "INITIALIZING" and track.samples and track.samples[-1].state == LOCKED:

@@ -8,7 +8,8 @@ from typing import Iterable
 
 from truelag.core.clock_log import LOCKING, LOST, REFERENCE, UNSYNCHRONISED, ClockLog, Sample
 from truelag.core.units import SECOND, UNITS
-from truelag.timesync.daemons.common import NUMBER, state_at
+from truelag.timesync.daemons.common import NUMBER
+from truelag.timesync.sync_state import state_from_offset
 
 _N, _F = NUMBER, r"-?\d{1,12}\.\d{6,}"
 _DATED = r"(?P<day>[4-7]\d{4}) (?P<second>\d{1,5}\.\d{3}) "
@@ -36,11 +37,13 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
         if loop := _LOOP.fullmatch(line):
             offset = -float(loop["offset"])
             log.track("ntpd").samples.append(
-                Sample(_time_ns(loop), state_at(offset), offset, None, float(loop["freq"]))
+                Sample(_time_ns(loop), state_from_offset(offset), offset, None, float(loop["freq"]))
             )
         elif peer := _PEER.fullmatch(line):
             offset, chosen = -float(peer["offset"]), int(peer["status"], 16) >> 8 & 7 >= _SYSTEM_PEER
-            sample = Sample(_time_ns(peer), state_at(offset) if chosen else LOCKING, offset, float(peer["delay"]) / 2)
+            sample = Sample(
+                _time_ns(peer), state_from_offset(offset) if chosen else LOCKING, offset, float(peer["delay"]) / 2
+            )
             log.track(f"ntpd {peer['source']}").samples.append(sample)
         elif re.match(_HEADING, line):
             tables.append([])
@@ -80,5 +83,5 @@ def _peers(rows: list[re.Match[str]], log: ClockLog) -> None:
         offset, delay = -_seconds(best["offset"]), _seconds(best["delay"]) / 2
         if best in chosen:
             track.follow(None, best["source"][1:])
-        state = state_at(offset) if best in chosen else LOCKING
+        state = state_from_offset(offset) if best in chosen else LOCKING
         track.samples.append(Sample(None, state, offset, delay, error_s=abs(offset) + delay))

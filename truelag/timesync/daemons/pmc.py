@@ -8,7 +8,8 @@ from typing import Iterable
 
 from truelag.core.clock_log import LOCKING, LOST, OBSERVED, REFERENCE, UNSYNCHRONISED, ClockLog, Sample, Track
 from truelag.core.units import SECOND
-from truelag.timesync.daemons.common import NUMBER, state_at
+from truelag.timesync.daemons.common import NUMBER
+from truelag.timesync.sync_state import state_from_offset
 
 SIGNATURE = re.compile(r"seq \d+ RESPONSE MANAGEMENT|sending: GET ")
 QUESTIONS = ("GET TIME_STATUS_NP", "GET PORT_DATA_SET", "GET CURRENT_DATA_SET")
@@ -72,7 +73,7 @@ def _add(clock: str, answers: _Round, track: Track) -> None:
     # When the master dies, gmPresent stays true and the offset freezes. The port's state and ingress_time tell.
     follows = bool(ports & {"SLAVE", "UNCALIBRATED"}) if ports else not leads
     if follows and number.get("ingress_time") != 0 and offset is not None:
-        unsure = OBSERVED if not ports and "ingress_time" not in number else state_at(offset / 1e9)
+        unsure = OBSERVED if not ports and "ingress_time" not in number else state_from_offset(offset / 1e9)
         delay = number.get("meanPathDelay") or number.get("peerMeanPathDelay")
         state = LOCKING if ports and "SLAVE" not in ports else unsure
         error = None if delay is None else (abs(offset) + abs(delay)) / 1e9

@@ -7,7 +7,7 @@ from typing import Iterable
 
 from truelag.core.clock_log import LOCKED, UNSYNCHRONISED, ClockLog, Sample
 from truelag.core.units import SECOND, UNITS
-from truelag.timesync.daemons.common import state_at
+from truelag.timesync.sync_state import state_from_offset
 
 SIGNATURE = re.compile(r"Poll interval: .*\(min: |(?:System clock|NTP) synchronized: ")
 
@@ -38,7 +38,7 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
             delay = _seconds(block["Delay"]) / 2 if "Delay" in block else None
             error = None if delay is None else abs(offset) + delay + _seconds(block.get("Root distance", "0"))
             track = log.track("systemd-timesyncd")
-            track.samples.append(Sample(None, state_at(offset), offset, delay, error_s=error))
+            track.samples.append(Sample(None, state_from_offset(offset), offset, delay, error_s=error))
             track.follow(None, block.get("Server", "unknown"))
         elif block.get("Packet count") == "0":
             log.track("systemd-timesyncd").samples.append(Sample(None, UNSYNCHRONISED))
