@@ -42,14 +42,16 @@ def test_an_unchanged_loop_usually_passes_and_a_better_one_always():
 @given(st.lists(st.integers(0, 999), min_size=3, max_size=20, unique=True), st.integers(-50, 50), st.integers(1, 4))
 def test_the_test_is_yuens(values, shift, stretch):
     base, new = np.array(values, dtype=float), np.array(values[::-1] + values[:1], dtype=float) * stretch + shift
-    ours = inference.of_runs(new).minus(inference.of_runs(base)).chance
+    ours = inference.trimmed_mean(new).minus(inference.trimmed_mean(base)).p_value
     theirs = scipy.stats.ttest_ind(new, base, equal_var=False, trim=1 / 8).pvalue
     assert 2 * min(ours, 1 - ours) == pytest.approx(theirs, abs=1e-9)
 
 
 def test_holm_steps_down():
     def beyond(*chances):
-        return inference.surely_beyond([inference.Estimate(scipy.stats.norm.isf(one), 1, 1e9) for one in chances])
+        return inference.significant_excesses(
+            [inference.Estimate(scipy.stats.norm.isf(one), 1, 1e9) for one in chances]
+        )
 
     assert beyond(0.04, 0.016, 0.024) == [True, True, True]
     assert beyond(0.04, 0.016, 0.026) == [False, True, False]

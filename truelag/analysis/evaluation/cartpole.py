@@ -1,4 +1,4 @@
-"""A small built-in task: cart-poles under random pushes, each balanced by a fixed controller across a link."""
+"""Simulate a small built-in task: cart-poles under random pushes, balanced by a fixed controller across a link."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _FALLEN_RAD = 0.5
 
 
 class Poles:
-    """`state` has a row for each of position, speed, angle and angular speed."""
+    """Simulate a batch of cart-poles. `state` has shape (4, count): position, speed, angle and angular speed."""
 
     def __init__(self, count: int, seed: int, dt: float = PHYSICS_DT_S) -> None:
         self.state = np.zeros((4, count))
@@ -36,17 +36,20 @@ class Poles:
         return fallen
 
     def step(self, command: Floats) -> None:
-        position, speed, angle, spin = self.state
+        """Advance one physics step under the commanded accelerations, shape (count,)."""
+        position, speed, angle, angular_speed = self.state
         acceleration = command.clip(-MAX_ACCELERATION, MAX_ACCELERATION)
-        pushed = self._random.random(len(spin)) < _PUSHES_PER_S * self._dt
-        spin[pushed] += self._random.uniform(-_PUSH_RAD_PER_S, _PUSH_RAD_PER_S, np.count_nonzero(pushed))
-        spin += (_GRAVITY * np.sin(angle) - acceleration * np.cos(angle)) / _POLE_M * self._dt
+        pushed = self._random.random(len(angular_speed)) < _PUSHES_PER_S * self._dt
+        angular_speed[pushed] += self._random.uniform(-_PUSH_RAD_PER_S, _PUSH_RAD_PER_S, np.count_nonzero(pushed))
+        angular_speed += (_GRAVITY * np.sin(angle) - acceleration * np.cos(angle)) / _POLE_M * self._dt
         speed += acceleration * self._dt
-        angle += spin * self._dt
+        angle += angular_speed * self._dt
         position += speed * self._dt
 
 
 class Trial(NamedTuple):
+    """Count the falls under one kind of timing."""
+
     key: str
     label: str
     fell: int
@@ -54,7 +57,7 @@ class Trial(NamedTuple):
 
 
 def trials(channel: Channel, seed: int = 0) -> list[Trial]:
-    """The same robots and pushes with no delay, with the channel's delays in random order, and with their replay."""
+    """Run the same robots and pushes with no delay, with the channel's delays shuffled, and with their replay."""
     shuffled = replace(channel, delays_ns=np.random.default_rng(seed).permutation(channel.delays_ns))
     conditions = (
         ("no_delay", "No delay", None),
@@ -65,7 +68,7 @@ def trials(channel: Channel, seed: int = 0) -> list[Trial]:
 
 
 def episodes(channel: Channel | None, seed: int, robots: int = ROBOTS, observation: Channel | None = None) -> Bools:
-    """Which poles fall when the controller's commands cross this channel, and their states the other."""
+    """Return a flag for each pole that falls when commands cross `channel`, and states cross `observation`."""
     line, sensors = (
         one and DelayLine(one, robots, PHYSICS_DT_S, send_every=STEPS_PER_ACTION, seed=seed)
         for one in (channel, observation)

@@ -1,1 +1,1 @@
-"""Gates: `check`, `compare` and `drift`. Each judges figures of streams, and gives one `Result`."""
+"""Gate on timing with `check`, `compare` and `drift`. Each judges metrics of streams, and returns one `Result`."""

@@ -1,4 +1,4 @@
-"""`check`: a recording against a budget."""
+"""Check a recording against a budget."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from truelag.analysis.findings.analyse import check_has_delays
 from truelag.analysis.gates import evidence
 from truelag.analysis.gates.budget import Budget, Limit, Section
-from truelag.analysis.gates.metrics import RATE, SHARE, NoFigure
+from truelag.analysis.gates.metrics import RATE, SHARE, MetricUnavailable
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
 from truelag.analysis.loops.summary import describe_loops, last_cycle_s
 from truelag.analysis.stats.intervals import quantile_interval, samples_needed
@@ -18,10 +18,11 @@ from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND, format_duration, format_share
 
-_NONE_IN = 0.01  # a limit of 0% needs as many samples as this one
+_ZERO_LIMIT_SHARE = 0.01  # a limit of 0% needs as many samples as a limit of this share
 
 
 def check(run: Run, budget: Budget) -> Result:
+    """Judge every limit of the budget on the streams that its pattern matches."""
     check_has_delays(run)
     judgements = [one for section in budget.sections for one in _judge_section(run, section)]
     names = [name for name in dict.fromkeys(one.stream for one in judgements) if name in run]
@@ -37,6 +38,7 @@ def check(run: Run, budget: Budget) -> Result:
 
 
 def _judge_section(run: Run, section: Section) -> Iterator[Judgement]:
+    """Yield a judgement for each of a section's limits on each matching stream. A missing or empty stream fails."""
     names = evidence.matching(section.pattern, run)
     if not names:
         message = str(UnknownNameError(run.source, "stream", section.pattern, run))
@@ -47,92 +49,102 @@ def _judge_section(run: Run, section: Section) -> Iterator[Judgement]:
     streams = [run[name] for name in names if not evidence.is_empty(run[name])]
     judged = []
     for limit in section.limits:
-        own = [_judge(run, stream, limit, section.deadline_s) for stream in streams]
+        judgements = [_judge(run, stream, limit, section.deadline_s) for stream in streams]
         # A pattern over a loop may limit misses, which its period and its spans do not have.
-        apt = [one for one in own if one.after is not None or not run[one.stream].loop]
-        judged += apt if any(one.after is not None for one in apt) else own
+        applicable = [one for one in judgements if one.after is not None or not run[one.stream].loop]
+        judged += applicable if any(one.after is not None for one in applicable) else judgements
     yield from sorted(judged, key=lambda one: names.index(one.stream))
 
 
 def _judge(run: Run, stream: Stream, limit: Limit, deadline_s: float | None) -> Judgement:
+    """Judge one limit on one stream. It passes only if the evidence is enough, and the recording is complete."""
     metric = limit.metric
-    unsure = Judgement(stream.name, metric, INCONCLUSIVE, limit.value)
+    pending = Judgement(stream.name, metric, INCONCLUSIVE, limit.value)
     try:
-        unsure = unsure._replace(after=metric.of(stream, deadline_s))
-        best, worst = _extremes(stream, limit, deadline_s)
-    except NoFigure as why:
-        return unsure._replace(message=str(why))
+        pending = pending._replace(after=metric.of(stream, deadline_s))
+        best, worst = _best_and_worst(stream, limit, deadline_s)
+    except MetricUnavailable as error:
+        return pending._replace(message=str(error))
     sign = -1 if metric.unit == RATE else 1
     over = sign * best > sign * limit.value
 
-    share = 1 - (limit.value or _NONE_IN) if metric.unit == SHARE else metric.percentile
-    count = max(len(stream) if metric.unit == SHARE else 0, evidence.samples(stream))
-    if share and count < (needed := samples_needed(share)) and not (over and _past_saving(stream, limit, best, needed)):
-        return unsure._replace(message=evidence.too_few(count, needed), needs=needed)
+    share = 1 - (limit.value or _ZERO_LIMIT_SHARE) if metric.unit == SHARE else metric.percentile
+    count = max(len(stream) if metric.unit == SHARE else 0, evidence.sample_count(stream))
+    if (
+        share
+        and count < (needed := samples_needed(share))
+        and not (over and _fails_regardless(stream, limit, best, needed))
+    ):
+        return pending._replace(message=evidence.too_few_message(count, needed), needs=needed)
     if over:
-        return unsure._replace(verdict=FAIL, message=_remark(stream, limit))
+        return pending._replace(verdict=FAIL, message=_caveats(stream, limit))
     if sign * worst > sign * limit.value:
         message = (
             f"The clocks leave it between {metric.format(max(best, 0))} and {metric.format(worst)}, on both sides of "
             "the limit. Limit the round trip, or measure over a faster link."
         )
-        return unsure._replace(message=message)
-    for gap in evidence.gaps(run, stream):
-        return unsure._replace(message=gap.message)
+        return pending._replace(message=message)
+    for gap in evidence.incompleteness(run, stream):
+        return pending._replace(message=gap.message)
     if _last_cycle_decides(stream, limit):
         message = (
             f"The loop was open for {format_duration(last_cycle_s(stream))} after its last tick. If that was a stall, "
             "this fails. If not, close the loop as soon as it is done."
         )
-        return unsure._replace(message=message)
-    return unsure._replace(verdict=PASS, message=_remark(stream, limit))
+        return pending._replace(message=message)
+    return pending._replace(verdict=PASS, message=_caveats(stream, limit))
 
 
-def _extremes(stream: Stream, limit: Limit, deadline_s: float | None) -> tuple[float, float]:
-    """The figure at its best and at its worst, whatever the truth about the clocks."""
-    metric, of_misses = limit.metric, "misses" in limit.metric.name
+def _best_and_worst(stream: Stream, limit: Limit, deadline_s: float | None) -> tuple[float, float]:
+    """Return the metric's lowest and highest value that the clocks' error bound allows."""
+    metric, uses_deadline = limit.metric, limit.metric.uses_deadline
     value = metric.of(stream, deadline_s)
-    if not (metric.across_clocks or of_misses):
+    if not (metric.across_clocks or uses_deadline):
         return value, value
     for fault in evidence.faults(stream):
-        raise NoFigure(fault.message)
-    bound_s = 0 if stream.details.get("covers") == "above_floor" else evidence.clock_error_s(stream)
+        raise MetricUnavailable(fault.message)
+    bound_s = 0 if stream.info.is_above_floor else evidence.clock_error_s(stream)
     if bound_s is None:
-        raise NoFigure(
+        raise MetricUnavailable(
             "These delays span two clocks, and nothing bounds their offset. If both stamps are from one clock, or you "
             "trust the two, say --clock-offset 0."
         )
-    if of_misses and deadline_s is not None:
+    if uses_deadline and deadline_s is not None:
         return metric.of(stream, deadline_s + bound_s), metric.of(stream, deadline_s - bound_s)
     return value - bound_s, value + bound_s
 
 
 def _last_cycle_decides(stream: Stream, limit: Limit) -> bool:
-    if not (seconds := last_cycle_s(stream)):
+    """Return whether the limit would be broken if the time after a loop's last tick were a cycle."""
+    seconds, period_s = last_cycle_s(stream), stream.info.loop and stream.info.loop.period_s
+    if not (seconds and period_s):
         return False
-    period_s, name = stream.details["period_s"], limit.metric.name
+    name = limit.metric.name
     if name == "min_rate":
         return bool(len(stream) / (len(stream) / limit.metric.of(stream, None) + seconds) < limit.value)
-    with_it = {"max": seconds - period_s * (stream.kind == "lateness"), "consecutive_misses": seconds / period_s - 1}
-    return bool(with_it.get(name, 0) > limit.value)
+    with_last_cycle = {
+        "max": seconds - period_s * (stream.kind == "lateness"),
+        "consecutive_misses": seconds / period_s - 1,
+    }
+    return bool(with_last_cycle.get(name, 0) > limit.value)
 
 
-def _past_saving(stream: Stream, limit: Limit, best: float, needed: int) -> bool:
-    """Whether a recording that is too short would fail even if all the samples that it lacks were perfect."""
+def _fails_regardless(stream: Stream, limit: Limit, best: float, needed: int) -> bool:
+    """Return whether a recording that is too short would fail even if all the samples that it lacks were perfect."""
     if limit.metric.unit == SHARE:
         return best * len(stream) > limit.value * needed
-    if limit.metric.name.startswith("age") or limit.metric.percentile is None:
+    if limit.metric.is_age or limit.metric.percentile is None:
         return False
     over = np.count_nonzero(stream.delay_ns > (limit.value + (stream.error_bound_s or 0)) * SECOND)
     return bool(over > (1 - limit.metric.percentile) * needed + 1)
 
 
-def _remark(stream: Stream, limit: Limit) -> str:
-    """What a verdict does not cover."""
+def _caveats(stream: Stream, limit: Limit) -> str:
+    """Return sentences on what the verdict does not cover, or an empty string."""
     metric, remarks = limit.metric, []
     if metric.across_clocks and stream.error_bound_s:
         remarks.append(f"That holds for any error of the clocks, which is ± {format_duration(stream.error_bound_s)}.")
-    if metric.percentile and not metric.name.startswith("age") and not stream.histogram:
+    if metric.percentile and not metric.is_age and not stream.histogram:
         delays = stream.delay_ns[~stream.lost]
         low, high, _ = quantile_interval(delays, np.sort(delays), metric.percentile)
         if low is not None and high is not None and low <= limit.value * SECOND < high:

@@ -1,7 +1,7 @@
-"""`drift`: today's recording against the profile that a policy was trained on.
+"""Compare today's recording with the profile that a policy was trained on.
 
-The profile is exact, since it is what the policy met. Only today's figures are uncertain, and how much is found by
-leaving out one stretch of the recording at a time.
+The profile is exact, since it is what the policy met. Only today's statistics are uncertain, and a block jackknife
+estimates by how much.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from truelag.analysis.findings.analyse import check_has_delays
 from truelag.analysis.gates import evidence, inference
 from truelag.analysis.gates.comparison import check_options, estimates_only
 from truelag.analysis.gates.inference import Estimate
-from truelag.analysis.gates.metrics import NO_ORDER, SHARE, Metric, NoFigure, find_metric
+from truelag.analysis.gates.metrics import NO_ORDER, SHARE, Metric, MetricUnavailable, find_metric
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
 from truelag.analysis.stats import summary
 from truelag.analysis.stats.intervals import samples_needed
@@ -32,15 +32,15 @@ from truelag.core.stream import Stream, make_records
 from truelag.core.units import SECOND, format_duration, format_share
 
 MARGIN = 0.25
-_STRETCHES = 12
-_UNMET_TIMES, _UNMET_S = 5, 1
-_SLACK_S, _SLACK_SHARE = 1e-4, 2e-3  # a policy feels neither a tenth of a millisecond nor one message in 500
+_BLOCKS = 12
+_UNSEEN_STALL_RATIO, _MIN_UNSEEN_STALL_S = 5, 1
+_SLACK_S, _SLACK_SHARE = 1e-4, 2e-3  # 0.1 ms, or one message in 500, makes no difference to a policy
 _STALLED = find_metric("misses", "")._replace(name="stalled")
 _METRICS = (find_metric("p50", ""), find_metric("p99", ""), find_metric("loss", ""), _STALLED)
 
 
 class _Match(NamedTuple):
-    """Channels, and the stream that stands for them today. Two are the halves of a round trip."""
+    """Pair channels with the stream that stands for them today. Two channels are the halves of a round trip."""
 
     channels: tuple[Channel, ...]
     stream: str
@@ -51,16 +51,21 @@ class _Match(NamedTuple):
 
 
 def drift(profile: Profile, path: str, run: Run, channels: Sequence[str] = (), margin: float = MARGIN) -> Result:
-    """`channels` are like `action=forward`. With none, each channel meets the stream that it was made from."""
+    """Judge whether today's timing has left the profile by more than the margin.
+
+    `channels` are like `action=forward`. With none, each channel is compared with the stream that it was made from.
+    """
     check_options(margin, None)
     check_has_delays(run)
     matches = _matches(profile, run, channels)
-    pairs = {one.label: Pair([_replayed(one.channels)], [run[one.stream]]) for one in matches}
-    tested = [test for label, ((then,), (today,)) in pairs.items() for test in _test(label, then, today, run, margin)]
-    beyond = iter(inference.surely_beyond([excess for _, excess in tested if excess is not None]))
-    unmet = {label for label, ((then,), (today,)) in pairs.items() if _has_unmet_stall(then, today)}
+    pairs = {one.label: Pair([_as_stream(one.channels)], [run[one.stream]]) for one in matches}
+    tested = [
+        test for label, ((trained,), (today,)) in pairs.items() for test in _test(label, trained, today, run, margin)
+    ]
+    beyond = iter(inference.significant_excesses([excess for _, excess in tested if excess is not None]))
+    unseen = {label for label, ((trained,), (today,)) in pairs.items() if _has_unseen_stall(trained, today)}
     judgements = [
-        _decided(one, excess, excess is not None and (next(beyond) or one.stream in unmet), margin)
+        _decide(one, excess, excess is not None and (next(beyond) or one.stream in unseen), margin)
         for one, excess in tested
     ]
     update = _update_command(matches, run, path)
@@ -76,6 +81,7 @@ def drift(profile: Profile, path: str, run: Run, channels: Sequence[str] = (), m
 
 
 def _matches(profile: Profile, run: Run, asked: Sequence[str]) -> list[_Match]:
+    """Pair each chosen channel with a stream of its kind."""
     named = {name: stream or None for name, _, stream in (text.partition("=") for text in asked)}
     together: dict[tuple[str, str], list[Channel]] = {}
     for name, stream in (named or dict.fromkeys(profile)).items():
@@ -98,6 +104,7 @@ def _matches(profile: Profile, run: Run, asked: Sequence[str]) -> list[_Match]:
 
 
 def _stream_of(channel: Channel, run: Run) -> str:
+    """Return the name of the stream that the channel was made from, or else of the only candidate."""
     made_from = [name for name in run if (channel.source or "").endswith(f":{name}")]
     for candidates in (made_from, [name for name in run if name == channel.name], evidence.main_streams(run)):
         if len(candidates) == 1:
@@ -108,8 +115,8 @@ def _stream_of(channel: Channel, run: Run) -> str:
     )
 
 
-def _replayed(channels: Sequence[Channel]) -> Stream:
-    """One pass through a channel, or through two halves put together again."""
+def _as_stream(channels: Sequence[Channel]) -> Stream:
+    """Return one pass through a channel as a stream, or through two halves of a round trip added together."""
     sent, delays = channels[0].samples()
     for other in (channel.samples()[1] for channel in channels[1:]):
         delays = np.where(np.minimum(delays, other) < 0, np.minimum(delays, other), delays + other)
@@ -118,51 +125,53 @@ def _replayed(channels: Sequence[Channel]) -> Stream:
 
 
 def _test(
-    label: str, then: Stream, today: Stream, run: Run, margin: float
+    label: str, trained: Stream, today: Stream, run: Run, margin: float
 ) -> Iterator[tuple[Judgement, Estimate | None]]:
-    """A judgement with an estimate is beyond the margin, or not, and has yet to be decided."""
-    if evidence.is_empty(today) or evidence.is_empty(then):
+    """Yield a judgement for each metric, with the estimate of its excess if it has yet to be decided."""
+    if evidence.is_empty(today) or evidence.is_empty(trained):
         yield Judgement(label, PRESENCE, FAIL, message="Nothing arrived, today or in the profile."), None
         return
     if today.histogram:
         yield Judgement(label, _METRICS[0], INCONCLUSIVE, message=NO_ORDER), None
         return
-    stall_s = stall_threshold(then.delay_ns) / SECOND
-    faults, gaps = evidence.faults(today), evidence.gaps(run, today)
+    stall_s = stall_threshold(trained.delay_ns) / SECOND
+    faults, gaps = evidence.faults(today), evidence.incompleteness(run, today)
     for metric in _METRICS:
         try:
-            before, after = (metric.of(stream, stall_s) for stream in (then, today))
-        except NoFigure:  # today's file cannot show loss, which a finding says
+            before, after = (metric.of(stream, stall_s) for stream in (trained, today))
+        except MetricUnavailable:  # today's file cannot show loss, which a finding says
             continue
         one = Judgement(label, metric, INCONCLUSIVE, before, after)
-        count, needed = evidence.samples(today), max(samples_needed(metric.percentile or 0.99), _STRETCHES)
+        count, needed = evidence.sample_count(today), max(samples_needed(metric.percentile or 0.99), _BLOCKS)
         if faults:
             yield one._replace(message=faults[0].message), None
         elif count < needed and (metric.percentile or len(today) < needed):
-            yield one._replace(message=evidence.too_few(count, needed), needs=needed), None
+            yield one._replace(message=evidence.too_few_message(count, needed), needs=needed), None
         else:
-            message, excess = _excess(metric, then, today, stall_s, margin)
+            message, excess = _excess(metric, trained, today, stall_s, margin)
             if excess.mean <= 0 and gaps:
                 yield one._replace(message=gaps[0].message), None
             else:
                 yield one._replace(message=message, needs=len(today)), excess
 
 
-def _excess(metric: Metric, then: Stream, today: Stream, stall_s: float, margin: float) -> tuple[str, Estimate]:
-    """How far today lies outside what the profile allows, and what it would mean if that is above zero."""
+def _excess(metric: Metric, trained: Stream, today: Stream, stall_s: float, margin: float) -> tuple[str, Estimate]:
+    """Return the message for a failure, and the estimate of how far today exceeds what the profile allows."""
     slack = _SLACK_SHARE if metric.unit == SHARE else _SLACK_S
-    before, after = metric.of(then, stall_s), metric.of(today, stall_s)
-    rows = np.arange(len(today)) * _STRETCHES // len(today)
-    whole = make_records(seq=today.column("seq"), delay_ns=today.delay_ns)
-    rests = (replace(today, records=whole[rows != stretch]) for stretch in range(_STRETCHES))
-    without = inference.logs([metric.of(rest, stall_s) for rest in rests if not evidence.is_empty(rest)], slack)
-    variance = float(without.var()) * (_STRETCHES - 1)
+    before, after = metric.of(trained, stall_s), metric.of(today, stall_s)
+    rows = np.arange(len(today)) * _BLOCKS // len(today)
+    all_records = make_records(seq=today.column("seq"), delay_ns=today.delay_ns)
+    remainders = (replace(today, records=all_records[rows != block]) for block in range(_BLOCKS))
+    without = inference.log_with_slack(
+        [metric.of(remainder, stall_s) for remainder in remainders if not evidence.is_empty(remainder)], slack
+    )
+    variance = float(without.var()) * (_BLOCKS - 1)
 
     def over(value: float, limit: float) -> Estimate:
-        logged = inference.logs([value, float(inference.allowed(limit, margin, slack))], slack)
-        return Estimate(float(logged[0] - logged[1]), variance, _STRETCHES - 1)
+        logged = inference.log_with_slack([value, float(inference.allowed(limit, margin, slack))], slack)
+        return Estimate(float(logged[0] - logged[1]), variance, _BLOCKS - 1)
 
-    fastest_s = find_metric("p1", "").of(then, None)
+    fastest_s = find_metric("p1", "").of(trained, None)
     if metric.name == "p50" and (faster := over(fastest_s, after)).mean > 0:
         return f"The usual delay is now below nearly all that the policy met ({format_duration(fastest_s)} up)", faster
     what = {
@@ -174,19 +183,23 @@ def _excess(metric: Metric, then: Stream, today: Stream, stall_s: float, margin:
     return what[metric.name], over(after, before)
 
 
-def _has_unmet_stall(then: Stream, today: Stream) -> bool:
-    """One episode says little of how often it will come. But one far longer than any in the profile is no chance."""
-    if evidence.is_empty(then):
+def _has_unseen_stall(trained: Stream, today: Stream) -> bool:
+    """Return whether today has a stall far longer than any in the profile.
+
+    One stall says little about how often it recurs, but one of that length cannot be chance.
+    """
+    if evidence.is_empty(trained):
         return False
-    stall_s, longest_s = stall_threshold(then.delay_ns) / SECOND, []
-    for stream in (then, today):
+    stall_s, longest_s = stall_threshold(trained.delay_ns) / SECOND, []
+    for stream in (trained, today):
         timeline = summary.timeline_of(stream)
         period_s = timeline.duration_ns / SECOND / len(stream) if timeline else 0
         longest_s.append(summary.misses(stream, stall_s)["longest_run"] * period_s)
-    return bool(longest_s[1] > max(_UNMET_TIMES * longest_s[0], _UNMET_S))
+    return bool(longest_s[1] > max(_UNSEEN_STALL_RATIO * longest_s[0], _MIN_UNSEEN_STALL_S))
 
 
-def _decided(one: Judgement, excess: Estimate | None, beyond: bool, margin: float) -> Judgement:
+def _decide(one: Judgement, excess: Estimate | None, beyond: bool, margin: float) -> Judgement:
+    """Give a judgement its verdict. `beyond` says that its excess is significant."""
     if excess is None:
         return one
     if excess.mean <= 0:
@@ -201,11 +214,13 @@ def _decided(one: Judgement, excess: Estimate | None, beyond: bool, margin: floa
 
 
 def _update_command(matches: Sequence[_Match], run: Run, path: str) -> str:
+    """Return the command line that would remake the profile from today's recording."""
     flags = (("--channel" if len(one.channels) == 1 else "--split", f"{one.label}={one.stream}") for one in matches)
     return shlex.join(["truelag", "profile", run.source, *(word for flag in flags for word in flag), "-o", path])
 
 
 def _advice(judgements: Sequence[Judgement], update: str) -> str:
+    """Return what to do about a failure: update the profile or, if only delays grew, scale it."""
     advice = f"If the lab is to stay like this, update the profile and train again: {update}"
     failed = [one for one in judgements if one.verdict == FAIL]
     ratios = [one.after / one.before for one in failed if one.metric.percentile and one.before and one.after]
@@ -215,6 +230,7 @@ def _advice(judgements: Sequence[Judgement], update: str) -> str:
 
 
 def _findings(matches: Sequence[_Match], run: Run) -> Iterator[Finding]:
+    """Yield the findings that qualify the result without changing its verdict."""
     yield from evidence.cautions([run], [match.stream for match in matches])
     for match in matches:
         stream, channel = run[match.stream], match.channels[0]

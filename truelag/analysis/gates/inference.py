@@ -1,7 +1,7 @@
-"""Is a figure worse than is allowed? The test that `compare` and `drift` share.
+"""Test whether a metric is worse than is allowed, for `compare` and `drift`.
 
-Figures are compared as logarithms, so that a margin is a shift and slow runs do not swamp the rest. Each has a slack
-added first: a difference so small that nobody cares, however large a share it is of a figure near zero.
+Metrics are compared as logarithms, so that a margin is a shift and slow runs do not swamp the rest. Each has a slack
+added first: a difference too small to matter, however large a share it is of a value near zero.
 """
 
 from __future__ import annotations
@@ -17,72 +17,77 @@ from scipy.special import stdtr
 from truelag.core.stream import Floats
 
 FALSE_ALARMS = 0.05
-"""For all figures together, even if each lies right at its margin."""
+"""The false-alarm rate of all metrics together, even if each lies right at its margin."""
 
-_FALSE_PASSES = 0.1  # of a figure right at its margin. One that is well beyond it hardly ever passes
+_FALSE_PASSES = 0.1  # the rate for a metric right at its margin. One well beyond it hardly ever passes
 _MAX_RUNS = 1000
 
 
 class Estimate(NamedTuple):
+    """Hold the estimate of a mean, for Student's t-test."""
+
     mean: float
-    variance: float  # of that mean
-    freedom: float
+    variance: float  # of the mean, and not of the samples
+    degrees_of_freedom: float
 
     def minus(self, other: Estimate) -> Estimate:
-        """With Welch's degrees of freedom."""
+        """Return the estimate of the difference, with Welch's degrees of freedom."""
         variance = self.variance + other.variance
-        shares = sum(one.variance**2 / one.freedom for one in (self, other))
+        shares = sum(one.variance**2 / one.degrees_of_freedom for one in (self, other))
         return Estimate(self.mean - other.mean, variance, variance**2 / shares if shares else math.inf)
 
-    def grown(self, factor: float) -> Estimate:
-        """As it would be with so many times the data, all like this."""
-        return Estimate(self.mean, self.variance / factor, self.freedom * factor)
+    def with_more_data(self, factor: float) -> Estimate:
+        """Return the estimate that `factor` times as much similar data would give."""
+        return Estimate(self.mean, self.variance / factor, self.degrees_of_freedom * factor)
 
     @property
-    def chance(self) -> float:
-        """Of a mean at least this high, if the truth is zero."""
+    def p_value(self) -> float:
+        """Return the probability of a mean at least this high, if the true mean is zero."""
         if not self.variance:
             return float(self.mean <= 0)
-        return float(stdtr(self.freedom, -self.mean / math.sqrt(self.variance)))
+        return float(stdtr(self.degrees_of_freedom, -self.mean / math.sqrt(self.variance)))
 
     @property
     def is_within(self) -> bool:
-        return self.chance > 1 - _FALSE_PASSES
+        """Return whether the true mean is below zero, with 90% confidence."""
+        return self.p_value > 1 - _FALSE_PASSES
 
 
-def logs(values: ArrayLike, slack: float) -> Floats:
+def log_with_slack(values: ArrayLike, slack: float) -> Floats:
+    """Return the logarithms of the values, clipped at zero and with the slack added."""
     logged: Floats = np.log(np.maximum(values, 0) + slack)
     return logged
 
 
 def allowed(values: ArrayLike, margin: float, slack: float) -> Floats:
-    least = np.maximum(values, 0)
-    most: Floats = np.maximum(least * (1 + margin), least + slack)
-    return most
+    """Return the highest value that passes against each base value: higher by the margin or by the slack."""
+    floor = np.maximum(values, 0)
+    limit: Floats = np.maximum(floor * (1 + margin), floor + slack)
+    return limit
 
 
-def of_runs(values: Floats, least_variance: float = 0) -> Estimate:
-    """Yuen's trimmed mean, without the highest and lowest eighth: any machine has a bad minute now and then."""
+def trimmed_mean(values: Floats, min_variance: float = 0) -> Estimate:
+    """Estimate Yuen's trimmed mean, less the highest and lowest eighth: any machine has an occasional bad minute."""
     ranked, cut = np.sort(values), len(values) // 8
     kept = ranked[cut : len(ranked) - cut]
     spread = float(np.clip(ranked, kept[0], kept[-1]).var()) * len(ranked) / (len(kept) - 1)
-    return Estimate(float(kept.mean()), max(spread, least_variance) / len(kept), len(kept) - 1)
+    return Estimate(float(kept.mean()), max(spread, min_variance) / len(kept), len(kept) - 1)
 
 
-def surely_beyond(excesses: Sequence[Estimate]) -> list[bool]:
-    """Which are above zero, by Holm's step-down correction for asking of several."""
+def significant_excesses(excesses: Sequence[Estimate]) -> list[bool]:
+    """Return a flag for each excess that is significantly above zero, with Holm's correction for multiple tests."""
     beyond = [False] * len(excesses)
-    for place, at in enumerate(sorted(range(len(excesses)), key=lambda at: excesses[at].chance)):
-        if excesses[at].chance > FALSE_ALARMS / (len(excesses) - place):
+    for rank, at in enumerate(sorted(range(len(excesses)), key=lambda at: excesses[at].p_value)):
+        if excesses[at].p_value > FALSE_ALARMS / (len(excesses) - rank):
             break
         beyond[at] = True
     return beyond
 
 
-def more_runs(excess: Estimate, runs: int, figures: int) -> int | None:
-    """How many more a side would decide it, if they were like these. None if it lies too near the margin to say."""
+def more_runs(excess: Estimate, runs: int, tests: int) -> int | None:
+    """Return how many more similar runs a side would decide the test, or None if it lies too near the margin."""
     for more in range(1, _MAX_RUNS + 1):
-        later = excess.grown(1 + more / runs)
-        if later.is_within or later.chance <= FALSE_ALARMS / figures:
+        later = excess.with_more_data(1 + more / runs)
+        if later.is_within or later.p_value <= FALSE_ALARMS / tests:
             return more
     return None

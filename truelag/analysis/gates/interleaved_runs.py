@@ -1,4 +1,4 @@
-"""Recording two commands by turns, so that whatever the machine does meanwhile falls on both alike."""
+"""Record two commands in interleaved rounds, so that whatever else the machine does affects both alike."""
 
 from __future__ import annotations
 
@@ -24,17 +24,19 @@ def record_by_turns(
     stop: Stop,
     tell: Callable[[str], None],
 ) -> Iterator[dict[str, list[Path]]]:
-    """After each round, each side's runs so far. A round runs every command once, in an order drawn by lot."""
-    words = {side: _split(side, command) for side, command in commands.items()}
-    places = {side: [folder / f"{side}-{number + 1:02}" for number in range(runs)] for side in commands}
-    for place in (place for own in places.values() for place in own):
-        check_output(place, force=force)
-    made: dict[str, list[Path]] = {side: [] for side in commands}
+    """Yield each side's run folders so far, after each round. A round runs every command once, in random order."""
+    words = {side: _split_command(side, command) for side, command in commands.items()}
+    folders = {side: [folder / f"{side}-{number + 1:02}" for number in range(runs)] for side in commands}
+    for run_folder in (run_folder for side_folders in folders.values() for run_folder in side_folders):
+        check_output(run_folder, force=force)
+    recorded: dict[str, list[Path]] = {side: [] for side in commands}
     for number in range(runs):
         for side in random.sample(list(commands), len(commands)):
-            place = places[side][number]
+            run_folder = folders[side][number]
             tell(f"Round {number + 1} of {runs}: {side}")
-            status = record_command(words[side], place, force=force, duration_ns=duration_ns, stop=stop, quiet=True)
+            status = record_command(
+                words[side], run_folder, force=force, duration_ns=duration_ns, stop=stop, quiet=True
+            )
             if stop.is_set():
                 raise TruelagError(
                     f"Stopped in round {number + 1} of {runs}, so nothing is judged. The runs are in {folder}: leave "
@@ -43,13 +45,14 @@ def record_by_turns(
             if status:
                 raise TruelagError(
                     f"The {side} command ended with status {status}, so its timing is not judged. Mend it, and look at "
-                    f"{place} for what it recorded."
+                    f"{run_folder} for what it recorded."
                 )
-            made[side].append(place)
-        yield made
+            recorded[side].append(run_folder)
+        yield recorded
 
 
-def _split(side: str, command: str) -> list[str]:
+def _split_command(side: str, command: str) -> list[str]:
+    """Split a command into its arguments, refusing one that needs a shell."""
     try:
         words = shlex.split(command, posix=os.name != "nt")
     except ValueError as error:

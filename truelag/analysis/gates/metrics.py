@@ -1,10 +1,10 @@
-"""The figures of a stream that a gate can judge."""
+"""Define the metrics of a stream that a gate can judge."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,18 +18,23 @@ TIME, SHARE, COUNT, RATE = "s", "share", "count", "hz"
 NO_ORDER = "The file holds no order, which this needs. Run cyclictest with -v."
 
 
-class NoFigure(Exception):
-    """A stream cannot give this figure. The message says why, and what to do."""
+class MetricUnavailable(Exception):
+    """Report that a stream cannot give a metric. The message says why, and what to do."""
 
 
 class Metric(NamedTuple):
+    """Describe one metric, and how to compute it."""
+
     name: str
     unit: str  # also the ending of its JSON keys
     of: Callable[[Stream, float | None], float]  # given a stream in which something arrived, and a deadline in seconds
     percentile: float | None = None  # as a share
-    across_clocks: bool = False  # an error in the clocks is an error in this figure
+    across_clocks: bool = False  # an error in the clocks is an error in this metric
+    uses_deadline: bool = False  # it counts the values above a deadline
+    is_age: bool = False  # it describes the age of the data, and not the delays
 
     def format(self, value: float | None) -> str:
+        """Format a value in the metric's unit."""
         if value is None:
             return "unknown"
         if self.unit == RATE:
@@ -38,90 +43,103 @@ class Metric(NamedTuple):
 
 
 def find_metric(name: str, where: str, noun: str = "metric", others: tuple[str, ...] = ()) -> Metric:
-    """`p50`, `p99`, `p999` or `p99.9`, and so on, or one of those in the table."""
+    """Return the metric with this name: a percentile like `p50`, `p999` or `p99.9`, or a named one."""
     if match := re.fullmatch(r"p([1-9]\d?|99\.?\d{0,3}[1-9])", name):
         digits = match[1].replace(".", "")
         share = int(digits) / 10 ** max(len(digits), 2)
-        figure = _of_delays(lambda ns: np.quantile(ns, share), lambda tally: tally.quantile(share))
-        return Metric(f"p{digits}", TIME, figure, share, across_clocks=True)
+        compute = _of_delays(lambda ns: np.quantile(ns, share), lambda histogram: histogram.quantile(share))
+        return Metric(f"p{digits}", TIME, compute, share, across_clocks=True)
     if name not in _METRICS:
         raise UnknownNameError(where, noun, name, ("p50", "p90", "p99", "p999", *_METRICS, *others))
     return _METRICS[name]
 
 
 def _of_delays(
-    of_values: Callable[[Ints], float], of_tally: Callable[[ImportedHistogram], float | None]
+    of_values: Callable[[Ints], float], of_histogram: Callable[[ImportedHistogram], float | None]
 ) -> Callable[[Stream, float | None], float]:
-    def figure(stream: Stream, _: float | None) -> float:
-        return (
-            _held(of_tally(stream.histogram) if stream.histogram else of_values(stream.delay_ns[~stream.lost])) / SECOND
+    """Return a metric's function, from one that takes the delays in nanoseconds and one that takes a histogram."""
+
+    def compute(stream: Stream, _: float | None) -> float:
+        if stream.histogram:
+            return _from_histogram(of_histogram(stream.histogram)) / SECOND
+        return float(of_values(stream.delay_ns[~stream.lost])) / SECOND
+
+    return compute
+
+
+def _from_histogram(value: float | None) -> float:
+    """Return a value that was read from a histogram, or raise if the histogram did not reach it."""
+    if value is None:
+        raise MetricUnavailable(
+            "The file has no histogram that reaches this. Run cyclictest with a great -h, or with -v."
         )
-
-    return figure
-
-
-def _held(figure: float | None) -> float:
-    if figure is None:
-        raise NoFigure("The file has no histogram that reaches this. Run cyclictest with a great -h, or with -v.")
-    return float(figure)
+    return float(value)
 
 
 def _check_order(stream: Stream) -> None:
     if stream.histogram:
-        raise NoFigure(NO_ORDER)
+        raise MetricUnavailable(NO_ORDER)
 
 
 def _jitter(stream: Stream, _: float | None) -> float:
     _check_order(stream)
     delays = stream.delay_ns[~stream.lost]
     if len(delays) < 2:
-        raise NoFigure("Jitter needs two samples. Record for longer.")
+        raise MetricUnavailable("Jitter needs two samples. Record for longer.")
     return summary.jitter_s(delays)
 
 
 def _loss(stream: Stream, _: float | None) -> float:
     if "lost" in stream.blind_to:
-        raise NoFigure("A loop loses nothing: limit its misses." if stream.loop else "Loss needs sequence numbers.")
+        raise MetricUnavailable(
+            "A loop loses nothing: limit its misses." if stream.loop else "Loss needs sequence numbers."
+        )
     return float(stream.lost.mean())
 
 
-def _misses(key: str) -> Callable[[Stream, float | None], float]:
-    def figure(stream: Stream, deadline_s: float | None) -> float:
-        deadline_s = stream.details.get("deadline_s") if deadline_s is None else deadline_s
+def _misses(key: Literal["count", "share", "longest_run"]) -> Callable[[Stream, float | None], float]:
+    def compute(stream: Stream, deadline_s: float | None) -> float:
+        if deadline_s is None and stream.info.loop:
+            deadline_s = stream.info.loop.deadline_s
         if deadline_s is None:
-            raise NoFigure("Misses need a deadline, which only a loop's lateness has of its own. Give it one.")
+            raise MetricUnavailable("Misses need a deadline, which only a loop's lateness has of its own. Give it one.")
         if stream.histogram and key != "longest_run":
-            return _held(stream.histogram.count_above(deadline_s * SECOND)) / (
-                stream.histogram.total if key == "share" else 1
-            )
+            count = _from_histogram(stream.histogram.count_above(deadline_s * SECOND))
+            return count / stream.histogram.total if key == "share" else count
         _check_order(stream)
         return float(summary.misses(stream, deadline_s)[key])
 
-    return figure
+    return compute
 
 
-def _age(key: str) -> Callable[[Stream, float | None], float]:
-    def figure(stream: Stream, _: float | None) -> float:
+def _age(key: Literal["p50_s", "p99_s", "p999_s", "max_s"]) -> Callable[[Stream, float | None], float]:
+    def compute(stream: Stream, _: float | None) -> float:
         if stream.kind == "age":
-            raise NoFigure("This stream is the age already. Limit its p50, p99 or max.")
+            raise MetricUnavailable("This stream is the age already. Limit its p50, p99 or max.")
         if stream.loop or not stream.is_delay:
-            raise NoFigure("Only messages have an age. Limit a loop's period.")
+            raise MetricUnavailable("Only messages have an age. Limit a loop's period.")
         timeline = summary.timeline_of(stream)
         if timeline is None or (age := summary.age(timeline)) is None:
-            raise NoFigure("Age needs several messages, and their send times. Give those with --sent or --period.")
+            raise MetricUnavailable(
+                "Age needs several messages, and their send times. Give those with --sent or --period."
+            )
         if "lost" in stream.blind_to and len(timeline.pauses.lengths_ns):
-            raise NoFigure("The recording has pauses that may be outages. Log a sequence number, so that they count.")
+            raise MetricUnavailable(
+                "The recording has pauses that may be outages. Log a sequence number, so that they count."
+            )
         return float(age[key])
 
-    return figure
+    return compute
 
 
 def _rate(stream: Stream, _: float | None) -> float:
-    """Of what arrived, over the whole recording. Unlike `rate_hz`, it forgives neither losses nor pauses."""
+    """Return the rate of arrivals over the whole recording. Unlike `rate_hz`, losses and pauses lower it."""
     _check_order(stream)
     timeline = summary.timeline_of(stream)
     if timeline is None:
-        raise NoFigure("A rate needs several messages, and their send times. Give those with --sent or --period.")
+        raise MetricUnavailable(
+            "A rate needs several messages, and their send times. Give those with --sent or --period."
+        )
     whole_ns = timeline.duration_ns + int(timeline.pauses.lengths_ns.sum())
     if stream.kind == "period":
         whole_ns = max(int(stream.delay_ns.sum()), 1)  # the last cycle counts too, however long it was
@@ -130,24 +148,24 @@ def _rate(stream: Stream, _: float | None) -> float:
 
 def _clock_error(stream: Stream, _: float | None) -> float:
     if stream.error_bound_s is None:
-        raise NoFigure("Nothing bounds the error of its clocks. Measure the link with `truelag probe`.")
+        raise MetricUnavailable("Nothing bounds the error of its clocks. Measure the link with `truelag probe`.")
     return stream.error_bound_s
 
 
-MISS_COUNT = Metric("misses", COUNT, _misses("count"))
+MISS_COUNT = Metric("misses", COUNT, _misses("count"), uses_deadline=True)
 _METRICS = {
     metric.name: metric
     for metric in (
-        Metric("max", TIME, _of_delays(np.max, lambda tally: tally.max_ns), across_clocks=True),
-        Metric("mean", TIME, _of_delays(np.mean, lambda tally: tally.mean), across_clocks=True),
+        Metric("max", TIME, _of_delays(np.max, lambda histogram: histogram.max_ns), across_clocks=True),
+        Metric("mean", TIME, _of_delays(np.mean, lambda histogram: histogram.mean), across_clocks=True),
         Metric("jitter", TIME, _jitter),
         Metric("loss", SHARE, _loss),
-        Metric("misses", SHARE, _misses("share")),
-        Metric("consecutive_misses", COUNT, _misses("longest_run")),
-        Metric("age_p50", TIME, _age("p50_s"), 0.5, across_clocks=True),
-        Metric("age_p99", TIME, _age("p99_s"), 0.99, across_clocks=True),
-        Metric("age_p999", TIME, _age("p999_s"), 0.999, across_clocks=True),
-        Metric("age_max", TIME, _age("max_s"), across_clocks=True),
+        Metric("misses", SHARE, _misses("share"), uses_deadline=True),
+        Metric("consecutive_misses", COUNT, _misses("longest_run"), uses_deadline=True),
+        Metric("age_p50", TIME, _age("p50_s"), 0.5, across_clocks=True, is_age=True),
+        Metric("age_p99", TIME, _age("p99_s"), 0.99, across_clocks=True, is_age=True),
+        Metric("age_p999", TIME, _age("p999_s"), 0.999, across_clocks=True, is_age=True),
+        Metric("age_max", TIME, _age("max_s"), across_clocks=True, is_age=True),
         Metric("min_rate", RATE, _rate),
         Metric("clock_error", TIME, _clock_error),
     )

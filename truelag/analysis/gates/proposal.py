@@ -1,4 +1,4 @@
-"""Proposing a budget from runs that are known to be good."""
+"""Propose a budget from runs that are known to be good."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from truelag.analysis.findings.analyse import check_has_delays
 from truelag.analysis.gates import evidence
 from truelag.analysis.gates.budget import BUDGET_FORMAT
-from truelag.analysis.gates.metrics import COUNT, RATE, SHARE, Metric, NoFigure, find_metric
+from truelag.analysis.gates.metrics import COUNT, RATE, SHARE, Metric, MetricUnavailable, find_metric
 from truelag.analysis.stats.intervals import samples_needed
 from truelag.core.errors import TruelagError
 from truelag.core.run import Run
@@ -24,20 +24,20 @@ _KEYS = {
     "lateness": ("p99", "max", "misses", "consecutive_misses"),
     "compute": ("p50", "p99"),
 }
-_OF_MESSAGES = ("p50", "p99", "max", "loss")
-_SPARE_EVENTS = 3  # what a run that saw none cannot rule out
+_MESSAGE_KEYS = ("p50", "p99", "max", "loss")
+_SPARE_EVENTS = 3  # the rule of three: a run with no events cannot rule out this many
 _MIN_S = 5e-6
-_COMMON = 0.1
+_MAX_LIMITED_SHARE = 0.1
 
 
 def propose(runs: Sequence[Run], headroom: float) -> str:
-    """The text of a budget that each of the runs passes."""
+    """Return the text of a budget that each of the runs passes."""
     for run in runs:
         check_has_delays(run)
     names = [name for name in evidence.main_streams(runs[0]) if all(name in run for run in runs)]
     tables = []
-    for name in (name for name in names if not _is_copy(name, names)):
-        streams = [_believed(run, run[own]) for run in runs for own in evidence.matching(name, run)]
+    for name in (name for name in names if not _is_covered(name, names)):
+        streams = [_require_good(run, run[own]) for run in runs for own in evidence.matching(name, run)]
         lines = list(_limits(streams, headroom))
         if not all(line.startswith("#") for line in lines):
             tables.append("\n".join([f"[streams.{_quoted(name)}]", *lines]))
@@ -48,52 +48,55 @@ def propose(runs: Sequence[Run], headroom: float) -> str:
 
 
 def _quoted(name: str) -> str:
-    """A string of TOML is one of JSON, but for DEL."""
+    """Quote a name as a TOML string, which is a JSON string with DEL escaped too."""
     return json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _is_copy(name: str, names: Sequence[str]) -> bool:
+def _is_covered(name: str, names: Sequence[str]) -> bool:
+    """Return whether another name's table also covers this stream, as `arm/period` covers `arm#2/period`."""
     return any(name in evidence.matching(other, names) for other in names if other != name)
 
 
-def _believed(run: Run, stream: Stream) -> Stream:
-    doubts = [one.message for one in (*evidence.gaps(run, stream), *evidence.faults(stream))]
+def _require_good(run: Run, stream: Stream) -> Stream:
+    """Return the stream, or raise an error if it is empty, incomplete or invalid."""
+    doubts = [one.message for one in (*evidence.incompleteness(run, stream), *evidence.faults(stream))]
     for doubt in ["It is empty."] if evidence.is_empty(stream) else doubts:
         raise TruelagError(f"{run.source}, stream {stream.name!r}: no good run to go by, so leave it out. {doubt}")
     return stream
 
 
 def _limits(streams: Sequence[Stream], headroom: float) -> Iterator[str]:
-    fewest = min(map(evidence.samples, streams))
+    """Yield the lines of one stream's table, given that stream in each run. A limit that cannot be set is a comment."""
+    min_samples = min(map(evidence.sample_count, streams))
     bounds = [evidence.clock_error_s(stream) for stream in streams]
-    keys = _KEYS.get(streams[0].kind or "", _OF_MESSAGES) if None not in bounds else ("jitter", "loss")
+    keys = _KEYS.get(streams[0].kind or "", _MESSAGE_KEYS) if None not in bounds else ("jitter", "loss")
     for metric in (find_metric(key, "") for key in keys):
         try:
             values = np.array([metric.of(stream, None) for stream in streams])
-        except NoFigure:
+        except MetricUnavailable:
             continue
-        if metric.percentile and fewest < samples_needed(metric.percentile):
+        if metric.percentile and min_samples < samples_needed(metric.percentile):
             yield f"# {metric.name} needs runs of {samples_needed(metric.percentile):,} samples"
             continue
         seen = f"{metric.format(values.min())} to {metric.format(values.max())}"
         if metric.across_clocks:
             values = values + [bound or 0 for bound in bounds]
-        if metric.unit == SHARE and values.max() > _COMMON:
+        if metric.unit == SHARE and values.max() > _MAX_LIMITED_SHARE:
             yield f"# {metric.name} is too common to limit: the runs had {seen}"
             continue
-        yield f"{metric.name} = {_limit(metric, values, headroom, fewest)}".ljust(28) + f"# the runs had {seen}"
+        yield f"{metric.name} = {_limit(metric, values, headroom, min_samples)}".ljust(28) + f"# the runs had {seen}"
 
 
 def _limit(metric: Metric, values: Floats, headroom: float, samples: int) -> str:
-    """As far beyond the worst run as that is beyond the middle one, and then the headroom."""
+    """Return a limit as a TOML value: the worst run times its ratio to the median run, plus the headroom."""
     if metric.unit == RATE:
         return f'"{_rounded(values.min() ** 2 / np.median(values) / (1 + headroom / 10), 3, math.floor):g}Hz"'
     spare = {SHARE: _SPARE_EVENTS / samples, COUNT: _SPARE_EVENTS}.get(metric.unit, 0)
-    least = spare or _MIN_S
-    worst, middle = max(values.max(), 0) + spare, max(float(np.median(values)), 0) + spare
-    worst, middle = max(worst, least), max(middle, least)
-    one_event = metric.percentile is None and metric.name != "jitter"  # such figures vary far more
-    limit = worst * worst / middle * (1 + headroom * (4 if one_event else 1))
+    floor = spare or _MIN_S
+    worst, median = max(values.max(), 0) + spare, max(float(np.median(values)), 0) + spare
+    worst, median = max(worst, floor), max(median, floor)
+    one_event = metric.percentile is None and metric.name != "jitter"  # such metrics vary far more
+    limit = worst * worst / median * (1 + headroom * (4 if one_event else 1))
     if metric.unit == COUNT:
         return str(math.ceil(limit))
     if metric.unit == SHARE:
@@ -101,6 +104,7 @@ def _limit(metric: Metric, values: Floats, headroom: float, samples: int) -> str
     return '"' + format_duration(_rounded(limit)).replace(" ", "").replace("µ", "u").replace(",", "") + '"'
 
 
-def _rounded(value: float, digits: int = 2, way: Callable[[float], int] = math.ceil) -> float:
+def _rounded(value: float, digits: int = 2, round_to: Callable[[float], int] = math.ceil) -> float:
+    """Round to this many significant digits, upwards by default."""
     step = 10.0 ** (math.floor(math.log10(value)) - digits + 1)
-    return float(f"{way(value / step) * step:.{digits + 1}g}")
+    return float(f"{round_to(value / step) * step:.{digits + 1}g}")

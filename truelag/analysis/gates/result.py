@@ -1,14 +1,16 @@
-"""What every gate gives: a verdict, and a judgement for each figure behind it."""
+"""Define the result of every gate: a verdict, and a judgement for each metric behind it."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from truelag.analysis.gates.metrics import COUNT, Metric
+from truelag.analysis.report.formatting.streams import cycle_figures
 from truelag.analysis.stats.summary import Stats
+from truelag.core.files import printable
 from truelag.core.findings import Finding
 from truelag.core.stream import Stream
 
@@ -17,10 +19,12 @@ EXIT_CODES = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
 SIDES = {"check": ("limit", "measured"), "compare": ("base", "new"), "drift": ("profile", "today")}
 
 PRESENCE = Metric("samples", COUNT, lambda stream, _: float((~stream.lost).sum()))
-"""What is judged of a stream that is missing or empty."""
+"""The metric under which a missing or empty stream is judged."""
 
 
 class Judgement(NamedTuple):
+    """Hold the verdict on one metric of one stream. `SIDES` says what `before` and `after` are in each gate."""
+
     stream: str
     metric: Metric
     verdict: str
@@ -30,8 +34,20 @@ class Judgement(NamedTuple):
     needs: int | None = None  # what would decide it: samples in all, or for `compare` more runs a side
 
 
+class GateSettings(TypedDict, total=False):
+    """Hold the keys that `compare` and `drift` add to a result's JSON."""
+
+    margin: float
+    base_runs: int
+    new_runs: int
+    more_runs: int | None
+    base: list[str]
+    new: list[str]
+    update_command: str
+
+
 class Pair(NamedTuple):
-    """What to draw for a stream."""
+    """Hold the streams to plot for each side of a judgement."""
 
     before: Sequence[Stream]
     after: Sequence[Stream]
@@ -39,7 +55,10 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """`verdict` is "pass", "fail" or "inconclusive". Printing it gives the reasons, and `to_json()` every figure."""
+    """Hold a gate's outcome. `verdict` is "pass", "fail" or "inconclusive".
+
+    Printing it gives the reasons, and `to_json()` every metric.
+    """
 
     gate: str
     subject: str  # what was judged against what, in words
@@ -47,22 +66,25 @@ class Result:
     pairs: dict[str, Pair]
     findings: Sequence[Finding] = ()
     advice: str = ""
-    loops: dict[str, Stats] = field(default_factory=dict)  # those whose worst cycles are worth showing
-    extra: dict[str, Any] = field(default_factory=dict)
+    loops: dict[str, Stats] = field(default_factory=dict)  # the loops that failed, whose worst cycles are shown
+    extra: GateSettings = field(default_factory=GateSettings)
 
     @property
     def verdict(self) -> str:
+        """Return "fail" if any metric failed, "pass" if all passed, and else "inconclusive"."""
         verdicts = {one.verdict for one in self.judgements}
         return FAIL if FAIL in verdicts else PASS if verdicts == {PASS} else INCONCLUSIVE
 
     @property
     def headline(self) -> str:
+        """Return one sentence with the verdict and the number of judgements of each kind."""
         counts = Counter(one.verdict for one in self.judgements)
         words = {FAIL: "failed", INCONCLUSIVE: "inconclusive", PASS: "passed"}
-        tally = ", ".join(f"{counts[verdict]} {word}" for verdict, word in words.items() if counts[verdict])
-        return f"{self.verdict.upper()}: {self.subject} ({tally})."
+        totals = ", ".join(f"{counts[verdict]} {word}" for verdict, word in words.items() if counts[verdict])
+        return f"{self.verdict.upper()}: {self.subject} ({totals})."
 
     def rows(self) -> list[dict[str, str]]:
+        """Return a row of formatted cells for each judgement, by column title."""
         before, after = SIDES[self.gate]
         return [
             {
@@ -77,43 +99,71 @@ class Result:
         ]
 
     def remarks(self) -> list[Finding]:
-        """The judgements' messages, failures first and each once, and then the findings."""
-        said: dict[tuple[str, str, str], list[str]] = {}
+        """Return the judgements' messages, failures first and each once, and then the findings."""
+        metrics_by_remark: dict[tuple[str, str, str], list[str]] = {}
         for one in sorted(self.judgements, key=lambda one: (FAIL, INCONCLUSIVE, PASS).index(one.verdict)):
             if one.message:
-                said.setdefault((one.stream, one.verdict, one.message), []).append(one.metric.name)
-        own = [
+                metrics_by_remark.setdefault((one.stream, one.verdict, one.message), []).append(one.metric.name)
+        remarks = [
             Finding(verdict, "info" if verdict == PASS else "warning", message, f"{stream} {', '.join(names)}")
-            for (stream, verdict, message), names in said.items()
+            for (stream, verdict, message), names in metrics_by_remark.items()
         ]
-        return [*own, *self.findings]
+        return [*remarks, *self.findings]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
+        """Return what the gate prints with --json."""
         results = [
             {
                 "stream": one.stream,
                 "metric": one.metric.name,
                 "verdict": one.verdict,
-                **{f"{side}_{one.metric.unit}": value for side, value in zip(SIDES[self.gate], one[3:5])},
+                **{
+                    f"{side}_{one.metric.unit}": value for side, value in zip(SIDES[self.gate], (one.before, one.after))
+                },
                 "more_runs" if self.gate == "compare" else "samples_needed": one.needs,
                 "message": one.message,
             }
             for one in self.judgements
         ]
-        findings = [finding._asdict() for finding in self.findings]
+        findings = [finding.to_json() for finding in self.findings]
         loops = {"loops": self.loops} if self.loops else {}
         return {"verdict": self.verdict, "results": results, **self.extra, **loops, "findings": findings}
 
-    def __str__(self) -> str:
-        from truelag.analysis.gates.summaries import as_text
+    def paragraphs(self, escape: Callable[[str], str], lay_out: Callable[[list[list[str]]], str]) -> Iterator[str]:
+        """Yield the text under the headline, given a format's way to escape text and to lay out a table's cells."""
 
-        return as_text(self)
+        def table(rows: Sequence[Mapping[str, str]]) -> str:
+            return lay_out([[escape(cell) for cell in cells] for cells in (rows[0], *(row.values() for row in rows))])
+
+        yield table(self.rows())
+        if remarks := self.remarks():
+            yield bullet_list(remarks, escape)
+        for name, loop in self.loops.items():
+            if cycles := cycle_figures(loop):
+                yield escape(f"The worst cycles of {name}:")
+                yield table(cycles)
+        if self.advice:
+            yield escape(self.advice)
+
+    def __str__(self) -> str:
+        return "\n\n".join([printable(self.headline), *self.paragraphs(printable, _aligned_table)])
 
     def __repr__(self) -> str:
         return f"<{self.headline}>"
 
 
+def bullet_list(remarks: Sequence[Finding], escape: Callable[[str], str]) -> str:
+    """Return a line for each remark, as plain text and Markdown both write a list."""
+    return "\n".join("- " + escape(f"{one.stream}: {one.message}" if one.stream else one.message) for one in remarks)
+
+
+def _aligned_table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows)
+
+
 def _change(one: Judgement) -> str:
+    """Format the change from `before` to `after` as a percentage, or as a factor if it is large."""
     if one.before is None or one.after is None or min(one.before, one.after) <= 0:
         return ""
     ratio = one.after / one.before

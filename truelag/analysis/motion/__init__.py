@@ -1,1 +1,1 @@
-"""Delays that only a motion shows: an actuator's dead time, and how far motion capture trails the robot."""
+"""Measure delays that only motion shows: an actuator's dead time, and how far motion capture trails the robot."""

@@ -1,4 +1,4 @@
-"""The shift at which two evenly sampled signals agree best."""
+"""Find the shift at which two evenly sampled signals correlate best."""
 
 from __future__ import annotations
 
@@ -9,24 +9,26 @@ from scipy.signal import fftconvolve
 
 from truelag.core.stream import Floats
 
-_AS_GOOD, _VALLEY = 0.002, 0.05
+_TIE_TOLERANCE, _MIN_VALLEY_DEPTH = 0.002, 0.05
 
 
 class Peak(NamedTuple):
+    """Describe the highest peak of a cross-correlation."""
+
     steps: float  # how much later the second signal is
     correlation: float
     rival: float  # the highest other peak
 
 
-def correlations(first: Floats, second: Floats, reach: int) -> Floats:
-    """Pearson's, with the second signal later by each number of steps from -reach to reach. NaN is a gap."""
+def correlations(first: Floats, second: Floats, max_shift: int) -> Floats:
+    """Return Pearson's r with the second signal later by each shift from -max_shift to max_shift. NaN marks a gap."""
     known = [np.isfinite(signal).astype(float) for signal in (first, second)]
     if not all(mask.any() for mask in known):
-        return np.zeros(2 * reach + 1)
+        return np.zeros(2 * max_shift + 1)
     one, other = (np.nan_to_num(signal - np.nanmean(signal)) for signal in (first, second))
 
     def summed(of_first: Floats, of_second: Floats) -> Floats:
-        sums: Floats = fftconvolve(np.pad(of_second, reach), of_first[::-1], "valid")
+        sums: Floats = fftconvolve(np.pad(of_second, max_shift), of_first[::-1], "valid")
         return sums
 
     count = np.maximum(summed(*known), 1)
@@ -36,15 +38,20 @@ def correlations(first: Floats, second: Floats, reach: int) -> Floats:
     return np.where(overlaps, (summed(one, other) - sum_one * sum_other / count) / np.sqrt(np.abs(spreads) + 1e-300), 0)
 
 
-def peak(values: Floats) -> Peak:
-    """Of `correlations`, between the steps. Of peaks that are as good, as a periodic motion has, the nearest to 0."""
-    reach, padded = len(values) // 2, np.pad(values, 1, constant_values=-np.inf)
-    tops = np.flatnonzero((values > padded[:-2]) & (values >= padded[2:]))
-    best = tops[values[tops] >= values.max() - _AS_GOOD]
-    at = int(best[np.abs(best - reach).argmin()])
+def find_peak(values: Floats) -> Peak:
+    """Return the peak of `correlations`, interpolated between steps.
+
+    Of equally high peaks, as a periodic motion has, it takes the nearest to zero.
+    """
+    max_shift, padded = len(values) // 2, np.pad(values, 1, constant_values=-np.inf)
+    maxima = np.flatnonzero((values > padded[:-2]) & (values >= padded[2:]))
+    best = maxima[values[maxima] >= values.max() - _TIE_TOLERANCE]
+    at = int(best[np.abs(best - max_shift).argmin()])
     before, top, after = padded[at : at + 3]
-    between = (before - after) / (2 * (before - 2 * top + after)) if 0 < at < 2 * reach else 0.0
+    fraction = (before - after) / (2 * (before - 2 * top + after)) if 0 < at < 2 * max_shift else 0.0
     rivals = [
-        values[one] for one in tops.tolist() if values[min(one, at) : max(one, at) + 1].min() < values[one] - _VALLEY
+        values[one]
+        for one in maxima.tolist()
+        if values[min(one, at) : max(one, at) + 1].min() < values[one] - _MIN_VALLEY_DEPTH
     ]
-    return Peak(at + float(between) - reach, float(top), float(max(rivals, default=-1)))
+    return Peak(at + float(fraction) - max_shift, float(top), float(max(rivals, default=-1)))

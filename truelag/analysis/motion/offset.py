@@ -1,33 +1,44 @@
-"""How much later one sensor sees a motion than another. Angular speed shows it, with no calibration."""
+"""Measure how much later one sensor sees a motion than another, from angular speed, which needs no calibration."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from truelag.analysis.motion.correlation import correlations, peak
+from truelag.analysis.motion.correlation import correlations, find_peak
 from truelag.core.errors import TruelagError
-from truelag.core.findings import Finding
+from truelag.core.findings import Finding, FindingJson
 from truelag.core.stream import Floats
 from truelag.core.units import SECOND, format_duration
 from truelag.readers.signals import Signal
 
-REACH_S = 1.0
+MAX_OFFSET_S = 1.0
 
 _STEP_S = 0.001
-_SHORTEST_S, _LONGEST_S = 5.0, 600.0
+_MIN_DURATION_S, _MAX_DURATION_S = 5.0, 600.0
 _WINDOWS = (2, 1, 4, 8)  # in the slower sensor's periods. The first gives the estimate
 _MIN_WINDOW_S = 0.01
 _BLOCKS, _T_95 = 8, 2.36
-_MIN_CORRELATION, _CLEAR_OF_A_RIVAL, _SURE_TO_S = 0.9, 0.03, 0.002
-_HOW = "Turn it to and fro briskly and irregularly for half a minute, with every marker in view."
+_MIN_CORRELATION, _MIN_PEAK_LEAD, _MAX_HALF_WIDTH_S = 0.9, 0.03, 0.002
+_ADVICE = "Turn it to and fro briskly and irregularly for half a minute, with every marker in view."
 
 
-class Turning:
-    """An orientation as a quaternion in any order, a gyro's three rates, or one joint's angle."""
+class OffsetResult(TypedDict):
+    """Describe the JSON of `truelag offset`."""
+
+    offset_s: float
+    low_s: float
+    high_s: float
+    correlation: float
+    reliable: bool
+    findings: list[FindingJson]
+
+
+class Rotation:
+    """Hold an orientation over time: a quaternion in any order, a gyro's three rates, or one joint's angle."""
 
     def __init__(self, signals: Sequence[Signal], flag: str, zero_ns: int) -> None:
         if len(signals) not in (1, 3, 4):
@@ -53,7 +64,7 @@ class Turning:
         self.period_s = float(np.median(np.diff(times_s)))
 
     def speed(self, grid_s: Floats, window_s: float) -> Floats:
-        """In a unit of its own, over a window around each time. NaN near a gap."""
+        """Return the angular speed over a window around each time, in an arbitrary unit. It is NaN near a gap."""
         turned = [
             np.interp(grid_s + window_s / 2, self.times_s, column)
             - np.interp(grid_s - window_s / 2, self.times_s, column)
@@ -63,56 +74,57 @@ class Turning:
         after = np.searchsorted(self.times_s, grid_s)
         gaps = np.diff(self.times_s, prepend=-np.inf, append=np.inf)[after] > max(4 * self.period_s, 0.02)
         near_gap = uniform_filter1d(gaps.astype(float), round(window_s / _STEP_S) + 3, mode="constant", cval=1) > 1e-6
-        # Markers that are taken for each other make a leap.
+        # Swapped markers make the orientation jump.
         return np.where(near_gap | (speeds > 2 * np.quantile(speeds, 0.99)), np.nan, speeds)
 
 
-def offset_between(mocap: Sequence[Signal], robot: Sequence[Signal], notes: Sequence[Finding] = ()) -> dict[str, Any]:
-    """`offset_s` is how much later motion capture has the motion. Its interval spans every smoothing's own."""
+def offset_between(mocap: Sequence[Signal], robot: Sequence[Signal], notes: Sequence[Finding] = ()) -> OffsetResult:
+    """Return how much later motion capture sees the motion. The interval covers those of all smoothing windows."""
     zero_ns = int(robot[0].times_ns[0])
-    seen, felt = Turning(mocap, "--mocap", zero_ns), Turning(robot, "--robot", zero_ns)
-    begin, end = max(seen.times_s[0], felt.times_s[0]), min(seen.times_s[-1], felt.times_s[-1])
-    if end - begin < _SHORTEST_S:
+    captured, onboard = Rotation(mocap, "--mocap", zero_ns), Rotation(robot, "--robot", zero_ns)
+    begin, end = max(captured.times_s[0], onboard.times_s[0]), min(captured.times_s[-1], onboard.times_s[-1])
+    if end - begin < _MIN_DURATION_S:
         raise TruelagError(
-            f"The two recordings must share {_SHORTEST_S:g} s at least, and begin {format_duration(seen.times_s[0])} "
-            "apart. Give both their times on one clock, and check --time and --unit."
+            f"The two recordings must share {_MIN_DURATION_S:g} s at least, and begin "
+            f"{format_duration(captured.times_s[0])} apart. Give both their times on one clock, and check --time and --unit."
         )
     findings = list(notes)
-    if end - begin > _LONGEST_S:
-        findings.append(Finding("reduced", "info", f"The first {format_duration(_LONGEST_S)} were used."))
-    grid = np.arange(begin, min(end, begin + _LONGEST_S), _STEP_S)
-    period_s, reach = max(seen.period_s, felt.period_s, _MIN_WINDOW_S), round(REACH_S / _STEP_S)
+    if end - begin > _MAX_DURATION_S:
+        findings.append(Finding("reduced", "info", f"The first {format_duration(_MAX_DURATION_S)} were used."))
+    grid = np.arange(begin, min(end, begin + _MAX_DURATION_S), _STEP_S)
+    period_s, max_shift = max(captured.period_s, onboard.period_s, _MIN_WINDOW_S), round(MAX_OFFSET_S / _STEP_S)
     peaks, ends = [], []
     for periods in _WINDOWS:
-        first, second = (one.speed(grid, periods * period_s) for one in (felt, seen))
-        peaks.append(peak(correlations(first, second, reach)))
+        first, second = (one.speed(grid, periods * period_s) for one in (onboard, captured))
+        peaks.append(find_peak(correlations(first, second, max_shift)))
         block = np.arange(len(grid)) * _BLOCKS // len(grid)
         without = [
-            peak(correlations(np.where(block == at, np.nan, first), second, reach)).steps for at in range(_BLOCKS)
+            find_peak(correlations(np.where(block == at, np.nan, first), second, max_shift)).steps
+            for at in range(_BLOCKS)
         ]
-        doubt = _T_95 * np.sqrt(np.var(without) * (_BLOCKS - 1)) + 0.1
-        ends += [(peaks[-1].steps + sign * doubt) * _STEP_S for sign in (-1, 1)]
+        half_width = _T_95 * np.sqrt(np.var(without) * (_BLOCKS - 1)) + 0.1
+        ends += [(peaks[-1].steps + sign * half_width) * _STEP_S for sign in (-1, 1)]
     steps, _, rival = peaks[0]
     correlation = max(one.correlation for one in peaks)
-    low_s, high_s = max(min(ends), -REACH_S), min(max(ends), REACH_S)
-    why = None
-    if correlation < _MIN_CORRELATION or abs(steps) >= reach:
-        why = (
-            f"The two speeds agree poorly (r = {correlation:.2f}) at any offset up to {format_duration(REACH_S)}. "
-            f"Check that both are of one rigid body, with times on one clock. {_HOW}"
+    low_s, high_s = max(min(ends), -MAX_OFFSET_S), min(max(ends), MAX_OFFSET_S)
+    problem = None
+    if correlation < _MIN_CORRELATION or abs(steps) >= max_shift:
+        problem = (
+            f"The two speeds agree poorly (r = {correlation:.2f}) at any offset up to {format_duration(MAX_OFFSET_S)}. "
+            f"Check that both are of one rigid body, with times on one clock. {_ADVICE}"
         )
-        why += " One signal alone is taken as an angle: give all three of a gyro." * (1 in (len(mocap), len(robot)))
-    elif rival > peaks[0].correlation - _CLEAR_OF_A_RIVAL:
-        why = f"The motion repeats itself, so other offsets fit as well. {_HOW}"
-    elif (high_s - low_s) / 2 > _SURE_TO_S:
+        problem += " One signal alone is taken as an angle: give all three of a gyro." * (1 in (len(mocap), len(robot)))
+    elif rival > peaks[0].correlation - _MIN_PEAK_LEAD:
+        problem = f"The motion repeats itself, so other offsets fit as well. {_ADVICE}"
+    elif (high_s - low_s) / 2 > _MAX_HALF_WIDTH_S:
         span = f"{format_duration(low_s)} to {format_duration(high_s)}"
-        why = f"The offset moves from {span} with the smoothing and the stretch of time. {_HOW}"
-    findings = [Finding("unreliable", "warning", why), *findings] if why else findings
+        problem = f"The offset moves from {span} with the smoothing and the stretch of time. {_ADVICE}"
+    findings = [Finding("unreliable", "warning", problem), *findings] if problem else findings
     return {
         "offset_s": steps * _STEP_S,
         "low_s": float(low_s),
         "high_s": float(high_s),
         "correlation": correlation,
-        "reliable": why is None,
-        "findings": [finding._asdict() for finding in findings],
+        "reliable": problem is None,
+        "findings": [finding.to_json() for finding in findings],
     }

@@ -1,4 +1,4 @@
-"""Each joint's command, motion and model, where the command changes most."""
+"""Plot each joint's command, motion and model, where the command changes most."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from truelag.analysis.report.canvas import BLUE, GREY, RED, styled
 from truelag.core.files import printable
 from truelag.core.units import format_duration
 
-_ABREAST, _SHOWN_S = 3, 1.0
+_COLUMNS, _SHOWN_S = 3, 1.0
 
 
 def draw(responses: Sequence[Response]) -> bytes:
-    """As a PNG."""
-    rows, columns = -(-len(responses) // _ABREAST), min(len(responses), _ABREAST)
+    """Return the plot as a PNG, with a panel for each joint."""
+    rows, columns = -(-len(responses) // _COLUMNS), min(len(responses), _COLUMNS)
     with styled():
         figure = Figure(figsize=(max(4.2 * columns, 7), 2.6 * rows + 0.6), dpi=120, constrained_layout=True)
         for at, response in enumerate(responses):
             _panel(figure.add_subplot(rows, columns, at + 1), response)
-        figure.axes[min(len(responses), _ABREAST) - 1].legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        figure.axes[min(len(responses), _COLUMNS) - 1].legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         picture = io.BytesIO()
         figure.savefig(picture, format="png")
     return picture.getvalue()

@@ -1,4 +1,4 @@
-"""From recorded streams to the channels of a profile."""
+"""Turn recorded streams into the channels of a profile, on one time axis for each source."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truelag.analysis.clocks.stream_findings import clock_warnings
-from truelag.analysis.profiling.constant_delays import added
+from truelag.analysis.profiling.constant_delays import add_constant
 from truelag.analysis.profiling.draft import Draft
 from truelag.analysis.profiling.reduce import Reduction
 from truelag.analysis.stats.progress import read, step
@@ -23,13 +23,13 @@ from truelag.core.run import Run
 from truelag.core.stream import Stream, fill_ranges, make_monotonic
 from truelag.core.units import MISSING, MS, SECOND
 
-_MAX_SAMPLES = MAX_BYTES // 2  # none takes less than a digit and a comma
+_MAX_SAMPLES = MAX_BYTES // 2  # a sample takes at least a digit and a comma
 _TICKS_PER_GAP = 8
 _FINE_TICKS = 2_000_000
 
 
 class Pick(NamedTuple):
-    """A stream, and the channel to make of it. Two names split a round trip."""
+    """Pair a stream with the name of the channel to make of it. Two names split a round trip."""
 
     names: tuple[str, ...]
     run: Run
@@ -43,29 +43,29 @@ def fit(
     additions: Sequence[tuple[str, str]] = (),
     messages: int | None = None,
 ) -> Profile:
-    """The streams exactly if they fit in the file. Else rounded to four digits, and if need be reduced.
+    """Return a profile of the streams: exact if it fits in `max_bytes`, else rounded to four digits and reduced.
 
-    With `messages`, only so many from the start of each.
+    With `messages`, only that many from the start of each stream are used.
     """
     for pick in picks:
         with step(0.45 / len(picks)):
             read(pick.stream)
         with step(0.05 / len(picks)):
-            _check(pick)
+            _check_replayable(pick)
     sources = {id(pick.run): [other for other in picks if other.run is pick.run] for pick in picks}
     with step(0.05):
         drafts = [_aligned_drafts(together, messages) for together in sources.values()]
     for name, amount in additions:
-        drafts = [[added(one, amount) if one.labels.name == name else one for one in group] for group in drafts]
+        drafts = [[add_constant(one, amount) if one.labels.name == name else one for one in group] for group in drafts]
     names = [name for pick in picks for name in pick.names]
     groups: Sequence[Sequence[Draft | Channel]] = drafts
     reductions: list[Reduction] = []
     allowed = math.inf  # stored samples for each source
     for attempt in range(40):
-        stored = sum(map(_samples, groups))
+        stored = sum(map(_sample_count, groups))
         size = 5 * stored
         if stored <= _MAX_SAMPLES:
-            made = (one.whole() if isinstance(one, Draft) else one for group in groups for one in group)
+            made = (one.to_channel() if isinstance(one, Draft) else one for group in groups for one in group)
             profile = Profile(sorted(made, key=lambda channel: names.index(channel.name)), provenance)
             if (size := len(to_json(profile))) <= max_bytes:
                 return profile
@@ -74,27 +74,30 @@ def fit(
                 groups = drafts = [[_rounded(draft) for draft in group] for group in drafts]
             reductions = [Reduction(group) for group in drafts]
             continue
-        allowed = min(allowed, max(map(_samples, groups))) * 0.95 * max_bytes / size
+        allowed = min(allowed, max(map(_sample_count, groups))) * 0.95 * max_bytes / size
         with step(0.3 / 4 ** (attempt - 1)):
             groups = [
-                group if _samples(group) <= allowed else reduction.to(int(group[0].ticks * allowed / _samples(group)))
+                group
+                if _sample_count(group) <= allowed
+                else reduction.reduce_to(int(group[0].ticks * allowed / _sample_count(group)))
                 for group, reduction in zip(drafts, reductions)
             ]
     raise TruelagError(f"{len(names)} channels do not fit in one profile. Choose fewer with --channel.")
 
 
-def _samples(group: Sequence[Draft | Channel]) -> int:
+def _sample_count(group: Sequence[Draft | Channel]) -> int:
     return sum(len(channel.delays_ns) for channel in group)
 
 
-def _check(pick: Pick) -> None:
+def _check_replayable(pick: Pick) -> None:
+    """Raise an error if the stream cannot become a channel."""
     stream, where = pick.stream, f"{pick.run.source}, stream {pick.stream.name!r}"
     if stream.histogram and not stream.histogram.bins:
         raise TruelagError(f"{where}: the file holds no percentiles to replay. Run cyclictest with -h or -v.")
     if stream.sent_ns is None:
         raise TruelagError(
             f"{where}: replay needs send times, and there are none. Give the time between messages, like "
-            "--period 100ms." + " ping's is 1s, unless it was given -i." * (stream.details.get("format") == "ping")
+            "--period 100ms." + " ping's is 1s, unless it was given -i." * (stream.info.format == "ping")
         )
     if stream.lost.all():
         raise TruelagError(f"{where}: nothing arrived, so there are no delays to replay. Record again.")
@@ -107,12 +110,12 @@ def _check(pick: Pick) -> None:
 
 
 def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
-    """Channels on one time axis, from streams that were recorded together."""
+    """Return draft channels on one time axis, from streams that were recorded together."""
     streams = [pick.stream for pick in picks]
     delays = [Column.of(stream.delay_ns)[:messages] for stream in streams]
     period_s = streams[0].period_s
     starts: Sequence[Column | None]
-    same_messages = len({stream.details.get("same_messages_as", stream.name) for stream in streams}) == 1
+    same_messages = len({stream.info.same_messages_as or stream.name for stream in streams}) == 1
     if period_s and same_messages and messages is None:
         # One direction has no sample for a probe that was lost in the other.
         numbers = [stream.lazy("seq") for stream in streams]
@@ -138,7 +141,7 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
 
     drafts = []
     for (names, run, stream), own_delays, own_starts, rate_hz in zip(picks, delays, starts, rates):
-        assumed = ["the sender waited for each reply" * stream.has("restored"), stream.details.get("corrected")]
+        assumed = ["the sender waited for each reply" * stream.has("restored"), stream.info.corrected]
         assumed.append("the file held no order, so its values were shuffled" * bool(stream.histogram))
         labels = Channel(
             names[0],
@@ -153,43 +156,51 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
             assumed="; ".join(filter(None, assumed)) or None,
         )
         draft = Draft(labels, own_delays, own_starts)
-        drafts += [draft] if len(names) == 1 else _halves(draft, names)
+        drafts += [draft] if len(names) == 1 else _split_round_trip(draft, names)
     return drafts
 
 
 def _starts(ticks: Column, length: int) -> Column:
-    """The first sample rules from the start, and the last until the end."""
+    """Return `Channel.starts` for samples sent in these ticks.
+
+    The first applies from 0, and the last until `length`.
+    """
     return concatenate(np.array([0]), ticks[1:], np.array([length]))
 
 
 def _round_number_below(value: float) -> int:
+    """Return the largest number of 1, 2 or 5 times a power of ten that is at most `value`, or 1."""
     power = 10 ** int(math.log10(max(value, 1)))
     return int(max((digit for digit in (2, 5) if digit * power <= value), default=1) * power)
 
 
-def _halves(trip: Draft, names: tuple[str, ...]) -> list[Draft]:
-    """Each way takes half of an ordinary delay, and the whole of every other run of long delays or losses.
+def _split_round_trip(round_trip: Draft, names: tuple[str, ...]) -> list[Draft]:
+    """Split a round trip into two directions, which each take half of an ordinary delay.
 
-    Half a stall each way would add up to less: a message held for the first half meets only what is left of the second.
+    Runs of long delays or losses go whole to each direction in turn. Half a stall in each direction would add up to
+    less: a message held for the first half meets only what is left of the second.
     """
-    delays, lost = trip.delays_ns, trip.lost
+    delays, lost = round_trip.delays_ns, round_trip.lost
     usual = int(median(delays[~lost]))
-    troubled = lost | (delays > 2 * usual)
-    spared = where(troubled, usual, delays) // 2
-    first, end = map(np.concatenate, zip(*troubled.runs()))
-    # By length, so that the few longest do not all go one way.
-    second_way = Column.of(
+    abnormal = lost | (delays > 2 * usual)
+    unaffected = where(abnormal, usual, delays) // 2
+    first, end = map(np.concatenate, zip(*abnormal.runs()))
+    # Alternate in order of length, so that the few longest do not all fall on one direction.
+    in_second = Column.of(
         fill_ranges(len(delays), first, end, np.argsort(np.argsort(first - end, kind="stable")) % 2 == 1)
     )
-    struck = where(lost, MISSING, delays - spared)
+    affected = where(lost, MISSING, delays - unaffected)
     assumed = "half of a round trip, with stalls and losses taking turns"
     return [
-        trip.changed(where(second_way == bool(way), struck, spared), assumed, name=name, kind="one_way")
-        for way, name in enumerate(names)
+        round_trip.changed(
+            where(in_second == bool(direction), affected, unaffected), assumed, name=name, kind="one_way"
+        )
+        for direction, name in enumerate(names)
     ]
 
 
 def _rounded(draft: Draft) -> Draft:
+    """Round the delays to four significant digits of their median."""
     arrived = Ranking(draft.delays_ns[~draft.lost])
     unit = 10 ** (int(math.log10(max(arrived.median() if len(arrived) else 0, 1000))) - 3)
     return draft.changed(where(draft.lost, MISSING, (draft.delays_ns + unit // 2) // unit * unit))

@@ -1,15 +1,15 @@
-"""Making a profile: which streams become which channels, and what its maker should be told."""
+"""Build a profile: choose which streams become which channels, and collect the findings about it."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from truelag.analysis.findings.analyse import check_has_delays, findings_of
 from truelag.analysis.profiling.align import Pick, fit
-from truelag.analysis.profiling.holdout import HeldOut, held_out, mismatch
+from truelag.analysis.profiling.holdout import HeldOut, held_out, mismatch_findings
 from truelag.analysis.stats.progress import step
 from truelag.analysis.stats.summary import describe
 from truelag.core.chain import ACTION, OBSERVATION
@@ -24,35 +24,42 @@ from truelag.core.units import format_duration
 
 
 class Made(NamedTuple):
+    """Hold a new profile, with its held-out test and its findings."""
+
     profile: Profile
     held_out: dict[str, HeldOut | None]  # by stream
     findings: list[Finding]
-    shown: dict[str, float | None]  # the streams whose held-out figures say something new, with their error bounds
+    shown: dict[str, float | None]  # the streams whose held-out statistics are worth showing, with their error bounds
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
+        """Return what `truelag profile` prints with --json."""
         channels = {
             name: {**labels_of(channel), "reduced": bool(channel.segments), **channel.summary()}
             for name, channel in self.profile.items()
         }
-        return {"channels": channels, "held_out": self.held_out, "findings": [one._asdict() for one in self.findings]}
+        return {"channels": channels, "held_out": self.held_out, "findings": [one.to_json() for one in self.findings]}
 
 
 def make_profile(
     runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequence[str] = (), additions: Sequence[str] = ()
 ) -> Made:
-    """`channels` are like `action=rtt`, and `splits` like `observation,action=rtt`. With neither, all streams,
-    or only its two channels where there is a chain.
+    """Build a profile from the runs, and test it on the second half of each stream.
 
-    `additions` are like `action=5ms`.
+    `channels` are like `action=rtt`, `splits` like `observation,action=rtt`, and `additions` like `action=5ms`. With
+    neither channels nor splits, every stream becomes a channel, or only a chain's observation and action.
     """
     for run in runs:
         check_has_delays(run)
     streams = _streams_by_label(runs)
-    asked = [_parse(text, "--channel", streams) for text in channels] + [
-        _parse(text, "--split", streams) for text in splits
+    asked = [_parse_channel(text, "--channel", streams) for text in channels] + [
+        _parse_channel(text, "--split", streams) for text in splits
     ]
-    asked = asked or _of_chains(streams) or [((label,), label) for label, one in streams.items() if one.stream.is_delay]
-    asked = asked or _of_wakeups(streams)
+    asked = (
+        asked
+        or _chain_channels(streams)
+        or [((label,), label) for label, one in streams.items() if one.stream.is_delay]
+    )
+    asked = asked or _wakeup_channels(streams)
     if not asked:
         raise TruelagError(
             f"{runs[0].source}: holds no delays to replay. Record a loop with spans, or name a stream with --channel."
@@ -64,35 +71,35 @@ def make_profile(
             raise TruelagError(f"The channel {name!r} is named twice. Give each --channel and --split its own names.")
     sources = [{"name": run.name, "created": run.info.get("created")} for run in runs]
     picks = [streams[label]._replace(names=names) for names, label in asked]
-    amounts = [_addition(text, picks) for text in additions]
+    amounts = [_parse_addition(text, picks) for text in additions]
     with step(0.45, "fitting the profile"):
         profile = fit(picks, {**provenance(), "sources": sources}, additions=amounts)
 
-    judged: dict[str, HeldOut | None] = dict.fromkeys(label for _, label in asked)
+    held_out_by_stream: dict[str, HeldOut | None] = dict.fromkeys(label for _, label in asked)
     findings = [note for run in runs for note in run.notes if not run.clock_log or note not in run.clock_log.notes]
-    for label in judged:
+    for label in held_out_by_stream:
         stream = streams[label].stream
-        alone = stream.details.get("same_messages_as") not in judged
-        with step(0.4 / len(judged), f"{label}: testing it on the second half"):
-            judged[label] = held_out(streams[label])
-        with step(0.1 / len(judged), label):
+        alone = stream.info.same_messages_as not in held_out_by_stream
+        with step(0.4 / len(held_out_by_stream), f"{label}: testing it on the second half"):
+            held_out_by_stream[label] = held_out(streams[label])
+        with step(0.1 / len(held_out_by_stream), label):
             stats = describe(stream, with_age=False)
-        with step(0.05 / len(judged), label):
+        with step(0.05 / len(held_out_by_stream), label):
             found = findings_of(stream, stats, alone=alone, unwanted=codes_with(Effect.REPLAYED))
         if alone:
-            found += mismatch(judged[label])
+            found += mismatch_findings(held_out_by_stream[label])
         findings += [finding._replace(stream=label) for finding in found]
-    findings += _counted_twice(profile) if channels else []
-    findings += _about_channels(profile)
-    chosen = {label: streams[label].stream for label in judged}
+    findings += _double_count_findings(profile) if channels else []
+    findings += _channel_findings(profile)
+    chosen = {label: streams[label].stream for label in held_out_by_stream}
     shown = {
-        label: one.error_bound_s for label, one in chosen.items() if one.details.get("same_messages_as") not in judged
+        label: one.error_bound_s for label, one in chosen.items() if one.info.same_messages_as not in held_out_by_stream
     }
-    return Made(profile, judged, warnings_first(findings), shown)
+    return Made(profile, held_out_by_stream, warnings_first(findings), shown)
 
 
 def _streams_by_label(runs: Sequence[Run]) -> dict[str, Pick]:
-    """A stream's label is its name or, where sources share that, `SOURCE:NAME` with the source as it was given."""
+    """Return every stream by its label: its name or, where sources share that name, `SOURCE:NAME`."""
     uses = Counter(name for run in runs for name in run)
     return {
         name if uses[name] == 1 else f"{run.source}:{name}": Pick((), run, stream)
@@ -101,21 +108,25 @@ def _streams_by_label(runs: Sequence[Run]) -> dict[str, Pick]:
     }
 
 
-def _of_chains(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:
-    """Those of a single chain are called by their roles."""
-    roles = {label: pick.stream.details.get("role") for label, pick in streams.items()}
-    roles = {label: role for label, role in roles.items() if role in (OBSERVATION, ACTION)}
+def _chain_channels(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:
+    """Return the channel names and stream label of each chain's observation and action.
+
+    The channels of a single chain are named by their roles.
+    """
+    chains = {label: pick.stream.info.chain for label, pick in streams.items()}
+    roles = {label: chain.role for label, chain in chains.items() if chain and chain.role in (OBSERVATION, ACTION)}
     is_single = len(set(roles.values())) == len(roles)
-    return [((str(role) if is_single else label,), label) for label, role in roles.items()]
+    return [((role if is_single else label,), label) for label, role in roles.items()]
 
 
-def _of_wakeups(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:
-    """Another tool's file has nothing but lateness, and begins with that of all its threads."""
+def _wakeup_channels(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:
+    """Return the one channel of another tool's file of wake-up lateness: its first stream, which pools all threads."""
     labels = [label for label, pick in streams.items() if pick.stream.origin == "imported"]
     return [((label,), label) for label in labels[:1]]
 
 
-def _parse(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, ...], str]:
+def _parse_channel(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, ...], str]:
+    """Parse a --channel or --split into its channel names and its stream's label."""
     left, equals, label = text.partition("=")
     names = tuple(name.strip() for name in left.split(",")) if flag == "--split" else (left,)
     if not all(names) or (flag == "--split" and len(names) != 2):
@@ -125,7 +136,7 @@ def _parse(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, .
         main = [
             label
             for label, (_, _, stream) in streams.items()
-            if stream.is_delay and "same_messages_as" not in stream.details
+            if stream.is_delay and stream.info.same_messages_as is None
         ]
         if left not in streams and len(main) != 1:
             raise TruelagError(
@@ -137,7 +148,8 @@ def _parse(text: str, flag: str, streams: dict[str, Pick]) -> tuple[tuple[str, .
     return names, label
 
 
-def _addition(text: str, picks: Sequence[Pick]) -> tuple[str, str]:
+def _parse_addition(text: str, picks: Sequence[Pick]) -> tuple[str, str]:
+    """Parse an --add into its channel's name and the text of its amount."""
     name, _, amount = text.partition("=")
     if not amount:
         raise TruelagError(f"--add: {text!r} should be like --add action=5ms, or --add action=response.json.")
@@ -146,7 +158,8 @@ def _addition(text: str, picks: Sequence[Pick]) -> tuple[str, str]:
     return name, amount
 
 
-def _counted_twice(profile: Profile) -> list[Finding]:
+def _double_count_findings(profile: Profile) -> list[Finding]:
+    """Warn of each pair of channels that are the same round trip."""
     return [
         Finding("round-trip-twice", "warning", message)
         for one, other in itertools.combinations(profile.values(), 2)
@@ -154,7 +167,8 @@ def _counted_twice(profile: Profile) -> list[Finding]:
     ]
 
 
-def _about_channels(profile: Profile) -> list[Finding]:
+def _channel_findings(profile: Profile) -> list[Finding]:
+    """Note each channel that is partly assumed, or that was reduced."""
     findings = []
     for name, channel in profile.items():
         if channel.assumed:

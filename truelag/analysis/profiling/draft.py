@@ -1,4 +1,4 @@
-"""A channel before it is known to fit in a profile, and so before its samples are held in memory."""
+"""Hold a channel lazily, until it is known to fit in a profile."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from truelag.core.units import MISSING
 
 @dataclass(frozen=True, eq=False)
 class Draft:
+    """Describe a channel whose samples are not yet in memory."""
+
     labels: Channel  # with no samples
     delays_ns: Column
     uneven_starts: Column | None  # as `Channel.starts`; None where each sample takes one tick
@@ -38,10 +40,11 @@ class Draft:
         return Timeline(self.starts[:-1] * self.labels.tick_ns, self.delays_ns)
 
     def changed(self, delays_ns: Column, assumed: str | None = None, **labels: Any) -> Draft:
-        """With other delays, and one more thing that was assumed."""
+        """Return a draft with other delays and labels, and with `assumed` added to what was assumed."""
         assumed = "; ".join(filter(None, (self.labels.assumed, assumed))) or None
         return Draft(replace(self.labels, assumed=assumed, **labels), delays_ns, self.uneven_starts)
 
-    def whole(self) -> Channel:
+    def to_channel(self) -> Channel:
+        """Evaluate the samples, and return the channel."""
         gaps = None if self.uneven_starts is None else np.diff(self.uneven_starts.to_array())
         return replace(self.labels, delays_ns=self.delays_ns.to_array(), gaps=gaps)

@@ -1,8 +1,6 @@
-"""How well a profile would foretell timing that it has not seen: fit the first half, and judge on the second."""
+"""Test how well a profile predicts timing that it has not seen: fit the first half, and compare with the second."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from truelag.core.units import SECOND, format_duration, format_share
 _MIN_MESSAGES = 20
 _FAR_RATIO = 2
 
-FIGURES = {
+LABELS = {
     "p50_s": "delay p50",
     "p99_s": "delay p99",
     "loss_share": "lost",
@@ -26,11 +24,14 @@ FIGURES = {
     "longest_stall_s": "longest stall",
 }
 
-HeldOut = dict[str, dict[str, Any]]
+Statistics = dict[str, float | None]
+"""A value for each key of `LABELS`."""
+HeldOut = dict[str, Statistics]
+"""The statistics of the `replay` and of what was `recorded`."""
 
 
 def held_out(pick: Pick) -> HeldOut | None:
-    """The same figures of the `replay` and of what was `recorded`. None if a half has too little to judge by."""
+    """Return the statistics of the first half's replay and of the second half, or None if a half is too short."""
     stream = pick.stream
     middle = len(stream) // 2
     sent, delays = stream.sent_ns, stream.delay_ns
@@ -44,20 +45,22 @@ def held_out(pick: Pick) -> HeldOut | None:
     with step(0.5):
         channel = fit([pick._replace(names=("first",))], messages=middle)["first"]
     with step(0.25):
-        replay = _figures(Timeline.of(*channel.played()), sees_loss)
+        replay = _statistics(Timeline.of(*channel.played()), sees_loss)
     with step(0.25):
-        return {"replay": replay, "recorded": _figures(Timeline.of(sent[middle:], delays[middle:]), sees_loss)}
+        return {"replay": replay, "recorded": _statistics(Timeline.of(sent[middle:], delays[middle:]), sees_loss)}
 
 
-def format_figures(figures: dict[str, Any]) -> dict[str, str]:
+def format_figures(statistics: Statistics) -> dict[str, str]:
+    """Return the known statistics as text, by label."""
     return {
-        label: format_share(figures[key]) if key.endswith("share") else format_duration(figures[key])
-        for key, label in FIGURES.items()
-        if figures[key] is not None
+        label: format_share(value) if key.endswith("share") else format_duration(value)
+        for key, label in LABELS.items()
+        if (value := statistics[key]) is not None
     }
 
 
-def mismatch(result: HeldOut | None) -> list[Finding]:
+def mismatch_findings(result: HeldOut | None) -> list[Finding]:
+    """Warn if the replay's age at p99 is off by over a factor of two."""
     replayed, recorded = (result[half]["age_p99_s"] for half in ("replay", "recorded")) if result else (None, None)
     if not (replayed and recorded) or max(replayed / recorded, recorded / replayed) <= _FAR_RATIO:
         return []
@@ -69,15 +72,16 @@ def mismatch(result: HeldOut | None) -> list[Finding]:
     return [Finding("held-out-mismatch", "warning", message)]
 
 
-def _figures(timeline: Timeline, sees_loss: bool) -> dict[str, Any]:
+def _statistics(timeline: Timeline, sees_loss: bool) -> Statistics:
+    """Return the statistics that the two halves are compared by."""
     p50, p99 = timeline.ranked_ns.quantile([0.5, 0.99]) / SECOND
-    age, stalls = summary.age(timeline) or {}, summary.stalls(timeline)
+    age, stalls = summary.age(timeline), summary.stalls(timeline)
     return {
         "p50_s": float(p50),
         "p99_s": float(p99),
         "loss_share": timeline.lost.count() / len(timeline.lost) if sees_loss else None,
-        "age_p50_s": age.get("p50_s"),
-        "age_p99_s": age.get("p99_s"),
+        "age_p50_s": age["p50_s"] if age else None,
+        "age_p99_s": age["p99_s"] if age else None,
         "stall_time_share": stalls["time_share"],
         "longest_stall_s": stalls["longest_s"] or 0.0,
     }

@@ -1,1 +1,1 @@
-"""How much delay a policy bears: its falls under a profile at several scales, and under constant delays."""
+"""Find how much delay a policy tolerates, from its falls under scaled profiles and under constant delays."""

@@ -1,4 +1,4 @@
-"""A sweep's folder: what was swept, and a line for each trial as it ends, so that the sweep can be resumed."""
+"""Keep a sweep's folder: what was swept, and a line for each finished trial, so that the sweep can be resumed."""
 
 from __future__ import annotations
 
@@ -21,11 +21,17 @@ from truelag.core.files import (
 from truelag.core.limits import parse_json
 
 SWEEP_FORMAT = 1
+_KEYS = ("policy", "axis", "level", "seed", "fell", "episodes")  # of a line: a `Trial`, and then its result
 
 
 class Journal:
+    """Record the falls and the episodes of each trial."""
+
     def __init__(self, folder: Path, timing: str, sources: Mapping[str, str], *, force: bool) -> None:
-        """`timing` and `sources` are digests: of the profile and its channel, and of each policy's file."""
+        """Open or begin a sweep.
+
+        `timing` is a digest of the profile and its channel, `sources` of each policy's file.
+        """
         self.results: dict[Trial, tuple[int, int]] = {}
         self._path, manifest = folder / "trials.jsonl", folder / "sweep.json"
         with wrap_os_errors(folder, "keep a sweep there", "Give -o another folder."):
@@ -47,15 +53,16 @@ class Journal:
         self._read()
 
     def add(self, trial: Trial, fell: int, episodes: int) -> None:
+        """Store a trial's result on the disk."""
         self.results[trial] = fell, episodes
         with wrap_os_errors(self._path, "add to it", "Make room, and run the sweep again."):
-            append_line(self._path, json.dumps({**trial._asdict(), "fell": fell, "episodes": episodes}))
+            append_line(self._path, json.dumps(dict(zip(_KEYS, (*trial, fell, episodes)))))
 
     def _read(self) -> None:
         text = read_text(self._path) if self._path.exists() else ""
         for line in text.splitlines():
             with contextlib.suppress(ValueError, KeyError, TypeError):  # a line that was cut short is run again
                 row = parse_json(line)
-                fell, episodes = row["fell"], row["episodes"]
+                *fields, fell, episodes = (row[key] for key in _KEYS)
                 if type(fell) is type(episodes) is int and 0 <= fell <= episodes > 0:
-                    self.results[Trial(*(row[key] for key in Trial._fields))] = fell, episodes
+                    self.results[Trial(*fields)] = fell, episodes

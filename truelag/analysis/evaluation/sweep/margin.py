@@ -1,23 +1,26 @@
-"""From a sweep's falls to the delay margin."""
+"""Estimate the delay margin from a sweep's falls."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from truelag.analysis.evaluation.sweep.trials import DELAY, SCALE, Trial
 from truelag.analysis.stats.intervals import share_interval
+from truelag.core.stream import Ints
 from truelag.core.units import format_duration, format_share
 
 
 class Point(NamedTuple):
+    """Count the falls at one delay or scale."""
+
     level: float
     fell: int
     episodes: int
-    low: float  # of the share that falls
+    low: float  # the 95% confidence interval of the share that falls
     high: float
 
     @property
@@ -26,7 +29,10 @@ class Point(NamedTuple):
 
 
 class Margin(NamedTuple):
-    """Levels that were tried, or None where none will do. The true one is above `low`, and at most `high`."""
+    """Hold the lowest level that fails. The true margin is above `low`, and at most `high`.
+
+    Each is a level that was tried, or None where none qualifies.
+    """
 
     level: float | None
     low: float | None
@@ -34,6 +40,8 @@ class Margin(NamedTuple):
 
 
 class Curve(NamedTuple):
+    """Hold one policy's falls along one axis: constant delay, or scale."""
+
     axis: str
     points: list[Point]
     margin: Margin
@@ -42,6 +50,7 @@ class Curve(NamedTuple):
         return format_duration(level) if self.axis == DELAY else f"{level:g} times"
 
     def in_words(self) -> str:
+        """Return the margin as a phrase that follows the policy's name."""
         level, low, high = self.margin
         what = "" if self.axis == DELAY else " your lab's timing"
         if level is None:
@@ -56,7 +65,7 @@ class Curve(NamedTuple):
         sure = f"95% sure: {', '.join(ends)}" if ends else "too few seeds to be sure"
         return f"falls from {self.format(level)}{what} ({sure})"
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         unit = "_s" if self.axis == DELAY else ""
         keys = self.axis, "fell", "episodes", "low_share", "high_share"
         margin = dict(zip((f"margin{unit}", f"low{unit}", f"high{unit}"), self.margin))
@@ -64,7 +73,7 @@ class Curve(NamedTuple):
 
 
 def curves(results: Mapping[Trial, tuple[int, int]], threshold: float) -> dict[str, dict[str, Curve]]:
-    """By policy and axis."""
+    """Return the curves by policy and axis. A level fails if the share that falls reaches `threshold`."""
     counts: dict[tuple[str, str], dict[float, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
     for trial, result in results.items():
         counts[trial.policy, trial.axis][trial.level].append(result)
@@ -75,26 +84,35 @@ def curves(results: Mapping[Trial, tuple[int, int]], threshold: float) -> dict[s
     return found
 
 
-def verdict(policy: str, own: Mapping[str, Curve]) -> str:
-    return f"{policy} {', and '.join(own[axis].in_words() for axis in (DELAY, SCALE) if axis in own)}."
+def verdict(policy: str, by_axis: Mapping[str, Curve]) -> str:
+    """Return one sentence on a policy's margins."""
+    return f"{policy} {', and '.join(by_axis[axis].in_words() for axis in (DELAY, SCALE) if axis in by_axis)}."
 
 
 def point_figures(point: Point) -> str:
+    """Format the share that falls, with its confidence interval."""
     return f"{format_share(point.share)} ({point.low:.0%} to {point.high:.0%})"
 
 
-def _point(level: float, fell: Any, episodes: Any) -> Point:
-    """The episodes of one seed may be alike. They count for as many as would vary as much as the seeds do."""
+def _point(level: float, fell: Ints, episodes: Ints) -> Point:
+    """Pool the falls of all seeds at one level, given as arrays of shape (seeds,).
+
+    The episodes of one seed may be correlated, so the interval uses the effective sample size that the variance between
+    seeds implies.
+    """
     total, share = int(episodes.sum()), float(fell.sum() / episodes.sum())
-    worth = float(len(fell))
+    effective_count = float(len(fell))
     if len(fell) > 1 and 0 < share < 1:
         variance = float(((fell - share * episodes) ** 2).sum()) / total**2 * len(fell) / (len(fell) - 1)
-        worth = min(max(share * (1 - share) / variance, worth), total) if variance else total
-    return Point(level, int(fell.sum()), total, *share_interval(share, worth))
+        effective_count = min(max(share * (1 - share) / variance, effective_count), total) if variance else total
+    return Point(level, int(fell.sum()), total, *share_interval(share, effective_count))
 
 
 def _margin(points: list[Point], threshold: float) -> Margin:
-    """If falls only grow with delay, testing inwards from each end until one test fails needs no correction."""
+    """Find the margin, testing inwards from each end until a test fails.
+
+    If falls only grow with delay, that needs no correction for multiple tests.
+    """
     level = next((point.level for point in points if point.share >= threshold), None)
     low = high = None
     for point in points:

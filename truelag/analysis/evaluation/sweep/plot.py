@@ -1,4 +1,4 @@
-"""A sweep's curves, with its policies side by side."""
+"""Plot a sweep's curves, with its policies side by side."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LABELS = {DELAY: "constant delay", SCALE: "times the profile's delays and stall
 
 
 def draw(curves: Mapping[str, Mapping[str, Curve]], threshold: float) -> bytes:
-    """As a PNG. Bands are 95% intervals, and a dashed line is a margin."""
+    """Return the plot as a PNG. Bands are 95% confidence intervals, and a dashed line is a margin."""
     with styled():
         figure = Figure(figsize=(10, 3.2), dpi=130, constrained_layout=True)
         panels = figure.subplots(1, len(_LABELS), sharey=True)

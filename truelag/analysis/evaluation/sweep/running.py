@@ -1,4 +1,4 @@
-"""Running a sweep's trials on all cores."""
+"""Run a sweep's trials on all cores."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ def run_sweep(
     stop: threading.Event,
     watch: Callable[[int, int], None],
 ) -> dict[Trial, tuple[int, int]]:
-    """The falls and episodes of each. Those that the folder has already are not run again."""
+    """Return the falls and the episodes of each trial. Trials that the folder already has are not run again."""
     jobs = jobs or (len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
     if jobs > 1:
         os.environ.update({name: os.environ.get(name, "1") for name in _THREAD_COUNTS})
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), initializer=_settle)
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), initializer=_prepare_worker)
     try:
         policies = list(dict.fromkeys(trial.policy for trial in trials))
         timing = hashlib.sha256(read_bytes(profile) + channel.encode()).hexdigest()
@@ -64,8 +64,8 @@ def run_sweep(
     return {trial: journal.results[trial] for trial in trials}
 
 
-def _settle() -> None:
-    """A worker leaves Ctrl-C and standard output to its parent, and does not outlive it."""
+def _prepare_worker() -> None:
+    """Make a worker leave Ctrl-C and standard output to its parent, and end when its parent does."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 

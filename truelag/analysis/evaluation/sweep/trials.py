@@ -1,4 +1,4 @@
-"""One call of a user's policy under one timing. This is all that a worker process runs."""
+"""Call a user's policy once under one timing. This is all that a worker process runs."""
 
 from __future__ import annotations
 
@@ -21,17 +21,21 @@ from truelag.core.profile import Profile
 
 BUILT_IN = "cartpole"
 SCALE, DELAY = "scale", "delay_s"
-_WAYS = ("action", "observation")
+_DIRECTIONS = ("action", "observation")
 
 
 class Trial(NamedTuple):
+    """Identify one call of a policy."""
+
     policy: str
     axis: str
     level: float
     seed: int
 
 
-class _Watched(Profile):
+class _TrackedProfile(Profile):
+    """Note which of a profile's channels the policy reads."""
+
     read: frozenset[str] = frozenset()
 
     def __getitem__(self, name: str) -> Channel:
@@ -40,17 +44,17 @@ class _Watched(Profile):
 
 
 def run_trial(trial: Trial, profile_path: Path, channel: str) -> tuple[int, int]:
-    """How many episodes fell, and of how many."""
-    profile = _Watched(_timing(profile_path, channel, trial.axis, trial.level).values())
+    """Return the number of episodes that fell, and the number that ran."""
+    profile = _TrackedProfile(_timing(profile_path, channel, trial.axis, trial.level).values())
     where = f"{trial.policy}, with seed {trial.seed} and {trial.axis} {trial.level:g}"
     if trial.policy == BUILT_IN:
         from truelag.analysis.evaluation import cartpole
 
-        both = channel in _WAYS and set(_WAYS) <= set(profile)
-        action, observation = (profile[name] for name in _WAYS) if both else (profile[channel], None)
+        both = channel in _DIRECTIONS and set(_DIRECTIONS) <= set(profile)
+        action, observation = (profile[name] for name in _DIRECTIONS) if both else (profile[channel], None)
         fell: Any = cartpole.episodes(action, trial.seed, cartpole.ROBOTS // 10, observation)
     else:
-        fell = _as_user(where, _function(trial.policy), profile, trial.seed)
+        fell = _call_user_code(where, _import_policy(trial.policy), profile, trial.seed)
     falls = np.asarray(fell.cpu() if hasattr(fell, "cpu") else fell)
     if falls.dtype != bool or not falls.size:
         raise TruelagError(f"{where}: must return whether it fell, as a bool or an array of them, not {fell!r:.80}.")
@@ -63,27 +67,28 @@ def run_trial(trial: Trial, profile_path: Path, channel: str) -> tuple[int, int]
 
 
 def source_of(policy: str) -> str:
-    """A digest of the policy's own file, by which to tell that it has changed."""
+    """Return a digest of the policy's own file, by which to tell that it has changed."""
     if policy == BUILT_IN:
         return ""
-    path = getattr(sys.modules.get(getattr(_function(policy), "__module__", "")), "__file__", None)
+    path = getattr(sys.modules.get(getattr(_import_policy(policy), "__module__", "")), "__file__", None)
     return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else ""
 
 
 @functools.cache
 def _timing(path: Path, channel: str, axis: str, level: float) -> Profile:
-    """A constant delay is the one channel's alone, so that it is the whole delay that the policy meets."""
-    profile = _loaded(path)
+    """Return a trial's profile. A constant delay is on `channel` alone, so that it is all that the policy meets."""
+    profile = _load_profile(path)
     if axis == SCALE:
         return profile.scaled(level, stalls=True)
     return Profile.from_delays({name: [level if name == channel else 0] for name in profile}, period=1)
 
 
-_loaded = functools.cache(Profile.load)
+_load_profile = functools.cache(Profile.load)
 
 
 @functools.cache
-def _function(policy: str) -> Callable[[Profile, int], Any]:
+def _import_policy(policy: str) -> Callable[[Profile, int], Any]:
+    """Import the function that `module:function` or `file.py:function` names."""
     place, _, name = policy.rpartition(":")
     if not (place and name):
         raise TruelagError(f"--policy {policy}: write it as module:function or file.py:function, or {BUILT_IN}.")
@@ -91,7 +96,7 @@ def _function(policy: str) -> Callable[[Profile, int], Any]:
     if place.endswith(".py") and not Path(place).is_file():
         raise TruelagError(f"--policy {policy}: there is no file {place}. Check the path.")
     sys.path.insert(0, os.path.abspath(folder))
-    imported = _as_user(f"--policy {policy}", importlib.import_module, module)
+    imported = _call_user_code(f"--policy {policy}", importlib.import_module, module)
     if place.endswith(".py") and Path(imported.__file__ or "").resolve() != Path(place).resolve():
         raise TruelagError(f"--policy {policy}: another module is called {module!r} already. Rename the file.")
     function = getattr(imported, name, None)
@@ -100,11 +105,14 @@ def _function(policy: str) -> Callable[[Profile, int], Any]:
     return function  # type: ignore[no-any-return]
 
 
-def _as_user(where: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def _call_user_code(where: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call the user's code, and turn any failure into one error that names their file and line."""
     try:
         return function(*arguments)
     except (Exception, SystemExit) as error:
-        libraries = (str(Path(__file__).parents[2]), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
-        theirs = [one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(libraries)]
-        place = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+        libraries = (str(Path(__file__).parents[3]), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
+        user_frames = [
+            one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(libraries)
+        ]
+        place = f" at {user_frames[-1].filename}, line {user_frames[-1].lineno}" if user_frames else ""
         raise TruelagError(f"{where}: {type(error).__name__}{place}: {error}") from None

@@ -1,4 +1,4 @@
-"""A channel in the forms that other tools take, each with what it loses."""
+"""Export a channel in the formats that other tools take, and say what each format loses."""
 
 from __future__ import annotations
 

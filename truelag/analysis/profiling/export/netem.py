@@ -1,4 +1,4 @@
-"""A distribution table for Linux's netem, and the `tc` line that loads it.
+"""Export a distribution table for Linux's netem, and the `tc` command that loads it.
 
 netem draws an int16 from the table, and delays by mu + sigma · entry / 8192. With the mean and the standard deviation
 for these, as iproute2's maketable has it, the tail is cut off at four deviations. Here they span all the delays.
@@ -23,6 +23,7 @@ _QUEUED_PER_S = 20_000  # netem drops what its limit has no room for
 
 
 def netem(request: Request) -> Exported:
+    """Return the table, with the `tc` command as its usage."""
     path = request.file()
     if path.suffix != ".dist" or not re.fullmatch(r"\w[\w.-]*", path.stem, re.ASCII):
         raise TruelagError(f"{path}: tc finds a table by a plain name and the ending .dist. Name it like lab.dist.")
@@ -51,7 +52,7 @@ def netem(request: Request) -> Exported:
 
 
 def _loss(request: Request) -> str:
-    """Gilbert's model: the chances that a burst begins, and that it ends."""
+    """Return netem's arguments for Gilbert's loss model: the probabilities that a burst begins, and that it ends."""
     lost = request.samples()[1] == MISSING
     bursts, count = len(true_runs(lost)[0]), int(lost.sum())
     if not count:

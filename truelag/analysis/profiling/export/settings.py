@@ -1,10 +1,10 @@
-"""The settings of the simulators' own delays that come nearest to a channel."""
+"""Export the settings of each simulator's built-in delay that come nearest to a channel."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -18,27 +18,32 @@ _CANDIDATES = 64
 
 
 def isaaclab(request: Request) -> Exported:
+    """Return the settings of Isaac Lab's delayed actuator or observation term."""
     low, high = _nearest_range(request)
     if request.observation:
-        return _in_python(request, "ObservationTermCfg", _redrawn(request, low, high), high, "It needs Isaac Lab 3.0.")
+        return _as_python_call(
+            request, "ObservationTermCfg", _lag_settings(request, low, high), high, "It needs Isaac Lab 3.0."
+        )
     fixed = "All change within an episode: the lag is drawn once at each reset. Implicit actuators cannot take it."
-    return _in_python(request, "DelayedPDActuatorCfg", {"min_delay": low, "max_delay": high}, high, fixed)
+    return _as_python_call(request, "DelayedPDActuatorCfg", {"min_delay": low, "max_delay": high}, high, fixed)
 
 
 def mjlab(request: Request) -> Exported:
+    """Return the delay settings of an mjlab actuator or observation term."""
     low, high = _nearest_range(request)
     name = "ObservationTermCfg" if request.observation else "BuiltinPositionActuatorCfg"
-    return _in_python(request, name, _redrawn(request, low, high), high)
+    return _as_python_call(request, name, _lag_settings(request, low, high), high)
 
 
 def mujoco(request: Request) -> Exported:
+    """Return the MJCF attributes of a constant delay at the channel's median."""
     low, median, high = request.quantiles(np.array([0.01, 0.5, 0.99]))
     delay = round(float(median), 6)
-    settings = {"delay": delay, "nsample": math.ceil(delay / _dt(request)) + 2, "interp": "zoh"}
+    settings: dict[str, float | str] = {"delay": delay, "nsample": math.ceil(delay / _dt(request)) + 2, "interp": "zoh"}
     attributes = " ".join(f'{key}="{value}"' for key, value in settings.items())
     usage = f"<{'jointpos' if request.observation else 'motor'} ... {attributes}/>"
     varied = f"All variation: the median stands for {format_duration(low)} to {format_duration(high)}, p1 to p99."
-    loses = [varied, *_beyond(request, median), "The delay itself under MJX's JAX backend, which ignores it."]
+    loses = [varied, *_losses_beyond(request, median), "The delay itself under MJX's JAX backend, which ignores it."]
     return Exported(usage + "\n", loses, usage, settings)
 
 
@@ -50,12 +55,13 @@ def _dt(request: Request) -> float:
 
 
 def _in_steps(delays: Floats, request: Request) -> Floats:
+    """Convert seconds to simulator steps, rounding up."""
     steps: Floats = np.ceil(delays / _dt(request) - 1e-6)
     return steps
 
 
 def _nearest_range(request: Request) -> tuple[int, int]:
-    """The uniform range of lags whose quantiles lie nearest to the channel's: the earth mover's distance."""
+    """Return the uniform range of lags that is nearest to the channel's, by the earth mover's distance."""
     lags = _in_steps(request.quantiles(_SHARES), request)
     halves = (lags[0], lags[len(lags) // 2]), (lags[len(lags) // 2], lags[-10] + 1)
     ends = (np.unique(np.linspace(*half, _CANDIDATES).round()).astype(int).tolist() for half in halves)
@@ -64,8 +70,8 @@ def _nearest_range(request: Request) -> tuple[int, int]:
     return low, high
 
 
-def _redrawn(request: Request, low: int, high: int) -> dict[str, Any]:
-    """With the chance to keep a lag that changes it as often as the recording does."""
+def _lag_settings(request: Request, low: int, high: int) -> dict[str, float]:
+    """Return the range's settings, with a hold probability that changes the lag as often as the recording does."""
     delays_ns = request.samples()[1]
     lags = _in_steps(delays_ns[delays_ns >= 0] / SECOND, request).clip(low, high)
     steps = max(request.channel.duration_s / _dt(request), len(lags))
@@ -73,16 +79,18 @@ def _redrawn(request: Request, low: int, high: int) -> dict[str, Any]:
     return {"delay_min_lag": low, "delay_max_lag": high, "delay_hold_prob": round(float(max(1 - redrawn, 0)), 3)}
 
 
-def _in_python(request: Request, name: str, settings: dict[str, Any], high: int, *own: str) -> Exported:
+def _as_python_call(request: Request, name: str, settings: Mapping[str, float], high: int, *also_lost: str) -> Exported:
+    """Return the settings as a call of the configuration class `name`."""
     usage = f"{name}(..., {', '.join(f'{key}={value}' for key, value in settings.items())})"
-    dt, loses = _dt(request), list(own)
+    dt, loses = _dt(request), list(also_lost)
     if settings.get("delay_min_lag", high) < high:
         loses.append("Time's order: a longer lag hands out older data than the step before, which no link does.")
     rounded = f"Delays are rounded up to whole steps of {format_duration(dt)}."
-    return Exported(usage + "\n", [*_beyond(request, high * dt), *loses, rounded], usage, settings)
+    return Exported(usage + "\n", [*_losses_beyond(request, high * dt), *loses, rounded], usage, settings)
 
 
-def _beyond(request: Request, longest_s: float) -> list[str]:
+def _losses_beyond(request: Request, longest_s: float) -> list[str]:
+    """Return sentences on the stalls, longer delays and losses that a delay of up to `longest_s` leaves out."""
     delays_ns, shares = request.channel.distribution()
     loses = request.stalls_lost()
     if later := float(shares[delays_ns > longest_s * SECOND + 1].sum()):

@@ -1,4 +1,4 @@
-"""One pass through a channel, as a table with a row for each message."""
+"""Export one pass through a channel as a table, with a row for each message."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ def _table(request: Request) -> pd.DataFrame:
 
 
 def _loses(request: Request) -> list[str]:
+    """Return sentences on what a table cannot hold."""
     labels = "The channel's kind, origin, message size and error bound. Every delay, loss and send time is kept."
     reduced = "Nothing marks the segments that stand in for others: the profile was reduced, and they repeat."
     return [labels, reduced] if request.channel.segments else [labels]
