@@ -1,6 +1,7 @@
-"""Write the commands' flags into commands.md, and the signatures into api.md. All else in those pages is by hand.
+"""Write the flags into commands.md, the signatures into api.md, and the codes into finding-codes.md.
 
-Signatures are read from the source and not imported, since an adapter needs its simulator.
+The rest of those pages is written by hand. Signatures are read from the source and not imported, since an adapter
+needs its simulator.
 """
 
 import ast
@@ -10,6 +11,7 @@ from pathlib import Path
 import typer
 
 from truelag.cli import app
+from truelag.core.finding_catalogue import SECTIONS
 
 DOCS = Path(__file__).parent
 JOBS = typer.main.get_command(app)
@@ -17,7 +19,7 @@ READING = [one for one in JOBS.commands["stats"].params if one.name not in ("sou
 
 
 def commands(text):
-    """A command keeps the link that its row had."""
+    """Return commands.md with its tables rewritten. A command keeps the link that its row had."""
     links = dict(re.findall(r"(?m)^\| \[`(\w+)`\]\((.*?)\)", text))
     tables = "".join(
         f"### {job}\n\n| command | does | takes |\n|---|---|---|\n"
@@ -44,7 +46,10 @@ def flag(option):
 
 
 def api(text):
-    """Under a heading that names a module, each row begins with names in it."""
+    """Return api.md with its signatures rewritten.
+
+    Under a heading that names a module, each row begins with its names.
+    """
     lines, module = [], ""
     for line in text.splitlines(keepends=True):
         if heading := re.match(r"## `(.*?)`", line):
@@ -76,7 +81,7 @@ def signature(module, name):
 
 
 def find(module, name):
-    """The module that defines a name, and the definition."""
+    """Return the module that defines a name, and the definition."""
     path = DOCS.parent.joinpath(*module.split("."))
     tree = ast.parse((path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text(encoding="utf-8"))
     for node in tree.body:
@@ -98,14 +103,28 @@ def member_of(module, kind, name):
 
 
 def fields_of(kind):
-    """A dataclass whose fields all have defaults is one that users make. Any other has just its name."""
+    """Return a signature for a dataclass that users make, whose fields all have defaults, and else the class itself."""
     fields = [node for node in kind.body if isinstance(node, ast.AnnAssign)]
     if not fields or not all(node.value for node in fields):
         return kind
     return ast.parse(f"def _({', '.join(f'{one.target.id}={ast.unparse(one.value)}' for one in fields)}): ...").body[0]
 
 
-PAGES = {DOCS / "commands.md": commands, DOCS / "api.md": api}
+def finding_codes(text):
+    """Return the page with its introduction kept, and a table for each section of the catalogue."""
+    tables = (
+        f"\n## {title}\n\n| code | meaning | effect |\n|---|---|---|\n" + "".join(map(finding_row, entries))
+        for title, entries in SECTIONS.items()
+    )
+    return text.partition("\n## ")[0] + "".join(tables)
+
+
+def finding_row(entry):
+    code = f"[`{entry.code}`]({entry.page})" if entry.page else f"`{entry.code}`"
+    return f"| {code} | {entry.meaning} | {entry.effect.value} |\n"
+
+
+PAGES = {DOCS / "commands.md": commands, DOCS / "api.md": api, DOCS / "finding-codes.md": finding_codes}
 
 if __name__ == "__main__":
     for page, refreshed in PAGES.items():

@@ -1,4 +1,4 @@
-"""Loops and runs whose truth is known."""
+"""Simulate loops and runs whose truth is known."""
 
 import numpy as np
 from scipy.signal import lfilter
@@ -10,19 +10,19 @@ from truelag.core.units import MISSING, MS
 
 
 def correlated(rng, count, lag_1=0.9):
-    """Standard normal values."""
+    """Return standard normal values with this lag-1 correlation."""
     return lfilter([np.sqrt(1 - lag_1**2)], [1, -lag_1], rng.standard_normal(count + 500))[500:]
 
 
 def lateness_us(rng, count, *, spread=0.05, tail=1.0, sigma=0.5):
-    """Log-normal about 50 µs, with a level of its own for the run. `tail` multiplies p99, and leaves the median."""
+    """Return log-normal lateness about 50 µs, with a level of its own for the run. `tail` multiplies p99 alone."""
     normal = correlated(rng, count)
     stretch = np.log(tail) / 2.326 * np.maximum(normal, 0)
     return 50 * np.exp(sigma * normal + stretch + spread * rng.standard_normal())
 
 
 def loop_run(lateness_us, name="arm", source="run", spans=(), collections=(), host=None, notes=()):
-    """A 1 kHz loop on an absolute schedule. Spans and collections are (begin, length) in ms.
+    """Return the run of a 1 kHz loop on an absolute schedule. Spans and collections are (begin, length) in ms.
 
     `host` gives, for some columns of the host's table, how much each rises between samples, which are 50 ms apart.
     """
@@ -54,7 +54,7 @@ def loop_run(lateness_us, name="arm", source="run", spans=(), collections=(), ho
 
 
 def stalled(lateness_us, cycle, length_ms):
-    """With the cycles that then run late, one after another, until the loop has caught up."""
+    """Return the lateness with a stall, and the cycles that then run late until the loop has caught up."""
     backlog = 1000.0 * (length_ms - np.arange(length_ms) * 0.99)
     changed = np.array(lateness_us, dtype=float)
     changed[cycle : cycle + length_ms] = backlog + 50

@@ -1,4 +1,4 @@
-"""Joints and bodies whose delays are known. The benchmark uses them too."""
+"""Simulate joints and bodies whose delays are known. The benchmark uses them too."""
 
 import io
 import math
@@ -22,7 +22,7 @@ def excitation(rate_hz=200, duration_s=20):
 
 
 def joint(dead_s, lag_s, damping=None, seed=0, rate_hz=200, noise=2e-4, gain=0.9, shape=None):
-    """Its command and its motion, each at uneven times of its own. Integrated by scipy, on a fine grid."""
+    """Return a joint's command and its motion, each at uneven times of its own, integrated by scipy on a fine grid."""
     random = np.random.default_rng(seed)
     planned_s, commands = excitation(rate_hz)
     sent_s, times_s = (np.abs(planned_s + random.uniform(-0.3, 0.3, len(planned_s)) / rate_hz) for _ in range(2))
@@ -37,7 +37,7 @@ def joint(dead_s, lag_s, damping=None, seed=0, rate_hz=200, noise=2e-4, gain=0.9
 
 
 def random_joint(seed):
-    """Also gives its dead time and time constant."""
+    """Return a random dead time and time constant, and the signals of a joint that has them."""
     random = np.random.default_rng([seed, 1])
     dead_s, lag_s = random.uniform(0, 0.04), 10 ** random.uniform(-2.1, -1)
     damping = [None, random.uniform(0.3, 1.5)][seed % 2]
@@ -46,7 +46,7 @@ def random_joint(seed):
 
 
 def rough_joint(dead_s, friction=0, most_torque=99, most_speed=99, backlash=0):
-    """A mass on a PD servo, in steps of 0.2 ms."""
+    """Return the command and the motion of a mass on a PD servo, simulated in steps of 0.2 ms."""
     (times_s, commands), step_s, inertia = excitation(), 2e-4, 0.03
     angle, speed, angles = 0.0, 0.0, [0.0]
     for at, command in enumerate([0.0] * round(dead_s / step_s) + np.repeat(commands, 25).tolist()):
@@ -60,7 +60,7 @@ def rough_joint(dead_s, friction=0, most_torque=99, most_speed=99, backlash=0):
 
 
 def body(offset_s, seed=0, mocap_hz=120, gyro_hz=400, noise=3e-4, tones=8):
-    """A mocap's quaternion that trails by the offset, and a gyro with a bias that is mounted askew."""
+    """Return a mocap's quaternion that trails by the offset, and the rates of a biased gyro that is mounted askew."""
     random = np.random.default_rng(seed)
     rates, phases = random.uniform((0.2, 0), (2.5, 2 * np.pi), (3, tones, 2)).T
     rates = rates if tones > 1 else 0 * rates + 1.5
@@ -79,6 +79,6 @@ def body(offset_s, seed=0, mocap_hz=120, gyro_hz=400, noise=3e-4, tones=8):
 
 
 def csv_of(signals, title="time_ns"):
-    """Of signals that share their times."""
+    """Return signals that share their times as a CSV table."""
     rows = zip(signals[0].times_ns.tolist(), *(one.values.tolist() for one in signals))
     return "".join(",".join(map(str, row)) + "\n" for row in ((title, *(one.name for one in signals)), *rows))

@@ -54,6 +54,7 @@ class ChainNotFollowed(Finding):
 
     @classmethod
     def of(cls, chain: str, error: Exception) -> ChainNotFollowed:
+        """Return the finding for this chain, given the error that tracing it raised."""
         finding = cls("partial-run", "warning", f"The chain {chain} could not be followed in {error}")
         finding.chain = chain
         return finding

@@ -14,9 +14,14 @@ import os, time
 import numpy as np
 from truelag.injectors import DelayLine
 
+AGES = {}
+
 def felt(profile):
-    lines = [DelayLine(profile[name], 1, 0.001) for name in profile]
-    return sum([line.step(np.zeros(1)) for _ in range(300)] and line.age[0] for line in lines)
+    channels = [profile[name] for name in profile]
+    if (key := tuple(channel.delays_s[0] for channel in channels)) not in AGES:
+        lines = [DelayLine(channel, 1, 0.001) for channel in channels]
+        AGES[key] = sum([line.step(np.zeros(1)) for _ in range(300)] and line.age[0] for line in lines)
+    return AGES[key]
 
 def brittle(profile, seed):
     print("policies print things")
@@ -96,7 +101,7 @@ def test_the_built_in_task_meets_the_observations_delay_too(sweep):
     [
         (("--policy", "walkers:deaf"), "never read the channel 'action'"),
         (("--policy", "walkers:scoring"), "must return whether it fell"),
-        (("--policy", "walkers:failing"), "walkers.py, line 24: Profile: no channel 'acton'"),
+        (("--policy", "walkers:failing"), "walkers.py, line 28: Profile: no channel 'acton'"),
         (("--policy", "walkers:crashing"), "crashed"),
         (("--policy", "walkers:nobody"), "has no function 'nobody'"),
         (("--policy", "runners:go"), "No module named 'runners'"),

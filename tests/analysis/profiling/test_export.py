@@ -27,8 +27,9 @@ def test_csv_reads_back_whole(lab, tmp_path):
 
 
 def test_parquet_has_nulls_for_losses(lab, tmp_path, extra):
+    parquet = extra("pyarrow.parquet")
     cli(*lab, "-o", tmp_path / "a.parquet")
-    column = extra("pyarrow.parquet").read_table(tmp_path / "a.parquet")["delay_ns"]
+    column = parquet.read_table(tmp_path / "a.parquet")["delay_ns"]
     assert (str(column.type), column.null_count) == ("int64", 4)
     np.testing.assert_allclose(column.to_numpy() / 1e9, DELAYS, rtol=0, atol=1e-9)
 

@@ -86,7 +86,8 @@ def offset_between(mocap: Sequence[Signal], robot: Sequence[Signal], notes: Sequ
     if end - begin < _MIN_DURATION_S:
         raise TruelagError(
             f"The two recordings must share {_MIN_DURATION_S:g} s at least, and begin "
-            f"{format_duration(captured.times_s[0])} apart. Give both their times on one clock, and check --time and --unit."
+            f"{format_duration(captured.times_s[0])} apart. Give both their times on one clock, "
+            "and check --time and --unit."
         )
     findings = list(notes)
     if end - begin > _MAX_DURATION_S:
