@@ -1,4 +1,4 @@
-"""The fuzzer's targets, on a fixed few of the inputs that it would try."""
+"""Run the fuzzer's targets on a small, seeded sample of damaged inputs."""
 
 from random import Random
 

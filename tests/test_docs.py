@@ -1,4 +1,4 @@
-"""The manual says what the code does."""
+"""Check that the manual agrees with the code."""
 
 import re
 import runpy

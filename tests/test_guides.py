@@ -1,27 +1,32 @@
-"""The three guides, followed as written: one bash types their commands, and saves their files."""
+"""Follow the three guides as written: one bash runs their commands and saves their files."""
 
 import contextlib
 import os
+import random
 import re
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 
 import pytest
-from support import ROOT, activated, udp_socket
+from budget_oracle import keeps_budget
+from support import ROOT, activated
+
+pytestmark = pytest.mark.slow
 
 SETUP = "make setup && . .venv/bin/activate"
-VERDICTS = {"": {0}, "passes": {0, 1, 3}, "fails": {1, 3}}
-"""The exit codes for what a command's comment says. Load can spoil a pass or cloud a failure, but mends no fault."""
-
 PRELUDE = """
 listening() { until grep -qs 'Ctrl-C stops' "$1"; do kill -0 $! || exit; sleep 0.1; done; }
 """
 
 
-def steps_of(text):
-    """Each command, with its comment's verdict. A block in another language becomes the command that saves it."""
+def parse_steps(text):
+    """Yield each command, with the verdict that its comment begins with: "passes", "fails" or "".
+
+    A block in another language becomes the command that saves it.
+    """
     for before, language, block in re.findall(r"(.*)\n\n```(\w+)\n((?s:.*?))```", text):
         if language == "sh":
             for line in block.replace("\\\n", "").splitlines():
@@ -32,25 +37,47 @@ def steps_of(text):
             yield f"printf %s {shlex.quote(block)} > {name}", ""
 
 
+def expected_status(command, verdict, folder):
+    """Return the exit code that a command must have had in the guide's folder.
+
+    A `check` that "passes" may fail only if load made its recording break the budget.
+    """
+    if verdict == "passes":
+        run, budget = re.fullmatch(r"truelag check (\S+) --budget (\S+)", command).groups()
+        return 0 if keeps_budget(folder / run, folder / budget) else 1
+    return 1 if verdict == "fails" else 0
+
+
+def free_ports():
+    """Yield free UDP ports below the ephemeral range, so that the kernel gives them to no other test meanwhile."""
+    for port in random.SystemRandom().sample(range(20_000, 30_000), 100):
+        with contextlib.suppress(OSError):
+            with socket.socket(type=socket.SOCK_DGRAM) as trial:
+                trial.bind(("127.0.0.1", port))
+            yield port
+
+
 def with_free_ports(text):
-    with udp_socket() as reflector, udp_socket() as relay:
-        ports = {"8620": reflector.getsockname()[1], "9000": relay.getsockname()[1]}
+    ports = dict(zip(("8620", "9000"), free_ports()))
     return re.sub(r"\b(8620|9000)\b", lambda port: str(ports[port[0]]), text)
 
 
 @pytest.fixture
 def follow(tmp_path):
-    """Follows a guide in what stands for a clone. It gives what each command printed, by the command."""
+    """Return a function that follows a guide, in a folder that stands in for a clone, and checks each exit code.
+
+    That function returns another, which looks up a command's output by the command's first words.
+    """
     bash = shutil.which("bash") or pytest.skip("needs bash")
     (tmp_path / "configs").symlink_to(ROOT / "configs")
 
     def follow(name):
         text = (ROOT / f"docs/guide-{name}.md").read_text(encoding="utf-8")
-        (first, _), *steps = steps_of(with_free_ports(text))
+        (first, _), *steps = parse_steps(with_free_ports(text))
         assert first == SETUP
         script = PRELUDE
-        for at, (command, _) in enumerate(steps):
-            log = shlex.quote(str(tmp_path / f"{at}.log"))
+        for index, (command, _) in enumerate(steps):
+            log = shlex.quote(str(tmp_path / f"{index}.log"))
             if command.endswith("&"):
                 script += f"{command[:-1]} &> {log} &\nlistening {log}\n"
             else:
@@ -64,35 +91,34 @@ def follow(tmp_path):
             finally:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(shell.pid, signal.SIGKILL)
-        said = {}
-        for at, (command, verdict) in enumerate(steps):
-            said[command] = (tmp_path / f"{at}.log").read_text(encoding="utf-8")
-            assert at < len(statuses), f"{command}\n{said[command]}"
-            assert statuses[at] in VERDICTS[verdict], f"{command}\n{said[command]}"
-            assert "Traceback" not in said[command], f"{command}\n{said[command]}"
-        return lambda start: next(output for command, output in said.items() if command.startswith(start))
+        outputs = {}
+        for index, (command, verdict) in enumerate(steps):
+            outputs[command] = (tmp_path / f"{index}.log").read_text(encoding="utf-8")
+            transcript = f"{command}\n{outputs[command]}"
+            assert index < len(statuses), transcript
+            assert statuses[index] == expected_status(command, verdict, tmp_path / f"truelag-{name}"), transcript
+            assert "Traceback" not in outputs[command], transcript
+        return lambda start: next(output for command, output in outputs.items() if command.startswith(start))
 
     return follow
 
 
-@pytest.mark.alone
 def test_profiling_a_network(follow, tmp_path):
-    said = follow("network")
-    assert re.search(r"rtt +forward +back.*±.*stall", said("truelag probe"), re.DOTALL)
-    assert "would miss a 50 Hz cycle" in said("python tail.py")
-    assert "wifi/rtt" in said("truelag measure")
+    output_of = follow("network")
+    assert re.search(r"rtt +forward +back.*±.*stall", output_of("truelag probe"), re.DOTALL)
+    assert "would miss a 50 Hz cycle" in output_of("python tail.py")
+    assert "wifi/rtt" in output_of("truelag measure")
     assert (tmp_path / "truelag-network/lab-run/report.html").exists()
 
 
 def test_training_on_a_profile(follow, tmp_path):
-    said = follow("training")
-    assert re.search(r"\d+% fall", said("python train.py"))
+    output_of = follow("training")
+    assert re.search(r"\d+% fall", output_of("python train.py"))
     assert (tmp_path / "truelag-training/sweep/sweep.png").exists()
-    assert "DelayedPDActuatorCfg" in said("truelag export")
+    assert "DelayedPDActuatorCfg" in output_of("truelag export")
 
 
-@pytest.mark.alone
 def test_testing_a_loop(follow):
-    said = follow("jitter")
-    assert "balance/lateness" in said("truelag record")
-    assert re.search(r"(?m)^(?=.*FAIL).*balance/policy", said("truelag check slow/"))
+    output_of = follow("jitter")
+    assert "balance/lateness" in output_of("truelag record")
+    assert re.search(r"(?m)^(?=.*FAIL).*balance/policy", output_of("truelag check slow/"))

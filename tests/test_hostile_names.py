@@ -1,4 +1,4 @@
-"""The names of streams, loops, stages and hosts come from other people's files. In every output they stay text."""
+"""Check that every output escapes the names of streams, loops, stages and hosts, which come from untrusted files."""
 
 import base64
 import json
@@ -38,7 +38,7 @@ RENAMED = {
 
 @pytest.fixture(params=RENAMED)
 def folder(request, tmp_path):
-    """A run of each kind, with the hostile text after each of its names."""
+    """Return a copy of a run of each kind, with the hostile text appended to each of its names."""
     folder = shutil.copytree(ROOT / "tests/formats" / request.param, tmp_path / "run")
     names = "|".join(RENAMED[request.param])
     text = re.sub(
@@ -50,11 +50,13 @@ def folder(request, tmp_path):
     return folder
 
 
-def verdict_on(run):
+def failing_check(run):
     return check(run, parse_budget({"*": {"max": "1ns"}}, HOSTILE))
 
 
 class Page(HTMLParser):
+    """Collect a page's tag and attribute names, its text and its embedded SVG pictures."""
+
     def __init__(self, html):
         super().__init__()
         self.markup, self.text, self.pictures = set(), "", []
@@ -71,7 +73,7 @@ class Page(HTMLParser):
 
 def test_in_html_and_its_pictures(folder):
     run = truelag.load(folder)
-    page = Page(render([run], gate=verdict_on(run))[0])
+    page = Page(render([run], gate=failing_check(run))[0])
     assert "<evil evil=1>]]>&evil;" in page.text
     assert "{{7*7}}" in page.text
     assert "evil" not in page.markup
@@ -79,7 +81,7 @@ def test_in_html_and_its_pictures(folder):
 
 
 def test_in_xml_and_markdown(folder):
-    result = verdict_on(truelag.load(folder))
+    result = failing_check(truelag.load(folder))
     suites = ElementTree.fromstring(as_junit(result).encode())
     assert "<evil evil=1>]]>&evil;" in " ".join([*suites.itertext(), *(one.get("name", "") for one in suites.iter())])
     assert suites.find(".//evil") is None
@@ -123,7 +125,7 @@ def test_in_a_proposed_budget(write, name):
 
 @pytest.mark.parametrize("form", sorted(set(FORMATS) - {"parquet"}))
 def test_no_export_holds_a_name(tmp_path, form):
-    """So none can be a spreadsheet's formula, or part of a command that is pasted."""
+    """Check that no name can become a spreadsheet's formula, or part of a command that is pasted."""
     channel = truelag.Profile.from_delays({HOSTILE: [0.01, 0.02]}, period=0.01)[HOSTILE]
     made = FORMATS[form](Request(channel, tmp_path / "lab.dist", 0.005, observation=False))
     assert made.content

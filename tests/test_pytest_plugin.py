@@ -1,13 +1,15 @@
+"""Test the `loop_timing` fixture by running pytest on small test files."""
+
 import subprocess
 import sys
 
 import pytest
+from budget_oracle import keeps_budget
 from support import ROOT
 
-pytestmark = pytest.mark.alone
 
-
-def pytest_in(folder, *arguments):
+def run_pytest(folder, *arguments):
+    """Run pytest in a folder with no configuration, and return its output."""
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-c", "/dev/null", "-rA", *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8").stdout
 
@@ -40,7 +42,7 @@ def test_too_short(loop_timing):
 def test_no_loop(loop_timing):
     loop_timing.check({"arm/lateness": {"max": "10s"}})
 """
-    output = pytest_in(write(tests, "test_it.py").parent, "test_it.py")
+    output = run_pytest(write(tests, "test_it.py").parent, "test_it.py")
     assert "3 failed, 1 passed" in output
     for words in ("::test_subprocess\n", "The worst cycles of arm", " 124 ", "'policy' took 1", "2,995", "No loop was"):
         assert words in output
@@ -55,13 +57,20 @@ def test_modules():
     assert ours == {"truelag", "truelag.core", "truelag.core.errors", "truelag.core.version", "truelag.pytest_plugin"}
     assert "psutil" not in sys.modules
 """
-    assert "1 passed" in pytest_in(write(tests, "test_it.py").parent, "test_it.py")
+    assert "1 passed" in run_pytest(write(tests, "test_it.py").parent, "test_it.py")
 
 
-def test_the_example():
-    assert "1 passed" in pytest_in(ROOT / "examples/loop", "test_timing.py")
+@pytest.mark.slow
+def test_the_example(tmp_path):
+    output = run_pytest(example := ROOT / "examples/loop", "test_timing.py", f"--basetemp={tmp_path}")
+    if keeps_budget(tmp_path / "truelag0/run", example / "budget.toml"):
+        assert "1 passed" in output
+    else:
+        assert "1 failed" in output
+        assert "For plots: truelag report" in output
 
 
+@pytest.mark.slow
 def test_a_child_may_be_killed_at_the_end_but_not_hang_or_crash_before(write):
     tests = """
 import subprocess, sys, time, pytest
@@ -85,6 +94,6 @@ def test_child(loop_timing, then):
     child.kill()
     loop_timing.check({"arm/period": {"mean": "10s"}})
 """
-    output = pytest_in(write(tests, "test_it.py").parent, "test_it.py")
+    output = run_pytest(write(tests, "test_it.py").parent, "test_it.py")
     for words in ("2 failed, 1 passed", "had not ticked for", "crashed, or ended without closing"):
         assert words in output

@@ -1,4 +1,4 @@
-"""The main job on real recordings, from the command line as a user would."""
+"""Analyse, profile and replay real recordings, from the command line as a user would."""
 
 import json
 
@@ -17,17 +17,19 @@ KEYS = {"count": "count", "min": "min_s", "median": "p50_s", "p99": "p99_s", "ma
 
 
 def profile_of(path, tmp_path, *options):
+    """Run `truelag profile`, and return the profile's one channel and the command's JSON."""
     result = cli_json("profile", path, *options, "-o", tmp_path / "lab.json")
     return Profile.load(tmp_path / "lab.json")["delay"], result
 
 
 def expected_of(corpus, file):
+    """Return the statistics that the corpus's manifest gives for a file."""
     (entry,) = (entry for entry in json.loads((corpus / "MANIFEST.json").read_text()) if entry["file"] == file)
     return entry["expected"]
 
 
 def ages(line, steps):
-    """Of a counter sent through the line."""
+    """Send a counter through the line, and return its age in steps, with shape (steps, environments)."""
     count = len(line.age)
     return np.array([step - line.step(np.full(count, step)) for step in range(steps)])
 
@@ -80,9 +82,8 @@ def test_the_wifi_log_needs_a_unit_looks_closed_and_regains_its_stalls(corpus, t
     assert "closed-loop" in codes(cli_json("stats", path, "--unit", "ms")["findings"])
 
     delays = np.loadtxt(path) / 1000
-    starved = (
-        np.maximum(delays - 1, 0).sum() / np.maximum(delays, 0.1).sum()
-    )  # the share of time with data over 1 s old
+    # The share of the time in which the newest data is over 1 s old.
+    starved = np.maximum(delays - 1, 0).sum() / np.maximum(delays, 0.1).sum()
     shares = {}
     for flags in ((), ("--closed-loop",)):
         channel, result = profile_of(path, tmp_path, *OPTIONS[WIFI], *flags)
@@ -92,18 +93,19 @@ def test_the_wifi_log_needs_a_unit_looks_closed_and_regains_its_stalls(corpus, t
     assert shares[("--closed-loop",)] == pytest.approx(starved, rel=0.15)
 
 
-def agrees(figures, expected, **tolerance):
+def assert_agrees(stats, expected, **tolerance):
+    """Assert that a stream's statistics match the manifest's, and that at least four were compared."""
     keys = {**KEYS, "mean": "mean_s", "lost": "lost", "sample_period": "period_s", "duration": "duration_s"}
     wanted = {ours: expected[theirs] for theirs, ours in keys.items() if theirs in expected}
     for key, value in wanted.items():
-        assert figures[key] == (value and pytest.approx(value, **tolerance or {"rel": 1e-9, "abs": 1e-12})), key
-    return len(wanted) > 3
+        assert stats[key] == (value and pytest.approx(value, **tolerance or {"rel": 1e-9, "abs": 1e-12})), key
+    assert len(wanted) > 3
 
 
 def test_two_taps_of_a_tsn_bridge(corpus):
     ingress, egress = (corpus / f"traces/tsn_bridge_{end}.csv" for end in ("ingress", "egress"))
-    figures = cli_json("stats", ingress, "--join", egress)["streams"]["delay"]
-    assert agrees(figures, expected_of(corpus, "traces/tsn_bridge_egress.csv"))
+    stats = cli_json("stats", ingress, "--join", egress)["streams"]["delay"]
+    assert_agrees(stats, expected_of(corpus, "traces/tsn_bridge_egress.csv"))
 
 
 def test_flent(corpus):
@@ -111,15 +113,15 @@ def test_flent(corpus):
     series = expected_of(corpus, file)["series"]
     assert list(streams) == list(series)
     for name, expected in series.items():
-        paces = [expected.pop(key) for key in ("sample_period", "duration")]  # of arrival, and ours are of sending
-        assert [streams[name][key] for key in ("period_s", "duration_s")] == pytest.approx(paces, rel=0.005)
-        assert agrees(streams[name], expected, abs=1e-9)
+        timing = [expected.pop(key) for key in ("sample_period", "duration")]  # from arrival times, not send times
+        assert [streams[name][key] for key in ("period_s", "duration_s")] == pytest.approx(timing, rel=0.005)
+        assert_agrees(streams[name], expected, abs=1e-9)
 
 
 def test_irtt_between_clocks_that_are_seconds_apart(corpus):
     result = cli_json("stats", corpus / (file := "traces/irtt_lens_5packets.json"))
     expected, forward = expected_of(corpus, file), result["streams"]["forward"]
-    assert agrees(result["streams"]["rtt"], expected, rel=1e-6)
+    assert_agrees(result["streams"]["rtt"], expected, rel=1e-6)
     unshifted_s = expected["send_delay"]["median"] - expected["median_clock_offset"]
     assert abs(forward["p50_s"] - unshifted_s) < 0.001 < forward["error_bound_s"] < expected["min"] * 0.6
 
@@ -139,19 +141,19 @@ def test_twamp_light(corpus):
 
 def test_rttest(corpus):
     path, expected = corpus / (file := "loops/ros2_pendulum_rpi4_stress.txt"), expected_of(corpus, file)
-    assert agrees(cli_json("stats", path)["streams"]["lateness"], expected)
+    assert_agrees(cli_json("stats", path)["streams"]["lateness"], expected)
     assert np.count_nonzero(truelag.load(path)["lateness"].delay_ns > 100_000) == expected["over_100us"]
 
 
 def test_cyclictest(corpus):
     result = cli_json("stats", corpus / (file := "loops/cyclictest_footer_only.txt"))
-    assert agrees(result["streams"]["all"], expected := expected_of(corpus, file))
+    assert_agrees(result["streams"]["all"], expected := expected_of(corpus, file))
     assert (len(result["streams"]), codes(result["findings"])) == (1 + expected["threads"], {"no-percentiles"})
 
     stated = json.loads((corpus / "local/cyclictest.json").read_text())["thread"]["0"]
     late_us = np.repeat(*np.array([(int(us), count) for us, count in stated["histogram"].items()]).T)
     expected = {"count": stated["cycles"], "median": late_us[1499] / 1e6, "p99": late_us[2969] / 1e6}
     for name in ("cyclictest.json", "cyclictest_hist.txt"):
-        figures = cli_json("stats", corpus / "local" / name)["streams"]["thread0"]
-        assert agrees(figures, {**expected, "min": stated["min"] / 1e6, "max": stated["max"] / 1e6})
-        assert (figures["mean_s"], figures["p999_s"]) == (pytest.approx(stated["avg"] / 1e6, abs=1e-6), None)
+        stats = cli_json("stats", corpus / "local" / name)["streams"]["thread0"]
+        assert_agrees(stats, {**expected, "min": stated["min"] / 1e6, "max": stated["max"] / 1e6})
+        assert (stats["mean_s"], stats["p999_s"]) == (pytest.approx(stated["avg"] / 1e6, abs=1e-6), None)

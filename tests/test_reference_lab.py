@@ -1,4 +1,4 @@
-"""The whole system: the tutorial's commands, in the reference lab, started by an ordinary user."""
+"""Test the whole system: run the tutorial's commands in the reference lab, as an ordinary user."""
 
 import itertools
 import json
@@ -23,8 +23,8 @@ MARKED_BY = {
 }
 
 
-def walk_through(python, folder):
-    """The exit code and the JSON of each of the tutorial's commands."""
+def run_tutorial(python, folder):
+    """Run the tutorial's commands in the lab, and return the exit code and the parsed JSON of each."""
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
     commands = [line.partition("  #")[0].strip() for line in re.findall(r"(?m)^\$ (.*)", "".join(blocks))]
     script = "".join(
@@ -43,7 +43,7 @@ def walk_through(python, folder):
 
 
 def true_times(folder):
-    """For each mark, when each id was first there, by the one real clock of this machine."""
+    """Return, by stage and message id, when the id was first marked: in nanoseconds of this machine's real clock."""
     tables, hosts, times = open_run(folder).tables, runpy.run_path(LAB / "start.py")["HOSTS"], {}
     for host, (loop, stages) in MARKED_BY.items():
         _, ahead_s, ppm = hosts[host]
@@ -53,14 +53,14 @@ def true_times(folder):
     return times
 
 
-def failed(result):
+def failed_streams(result):
     return {one["stream"] for one in result["results"] if one["verdict"] == "fail"}
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.alone
 def test_the_tutorial(ros_python, namespace, tmp_path):
-    results = walk_through(ros_python, tmp_path)
+    results = run_tutorial(ros_python, tmp_path)
     assert [status for status, _ in results[:-1]] == [0, 0, 0, 0, 0, 0, 1, 1, 0]
     _, chain, _, replay, _, _, drift, check, _, updated = (result for _, result in results)
 
@@ -85,7 +85,7 @@ def test_the_tutorial(ros_python, namespace, tmp_path):
     assert replayed == pytest.approx(live, rel=0.1)
     assert undelayed["error_m"] < 0.7 * live["error_m"]
 
-    assert {"wifi", "observation", "action"} == failed(drift)
-    assert {"wifi/rtt", "follow/age"} == failed(check)
+    assert {"wifi", "observation", "action"} == failed_streams(drift)
+    assert {"wifi/rtt", "follow/age"} == failed_streams(check)
     # Two recordings' tails differ if the machine stalled in one of them.
     assert {one["verdict"] for one in updated["results"] if one["metric"] == "p50"} == {"pass"}

@@ -1,4 +1,4 @@
-"""A ROS 2 node on the workstation. From each Vicon frame it makes a state, in 2 ms."""
+"""Run the workstation's ROS 2 node, which makes a state from each Vicon frame in 2 ms."""
 
 import socket
 import struct
@@ -16,7 +16,7 @@ COMPUTE_S = 0.002
 
 
 def frames(host):
-    """Stands in for Vicon's SDK: each frame's number, and each subject's x in metres."""
+    """Yield each frame's number and each subject's x in metres, as Vicon's SDK would."""
     server, decoder = socket.create_connection((host, vicon.PORT)), vicon.Decoder()
     server.sendall(vicon.offer(vicon.NEEDED) + vicon.request_push())
     with server.makefile("rb") as stream:

@@ -1,4 +1,4 @@
-"""The Vicon PC: 100 frames a second, each sent 3 ms after its exposure. Nothing of truelag's measures here."""
+"""Play the Vicon PC: 100 frames a second, each sent 3 ms after its exposure. No probe runs on this host."""
 
 import itertools
 import threading
@@ -14,7 +14,8 @@ PERIOD_NS, PROCESSING_NS = round(world.FRAME_S * 1e9), 3_000_000
 
 
 def packets():
-    (cart, exposures), began_ns = world.room(), time.monotonic_ns()
+    """Yield each packet with its send time, in nanoseconds of this host's monotonic clock."""
+    (cart, exposures), began_ns = world.open_shared_state(), time.monotonic_ns()
     for number in itertools.count(1):
         exposed_ns = began_ns + number * PERIOD_NS
         yield exposed_ns, b""  # nothing is sent, but the server waits until then

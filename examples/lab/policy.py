@@ -1,4 +1,4 @@
-"""A ZeroMQ policy server. Inference takes 4 ms, and one time in fifty it stalls for 80 ms more."""
+"""Serve a policy over ZeroMQ. Inference takes 4 ms, and one time in fifty it stalls for 80 ms more."""
 
 import itertools
 import struct

@@ -1,4 +1,7 @@
-"""The live lab against its replay in MuJoCo, and against a simulation with no delay: RUN PROFILE [--json]"""
+"""Compare the live lab with its replay in MuJoCo, and with a simulation that has no delay.
+
+Usage: python replay.py RUN PROFILE [--json]
+"""
 
 import json
 import sys
@@ -14,7 +17,7 @@ SETTLING_STEPS = 500
 
 
 def simulate(seconds, observation=None, action=None):
-    """The age at the motor and the tracking error, at each physics step."""
+    """Return the age at the motor in seconds and the tracking error in metres, with shape (2, physics steps)."""
     model = mujoco.MjModel.from_xml_string(world.MODEL)
     data, rows = mujoco.MjData(model), []
 
@@ -37,7 +40,8 @@ def simulate(seconds, observation=None, action=None):
     return np.transpose(rows[SETTLING_STEPS:])
 
 
-def figures(ages_s, errors_m=None):
+def summarise(ages_s, errors_m=None):
+    """Return the median and p99 of the ages, and the RMS of the errors if there are any."""
     p50, p99 = np.quantile(ages_s, [0.5, 0.99])
     return {"age_p50_s": p50, "age_p99_s": p99, "error_m": None if errors_m is None else np.sqrt(np.mean(errors_m**2))}
 
@@ -50,10 +54,10 @@ if not len(truth):
     sys.exit(f"truth.bin holds nothing of {folder}. Measure again, in the lab that is running now.")
 seconds = profile["action"].duration_s
 results = {
-    "live, in truth": figures(truth["age_s"], truth["error_m"]),
-    "live, as measured": figures(run["follow/age"].to_pandas()["delay_s"]),
-    "replay": figures(*simulate(seconds, profile["observation"], profile["action"])),
-    "no delay": figures(*simulate(seconds)),
+    "live, in truth": summarise(truth["age_s"], truth["error_m"]),
+    "live, as measured": summarise(run["follow/age"].to_pandas()["delay_s"]),
+    "replay": summarise(*simulate(seconds, profile["observation"], profile["action"])),
+    "no delay": summarise(*simulate(seconds)),
 }
 if "--json" in sys.argv:
     print(json.dumps(results))

@@ -1,4 +1,4 @@
-"""The robot: a 500 Hz loop that runs MuJoCo in real time, and asks the policy in every ninth cycle."""
+"""Run the robot's 500 Hz loop, which steps MuJoCo in real time and queries the policy in every ninth cycle."""
 
 import struct
 import time
@@ -17,7 +17,7 @@ PERIOD_NS = round(world.STEP_S * 1e9)
 
 model = mujoco.MjModel.from_xml_string(world.MODEL)
 data = mujoco.MjData(model)
-cart, exposures = world.room()
+cart, exposures = world.open_shared_state()
 rclpy.init()
 node = rclpy.create_node("robot")
 states = node.create_subscription(JointState, "/state", lambda _: None, qos_profile_sensor_data)
@@ -26,7 +26,7 @@ server.connect("tcp://10.9.0.4:5555")
 
 
 def physics_step(due_ns):
-    """With the command that holds from this time on."""
+    """Log the true age and error at `due_ns`, and step the physics with the latest command."""
     true_s = time.perf_counter() - (time.monotonic_ns() - due_ns) / 1e9
     if applied is not None:
         row = applied, true_s - exposures[applied % world.FRAMES_KEPT], world.wand_at(true_s) - data.qpos[0]

@@ -1,4 +1,4 @@
-"""Starts the reference lab, and opens a shell on its workstation or runs a command there. Then it ends the lab.
+"""Start the reference lab, open a shell on its workstation or run a command there, and then end the lab.
 
 The four hosts are network namespaces, inside one more. They need no root, and reach nothing but each other.
 """
@@ -24,15 +24,18 @@ HOSTS = {  # from 10.9.0.1 on: seconds that the wall clock is ahead, seconds tha
 }
 PROGRAMS = {"mocap": "mocap", "policy": "server", "estimator": "workstation", "robot": "robot"}
 UNSHARE = ("unshare", "--net", *(("--user", "--map-root-user") if os.geteuid() else ()))
-PATIENCE_S = 90
+START_TIMEOUT_S = 90
 
 
 class Lab(contextlib.ExitStack):
+    """Hold the lab's hosts and programs, and end them on exit."""
+
     def __init__(self):
         super().__init__()
         self._holders, self._epoch_ns = {}, time.time_ns()
 
     def build(self):
+        """Create the hosts and their links, and start the agents and programs."""
         for number, host in enumerate(HOSTS, 1):
             self._holders[host] = pid = self._start(host, "unshare", "--net", "sh", "-c", "echo; exec cat").pid
             shell(f"ip link add {host} type veth peer name eth0 netns {pid}; ip link set {host} up")
@@ -41,25 +44,28 @@ class Lab(contextlib.ExitStack):
         self._start("switch", sys.executable, HERE / "switch.py", *HOSTS)
         for host in ("robot", "server"):
             agent = f"exec '{sys.executable}' -m truelag agent --key keys/agent.key 2>&1"
-            self._start(f"agent-on-{host}", *self.on(host), "sh", "-c", agent)
+            self._start(f"agent-on-{host}", *self.prefix_for(host), "sh", "-c", agent)
         for program, host in PROGRAMS.items():
-            self._start(program, *self.on(host), sys.executable, HERE / f"{program}.py")
+            self._start(program, *self.prefix_for(host), sys.executable, HERE / f"{program}.py")
 
-    def on(self, host):
-        """To put before a command."""
+    def prefix_for(self, host):
+        """Return the prefix that runs a command on a host, with that host's wrong clock."""
         wall_s, monotonic_s, ppm = HOSTS[host]
         clock = f"WRONG_CLOCK={self._epoch_ns} {round(wall_s * 1e9)} {round(monotonic_s * 1e9)} {ppm}"
         return "nsenter", "--net", f"--target={self._holders[host]}", "env", clock, f"PYTHONPATH={HERE / 'wrong_clock'}"
 
     def _start(self, name, *command):
-        """It prints a line when it is ready. It ends with this program, and no Ctrl-C in the shell reaches it."""
+        """Start a program, wait for its first line of output, and return its process.
+
+        The program ends with this one, and no Ctrl-C in the shell reaches it.
+        """
         log = Path("logs", f"{name}.log")
         with log.open("w") as errors:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
             process = subprocess.Popen(("setpriv", "--pdeathsig=KILL", *command), **pipes, start_new_session=True)
         self.enter_context(process)
         self.callback(process.kill)
-        if not (select.select([process.stdout], (), (), PATIENCE_S)[0] and process.stdout.readline()):
+        if not (select.select([process.stdout], (), (), START_TIMEOUT_S)[0] and process.stdout.readline()):
             sys.exit(f"The lab's {name} did not start. {log.resolve()} says:\n{log.read_text()}")
         return process
 
@@ -69,15 +75,17 @@ def shell(script):
 
 
 def check_host():
-    if lacking := [name for name in ("rclpy", "mujoco") if not importlib.util.find_spec(name)]:
-        sys.exit(f"This Python lacks {' and '.join(lacking)}. `make lab` sets up one that has both.")
-    if lacking := [tool for tool in ("ip", "unshare", "nsenter", "setpriv") if not shutil.which(tool)]:
-        sys.exit(f"The lab needs Linux with iproute2 and util-linux, and finds no {', '.join(lacking)}.")
+    """Exit with advice if this machine lacks something that the lab needs."""
+    if missing := [name for name in ("rclpy", "mujoco") if not importlib.util.find_spec(name)]:
+        sys.exit(f"This Python lacks {' and '.join(missing)}. `make lab` sets up one that has both.")
+    if missing := [tool for tool in ("ip", "unshare", "nsenter", "setpriv") if not shutil.which(tool)]:
+        sys.exit(f"The lab needs Linux with iproute2 and util-linux, and finds no {', '.join(missing)}.")
     if subprocess.run([*UNSHARE, "true"]).returncode:
         sys.exit("This kernel does not let you make user namespaces, as on Ubuntu 24.04. Run it with sudo.")
 
 
 def prepare(folder):
+    """Enter the working folder, and give it the lab's files and keys. Only `wifi.json` is overwritten."""
     (folder / "logs").mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
     for name in ("lab.toml", "budget.toml", "worse-wifi.json", "wifi.json"):
@@ -105,8 +113,8 @@ def main():
         print(f"The lab is running. This is its workstation, in {Path.cwd()}.", file=sys.stderr)
         if not arguments.command:
             print("Try: truelag measure lab.toml -o run. Leaving this shell ends the lab.", file=sys.stderr)
-        signal.signal(signal.SIGINT, lambda *_: None)  # which is for the command
-        return subprocess.run([*lab.on("workstation"), *(arguments.command or ["bash", "--norc"])]).returncode
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is meant for the command
+        return subprocess.run([*lab.prefix_for("workstation"), *(arguments.command or ["bash", "--norc"])]).returncode
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The network. Each host has a port here, and each port an emulated link: a cable, or the robot's Wi-Fi.
+"""Emulate the network. Each host has a port here, and each port a link: a cable, or the robot's Wi-Fi.
 
 The Wi-Fi's timing is the profile `wifi.json`, which is read again whenever it changes.
 """
@@ -28,28 +28,29 @@ class Port:
     def fileno(self):
         return self.socket.fileno()
 
-    def crossed(self, way, time_ns):
-        """When a frame is over this link, behind those before it. None if it is lost."""
+    def arrival_ns(self, direction, time_ns):
+        """Return when a frame sent at `time_ns` has crossed this link, in order. Return None if it is lost."""
         if not self.is_wifi:
             return time_ns + CABLE_NS
-        if (delay_ns := wifi[way].delay_at(time_ns)) < 0:
+        if (delay_ns := wifi[direction].delay_at(time_ns)) < 0:
             return None
-        self.last_ns[way] = max(self.last_ns[way], time_ns + delay_ns)
-        return self.last_ns[way]
+        self.last_ns[direction] = max(self.last_ns[direction], time_ns + delay_ns)
+        return self.last_ns[direction]
 
 
 def forward(source):
+    """Read one frame from a port, and queue it for its destination, or for every port if that is unknown."""
     frame, (_, _, kind, *_) = source.socket.recvfrom(1 << 17)
-    if kind != socket.PACKET_OUTGOING and (here_ns := source.crossed("up", time.monotonic_ns())):
+    if kind != socket.PACKET_OUTGOING and (here_ns := source.arrival_ns("up", time.monotonic_ns())):
         to, sender = frame[VNET_HEADER : VNET_HEADER + 6], frame[VNET_HEADER + 6 : VNET_HEADER + 12]
         owners[sender] = source
         for port in [owners[to]] if to in owners else ports:
-            if port is not source and (there_ns := port.crossed("down", here_ns)):
+            if port is not source and (there_ns := port.arrival_ns("down", here_ns)):
                 heapq.heappush(held, (there_ns, next(order), port, frame))
 
 
 ports, owners, held, order = [Port(host) for host in sys.argv[1:]], {}, [], itertools.count()
-wifi, text, look_ns = Profile.load(WIFI), WIFI.read_text(), 0
+wifi, text, reload_ns = Profile.load(WIFI), WIFI.read_text(), 0
 print(flush=True)
 while True:
     for ready in select.select(ports, (), (), max(held[0][0] - time.monotonic_ns(), 0) / 1e9 if held else None)[0]:
@@ -57,8 +58,8 @@ while True:
     while held and held[0][0] <= time.monotonic_ns():
         _, _, port, frame = heapq.heappop(held)
         port.socket.send(frame)
-    if time.monotonic_ns() > look_ns:
-        look_ns = time.monotonic_ns() + 200_000_000
+    if time.monotonic_ns() > reload_ns:
+        reload_ns = time.monotonic_ns() + 200_000_000
         with contextlib.suppress(OSError, TruelagError):  # it is being written
             if (new := WIFI.read_text()) != text and {"up", "down"} <= set(changed := Profile.load(WIFI)):
                 wifi, text = changed, new

@@ -1,4 +1,4 @@
-"""A 1 kHz controller that balances a simulated pendulum, with its timing recorded.
+"""Balance a simulated pendulum at 1 kHz, and record the controller's timing.
 
     truelag record -o run/ -- python controller.py [SECONDS [STALL_MS]]
     truelag check run/ --budget budget.toml
@@ -14,6 +14,7 @@ import truelag
 
 
 def balance(seconds=5.0, stall_ms=0.0):
+    """Run the controller, and return the pendulum's final angle in radians."""
     angle, speed = 0.2, 0.0
     with truelag.Loop("balance", period=0.001) as loop:
         planned_ns = time.monotonic_ns()

@@ -1,6 +1,7 @@
-"""On PYTHONPATH, it gives every Python process a wrong clock, kernel stamps included, with no help from truelag.
+"""Give a wrong clock, kernel timestamps included, to every Python process that has this folder on PYTHONPATH.
 
 WRONG_CLOCK is "EPOCH_NS WALL_AHEAD_NS RAW_AHEAD_NS SKEW_PPM". `time.perf_counter` is left to tell the true time.
+No part of truelag is involved.
 """
 
 import os
@@ -13,7 +14,7 @@ SO_TIMESTAMPING = 37
 real_wall, real_clock, real_recvmsg = time.time_ns, time.clock_gettime_ns, socket.socket.recvmsg
 
 
-def misread(wall_ns):
+def wrong_wall_ns(wall_ns):
     return wall_ns + WALL_AHEAD + (wall_ns - EPOCH) * PPM // 10**6
 
 
@@ -27,9 +28,17 @@ def recvmsg(self, *arguments):
     for at, (level, kind, stamps) in enumerate(ancillary):
         if (level, kind) == (socket.SOL_SOCKET, SO_TIMESTAMPING):
             seconds, ns, *others = struct.unpack("@6l", stamps)
-            ancillary[at] = level, kind, struct.pack("@6l", *divmod(misread(seconds * 10**9 + ns), 10**9), *others)
+            ancillary[at] = (
+                level,
+                kind,
+                struct.pack("@6l", *divmod(wrong_wall_ns(seconds * 10**9 + ns), 10**9), *others),
+            )
     return (data, ancillary, *rest)
 
 
-time.time_ns, time.clock_gettime_ns, socket.socket.recvmsg = lambda: misread(real_wall()), clock_gettime_ns, recvmsg
+time.time_ns, time.clock_gettime_ns, socket.socket.recvmsg = (
+    lambda: wrong_wall_ns(real_wall()),
+    clock_gettime_ns,
+    recvmsg,
+)
 time.monotonic_ns = lambda: clock_gettime_ns(time.CLOCK_MONOTONIC)
