@@ -1,4 +1,4 @@
-"""How far an analysis has come, for whoever is waiting for it."""
+"""Report the progress of an analysis to the caller that is waiting for it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from truelag.core.stream import Stream
 
 @dataclass
 class _Task:
-    tell: Callable[[float, str], None]
-    done: float  # shares of the whole job
+    """Describe the step that is running."""
+
+    callback: Callable[[float, str], None]
+    done: float  # this and `size` are shares of the whole job
     size: float
     text: str
 
@@ -21,27 +23,27 @@ class _Task:
 _task: ContextVar[_Task | None] = ContextVar("task", default=None)
 
 
-def watched(tell: Callable[[float, str], None]) -> contextlib.AbstractContextManager[None]:
-    """Within it, `tell` is given the share that is done and what is being done, whenever a step begins."""
-    return _within(_Task(tell, 0, 1, ""))
+def watched(callback: Callable[[float, str], None]) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which each step, as it begins, calls `callback` with the share done and its description."""
+    return _as_current(_Task(callback, 0, 1, ""))
 
 
 @contextlib.contextmanager
 def step(share: float, text: str = "") -> Iterator[None]:
-    """Work that makes up about this share of the step around it."""
+    """Mark the enclosed work as a step that makes up about this share of the enclosing step."""
     outer = _task.get()
     if outer is None:
         yield
         return
-    task = _Task(outer.tell, outer.done, share * outer.size, ": ".join(filter(None, (outer.text, text))))
-    task.tell(task.done, task.text)
-    with _within(task):
+    task = _Task(outer.callback, outer.done, share * outer.size, ": ".join(filter(None, (outer.text, text))))
+    task.callback(task.done, task.text)
+    with _as_current(task):
         yield
     outer.done += task.size
 
 
 def read(stream: Stream) -> None:
-    """Brings a stream into memory in steps. It would otherwise come on first use, in one long silence."""
+    """Load a stream into memory in steps. It would otherwise load on first use, with no progress reported."""
     with step(0.5, "reading"):
         len(stream)
     for column in ("delay_ns", "sent_ns"):
@@ -50,7 +52,8 @@ def read(stream: Stream) -> None:
 
 
 @contextlib.contextmanager
-def _within(task: _Task) -> Iterator[None]:
+def _as_current(task: _Task) -> Iterator[None]:
+    """Make a task the current one within the context."""
     token = _task.set(task)
     try:
         yield

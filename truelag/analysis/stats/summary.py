@@ -1,4 +1,4 @@
-"""A stream's figures, under the keys of `truelag stats --json`. What cannot be known is None."""
+"""Compute a stream's statistics, under the keys of `truelag stats --json`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,17 @@ import numpy as np
 
 from truelag.analysis.stats.intervals import quantile_interval
 from truelag.analysis.stats.progress import read, step
+from truelag.analysis.stats.schema import (
+    AgeStats,
+    BriefStats,
+    DelayStats,
+    LossStats,
+    MissStats,
+    PercentileInterval,
+    RateStats,
+    StallStats,
+    StreamStats,
+)
 from truelag.analysis.stats.timeline import Timeline
 from truelag.core.channel import PERCENTILES
 from truelag.core.columns.lazy import Column, Values, apply, concatenate
@@ -22,23 +33,24 @@ from truelag.derive.loss_direction import lost_by_direction
 Stats = dict[str, Any]
 
 
-def describe(stream: Stream, *, with_age: bool = True) -> Stats:
+def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
+    """Return all statistics of a stream. The age, which is slow to compute, is None unless `with_age` is set."""
     with step(0.4):
         read(stream)
     with step(0.1, "losses"):
         count = len(stream.arrived_ns)
         restored = stream.lazy("restored").count() if stream.has("restored") else 0
         timeline = timeline_of(stream)
-        loss = _loss(stream)
+        loss = loss_stats(stream)
     with step(0.2, "percentiles"):
-        delays, pace = (
-            (_tallied(stream.histogram), _pace(None)) if stream.histogram else (_delays(stream), _pace(timeline))
-        )
-    travels = stream.is_delay and not stream.loop and count > 0 and delays["min_s"] >= 0
+        delays = _histogram_stats(stream.histogram) if stream.histogram else _delay_stats(stream)
+        rate = _rate_stats(None if stream.histogram else timeline)
+    min_s, loop = delays["min_s"], stream.info.loop
+    has_receiver = stream.is_delay and not loop and count > 0 and min_s is not None and min_s >= 0
     with step(0.25, "age"):
-        ages = age(timeline) if timeline and travels and with_age else None
+        ages = age(timeline) if timeline and has_receiver and with_age else None
     with step(0.05, "stalls"):
-        stalled = stalls(timeline) if timeline and travels else None
+        stalled = stalls(timeline) if timeline and has_receiver else None
     return {
         "kind": stream.kind,
         "origin": stream.origin,
@@ -48,50 +60,56 @@ def describe(stream: Stream, *, with_age: bool = True) -> Stats:
         "duplicates": None if "duplicates" in stream.blind_to else stream.duplicates,
         "reordered": None if "reordered" in stream.blind_to else stream.reordered,
         **delays,
-        "misses": None if (deadline_s := stream.details.get("deadline_s")) is None else misses(stream, deadline_s),
+        "misses": None if loop is None or loop.deadline_s is None else misses(stream, loop.deadline_s),
         "error_bound_s": stream.error_bound_s,
         "size_bytes": stream.size_bytes,
-        **pace,
+        **rate,
         "age": ages,
         "stalls": stalled,
         "details": stream.details,
     }
 
 
-def brief(stream: Stream) -> Stats:
-    """The few figures that a row of a table has room for."""
+def brief(stream: Stream) -> BriefStats:
+    """Return the few statistics of a stream that fit in one row of a table."""
     delays = stream.ranked_ns
-    ranks = delays.quantile([0.5, 0.99, 1]) / SECOND if len(delays) else None
+    p50_s, p99_s, max_s = (delays.quantile([0.5, 0.99, 1]) / SECOND).tolist() if len(delays) else [None] * 3
     return {
         "count": len(delays),
         "lost": len(stream) - len(delays),
         "loss_share": float(stream.lost.mean()) if len(stream) else None,
-        **dict(zip(("p50_s", "p99_s", "max_s"), [None] * 3 if ranks is None else ranks.tolist())),
+        "p50_s": p50_s,
+        "p99_s": p99_s,
+        "max_s": max_s,
         "error_bound_s": stream.error_bound_s,
     }
 
 
 @cached_per_stream
 def timeline_of(stream: Stream) -> Timeline | None:
-    """None for a stream that does not say when its messages were sent, or that spans no time."""
+    """Return a stream's timeline, or None if the stream has no send times or spans no time."""
     if stream.sent_ns is None or len(stream) < 2:
         return None
     timeline = Timeline.of(stream.sent_ns, stream.delay_ns, stream.ranked_ns)
     return timeline if timeline.duration_ns else None
 
 
-def age(timeline: Timeline) -> Stats | None:
-    if (saw := timeline.age) is None:
+def age(timeline: Timeline) -> AgeStats | None:
+    """Return the statistics of the age of the receiver's newest message, or None if all arrived at one time."""
+    if (ages := timeline.age) is None:
         return None
-    ages = {
-        "mean": saw.mean_ns,
-        **dict(zip(PERCENTILES, saw.quantiles_ns([*PERCENTILES.values()]))),
-        "max": saw.most_ns,
+    p50_ns, p99_ns, p999_ns = ages.quantiles_ns(list(PERCENTILES.values()))
+    return {
+        "mean_s": ages.mean_ns / SECOND,
+        "p50_s": p50_ns / SECOND,
+        "p99_s": p99_ns / SECOND,
+        "p999_s": p999_ns / SECOND,
+        "max_s": ages.max_ns / SECOND,
     }
-    return {f"{name}_s": ns / SECOND for name, ns in ages.items()}
 
 
-def stalls(timeline: Timeline) -> Stats:
+def stalls(timeline: Timeline) -> StallStats:
+    """Return the number and the lengths of a timeline's stalls."""
     threshold, first, end, lengths = timeline.stalls
     edges = concatenate(timeline.sent_ns, np.array([timeline.duration_ns]))
     return {
@@ -103,8 +121,8 @@ def stalls(timeline: Timeline) -> Stats:
     }
 
 
-def misses(stream: Stream, deadline_s: float) -> Stats:
-    """Cycles or messages that were later than the deadline, or never came."""
+def misses(stream: Stream, deadline_s: float) -> MissStats:
+    """Count the cycles or messages that were later than the deadline, or were lost."""
     count = longest = 0
     for first, end in ((Column.of(stream.delay_ns) > deadline_s * SECOND) | stream.lost).runs():
         lengths = end - first
@@ -118,52 +136,20 @@ def misses(stream: Stream, deadline_s: float) -> Stats:
 
 
 def jitter_s(delays: Values) -> float:
+    """Return the mean absolute change between consecutive delays, which are given in nanoseconds."""
     return apply(np.abs, Column.of(delays).diff()).mean() / SECOND
 
 
-def _delays(stream: Stream) -> Stats:
-    delays, ranked = stream.arrived_ns, stream.ranked_ns
-    keys = ["min_s", "mean_s", *(f"{name}_s" for name in PERCENTILES), "max_s", "std_s", "jitter_s"]
-    figures: Stats = {**dict.fromkeys(keys), "intervals": dict.fromkeys(PERCENTILES)}
-    if not len(delays):
-        return figures
-    percentiles = ranked.quantile(list(PERCENTILES.values()))
-    figures.update(min_s=int(ranked[0]) / SECOND, mean_s=delays.mean() / SECOND, max_s=int(ranked[-1]) / SECOND)
-    if len(delays) > 1:
-        figures.update(std_s=math.sqrt(delays.variance()) / SECOND, jitter_s=jitter_s(delays))
-    floor: float | None = None  # a lower limit for one percentile holds for those above it
-    for (name, share), value in zip(PERCENTILES.items(), percentiles):
-        low, high, bursts = quantile_interval(delays, ranked, share)
-        low = floor = max((limit for limit in (low, floor) if limit is not None), default=None)
-        figures[f"{name}_s"] = float(value) / SECOND
-        figures["intervals"][name] = {
-            "low_s": None if low is None else low / SECOND,
-            "high_s": None if high is None else high / SECOND,
-            "bursts": bursts if share > 0.9 else None,
-        }
-    return figures
-
-
-def _tallied(tally: ImportedHistogram) -> Stats:
-    """With no order, nothing says how independent the samples are, so a percentile has no interval."""
-    ranks = {name: tally.quantile(share) for name, share in PERCENTILES.items()}
-    figures = {"min": tally.min_ns, "mean": tally.mean, **ranks, "max": tally.max_ns, "std": None, "jitter": None}
-    intervals = {name: dict.fromkeys(("low_s", "high_s", "bursts")) for name in PERCENTILES}
-    return {
-        **{f"{name}_s": None if ns is None else ns / SECOND for name, ns in figures.items()},
-        "intervals": intervals,
-    }
-
-
-def _loss(stream: Stream) -> Stats:
+def loss_stats(stream: Stream) -> LossStats:
+    """Count a stream's lost messages: in all, by direction and by the length of their runs."""
     if "lost" in stream.blind_to:
-        return dict.fromkeys(("lost", "loss_share", "lost_forward", "lost_back", "loss_bursts"))
+        return {"lost": None, "loss_share": None, "lost_forward": None, "lost_back": None, "loss_bursts": None}
     lengths: Counter[int] = sum(
         (Column.of(end - first).value_counts() for first, end in Column.of(stream.lost).runs()), Counter()
     )
     lost = int(np.count_nonzero(stream.lost))
     directions = lost_by_direction(stream)
-    forward, back = (int(np.count_nonzero(way)) for way in directions) if directions else (None, None)
+    forward, back = (int(np.count_nonzero(flags)) for flags in directions) if directions else (None, None)
     return {
         "lost": lost,
         "loss_share": lost / len(stream) if len(stream) else None,
@@ -177,13 +163,68 @@ def _loss(stream: Stream) -> Stats:
     }
 
 
-def _pace(timeline: Timeline | None) -> Stats:
-    if timeline is None:
-        return dict.fromkeys(("duration_s", "period_s", "rate_hz", "pauses"))
-    paused = int(timeline.pauses.lengths_ns.sum())
+def _delay_stats(stream: Stream) -> DelayStats:
+    """Return the distribution of the delays of the messages that arrived."""
+    delays, ranked = stream.arrived_ns, stream.ranked_ns
+    count = len(delays)
+    p50_ns, p99_ns, p999_ns = ranked.quantile(list(PERCENTILES.values())).tolist() if count else [None] * 3
     return {
-        "duration_s": (int(timeline.sent_ns[-1]) + paused) / SECOND,
+        "min_s": int(ranked[0]) / SECOND if count else None,
+        "mean_s": delays.mean() / SECOND if count else None,
+        "p50_s": _to_seconds(p50_ns),
+        "p99_s": _to_seconds(p99_ns),
+        "p999_s": _to_seconds(p999_ns),
+        "max_s": int(ranked[-1]) / SECOND if count else None,
+        "std_s": math.sqrt(delays.variance()) / SECOND if count > 1 else None,
+        "jitter_s": jitter_s(delays) if count > 1 else None,
+        "intervals": _percentile_intervals(stream) if count else dict.fromkeys(PERCENTILES),
+    }
+
+
+def _percentile_intervals(stream: Stream) -> dict[str, PercentileInterval | None]:
+    """Return each percentile's confidence interval, for a stream in which a message arrived."""
+    intervals: dict[str, PercentileInterval | None] = {}
+    delays = stream.arrived_ns
+    floor: float | None = None  # a lower limit for one percentile holds for all higher ones
+    for name, share in PERCENTILES.items():
+        low, high, bursts = quantile_interval(delays, stream.ranked_ns, share)
+        floor = max((limit for limit in (low, floor) if limit is not None), default=None)
+        intervals[name] = {
+            "low_s": _to_seconds(floor),
+            "high_s": _to_seconds(high),
+            "bursts": bursts if share > 0.9 else None,
+        }
+    return intervals
+
+
+def _histogram_stats(histogram: ImportedHistogram) -> DelayStats:
+    """Return a histogram's distribution. It does not show how independent its samples are, so intervals are empty."""
+    p50_ns, p99_ns, p999_ns = map(histogram.quantile, PERCENTILES.values())
+    return {
+        "min_s": histogram.min_ns / SECOND,
+        "mean_s": histogram.mean / SECOND,
+        "p50_s": _to_seconds(p50_ns),
+        "p99_s": _to_seconds(p99_ns),
+        "p999_s": _to_seconds(p999_ns),
+        "max_s": histogram.max_ns / SECOND,
+        "std_s": None,
+        "jitter_s": None,
+        "intervals": {name: {"low_s": None, "high_s": None, "bursts": None} for name in PERCENTILES},
+    }
+
+
+def _rate_stats(timeline: Timeline | None) -> RateStats:
+    """Return the duration, which includes pauses, and the send period and rate, which leave them out."""
+    if timeline is None:
+        return {"duration_s": None, "period_s": None, "rate_hz": None, "pauses": None}
+    paused_ns = int(timeline.pauses.lengths_ns.sum())
+    return {
+        "duration_s": (int(timeline.sent_ns[-1]) + paused_ns) / SECOND,
         "period_s": median(timeline.sent_ns.diff()) / SECOND,
         "rate_hz": len(timeline.sent_ns) * SECOND / timeline.duration_ns,
-        "pauses": {"count": len(timeline.pauses.lengths_ns), "total_s": paused / SECOND},
+        "pauses": {"count": len(timeline.pauses.lengths_ns), "total_s": paused_ns / SECOND},
     }
+
+
+def _to_seconds(ns: float | None) -> float | None:
+    return None if ns is None else ns / SECOND

@@ -1,4 +1,4 @@
-"""A stream in time: the recording's own pauses, the age of the data at the receiver, and stalls."""
+"""Place a stream's messages in time, and find its pauses, its stalls and the age of the data at the receiver."""
 
 from __future__ import annotations
 
@@ -9,140 +9,149 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.analysis.stats.age import Age
+from truelag.analysis.stats.age import AgeDistribution
 from truelag.core.columns.lazy import Column, Values, apply, block_ranges, where
 from truelag.core.columns.quantiles import Ranking
 from truelag.core.stream import Ints, make_monotonic
 from truelag.core.units import MISSING, MS
 
-_LOSSES_OF_A_STALL = 3
-_SHORTEST_PAUSE_NS = 50 * MS
+_MIN_STALL_LOSSES = 3
+_MIN_PAUSE_NS = 50 * MS
 
 
 class Pauses(NamedTuple):
-    """Times in which the sender sent nothing, and was waiting for nothing."""
+    """Hold the periods in which the sender sent nothing and was not waiting for a reply."""
 
     resumed_ns: Ints
     lengths_ns: Ints
 
     def closed_up(self, times_ns: Column) -> Column:
-        """Times that never go back, as they would be had the recording not paused."""
+        """Return non-decreasing times as they would be if the recording had not paused."""
         removed = np.concatenate(([0], np.cumsum(self.lengths_ns)))
 
-        def close(times: Ints) -> Ints:
-            closed: Ints = times - np.repeat(
+        def shift(times: Ints) -> Ints:
+            shifted: Ints = times - np.repeat(
                 removed, np.diff(np.searchsorted(times, self.resumed_ns), prepend=0, append=len(times))
             )
-            return closed
+            return shifted
 
-        return apply(close, times_ns) if len(self.lengths_ns) else times_ns
+        return apply(shift, times_ns) if len(self.lengths_ns) else times_ns
 
 
 NO_PAUSES = Pauses(np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
 
 
 class Stalls(NamedTuple):
+    """Hold a timeline's stalls, with one entry in each array for each stall."""
+
     threshold_ns: int
-    first: Ints  # each stall's first message, and one past its last
-    end: Ints
-    lengths_ns: Ints  # the longest that the receiver waited in each
+    first: Ints  # the index of each stall's first message
+    end: Ints  # one past the index of its last
+    lengths_ns: Ints  # the receiver's longest wait in each stall
 
 
 def find_pauses(sent_ns: Column, delay_ns: Column) -> Pauses:
-    """A pause is a gap of over 50 ms and 8 times the 90th percentile of gaps, which a Poisson sender never leaves.
+    """Return the gaps between sends that exceed both 50 ms and 8 times the 90th percentile of gaps.
 
-    Time that a sender spent waiting for a reply is the link's doing, and no pause.
+    A Poisson sender never leaves such a gap. Time that the sender spent waiting for a reply is caused by the link, and
+    does not count as a pause.
     """
     gaps = sent_ns.diff()
-    if not (gaps > _SHORTEST_PAUSE_NS).any():
+    if not (gaps > _MIN_PAUSE_NS).any():
         return NO_PAUSES
     ranked = Ranking(gaps[gaps > 0])
-    usual, long = ranked[[(len(ranked) - 1) // 2, (len(ranked) - 1) * 9 // 10]]
-    idle = gaps - apply(np.maximum, delay_ns[:-1], usual)
-    paused = (idle > max(8.0 * long, _SHORTEST_PAUSE_NS)).flatnonzero()
+    median_gap, p90_gap = ranked[[(len(ranked) - 1) // 2, (len(ranked) - 1) * 9 // 10]]
+    idle = gaps - apply(np.maximum, delay_ns[:-1], median_gap)
+    paused = (idle > max(8.0 * p90_gap, _MIN_PAUSE_NS)).flatnonzero()
     return Pauses(sent_ns[paused + 1], idle[paused])
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Messages in send order, at times from 0 that never go back and leave the recording's pauses out."""
+    """Hold messages in send order, at non-decreasing times that start at 0 and leave out the recording's pauses."""
 
     sent_ns: Column
     delay_ns: Column
     pauses: Pauses = NO_PAUSES
-    known_ranks: Ranking | None = None  # of the delays that arrived, if someone has ranked them already
+    known_ranks: Ranking | None = None  # the sorted delays of the received messages, if the caller has them
 
     @classmethod
     def of(cls, sent_ns: Values, delay_ns: Values, known_ranks: Ranking | None = None) -> Timeline:
+        """Return the timeline of messages with these send times and delays. A lost message's delay is `MISSING`."""
         sent, delays = make_monotonic(sent_ns), Column.of(delay_ns)
         pauses = find_pauses(sent, delays)
         return cls(pauses.closed_up(sent) - sent[0], delays, pauses, known_ranks)
 
     @cached_property
     def duration_ns(self) -> int:
-        """With one mean gap for the last message."""
+        """Return the last send time, plus one mean gap for the last message."""
         return int(self.sent_ns[-1]) + int(self.sent_ns[-1]) // max(len(self.sent_ns) - 1, 1)
 
     @cached_property
     def lost(self) -> Column:
+        """Return whether each message was lost."""
         lost: Column = self.delay_ns == MISSING
         return lost
 
     @cached_property
     def ranked_ns(self) -> Ranking:
-        """The delays of the messages that arrived."""
+        """Return the sorted delays of the messages that arrived."""
         return Ranking(self.delay_ns[~self.lost]) if self.known_ranks is None else self.known_ranks
 
     @cached_property
     def _served_ns(self) -> Column:
-        """When each message, or a newer one, first arrived. The end of the recording, if none did."""
+        """Return when each message or a newer one first arrived, or the end of the recording if none did."""
         arrivals = self.sent_ns + self.delay_ns
-        unanswered = self.lost[::-1].argmin()  # at the end
-        last = len(arrivals) - 1 - unanswered
+        trailing_losses = self.lost[::-1].argmin()
+        last = len(arrivals) - 1 - trailing_losses
         end_ns = self.duration_ns if self.lost[last] else max(self.duration_ns, int(arrivals[last]))
         return where(self.lost, end_ns, arrivals).suffix_min()
 
     @property
     def waits_ns(self) -> Column:
+        """Return the time from each message's sending until it, or a newer one, arrived."""
         waits: Column = self._served_ns - self.sent_ns
         return waits
 
     @cached_property
-    def age(self) -> Age | None:
-        """None if no time passed between arrivals."""
-        return Age.of(partial(_teeth, self.sent_ns, self.delay_ns, self._served_ns))
+    def age(self) -> AgeDistribution | None:
+        """Return the distribution of the age at the receiver, or None if no time passed between arrivals."""
+        return AgeDistribution.of(partial(_age_segments, self.sent_ns, self.delay_ns, self._served_ns))
 
     @cached_property
     def stalls(self) -> Stalls:
-        """Runs of late or lost messages in which the receiver waited longer than the threshold.
+        """Return the runs of late or lost messages in which the receiver waited for longer than the threshold.
 
-        One or two losses in a row are no stall, however slow the sender.
+        One or two consecutive losses are not a stall, however slow the sender is.
         """
-        threshold = _threshold(self.ranked_ns)
+        threshold = _stall_threshold_ns(self.ranked_ns)
         late, waits = self.delay_ns > threshold, self.waits_ns
         found = []
         for first, end in (late | self.lost).runs():
-            notable = late.reduce_runs(np.logical_or, first, end) | (end - first >= _LOSSES_OF_A_STALL)
-            first, end = first[notable], end[notable]
+            is_candidate = late.reduce_runs(np.logical_or, first, end) | (end - first >= _MIN_STALL_LOSSES)
+            first, end = first[is_candidate], end[is_candidate]
             longest = waits.reduce_runs(np.maximum, first, end)
             found.append(np.array([first, end, longest])[:, longest > threshold])
         return Stalls(threshold, *np.hstack(found))
 
 
-def _teeth(sent_ns: Column, delay_ns: Column, served_ns: Column) -> Iterator[tuple[Ints, Ints]]:
-    """A tooth lasts from a message's arrival until a newer one's. A message that was overtaken, or lost, has none."""
+def _age_segments(sent_ns: Column, delay_ns: Column, served_ns: Column) -> Iterator[tuple[Ints, Ints]]:
+    """Yield the start and end ages of the age's segments, in batches.
+
+    A segment lasts from a message's arrival until a newer one's. A message that was overtaken or lost has none.
+    """
     for begin, end in block_ranges(len(sent_ns) - 1):
         served, sent = served_ns.read(begin, end + 1), sent_ns.read(begin, end)
-        feet, tops = served[:-1] - sent, served[1:] - sent
-        shown = np.flatnonzero((tops > feet) & (feet == delay_ns.read(begin, end)))
-        yield feet[shown], tops[shown]
+        start_age, end_age = served[:-1] - sent, served[1:] - sent
+        used = np.flatnonzero((end_age > start_age) & (start_age == delay_ns.read(begin, end)))
+        yield start_age[used], end_age[used]
 
 
 def stall_threshold(delay_ns: Ints) -> int:
-    """Three times the median delay, and at least 20 ms more than it."""
-    return _threshold(Ranking(delay_ns[delay_ns != MISSING]))
+    """Return the wait in nanoseconds above which a stall begins: 3 times the median delay, and at least 20 ms more."""
+    return _stall_threshold_ns(Ranking(delay_ns[delay_ns != MISSING]))
 
 
-def _threshold(ranked_ns: Ranking) -> int:
-    usual = int(ranked_ns.median()) if len(ranked_ns) else 0
-    return usual + max(2 * usual, 20 * MS)
+def _stall_threshold_ns(ranked_ns: Ranking) -> int:
+    median_ns = int(ranked_ns.median()) if len(ranked_ns) else 0
+    return median_ns + max(2 * median_ns, 20 * MS)
