@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 ROS_VENV ?= .venv-ros
 BIN := $(VENV)/bin
+UNPACKED := $(VENV)/unpacked
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALL ?= $(PIP) install -q
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest
@@ -20,7 +21,7 @@ $(PYTEST_IN_PARALLEL) -m '$(1) and not alone'
 $(PYTEST) -q -m '$(1) and alone'
 endef
 
-.PHONY: demo setup test test-quick test-extras lint docs fuzz bench extras ros lab
+.PHONY: demo setup test test-quick test-extras lint docs fuzz bench extras unpacked ros lab
 
 demo: $(VENV)/.base
 	$(BIN)/truelag demo --force
@@ -42,7 +43,7 @@ test-quick: $(VENV)/.test
 
 # The tests that `make test` leaves out. Those that need a missing system program are skipped, with the reason.
 test-extras: export TRUELAG_ROS_PYTHON ?= $(abspath $(ROS_VENV))/bin/python
-test-extras: extras ros
+test-extras: extras unpacked ros
 	$(call run_tests,extra)
 
 lint: extras
@@ -60,13 +61,16 @@ fuzz: $(VENV)/.test
 	$(BIN)/python fuzz/run.py $(ARGS)
 
 BENCHMARKS ?= startup delay_line emulate link timesync loop gates findings lab chain scale bags motion ros mjlab_cost prediction training
-bench: $(VENV)/.peers ros
+bench: extras ros $(UNPACKED)/isaaclab-3.0.0
 	@status=0; for name in $(BENCHMARKS); do \
-		PYTHONPATH=$(VENV)/peers $(BIN)/python benchmarks/$$name.py || status=1; echo; \
+		PYTHONPATH=$(UNPACKED)/isaaclab-3.0.0 $(BIN)/python benchmarks/$$name.py || status=1; echo; \
 	done; exit $$status
 
 # torch, the simulators, the browser's driver, the test oracles and the linters.
 extras: $(VENV)/.extras
+
+# Packages that cannot be installed beside the others. Their tests put them on the path of a child process.
+unpacked: $(addprefix $(UNPACKED)/,isaaclab-2.3.2.post1 isaaclab-3.0.0 python38)
 
 # ROS 2 Jazzy's wheels, in an environment of their own, since they restart every Python that has them.
 ros:
@@ -100,7 +104,11 @@ $(VENV)/.ros: .ci/ros.txt pyproject.toml $(VENV)/.venv
 	$(INSTALL) --no-compile -r .ci/ros.txt -e .
 	@touch $@
 
-# Isaac Lab's buffer runs without the simulator, so its wheel is unpacked with no dependencies.
-$(VENV)/.peers: $(VENV)/.extras
-	$(PIP) install -q --no-deps --upgrade --ignore-requires-python --target $(VENV)/peers isaaclab==3.0.0
-	@touch $@
+# Isaac Lab's managers and buffers run without the simulator, so its wheels are unpacked with no dependencies.
+$(UNPACKED)/isaaclab-%: | $(VENV)/.venv
+	$(PIP) install -q --no-deps --no-compile --ignore-requires-python --target $@ isaaclab==$*
+
+# The libraries of Isaac Gym's day, for Python 3.8.
+$(UNPACKED)/python38: | $(VENV)/.venv
+	$(INSTALL) --no-deps --no-compile --only-binary :all: --python-version 3.8 --target $@ \
+		numpy==1.21.2 torch==1.10.2 typing_extensions==4.12.2

@@ -2,6 +2,8 @@
 
 A server imports the package and its dependencies once, and forks for each command. The command therefore has a process
 of its own, with real pipes, signals and exit status, and shares no state with the test or with other commands.
+
+Run as a script, this file stands in for `truelag` in a shell. It prints the output once the command has ended.
 """
 
 import atexit
@@ -23,6 +25,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+_SERVE = "--serve"
 _ADDRESS_VARIABLE = "TRUELAG_TEST_FORK_SERVER"
 _LAZY_DEPENDENCIES = ("matplotlib.backends.backend_svg", "pandas", "typer.rich_utils")
 _NOT_PRELOADED = {"__main__", "injectors", "pytest_plugin"}
@@ -50,7 +53,7 @@ def start():
             folder = tempfile.mkdtemp()
             with socket.create_server(f"{folder}/socket", family=socket.AF_UNIX) as listener:
                 server = subprocess.Popen(
-                    [sys.executable, __file__, str(listener.fileno())],
+                    [sys.executable, __file__, _SERVE, str(listener.fileno())],
                     pass_fds=[listener.fileno()],
                     stdin=subprocess.PIPE,
                     env={**_STARTUP_ENVIRONMENT, **_NO_POOLS},
@@ -146,7 +149,7 @@ def _redirect(*descriptors):
 
 
 def _serve():
-    listener = socket.socket(fileno=int(sys.argv[1]))
+    listener = socket.socket(fileno=int(sys.argv[2]))
     _preload()
     with _accept_and_fork(listener) as connection, connection.makefile("rb") as request:
         _, pipes, _, _ = socket.recv_fds(connection, 1, 2)
@@ -169,4 +172,9 @@ def _serve():
 
 
 if __name__ == "__main__":
-    _serve()
+    if sys.argv[1] == _SERVE:
+        _serve()
+    done = run(sys.argv[1:])
+    sys.stderr.write(done.stderr)
+    sys.stdout.write(done.stdout)
+    sys.exit(done.returncode)

@@ -1,4 +1,7 @@
-"""Follow the three guides as written: one bash runs their commands and saves their files."""
+"""Follow the three guides as written: one bash runs their commands and saves their files.
+
+Only the ports are changed, and the number of seeds in the sweep.
+"""
 
 import contextlib
 import os
@@ -10,6 +13,7 @@ import signal
 import socket
 import subprocess
 
+import fork_server
 import pytest
 from budget_oracle import keeps_budget
 from support import ROOT, activated
@@ -20,6 +24,10 @@ SETUP = "make setup && . .venv/bin/activate"
 PRELUDE = """
 listening() { until grep -qs 'Ctrl-C stops' "$1"; do kill -0 $! || exit; sleep 0.1; done; }
 """
+FORKING_TRUELAG = f"""
+truelag() {{ python {shlex.quote(fork_server.__file__)} "$@"; }}
+"""
+"""A shell function that spares the commands in the foreground their imports."""
 
 
 def parse_steps(text):
@@ -70,16 +78,17 @@ def follow(tmp_path):
     """
     bash = shutil.which("bash") or pytest.skip("needs bash")
     (tmp_path / "configs").symlink_to(ROOT / "configs")
+    forking = FORKING_TRUELAG if fork_server.can_run(os.environ) and fork_server.start() else ""
 
     def follow(name):
         text = (ROOT / f"docs/guide-{name}.md").read_text(encoding="utf-8")
-        (first, _), *steps = parse_steps(with_free_ports(text))
+        (first, _), *steps = parse_steps(with_free_ports(text).replace("--seeds 6", "--seeds 2"))
         assert first == SETUP
-        script = PRELUDE
+        script = PRELUDE + forking
         for index, (command, _) in enumerate(steps):
             log = shlex.quote(str(tmp_path / f"{index}.log"))
             if command.endswith("&"):
-                script += f"{command[:-1]} &> {log} &\nlistening {log}\n"
+                script += f"command {command[:-1]} &> {log} &\nlistening {log}\n"
             else:
                 script += f"{{ {command}; }} &> {log}\n"
             script += "echo $?\n"

@@ -51,7 +51,9 @@ def folder(request, tmp_path):
 
 
 def failing_check(run):
-    return check(run, parse_budget({"*": {"max": "1ns"}}, HOSTILE))
+    result = check(run, parse_budget({"*": {"max": "10us"}}, HOSTILE))
+    assert result.verdict == "fail"
+    return result
 
 
 class Page(HTMLParser):
@@ -71,6 +73,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_in_html_and_its_pictures(folder):
     run = truelag.load(folder)
     page = Page(render([run], gate=failing_check(run))[0])

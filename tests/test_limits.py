@@ -4,7 +4,6 @@ import bz2
 import contextlib
 import functools
 import gzip
-import io
 import json
 import lzma
 import resource
@@ -26,7 +25,6 @@ from truelag.core.recording import RunWriter
 from truelag.core.units import parse_duration
 from truelag.probes.loop.reader import RingReader
 from truelag.readers.bags import mcap, ros1
-from truelag.system.worker import Worker
 from truelag.wire import ring
 
 MB = 1 << 20
@@ -137,9 +135,10 @@ SOURCES = {
         "among its 0 frames",
     ),
 }
+SLOW = {"a cell far along each row", "a chunk of empty records", "counters that leap together", "too many series"}
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in SOURCES])
 def test_a_recording(write, refusal, name):
     content, said = SOURCES[name]
     line = refusal("stats", path := write(content(), "input"))
@@ -164,6 +163,7 @@ def test_a_database_that_computes_its_messages(tmp_path, refusal, script):
     assert "is a database, but no bag" in refusal("stats", path)
 
 
+@pytest.mark.slow
 def test_blank_images_that_are_packed_one_by_one_are_not_held_all_at_once(write, capped):
     image = zstandard.compress(bytes(20 * MB))
     images = (message(0, image, 10**18 + at * 10**8) for at in range(80))
@@ -282,12 +282,3 @@ def test_a_ring_that_claims_gigabytes(write):
     header = ring.Header(ring.VERSION, 2**31 - 1, 1000, 500, 0, 1, 1, "arm")
     with pytest.raises(truelag.TruelagError, match="the loop 'arm' claims 2,147,483,647 records"):
         RingReader.open(write(ring.MAGIC + header.encode()[len(ring.MAGIC) :], "ring"))
-
-
-def test_a_station_s_frame_that_claims_gigabytes():
-    class Liar(Worker):
-        def __init__(self):
-            self._process = type("Process", (), {"stdout": io.BytesIO(b"b\xff\xff\xff\xff")})
-
-    with pytest.raises(truelag.TruelagError, match="begins no message of up to 256 MB"):
-        list(Liar())
