@@ -19,7 +19,10 @@ with atheris.instrument_imports(include=["truelag"], enable_loader_override=Fals
     from damage import damaged
     from targets import TARGETS
 
-    import truelag.readers.bags.timing  # noqa: F401  # truelag imports it on first use, too late to be instrumented
+    import truelag.readers.bags.timing  # noqa: F401
+    from truelag.readers.registry import iter_readers
+
+    list(iter_readers())  # truelag imports these and `timing` on first use, too late to be instrumented
 
 
 def main() -> None:

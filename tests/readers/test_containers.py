@@ -63,10 +63,9 @@ def test_json_lines_keep_every_nanosecond(write):
     assert is_the_table(write("".join(line.format(**row) for row in rows)))
 
 
-@pytest.mark.extra
 @pytest.mark.parametrize("as_dates", [False, True])
-def test_parquet(tmp_path, as_dates):
-    pytest.importorskip("pyarrow", reason="needs pyarrow: make extras")
+def test_parquet(tmp_path, as_dates, extra):
+    extra("pyarrow")
     dates = {name: pd.to_datetime(TABLE[name], utc=True) for name in ("sent", "received")}
     TABLE.assign(**dates if as_dates else {}).to_parquet(tmp_path / "log")
     assert is_the_table(tmp_path / "log")

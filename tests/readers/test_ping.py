@@ -48,6 +48,21 @@ def test_windows_with_time_outs_and_upper_bounds(write):
     assert codes(stream.notes) == {"upper-bounds"}
 
 
+@pytest.mark.parametrize(
+    ("reply", "code_page"),
+    [
+        ("Réponse de 10.0.0.2\xa0: octets=32 temps={} ms TTL=64", "cp850"),
+        ("Ответ от 10.0.0.2: число байт=32 время={}мс TTL=64", "cp866"),
+        ("来自 10.0.0.2 的回复: 字节=32 时间={}ms TTL=64", "gbk"),
+        ("10.0.0.2 からの応答: バイト数 =32 時間 ={}ms TTL=64", "cp932"),
+        ("10.0.0.2의 응답: 바이트=32 시간={}ms TTL=64", "cp949"),
+    ],
+)
+def test_windows_in_its_console_s_code_page(write, reply, code_page):
+    text = "".join(reply.format(ms) + "\r\n" for ms in (7, 12, 9))
+    assert (truelag.load(write(text.encode(code_page)))["rtt"].delay_ns // 10**6).tolist() == [7, 12, 9]
+
+
 @pytest.mark.parametrize("text", [LINUX, WINDOWS])
 def test_appended_runs_are_pooled(write, text):
     stream = truelag.load(write(text * 2))["rtt"]

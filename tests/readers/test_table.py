@@ -56,6 +56,12 @@ def test_the_same_delays_however_they_were_saved(write, text, encoding):
     assert stream(write(text, encoding=encoding)).delay_ns.tolist() == [1_500_000, 20_000_000, 3_250_000]
 
 
+@pytest.mark.parametrize("text", ["delay (µs),note\n1500,a\n20,caf", "delay,note\n1500 µs,a\n20 µs,caf"])
+def test_a_stray_byte_leaves_the_unit_alone(write, text):
+    path = write(text.encode() + b"\xe9\n")
+    assert stream(path).delay_ns.tolist() == stream(path, unit="ms").delay_ns.tolist() == [1_500_000, 20_000]
+
+
 @given(st.lists(st.integers(-(10**9), 10**10), min_size=1, max_size=20), st.sampled_from([0, 3, 6, 9]))
 def test_epoch_stamps_in_any_unit_keep_every_nanosecond(write, delays, decimals):
     def text(ns):

@@ -15,6 +15,9 @@ from truelag.core.limits import MAX_TEXT_BYTES, MB, parse_json
 
 PathLike = Union[str, "os.PathLike[str]"]
 
+_AS_WINDOWS_1252 = "truelag.windows-1252"
+_LEADING_ZEROS = re.compile(rb"\A\0{2,}")  # a log that was truncated while its writer had it open begins with these
+_MAX_LEADING_ZEROS = 1 << 17  # more than any reader searches
 _NUMBERS_PER_LINE = 40
 _DRAFT = re.compile(r"\..+\.\d+\.part")
 
@@ -43,16 +46,22 @@ def read_text(path: PathLike, max_bytes: int = MAX_TEXT_BYTES) -> str:
 
 
 def decode_text(data: bytes) -> str:
-    """In whichever encoding its maker used: UTF-8, UTF-16 or a Windows code page."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    even, odd = (data[start:64:2].count(0) for start in (0, 1))
-    if min(even, odd) == 0 and max(even, odd) > len(data[:64]) // 4:  # UTF-16 with no mark, and mostly ASCII
-        return data.decode("utf-16-be" if even else "utf-16-le", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    """Return the bytes as text: UTF-8 or UTF-16, with or without a byte order mark, or Windows-1252.
+
+    The standard library tells the Unicode encodings apart by the first four bytes. A byte that is invalid in UTF-8
+    stands for its Windows-1252 character, and changes no other, so `µs` survives in either encoding or a mix of both.
+    """
+    return data.decode(json.detect_encoding(_LEADING_ZEROS.sub(b"", data[:_MAX_LEADING_ZEROS])), _AS_WINDOWS_1252)
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str | bytes, int]:
+    """Return the text for invalid bytes, and the position at which to go on, as a codec's error handler does."""
+    if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
+        return codecs.replace_errors(error)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
 
 
 def printable(text: str) -> str:

@@ -13,7 +13,7 @@ from truelag.core.units import MISSING, MS, SECOND
 _MAX_RESTORED = 50_000_000
 
 
-def restore(stream: Stream, period_ns: int | None, where: str) -> Stream:
+def restore_omitted(stream: Stream, period_ns: int | None, where: str) -> Stream:
     """Add the messages that were due while the sender waited. Each would have arrived when the stall ended."""
     sent, delays = stream.sent_ns, stream.delay_ns
     if sent is None:
@@ -47,9 +47,7 @@ def hidden_stalls(stream: Stream) -> int:
     """
     if stream.origin != "imported" or stream.has("restored") or stream.lost.all() or len(stream) < 3:
         return 0
-    if (
-        stream.details.get("format") in ("ping", "fping") and not stream.blind_to
-    ):  # a ping that numbers its probes does not wait
+    if stream.info.format in ("ping", "fping") and not stream.blind_to:  # a ping that numbers its probes does not wait
         return 0
     sent, delays = stream.sent_ns, stream.delay_ns
     usual = np.median(delays[~stream.lost])

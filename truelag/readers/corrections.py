@@ -23,23 +23,23 @@ def correct_feeds(run: Run, offset_ns: int | None, floor_ns: int | None) -> Run:
         name: stream
         for name, stream in run.items()
         if stream.error_bound_s is None
-        and (stream.details.get("covers") in CROSSING or ("chain" in stream.details and offset_ns == 0))
+        and (stream.info.covers in CROSSING or (stream.info.chain is not None and offset_ns == 0))
     }
     if not open_ends:
         raise TruelagError(f"{run.source}: a run allows for its clocks itself. Leave out --clock-offset and --floor.")
     streams = dict(run)
     for name, stream in open_ends.items():
-        if floor_ns is not None or stream.details.get("covers") != "above_floor":
-            streams[name] = correct(stream, offset_ns, floor_ns, run.source)
+        if floor_ns is not None or not stream.info.is_above_floor:
+            streams[name] = correct_stream(stream, offset_ns, floor_ns, run.source)
     for name, stream in open_ends.items():
-        if stream.details.get("covers") == "stamp_to_receipt" and (last := f"{name}:publish_to_receipt") in run:
+        if stream.info.covers == "stamp_to_receipt" and (last := f"{name}:publish_to_receipt") in run:
             records = stream.records.copy()
             records["delay_ns"] += streams[last].records["delay_ns"] - run[last].records["delay_ns"]
             streams[name] = replace(streams[name], records=records)
     return Run(run.source, streams.values(), run.info, run.notes, run.clock_log, run.tables)
 
 
-def correct(stream: Stream, offset_ns: int | None, floor_ns: int | None, path: str) -> Stream:
+def correct_stream(stream: Stream, offset_ns: int | None, floor_ns: int | None, path: str) -> Stream:
     if offset_ns is None and floor_ns is None:
         return stream
     if offset_ns is not None and floor_ns is not None:

@@ -15,9 +15,13 @@ from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND, US, count_of, format_duration
 from truelag.readers.documents import only_value, shaped_as, whole_number
+from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
+from truelag.readers.source import Source
 from truelag.readers.tables.table import left_out
-from truelag.readers.wakeups import lateness
+from truelag.readers.wakeups import lateness_stream
+
+OPTIONS = TOOL_OUTPUT.plus("unit_ns")
 
 _CYCLE = re.compile(r"(?m)^ {0,8}(\d{1,4}): {0,8}(\d{1,10}): {0,8}(\d{1,9})(?: +\d+)? *\r?\n")
 _VERBOSE = re.compile(r"(?m)^ +\d+: +\d+: *\d+")
@@ -37,15 +41,16 @@ _MAX_THREADS = 1024
 _Threads = dict[int, ImportedHistogram]
 
 
-def recognises(text: str) -> bool:
-    start = text[:8192]
+def sniff(source: Source, options: Options) -> bool:
+    start = source.text[:8192]
     is_histogram = re.search(r"(?m)^# (Histogram|Min Latencies:)|\A00000\d \d{6}\b", start) and (
         _BIN.search(start) or _FOOTER.search(start)
     )
     return bool(is_histogram or _TOTALS.search(start) or _JSON.match(start) or _VERBOSE.search(start))
 
 
-def read(text: str, path: str, options: Options) -> Run:
+def read(source: Source, options: Options) -> Run:
+    text, path = source.text, source.name
     if len(tasks := set(_TASK.findall(text))) > len(dict(tasks)):
         raise _several_runs(path)
     periods = {int(line[1]): int(line[2]) * US for line in _TOTALS.finditer(text)}
@@ -143,7 +148,7 @@ def _unordered(name: str, tally: ImportedHistogram, most_rows: int, period_ns: i
     ranks = np.rint(np.linspace(tally.total, 1, min(tally.total, most_rows) if tally.bins else 1))
     late = np.random.default_rng(0).permutation(values[np.searchsorted(np.cumsum(counts[:-1], dtype=float), ranks)])
     planned = None if period_ns is None else np.arange(len(late)) * period_ns
-    return lateness(
+    return lateness_stream(
         name, late, planned, "cyclictest", period_s=period_ns / SECOND if period_ns else None, histogram=tally
     )
 
@@ -181,7 +186,9 @@ def _of_cycles(text: str, path: str, options: Options, periods: dict[int, int]) 
         period_ns = options.period_ns or periods.get(at)
         planned = np.arange(len(values)) * period_ns if period_ns else None
         period_s = period_ns / SECOND if period_ns else None
-        streams.append(lateness(f"thread{at}", np.array(values) * unit, planned, "cyclictest", period_s=period_s))
+        streams.append(
+            lateness_stream(f"thread{at}", np.array(values) * unit, planned, "cyclictest", period_s=period_s)
+        )
     late = np.concatenate([stream.delay_ns for stream in streams])
     period_s = streams[0].period_s if len({stream.period_s for stream in streams}) == 1 else None
     planned = np.arange(len(late)) * round(period_s * SECOND) if period_s else None
@@ -189,4 +196,4 @@ def _of_cycles(text: str, path: str, options: Options, periods: dict[int, int]) 
     if unseen:
         message = f"The numbers skip {count_of(unseen, 'cycle')}, which may have been the worst."
         notes.append(Finding("dropped-records", "warning", message))
-    return Run(path, [lateness("all", late, planned, "cyclictest", period_s=period_s), *streams], notes=notes)
+    return Run(path, [lateness_stream("all", late, planned, "cyclictest", period_s=period_s), *streams], notes=notes)

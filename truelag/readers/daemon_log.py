@@ -7,8 +7,14 @@ from types import ModuleType
 
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import TruelagError
+from truelag.core.run import Run
+from truelag.readers.option_sets import CLOCK_LOG
+from truelag.readers.options import Options
+from truelag.readers.source import Source
 from truelag.timesync.daemons import chrony, linuxptp, ntpd, pmc, timesyncd
 from truelag.timesync.daemons.common import lines_of
+
+OPTIONS = CLOCK_LOG
 
 _FORMATS = (pmc, timesyncd, chrony, ntpd, linuxptp)
 _SEARCHED = 20_000
@@ -16,11 +22,12 @@ _NTP_CHATTER = re.compile(r" (?:chronyd|ntpd|systemd-timesyncd)\[\d+\]: ")
 _SYSTEM_LOG = re.compile(r'(?m)^\S+ (?:\S+ +){1,3}[\w.-]+\[\d+\]: |"__CURSOR"')
 
 
-def recognises(text: str) -> bool:
-    return _format_of(text) is not None or bool(_NTP_CHATTER.search(text[:_SEARCHED]))
+def sniff(source: Source, options: Options) -> bool:
+    return _format_of(source.text) is not None or bool(_NTP_CHATTER.search(source.text[:_SEARCHED]))
 
 
-def read(text: str, path: str) -> ClockLog:
+def read(source: Source, options: Options) -> Run:
+    text, path = source.text, source.name
     daemon, log = _format_of(text), ClockLog()
     if daemon is None:
         raise TruelagError(
@@ -34,7 +41,7 @@ def read(text: str, path: str) -> ClockLog:
             f"{path}: looks like the output of {log.format}, but holds no whole reading of a clock. "
             f"{why or 'Give more of it, as it was written'}."
         )
-    return log
+    return Run(path, [], clock_log=log)
 
 
 def _format_of(text: str) -> ModuleType | None:

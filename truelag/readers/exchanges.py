@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,24 @@ from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.sequence import arrival_order, with_losses
 from truelag.core.stream import Ints, Stream
+from truelag.core.stream_info import RTT, Details
 from truelag.core.units import MISSING
 from truelag.derive.link import one_way_from
 from truelag.derive.link_clock_findings import Sides
 from truelag.timesync.offsets import STAMPS, offsets_of
 
 
-def round_trips(path: str, seq: Ints, stamps: Ints, extra: dict[str, Ints] | None = None, **labels: Any) -> Stream:
+def round_trips(
+    path: str,
+    seq: Ints,
+    stamps: Ints,
+    extra: dict[str, Ints] | None = None,
+    *,
+    details: Details,
+    size_bytes: int | None = None,
+    blind_to: tuple[str, ...] = (),
+    notes: tuple[Finding, ...] = (),
+) -> Stream:
     """`stamps` has the rows t1 to t4. With no t4 an exchange was lost, and with no t2 or t3 nothing is taken off."""
     t1, t2, t3, t4 = stamps
     answered = (t1 != MISSING) & (t4 != MISSING)
@@ -29,7 +39,17 @@ def round_trips(path: str, seq: Ints, stamps: Ints, extra: dict[str, Ints] | Non
     rows = arrival_order(t4, answered)
     columns = {name: column[rows] for name, column in {**dict(zip(STAMPS, stamps)), **(extra or {})}.items()}
     records = with_losses(seq[rows], t1[rows], delay[rows], None, path, **columns)
-    return Stream("rtt", records, "round_trip", "imported", 0.0, **labels)
+    return Stream(
+        RTT,
+        records,
+        "round_trip",
+        "imported",
+        0.0,
+        size_bytes=size_bytes,
+        blind_to=blind_to,
+        details=details,
+        notes=notes,
+    )
 
 
 def with_each_way(path: str, rtt: Stream) -> Run:

@@ -7,23 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from truelag.core.counters import unwrap
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.sequence import arrival_order, collect_within_limits, unwrap, with_losses
+from truelag.core.sequence import arrival_order, collect_within_limits, with_losses
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.readers.documents import only_value, shaped_as, whole_number
+from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
+from truelag.readers.source import Source
+
+OPTIONS = TOOL_OUTPUT
 
 
-def recognises(text: str) -> bool:
+def sniff(source: Source, options: Options) -> bool:
     return bool(
-        re.match(r'\s*\{\s*"(metadata|raw_values|results|version|x_values)"', text[:99]) and '"x_values"' in text
+        re.match(r'\s*\{\s*"(metadata|raw_values|results|version|x_values)"', source.text[:99])
+        and '"x_values"' in source.text
     )
 
 
-def read(text: str, path: str, options: Options) -> Run:
+def read(source: Source, options: Options) -> Run:
+    text, path = source.text, source.name
     with shaped_as("flent", path):
         document = only_value(text, path)
         series = document.get("raw_values") or {}

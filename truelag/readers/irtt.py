@@ -15,18 +15,23 @@ from truelag.core.units import MISSING, count_of
 from truelag.derive.loss_direction import BACK, OUT
 from truelag.readers.documents import only_value, shaped_as, whole_number
 from truelag.readers.exchanges import round_trips, with_each_way
+from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
+from truelag.readers.source import Source
+
+OPTIONS = TOOL_OUTPUT
 
 _PRINTED = re.compile(r"(?m)^seq=\d+ rtt=\S+ .*ipdv=")
 _POINTS = (("client", "send"), ("server", "receive"), ("server", "send"), ("client", "receive"))
 
 
-def recognises(text: str) -> bool:
-    is_json = re.match(r'\s*\{.*"irtt"\s*:', text[:4096], re.DOTALL) and '"round_trips"' in text
-    return bool(is_json or _PRINTED.search(text[:4096]))
+def sniff(source: Source, options: Options) -> bool:
+    is_json = re.match(r'\s*\{.*"irtt"\s*:', source.text[:4096], re.DOTALL) and '"round_trips"' in source.text
+    return bool(is_json or _PRINTED.search(source.text[:4096]))
 
 
-def read(text: str, path: str, options: Options) -> Run:
+def read(source: Source, options: Options) -> Run:
+    text, path = source.text, source.name
     if _PRINTED.search(text[:4096]):
         raise TruelagError(f"{path}: what irtt prints lacks its stamps. Run it with -o FILE.json, and give that.")
     with shaped_as("irtt", path):
@@ -49,8 +54,17 @@ def read(text: str, path: str, options: Options) -> Run:
         extra["lost_way"] = OUT * (fates == "true_up") + BACK * (fates == "true_down")
     message = f"irtt met {count_of(duplicates, 'duplicate')}, and does not say which."
     notes = (Finding("duplicates", "info", message),) if duplicates else ()
-    labels = {"size_bytes": size or None, "blind_to": ("duplicates",), "details": {"format": "irtt"}, "notes": notes}
-    run = with_each_way(path, round_trips(path, seq, stamps, extra, **labels))
+    rtt = round_trips(
+        path,
+        seq,
+        stamps,
+        extra,
+        details={"format": "irtt"},
+        size_bytes=size or None,
+        blind_to=("duplicates",),
+        notes=notes,
+    )
+    run = with_each_way(path, rtt)
     has_walls = np.all(np.any(wall != MISSING, axis=1))  # else the offset is that of two uptimes, and means nothing
     return run if has_walls else Run(path, run.values(), run.info)
 

@@ -1,4 +1,4 @@
-"""What the user says about a file that the file does not say itself."""
+"""Hold what the user says about a source that the source does not say itself."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Options:
+    """Hold the parsed arguments of `load`, whose docstring explains each."""
+
     delay: str | None = None
     sent: str | None = None
     received: str | None = None
     seq: str | None = None
+    stamps: str | None = None
+    join: str | None = None
+    sheet: str | None = None
     unit_ns: int | None = None
     period_ns: int | None = None
     kind: str | None = None
+    is_phase_data: bool = False  # --kind phase: a bare column holds a clock's offsets
     closed_loop: bool = False
     clock_offset_ns: int | None = None
     floor_ns: int | None = None
-    clock: bool = False  # a clock's record is what is wanted
-    stamps: str | None = None
-    sheet: str | None = None

@@ -7,24 +7,31 @@ import re
 from truelag.core.clock_log import OBSERVED, ClockLog, Sample
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
+from truelag.core.run import Run
 from truelag.core.units import SECOND, format_duration
+from truelag.readers.option_sets import CLOCK_LOG, TABLE
 from truelag.readers.options import Options
+from truelag.readers.source import Source
 from truelag.timesync.daemons.common import NUMBER
+
+OPTIONS = CLOCK_LOG.plus(*TABLE.names, "sheet")  # it reads --period and --unit, and warns about no option
 
 _VALUE = re.compile(NUMBER, re.IGNORECASE)
 _RESULTS = re.compile(r"(?m)^# *Sigma Type:")
 
 
-def recognises(text: str, options: Options) -> bool:
+def sniff(source: Source, options: Options) -> bool:
     """A bare column of numbers might be delays, so a comment must speak of phase, unless a clock is asked for."""
-    lines = [line.strip() for line in text[:4096].splitlines() if line.strip()]
+    start = source.text[:4096]
+    lines = [line.strip() for line in start.splitlines() if line.strip()]
     data = [line for line in lines if not line.startswith("#")]
     named = any(re.match(r"#.*\bphase\b", line, re.IGNORECASE) for line in lines)
     column = bool(data) and bool(_VALUE.fullmatch(data[0])) and options.delay is None
-    return bool(_RESULTS.search(text[:4096])) or (column and (named or options.clock))
+    return bool(_RESULTS.search(start)) or (column and (named or options.is_phase_data))
 
 
-def read(text: str, path: str, options: Options) -> ClockLog:
+def read(source: Source, options: Options) -> Run:
+    text, path = source.text, source.name
     if _RESULTS.search(text[:4096]):
         raise TruelagError(f"{path}: a table of Stable32's results, not a recording. Give the phase data behind it.")
     log = ClockLog("phase data")
@@ -42,4 +49,4 @@ def read(text: str, path: str, options: Options) -> ClockLog:
             f"{format_duration(unit_s)}. Say otherwise with --period and --unit. For delays, use `truelag stats`."
         )
         log.notes.append(Finding("phase-data", "info", message))
-    return log
+    return Run(path, [], clock_log=log)

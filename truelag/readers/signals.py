@@ -14,8 +14,9 @@ from truelag.core.findings import Finding
 from truelag.core.stream import Floats, Ints
 from truelag.core.units import MISSING, SECOND, format_duration
 from truelag.readers.bags.files import Bag
-from truelag.readers.tables import open_grid
-from truelag.readers.tables.table import Grid
+from truelag.readers.options import Options
+from truelag.readers.tables.opening import open_table
+from truelag.readers.tables.table import Table
 from truelag.readers.tables.values import epoch_unit, header_unit, read_numbers, read_times, words
 
 STAMP, RECEIPT = "stamp", "receipt"
@@ -43,16 +44,16 @@ class Signals(NamedTuple):
 def read_signals(path: str, names: Sequence[str], time: str | None, unit_ns: int | None, usual_time: str) -> Signals:
     """A name may be a list with commas. In a table it may also be a pattern, or a number from 1."""
     parts = [[part.strip() for part in name.split(",")] for name in names]
-    if bag := Bag.at(Path(path)):
+    if bag := Bag.find(Path(path)):
         return _of_bag(bag, parts, time, usual_time)
-    grid = open_grid(path)
-    notes = list(grid.notes)
-    times = _times(grid, time, unit_ns, notes)
+    table = open_table(path, Options())
+    notes = list(table.notes)
+    times = _times(table, time, unit_ns, notes)
     groups = [
         [
-            _signal(path, grid.name(column) or f"column {column + 1}", times, read_numbers(grid, column))
+            _signal(path, table.name(column) or f"column {column + 1}", times, read_numbers(table, column))
             for part in group
-            for column in _columns(grid, part)
+            for column in _columns(table, part)
         ]
         for group in parts
     ]
@@ -83,30 +84,30 @@ def _of_bag(bag: Bag, parts: list[list[str]], time: str | None, usual_time: str)
     return Signals(groups, [*bag.notes, *guess], STAMP if by_stamp else RECEIPT)
 
 
-def _columns(grid: Grid, name: str) -> list[int]:
-    header = grid.header or []
+def _columns(table: Table, name: str) -> list[int]:
+    header = table.header or []
     if name in header:
         return [header.index(name)]
-    if name.isdecimal() and 1 <= int(name) <= grid.width:
+    if name.isdecimal() and 1 <= int(name) <= table.width:
         return [int(name) - 1]
     if matching := [at for at, title in enumerate(header) if fnmatch.fnmatchcase(title.lower(), name.lower())]:
         return matching
-    raise UnknownNameError(grid.path, "column", name, header or map(str, range(1, grid.width + 1)))
+    raise UnknownNameError(table.path, "column", name, header or map(str, range(1, table.width + 1)))
 
 
-def _times(grid: Grid, name: str | None, unit_ns: int | None, notes: list[Finding]) -> Ints:
-    titled = [at for at in range(grid.width) if _TIME_WORDS & set(words(grid.name(at)))]
-    columns = _columns(grid, name) if name else titled if grid.header else [0]
+def _times(table: Table, name: str | None, unit_ns: int | None, notes: list[Finding]) -> Ints:
+    titled = [at for at in range(table.width) if _TIME_WORDS & set(words(table.name(at)))]
+    columns = _columns(table, name) if name else titled if table.header else [0]
     if len(columns) != 1:
-        raise TruelagError(f"{grid.path}: which column holds the times is not clear. Name it with --time.")
+        raise TruelagError(f"{table.path}: which column holds the times is not clear. Name it with --time.")
     (column,) = columns
-    if unit_ns := header_unit(grid.name(column)) or epoch_unit(grid.head(column)) or unit_ns:
-        return read_times(grid, column, unit_ns)
-    times = read_times(grid, column, SECOND)
+    if unit_ns := header_unit(table.name(column)) or epoch_unit(table.head(column)) or unit_ns:
+        return read_times(table, column, unit_ns)
+    times = read_times(table, column, SECOND)
     gaps = np.diff(np.unique(times[times != MISSING]))
     if not len(gaps) or not _GAPS_IN_SECONDS[0] <= (gap_s := float(np.median(gaps)) / SECOND) <= _GAPS_IN_SECONDS[1]:
-        raise TruelagError(f"{grid.path}: {grid.label(column)} has no unit. Give it with --unit s, ms, us or ns.")
-    message = f"The {grid.label(column)} was taken as seconds, which puts rows {format_duration(gap_s)} apart."
+        raise TruelagError(f"{table.path}: {table.label(column)} has no unit. Give it with --unit s, ms, us or ns.")
+    message = f"The {table.label(column)} was taken as seconds, which puts rows {format_duration(gap_s)} apart."
     notes.append(Finding("guessed-column", "info", message))
     return times
 

@@ -10,31 +10,37 @@ from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
+from truelag.core.stream_info import RTT
 from truelag.core.units import MISSING, SECOND, count_of
+from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
+from truelag.readers.source import Source
 from truelag.readers.tables import delimited
 from truelag.readers.tables.values import read_times, words
+
+OPTIONS = TOOL_OUTPUT
 
 _HEADER = re.compile(r"(?m)^(?:packet, *)?txTime")
 _REMARK = re.compile(r"(?m)^(?:sockperf:|-{10}|test was performed).*")
 
 
-def recognises(text: str) -> bool:
-    return bool(re.search(r"(?m)^(sockperf: |test was performed using the following)", text[:4096]))
+def sniff(source: Source, options: Options) -> bool:
+    return bool(re.search(r"(?m)^(sockperf: |test was performed using the following)", source.text[:4096]))
 
 
-def read(text: str, path: str, options: Options) -> Run:
+def read(source: Source, options: Options) -> Run:
+    text, path = source.text, source.name
     if not (header := _HEADER.search(text)):
         raise TruelagError(f"{path}: sockperf's summary alone, without its packets. Run it with --full-log FILE.")
-    grid = delimited.parse("\n" * text.count("\n", 0, header.start()) + _REMARK.sub("#", text[header.start() :]), path)
-    titles = [words(grid.name(column))[:1] for column in range(grid.width)]
+    table = delimited.parse("\n" * text.count("\n", 0, header.start()) + _REMARK.sub("#", text[header.start() :]), path)
+    titles = [words(table.name(column))[:1] for column in range(table.width)]
     if ["tx"] not in titles or ["rx"] not in titles:
         raise TruelagError(f"{path}: sockperf's log lacks txTime or rxTime. Give the file unedited.")
-    sent, received = (read_times(grid, titles.index([end]), SECOND) for end in ("tx", "rx"))
+    sent, received = (read_times(table, titles.index([end]), SECOND) for end in ("tx", "rx"))
     if np.any((sent == MISSING) | (received == MISSING)):
-        place = grid.place(int(np.argmax((sent == MISSING) | (received == MISSING))))
+        place = table.place(int(np.argmax((sent == MISSING) | (received == MISSING))))
         raise TruelagError(f"{path}, {place}: a time is missing. Mend or delete the line.")
-    notes = list(grid.notes)
+    notes = list(table.notes)
     if ["rtt"] not in titles:
         message = "These are whole round trips. What sockperf calls latency is half of one."
         notes.append(Finding("whole-round-trips", "info", message))
@@ -43,7 +49,7 @@ def read(text: str, path: str, options: Options) -> Run:
         notes.append(Finding("loss", "warning", message))
     size = re.search(r"--msg-size=(\d{1,9})", text[:4096])
     stream = Stream(
-        "rtt",
+        RTT,
         make_records(seq=np.arange(len(sent)), sent_ns=sent, delay_ns=received - sent),
         kind="round_trip",
         origin="imported",

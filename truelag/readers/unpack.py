@@ -84,14 +84,14 @@ _BEGINNINGS = {
 }
 
 
-def name_of(source: str) -> str:
+def display_name(source: str) -> str:
     return "standard input" if source == STANDARD_INPUT else source
 
 
 @contextlib.contextmanager
 def unpacked(source: str) -> Iterator[Path]:
     """The source itself if it is plain, or else a temporary copy."""
-    name, path = name_of(source), Path(source)
+    name, path = display_name(source), Path(source)
     with contextlib.ExitStack() as stack:
 
         def spooled(pieces: _Pieces) -> Path:
@@ -119,7 +119,7 @@ def unpacked(source: str) -> Iterator[Path]:
         yield path
 
 
-def whole(path: Path, name: str) -> bytes:
+def read_whole(path: Path, name: str) -> bytes:
     with wrap_os_errors(name, "read it", "Check the path."):
         if path.stat().st_size > MAX_SOURCE_BYTES:
             raise _too_large(name, "Only a run or a bag may be larger. Split it.")

@@ -34,7 +34,7 @@ class Bag:
         self.notes: list[Finding] = []
 
     @classmethod
-    def at(cls, source: Path) -> Bag | None:
+    def find(cls, source: Path) -> Bag | None:
         """None if that is no bag, nor a folder with any."""
         source = source.parent if source.name == METADATA and source.exists() else source
         with wrap_os_errors(source, "read it", "Check the path."):

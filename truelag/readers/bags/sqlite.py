@@ -14,16 +14,20 @@ from truelag.readers.bags.batch import BATCH_BYTES, Batch, BrokenError, Channel,
 MAGIC = b"SQLite format 3\0"
 
 _BYTES_PER_ROW = 16
+_REQUIRED_COLUMNS = {
+    *(("messages", column) for column in ("data", "topic_id", "timestamp")),
+    *(("topics", column) for column in ("id", "name", "type", "serialization_format")),
+}
 
 
 def batches(path: Path) -> Iterator[Batch]:
     channels: dict[int, Channel] = {}
-    messages, ids, logged_ns, size, fault = [], [], [], 0, None
+    messages, ids, logged_ns, size, is_damaged = [], [], [], 0, False
     with _opened(path) as database:
         try:
             database.execute("PRAGMA writable_schema = ON")  # or sqlite refuses all of a file that is too short
-            if _computes(database):
-                raise sqlite3.DatabaseError("no such table")
+            if not _has_bag_schema(database):
+                raise BrokenError("is a database, but no bag")
             channels = _channels(database)
             query = "SELECT CAST(data AS BLOB), CAST(topic_id AS INT), CAST(timestamp AS INT) FROM messages"
             for message, number, time_ns in database.execute(query):
@@ -35,11 +39,11 @@ def batches(path: Path) -> Iterator[Batch]:
                 if (size := size + len(message) + _BYTES_PER_ROW) > BATCH_BYTES:
                     yield Batch.of(messages, ids, channels, logged_ns)
                     messages, ids, logged_ns, size = [], [], [], 0
-        except (sqlite3.Error, UnicodeError) as error:
-            fault = "is a database, but no bag" if "no such" in str(error) else "is damaged or cut off"
+        except (sqlite3.Error, UnicodeError):
+            is_damaged = True
     yield Batch.of(messages, ids, channels, logged_ns)
-    if fault:
-        raise BrokenError(fault)
+    if is_damaged:
+        raise BrokenError("is damaged or cut off")
 
 
 def journals(path: Path) -> list[Path]:
@@ -47,12 +51,16 @@ def journals(path: Path) -> list[Path]:
     return [file for file in beside if file.is_file() and file.stat().st_size]
 
 
-def _computes(database: sqlite3.Connection) -> bool:
-    """A view or a generated column in place of a bag's own could run for ever, or make gigabytes out of nothing."""
-    query = """SELECT 1 FROM sqlite_master AS entry, pragma_table_xinfo(entry.name) AS field
-        WHERE lower(entry.name) IN ('messages', 'topics', 'message_definitions')
-        AND (entry.type = 'view' OR field.hidden)"""
-    return database.execute(query).fetchone() is not None
+def _has_bag_schema(database: sqlite3.Connection) -> bool:
+    """Return whether the database has a bag's columns, all of them stored.
+
+    A view or a generated column in their place could run for ever, or make gigabytes out of nothing.
+    """
+    query = """SELECT lower(entry.name), lower(field.name), entry.type = 'view' OR field.hidden
+        FROM sqlite_master AS entry, pragma_table_xinfo(entry.name) AS field
+        WHERE lower(entry.name) IN ('messages', 'topics', 'message_definitions')"""
+    is_computed = {(table, column): computed for table, column, computed in database.execute(query)}
+    return is_computed.keys() >= _REQUIRED_COLUMNS and not any(is_computed.values())
 
 
 def _channels(database: sqlite3.Connection) -> dict[int, Channel]:

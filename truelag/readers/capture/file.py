@@ -14,12 +14,8 @@ from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND, US
 from truelag.wire.frames import LINK_TYPES, Packet, unwrap
 
-_MAGICS = tuple(map(bytes.fromhex, ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")))
+MAGICS = tuple(map(bytes.fromhex, ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")))
 _LAST_NS = 2**62
-
-
-def recognises(data: bytes) -> bool:
-    return data.startswith(_MAGICS)
 
 
 class CaptureFile:
@@ -69,7 +65,7 @@ class CaptureFile:
             pass
         rest = self._data[read_to:]
         # A whole pcapng may end with blocks of statistics, and every block ends with its own length.
-        closes = self._data.startswith(_MAGICS[-1]) and any(
+        closes = self._data.startswith(MAGICS[-1]) and any(
             0 < (size := int.from_bytes(rest[-4:], order)) <= len(rest) and rest[-size:][4:8] == rest[-4:]
             for order in ("little", "big")
         )

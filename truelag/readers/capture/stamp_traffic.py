@@ -6,15 +6,16 @@ import ipaddress
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from truelag.core.clock_log import ClockLog
+from truelag.core.counters import unwrap
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.sequence import collect_within_limits, unwrap, with_losses
+from truelag.core.sequence import collect_within_limits, with_losses
 from truelag.core.stream import Ints, Stream
+from truelag.core.stream_info import FORWARD, prefix_references
 from truelag.core.units import MISSING, SECOND, count_of
 from truelag.readers.capture.ntp_traffic import SAME_CLOCK_NS, Hosts, sample_of, sent_at, track_name
 from truelag.readers.capture.traffic import Traffic
@@ -22,6 +23,7 @@ from truelag.readers.exchanges import round_trips, with_each_way
 from truelag.wire import ntp, stamp
 from truelag.wire.frames import Packet
 
+_FORMAT = "STAMP capture"
 _REQUEST_BYTES, _REPLY_BYTES = 14, 41
 _MAX_UNANSWERED = 100_000  # packets of flows that may be something else
 _Flow = tuple[Hosts, int]  # with the sender's port
@@ -93,13 +95,13 @@ def _run_of(session: _Session, hosts: Hosts, end_ns: int, path: str) -> Run | No
     numbers = np.array([int.from_bytes(key[:4], "big") for key in keys])
     numbers, _ = unwrap(numbers, numbers)
     from_sender, from_reflector = (np.median(np.abs(seen[rows] - stamps)) for stamps in (stated[rows], t2))
-    labels: dict[str, Any] = {"details": {"format": "STAMP capture"}}
+    notes: tuple[Finding, ...] = ()
     if from_reflector < min(from_sender, 5 * SAME_CLOCK_NS) and hosts[0] != hosts[1]:
         if from_sender > SAME_CLOCK_NS:
-            return Run(path, [_way_out(numbers[rows], stated[rows], t2, path, **labels)])
-        labels["notes"] = (_elsewhere("may be the reflector's"),)
+            return Run(path, [_way_out(numbers[rows], stated[rows], t2, path)])
+        notes = (_elsewhere("may be the reflector's"),)
     elif from_sender > 5 * SAME_CLOCK_NS:
-        labels["notes"] = (_elsewhere("is not on the sender's clock"),)
+        notes = (_elsewhere("is not on the sender's clock"),)
     t1 = np.where(np.abs(seen - stated) < SAME_CLOCK_NS, stated, seen)
     lost = np.setdiff1d(np.flatnonzero(seen + (t4 - seen[rows]).max() < end_ns), rows)  # not those still under way
 
@@ -110,13 +112,16 @@ def _run_of(session: _Session, hosts: Hosts, end_ns: int, path: str) -> Run | No
     extra = {"reflector_seq": padded(counts)} if np.ptp(counts - numbers[rows]) else {}
     every = np.append(rows, lost)
     stamps = np.array([t1[every], padded(t2), padded(t3), padded(t4)])
-    return with_each_way(path, round_trips(path, numbers[every], stamps, extra, **labels))
+    return with_each_way(
+        path, round_trips(path, numbers[every], stamps, extra, details={"format": _FORMAT}, notes=notes)
+    )
 
 
-def _way_out(seq: Ints, t1: Ints, t2: Ints, path: str, **labels: Any) -> Stream:
+def _way_out(seq: Ints, t1: Ints, t2: Ints, path: str) -> Stream:
     message = "The capture is the reflector's, so it shows only the way out. Capture at the sender for round trips."
     notes = (Finding("capture-point", "warning", message),)
-    return Stream("forward", with_losses(seq, t1, t2 - t1, None, path), "one_way", "imported", notes=notes, **labels)
+    records = with_losses(seq, t1, t2 - t1, None, path)
+    return Stream(FORWARD, records, "one_way", "imported", details={"format": _FORMAT}, notes=notes)
 
 
 def _elsewhere(doubt: str) -> Finding:
@@ -125,5 +130,4 @@ def _elsewhere(doubt: str) -> Finding:
 
 
 def _named(stream: Stream, prefix: str) -> Stream:
-    details = {key: prefix + value if key == "same_messages_as" else value for key, value in stream.details.items()}
-    return replace(stream, name=prefix + stream.name, details=details)
+    return replace(stream, name=prefix + stream.name, details=prefix_references(stream.details, prefix))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
+from truelag.core.clock_log import MessageStats
 from truelag.core.units import SECOND
 
 _MAX_MISSED = 1000  # a longer leap of a sequence number is a restart
@@ -23,9 +23,9 @@ class Traffic:
     def __bool__(self) -> bool:
         return bool(self._seen)
 
-    def summary(self) -> dict[str, dict[str, Any]]:
+    def summary(self) -> dict[str, MessageStats]:
         """Intervals are between the messages of one sender."""
-        summary = {}
+        summary: dict[str, MessageStats] = {}
         for kind, senders in self._seen.items():
             gaps, leaps = np.concatenate([np.diff(seen, axis=0) for seen in senders.values()]).T
             missed = (leaps - 1) % 2**16

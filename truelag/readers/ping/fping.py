@@ -8,8 +8,13 @@ from collections import defaultdict
 from truelag.core.errors import TruelagError
 from truelag.core.run import Run
 from truelag.core.sequence import collect_within_limits
+from truelag.core.stream_info import RTT, Leg
+from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
 from truelag.readers.ping.sessions import Session, as_stream, lines_of, session_for
+from truelag.readers.source import Source
+
+OPTIONS = TOOL_OUTPUT
 
 _NUMBER = r"\d{1,9}(?:\.\d+)?"
 _TARGET = r"(?:\[[\d.]+\] )?(\S+)(?: \(\S+\))? +: "
@@ -18,14 +23,15 @@ _TOTALS = re.compile(rf"{_TARGET}xmt/rcv/%\w+ = (\d{{1,8}})/(\d{{1,8}})/")
 _ALL_TIMES = re.compile(rf"{_TARGET}((?:(?:\d{{1,9}}\.\d+|\d{{3,9}}|-)(?: |$))+)$")
 
 
-def recognises(text: str) -> bool:
-    lines = [line for line in lines_of(text[:8192]) if line]
+def sniff(source: Source, options: Options) -> bool:
+    lines = [line for line in lines_of(source.text[:8192]) if line]
     times = _ALL_TIMES.match(lines[0]) if lines else None
     is_quiet = times and (" " in times[2] or re.search("[.:]", times[1]))  # and no log of `latency : 5.2`
     return bool(is_quiet) or any(_PROBE.match(line) or _TOTALS.match(line) for line in lines)
 
 
-def read(text: str, path: str, options: Options) -> Run:
+def read(source: Source, options: Options) -> Run:
+    text, path = source.text, source.name
     targets: dict[str, list[Session]] = defaultdict(lambda: [Session(numbered_from=0)])
     for line in map(str.strip, text.replace("\xa0", " ").splitlines()):
         if not (match := _PROBE.match(line) or _TOTALS.match(line) or _ALL_TIMES.match(line)):
@@ -43,9 +49,8 @@ def read(text: str, path: str, options: Options) -> Run:
             sessions.append(Session(numbered_from=0))
     if not targets:
         raise TruelagError(f"{path}: fping's output, but with no whole line. Let it run for longer.")
-    names = {target: f"{target}/rtt" if len(targets) > 1 else "rtt" for target in targets}
-    labels = {"details": {"format": "fping"}}
-    streams = (as_stream(names[at], one, path, options.period_ns, **labels) for at, one in targets.items())
+    names = {target: Leg(f"{target}/" if len(targets) > 1 else "", RTT).name for target in targets}
+    streams = (as_stream(names[at], one, path, options.period_ns, tool="fping") for at, one in targets.items())
     return Run(path, collect_within_limits(streams, path))
 
 

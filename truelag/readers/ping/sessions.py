@@ -6,17 +6,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
+from truelag.core.counters import is_ping_wrap, unwrap
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.sequence import unwrap, with_losses
+from truelag.core.sequence import with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of
 
-_WRAP = 60_000
 _STAMP = re.compile(r"\s*\[(\d{1,10}[.,]\d+)\]")
 
 
@@ -50,7 +49,7 @@ class Session:
 def session_for(sessions: list[Session], seq: int) -> Session:
     """Runs that were appended with no heading show only by a number that comes again, and is no duplicate."""
     session = sessions[-1]
-    if session.seq and session.seq[-1] - seq > _WRAP:
+    if session.seq and is_ping_wrap(session.seq[-1], seq):
         session.settled.clear()
     if seq in session.settled:
         sessions.append(session := Session(numbered_from=session.numbered_from))
@@ -63,7 +62,16 @@ def lines_of(text: str) -> list[str]:
     return [line.strip()[:300] for line in text.replace("\xa0", " ").splitlines()]
 
 
-def as_stream(name: str, sessions: Sequence[Session], path: str, period_ns: int | None, **labels: Any) -> Stream:
+def as_stream(
+    name: str,
+    sessions: Sequence[Session],
+    path: str,
+    period_ns: int | None,
+    *,
+    tool: str,
+    size_bytes: int | None = None,
+    blind_to: tuple[str, ...] = (),
+) -> Stream:
     sessions = [one for one in sessions if one.seq or one.transmitted]
     if not sessions:
         raise TruelagError(f"{path}: ping's output, but with no reply and no summary. Let ping run for longer.")
@@ -73,7 +81,7 @@ def as_stream(name: str, sessions: Sequence[Session], path: str, period_ns: int 
         )
     seq, sent_ns, delay_ns = _pooled(sessions, period_ns)
     if len(sessions) == len(seq) > 1 and np.all(delay_ns != MISSING) and not any(one.transmitted for one in sessions):
-        labels["blind_to"] = ("lost", "duplicates", "reordered")  # single probes, of which only the replies were kept
+        blind_to = ("lost", "duplicates", "reordered")  # single probes, of which only the replies were kept
     period_ns = period_ns or sessions[0].period_ns
     return Stream(
         name,
@@ -82,8 +90,10 @@ def as_stream(name: str, sessions: Sequence[Session], path: str, period_ns: int 
         origin="imported",
         error_bound_s=0.0,
         period_s=period_ns / SECOND if period_ns and np.all(sent_ns == MISSING) else None,
+        size_bytes=size_bytes,
+        blind_to=blind_to,
+        details={"format": tool},
         notes=tuple(_notes(sessions)),
-        **labels,
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.units import UNITS
 from truelag.readers.options import Options
-from truelag.readers.tables.table import Grid
+from truelag.readers.tables.table import Table
 from truelag.readers.tables.values import are_times, epoch_unit, header_unit, is_counter, words
 
 ROUND_TRIP_WORDS = {"rtt", "roundtrip", "round", "ping"}
@@ -82,56 +82,56 @@ class Columns(NamedTuple):
     seq: int | None = None
 
 
-def choose(grid: Grid, options: Options) -> Columns:
+def choose(table: Table, options: Options) -> Columns:
     """Those that the user named, and a guess at the rest. A guess between equals is an error."""
     given = {role: getattr(options, role) for role in Columns._fields if getattr(options, role) is not None}
-    known = {role: named(grid, role, name) for role, name in given.items()}
-    guesses = _guess(grid)
+    known = {role: named(table, role, name) for role, name in given.items()}
+    guesses = _guess(table)
     if known.get("sent") is not None and known.get("received") is not None:
         guesses["delay"] = []
     chosen = dict(known)
     for role, candidates in guesses.items():
         free = [column for column in candidates if column not in known.values()]
         if role not in known and len(free) > 1:
-            labels = " and ".join(grid.label(column) for column in free)
-            raise TruelagError(f"{grid.path}: {labels} could each be the {role} column. Name one with --{role}.")
+            labels = " and ".join(table.label(column) for column in free)
+            raise TruelagError(f"{table.path}: {labels} could each be the {role} column. Name one with --{role}.")
         chosen.setdefault(role, free[0] if free else None)
     columns = Columns(**chosen)
     if columns.delay is None and (columns.sent is None or columns.received is None):
-        has = grid.listing()
-        if (stamps := sum(bool(epoch_unit(grid.head(column))) for column in range(grid.width))) == 1:
+        has = table.listing()
+        if (stamps := sum(bool(epoch_unit(table.head(column))) for column in range(table.width))) == 1:
             has += " If the other end's times are in a second file, add it with --join."
         elif stamps >= 4:
             has += " If four are a request's and its reply's, name them with --stamps."
-        elif grid.width == 2 and grid.delimiter == "," and not grid.header:
+        elif table.width == 2 and table.delimiter == "," and not table.header:
             has += " If it is one column with decimal commas, put a header like delay_ms above it."
         raise TruelagError(
-            f"{grid.path}: cannot tell which column is the delay. Give --delay, or --sent and --received. {has}"
+            f"{table.path}: cannot tell which column is the delay. Give --delay, or --sent and --received. {has}"
         )
-    counts = [at for at in range(grid.width) if words(grid.name(at)) in (["count"], ["frequency"], ["counts"])]
-    if grid.width == 2 and counts and not given and not is_counter(grid.head(counts[0])):
+    counts = [at for at in range(table.width) if words(table.name(at)) in (["count"], ["frequency"], ["counts"])]
+    if table.width == 2 and counts and not given and not is_counter(table.head(counts[0])):
         raise TruelagError(
-            f"{grid.path}: with its {grid.label(counts[0])}, it looks like a histogram. Give each message a row of its "
+            f"{table.path}: with its {table.label(counts[0])}, it looks like a histogram. Give each message a row of its "
             "own. If each has one, name the column of delays with --delay."
         )
     return columns
 
 
-def has_delays(grid: Grid) -> bool:
-    return bool(_guess(grid).get("delay"))
+def has_delays(table: Table) -> bool:
+    return bool(_guess(table).get("delay"))
 
 
-def counter_of(grid: Grid, options: Options) -> int | None:
+def counter_of(table: Table, options: Options) -> int | None:
     if options.seq is not None:
-        return named(grid, "seq", options.seq)
-    found = _guess(grid).get("seq", [])
+        return named(table, "seq", options.seq)
+    found = _guess(table).get("seq", [])
     return found[0] if len(found) == 1 else None
 
 
-def time_columns(grid: Grid, role: str) -> list[int]:
+def time_columns(table: Table, role: str) -> list[int]:
     """Those that may be the `sent` or the `received` one, in a table that has only that."""
-    guesses = _guess(grid)
-    stamps = [column for column in range(grid.width) if epoch_unit(grid.head(column))]
+    guesses = _guess(table)
+    stamps = [column for column in range(table.width) if epoch_unit(table.head(column))]
     return guesses.get(role) or stamps or [*guesses.get("sent", []), *guesses.get("received", [])]
 
 
@@ -140,9 +140,9 @@ def says_sent(title: str) -> bool:
     return bool(SENT_WORDS.intersection(words(title)))
 
 
-def named(grid: Grid, role: str, name: str) -> int | None:
+def named(table: Table, role: str, name: str) -> int | None:
     name = str(name)
-    header = grid.header or []
+    header = table.header or []
     for matches in (
         [title == name for title in header],
         [words(title) == words(name) for title in header],
@@ -152,9 +152,9 @@ def named(grid: Grid, role: str, name: str) -> int | None:
             return matches.index(True)
     if name.lower() == "none":
         return None
-    numbers = [str(column + 1) for column in range(grid.width)]
+    numbers = [str(column + 1) for column in range(table.width)]
     if name not in numbers:
-        raise UnknownNameError(f"{grid.path}, --{role}", "single column", name, header or numbers)
+        raise UnknownNameError(f"{table.path}, --{role}", "single column", name, header or numbers)
     return int(name) - 1
 
 
@@ -162,34 +162,34 @@ def _without_units(title: str) -> list[str]:
     return [word for word in words(title) if word not in UNITS]
 
 
-def _guess(grid: Grid) -> dict[str, list[int]]:
-    return _guess_by_name(grid) if grid.header else _guess_by_content(grid)
+def _guess(table: Table) -> dict[str, list[int]]:
+    return _guess_by_name(table) if table.header else _guess_by_content(table)
 
 
-def _guess_by_name(grid: Grid) -> dict[str, list[int]]:
-    titles = [set(words(grid.name(column))) for column in range(grid.width)]
+def _guess_by_name(table: Table) -> dict[str, list[int]]:
+    titles = [set(words(table.name(column))) for column in range(table.width)]
 
     def having(telling: set[str], allowed: set[str]) -> list[int]:
         return [column for column, title in enumerate(titles) if title & telling and title <= telling | allowed]
 
     delay = [column for column, title in enumerate(titles) if title & _DELAY_WORDS and title != {"lat"}]
-    if len(grid) > _MIN_TO_TELL_A_COUNTER:  # such as "Ping #"
-        delay = [column for column in delay if header_unit(grid.name(column)) or not is_counter(grid.head(column))]
+    if len(table) > _MIN_TO_TELL_A_COUNTER:  # such as "Ping #"
+        delay = [column for column in delay if header_unit(table.name(column)) or not is_counter(table.head(column))]
     sent, received = having(SENT_WORDS, _FILLER), having(RECEIVED_WORDS, _FILLER)
     plain_times = having(_TIME_WORDS, _FILLER)
     if len(plain_times) == 1 and not sent:
         sent = plain_times
     elif len(plain_times) == 1 and not (received or delay):  # as in `rostopic echo -p`
         received = plain_times
-    if grid.width == 1 and not epoch_unit(grid.head(0)):
+    if table.width == 1 and not epoch_unit(table.head(0)):
         return {"delay": [0]}
     seq = having(_SEQ_WORDS, _SEQ_FILLER)
-    seq = seq or [column for column in having({"id", "index", "frame"}, _SEQ_FILLER) if is_counter(grid.head(column))]
+    seq = seq or [column for column in having({"id", "index", "frame"}, _SEQ_FILLER) if is_counter(table.head(column))]
     return {"delay": delay, "sent": sent, "received": received, "seq": seq}
 
 
-def _guess_by_content(grid: Grid) -> dict[str, list[int]]:
-    cells = {column: grid.head(column) for column in range(grid.width)}
+def _guess_by_content(table: Table) -> dict[str, list[int]]:
+    cells = {column: table.head(column) for column in range(table.width)}
     filled = [column for column in cells if any(cells[column])]
     stamps = [column for column in filled if epoch_unit(cells[column])]
     others = [column for column in filled if column not in stamps]

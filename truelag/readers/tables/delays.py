@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from truelag.core.counters import unwrap
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.sequence import arrival_order, remove_backward_steps, unwrap, with_losses
+from truelag.core.sequence import arrival_order, remove_backward_steps, with_losses
 from truelag.core.stream import Bools, Ints, Stream
+from truelag.core.stream_info import RTT
 from truelag.core.units import MISSING, MS, SECOND, US, count_of, format_duration
 from truelag.readers.exchanges import resolution_of
 from truelag.readers.options import Options
 from truelag.readers.tables.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose, says_sent
-from truelag.readers.tables.table import Grid
+from truelag.readers.tables.table import Table
 from truelag.readers.tables.values import (
     epoch_unit,
     guessed_unit,
@@ -31,16 +33,16 @@ _MAX_REPEATS_SHARE = 0.25
 _MIN_TO_TELL, _SAMPLED = 5, 100_000
 
 
-def read(grid: Grid, options: Options) -> Stream:
-    columns, notes = choose(grid, options), list(grid.notes)
-    sent, received, delay = _times(grid, columns, options, notes)
+def read(table: Table, options: Options) -> Stream:
+    columns, notes = choose(table, options), list(table.notes)
+    sent, received, delay = _times(table, columns, options, notes)
     sent = sent if sent is not None and np.any(sent != MISSING) else None
     if sent is not None and sent[0] <= _RELATIVE_NS and (lift := _one_after_another(sent, notes)).any():
         sent, received = sent + lift, None
-    notes += counted_as_lost(grid, delay == MISSING)
-    counter = None if columns.seq is None else read_counter(grid, columns.seq)
+    notes += counted_as_lost(table, delay == MISSING)
+    counter = None if columns.seq is None else read_counter(table, columns.seq)
     steady = None if sent is None else remove_backward_steps(sent, counter)
-    seq = numbers_of(grid, columns.seq, counter, steady, delay, notes)
+    seq = numbers_of(table, columns.seq, counter, steady, delay, notes)
 
     rows = np.arange(len(seq))
     stepped = steady is not sent or (received is not None and remove_backward_steps(received, counter) is not received)
@@ -51,11 +53,11 @@ def read(grid: Grid, options: Options) -> Stream:
         None if sent is None else sent[rows],
         delay[rows],
         options.period_ns,
-        grid.path,
+        table.path,
         received_ns=None if received is None else received[rows],
     )
 
-    title = set(words(grid.name(columns.delay))) if columns.delay is not None else ONE_WAY_WORDS
+    title = set(words(table.name(columns.delay))) if columns.delay is not None else ONE_WAY_WORDS
     kind = "round_trip" if title & ROUND_TRIP_WORDS else "one_way" if title & ONE_WAY_WORDS else None
     sees = {
         "lost": columns.seq is not None or np.any(delay == MISSING),
@@ -63,9 +65,9 @@ def read(grid: Grid, options: Options) -> Stream:
         "reordered": columns.seq is not None or sent is not None,
     }
     taken = columns if sent is not None else columns._replace(sent=None, received=None)
-    used = {role: grid.name(at) or at + 1 for role, at in taken._asdict().items() if at is not None}
+    used = {role: table.name(at) or at + 1 for role, at in taken._asdict().items() if at is not None}
     return Stream(
-        "rtt" if kind == "round_trip" else "delay",
+        RTT if kind == "round_trip" else "delay",
         records,
         kind=kind,
         origin="imported",
@@ -78,30 +80,30 @@ def read(grid: Grid, options: Options) -> Stream:
 
 
 def _times(
-    grid: Grid, columns: Columns, options: Options, notes: list[Finding]
+    table: Table, columns: Columns, options: Options, notes: list[Finding]
 ) -> tuple[Ints | None, Ints | None, Ints]:
     """Sent, received and delay."""
     if columns.delay is None:
         ends = [column for column in (columns.sent, columns.received) if column is not None]
-        notes += guessed_unit(grid, ends[0], options.unit_ns)
+        notes += guessed_unit(table, ends[0], options.unit_ns)
         first, last = (
-            read_times(grid, at, _stated_unit(grid, at, options, notes) or epoch_unit(grid.head(at))) for at in ends
+            read_times(table, at, _stated_unit(table, at, options, notes) or epoch_unit(table.head(at))) for at in ends
         )
-        notes += coarseness(grid.path, first, last)
+        notes += coarseness(table.path, first, last)
         return first, last, _difference(last, first)
 
-    delay = _delays(grid, columns.delay, options, notes)
+    delay = _delays(table, columns.delay, options, notes)
     # Where the delays state their own unit, --unit can only be meant for the stamps that were named.
-    is_for_stamps = bool((options.sent or options.received) and header_unit(grid.name(columns.delay)))
-    sent, received = (_side_stamps(grid, at, options, notes, is_for_stamps) for at in (columns.sent, columns.received))
+    is_for_stamps = bool((options.sent or options.received) and header_unit(table.name(columns.delay)))
+    sent, received = (_side_stamps(table, at, options, notes, is_for_stamps) for at in (columns.sent, columns.received))
     if sent is not None and received is not None:
         notes += _disagreement(delay, _difference(received, sent))
-    elif sent is not None and columns.sent is not None and not (options.sent or says_sent(grid.name(columns.sent))):
+    elif sent is not None and columns.sent is not None and not (options.sent or says_sent(table.name(columns.sent))):
         # A bare time may be that of logging the reply. Senders are steadier than links, which tells.
         if _unsteadiness(_difference(sent, delay)) < _unsteadiness(sent):
             sent, received = None, sent
         message = (
-            f"The {grid.label(columns.sent)} was taken as the time of {'arrival' if sent is None else 'sending'}, "
+            f"The {table.label(columns.sent)} was taken as the time of {'arrival' if sent is None else 'sending'}, "
             "which gives the steadier sender. Say which it is with --sent or --received."
         )
         notes.append(Finding("guessed-column", "info", message))
@@ -110,12 +112,12 @@ def _times(
     return sent, received, delay
 
 
-def _delays(grid: Grid, column: int, options: Options, notes: list[Finding]) -> Ints:
-    unit_ns = _stated_unit(grid, column, options, notes)
-    delay = read_times(grid, column, unit_ns)
-    if unit_ns and unit_ns <= US and may_be_thousands(grid, column):
+def _delays(table: Table, column: int, options: Options, notes: list[Finding]) -> Ints:
+    unit_ns = _stated_unit(table, column, options, notes)
+    delay = read_times(table, column, unit_ns)
+    if unit_ns and unit_ns <= US and may_be_thousands(table, column):
         message = (
-            f"{grid.head(column)[0]!r} was read with a decimal mark. If that separates thousands, save it without."
+            f"{table.head(column)[0]!r} was read with a decimal mark. If that separates thousands, save it without."
         )
         notes.append(Finding("decimal-mark", "warning", message))
     is_mark = delay == -(unit_ns or 0)
@@ -136,10 +138,10 @@ def _one_after_another(sent: Ints, notes: list[Finding]) -> Ints:
     return np.cumsum(lift)
 
 
-def counted_as_lost(grid: Grid, is_empty: Bools) -> list[Finding]:
+def counted_as_lost(table: Table, is_empty: Bools) -> list[Finding]:
     if not is_empty.any():
         return []
-    rows, place = count_of(int(is_empty.sum()), "row"), grid.place(int(is_empty.argmax()))
+    rows, place = count_of(int(is_empty.sum()), "row"), table.place(int(is_empty.argmax()))
     message = f"{rows} with no value, the first on {place}, counted as lost."
     if is_empty.mean() > _MAX_REPEATS_SHARE and len(is_empty) > _MIN_OF_A_RUN:
         return [Finding("empty-cells", "warning", f"{message} If they are of other events or topics, delete them.")]
@@ -161,33 +163,35 @@ def coarseness(path: str, sent: Ints, received: Ints) -> list[Finding]:
     return [Finding("coarse-stamps", "warning", message)]
 
 
-def _stated_unit(grid: Grid, column: int, options: Options, notes: list[Finding]) -> int | None:
-    stated = header_unit(grid.name(column))
+def _stated_unit(table: Table, column: int, options: Options, notes: list[Finding]) -> int | None:
+    stated = header_unit(table.name(column))
     if stated and options.unit_ns and stated != options.unit_ns:
-        message = f"The {grid.label(column)} states its own unit, so --unit was not applied to it."
+        message = f"The {table.label(column)} states its own unit, so --unit was not applied to it."
         notes.append(Finding("unit-ignored", "warning", message))
     return stated or options.unit_ns
 
 
 def _side_stamps(
-    grid: Grid, column: int | None, options: Options, notes: list[Finding], is_for_stamps: bool
+    table: Table, column: int | None, options: Options, notes: list[Finding], is_for_stamps: bool
 ) -> Ints | None:
     """Times that stand beside a delay column. The delays can do without them, so doubtful ones are left out."""
     if column is None:
         return None
     unit = (
-        header_unit(grid.name(column)) or (options.unit_ns if is_for_stamps else None) or epoch_unit(grid.head(column))
+        header_unit(table.name(column))
+        or (options.unit_ns if is_for_stamps else None)
+        or epoch_unit(table.head(column))
     )
     # --unit is the delay's. Times since the start, in a column that we only guessed, may well have another.
-    if unit is None and options.sent is None and options.received is None and not states_its_unit(grid.head(column)):
+    if unit is None and options.sent is None and options.received is None and not states_its_unit(table.head(column)):
         problem = "is no ISO date, and has no unit. Put one in its header, like time_s"
     else:
-        stamps = read_times(grid, column, unit or options.unit_ns)
+        stamps = read_times(table, column, unit or options.unit_ns)
         gaps = np.diff(stamps[stamps != MISSING])
         if not gaps.any() or np.median(gaps) or np.gcd.reduce(gaps) < _COARSE_NS:
             return stamps
         problem = "is too coarse to tell most messages apart"
-    notes.append(Finding("unused-column", "info", f"The {grid.label(column)} was not used, as it {problem}."))
+    notes.append(Finding("unused-column", "info", f"The {table.label(column)} was not used, as it {problem}."))
     return None
 
 
@@ -215,11 +219,11 @@ def _disagreement(delay: Ints, stamped: Ints) -> list[Finding]:
 
 
 def numbers_of(
-    grid: Grid, column: int | None, counter: Ints | None, sent: Ints | None, delay: Ints, notes: list[Finding]
+    table: Table, column: int | None, counter: Ints | None, sent: Ints | None, delay: Ints, notes: list[Finding]
 ) -> Ints:
     """Each row's place in send order."""
     timed = sent is not None and not np.any(sent == MISSING)
-    order = np.argsort(sent, kind="stable") if sent is not None and timed else np.arange(len(grid))
+    order = np.argsort(sent, kind="stable") if sent is not None and timed else np.arange(len(table))
     numbers = np.empty(len(order), dtype=np.int64)
     if counter is None or column is None:
         numbers[order] = np.arange(len(order))
@@ -231,12 +235,12 @@ def numbers_of(
     repeats = int(np.count_nonzero(np.diff(np.sort(numbers, kind="stable")) == 0))
     if not timed and len(numbers) > _MIN_OF_A_RUN and np.mean(np.diff(counter) < 0) > 0.4:
         raise TruelagError(
-            f"{grid.path}: {grid.label(column)} goes up and down, as if the rows were sorted by another or mixed "
+            f"{table.path}: {table.label(column)} goes up and down, as if the rows were sorted by another or mixed "
             "several topics. Sort them by it, or say --seq none."
         )
     if repeats + restarts > max(_MAX_REPEATS_SHARE * len(numbers), 2):
         raise TruelagError(
-            f"{grid.path}: {grid.label(column)} repeats or falls back in {repeats + restarts:,} of "
+            f"{table.path}: {table.label(column)} repeats or falls back in {repeats + restarts:,} of "
             f"{len(numbers):,} rows, too many to be duplicates. If the table mixes several topics or hosts, keep the "
             "rows of one. Otherwise name the counter with --seq, or say --seq none."
         )

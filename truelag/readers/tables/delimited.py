@@ -16,7 +16,7 @@ from truelag.core.findings import Finding
 from truelag.core.stream import Bools, Ints
 from truelag.readers.tables.cells import Bytes, Cells, padded
 from truelag.readers.tables.dialect import Layout, find_layout, is_content, split, why_no_data
-from truelag.readers.tables.table import Grid, check_size, left_out
+from truelag.readers.tables.table import Table, check_size, left_out
 
 _LONGEST_LINE = 1 << 20
 _MAX_LINES_OF_A_CELL = 100
@@ -25,13 +25,13 @@ _BLOCK = 1 << 22
 _BETWEEN = "\x1f"  # the cells of a line that the csv module has cut
 
 
-def recognises(text: str) -> bool:
+def matches(text: str) -> bool:
     return not re.search(r"[\x00-\x08\x0e-\x19]", text[:4096]) and not re.match(r'\s*(\{|\[\s*[{\["]|<)', text[:4096])
 
 
-def parse(text: str, path: str, delimiter: str | None = None) -> Grid:
+def parse(text: str, path: str, delimiter: str | None = None) -> Table:
     try:
-        return _Text(text, path).grid(delimiter)
+        return _Text(text, path).table(delimiter)
     except csv.Error as error:
         raise TruelagError(f"{path}: not a table that can be read ({error}). Save it as CSV.") from error
 
@@ -50,7 +50,7 @@ class _Text:
         if (lengths := self._lines.lengths).max() > _LONGEST_LINE:
             raise TruelagError(f"{path}, line {lengths.argmax() + 1}: over 1 MB long. Give each message its own line.")
 
-    def grid(self, delimiter: str | None) -> Grid:
+    def table(self, delimiter: str | None) -> Table:
         layout = find_layout(map(self._line, range(len(self._lines))), delimiter)
         if layout is None:
             raise TruelagError(f"{self._path}: no row of numbers. Give a table of delays, or see `truelag stats -h`.")
@@ -83,7 +83,7 @@ class _Text:
             ends = marks[before + 1]
             return Cells(data, np.where(column < counts, marks[before] + 1, ends), ends, lacks).stripped()
 
-        return Grid(self._path, layout.header, layout.width, rows + 1, cells, layout.delimiter, notes=notes)
+        return Table(self._path, layout.header, layout.width, rows + 1, cells, layout.delimiter, notes=notes)
 
     def _line(self, at: int) -> str:
         return str(self._data.data[self._breaks[at] + 1 : self._breaks[at + 1]], "utf-8")

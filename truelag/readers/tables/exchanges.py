@@ -12,7 +12,7 @@ from truelag.readers.exchanges import round_trips, with_each_way
 from truelag.readers.options import Options
 from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, counter_of, has_delays, named
 from truelag.readers.tables.delays import counted_as_lost, numbers_of
-from truelag.readers.tables.table import Grid
+from truelag.readers.tables.table import Table
 from truelag.readers.tables.values import epoch_unit, guessed_unit, read_counter, read_stamps, words
 
 _HERE, _THERE = {"client", "sender", "local"}, {"server", "reflector", "remote"}
@@ -24,49 +24,49 @@ _NAMINGS = (
 )
 
 
-def find(grid: Grid, options: Options) -> list[int] | None:
+def find_columns(table: Table, options: Options) -> list[int] | None:
     if options.stamps is not None:
         if options.delay or options.sent or options.received:
             raise TruelagError(
                 "--stamps: names all the times of an exchange. Leave out --delay, --sent and --received."
             )
-        columns = [named(grid, "stamps", name.strip()) for name in options.stamps.split(",")]
+        columns = [named(table, "stamps", name.strip()) for name in options.stamps.split(",")]
         if len(columns) != 4 or None in columns or len(set(columns)) < 3:
             raise TruelagError(f"--stamps: {options.stamps!r} should name four columns, like t1,t2,t3,t4.")
         return [column for column in columns if column is not None]
-    if options.delay or options.sent or options.received or grid.width < 4:
+    if options.delay or options.sent or options.received or table.width < 4:
         return None
-    if not grid.header:
-        stamps = [column for column in range(grid.width) if epoch_unit(grid.head(column))]
+    if not table.header:
+        stamps = [column for column in range(table.width) if epoch_unit(table.head(column))]
         return stamps if len(stamps) == 4 else None
-    titles = [set(words(title)) for title in grid.header]
+    titles = [set(words(title)) for title in table.header]
     if any(title & {"t0", "t5"} for title in titles):  # the stages of a pipeline
         return None
-    for naming in _NAMINGS[has_delays(grid) :]:  # t1 to t4 may be anything, and then a column of delays wins
+    for naming in _NAMINGS[has_delays(table) :]:  # t1 to t4 may be anything, and then a column of delays wins
         found = [[at for at, title in enumerate(titles) if all(title & one for one in needed)] for needed in naming]
         if all(len(columns) == 1 for columns in found):
             return [column for (column,) in found]
     return None
 
 
-def read(grid: Grid, columns: list[int], options: Options) -> Run:
-    stamps = np.array([read_stamps(grid, column, options.unit_ns) for column in columns])
+def read(table: Table, columns: list[int], options: Options) -> Run:
+    stamps = np.array([read_stamps(table, column, options.unit_ns) for column in columns])
     t1, t2, t3, t4 = stamps[:, np.all(stamps != MISSING, axis=0)]
-    labels = ", ".join(grid.label(column).removeprefix("column ") for column in columns)
+    labels = ", ".join(table.label(column).removeprefix("column ") for column in columns)
     if np.all(stamps[0] == MISSING) or 2 * np.count_nonzero((t3 < t2) | (t3 - t2 > t4 - t1)) > len(t1):
         raise TruelagError(
-            f"{grid.path}: the columns {labels} are not a request's sending and arrival, and then its reply's. Name "
+            f"{table.path}: the columns {labels} are not a request's sending and arrival, and then its reply's. Name "
             "those in order with --stamps, or two with --sent and --received."
         )
-    notes = [*grid.notes, *counted_as_lost(grid, (stamps[0] == MISSING) | (stamps[3] == MISSING))]
-    notes += guessed_unit(grid, columns[0], options.unit_ns)
+    notes = [*table.notes, *counted_as_lost(table, (stamps[0] == MISSING) | (stamps[3] == MISSING))]
+    notes += guessed_unit(table, columns[0], options.unit_ns)
     if options.stamps is None:
         message = f"The columns {labels} were taken as a request's sending and arrival, and then its reply's."
         notes.append(Finding("guessed-column", "info", message))
-    at = counter_of(grid, options)
+    at = counter_of(table, options)
     trips = np.where(stamps[3] == MISSING, MISSING, 0)
-    seq = numbers_of(grid, at, None if at is None else read_counter(grid, at), stamps[0], trips, notes)
+    seq = numbers_of(table, at, None if at is None else read_counter(table, at), stamps[0], trips, notes)
     blind_to = () if at is not None else ("duplicates",) if np.any(trips) else ("lost", "duplicates")
-    details = {"format": "table", "columns": {f"t{n}": grid.name(at) or at + 1 for n, at in enumerate(columns, 1)}}
-    rtt = round_trips(grid.path, seq, stamps, blind_to=blind_to, details=details, notes=tuple(notes))
-    return with_each_way(grid.path, rtt)
+    details = {"format": "table", "columns": {f"t{n}": table.name(at) or at + 1 for n, at in enumerate(columns, 1)}}
+    rtt = round_trips(table.path, seq, stamps, blind_to=blind_to, details=details, notes=tuple(notes))
+    return with_each_way(table.path, rtt)

@@ -9,13 +9,19 @@ from numpy.typing import NDArray
 
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
+from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream, make_records
 from truelag.core.units import MISSING, SECOND, count_of
+from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
+from truelag.readers.source import Source
 from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, counter_of, named, time_columns
 from truelag.readers.tables.delays import coarseness
-from truelag.readers.tables.table import Grid
+from truelag.readers.tables.opening import open_table
+from truelag.readers.tables.table import Table
 from truelag.readers.tables.values import guessed_unit, is_whole, read_counter, read_stamps, words
+
+OPTIONS = TOOL_OUTPUT.plus("sent", "received", "seq", "sheet", "unit_ns")
 
 _ID_WORDS = {"id", "uuid", "key", "index", "frame"}
 _MAX_LOST_AT_AN_END = 10
@@ -23,15 +29,25 @@ _AMPLE = 4  # times the longest delay, between two uses of one id
 
 
 class _Log(NamedTuple):
-    grid: Grid
+    table: Table
     time: int
     key: int
 
     def says(self, telling: set[str]) -> bool:
-        return bool(telling.intersection(words(self.grid.name(self.time))))
+        return bool(telling.intersection(words(self.table.name(self.time))))
 
 
-def read(first: Grid, second: Grid, options: Options) -> Stream:
+def sniff(source: Source, options: Options) -> bool:
+    return options.join is not None
+
+
+def read(source: Source, options: Options) -> Run:
+    assert options.join is not None
+    sendings, arrivals = (open_table(argument, options) for argument in (source.argument, options.join))
+    return Run(source.name, [_join(sendings, arrivals, options)])
+
+
+def _join(first: Table, second: Table, options: Options) -> Stream:
     sender, receiver = _log(first, "sent", options), _log(second, "received", options)
     if sender.says(RECEIVED_WORDS) and receiver.says(SENT_WORDS):
         raise TruelagError(f"{first.path}: has times of arrival. Give the sender's file first, and this after --join.")
@@ -62,40 +78,40 @@ def read(first: Grid, second: Grid, options: Options) -> Stream:
         received_ns=np.append(received, nothing),
     )
     used = {"sent": (first, sender.time), "received": (second, receiver.time), "seq": (first, sender.key)}
-    columns = {role: grid.name(at) or at + 1 for role, (grid, at) in used.items()}
+    columns = {role: table.name(at) or at + 1 for role, (table, at) in used.items()}
     details = {"format": "joined tables", "columns": columns}
     return Stream("delay", records, "one_way", "imported", details=details, notes=tuple(notes))
 
 
-def _log(grid: Grid, role: str, options: Options) -> _Log:
+def _log(table: Table, role: str, options: Options) -> _Log:
     given = getattr(options, role)
-    times = time_columns(grid, role) if given is None else [named(grid, role, given)]
+    times = time_columns(table, role) if given is None else [named(table, role, given)]
     if len(times) != 1 or times[0] is None:
-        raise TruelagError(f"{grid.path}: which column has the times is not clear. Give --{role}. {grid.listing()}")
-    others = [at for at in range(grid.width) if at != times[0] and any(grid.head(at))]
-    others = [at for at in others if grid.name(at) or not grid.header]  # pandas numbers each file's own rows
-    if (key := counter_of(grid, options)) is None:
-        keys = others if len(others) == 1 else [at for at in others if _ID_WORDS.intersection(words(grid.name(at)))]
+        raise TruelagError(f"{table.path}: which column has the times is not clear. Give --{role}. {table.listing()}")
+    others = [at for at in range(table.width) if at != times[0] and any(table.head(at))]
+    others = [at for at in others if table.name(at) or not table.header]  # pandas numbers each file's own rows
+    if (key := counter_of(table, options)) is None:
+        keys = others if len(others) == 1 else [at for at in others if _ID_WORDS.intersection(words(table.name(at)))]
         if len(keys) != 1:
-            raise TruelagError(f"{grid.path}: which column has the ids is not clear. Give --seq. {grid.listing()}")
+            raise TruelagError(f"{table.path}: which column has the ids is not clear. Give --seq. {table.listing()}")
         (key,) = keys
-    return _Log(grid, times[0], key)
+    return _Log(table, times[0], key)
 
 
 def _rows(logs: tuple[_Log, _Log], options: Options) -> list[tuple[Ints, Ints]]:
     """Of each log in order of time: the times, and numbers that are equal where the ids are."""
     keys: list[NDArray[np.generic]]
-    if all(is_whole(log.grid.cells(log.key)) for log in logs):
-        keys = [read_counter(log.grid, log.key) for log in logs]
+    if all(is_whole(log.table.cells(log.key)) for log in logs):
+        keys = [read_counter(log.table, log.key) for log in logs]
     else:
-        keys = [np.array(list(log.grid.cells(log.key)), dtype=object) for log in logs]
+        keys = [np.array(list(log.table.cells(log.key)), dtype=object) for log in logs]
     numbers = np.split(np.unique(np.concatenate(keys), return_inverse=True)[1], [len(keys[0])])
     rows = []
     for log, ids in zip(logs, numbers):
-        times = read_stamps(log.grid, log.time, options.unit_ns)
+        times = read_stamps(log.table, log.time, options.unit_ns)
         if np.any(times == MISSING):
-            place = f"{log.grid.path}, {log.grid.place(int(np.argmax(times == MISSING)))}"
-            raise TruelagError(f"{place}: {log.grid.label(log.time)} has no time. Mend or delete the line.")
+            place = f"{log.table.path}, {log.table.place(int(np.argmax(times == MISSING)))}"
+            raise TruelagError(f"{place}: {log.table.label(log.time)} has no time. Mend or delete the line.")
         order = np.argsort(times, kind="stable")
         rows.append((times[order], ids[order]))
     return rows

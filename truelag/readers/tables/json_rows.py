@@ -11,16 +11,16 @@ import numpy as np
 from truelag.core.errors import TruelagError
 from truelag.readers.documents import values_in
 from truelag.readers.tables.cells import Cells
-from truelag.readers.tables.table import Grid, check_size, left_out
+from truelag.readers.tables.table import Table, check_size, left_out
 
 _DEEPEST = 8
 
 
-def recognises(text: str) -> bool:
+def matches(text: str) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"', text[:4096]))
 
 
-def parse(text: str, path: str) -> Grid:
+def parse(text: str, path: str) -> Table:
     notes, (before, _, last) = [], text.rpartition("\n")
     if before.rstrip().endswith("}") and last.startswith("{") and last.count("{") > last.count("}"):
         text, notes = before, [left_out(before.count("\n") + 2, "is cut off")]
@@ -41,7 +41,7 @@ def parse(text: str, path: str) -> Grid:
             "pandas does with orient='records'."
         )
     cells = [Cells.of(column + [""] * (count - len(column))) for column in columns.values()]
-    return Grid(path, list(columns), len(cells), np.arange(count) + 1, cells.__getitem__, noun="record", notes=notes)
+    return Table(path, list(columns), len(cells), np.arange(count) + 1, cells.__getitem__, noun="record", notes=notes)
 
 
 def _cells(row: dict[str, Any], parents: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:

@@ -11,18 +11,30 @@ import numpy as np
 
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.limits import MB, SOURCE_UNPACKED
+from truelag.core.run import Run
+from truelag.readers.option_sets import TABLE
+from truelag.readers.options import Options
+from truelag.readers.source import Source
 from truelag.readers.tables.cells import Cells, padded
-from truelag.readers.tables.table import Grid, check_size
+from truelag.readers.tables.streams import table_to_run
+from truelag.readers.tables.table import Table, check_size
+
+OPTIONS = TABLE
 
 _LONGEST_CELL = 100
 _PACKED = 20  # times as many cells for its bytes as text may have, since a constant column takes none
 
 
-def recognises(data: bytes) -> bool:
-    return data.startswith(b"PAR1\x15")
+def sniff(source: Source, options: Options) -> bool:
+    return source.head.startswith(b"PAR1\x15")
 
 
-def parse(data: bytes, path: str) -> Grid:
+def read(source: Source, options: Options) -> Run:
+    return table_to_run(parse(source, options), options)
+
+
+def parse(source: Source, options: Options) -> Table:
+    data, path = source.read_bytes(), source.name
     with optional_import("pyarrow", f"{path}: reading Parquet"):
         import pyarrow.parquet
 
@@ -48,7 +60,7 @@ def parse(data: bytes, path: str) -> Grid:
             raise TruelagError(f"{path}: the column {fields[column].name!r} lacks rows. Write the file again.")
         return found
 
-    return Grid(path, [_title(field) for field in fields], len(fields), np.arange(rows) + 1, cells, noun="row")
+    return Table(path, [_title(field) for field in fields], len(fields), np.arange(rows) + 1, cells, noun="row")
 
 
 def _title(field: Any) -> str:

@@ -7,16 +7,16 @@ import re
 from dataclasses import replace
 
 from truelag.readers.tables.cells import Cells
-from truelag.readers.tables.table import Grid
+from truelag.readers.tables.table import Table
 
 _SECONDS = re.compile(r"(?i)(.*)([._ ])sec(s?)")
 
 
-def as_one_column(grid: Grid) -> Grid:
+def merge_split_timestamps(table: Table) -> Table:
     """`stamp.sec` and `stamp.nanosec` give `stamp_ns`, in the place of the first. The second stays, with no name."""
-    header, pairs = list(grid.header or ()), {}
+    header, pairs = list(table.header or ()), {}
     places = {name.lower(): at for at, name in enumerate(header)}
-    for at, name in enumerate(grid.header or ()):
+    for at, name in enumerate(table.header or ()):
         if match := _SECONDS.fullmatch(name):
             partners = (f"{match[1]}{match[2]}{unit}{match[3]}".lower() for unit in ("nsec", "nanosec"))
             if (partner := next((places[one] for one in partners if one in places), None)) is not None:
@@ -25,10 +25,10 @@ def as_one_column(grid: Grid) -> Grid:
     @functools.lru_cache(8)
     def cells(column: int) -> Cells:
         if column not in pairs:
-            return grid.cells(column)
-        return Cells.of(map(_stamp, grid.cells(column), grid.cells(pairs[column])))
+            return table.cells(column)
+        return Cells.of(map(_stamp, table.cells(column), table.cells(pairs[column])))
 
-    return replace(grid, header=header, cells=cells) if pairs else grid
+    return replace(table, header=header, cells=cells) if pairs else table
 
 
 def _stamp(seconds: str, nanoseconds: str) -> str:

@@ -15,7 +15,7 @@ _MAX_ROWS, _MAX_COLUMNS, _MAX_LISTED = 50_000_000, 10_000, 60
 
 
 @dataclass
-class Grid:
+class Table:
     path: str
     header: list[str] | None
     width: int

@@ -15,7 +15,7 @@ from truelag.core.stream import Bools, Floats, Ints
 from truelag.core.units import MISSING, MS, SECOND, UNITS, US
 from truelag.readers.tables.cells import LIMIT, Cells, Numbers
 from truelag.readers.tables.dialect import NO_VALUE
-from truelag.readers.tables.table import Grid
+from truelag.readers.tables.table import Table
 
 _QUANTITY = re.compile(r"([-+]?(?:\d{1,400}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*([^\W\d]*)")
 _ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d+)? ?(?:Z|UTC|([-+]\d\d):?(\d\d)?)?")
@@ -57,15 +57,15 @@ def epoch_unit(cells: list[str]) -> int | None:
     return None
 
 
-def read_stamps(grid: Grid, column: int, unit_ns: int | None) -> Ints:
+def read_stamps(table: Table, column: int, unit_ns: int | None) -> Ints:
     """In the unit that the header states, or in the one given, or else in that which makes them dates."""
-    return read_times(grid, column, header_unit(grid.name(column)) or unit_ns or epoch_unit(grid.head(column)))
+    return read_times(table, column, header_unit(table.name(column)) or unit_ns or epoch_unit(table.head(column)))
 
 
-def guessed_unit(grid: Grid, column: int, unit_ns: int | None) -> list[Finding]:
+def guessed_unit(table: Table, column: int, unit_ns: int | None) -> list[Finding]:
     """Whole numbers that are dates in one unit are weeks of uptime in a finer one."""
-    head = grid.head(column)
-    if header_unit(grid.name(column)) or unit_ns or (unit := epoch_unit(head)) in (None, 1) or not head[0].isdigit():
+    head = table.head(column)
+    if header_unit(table.name(column)) or unit_ns or (unit := epoch_unit(head)) in (None, 1) or not head[0].isdigit():
         return []
     first = _EPOCH + datetime.timedelta(seconds=min(int(head[0]) * (unit or 0) // SECOND, _EPOCH_S.stop))
     message = f"The stamps were taken as dates, from {first:%Y-%m-%d}. If they count from a boot, give their --unit."
@@ -77,17 +77,17 @@ def states_its_unit(cells: list[str]) -> bool:
     return bool(_TIME_OF_DAY.fullmatch(first) or ((match := _QUANTITY.fullmatch(first)) and match[2].lower() in UNITS))
 
 
-def may_be_thousands(grid: Grid, column: int) -> bool:
+def may_be_thousands(table: Table, column: int) -> bool:
     """Whether each is like 12,308, or like 12.308 where semicolons betray a locale that writes thousands so."""
-    cells = [cell for cell in grid.head(column) if cell]
-    return all(_THOUSANDS.fullmatch(cell) and ("," in cell or grid.delimiter == ";") for cell in cells) and bool(cells)
+    cells = [cell for cell in table.head(column) if cell]
+    return all(_THOUSANDS.fullmatch(cell) and ("," in cell or table.delimiter == ";") for cell in cells) and bool(cells)
 
 
-def read_times(grid: Grid, column: int, unit_ns: int | None) -> Ints:
+def read_times(table: Table, column: int, unit_ns: int | None) -> Ints:
     """Nanoseconds, or MISSING for an empty cell. A cell that states its own unit needs no `unit_ns`."""
-    if why := grid.not_times(column):
-        raise TruelagError(f"{grid.path}, {grid.label(column)}: {why}")
-    cells = grid.cells(column)
+    if why := table.not_times(column):
+        raise TruelagError(f"{table.path}, {table.label(column)}: {why}")
+    cells = table.cells(column)
     values, is_read = _like_the_first(cells, unit_ns)
     is_empty = cells.lengths == 0
     values[is_empty] = MISSING
@@ -96,30 +96,30 @@ def read_times(grid: Grid, column: int, unit_ns: int | None) -> Ints:
         try:
             values[row] = _to_ns(cell, unit_ns)
         except ValueError as error:
-            raise _bad_cell(grid, column, row, str(error)) from None
-    _check_separators(grid, column, values != MISSING)
+            raise _bad_cell(table, column, row, str(error)) from None
+    _check_separators(table, column, values != MISSING)
     return values
 
 
-def read_counter(grid: Grid, column: int) -> Ints:
-    cells = grid.cells(column)
+def read_counter(table: Table, column: int) -> Ints:
+    cells = table.cells(column)
     values, is_read = cells.numbers(0)
     others = np.flatnonzero(~is_read | _may_be_fractions(cells))
     for row, cell in zip(others.tolist(), cells.take(others)):
         if (number := _whole_number(cell)) is None:
-            raise _bad_cell(grid, column, row, "is not a whole number. Mend the line, or name the counter with --seq")
+            raise _bad_cell(table, column, row, "is not a whole number. Mend the line, or name the counter with --seq")
         values[row] = number
     return values
 
 
-def read_numbers(grid: Grid, column: int) -> Floats:
+def read_numbers(table: Table, column: int) -> Floats:
     """Values that are no times. NaN for an empty cell."""
-    values = np.empty(len(grid))
-    for row, cell in enumerate(grid.cells(column)):
+    values = np.empty(len(table))
+    for row, cell in enumerate(table.cells(column)):
         try:
             values[row] = np.nan if cell.lower() in NO_VALUE else float(cell.replace(",", ".").replace("−", "-"))
         except ValueError:
-            raise _bad_cell(grid, column, row, "is not a number. Mend or delete the line") from None
+            raise _bad_cell(table, column, row, "is not a number. Mend or delete the line") from None
     return values
 
 
@@ -187,20 +187,20 @@ def _dates(cells: Cells, zone: str) -> Numbers:
     return Numbers(whole_ns + values, is_read & (whole_ns != MISSING))
 
 
-def _check_separators(grid: Grid, column: int, has_value: Bools) -> None:
+def _check_separators(table: Table, column: int, has_value: Bools) -> None:
     """Numbers with three decimals each, after commas, are as a decimal-comma locale writes them. A few such are not."""
-    cells = grid.cells(column)
+    cells = table.cells(column)
     commas, head = cells.holding(b","), cells.head()
     has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in head)  # like 803 beside 1.230
     if not (commas.any() or has_hundreds):
         return
-    suspects = [cells.holding(b"."), *([commas] if grid.delimiter == "," or np.any(has_value & ~commas) else [])]
+    suspects = [cells.holding(b"."), *([commas] if table.delimiter == "," or np.any(has_value & ~commas) else [])]
     for rows in suspects:
         if rows.any() and all(_THOUSANDS.fullmatch(cell) for cell in cells.take(rows)):
             problem = (
                 "may have a decimal mark or a thousands separator. Save the numbers with a point, and no separator"
             )
-            raise _bad_cell(grid, column, int(rows.argmax()), problem)
+            raise _bad_cell(table, column, int(rows.argmax()), problem)
 
 
 def _to_ns(cell: str, unit_ns: int | None) -> int:
@@ -233,6 +233,6 @@ def _rounded(number: Decimal) -> int:
     return int(number.to_integral_value(ROUND_HALF_UP))
 
 
-def _bad_cell(grid: Grid, column: int, row: int, problem: str) -> TruelagError:
-    cell = grid.cells(column)[row][:40]
-    return TruelagError(f"{grid.path}, {grid.place(row)}, {grid.label(column)}: {cell!r} {problem}.")
+def _bad_cell(table: Table, column: int, row: int, problem: str) -> TruelagError:
+    cell = table.cells(column)[row][:40]
+    return TruelagError(f"{table.path}, {table.place(row)}, {table.label(column)}: {cell!r} {problem}.")

@@ -15,30 +15,42 @@ from typing import Any
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.findings import Finding
 from truelag.core.limits import MB, WORKBOOK_UNPACKED
+from truelag.core.run import Run
 from truelag.core.units import count_of
+from truelag.readers.option_sets import TABLE
+from truelag.readers.options import Options
+from truelag.readers.source import Source
 from truelag.readers.tables import delimited
 from truelag.readers.tables.dialect import SAMPLE_LINES, find_layout
-from truelag.readers.tables.table import Grid, check_size
+from truelag.readers.tables.streams import table_to_run
+from truelag.readers.tables.table import Table, check_size
+
+OPTIONS = TABLE.plus("sheet")
 
 _EXCEL_ROWS = 1 << 20
 _SAMPLE_DAYS = 0.01  # that the first rows' stamps span, at a message every 4 s
 
 
-def recognises(data: bytes) -> bool:
-    return data.startswith(b"PK\x03\x04")
+def sniff(source: Source, options: Options) -> bool:
+    return source.head.startswith(b"PK\x03\x04")
 
 
-def parse(data: bytes, path: str, sheet: str | None) -> Grid:
+def read(source: Source, options: Options) -> Run:
+    return table_to_run(parse(source, options), options)
+
+
+def parse(source: Source, options: Options) -> Table:
+    data, path = source.read_bytes(), source.name
     with _reading(path):
         lines = functools.partial(_lines, path=path, size_bytes=len(data))
-        chosen = _chosen(_opened(data, path), path, sheet, lines)
+        chosen = _chosen(_opened(data, path), path, options.sheet, lines)
         rows = list(lines(chosen))
-    grid = delimited.parse("\n".join([*rows, ""]), path, "\t")
-    grid.noun = "row"
-    grid.not_times = functools.partial(_in_days, chosen, path)
+    table = delimited.parse("\n".join([*rows, ""]), path, "\t")
+    table.noun = "row"
+    table.not_times = functools.partial(_in_days, chosen, path)
     with _reading(path):
-        grid.notes += _empty_rows(chosen, grid, rows)
-    return grid
+        table.notes += _empty_rows(chosen, table, rows)
+    return table
 
 
 @contextlib.contextmanager
@@ -67,12 +79,12 @@ def _in_days(sheet: Any, path: str, column: int) -> str | None:
     )
 
 
-def _empty_rows(sheet: Any, grid: Grid, rows: list[str]) -> list[Finding]:
+def _empty_rows(sheet: Any, table: Table, rows: list[str]) -> list[Finding]:
     """Those that may be NaN: any within a single column, and those that have bare cells, as pandas writes them."""
-    first, last = int(grid.lines[0]), int(grid.lines[-1])
+    first, last = int(table.lines[0]), int(table.lines[-1])
     top = max((number for number, row in enumerate(rows[: first - 1], 1) if row.strip()), default=0)
     empty = {number for number, row in enumerate(rows[top:], top + 1) if not row.strip()}
-    is_single = "\t" not in rows[first - 1].strip() and sum(map(bool, grid.header or ())) <= 1
+    is_single = "\t" not in rows[first - 1].strip() and sum(map(bool, table.header or ())) <= 1
     doubted = {number for number in empty if is_single and first < number < last}
     if others := empty - doubted:
         for number, cells in enumerate(sheet.iter_rows(max_row=max(others)), 1):

@@ -1,0 +1,38 @@
+"""Check how bytes become text."""
+
+import pytest
+
+from truelag.core.files import decode_text
+
+TEXTS = ["k", "sésame\r\n", "delay (µs)\n5\n", "robot\u2019s Verzögerung;Größe\n", "d\n" + "5 ms\n" * 60_000 + "7 µs\n"]
+
+
+@pytest.mark.parametrize("text", TEXTS, ids=range(len(TEXTS)))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["bare", "marked"])
+def test_unicode_with_and_without_a_byte_order_mark(text, encoding, mark):
+    assert decode_text((mark + text).encode(encoding)) == text
+
+
+@pytest.mark.parametrize("text", TEXTS, ids=range(len(TEXTS)))
+def test_windows_1252(text):
+    assert decode_text(text.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize(("stray", "character"), [(b"\xe9", "é"), (b"\xff", "ÿ"), (b"\xc2", "Â"), (b"\x81", "\ufffd")])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_stray_byte_changes_no_other_character(stray, character, encoding):
+    assert decode_text("µs".encode(encoding) + stray + "µs".encode()) == f"µs{character}µs"
+
+
+def test_a_character_that_is_cut_off_in_utf_16_is_marked():
+    assert decode_text("125".encode("utf-16")[:-1]) == "12\ufffd"
+
+
+@pytest.mark.parametrize("count", [2, 3, 5000])
+def test_leading_zeros_are_not_taken_for_an_encoding(count):
+    assert decode_text(bytes(count) + "5 µs\n".encode()) == "\0" * count + "5 µs\n"
+
+
+def test_no_bytes():
+    assert decode_text(b"") == ""

@@ -1,0 +1,58 @@
+"""pcap and pcapng files of time protocols, STAMP and NatNet. Times here are by the capturing host's stamps."""
+
+from __future__ import annotations
+
+from truelag.core.clock_log import ClockLog
+from truelag.core.errors import TruelagError
+from truelag.core.run import Run
+from truelag.readers.capture.file import MAGICS, CaptureFile
+from truelag.readers.capture.natnet_traffic import NatNetTraffic
+from truelag.readers.capture.ntp_traffic import NtpTraffic
+from truelag.readers.capture.ptp_traffic import PtpTraffic
+from truelag.readers.capture.stamp_traffic import StampTraffic
+from truelag.readers.capture.traffic import Traffic
+from truelag.readers.option_sets import TOOL_OUTPUT
+from truelag.readers.options import Options
+from truelag.readers.source import Source
+from truelag.wire import ntp, ptp
+
+OPTIONS = TOOL_OUTPUT
+
+
+def sniff(source: Source, options: Options) -> bool:
+    return source.head.startswith(MAGICS)
+
+
+def read(source: Source, options: Options) -> Run:
+    path = source.name
+    log, traffic, capture = ClockLog("capture"), Traffic(), CaptureFile(source.read_bytes(), path)
+    precise, exchanges, sessions = PtpTraffic(log, traffic), NtpTraffic(log, traffic), StampTraffic(log, traffic)
+    mocap, first_version = NatNetTraffic(), 0
+    for time_ns, packet in capture:
+        if mocap.take(time_ns, packet):
+            continue
+        if packet.ethertype != ptp.ETHERTYPE and packet.ports[1] not in ptp.PORTS:
+            if ntp.PORT in packet.ports:
+                exchanges.take(time_ns, packet)
+            elif packet.hosts[0]:
+                sessions.take(time_ns, packet)
+        elif message := ptp.decode(packet.payload):
+            precise.take(time_ns, message)
+        else:
+            log.skipped += 1
+            first_version += ptp.version(packet.payload) == 1
+    precise.finish()
+    if not traffic and mocap:
+        return mocap.as_run(path, capture.damaged)
+    if not traffic:
+        if first_version:
+            raise TruelagError(f"{path}: PTP version 1 (of 2002), which truelag does not read. It reads version 2.")
+        raise TruelagError(
+            f"{path}: no whole PTP, NTP, STAMP or NatNet message among its {capture.frames:,} frames. Capture with "
+            "`tcpdump -s 0 -w FILE udp or ether proto 0x88f7`."
+        )
+    log.skipped += capture.damaged
+    log.details |= {"frames": capture.frames, "duration_s": capture.duration_s, "messages": traffic.summary()}
+    run = (mocap or sessions).as_run(path, capture.damaged)
+    run.clock_log = log
+    return run

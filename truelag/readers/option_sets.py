@@ -1,0 +1,89 @@
+"""Say which options a format takes, apply them to the run that was read, and warn about the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal, NamedTuple, get_args
+
+from truelag.core.errors import TruelagError
+from truelag.core.findings import Finding
+from truelag.core.run import Run
+from truelag.core.stream import Stream
+from truelag.readers.closed_loop import restore_omitted
+from truelag.readers.corrections import correct_feeds, correct_stream
+from truelag.readers.options import Options
+
+OptionName = Literal[
+    "delay", "sent", "received", "seq", "stamps", "sheet", "unit_ns", "period_ns", "kind", "closed_loop"
+]
+"""The fields of `Options` that get a warning if a format does not take them, in the order of that warning."""
+
+
+class OptionSet(NamedTuple):
+    """Describe the options that a format takes."""
+
+    names: frozenset[OptionName]
+    adjust: Callable[[Run, Options], Run]  # applies those that act on a finished run, such as the clock corrections
+
+    def plus(self, *names: OptionName) -> OptionSet:
+        """Return this set with further options, which the reader applies itself."""
+        return self._replace(names=self.names.union(names))
+
+
+def apply_options(run: Run, options: Options, accepted: OptionSet) -> Run:
+    """Return the run with the accepted options applied, and a warning about any other that was given.
+
+    Streams that were derived from a feed are treated as a recording's, whichever format held the feed.
+    """
+    accepted = RECORDING if "feed" in run.info else accepted
+    return _warn_unused_options(accepted.adjust(run, options), options, accepted.names)
+
+
+def _warn_unused_options(run: Run, options: Options, accepted: frozenset[OptionName]) -> Run:
+    """Add a warning that names the unused options. They are no error, since they may be meant for another source."""
+    unused = [name for name in get_args(OptionName) if name not in accepted and getattr(options, name)]
+    if flags := ["--" + name.removesuffix("_ns").replace("_", "-") for name in unused]:
+        message = f"{run.name} was read without {', '.join(flags)}, which a source of its kind does not take."
+        note = Finding("unused-option", "warning", message)
+        if run.clock_log and not run:
+            run.clock_log.notes.append(note)
+        else:
+            run.notes += (note,)
+    return run
+
+
+def _adjust_imported(run: Run, options: Options) -> Run:
+    """Apply --kind, --closed-loop and the clock corrections. The first two drop derived one-way streams."""
+    kind, streams = options.kind, []
+    for stream in run.values():
+        if (kind or options.closed_loop) and stream.histogram:
+            raise TruelagError(f"{run.source}: holds no single messages. Leave out --kind and --closed-loop.")
+        if (kind or options.closed_loop) and stream.info.same_messages_as is not None:
+            continue
+        if options.closed_loop:
+            stream = restore_omitted(stream, options.period_ns, run.source)
+            stream = _with_kind(stream, stream.kind or "round_trip")  # a sender that waits does so for a reply
+        stream = _with_kind(stream, kind) if kind else stream
+        streams.append(correct_stream(stream, options.clock_offset_ns, options.floor_ns, run.source))
+    return Run(run.source, streams, run.info, run.notes, run.clock_log)
+
+
+def _adjust_recording(run: Run, options: Options) -> Run:
+    """Apply the clock corrections to the streams that have no error bound."""
+    return correct_feeds(run, options.clock_offset_ns, options.floor_ns)
+
+
+def _with_kind(stream: Stream, kind: str) -> Stream:
+    """Return the stream with this kind. Only a one-way delay spans two clocks, and so lacks an error bound."""
+    return replace(stream, kind=kind, error_bound_s=None if kind == "one_way" else 0.0)
+
+
+RECORDING = OptionSet(frozenset(), _adjust_recording)
+"""The options of a run folder or a bag: only --clock-offset and --floor."""
+CLOCK_LOG = OptionSet(frozenset(), lambda run, options: run)
+"""The options of a source that has no streams: none."""
+TOOL_OUTPUT = OptionSet(frozenset(("period_ns", "kind", "closed_loop")), _adjust_imported)
+"""The options of another tool's delays. The reader itself applies --period to a file that has no send times."""
+TABLE = TOOL_OUTPUT.plus("delay", "sent", "received", "seq", "stamps", "unit_ns")
+"""The options of a table, whose columns and unit can be named."""

@@ -1,0 +1,67 @@
+"""List the readers, and open a source with the first one that recognises it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from typing import Protocol, cast
+
+from truelag.core.errors import TruelagError
+from truelag.core.run import Run
+from truelag.readers.option_sets import OptionSet, apply_options
+from truelag.readers.options import Options
+from truelag.readers.source import SUPPORTED_SOURCES, Source
+
+
+class Reader(Protocol):
+    """Describe the module that reads one format."""
+
+    OPTIONS: OptionSet
+    """The options that the format takes. Any other that is given gets the warning `unused-option`."""
+
+    def sniff(self, source: Source, options: Options) -> bool:
+        """Return whether the source is in this format."""
+
+    def read(self, source: Source, options: Options) -> Run:
+        """Return the source as a run, or raise `TruelagError` with the fault and the remedy."""
+
+
+READERS = [
+    "truelag.readers.tables.join",
+    # Folders, and files that are never in memory whole.
+    "truelag.readers.bags.reader",
+    "truelag.readers.run_folder",
+    # Binary files. These come before any reader that decodes the source as text.
+    "truelag.readers.capture.reader",
+    "truelag.readers.tables.parquet",
+    "truelag.readers.tables.workbook",
+    # Text.
+    "truelag.readers.non_recordings",
+    "truelag.readers.daemon_log",
+    "truelag.readers.phase",
+    "truelag.readers.irtt",
+    "truelag.readers.flent",
+    "truelag.readers.cyclictest",
+    "truelag.readers.rttest",
+    "truelag.readers.sockperf",
+    "truelag.readers.ping.fping",
+    "truelag.readers.ping.reader",
+    "truelag.readers.tables.text",  # last, because it accepts nearly any text
+]
+"""The module of each `Reader`, in the order in which they are tried."""
+
+
+def iter_readers() -> Iterator[Reader]:
+    """Yield the readers in order, importing each one only when it is reached."""
+    for module in READERS:
+        yield cast(Reader, importlib.import_module(module))
+
+
+def read_source(argument: str, options: Options) -> Run:
+    """Read a path, or "-" for standard input, and return it as a run with the options applied."""
+    with contextlib.closing(Source(argument)) as source:
+        for reader in iter_readers():
+            if reader.sniff(source, options):
+                return apply_options(reader.read(source, options), options, reader.OPTIONS)
+    raise TruelagError(f"{source.name}: not a format that truelag reads. Give {SUPPORTED_SOURCES}.")

@@ -1,0 +1,55 @@
+"""Give the readers a folder, a file or standard input, which is unpacked, read and decoded at most once."""
+
+from __future__ import annotations
+
+import contextlib
+from functools import cached_property
+from pathlib import Path
+
+from truelag.core.files import decode_text, wrap_os_errors
+from truelag.readers.unpack import STANDARD_INPUT, display_name, read_whole, unpacked
+
+SUPPORTED_SOURCES = (
+    "a run folder, a ROS bag, a table, a capture, a sync daemon's log, or the output of a tool in docs/reading.md"
+)
+
+_HEAD_BYTES = 4096
+
+
+class Source:
+    """Hold one SOURCE argument, and load its content on first use.
+
+    A binary format sniffs `head`, and reads with `read_bytes()` or from `file`. A text format uses `text` for both.
+    """
+
+    def __init__(self, argument: str) -> None:
+        self.argument = argument
+        self.name = display_name(argument)  # for messages
+        self.path = None if argument == STANDARD_INPUT else Path(argument)
+        self._temporary_files = contextlib.ExitStack()
+
+    @cached_property
+    def file(self) -> Path:
+        """Return the content as a plain file: the source itself, or a temporary copy if it is piped or compressed."""
+        return self._temporary_files.enter_context(unpacked(self.argument))
+
+    @cached_property
+    def head(self) -> bytes:
+        """Return the first 4,096 bytes of the unpacked content."""
+        with wrap_os_errors(self.name, "read it", "Check the path."), self.file.open("rb") as file:
+            return file.read(_HEAD_BYTES)
+
+    @cached_property
+    def text(self) -> str:
+        """Return the whole content as text. Carriage returns become line feeds if it has no other line ends."""
+        text = decode_text(self.read_bytes())
+        return text if "\n" in text else text.replace("\r", "\n")
+
+    def read_bytes(self) -> bytes:
+        """Return the whole unpacked content. Call this once: it deletes any temporary copy, and keeps no bytes."""
+        with contextlib.closing(self):
+            return read_whole(self.file, self.name)
+
+    def close(self) -> None:
+        """Delete any temporary copy."""
+        self._temporary_files.close()
