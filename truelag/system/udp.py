@@ -11,7 +11,6 @@ from typing import Any, List, NamedTuple, Sequence, Tuple
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND
 from truelag.system.address import Address
-from truelag.wire.icmp import as_version_6
 
 LINUX = sys.platform == "linux"
 
@@ -23,6 +22,7 @@ _TX_HARDWARE, _TX_SOFTWARE, _RX_HARDWARE, _RX_SOFTWARE, _SOFTWARE, _RAW_HARDWARE
 _OPT_ID, _OPT_TSONLY, _OPT_TX_SWHW = 1 << 7, 1 << 11, 1 << 14
 _IP_PKTINFO, _IP_RECVTTL, _IP_RECVTOS = 8, 12, 13
 _ICMPV6 = 58
+_ICMPV6_ECHO_REQUEST = bytes((128, 0, 0, 0))  # type, code and checksum. The kernel fills in the checksum
 
 _RECVERR = ((0, 11), (41, 25))  # level and type, for IPv4 and IPv6
 _MSG_ERRQUEUE = 0x2000
@@ -121,7 +121,7 @@ class StampedSocket:
     def send(self, data: bytes, token: Any = None, to: Any = None, ancillary: Sequence[Any] = ()) -> None:
         """Send, and remember `token` for when the packet's transmit stamps come."""
         if self._icmpv6:
-            data = as_version_6(data)
+            data = _ICMPV6_ECHO_REQUEST + data[len(_ICMPV6_ECHO_REQUEST) :]
         try:
             if to is None:
                 self.socket.send(data)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 
 _HEADER = struct.Struct("!BBHHH")  # type, code, checksum, identifier, sequence number
-_REQUEST_4, _REPLY_4, _REQUEST_6, _REPLY_6 = 8, 0, 128, 129
+_REQUEST_4, _REPLY_4, _REPLY_6 = 8, 0, 129
 
 HEADERS = 60 + _HEADER.size
 """The most that can stand before a reply's payload: some sockets hand over the IPv4 header too."""
@@ -16,11 +16,6 @@ def encode_request(identifier: int, seq: int, payload: bytes) -> bytes:
     fields = identifier & 0xFFFF, seq & 0xFFFF
     words = int.from_bytes(_HEADER.pack(_REQUEST_4, 0, 0, *fields) + payload + bytes(len(payload) % 2), "big")
     return _HEADER.pack(_REQUEST_4, 0, -words % 0xFFFF, *fields) + payload  # as 65536 is 1 in ones' complement
-
-
-def as_version_6(request: bytes) -> bytes:
-    """Its checksum covers the addresses, so the kernel fills it in."""
-    return bytes((_REQUEST_6, 0, 0, 0)) + request[4:]
 
 
 def reply_payload(packet: bytes) -> bytes | None:
