@@ -1,4 +1,4 @@
-"""Motion capture servers whose timing is known. Run as a program, it is Motive: see `motive`."""
+"""Provide motion capture servers whose timing is known. As a program, act as Motive: see `motive`."""
 
 import itertools
 import select
@@ -16,25 +16,27 @@ EXPOSURE_NS = 5_000_000
 
 
 def vicon_frame(number, hidden=False):
+    """Return a DataStream packet with the subjects g1 and wand. `hidden` occludes the wand."""
     frame = vicon.Frame(number, PERIOD_NS, STAGES_NS, {"g1": True, "wand": not hidden})
     return vicon.encode_frame(frame, {"g1": (1000, -250, number)})
 
 
 def on_time(packets):
-    """A period apart, from when the first is asked for. An empty one is a dropped frame."""
+    """Yield (due time in monotonic ns, packet), one period apart from the first call. An empty packet is a drop."""
     began_ns = time.monotonic_ns()
     for count, packet in enumerate(packets):
         yield began_ns + count * PERIOD_NS, packet
 
 
 def server_info(version, multicast):
+    """Return NatNet's server information packet for this version."""
     payload = struct.pack("<256s4B4B", b"Motive\0junk", 2, 1, 0, 0, *version, 0, 0)
     connection = struct.pack("<QH?4B", TICKS_PER_S, 1511, multicast, 239, 255, 42, 99)
     return natnet.message(natnet.SERVER_INFO, payload + connection * (version >= (3, 0)))
 
 
 def natnet_frame(number, version, exposure_ns):
-    """With one rigid body. `exposure_ns` is on the server's clock."""
+    """Return a NatNet frame with one rigid body. `exposure_ns` is on the server's clock."""
     counts = [0, 0, 1, 0, *[0] * (version >= (4, 1)), 0, 0, 0]
     sections = (struct.pack("<i", n) + struct.pack("<i", 38 * n) * (version >= (4, 1)) + bytes(38 * n) for n in counts)
     ticks = ((exposure_ns + after) * TICKS_PER_S // 10**9 for after in (0, EXPOSURE_NS - 800_000, EXPOSURE_NS))
@@ -44,7 +46,7 @@ def natnet_frame(number, version, exposure_ns):
 
 
 def motive(address, version, multicast):
-    """Of each hundred frames it drops one, and spoils another. It forgets a unicast client that is silent."""
+    """Serve NatNet for ever. In each 100 frames, drop one and truncate another. Forget silent unicast clients."""
     server = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     server.bind((address, 1510))
     server.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton(address))
@@ -62,7 +64,7 @@ def motive(address, version, multicast):
                 ticks = (time.monotonic_ns() + AHEAD_NS) * TICKS_PER_S // 10**9
                 server.sendto(natnet.message(natnet.ECHO_RESPONSE, payload + struct.pack("<Q", ticks)), client)
         frame = natnet_frame(number, version, due_ns + AHEAD_NS - EXPOSURE_NS)
-        alive = [client for client, heard in clients.items() if time.monotonic() < heard + 2]
+        alive = [client for client, heard_at in clients.items() if time.monotonic() < heard_at + 2]
         for to in [] if number % 100 == 30 else [("239.255.42.99", 1511)] if multicast else alive:
             server.sendto(frame[:-3] if number % 100 == 60 else frame, to)
 

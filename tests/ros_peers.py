@@ -1,29 +1,36 @@
-"""ROS programs, run by a Python that has rclpy. The benchmark uses them too.
+"""Provide ROS programs for a Python that has rclpy. The benchmark uses them too.
 
-publish TOPIC TYPE HZ QOS AGE_MS [BYTES]   stamps are AGE_MS old. It prints a line when it is up
-subscribe TOPIC TYPE SECONDS               as a user would, and prints how many came and its CPU seconds
-cyclone TOPIC HZ                           Cyclone DDS with no ROS, as on a Unitree robot
+publish TOPIC TYPE HZ QOS AGE_MS [BYTES]   publish with stamps that are AGE_MS old, and print a line when ready
+subscribe TOPIC TYPE SECONDS               subscribe as a user would, and print the message count and CPU seconds
+cyclone TOPIC HZ                           publish with Cyclone DDS and no ROS, as a Unitree robot does
+
+If PUBLISH_LOG names a file, a publisher logs the wall time in ns just before and just after each message there.
 """
 
 import array
 import dataclasses
 import importlib
 import itertools
+import os
 import sys
 import time
 
 
-def class_of(name):
+def message_class(name):
     package, _, kind = name.partition("/")
     return getattr(importlib.import_module(f"{package}.msg"), kind)
 
 
 def ticks(rate_hz):
-    print(flush=True)
-    began = time.monotonic()
-    for count in itertools.count():
-        time.sleep(max(began + count / float(rate_hz) - time.monotonic(), 0))
-        yield count
+    """Yield the wall time in ns at this rate, for ever. The caller publishes one message each time."""
+    with open(os.environ.get("PUBLISH_LOG", os.devnull), "w", buffering=1) as log:
+        print(flush=True)
+        began = time.monotonic()
+        for count in itertools.count():
+            time.sleep(max(began + count / float(rate_hz) - time.monotonic(), 0))
+            now_ns = time.time_ns()
+            yield now_ns
+            log.write(f"{now_ns} {time.time_ns()}\n")
 
 
 def publish(topic, name, rate_hz, qos, age_ms, size=0):
@@ -31,14 +38,14 @@ def publish(topic, name, rate_hz, qos, age_ms, size=0):
     from rclpy.qos import QoSProfile, ReliabilityPolicy
 
     rclpy.init()
-    node, message = rclpy.create_node("peer"), class_of(name)()
+    node, message = rclpy.create_node("peer"), message_class(name)()
     publisher = node.create_publisher(type(message), topic, QoSProfile(depth=100, reliability=ReliabilityPolicy[qos]))
     if size:
         message.data = array.array("B", bytes(int(size)))
-    for _ in ticks(rate_hz):
+    for now_ns in ticks(rate_hz):
         if hasattr(message, "header"):
             stamp = message.header.stamp
-            stamp.sec, stamp.nanosec = divmod(time.time_ns() - int(float(age_ms) * 1e6), 10**9)
+            stamp.sec, stamp.nanosec = divmod(now_ns - int(float(age_ms) * 1e6), 10**9)
         publisher.publish(message)
 
 
@@ -46,9 +53,9 @@ def subscribe(topic, name, seconds):
     import rclpy
 
     rclpy.init()
-    node, came = rclpy.create_node("plain"), []
-    node.create_subscription(class_of(name), topic, lambda message: came.append(time.process_time()), 1000)
-    node.create_timer(float(seconds), lambda: sys.exit(print(len(came), came[-1] - came[0])))
+    node, receipts = rclpy.create_node("plain"), []
+    node.create_subscription(message_class(name), topic, lambda message: receipts.append(time.process_time()), 1000)
+    node.create_timer(float(seconds), lambda: sys.exit(print(len(receipts), receipts[-1] - receipts[0])))
     rclpy.spin(node)
 
 
@@ -68,8 +75,8 @@ def cyclone(topic, rate_hz, package="sensor_msgs"):
 
     participant = DomainParticipant()
     writer = DataWriter(participant, Topic(participant, f"rt{topic}", Temperature))
-    for _ in ticks(rate_hz):
-        writer.write(Temperature(*divmod(time.time_ns() - 7_000_000, 10**9), "motor", 40, 0))
+    for now_ns in ticks(rate_hz):
+        writer.write(Temperature(*divmod(now_ns - 7_000_000, 10**9), "motor", 40, 0))
 
 
 if __name__ == "__main__":

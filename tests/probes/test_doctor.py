@@ -1,3 +1,5 @@
+"""Test `doctor` on a made-up /sys and /proc, and on a real interface with real limits."""
+
 import os
 import re
 import sys

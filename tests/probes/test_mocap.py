@@ -1,4 +1,4 @@
-"""The probes against test servers, and the Vicon server against Vicon's own client."""
+"""Test the motion capture probes against test servers, and the Vicon server against Vicon's own client."""
 
 import itertools
 import json
@@ -11,8 +11,9 @@ import time
 
 import numpy as np
 import pytest
-from labs import Wiring, free_port, lasting, on_loopback, probes, toml
+from labs import Wiring, lasting, on_loopback, probes, toml
 from mocap import EXPOSURE_NS, on_time, vicon_frame
+from overlap import overlapped, reserved_address
 from support import ROOT, TRUELAG, cli, cli_json, codes, refusal, serving, udp_socket, wait_until
 
 import truelag
@@ -30,19 +31,21 @@ for _ in range(60):
 """
 
 
-def tracker(port=0, first=1):
-    """Of each fifty frames it drops two, and the wand is hidden in five."""
-    packets = (b"" if at % 50 in (10, 11) else vicon_frame(at, 20 <= at % 50 < 25) for at in itertools.count(first))
-    return serving(ViconServer(Address("127.0.0.1", port), on_time(packets)))
+def tracker(address=("127.0.0.1", 0)):
+    """Serve Vicon frames in a thread. In each 50 frames, drop two and occlude the wand in five."""
+    packets = (b"" if at % 50 in (10, 11) else vicon_frame(at, 20 <= at % 50 < 25) for at in itertools.count(1))
+    return serving(ViconServer(Address(*address), on_time(packets)))
 
 
 def frames_in(run):
+    """Return how many frames the run's folder holds so far."""
     try:
         return len(np.load(run / "frames.npy"))
     except (OSError, EOFError, ValueError):
         return 0
 
 
+@overlapped
 def test_vicon_s_own_client_takes_the_test_server(extra):
     extra("motioncapture")
     with tracker() as server:
@@ -55,7 +58,8 @@ def test_vicon_s_own_client_takes_the_test_server(extra):
         assert ("wand" not in bodies) == (20 <= round(1000 * bodies["g1"][2]) % 50 < 25)
 
 
-def test_vicon_s_drops_stages_and_occlusions(write, tmp_path):
+@overlapped
+def test_vicon_s_drops_stages_and_occlusions(tmp_path):
     with tracker() as server:
         result = cli_json("probe", f"vicon://{server.address}", "--duration", "3s", "-o", tmp_path / "run")
     run, streams = truelag.load(tmp_path / "run"), result["streams"]
@@ -67,7 +71,8 @@ def test_vicon_s_drops_stages_and_occlusions(write, tmp_path):
     assert stages == {"server": 0.0037, "server/Camera": 0.0025, "server/Data Processing": 0.0012}
     assert (streams["frames"]["min_s"] < 1e-5, streams["frames"]["error_bound_s"]) == (True, None)
     assert {"above-floor", "occluded", "user-timestamps"} & codes(result["findings"]) == {"above-floor", "occluded"}
-    budget = write('[streams.frames]\np50 = "1s"', "budget.toml")
+    budget = tmp_path / "budget.toml"
+    budget.write_text('[streams.frames]\np50 = "1s"')
     assert cli_json("check", tmp_path / "run", "--budget", budget)["verdict"] == "pass"
     assert cli_json("stats", tmp_path / "run", "--floor", "4ms")["streams"]["frames"]["min_s"] == 0.004
     cli("report", tmp_path / "run", "-o", tmp_path / "report.html")
@@ -75,85 +80,97 @@ def test_vicon_s_drops_stages_and_occlusions(write, tmp_path):
 
 
 def test_a_tcp_arrival_has_the_kernel_s_time_however_late_it_is_read():
+    def send_and_receive():
+        before_ns = time.time_ns()
+        server.sendall(b"frame")
+        select.select([client], (), ())
+        return before_ns, time.time_ns(), *receive_stamped(client, 5)
+
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as client:
         stamp_arrivals(client)
         client.connect(listener.getsockname())
         with listener.accept()[0] as server:
-            time.sleep(0.2)  # the kernel takes a moment to begin stamping
-            before_ns = time.time_ns()
-            server.sendall(b"frame")
-            select.select([client], (), ())
-            after_ns = time.time_ns()
-            data, kernel_ns = receive_stamped(client, 5)
+            wait_until(lambda: send_and_receive()[-1])  # the kernel takes a moment to begin timestamping
+            before_ns, after_ns, data, kernel_ns = send_and_receive()
     assert (data, before_ns <= kernel_ns <= after_ns) == (b"frame", True)
 
 
+@pytest.mark.slow
+@overlapped
 def test_a_vicon_server_that_sends_junk_stalls_and_restarts(start, tmp_path):
-    port, folder, fault = free_port(socket.SOCK_STREAM), tmp_path / "run", []
+    folder, faults, began = tmp_path / "run", [], time.monotonic()
 
     def packets():
         for number in itertools.count(5000):
-            if fault == ["stall"]:
-                fault.clear()
+            if faults == ["stall"]:
                 time.sleep(1)
-            yield fault.pop() if fault and fault != ["stall"] else vicon_frame(number)
+                faults.clear()
+            yield faults.pop() if faults and faults != ["stall"] else vicon_frame(number)
 
-    def more_frames():
+    def wait_for_frames():
+        wait_until(lambda: not faults)
         before = frames_in(folder)
         wait_until(lambda: frames_in(folder) > before + 150)
 
-    with serving(ViconServer(Address("127.0.0.1", port), on_time(packets()))):
-        program = start(*TRUELAG, "probe", f"vicon://127.0.0.1:{port}", "--duration", "1h", "-o", folder, "--json")
-        for trouble in (vicon.packet([(vicon.LATENCY, b"\xff" * 9)]), b"HTTP/1.1 400 Bad Request", "stall"):
-            more_frames()
-            fault.append(trouble)
-        more_frames()
-    with tracker(port):
-        more_frames()
-        result = json.loads(program.interrupt()[0])
-    said = {finding["code"]: finding["message"] for finding in result["findings"]}
-    assert said["junk"].startswith("2 packets")
-    assert {"server-stall", "server-restart"} <= set(said)
-    assert 0.9 < result["streams"]["frames"]["max_s"] < 30
+    with reserved_address(socket.SOCK_STREAM) as address:
+        with serving(ViconServer(address, on_time(packets()))):
+            program = start(*TRUELAG, "probe", f"vicon://{address}", "--duration", "1h", "-o", folder, "--json")
+            for fault in (vicon.packet([(vicon.LATENCY, b"\xff" * 9)]), b"HTTP/1.1 400 Bad Request", "stall"):
+                wait_for_frames()
+                faults.append(fault)
+            wait_for_frames()
+        with tracker(address):
+            wait_for_frames()
+            result = json.loads(program.interrupt()[0])
+    messages = {finding["code"]: finding["message"] for finding in result["findings"]}
+    assert messages["junk"].startswith("2 packets")
+    assert {"server-stall", "server-restart"} <= set(messages)
+    assert 0.9 < result["streams"]["frames"]["max_s"] < time.monotonic() - began
     assert 750 < result["streams"]["frames"]["count"] == frames_in(folder)
 
 
+@overlapped
 def test_tracker_s_udp_stream(start, tmp_path):
-    port, item = free_port(), struct.pack("<BH24s6d", 0, 72, b"g1", *range(6))
-    program = start(*TRUELAG, "probe", f"vicon-udp://127.0.0.1:{port}", "--duration", "2s", "-o", tmp_path / "run")
-    with udp_socket() as sender:
+    item = struct.pack("<BH24s6d", 0, 72, b"g1", *range(6))
+    with reserved_address() as address, udp_socket() as sender:
+        program = start(*TRUELAG, "probe", f"vicon-udp://{address}", "--duration", "1h", "-o", tmp_path / "run")
         for number in itertools.count(1):
             datagram = (struct.pack("<IB", number, 2) + 2 * item).ljust(256, b"\0")
             for data in [datagram[:40]] if number % 25 == 0 else [datagram, datagram]:
-                sender.sendto(data, ("127.0.0.1", port))
+                sender.sendto(data, address)
             time.sleep(0.01)
-            if program.process.poll() is not None:
+            if program.process.poll() is not None or (number % 10 == 0 and frames_in(tmp_path / "run") > 150):
                 break
-    program.result()
+        program.interrupt()
     run = truelag.load(tmp_path / "run")
-    came = run["frames"].column("frame")[~run["frames"].lost].tolist()
-    assert came == [number for number in range(came[0], came[-1] + 1) if number % 25]
-    assert run["frames"].lost.sum() >= came[-1] // 25 - came[0] // 25
-    assert (len(run["frames"]) > 30, run["frames"].duplicates, "junk" in codes(run.notes)) == (True, 0, True)
+    received = run["frames"].column("frame")[~run["frames"].lost].tolist()
+    assert received == [number for number in range(received[0], received[-1] + 1) if number % 25]
+    assert run["frames"].lost.sum() >= received[-1] // 25 - received[0] // 25
+    assert (len(received) > 150, run["frames"].duplicates, "junk" in codes(run.notes)) == (True, 0, True)
 
 
-@pytest.mark.parametrize(("version", "way"), [("2.9", "multicast"), ("3.1", "unicast"), ("4.1", "multicast")])
-def test_natnet_over_a_lopsided_link(namespace, start, tmp_path, version, way):
+@pytest.mark.parametrize(("version", "mode"), [("2.9", "multicast"), ("3.1", "unicast"), ("4.1", "multicast")])
+@overlapped
+def test_natnet_over_a_lopsided_link(namespace, start, tmp_path, version, mode):
     robot, motive = namespace.another(), namespace.another()
     Wiring(namespace, start, tmp_path).cable(robot, motive, 0.001, 0.003)
-    start(*motive.prefix, sys.executable, ROOT / "tests/mocap.py", "10.9.1.2", version, way).process.stdout.readline()
-    result = cli_json("probe", "natnet://10.9.1.2", "--duration", "4s", "-o", tmp_path / "run", prefix=robot.prefix)
-    frames = truelag.load(tmp_path / "run")["frames"]
-    assert len(frames) > 300
+    start(*motive.prefix, sys.executable, ROOT / "tests/mocap.py", "10.9.1.2", version, mode).process.stdout.readline()
+    arguments = ("probe", "natnet://10.9.1.2", "--duration", "1h", "-o", tmp_path / "run", "--json")
+    program = start(*robot.prefix, *TRUELAG, *arguments)
+    wait_until(lambda: frames_in(tmp_path / "run") > 350)
+    result, run = json.loads(program.interrupt()[0]), truelag.load(tmp_path / "run")
+    frames = run["frames"]
     assert frames.lost.tolist() == np.isin(frames.column("seq") % 100, (30, 60)).tolist()
     assert "junk" in codes(result["findings"])
     assert frames.details["covers"] == ("above_floor" if version < "3" else "exposure_to_arrival")
     if version > "3":
         assert result["streams"]["server"]["p50_s"] == pytest.approx(EXPOSURE_NS / 1e9, abs=1e-6)
         assert frames.column("high_ns")[~frames.lost].min() > EXPOSURE_NS + 3_000_000
-        assert 0.002 < frames.error_bound_s < 0.5
+        echoes = run.tables["echoes"]
+        assert 0.002 < frames.error_bound_s < (echoes["t4_ns"] - echoes["t1_ns"]).max() / 1e9
 
 
+@overlapped
 def test_natnet_goes_on_after_a_restart(namespace, start, tmp_path):
     motive = (*namespace.prefix, sys.executable, ROOT / "tests/mocap.py", "127.0.0.1", "4.0", "unicast")
     (first := start(*motive)).process.stdout.readline()
@@ -172,7 +189,7 @@ def test_natnet_goes_on_after_a_restart(namespace, start, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "said"),
+    ("target", "message"),
     [
         ("vicon://127.0.0.1", "no DataStream server answers (Connection refused)"),
         ("vicon-udp://", "enable the UDP object stream"),
@@ -180,12 +197,14 @@ def test_natnet_goes_on_after_a_restart(namespace, start, tmp_path):
         ("vicn://pc", "Did you mean 'vicon://'"),
     ],
 )
-def test_an_absent_server_replaces_no_run(namespace, tmp_path, target, said):
-    assert said in refusal("probe", target, "-o", tmp_path / "run", prefix=namespace.prefix)
+@overlapped
+def test_an_absent_server_replaces_no_run(namespace, tmp_path, target, message):
+    assert message in refusal("probe", target, "-o", tmp_path / "run", setup=[namespace.enter])
     assert not (tmp_path / "run").exists()
 
 
-def test_vicon_in_a_lab_and_from_the_bundle(write, python38, tmp_path):
+@overlapped
+def test_vicon_in_a_lab_and_from_the_bundle(python38, tmp_path):
     cli("bundle", "-o", tmp_path / "truelag.pyz")
     with tracker() as server:
         lab = {
@@ -195,7 +214,8 @@ def test_vicon_in_a_lab_and_from_the_bundle(write, python38, tmp_path):
             "channels": {"pose": "poses/subject/g1"},
             "budgets": {"poses/server": {"p50": "4ms"}},
         }
-        result = cli_json("measure", write(toml(lab), "lab.toml"), "-o", tmp_path / "run")
+        (tmp_path / "lab.toml").write_text(toml(lab))
+        result = cli_json("measure", tmp_path / "lab.toml", "-o", tmp_path / "run")
         bare = (
             python38,
             "-S",

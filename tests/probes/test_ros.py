@@ -1,11 +1,13 @@
-"""Against real rclpy and Fast DDS, always in a namespace, since discovery multicasts."""
+"""Test against real rclpy and Fast DDS, always in a namespace, because discovery multicasts."""
 
 import json
 import os
+import time
 
 import numpy as np
 import pytest
 from labs import Clock, Wiring, lasting, probes, toml
+from overlap import overlapped
 from support import ROOT, codes, refusal
 
 import truelag
@@ -17,30 +19,55 @@ rclpy.utilities.get_rmw_implementation_identifier = lambda: "rmw_cyclonedds_cpp"
 
 
 class Host:
+    """Run ROS programs and truelag in a namespace."""
+
     def __init__(self, namespace, start, python, folder):
         self.prefix, self._start, self.python, self.folder = namespace.prefix, start, python, folder
         self.environment = {**os.environ, "PYTHONPATH": str(ROOT)}
 
-    def peer(self, *arguments, words=()):
-        program = self._start(*self.prefix, *words, self.python, ROOT / "tests/ros_peers.py", *arguments)
+    def peer(self, command, topic, *arguments, words=()):
+        """Start a publisher of ros_peers.py behind the command prefix `words`, and wait until it is ready."""
+        script = (self.python, ROOT / "tests/ros_peers.py", command, topic, *arguments)
+        program = self._start(*self.prefix, *words, *script, env={**os.environ, "PUBLISH_LOG": self._log(topic)})
         assert program.process.stdout.readline(), program.process.stderr.read()
         return program
+
+    def published_ns(self, topic):
+        """Return the publisher's wall times just before and just after each message, with shape (2, messages)."""
+        *lines, _ = self._log(topic).read_text().split("\n")
+        return np.array([line.split() for line in lines], dtype=np.int64).T
+
+    def check_stamp_to_publish(self, topic, age_ns):
+        """Check each recorded delay from stamp to publication against the publisher's own log."""
+        stream = truelag.load(self.folder / "run")[f"{topic}:stamp_to_publish"]
+        table = truelag.load(self.folder / "run").tables[f"topic:{topic}"]
+        before_ns, after_ns = self.published_ns(topic)
+        rows = np.searchsorted(before_ns, table["stamp_ns"] + age_ns)
+        assert np.array_equal(before_ns[rows], table["stamp_ns"] + age_ns)
+        delays_ns = stream.delay_ns[~stream.lost]
+        assert np.all((age_ns < delays_ns) & (delays_ns <= age_ns + (after_ns - before_ns)[rows]))
 
     def truelag(self, *arguments):
         return self._start(*self.prefix, self.python, "-m", "truelag", *arguments, env=self.environment)
 
     def probe(self, target, *options):
+        """Probe into the folder `run`, for 3 s unless the options say otherwise, and return the printed JSON."""
         arguments = ("probe", target, "--duration", "3s", *options, "-o", self.folder / "run", "--force", "--json")
         return json.loads(self.truelag(*arguments).result()[0])
 
+    def _log(self, topic):
+        return self.folder / f"{topic.replace('/', '_')}.log"
 
-@pytest.fixture
-def ros(namespace, start, ros_python, tmp_path):
+
+def ros_host(namespace, start, ros_python, tmp_path):
+    """Return the namespace as a `Host`, with shared memory of its own."""
     namespace.run("mount -t tmpfs none /dev/shm")
     return Host(namespace, start, ros_python, tmp_path)
 
 
-def test_topics_by_name_and_pattern_with_either_qos(ros):
+@overlapped
+def test_topics_by_name_and_pattern_with_either_qos(namespace, start, ros_python, tmp_path):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
     ros.peer("publish", "/imu", "sensor_msgs/Imu", 200, "BEST_EFFORT", 15)
     ros.peer("publish", "/arm/state", "sensor_msgs/JointState", 100, "RELIABLE", 4)
     ros.peer("publish", "/arm/gain", "std_msgs/Float64", 50, "RELIABLE", 0)
@@ -51,8 +78,9 @@ def test_topics_by_name_and_pattern_with_either_qos(ros):
         "/arm/state": "stamp_to_receipt",
         "/imu": "stamp_to_receipt",
     }
-    for topic, age_s in (("/imu", 0.015), ("/arm/state", 0.004)):
-        assert age_s < streams[f"{topic}:stamp_to_publish"]["min_s"] < age_s + 0.002
+    for topic, age_ns in (("/imu", 15_000_000), ("/arm/state", 4_000_000)):
+        ros.check_stamp_to_publish(topic, age_ns)
+        # The fastest of hundreds of messages meets no noise.
         assert 0 < streams[f"{topic}:publish_to_receipt"]["min_s"] < 0.002
         assert streams[topic]["error_bound_s"] is None
     assert set(np.diff(truelag.load(ros.folder / "run").tables["topic:/arm/state"]["seq"])) == {1}
@@ -63,62 +91,89 @@ def test_topics_by_name_and_pattern_with_either_qos(ros):
 
 
 @pytest.mark.parametrize(("target", "is_warned"), [("ros2:/i*", True), ("ros2:/imu,/arm", True), ("ros2:/imu", False)])
-def test_a_run_too_short_to_find_every_topic_says_so(ros, target, is_warned):
+@overlapped
+def test_a_run_too_short_to_find_every_topic_says_so(namespace, start, ros_python, tmp_path, target, is_warned):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
     ros.peer("publish", "/imu", "sensor_msgs/Imu", 100, "RELIABLE", 0)
     findings = ros.probe(target, "--duration", "1s")["findings"]
     assert any("Record for 5 s or more" in finding["message"] for finding in findings) == is_warned
 
 
-def test_a_topic_whose_type_is_not_installed_is_left_out_and_counts_as_found(ros):
+@overlapped
+def test_a_topic_whose_type_is_not_installed_is_left_out_and_counts_as_found(namespace, start, ros_python, tmp_path):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
     ros.peer("cyclone", "/motor", 100, "unknown_msgs")
     ros.peer("publish", "/imu", "sensor_msgs/Imu", 100, "RELIABLE", 0)
-    said = " ".join(finding["message"] for finding in ros.probe("ros2:/imu,/motor")["findings"])
-    assert ("/motor was left out" in said) != ("Record for 5 s or more" in said)  # found in time, or not
+    message = " ".join(finding["message"] for finding in ros.probe("ros2:/imu,/motor")["findings"])
+    assert ("/motor was left out" in message) != ("Record for 5 s or more" in message)  # found in time, or not
 
 
-def test_where_the_middleware_stamps_no_receipt_each_message_is_taken_at_once(ros, write, tmp_path):
-    write(AS_ON_CYCLONE, "sitecustomize.py")
+@overlapped
+def test_where_the_middleware_stamps_no_receipt_each_message_is_taken_at_once(namespace, start, ros_python, tmp_path):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
+    (tmp_path / "sitecustomize.py").write_text(AS_ON_CYCLONE)
     ros.environment["PYTHONPATH"] += f":{tmp_path}"
     ros.peer("publish", "/imu", "sensor_msgs/Imu", 100, "RELIABLE", 0)
     stream = ros.probe("ros2:/imu")["streams"]["/imu:publish_to_receipt"]
     assert stream["details"]["receipt_stamped_by"] == "user"
-    assert np.mean(np.diff(truelag.load(tmp_path / "run")["/imu"].column("received_ns")) < 1e6) < 0.4
+    # Fetching every 20 ms would leave no two receipts about one period apart.
+    table = truelag.load(tmp_path / "run").tables["topic:/imu"]
+    published, received = (np.sum(abs(np.diff(table[key]) - 1e7) < 4e6) for key in ("published_ns", "received_ns"))
+    assert received > published / 4
 
 
-def test_a_publisher_on_cyclone_with_no_ros(ros):
+@overlapped
+def test_a_publisher_on_cyclone_with_no_ros(namespace, start, ros_python, tmp_path):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
     ros.peer("cyclone", "/motor", 100)
     streams = ros.probe("ros2:/motor")["streams"]
-    assert 0.007 < streams["/motor:stamp_to_publish"]["min_s"] < streams["/motor"]["min_s"] < 0.01
+    ros.check_stamp_to_publish("/motor", 7_000_000)
+    assert streams["/motor:stamp_to_publish"]["min_s"] < streams["/motor"]["min_s"] < 0.01
 
 
 @pytest.mark.parametrize(("qos", "size"), [("reliable", 200_000), ("best-effort", 64)])
-def test_a_round_trip_through_an_echo_node(ros, qos, size):
+@overlapped
+def test_a_round_trip_through_an_echo_node(namespace, start, ros_python, tmp_path, qos, size):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
     echo = ros.truelag("reflect", "--listen", "ros2-echo:/ping")
-    rtt = ros.probe(echo.address(), "--qos", qos, "--size", size, "--rate", 20)["streams"]["rtt"]
-    assert (rtt["lost"], rtt["size_bytes"], rtt["details"]["qos"], rtt["count"] > 30) == (0, size, qos, True)
+    streams = ros.probe(echo.address(), "--qos", qos, "--size", size, "--rate", 20)["streams"]
+    rtt, sending = streams["rtt"], streams["send_lateness"]
+    assert (rtt["lost"], rtt["size_bytes"], rtt["details"]["qos"]) == (0, size, qos)
+    assert 0 < rtt["count"] == sending["count"] == 60 - sending["lost"]
     assert "Answered" in echo.interrupt()[0]
 
 
-def test_an_echo_in_a_lab(ros, write, tmp_path):
+@overlapped
+def test_an_echo_in_a_lab(namespace, start, ros_python, tmp_path):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
     ros.truelag("reflect", "--listen", "ros2-echo:/ping").address()
     lab = {"hosts": {"desk": {"reach": "local"}}, "probes": probes(ping=("desk", "ros2-echo:/ping"))}
-    path = write(toml(lab | {"phases": lasting("15s")}), "lab.toml")
+    path = tmp_path / "lab.toml"
+    path.write_text(toml(lab | {"phases": lasting("15s")}))
     assert "ros2-echo:/ping" in ros.truelag("measure", path, "-o", tmp_path / "run").result()[0]
 
 
-def test_the_injector_gives_a_topic_a_channel_s_delays_and_losses(ros, tmp_path):
+@overlapped
+def test_the_injector_gives_a_topic_a_channel_s_delays_and_losses(namespace, start, ros_python, tmp_path):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
     truelag.Profile.from_delays({"state": [0.04] * 4 + [np.nan]}, period=0.1).save(tmp_path / "lab.json")
     ros.peer("publish", "/raw", "sensor_msgs/Imu", 100, "BEST_EFFORT", 0)
     topics = ("--listen", "ros2:/raw", "--to", "ros2:/imu")
     relay = ros.truelag("emulate", tmp_path / "lab.json", "--channel", "state", *topics, "--json")
     relay.address()
     imu = ros.probe("ros2:/imu")["streams"]["/imu"]
+    ended_ns = time.time_ns()
     counts = json.loads(relay.interrupt()[0])["forward"]
     assert 0.04 < imu["min_s"] < 0.045
-    assert counts["lost"] / counts["received"] == pytest.approx(0.2, abs=0.06)
+    # The channel loses 0.1 s of every 0.5 s, from an unknown phase, so the times of publishing give the share.
+    times_ns = ros.published_ns("/raw")[0]
+    times_ns = times_ns[times_ns < ended_ns][-counts["received"] :]
+    shares = [np.mean((times_ns + phase_ns) % (5 * 10**8) < 10**8) for phase_ns in range(0, 5 * 10**8, 10**7)]
+    assert min(shares) - 0.03 < counts["lost"] / counts["received"] < max(shares) + 0.03
 
 
-def test_a_lab_bounds_the_stamps_of_a_host_whose_clock_is_wrong(namespace, start, ros_python, write, tmp_path):
+@overlapped
+def test_a_lab_bounds_the_stamps_of_a_host_whose_clock_is_wrong(namespace, start, ros_python, tmp_path):
     desk, robot = namespace.another(), namespace.another()
     wiring, clock = Wiring(namespace, start, tmp_path), Clock(37, 0, 0)
     wiring.cable(desk, robot)
@@ -130,7 +185,8 @@ def test_a_lab_bounds_the_stamps_of_a_host_whose_clock_is_wrong(namespace, start
     links = probes(link=("desk", "robot"), known=("desk", "ros2:/imu"), unknown=("desk", "ros2:/imu"))
     links["known"]["publisher"] = "robot"
     hosts = {"desk": {"reach": "local", "ros_domain": 7}, "robot": {"address": "10.9.1.2", **agent}}
-    lab = write(toml({"hosts": hosts, "probes": links, "phases": lasting("15s")}), "lab.toml")
+    lab = tmp_path / "lab.toml"
+    lab.write_text(toml({"hosts": hosts, "probes": links, "phases": lasting("15s")}))
     result = json.loads(
         Host(desk, start, ros_python, tmp_path).truelag("measure", lab, "-o", tmp_path / "run", "--json").result()[0]
     )
@@ -143,21 +199,23 @@ def test_a_lab_bounds_the_stamps_of_a_host_whose_clock_is_wrong(namespace, start
         assert run["link/rtt"].sent_ns[0] < np.median(run[name].sent_ns) < run["link/rtt"].sent_ns[-1]
 
 
-def test_nothing_to_hear_replaces_no_run(ros, tmp_path):
+@overlapped
+def test_nothing_to_hear_replaces_no_run(namespace, start, ros_python, tmp_path):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
     _, errors = ros.truelag("probe", "ros2:/imu", "-o", tmp_path / "run").result(status=2)
     assert "In ROS domain 0 there is no topic '/imu'" in errors
     assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         (("ros2:/imu",), "Source your ROS 2 setup file"),
         (("ros2:imu",), "like ros2:/"),
         (("ros2:/imu", "--rate", 5), "no --rate"),
     ],
 )
-def test_without_ros_or_with_a_bad_target_there_is_one_line(tmp_path, write, arguments, said):
+def test_without_ros_or_with_a_bad_target_there_is_one_line(tmp_path, write, arguments, message):
     write("raise ModuleNotFoundError(name='rclpy')", "rclpy.py")
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
-    assert said in refusal("probe", *arguments, "-o", tmp_path / "run", env=environment)
+    environment = {**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
+    assert message in refusal("probe", *arguments, "-o", tmp_path / "run", env=environment)

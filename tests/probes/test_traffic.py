@@ -1,9 +1,12 @@
+"""Test the load generator, its sink, and the interface counters."""
+
 import threading
 import time
 
 import numpy as np
 import pytest
-from support import serving, udp_socket
+from overlap import overlapped
+from support import concurrently, serving, udp_socket
 
 from truelag.core.units import MISSING, SECOND
 from truelag.probes import interfaces
@@ -25,13 +28,14 @@ wlp2s0: 0000   49.  -61.  -256        0      0      0     12     30        0
 
 
 def generate(target, frame_hz=None):
-    """The counts that it reported, over a second of 2 Mbit/s."""
+    """Send 2 Mbit/s for a second, and return the reported (sent, arrived) byte counts, with shape (reports, 2)."""
     counts, flow = [], Flow(7, str(target), 2e6, frame_hz, SECOND, 2 * SECOND)
     Generator(flow, lambda *both: counts.append(both)).run(time.monotonic_ns(), threading.Event())
     return np.array(counts)
 
 
 @pytest.mark.parametrize("frame_hz", [None, 5])
+@overlapped
 def test_load_never_exceeds_its_rate_and_is_counted_at_both_ends(frame_hz):
     with serving(Sink(Address("127.0.0.1", 0), [7])) as sink:
         counts = generate(sink.address, frame_hz)
@@ -41,10 +45,11 @@ def test_load_never_exceeds_its_rate_and_is_counted_at_both_ends(frame_hz):
         assert np.diff(np.unique(counts[:, 0])).max() > 250_000 / frame_hz - 2 * PAYLOAD
 
 
+@overlapped
 def test_no_load_goes_to_anything_but_a_sink_that_expects_it():
     with serving(Sink(Address("127.0.0.1", 0), [8])) as sink, udp_socket() as bystander:
-        for target in (sink.address, Address(*bystander.getsockname())):
-            assert not generate(target).any()
+        for counts in concurrently(generate, (sink.address, Address(*bystander.getsockname()))):
+            assert not counts.any()
         assert len(bystander.recv(PAYLOAD)) == 20
 
 

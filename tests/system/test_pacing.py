@@ -1,3 +1,5 @@
+"""Test send schedules and waiters."""
+
 import contextlib
 import time
 

@@ -1,4 +1,4 @@
-"""Against scapy's codec."""
+"""Test ICMP echoes against scapy's codec."""
 
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,3 +1,5 @@
+"""Test the Vicon and NatNet formats on generated, damaged and real packets."""
+
 import contextlib
 import csv
 import re

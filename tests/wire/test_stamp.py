@@ -1,3 +1,5 @@
+"""Test the STAMP format against pinned bytes, scapy's codec and RFC 8762."""
+
 import hmac
 
 import pytest
@@ -14,10 +16,12 @@ NO_FOLLOW_UP = FollowUp(0, 0, 0)
 
 
 def request(codec, size=256, now=NOW):
+    """Return a request with sequence number 7 in session 9."""
     return codec.encode_request(7, now, 9, codec.request_tail(size))
 
 
 def answer(codec, packet, now=NOW, follow_up=NO_FOLLOW_UP):
+    """Return a reflector's reply to the packet, or None if it must not answer."""
     asked = codec.decode_request(packet, now)
     tail = asked and codec.reply_tail(asked, Arrival(now + 20, now + 10, 55), follow_up)
     return asked and codec.encode_reply(asked, 3, now + 10, now + 30, 64, tail)

@@ -1,4 +1,4 @@
-"""The ledger, on exchanges whose every stamp is known."""
+"""Test the link's accounting on exchanges whose every timestamp is known."""
 
 import struct
 
@@ -21,20 +21,24 @@ START, OFFSET, PERIOD = 1_800_000_000 * 10**9, -3600 * 10**9, 10 * MS
 CODEC = Codec()
 
 
-def simulate(fates, hardware=False, held=500, first_number=0):
-    """Each fate is the delay out and back in ms, or None for a loss. A kernel takes 100 ns, and a card 10 more."""
+def simulate(delays_ms, hardware=False, held=500, first_number=0):
+    """Run the accounting on simulated probes, and return it and its streams.
+
+    `delays_ms` holds each probe's forward and return delay, with None for a loss. The kernel takes 100 ns, and the
+    network card 10 ns more.
+    """
     log, arrivals = [], []
 
-    def note(time, kind, first, second=0, third=0, payload=b""):
+    def log_event(time, kind, first, second=0, third=0, payload=b""):
         log.append((time, events.EVENT.pack(kind, first, second, third, len(payload)) + payload))
 
     def card(time, epoch):
         return time + epoch if hardware else 0
 
-    for index, (out, back) in enumerate(fates):
+    for index, (out, back) in enumerate(delays_ms):
         t1, number = START + index * PERIOD, first_number + index
-        note(t1, events.SENT, number, t1 - 7, t1)
-        note(t1, events.LEFT, number, t1 + 100, card(t1 + 110, -START))
+        log_event(t1, events.SENT, number, t1 - 7, t1)
+        log_event(t1, events.LEFT, number, t1 + 100, card(t1 + 110, -START))
         if out is not None:
             arrivals.append((t1 + 100 + out * MS, number, t1, back))
     last = FollowUp(0, 0, 0)
@@ -47,41 +51,41 @@ def simulate(fates, hardware=False, held=500, first_number=0):
         last = FollowUp(count, k3 + OFFSET, card(k3 + 10, 5))
         if back is not None:
             k4 = k3 + back * MS
-            note(k4 + 100, events.REPLIED, k4 + 100, k4, card(k4 - 10, -START), reply)
+            log_event(k4 + 100, events.REPLIED, k4 + 100, k4, card(k4 - 10, -START), reply)
 
-    ledger = Ledger(CODEC, 1, Peer("", counts=True, is_truelag=True, hardware=hardware))
-    ledger.sent = first_number
-    batches = [ledger.read(event + events.EVENT.pack(events.TIME, time, 0, 0, 0)) for time, event in sorted(log)]
-    batches.append(ledger.finish())
+    accounting = Ledger(CODEC, 1, Peer("", counts=True, is_truelag=True, hardware=hardware))
+    accounting.sent = first_number
+    batches = [accounting.read(event + events.EVENT.pack(events.TIME, time, 0, 0, 0)) for time, event in sorted(log)]
+    batches.append(accounting.finish())
     streams = {}
-    for name, columns in ledger.columns.items():
+    for name, columns in accounting.columns.items():
         records = np.frombuffer(b"".join(batch[name] for batch in batches), [(column, "<i8") for column in columns])
         streams[name] = Stream(name, records, "round_trip", "measured")
-    return ledger, streams
+    return accounting, streams
 
 
 LEG = st.one_of(st.none(), st.integers(1, 4), st.integers(1, 3000))
 
 
 @given(st.lists(st.tuples(LEG, LEG), max_size=60))
-def test_any_mix_of_delay_loss_and_reordering_is_recovered(fates):
-    fates = [(1, 1), *fates, *[(1, 1)] * 310]  # replies at both ends bracket every loss
-    ledger, streams = simulate(fates)
-    truth = np.array([MISSING if None in fate else sum(fate) * MS for fate in fates])
+def test_any_mix_of_delay_loss_and_reordering_is_recovered(delays_ms):
+    delays_ms = [(1, 1), *delays_ms, *[(1, 1)] * 310]  # replies at both ends bracket every loss
+    accounting, streams = simulate(delays_ms)
+    truth = np.array([MISSING if None in pair else sum(pair) * MS for pair in delays_ms])
     arrived = truth != MISSING
     np.testing.assert_array_equal(streams["rtt"].delay_ns, np.where(arrived, truth + 400, MISSING))
     assert set((streams["rtt_wire"].delay_ns - truth)[arrived]) <= {0, 100}  # 100 where a follow-up was lost
     stats = describe(streams["rtt"])
-    assert stats["lost_forward"] == sum(out is None for out, _ in fates)
-    assert stats["lost_back"] == sum(out is not None and back is None for out, back in fates)
-    assert ledger.lost == stats["lost"]
+    assert stats["lost_forward"] == sum(out is None for out, _ in delays_ms)
+    assert stats["lost_back"] == sum(out is not None and back is None for out, back in delays_ms)
+    assert accounting.lost == stats["lost"]
     assert set(streams["send_lateness"].delay_ns) == {7}
 
 
 def test_cards_with_clocks_of_their_own_give_the_time_between_cards():
-    ledger, streams = simulate([(3, 1)] * 5, hardware=True)
+    accounting, streams = simulate([(3, 1)] * 5, hardware=True)
     assert streams["rtt_wire"].delay_ns[:-1].tolist() == [4 * MS - 40] * 4
-    assert set(ledger.timestamps().values()) == {"hardware"}
+    assert set(accounting.timestamps().values()) == {"hardware"}
     assert streams["rtt_wire"].column("card_t1_ns")[0] == 110
 
 
@@ -91,9 +95,9 @@ def test_the_cards_stamp_is_the_third_that_the_kernel_gives():
 
 @pytest.mark.parametrize("held", [-5 * MS, 5 * MS])
 def test_an_impossible_holding_time_is_not_subtracted_and_is_reported(held):
-    ledger, streams = simulate([(1, 1)] * 3, held=held)
+    accounting, streams = simulate([(1, 1)] * 3, held=held)
     assert set(streams["rtt"].delay_ns) == {2 * MS + 900}
-    assert codes(ledger.notes()) == {"reflector-stamps"}
+    assert codes(accounting.notes()) == {"reflector-stamps"}
 
 
 def test_sequence_numbers_wrap_on_the_wire_and_not_in_the_run():
@@ -103,7 +107,7 @@ def test_sequence_numbers_wrap_on_the_wire_and_not_in_the_run():
 
 
 def test_losses_are_forgotten_after_a_minute_and_a_later_reply_still_counts():
-    ledger, streams = simulate([(1, 100_000), *[(1, 1), (1, None), (None, None)] * 5000])
-    assert len(ledger._overdue) < 60 * 100
-    assert len(ledger._follow_ups) <= 1024
+    accounting, streams = simulate([(1, 100_000), *[(1, 1), (1, None), (None, None)] * 5000])
+    assert len(accounting._overdue) < 60 * 100
+    assert len(accounting._follow_ups) <= 1024
     assert streams["rtt"].delay_ns[0] == pytest.approx(100_001 * MS, abs=1000)

@@ -1,34 +1,57 @@
-"""The probe on loopback. Nothing here depends on how fast the machine is."""
+"""Test the link probe on loopback. Nothing here depends on how fast the machine is."""
 
+import contextlib
 import json
 import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from labs import all_gone
+from overlap import overlapped, reserved_address
 from scapy.contrib import stamp as scapy
-from support import TRUELAG, cli_json, codes, recorded, reflecting, refusal, serving, udp_socket, wait_until
+from support import (
+    ROOT,
+    TRUELAG,
+    cli_json,
+    codes,
+    recorded,
+    reflecting,
+    refusal,
+    serving,
+    udp_socket,
+    wait_until,
+)
 
 import truelag
-from truelag.system import udp
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
-def probe(address, tmp_path, *options, rate=100, duration="1s"):
-    return cli_json("probe", address, "--rate", rate, "--duration", duration, "-o", tmp_path / "run", *options)
+def probe(address, tmp_path, *options, rate=100, duration="1s", **cli_options):
+    """Probe into `tmp_path / "run"`, and return the printed JSON."""
+    arguments = ("--rate", rate, "--duration", duration, "-o", tmp_path / "run", *options)
+    return cli_json("probe", address, *arguments, **cli_options)
+
+
+def buffer_overflows():
+    """Return how many UDP datagrams the kernel has dropped because a socket's receive buffer was full."""
+    names, counts = (line.split() for line in Path("/proc/net/snmp").read_text().splitlines() if line[:4] == "Udp:")
+    return int(counts[names.index("RcvbufErrors")])
 
 
 def planned(result):
+    """Return how many probes were scheduled, whether they were sent or skipped."""
     lateness = result["streams"]["send_lateness"]
     return lateness["count"] + lateness["lost"]
 
 
 class PlainReflector:
-    """RFC 8762 and no more, in scapy's codec. `copies` says how often to answer each probe."""
+    """Implement RFC 8762 alone, with scapy's codec. `copies(seq)` says how often to answer each probe."""
 
     def __init__(self, stateful=False, copies=lambda seq: 1):
         self.socket, self.stateful, self.copies, self.count = udp_socket(), stateful, copies, 0
@@ -53,6 +76,7 @@ class PlainReflector:
 
 @linux
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+@overlapped
 def test_kernel_stamps_at_all_four_points_lie_inside_the_programs(tmp_path, host):
     with reflecting(host) as reflector:
         result = probe(reflector.address, tmp_path, "--size", 1200)
@@ -69,6 +93,7 @@ def test_kernel_stamps_at_all_four_points_lie_inside_the_programs(tmp_path, host
 
 
 @linux
+@overlapped
 def test_a_slow_probe_fetches_each_follow_up_without_disturbing_the_count(tmp_path):
     with reflecting() as reflector:
         probe(reflector.address, tmp_path, rate=1, duration="3s")
@@ -77,15 +102,19 @@ def test_a_slow_probe_fetches_each_follow_up_without_disturbing_the_count(tmp_pa
     assert set(np.diff(wire.reflector_seq)) == {1}
 
 
+@linux
 def test_at_10_khz_every_probe_is_accounted_for(tmp_path, start):
     address = start(*TRUELAG, "reflect", "--listen", "127.0.0.1:0").address()
+    overflows = buffer_overflows()
     result = probe(address, tmp_path, rate=10_000)
     rtt, sent = result["streams"]["rtt"], result["streams"]["send_lateness"]["count"]
     assert planned(result) == 10_000
-    assert rtt["count"] + rtt["lost"] == sent >= rtt["count"] > 1000
+    assert rtt["count"] + rtt["lost"] == sent >= rtt["count"] > 0
+    assert rtt["lost"] <= buffer_overflows() - overflows
     assert set(np.diff(truelag.load(tmp_path / "run")["send_lateness"].sent_ns)) == {100_000}
 
 
+@overlapped
 def test_a_poisson_probe_is_labelled_and_makes_a_profile(tmp_path):
     with reflecting() as reflector:
         result = probe(reflector.address, tmp_path, "--poisson", rate=300)
@@ -94,17 +123,30 @@ def test_a_poisson_probe_is_labelled_and_makes_a_profile(tmp_path):
     assert channels["rtt"]["p50_s"] == pytest.approx(result["streams"]["rtt"]["p50_s"], abs=1e-9)
 
 
-def test_without_linux_the_programs_stamps_stand_in_and_the_run_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(udp, "LINUX", False)
-    with reflecting() as reflector:
-        result = probe(reflector.address, tmp_path, "--timestamps", "user")
+def assert_only_user_timestamps(result):
     streams = result["streams"]
     assert set(streams["rtt_wire"]["details"]["timestamps"].values()) == {"user"}
     assert streams["rtt_wire"]["p50_s"] == streams["rtt"]["p50_s"]
     assert "user-timestamps" in codes(result["findings"])
 
 
+@overlapped
+def test_without_linux_the_programs_stamps_stand_in_and_the_run_says_so(tmp_path, start):
+    """Both ends ask for the best timestamps, so only the portable path gives the program's own."""
+    (tmp_path / "sitecustomize.py").write_text("from truelag.system import udp; udp.LINUX = False")
+    environment = {**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}  # the sending process inherits it
+    address = start(*TRUELAG, "reflect", "--listen", "127.0.0.1:0", env=environment).address()
+    assert_only_user_timestamps(probe(address, tmp_path, env=environment))
+
+
+@overlapped
+def test_the_programs_stamps_are_used_when_they_are_asked_for(tmp_path):
+    with reflecting(timestamps="user") as reflector:
+        assert_only_user_timestamps(probe(reflector.address, tmp_path, "--timestamps", "user"))
+
+
 @pytest.mark.parametrize("stateful", [False, True])
+@overlapped
 def test_against_a_plain_reflector(tmp_path, stateful):
     with serving(PlainReflector(stateful, lambda seq: {10: 0, 11: 0, 20: 3}.get(seq, 1))) as reflector:
         result = probe(reflector.address, tmp_path, rate=50)
@@ -115,6 +157,7 @@ def test_against_a_plain_reflector(tmp_path, stateful):
     assert result["streams"]["rtt_wire"]["details"]["timestamps"]["t3"] == "reflector"
 
 
+@overlapped
 def test_it_keeps_sending_when_nothing_comes_back(tmp_path):
     with serving(PlainReflector(copies=lambda seq: seq >= 2**31)) as reflector:
         result = probe(reflector.address, tmp_path, rate=50)
@@ -123,66 +166,78 @@ def test_it_keeps_sending_when_nothing_comes_back(tmp_path):
     assert "no-replies" in codes(result["findings"])
 
 
+@overlapped
 def test_probes_with_no_reply_by_the_end_may_be_late(tmp_path):
     with serving(PlainReflector(copies=lambda seq: seq >= 2**31 or seq < 10)) as reflector:
         assert "unanswered-at-end" in codes(probe(reflector.address, tmp_path, rate=50)["findings"])
 
 
-def test_a_key_must_match_however_its_file_was_saved(tmp_path, write):
+@overlapped
+def test_a_key_must_match_however_its_file_was_saved(tmp_path):
+    (tmp_path / "wrong").write_text("other")
+    (tmp_path / "right").write_bytes("sésame\r\n".encode("utf-16"))
     with reflecting(key="sésame") as reflector:
-        message = refusal("probe", reflector.address, "-o", tmp_path / "run", "--key", write("other"))
-        result = probe(reflector.address, tmp_path, "--key", write("sésame\r\n", encoding="utf-16"))
+        message = refusal("probe", reflector.address, "-o", tmp_path / "run", "--key", tmp_path / "wrong")
+        result = probe(reflector.address, tmp_path, "--key", tmp_path / "right")
     assert "the same --key" in message
     assert result["streams"]["rtt"]["lost"] == 0
 
 
+@overlapped
 def test_an_unreachable_target_says_what_to_start_and_replaces_nothing(tmp_path):
-    with reflecting() as reflector:
-        probe(reflector.address, tmp_path, duration="0.2s")
-    before = (tmp_path / "run/rtt.npy").read_bytes()
-    message = refusal("probe", reflector.address, "-o", tmp_path / "run", "--force")
-    assert f"On 127.0.0.1, start `truelag reflect --listen :{reflector.address.port}`" in message
+    with reserved_address() as address:
+        with reflecting(*address):
+            probe(address, tmp_path, duration="0.2s")
+        before = (tmp_path / "run/rtt.npy").read_bytes()
+        message = refusal("probe", address, "-o", tmp_path / "run", "--force")
+    assert f"On {address.host}, start `truelag reflect --listen :{address.port}`" in message
     assert (tmp_path / "run/rtt.npy").read_bytes() == before
 
 
-@pytest.fixture
-def endless(tmp_path, start):
-    """A probe that is well under way."""
+@contextlib.contextmanager
+def running_probe(tmp_path, start):
+    """Start an endless probe, and yield it and its sending process once it has recorded over 50 replies."""
     with reflecting() as reflector:
         arguments = ("probe", reflector.address, "--duration", "1h", "-o", tmp_path / "run", "--json")
         program = start(*TRUELAG, *arguments, start_new_session=True)
         wait_until(lambda: recorded(tmp_path / "run") > 50)
-        yield program
+        yield program, min(psutil.Process(program.process.pid).children(), key=psutil.Process.create_time)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_ends_cleanly_with_results(endless, number):
-    os.killpg(endless.process.pid, number)  # as a terminal does
-    result = json.loads(endless.result()[0])
+@overlapped
+def test_ctrl_c_ends_cleanly_with_results(tmp_path, start, number):
+    with running_probe(tmp_path, start) as (program, _):
+        os.killpg(program.process.pid, number)  # as a terminal does
+        result = json.loads(program.result()[0])
     assert result["streams"]["rtt"]["count"] > 50
     assert result["streams"]["rtt"]["lost"] == 0
     assert "incomplete-run" not in codes(result["findings"])
 
 
-def test_kill_9_keeps_the_data_and_leaves_no_process(endless, tmp_path):
-    (child,) = psutil.Process(endless.process.pid).children()
-    before = recorded(tmp_path / "run")
-    endless.process.kill()
-    endless.result(status=-9)  # returns only once the child too has closed the pipes
-    wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+@overlapped
+def test_kill_9_keeps_the_data_and_leaves_no_process(tmp_path, start):
+    with running_probe(tmp_path, start) as (program, sender):
+        before = recorded(tmp_path / "run")
+        program.process.kill()
+        program.result(status=-9)  # returns only once the sender too has closed standard error
+    wait_until(lambda: all_gone([sender]))
     result = cli_json("stats", tmp_path / "run")
     assert result["streams"]["rtt"]["count"] >= before
     assert "incomplete-run" in codes(result["findings"])
 
 
-def test_a_held_up_probe_counts_what_it_did_not_send_and_blames_no_link(endless, tmp_path):
-    (child,) = psutil.Process(endless.process.pid).children()
-    child.suspend()
-    time.sleep(1)
-    before = recorded(tmp_path / "run")
-    child.resume()
-    wait_until(lambda: recorded(tmp_path / "run") > before + 50)
-    result = json.loads(endless.interrupt()[0])
-    assert result["streams"]["send_lateness"]["lost"] >= 80
+@overlapped
+def test_a_held_up_probe_counts_what_it_did_not_send_and_blames_no_link(tmp_path, start):
+    with running_probe(tmp_path, start) as (program, sender):
+        sender.suspend()
+        wait_until(lambda: sender.status() == psutil.STATUS_STOPPED)
+        stopped = time.monotonic()
+        time.sleep(1)
+        before, stopped_s = recorded(tmp_path / "run"), time.monotonic() - stopped
+        sender.resume()
+        wait_until(lambda: recorded(tmp_path / "run") > before + 50)
+        result = json.loads(program.interrupt()[0])
+    assert result["streams"]["send_lateness"]["lost"] >= 100 * (stopped_s - 0.1) - 2  # up to 0.1 s late is still sent
     assert result["streams"]["rtt"]["lost"] == 0
     assert "unsent" in codes(result["findings"])

@@ -1,3 +1,5 @@
+"""Test the reflector against scapy's STAMP codec, and the parsing of addresses."""
+
 import contextlib
 import socket
 import sys
@@ -13,6 +15,7 @@ from truelag.system.address import Address
 
 
 def exchange(client, reflector, **fields):
+    """Send a plain STAMP request with these fields, and return the decoded reply."""
     client.sendto(bytes(scapy.STAMPSessionSenderTestUnauthenticated(**fields)), tuple(reflector.address))
     return scapy.STAMPSessionReflectorTestUnauthenticated(client.recv(65535))
 

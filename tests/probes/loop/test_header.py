@@ -1,4 +1,4 @@
-"""truelag.h, through real compilers."""
+"""Test truelag.h with real compilers."""
 
 import os
 import subprocess
@@ -49,14 +49,16 @@ int main() {
 """
 
 
-def recorded(program, folder, status=0):
+def record_program(program, folder, status=0):
+    """Record the program, check its exit status, and return the run."""
     cli("record", "-o", folder / "run", "--", program, status=status)
     return truelag.load(folder / "run")
 
 
 def check_c(program, tmp_path):
+    """Check that the C program runs alone, and that its recording holds what it did."""
     assert subprocess.run(program, capture_output=True, text=True, check=True).stdout == "done\n"
-    run = recorded(program, tmp_path)
+    run = record_program(program, tmp_path)
     assert {name: len(stream) for name, stream in run.items()} == {
         "arm/period": 99,
         "arm/lateness": 99,
@@ -71,7 +73,8 @@ def check_c(program, tmp_path):
 
 
 def check_cpp(program, tmp_path):
-    run = recorded(program, tmp_path)
+    """Check that the C++ program's recording holds what it did."""
+    run = record_program(program, tmp_path)
     assert (run["arm/lateness"].delay_ns // 10**9).tolist()[:2] == [5, 5]
     assert len(run["arm/outer"]) == len(run["arm/inner"]) == 1
     assert run["arm/outer"].delay_ns[0] > run["arm/inner"].delay_ns[0]
@@ -173,7 +176,7 @@ int main(void) {
     raise(SIGKILL);
 }
 """
-    run = recorded(build(source), tmp_path, status=137)
+    run = record_program(build(source), tmp_path, status=137)
     assert (len(run["arm/period"]), codes(run.notes)) == (999, {"program-failed"})
 
 

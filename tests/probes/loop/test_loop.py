@@ -1,4 +1,4 @@
-"""`truelag.Loop`, with its own collector."""
+"""Test `truelag.Loop` with its own collector."""
 
 import gc
 import os
@@ -7,10 +7,12 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from overlap import overlapped
 from support import ROOT, codes, wait_until
 
 import truelag
@@ -23,7 +25,7 @@ US = 1000
 
 @pytest.fixture
 def clock(monkeypatch):
-    """Set `clock.ns` to say what time it is."""
+    """Replace the loop's clock with one whose time the test sets in `clock.ns`."""
 
     class Clock:
         ns = 10**12
@@ -33,6 +35,7 @@ def clock(monkeypatch):
 
 
 def rows(run, name):
+    """Return a stream's rows as [sequence number, delay in µs]."""
     return run[name].to_pandas().assign(us=lambda frame: (frame.delay_s * 1e6).round())[["seq", "us"]].values.tolist()
 
 
@@ -150,21 +153,28 @@ def test_a_run_is_replaced_only_by_force(tmp_path):
     assert not [name for name in os.listdir(tmp_path / "run") if "old" in name]
 
 
-@pytest.mark.alone
+def open_rings():
+    """Return the path in /proc of each ring that this process has open."""
+    return [path for path in Path("/proc/self/fd").iterdir() if path.is_symlink() and ".ring" in os.readlink(path)]
+
+
 def test_with_nobody_recording_it_leaves_no_trace_even_after_closing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    children, files = psutil.Process().children(), psutil.Process().num_fds()
+    gc.collect()  # earlier tests' garbage may hold descriptors
+    children, files, rings = psutil.Process().children(), psutil.Process().num_fds(), open_rings()
     with Loop("arm", 0.001) as loop:
         for _ in range(70_000):
             loop.tick()
         assert (psutil.Process().children(), os.listdir()) == (children, [])
-        assert not [name for name in os.listdir("/dev/shm") if name.endswith(".ring")]
+        (own,) = set(open_rings()) - set(rings)
+        assert own.stat().st_nlink == 0  # it has no name
     loop.tick()
     loop.close()
     assert psutil.Process().num_fds() == files
 
 
-def collector_beside(before):
+def new_child(before):
+    """Return the one child of this process that is not in `before`."""
     (collector,) = set(psutil.Process().children()) - set(before)
     return collector
 
@@ -174,7 +184,7 @@ def test_a_stuck_collector_holds_nothing_up_and_what_it_missed_is_counted(tmp_pa
     gc.disable()
     try:
         with Loop("arm", 0.001, output=tmp_path / "run") as loop:
-            collector = collector_beside(before)
+            collector = new_child(before)
             collector.suspend()
             wait_until(lambda: collector.status() == psutil.STATUS_STOPPED)
             for _ in range(100_000):
@@ -193,7 +203,7 @@ def test_a_stuck_collector_holds_nothing_up_and_what_it_missed_is_counted(tmp_pa
 def test_a_dead_collector_holds_nothing_up_and_is_reported_at_the_end(tmp_path):
     before = psutil.Process().children()
     loop = Loop("arm", 0.001, output=tmp_path / "run")
-    collector_beside(before).kill()
+    new_child(before).kill()
     for _ in range(100_000):
         loop.tick()
     with pytest.raises(TruelagError, match="ended early"):
@@ -218,6 +228,7 @@ for _ in range(500):
         ("if os.fork() == 0: loop.tick(); loop.close(); sys.exit()\nos.wait()", 0, set()),
     ],
 )
+@overlapped
 def test_all_is_kept_however_the_program_ends(tmp_path, ending, status, notes):
     command = [sys.executable, "-c", PROGRAM + ending, tmp_path / "run"]
     assert subprocess.run(command, capture_output=True, start_new_session=True).returncode == status

@@ -1,8 +1,7 @@
-"""`record`, `probe loop:NAME` and `reference`."""
+"""Test `record`, `probe loop:NAME` and `reference`."""
 
 import json
 import os
-import pty
 import signal
 import stat
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from overlap import overlapped
 from support import TRUELAG, cli, cli_json, codes, refusal, wait_until
 
 import truelag
@@ -31,12 +31,14 @@ with truelag.Loop(sys.argv[1], 0.005) as loop:
 
 
 def ticks_in(run, name="arm"):
+    """Return how many periods of the loop the run's folder holds so far."""
     try:
         return len(truelag.load(run)[f"{name}/period"])
     except truelag.TruelagError:
         return 0
 
 
+@overlapped
 def test_every_loop_of_every_process_lands_in_the_commands_run(tmp_path):
     code = "import sys, truelag; loop = truelag.Loop(sys.argv[1], 0.001, output='own'); [loop.tick() for _ in range(9)]"
     script = 'echo chatter; "$0" -c "$1" arm & "$0" -c "$1" leg; wait'
@@ -61,6 +63,7 @@ def test_refusals_come_first_and_replace_no_run(tmp_path):
     assert (os.listdir(tmp_path), list(truelag.load(run))) == (["run"], ["old/period", "old/lateness"])
 
 
+@overlapped
 def test_a_duration_ends_it_and_the_host_is_recorded_beside_it(tmp_path):
     cli(
         "record",
@@ -85,6 +88,7 @@ def test_a_duration_ends_it_and_the_host_is_recorded_beside_it(tmp_path):
     assert run.info["clocks"]["local"]["sync"]
 
 
+@overlapped
 def test_a_loop_that_hangs_is_not_taken_for_a_punctual_one(tmp_path, start):
     code = "import time, truelag; loop = truelag.Loop('arm', 0.001); loop.tick(); loop.tick(); time.sleep(1.2); "
     recording = start(*TRUELAG, "record", "-o", tmp_path / "run", *PYTHON, code + "print(flush=True); time.sleep(99)")
@@ -94,17 +98,20 @@ def test_a_loop_that_hangs_is_not_taken_for_a_punctual_one(tmp_path, start):
     assert codes(truelag.load(tmp_path / "run").notes) == {"loop-stopped"}
 
 
-def test_a_stall_in_the_last_cycle_passes_no_limit_that_it_would_break(tmp_path, write):
+@overlapped
+def test_a_stall_in_the_last_cycle_passes_no_limit_that_it_would_break(tmp_path):
     with truelag.Loop("arm", 0.001, output=tmp_path / "run") as loop:
         for _ in range(10):
             loop.tick()
         time.sleep(1.5)
-    budget = write('[streams."arm/lateness"]\nmax = "1.4s"\n[streams."arm/period"]\nmax = "1h"\nmin_rate = "7Hz"')
+    budget = tmp_path / "budget.toml"
+    budget.write_text('[streams."arm/lateness"]\nmax = "1.4s"\n[streams."arm/period"]\nmax = "1h"\nmin_rate = "7Hz"')
     results = cli_json("check", tmp_path / "run", "--budget", budget, status=3)["results"]
     assert [one["verdict"] for one in results] == ["inconclusive", "pass", "inconclusive"]
     assert "long-last-cycle" in codes(cli_json("stats", tmp_path / "run")["findings"])
 
 
+@overlapped
 def test_a_loop_that_outlives_its_launcher_is_recorded_to_its_end(tmp_path):
     code = "import time, truelag; loop = truelag.Loop('arm', 0.1); print(flush=True); "
     code += "[(loop.tick(), time.sleep(0.1)) for _ in range(9)]"
@@ -120,7 +127,8 @@ def test_planned_times_that_are_a_cycle_ahead_are_found_out(tmp_path):
     assert "planned-clock" in codes(cli_json("stats", tmp_path / "run")["findings"])
 
 
-def test_ctrl_c_reaches_the_program_once(tmp_path):
+@overlapped
+def test_ctrl_c_reaches_the_program_once(tmp_path, start):
     code = """
 import signal, time, truelag
 presses = []
@@ -132,19 +140,20 @@ with truelag.Loop("arm", 0.005) as loop:
 time.sleep(2)
 print("presses", len(presses))
 """
-    pid, terminal = pty.fork()
-    if not pid:
-        os.execv(sys.executable, [*TRUELAG, "record", "-o", str(tmp_path / "run"), *PYTHON, code])
-    with open(terminal, "r+b", buffering=0) as screen:
-        assert b"ready" in screen.readline()
+    master, slave = os.openpty()
+    on_terminal = ("sh", "-c", 'exec "$@" <>"$0" >&0 2>&0', os.ttyname(slave))  # the session's first terminal
+    recording = start(*on_terminal, *TRUELAG, "record", "-o", tmp_path / "run", *PYTHON, code, start_new_session=True)
+    with open(master, "r+b", buffering=0) as screen:
+        with open(slave, "rb"):
+            assert b"ready" in screen.readline()
         screen.write(b"\x03")
         assert b"presses 1" in screen.readline()
         while b"Wrote" not in screen.readline():
             pass
-        assert os.waitpid(pid, 0)[1] == 0
+        assert recording.process.wait() == 0
 
 
-@pytest.mark.alone
+@overlapped
 def test_shared_memory_is_private_and_is_cleaned_up_even_after_kill_9(tmp_path, start):
     recording = start(*TRUELAG, "record", "-o", tmp_path / "run", *PYTHON, ENDLESS, "arm", start_new_session=True)
     try:
@@ -161,7 +170,7 @@ def test_shared_memory_is_private_and_is_cleaned_up_even_after_kill_9(tmp_path, 
         os.killpg(recording.process.pid, signal.SIGKILL)
     assert codes(truelag.load(tmp_path / "run").notes) == {"incomplete-run"}
     own = cli("record", "-o", tmp_path / "none", "--", "printenv", "TRUELAG_RINGS", status=2).stdout.strip()
-    assert not os.path.exists(folder)
+    wait_until(lambda: not os.path.exists(folder))  # another test's collector may be in the midst of removing it
     assert not os.path.exists(own)
 
 
@@ -175,10 +184,11 @@ with truelag.Loop("arm", 0.001) as loop:
         time.sleep(0.05)
 print("finished")
 """
-    done = cli("record", "-o", tmp_path / "run", *PYTHON, code, prefix=namespace.prefix, status=2)
+    done = cli("record", "-o", tmp_path / "run", *PYTHON, code, setup=[namespace.enter], status=2)
     assert (done.stdout, "No space left" in done.stderr) == ("finished\n", True)
 
 
+@overlapped
 def test_the_collector_keeps_off_the_loops_core_and_priority(tmp_path, start):
     core = max(os.sched_getaffinity(0))
     recording = start("taskset", "-c", core, *TRUELAG, "record", "-o", tmp_path / "run", *PYTHON, ENDLESS, "arm")
@@ -191,6 +201,7 @@ def test_the_collector_keeps_off_the_loops_core_and_priority(tmp_path, start):
     assert recording.process.wait() == 0
 
 
+@overlapped
 def test_attaching_records_from_then_on_and_leaves_the_program_alone(tmp_path, start):
     name = f"arm-{uuid.uuid4().hex}"
     program = start(*PYTHON, ENDLESS, name)
@@ -207,6 +218,7 @@ def test_attaching_records_from_then_on_and_leaves_the_program_alone(tmp_path, s
     assert "crashed" in probe.result()[0]
 
 
+@overlapped
 def test_the_reference_loop_makes_every_cycle_where_it_is_told_to(tmp_path, start):
     core = max(os.sched_getaffinity(0))
     options = ("--rate", "200", "--duration", "2s", "--cpu", core, "--load", "1", "--json")

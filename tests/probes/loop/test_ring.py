@@ -1,3 +1,5 @@
+"""Test the reader of a loop's ring against a writer that the test controls."""
+
 import os
 
 import pytest
@@ -22,8 +24,8 @@ VERSION_1 = b"".join(
 )
 
 
-class Ends:
-    """Both ends of a small ring."""
+class SmallRing:
+    """Hold a small ring, with methods to write it and to read the numbers of its records."""
 
     def __init__(self, folder, capacity):
         self.memory = memory.create(ring.Header(1, capacity, 1000, 500, 0, 1, 1, "arm"), str(folder))
@@ -62,40 +64,40 @@ def test_a_newer_ring_is_refused_by_name_and_a_damaged_one_is_no_ring(write):
 
 @given(st.sampled_from([1, 7, 64, 1024, 1500]), st.lists(st.integers(0, 4000), max_size=8))
 def test_every_record_is_read_once_or_counted_as_dropped(tmp_path_factory, capacity, bursts):
-    ends, seen = Ends(tmp_path_factory.getbasetemp(), capacity), []
+    small, seen = SmallRing(tmp_path_factory.getbasetemp(), capacity), []
     for burst in bursts:
-        ends.write(burst)
-        seen += ends.read()
-    ends.memory.close()
-    seen += ends.read(last=True)
-    ends.reader.close()
+        small.write(burst)
+        seen += small.read()
+    small.memory.close()
+    seen += small.read(last=True)
+    small.reader.close()
     assert seen == sorted(set(seen))
-    assert len(seen) + ends.reader.dropped == sum(bursts)
-    assert (ends.reader.dropped == 0) == (max(bursts, default=0) <= capacity)
+    assert len(seen) + small.reader.dropped == sum(bursts)
+    assert (small.reader.dropped == 0) == (max(bursts, default=0) <= capacity)
     assert seen[-1:] == list(range(sum(bursts)))[-1:]
 
 
 def test_a_slot_that_a_slow_thread_has_claimed_is_waited_for(tmp_path):
-    ends = Ends(tmp_path, 64)
-    ends.write(2)
-    slow = ends.claim()
-    ends.write(2)
-    assert [ends.read(), ends.read()] == [[0, 1], []]
-    ends.fill(slow)
-    assert (ends.read(), ends.reader.dropped) == ([2, 3, 4], 0)
+    small = SmallRing(tmp_path, 64)
+    small.write(2)
+    slow = small.claim()
+    small.write(2)
+    assert [small.read(), small.read()] == [[0, 1], []]
+    small.fill(slow)
+    assert (small.read(), small.reader.dropped) == ([2, 3, 4], 0)
 
 
 @pytest.mark.parametrize("last", [False, True])
 def test_a_slot_that_is_never_filled_is_given_up(tmp_path, last):
-    ends = Ends(tmp_path, 64)
-    ends.claim()
-    ends.write(2)
-    assert [number for _ in range(1 if last else 20) for number in ends.read(last=last)] == [1, 2]
-    assert ends.reader.dropped == 1
+    small = SmallRing(tmp_path, 64)
+    small.claim()
+    small.write(2)
+    assert [number for _ in range(1 if last else 20) for number in small.read(last=last)] == [1, 2]
+    assert small.reader.dropped == 1
 
 
 def test_a_writer_that_is_gone_is_told_from_one_that_is_idle(tmp_path):
-    ends = Ends(tmp_path, 64)
-    assert ends.reader.state == ring.OPEN
-    ends.memory.close()
-    assert ends.reader.state is None
+    small = SmallRing(tmp_path, 64)
+    assert small.reader.state == ring.OPEN
+    small.memory.close()
+    assert small.reader.state is None
