@@ -13,8 +13,8 @@
  *
  * Run the program under `truelag record`, or attach with `truelag probe loop:balance`. There is nothing to link.
  *
- * Only opening and closing allocate or call the system. The rest reads the clock and writes one record into a ring in
- * shared memory, over the oldest, whether anyone reads it or not. One thread ticks; any thread may add spans and marks.
+ * Only opening and closing allocate or make system calls. Every other call reads the clock and overwrites the oldest
+ * record of a ring buffer in shared memory, with or without a reader. One thread ticks; any may add spans and marks.
  * Times are nanoseconds on CLOCK_MONOTONIC, which is std::chrono::steady_clock. Names that end in `_` are private.
  */
 #ifndef TRUELAG_H
@@ -78,7 +78,7 @@ static inline int64_t truelag_now(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
-#else /* strict C99 hides POSIX's clocks, and it is too late to ask for them once any header has been read */
+#else /* strict C99 hides POSIX's clocks, and they cannot be enabled once any header has been included */
 extern int truelag_clock_gettime_(int, long *) __asm__("clock_gettime");
 static inline int64_t truelag_now(void) {
     long now[2];
@@ -105,7 +105,8 @@ static inline void truelag_set_name_(truelag_name_ *name, const char *text) {
     __atomic_store_n(&name->ready, 1, __ATOMIC_RELEASE);
 }
 
-/* A name's place in the ring's table, or one past its end. Two threads may each add one name, which does no harm. */
+/* Return a name's index in the ring's table, adding it if needed, or an index past the end if the table is full.
+ * Two threads may both add the same name, which is harmless. */
 static inline int truelag_number_(truelag_loop *loop, const char *text) {
     truelag_name_ *names = loop->ring_->names;
     int number, used = __atomic_load_n(&loop->names_, __ATOMIC_RELAXED);
@@ -128,7 +129,8 @@ static inline int32_t truelag_this_thread_(void) {
     return thread;
 }
 
-/* A locked file of zeros, private to this user. Writing it out now means that no page can be found missing later. */
+/* Create a locked file of zeros that is private to this user. Return its descriptor, or -1 and set errno.
+ * Writing it out in full means that no page can be missing later. */
 static inline int truelag_create_(const char *folder, int keep_name) {
     static const char zeros[4096] = {0};
     char path[4096];
@@ -153,9 +155,10 @@ static inline int truelag_create_(const char *folder, int keep_name) {
 }
 
 /* Open a loop, in the thread that will run it. A tick that is late by more than `deadline_ns` is a miss; 0 means half
- * a period. Gives 0, or -1 and errno. After a failure the other functions do nothing, so the result may be ignored. */
+ * a period. Return 0, or -1 and set errno. After a failure the other functions do nothing, so the result may be
+ * ignored. */
 static inline int truelag_open(truelag_loop *loop, const char *name, int64_t period_ns, int64_t deadline_ns) {
-    const char *folder = getenv("TRUELAG_RINGS"); /* where a collector waits, if one does */
+    const char *folder = getenv("TRUELAG_RINGS"); /* set if a collector is watching that folder */
     int valid = name && *name && period_ns > 0 && deadline_ns >= 0, file = -1, error;
     void *memory = MAP_FAILED;
     truelag_ring_ *ring;
@@ -170,7 +173,7 @@ static inline int truelag_open(truelag_loop *loop, const char *name, int64_t per
         errno = error;
         return -1;
     }
-    ring = TRUELAG_AS_(truelag_ring_ *, memset(memory, 0, sizeof *ring)); /* so that the loop meets no page fault */
+    ring = TRUELAG_AS_(truelag_ring_ *, memset(memory, 0, sizeof *ring)); /* prevents page faults in the loop */
     ring->version = TRUELAG_VERSION_;
     ring->capacity = TRUELAG_RECORDS_;
     ring->period_ns = period_ns;
@@ -185,27 +188,27 @@ static inline int truelag_open(truelag_loop *loop, const char *name, int64_t per
     return 0;
 }
 
-/* A cycle begins, and was planned for this time. */
+/* Record the start of a cycle that was planned for this time. */
 static inline void truelag_tick_planned(truelag_loop *loop, int64_t planned_ns) {
     if (loop->ring_) truelag_write_(loop, TRUELAG_TICK_, loop->cycles_++, truelag_now(), planned_ns);
 }
 
-/* A cycle begins, and was planned for one period after the last. */
+/* Record the start of a cycle that was planned for one period after the last. */
 static inline void truelag_tick(truelag_loop *loop) { truelag_tick_planned(loop, INT64_MIN); }
 
-/* The work of this name, which began at `began_ns`, is done. */
+/* Record that the named work, which began at `began_ns`, has ended. */
 static inline void truelag_span(truelag_loop *loop, const char *name, int64_t began_ns) {
     int64_t now_ns = truelag_now();
     if (loop->ring_) truelag_write_(loop, TRUELAG_SPAN_, truelag_number_(loop, name), began_ns, now_ns);
 }
 
-/* The message with this id has reached this stage. */
+/* Record that the message with this id has reached this stage. */
 static inline void truelag_mark(truelag_loop *loop, const char *stage, int64_t id) {
     int64_t now_ns = truelag_now();
     if (loop->ring_) truelag_write_(loop, TRUELAG_MARK_, truelag_number_(loop, stage), now_ns, id);
 }
 
-/* Close it, once no other thread uses it. A collector then knows that the program did not crash. */
+/* Close the loop, once no other thread uses it. A collector then knows that the program did not crash. */
 static inline void truelag_close(truelag_loop *loop) {
     if (!loop->ring_) return;
     if (loop->ring_->pid == getpid()) { /* a forked child does not close its parent's loop */
@@ -225,7 +228,7 @@ namespace truelag {
 
 class Loop {
 public:
-    /* Times its own life. Give it a name, or it ends at once. */
+    /* Record a span that lasts as long as this object. Assign it to a variable, or it ends at once. */
     class Span {
     public:
         Span(Span &&other) noexcept : loop_(other.loop_), name_(other.name_), began_ns_(other.began_ns_) {

@@ -1,4 +1,7 @@
-"""What on this host hurts timing. Everything is only read. A new check is a function and a line in `_CHECKS`."""
+"""Check this host for settings that hurt timing, without changing any.
+
+To add a check, write a function and list it in `_CHECKS`.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +16,11 @@ import sys
 from pathlib import Path
 from typing import Callable, Iterator, NamedTuple
 
-from truelag.core.clock_log import REFERENCE
+from truelag.core.clock_log import REFERENCE, UNREADABLE
 from truelag.core.units import format_duration
 from truelag.system.subprocesses import command_output
 from truelag.system.udp import BUFFER_BYTES
-from truelag.timesync.daemons.status import UNREADABLE, survey
+from truelag.timesync.daemons.status import survey
 
 OK, WARNING, INFO, UNKNOWN = "ok", "warning", "info", "unknown"
 
@@ -25,10 +28,13 @@ OK, WARNING, INFO, UNKNOWN = "ok", "warning", "info", "unknown"
 _SIOCETHTOOL, _GET_TS_INFO = 0x8946, 0x41
 _TX_SOFTWARE, _HARDWARE = 2, 1 | 4 | 64
 _TS_INFO = struct.Struct("@IIi32x")
+_CAP_IPC_LOCK, _CAP_SYS_NICE = 14, 23  # from linux/capability.h
 _LOCKED_BYTES = 256 << 20
 
 
 class Check(NamedTuple):
+    """Hold the result of one check: what was found, why it matters, and how to fix it."""
+
     name: str
     status: str
     value: str
@@ -38,18 +44,20 @@ class Check(NamedTuple):
 
 
 def examine(root: Path = Path("/")) -> list[Check]:
-    """`root` holds the /sys and /proc to read."""
-    checks = _CHECKS if sys.platform == "linux" else (_sync,)
-    return [check._replace(fix=None) if check.status == OK else check for one in checks for check in one(root)]
+    """Run interfaces check that applies to this system. `root` is the folder that holds /sys and /proc."""
+    checks = _CHECKS if sys.platform == "linux" else (_check_clock_sync,)
+    return [check._replace(fix=None) if check.status == OK else check for run in checks for check in run(root)]
 
 
 def _read(path: Path) -> str | None:
+    """Return a file's stripped text, or None if it cannot be read."""
     with contextlib.suppress(OSError):
         return path.read_text().strip()
     return None
 
 
-def _sync(root: Path) -> Iterator[Check]:
+def _check_clock_sync(root: Path) -> Iterator[Check]:
+    """Check that one daemon keeps this host's clock synchronised."""
     found = survey()
     main, codes = found.main, {finding.code for finding in found.findings}
     value = f"{main.daemon}: {main.state}" if len(found.all) > 1 or found.synchronised else "no sync daemon found"
@@ -63,30 +71,31 @@ def _sync(root: Path) -> Iterator[Check]:
         fix = 'sudo "$(command -v truelag)" doctor'
     else:
         fix = f"sudo systemctl restart {shlex.quote(found.units[main.daemon])}"
-    troubled = any(finding.severity == "warning" for finding in found.findings)
+    has_warning = any(finding.severity == "warning" for finding in found.findings)
     yield Check(
         "clock-sync",
-        WARNING if troubled else INFO if main.state == REFERENCE else OK,
+        WARNING if has_warning else INFO if main.state == REFERENCE else OK,
         value,
         why,
-        fix if troubled and fix else None,
+        fix if has_warning and fix else None,
     )
 
 
 def _interfaces(root: Path) -> list[Path]:
-    """The real cards or, where there are none, whatever else leads out."""
-    every = sorted(path for path in (root / "sys/class/net").glob("*") if path.is_dir() and path.name != "lo")
-    return [path for path in every if (path / "device").exists()] or every
+    """Return the /sys folders of the physical interfaces or, if there are none, of all but loopback."""
+    interfaces = sorted(path for path in (root / "sys/class/net").glob("*") if path.is_dir() and path.name != "lo")
+    return [path for path in interfaces if (path / "device").exists()] or interfaces
 
 
-def _timestamping(root: Path) -> Iterator[Check]:
+def _check_timestamping(root: Path) -> Iterator[Check]:
+    """Report which packet timestamps each interface supports."""
     why = (
         "Stamps taken by the card let PTP hold a microsecond. Only another card or driver adds them. Without them, use "
         "chrony, or ptp4l's `time_stamping software` where the kernel stamps both ways."
     )
     interfaces = _interfaces(root)
     for interface in interfaces:
-        flags, card = _ask_card(interface.name)
+        flags, card = _query_timestamping(interface.name)
         if flags is None:
             status, value = UNKNOWN, "the driver does not say"
         elif flags & _HARDWARE == _HARDWARE and card >= 0:
@@ -100,8 +109,8 @@ def _timestamping(root: Path) -> Iterator[Check]:
         yield Check("timestamping", UNKNOWN, "no network interface", why)
 
 
-def _ask_card(name: str) -> tuple[int | None, int]:
-    """What `ethtool -T` asks: the kinds of stamp, and the number of the card's clock."""
+def _query_timestamping(name: str) -> tuple[int | None, int]:
+    """Return an interface's timestamping flags (None if unknown) and PTP clock index, as `ethtool -T` does."""
     import fcntl
 
     answer = ctypes.create_string_buffer(_TS_INFO.pack(_GET_TS_INFO, 0, -1))
@@ -114,16 +123,19 @@ def _ask_card(name: str) -> tuple[int | None, int]:
     return flags, card
 
 
-def _power_save(root: Path) -> Iterator[Check]:
+def _check_power_save(root: Path) -> Iterator[Check]:
+    """Check that Wi-Fi power saving is off."""
     why = "A sleeping radio holds packets until the next beacon, for 100 ms or more."
     radios = [path.name for path in _interfaces(root) if (path / "wireless").exists() or (path / "phy80211").exists()]
     for name in radios:
-        said = (command_output(["iw", "dev", name, "get", "power_save"]) or "").partition("Power save: ")[2].strip()
-        fix = f"sudo iw dev {shlex.quote(name)} set power_save off" if said else "sudo apt install iw"
+        power_save = (
+            (command_output(["iw", "dev", name, "get", "power_save"]) or "").partition("Power save: ")[2].strip()
+        )
+        fix = f"sudo iw dev {shlex.quote(name)} set power_save off" if power_save else "sudo apt install iw"
         yield Check(
             "wifi-power-save",
-            {"on": WARNING, "off": OK}.get(said, UNKNOWN),
-            said or "`iw` gave no answer",
+            {"on": WARNING, "off": OK}.get(power_save, UNKNOWN),
+            power_save or "`iw` gave no answer",
             why,
             fix,
             name,
@@ -132,7 +144,8 @@ def _power_save(root: Path) -> Iterator[Check]:
         yield Check("wifi-power-save", OK, "no Wi-Fi interface", why)
 
 
-def _governor(root: Path) -> Iterator[Check]:
+def _check_governor(root: Path) -> Iterator[Check]:
+    """Check that every CPU uses the performance governor."""
     why = "A CPU that slows down when idle takes up to milliseconds to speed up, and a control loop is mostly idle."
     pattern = "sys/devices/system/cpu/cpu*/cpufreq/scaling_governor"
     governors = sorted({_read(path) or "unreadable" for path in root.glob(pattern)})
@@ -143,7 +156,8 @@ def _governor(root: Path) -> Iterator[Check]:
         yield Check("cpu-governor", UNKNOWN, "no frequency control, as in a virtual machine", why)
 
 
-def _kernel(root: Path) -> Iterator[Check]:
+def _check_kernel(root: Path) -> Iterator[Check]:
+    """Report whether the kernel is PREEMPT_RT."""
     why = "Without PREEMPT_RT, the kernel itself can hold up a real-time loop for milliseconds."
     version = _read(root / "proc/sys/kernel/version") or ""
     realtime = _read(root / "sys/kernel/realtime") == "1" or "PREEMPT_RT" in version or "PREEMPT RT" in version
@@ -153,39 +167,54 @@ def _kernel(root: Path) -> Iterator[Check]:
     yield Check("realtime-kernel", OK if realtime else INFO, "PREEMPT_RT" if realtime else "not PREEMPT_RT", why, fix)
 
 
-def _limits(root: Path) -> Iterator[Check]:
+class _Limit(NamedTuple):
+    """Describe a resource limit that a real-time loop needs."""
+
+    check: str
+    key: str  # in limits.conf
+    resource: int
+    capability: int  # the number of the capability that lifts the limit
+    minimum: int
+    advised: str
+    why: str
+
+
+def _check_limits(root: Path) -> Iterator[Check]:
+    """Check that this user may take a real-time priority and lock memory."""
     import resource
 
-    held = [line.split()[1] for line in (_read(root / "proc/self/status") or "").splitlines() if line[:7] == "CapEff:"]
-    limits = (  # with the capability that lifts each
-        (
-            "realtime-priority",
-            "rtprio",
-            resource.RLIMIT_RTPRIO,
-            23,
-            1,
-            "98",
-            "An ordinary process waits its turn behind every other.",
+    limits = (
+        _Limit(
+            check="realtime-priority",
+            key="rtprio",
+            resource=resource.RLIMIT_RTPRIO,
+            capability=_CAP_SYS_NICE,
+            minimum=1,
+            advised="98",
+            why="An ordinary process waits its turn behind every other.",
         ),
-        (
-            "locked-memory",
-            "memlock",
-            resource.RLIMIT_MEMLOCK,
-            14,
-            _LOCKED_BYTES,
-            "unlimited",
-            "A loop that cannot lock its memory stalls on page faults.",
+        _Limit(
+            check="locked-memory",
+            key="memlock",
+            resource=resource.RLIMIT_MEMLOCK,
+            capability=_CAP_IPC_LOCK,
+            minimum=_LOCKED_BYTES,
+            advised="unlimited",
+            why="A loop that cannot lock its memory stalls on page faults.",
         ),
     )
-    for name, key, limit, capability, least, wanted, why in limits:
+    status = (_read(root / "proc/self/status") or "").splitlines()
+    capabilities = next((int(line.split()[1], 16) for line in status if line.startswith("CapEff:")), 0)
+    for name, key, limit, capability, minimum, advised, why in limits:
         allowed = resource.getrlimit(limit)[0]
-        free = allowed == resource.RLIM_INFINITY or bool(held and int(held[0], 16) >> capability & 1)
-        value = "unlimited" if free else f"up to {allowed:,}{' bytes' * (key == 'memlock')}"
-        fix = f'echo "$USER - {key} {wanted}" | sudo tee -a /etc/security/limits.d/realtime.conf  # then log in again'
-        yield Check(name, OK if free or allowed >= least else WARNING, value, why, fix)
+        is_unlimited = allowed == resource.RLIM_INFINITY or bool(capabilities >> capability & 1)
+        value = "unlimited" if is_unlimited else f"up to {allowed:,}{' bytes' * (key == 'memlock')}"
+        fix = f'echo "$USER - {key} {advised}" | sudo tee -a /etc/security/limits.d/realtime.conf  # then log in again'
+        yield Check(name, OK if is_unlimited or allowed >= minimum else WARNING, value, why, fix)
 
 
-def _buffers(root: Path) -> Iterator[Check]:
+def _check_buffers(root: Path) -> Iterator[Check]:
+    """Check that sockets may have large enough buffers."""
     why = "A burst that does not fit in a socket's buffer is dropped, as the fragments of one camera image may be."
     keys = ("rmem_max", "wmem_max")
     sizes = [int(size) for key in keys if (size := _read(root / "proc/sys/net/core" / key) or "").isdigit()]
@@ -200,11 +229,11 @@ def _buffers(root: Path) -> Iterator[Check]:
 
 
 _CHECKS: tuple[Callable[[Path], Iterator[Check]], ...] = (
-    _sync,
-    _timestamping,
-    _power_save,
-    _governor,
-    _kernel,
-    _limits,
-    _buffers,
+    _check_clock_sync,
+    _check_timestamping,
+    _check_power_save,
+    _check_governor,
+    _check_kernel,
+    _check_limits,
+    _check_buffers,
 )

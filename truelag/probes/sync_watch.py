@@ -1,86 +1,105 @@
-"""Keeping an eye on this host's clock while something else is measured."""
+"""Monitor this host's clock synchronisation while something else is measured."""
 
 from __future__ import annotations
 
 import contextlib
 import datetime
 import threading
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
+from truelag.core.clock_log import SyncInterval
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND
 from truelag.system.worker import Parent, Worker
 from truelag.timesync.daemons.status import Survey, survey
 
 EVERY_S = 5
-_SAME_SPELL = ("daemon", "state", "reference", "findings")
 
 
 class SyncWatch:
-    """Asks at once, and then from a thread. `spells` has an entry for each time that the state stayed the same."""
+    """Read the sync state on entry, and then every `EVERY_S` from a thread.
+
+    Attributes:
+        spells: one entry for each interval in which the state stayed the same.
+        error_ns: the latest maximum error of this host's clock, or None if it is not synchronised.
+    """
 
     def __init__(self) -> None:
-        self.spells: list[dict[str, Any]] = []
+        self.spells: list[SyncInterval] = []
         self.error_ns: int | None = None
         self._stop = threading.Event()
 
     def __enter__(self) -> SyncWatch:
-        self._take(survey())
-        threading.Thread(target=self._follow, daemon=True).start()
+        self._add_reading(survey())
+        threading.Thread(target=self._poll, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
 
-    def _follow(self) -> None:
+    def _poll(self) -> None:
         while not self._stop.wait(EVERY_S):
-            self._take(survey())
+            self._add_reading(survey())
 
-    def _take(self, found: Survey) -> None:
+    def _add_reading(self, reading: Survey) -> None:
+        """Extend the last interval with this reading, or begin a new one if the state has changed."""
         now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
-        main = found.main
-        spell: dict[str, Any] = {
+        main = reading.main
+        interval: SyncInterval = {
             "from": now,
             "until": now,
             "readings": 1,
-            "synchronised": found.synchronised,
+            "synchronised": reading.synchronised,
             "daemon": main.daemon,
             "state": main.state,
             "reference": main.reference,
             "max_abs_s": None if main.offset_s is None else abs(main.offset_s),
-            "error_s": found.error_s,
-            "findings": sorted(finding.code for finding in found.findings),
+            "error_s": reading.error_s,
+            "findings": sorted(finding.code for finding in reading.findings),
         }
         earlier = self.spells
-        if earlier and all(earlier[-1][key] == spell[key] for key in _SAME_SPELL):
+        if earlier and _state_of(earlier[-1]) == _state_of(interval):
             *earlier, last = earlier
-            spell.update({"from": last["from"], "readings": last["readings"] + 1})
-            for key in ("max_abs_s", "error_s"):
-                spell[key] = max((one[key] for one in (last, spell) if one[key] is not None), default=None)
-        self.spells, self.error_ns = [*earlier, spell], _error_ns(found)  # a new list, for another thread reads it
+            interval["from"], interval["readings"] = last["from"], last["readings"] + 1
+            interval["max_abs_s"] = _max_known(last["max_abs_s"], interval["max_abs_s"])
+            interval["error_s"] = _max_known(last["error_s"], interval["error_s"])
+        self.spells, self.error_ns = [*earlier, interval], _error_ns(reading)  # a new list: another thread reads it
+
+
+def _state_of(interval: SyncInterval) -> tuple[object, ...]:
+    """Return the values whose change begins a new interval."""
+    return interval["daemon"], interval["state"], interval["reference"], interval["findings"]
+
+
+def _max_known(*values: float | None) -> float | None:
+    """Return the largest value that is not None, or None if there is none."""
+    return max((value for value in values if value is not None), default=None)
 
 
 @contextlib.contextmanager
-def claims_to(take: Callable[[int | None], None]) -> Iterator[None]:
-    """Pass on what can be claimed for this host's clock, asking from a process of its own so as to delay nothing."""
+def claims_to(callback: Callable[[int | None], None]) -> Iterator[None]:
+    """Pass this host's maximum clock error in ns, or None if unknown, to `callback` every `EVERY_S`.
+
+    A separate process reads it, so that the caller is not delayed.
+    """
 
     def listen(worker: Worker) -> None:
         with contextlib.suppress(TruelagError, ValueError, OSError):
             for message in worker:
-                take(message["error_ns"])
-        take(None)
+                callback(message["error_ns"])
+        callback(None)
 
-    with Worker(_tell_claims) as worker:
+    with Worker(_send_clock_errors) as worker:
         threading.Thread(target=listen, args=(worker,), daemon=True).start()
         yield
 
 
-def _tell_claims(parent: Parent) -> None:
+def _send_clock_errors(parent: Parent) -> None:
     while True:
         parent.send({"error_ns": _error_ns(survey())})
         if parent.stop.wait(EVERY_S):
             return
 
 
-def _error_ns(found: Survey) -> int | None:
-    return None if found.error_s is None else round(found.error_s * SECOND)
+def _error_ns(reading: Survey) -> int | None:
+    return None if reading.error_s is None else round(reading.error_s * SECOND)

@@ -1,4 +1,7 @@
-"""Load for a link. It flows only while a sink that expects it keeps answering, so it can be aimed at nobody else."""
+"""Generate background load on a link.
+
+Load flows only while a sink that expects it keeps answering, so it cannot be aimed at any other host.
+"""
 
 from __future__ import annotations
 
@@ -17,17 +20,19 @@ from truelag.system.udp import StampedSocket, way_back
 
 MAX_BITS_PER_S = 500_000_000
 MAX_FRAME_HZ = 1000
-PAYLOAD = 1200  # whole in any tunnel
+PAYLOAD = 1200  # bytes; no tunnel fragments this
 
 _PACKET = struct.Struct("!4sQQ")  # kind, flow, and in an answer the bytes that have arrived
-_DATA, _QUESTION, _ANSWER = b"TLd1", b"TLq1", b"TLa1"
-_ASK_EVERY_NS = 100 * MS
-_SILENCE_NS = 2 * SECOND
-_OUT_OF_STEP = 1.0137  # in step with a probe, bursts would meet every one of its packets, or none
+_DATA, _QUERY, _ANSWER = b"TLd1", b"TLq1", b"TLa1"
+_QUERY_EVERY_NS = 100 * MS
+_SINK_TIMEOUT_NS = 2 * SECOND
+_RATE_DETUNING = 1.0137  # bursts in phase with a probe would meet every one of its packets, or none
 
 
 class Flow(NamedTuple):
-    number: int  # which the sink was told to expect
+    """Describe one flow of load. Its times count from the start that `Generator.run` is given."""
+
+    number: int  # the id that the sink was told to expect
     target: str
     bits_per_s: float  # of UDP payload
     frame_hz: float | None  # bursts a second; None for a steady flow
@@ -36,19 +41,23 @@ class Flow(NamedTuple):
 
 
 class Sink:
+    """Count the bytes that arrive for the expected flows, and answer their generators' queries."""
+
     def __init__(self, listen: Address, flows: Iterable[int]) -> None:
         self._socket = StampedSocket.listening(listen, "user")
         self._arrived = dict.fromkeys(flows, 0)
         self.address = self._socket.address
 
     def serve(self, stop: threading.Event) -> None:
+        """Receive until `stop` is set, and then close the socket."""
         with contextlib.closing(self._socket) as link:
             while not stop.is_set():
                 with contextlib.suppress(OSError):
-                    if not self._take(link):
+                    if not self._handle_datagram(link):
                         select.select([link.socket], (), (), 0.1)
 
-    def _take(self, link: StampedSocket) -> bool:
+    def _handle_datagram(self, link: StampedSocket) -> bool:
+        """Count or answer one datagram. Return False if none was waiting."""
         datagram = link.receive(PAYLOAD)
         if datagram is None:
             return False
@@ -56,42 +65,44 @@ class Sink:
             kind, flow, _ = _PACKET.unpack_from(datagram.data)
             if flow in self._arrived and kind == _DATA:
                 self._arrived[flow] += len(datagram.data)
-            elif flow in self._arrived and kind == _QUESTION:
+            elif flow in self._arrived and kind == _QUERY:
                 answer = _PACKET.pack(_ANSWER, flow, self._arrived[flow])
                 link.send(answer, None, datagram.sender, way_back(datagram.ancillary)[1])
         return True
 
 
 class Generator:
-    """Tells `report` of the bytes that have been sent, and of those that have arrived, ten times a second."""
+    """Send one flow, and call `report(bytes sent, bytes arrived)` ten times a second."""
 
     def __init__(self, flow: Flow, report: Callable[[int, int], None]) -> None:
         self._flow, self._report = flow, report
         family, address = Address.parse(flow.target, "load").preferred()
-        self._socket = socket.socket(family, socket.SOCK_DGRAM)  # with the system's own buffer, as a camera's has
+        self._socket = socket.socket(family, socket.SOCK_DGRAM)  # with the default buffer size, like a camera's
         self._socket.setblocking(False)
         self._socket.connect(address)
-        self._sent = self._arrived = self._ask_at = self._welcome_until = 0
+        self._sent = self._arrived = self._next_query_ns = self._allowed_until_ns = 0
 
     def run(self, start_ns: int, stop: threading.Event) -> None:
-        """The flow's times count from `start_ns`, on the monotonic clock."""
+        """Send the flow until it ends or `stop` is set. Its times count from `start_ns`, on the monotonic clock."""
         flow = self._flow
         begin, end = start_ns + flow.begin_ns, start_ns + flow.end_ns
-        period = SECOND / (flow.frame_hz or MAX_FRAME_HZ) / _OUT_OF_STEP
-        each = flow.bits_per_s / 8 / PAYLOAD * period / SECOND
-        most = flow.bits_per_s / 8 / PAYLOAD * (end - begin) / SECOND  # the last frame is cut to fit
+        period = SECOND / (flow.frame_hz or MAX_FRAME_HZ) / _RATE_DETUNING
+        packets_per_frame = flow.bits_per_s / 8 / PAYLOAD * period / SECOND
+        max_packets = flow.bits_per_s / 8 / PAYLOAD * (end - begin) / SECOND  # the last frame is cut to fit
         packet = _PACKET.pack(_DATA, flow.number, 0).ljust(PAYLOAD, b"\0")
         with self._socket:
-            self._wait(begin - _SILENCE_NS // 2, stop, asking=False)
+            self._wait(begin - _SINK_TIMEOUT_NS // 2, stop, querying=False)
             frame = 0
             while (due := begin + round(frame * period)) < end and self._wait(due, stop):
                 frame += 1
-                if time.monotonic_ns() < min(due + TOO_LATE_NS, self._welcome_until):
-                    self._send(packet, int(min(frame * each, most)) - int((frame - 1) * each))
-            self._wait(min(end, time.monotonic_ns()) + 3 * _ASK_EVERY_NS, threading.Event())  # for the last count
+                if time.monotonic_ns() < min(due + TOO_LATE_NS, self._allowed_until_ns):
+                    self._send(
+                        packet, int(min(frame * packets_per_frame, max_packets)) - int((frame - 1) * packets_per_frame)
+                    )
+            self._wait(min(end, time.monotonic_ns()) + 3 * _QUERY_EVERY_NS, threading.Event())  # for the last count
 
     def _send(self, packet: bytes, count: int) -> None:
-        """A full queue holds a frame up, as it does a program's, but not for long."""
+        """Send a frame of `count` packets. Wait for a full queue as a real program would, but only briefly."""
         for _ in range(count):
             try:
                 self._sent += self._socket.send(packet)
@@ -101,23 +112,27 @@ class Generator:
             except OSError:
                 return
 
-    def _wait(self, until: int, stop: threading.Event, *, asking: bool = True) -> bool:
-        """False if asked to stop."""
+    def _wait(self, until: int, stop: threading.Event, *, querying: bool = True) -> bool:
+        """Query the sink and report until the monotonic time `until`. Return False if `stop` is set first."""
         while not stop.is_set():
             now = time.monotonic_ns()
-            if asking and now >= self._ask_at:
-                self._ask_at = now + _ASK_EVERY_NS
+            if querying and now >= self._next_query_ns:
+                self._next_query_ns = now + _QUERY_EVERY_NS
                 self._report(self._sent, self._arrived)
                 with contextlib.suppress(OSError):
-                    self._socket.send(_PACKET.pack(_QUESTION, self._flow.number, 0))
-            if select.select([self._socket], (), (), max(min(until - now, _ASK_EVERY_NS), 0) / SECOND)[0]:
-                self._hear()
+                    self._socket.send(_PACKET.pack(_QUERY, self._flow.number, 0))
+            if select.select([self._socket], (), (), max(min(until - now, _QUERY_EVERY_NS), 0) / SECOND)[0]:
+                self._read_answer()
             if time.monotonic_ns() >= until:
                 return True
         return False
 
-    def _hear(self) -> None:
+    def _read_answer(self) -> None:
+        """Read the sink's count of bytes, which also permits sending for a while longer."""
         with contextlib.suppress(OSError, struct.error):
             kind, flow, arrived = _PACKET.unpack(self._socket.recv(PAYLOAD))
             if (kind, flow) == (_ANSWER, self._flow.number):
-                self._arrived, self._welcome_until = max(arrived, self._arrived), time.monotonic_ns() + _SILENCE_NS
+                self._arrived, self._allowed_until_ns = (
+                    max(arrived, self._arrived),
+                    time.monotonic_ns() + _SINK_TIMEOUT_NS,
+                )

@@ -1,4 +1,4 @@
-"""`HOST[:PORT]`, as people type it."""
+"""Parse and resolve `HOST[:PORT]`, and decide which IP addresses a server answers."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ _HOST_AND_PORT = re.compile(r"(?:\[(?P<bracketed>[^\[\]]+)\]|(?P<host>[^:\[\]/\s
 
 
 class Address(NamedTuple):
-    host: str  # empty for every address of this host
+    """Hold a host and a port. An empty host means every address of this host."""
+
+    host: str
     port: int
 
     @classmethod
     def parse(cls, text: str, what: str, default_port: int | None = None) -> Address:
+        """Parse `HOST[:PORT]` or an IPv6 address. `what` names the option or key in the error message."""
         bare_ipv6 = text.count(":") > 1 and "[" not in text and "/" not in text
         match = _HOST_AND_PORT.fullmatch(f"[{text}]" if bare_ipv6 else text)
         port = int(match["port"]) if match and match["port"] else default_port
@@ -30,7 +33,7 @@ class Address(NamedTuple):
         return cls(match["bracketed"] or match["host"], port)
 
     def resolve(self) -> list[tuple[socket.AddressFamily, Any]]:
-        """Each family and socket address that the host has."""
+        """Return each distinct (address family, socket address) that the host resolves to."""
         try:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_DGRAM)
         except (OSError, UnicodeError) as error:
@@ -38,7 +41,7 @@ class Address(NamedTuple):
         return list(dict.fromkeys((family, address) for family, _, _, _, address in found))
 
     def preferred(self) -> tuple[socket.AddressFamily, Any]:
-        """One of them, for where only one can be used: IPv4 if there is a choice."""
+        """Return one (address family, socket address) of the host, preferring IPv4."""
         return min(self.resolve(), key=lambda found: found[0] != socket.AF_INET)
 
     def __str__(self) -> str:
@@ -46,7 +49,7 @@ class Address(NamedTuple):
 
 
 class Networks:
-    """Loopback, the private networks, and those that are allowed besides."""
+    """Hold the networks that a server answers: loopback, link-local, private, and those in `allow`."""
 
     def __init__(self, allow: Sequence[str] = ()) -> None:
         try:
@@ -59,6 +62,6 @@ class Networks:
 
 
 def ip_of(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """Without a zone, and as IPv4 if it is that in IPv6's clothes."""
+    """Parse an IP address, dropping any zone and converting an IPv4-mapped IPv6 address to IPv4."""
     ip = ipaddress.ip_address(text.partition("%")[0])
     return getattr(ip, "ipv4_mapped", None) or ip

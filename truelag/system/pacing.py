@@ -1,4 +1,4 @@
-"""When to send, and how to wake on time."""
+"""Plan send times, and wake up punctually for them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from typing import Callable, Iterator
 
 from truelag.core.units import MS, SECOND
 
-TOO_LATE_NS = 100 * MS  # catching up on a longer hold-up would flood the link, and measure the flood
+TOO_LATE_NS = 100 * MS
+"""A send that is later than this is skipped. Catching up on a longer stall would flood the link, and measure that."""
 
 _CLOCK_MONOTONIC = 1
 _MAX_EVENTS = 16
@@ -23,7 +24,7 @@ _ITIMERSPEC = struct.Struct("@4l")  # interval and first expiry, each in seconds
 
 
 def schedule(rate_hz: float, duration_ns: int, *, poisson: bool) -> Iterator[int]:
-    """Planned send times, in ns from the start. They depend on nothing that happens meanwhile."""
+    """Yield the planned send times in ns from the start. Nothing that happens meanwhile changes them."""
     times: Iterator[float]
     if poisson:
         times = itertools.accumulate((random.expovariate(rate_hz) * SECOND for _ in itertools.count()), initial=0)
@@ -33,7 +34,10 @@ def schedule(rate_hz: float, duration_ns: int, *, poisson: bool) -> Iterator[int
 
 
 def take_realtime_priority() -> bool:
-    """Take the lowest real-time priority if allowed, which delays no real-time controller. Says if we have one."""
+    """Take the lowest real-time priority if allowed, and return whether this thread is now real-time.
+
+    The lowest priority delays no real-time controller.
+    """
     if sys.platform != "linux":
         return False
     with contextlib.suppress(OSError):
@@ -43,20 +47,25 @@ def take_realtime_priority() -> bool:
 
 
 class Waiter:
-    """Sleeps until a deadline or a packet, to the microsecond: select's time-out is that fine, and poll's is not."""
+    """Sleep until a deadline or a packet. `now` returns the time in ns on the deadlines' clock.
+
+    This uses `select`, whose timeout has a resolution of a microsecond. That of `poll` is coarser.
+    """
 
     def __init__(self, now: Callable[[], int]) -> None:
         self._now = now
         self._sockets: dict[int, socket.socket] = {}
 
     def watch(self, sock: socket.socket) -> None:
+        """Add a socket to those that end a wait."""
         self._sockets[sock.fileno()] = sock
 
     def forget(self, sock: socket.socket) -> None:
+        """Stop watching a socket."""
         del self._sockets[sock.fileno()]
 
     def wait(self, deadline: int) -> list[socket.socket]:
-        """The sockets that are readable, as soon as one is, or none at the deadline."""
+        """Return the readable sockets as soon as there is one, or an empty list at the deadline."""
         return select.select(list(self._sockets.values()), (), (), max(deadline - self._now(), 0) / SECOND)[0]
 
     def close(self) -> None:
@@ -64,7 +73,10 @@ class Waiter:
 
 
 class _LinuxWaiter(Waiter):
-    """With epoll, and a timer that has no slack and stays set while packets wake us. It takes a quarter less CPU."""
+    """Wait with epoll and a timerfd, which takes a quarter less CPU than `select`.
+
+    The timer has no slack, and stays armed while packets end the waits.
+    """
 
     def __init__(self, now: Callable[[], int]) -> None:
         super().__init__(now)
@@ -85,10 +97,12 @@ class _LinuxWaiter(Waiter):
     def wait(self, deadline: int) -> list[socket.socket]:
         timeout = -1
         if deadline != self._deadline:
-            left = deadline - self._now()
-            if left > 0:
+            remaining_ns = deadline - self._now()
+            if remaining_ns > 0:
                 self._deadline = deadline
-                self._set_timer(self._timer, 0, _ITIMERSPEC.pack(0, 0, left // SECOND, left % SECOND), None)
+                self._set_timer(
+                    self._timer, 0, _ITIMERSPEC.pack(0, 0, remaining_ns // SECOND, remaining_ns % SECOND), None
+                )
             else:
                 timeout = 0
         ready = []
@@ -103,4 +117,5 @@ class _LinuxWaiter(Waiter):
 
 
 def make_waiter(now: Callable[[], int]) -> Waiter:
+    """Return the most efficient `Waiter` for this system."""
     return _LinuxWaiter(now) if sys.platform == "linux" else Waiter(now)

@@ -1,4 +1,4 @@
-"""Dealing with other programs."""
+"""Turn Ctrl-C and SIGTERM into a request to stop."""
 
 from __future__ import annotations
 
@@ -11,29 +11,30 @@ from typing import Iterator
 
 
 class Stop(threading.Event):
-    """A request to finish. One that was typed as Ctrl-C has reached our child programs too."""
+    """Signal a request to finish. If `by_keyboard` is true, it was a Ctrl-C that has reached our children too."""
 
     by_keyboard = False
 
 
 @contextlib.contextmanager
 def stop_on_signals() -> Iterator[Stop]:
-    """An event that Ctrl-C or SIGTERM sets, in place of ending the program."""
+    """Yield an event that Ctrl-C or SIGTERM sets, instead of ending the program."""
     stop = Stop()
 
     def handle(number: int, _: object) -> None:
-        stop.by_keyboard = number == signal.SIGINT and _has_the_keyboard()
+        stop.by_keyboard = number == signal.SIGINT and _is_in_foreground()
         stop.set()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    previous_handlers = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield stop
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 
-def _has_the_keyboard() -> bool:
+def _is_in_foreground() -> bool:
+    """Return whether this process is in its terminal's foreground process group."""
     if sys.platform == "win32":
         return True
     with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:

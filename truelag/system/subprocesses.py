@@ -6,11 +6,14 @@ import os
 import shutil
 import subprocess
 
-_PATIENCE_S = 3
+_TIMEOUT_S = 3
 
 
 def command_output(command: list[str]) -> str | None:
-    """Its standard output, which is empty if it failed or hung. None if it is not installed."""
+    """Run a command and return its standard output.
+
+    Return None if the program is not installed, and an empty string if it cannot start or times out.
+    """
     program = shutil.which(
         command[0], path=os.pathsep.join([*os.get_exec_path(), "/usr/local/sbin", "/usr/sbin", "/sbin"])
     )
@@ -21,9 +24,9 @@ def command_output(command: list[str]) -> str | None:
             [program, *command[1:]],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE_S,
+            timeout=_TIMEOUT_S,
             env={**os.environ, "LC_ALL": "C"},
-            start_new_session=True,  # so that a Ctrl-C meant for us does not cut its answer short
+            start_new_session=True,  # so that a Ctrl-C meant for us does not truncate its output
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""

@@ -1,4 +1,7 @@
-"""Sockets that say when each packet passed the kernel and the card. All that is Linux's alone is here."""
+"""Provide sockets that report when each packet passed the kernel and the network card.
+
+All Linux-specific socket code is here. On other systems the timestamps are 0.
+"""
 
 from __future__ import annotations
 
@@ -33,19 +36,25 @@ _ORIGIN_TIMESTAMPING = 4
 _INT = struct.Struct("@i")
 _ANCILLARY_BYTES = 256
 BUFFER_BYTES = 4 << 20
-_REMEMBERED_SENDS = 4096
+_MAX_TOKENS = 4096
 
 
 class Datagram(NamedTuple):
+    """Hold a received datagram with its timestamps and ancillary data."""
+
     data: bytes
     sender: Any
-    kernel_ns: int  # on the wall clock; 0 if there is no such stamp
-    card_ns: int  # on the card's own clock; 0 likewise
+    kernel_ns: int  # on the wall clock; 0 if the kernel gave no timestamp
+    card_ns: int  # on the network card's own clock; 0 if the card gave no timestamp
     ancillary: Ancillary
 
 
 class StampedSocket:
-    """A non-blocking socket with the best `timestamps` allowed that the system offers."""
+    """Wrap a non-blocking UDP or ICMP socket that timestamps its packets.
+
+    `timestamps` is the best source allowed: "hardware", "kernel" or "user". The system may offer less.
+    An ICMP socket takes echo requests in their IPv4 form, whatever its family.
+    """
 
     def __init__(
         self, family: socket.AddressFamily, timestamps: str, *, stamp_sends: bool = True, icmp: bool = False
@@ -56,18 +65,18 @@ class StampedSocket:
         for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
             with contextlib.suppress(OSError):
                 self.socket.setsockopt(socket.SOL_SOCKET, buffer, BUFFER_BYTES)
-        self._tokens: list[Any] = [None] * _REMEMBERED_SENDS
+        self._tokens: list[Any] = [None] * _MAX_TOKENS
         self._sends = 0
         self._flags = 0
         if LINUX and timestamps != "user":
             flags = _SOFTWARE | _RX_SOFTWARE
             flags |= _TX_SOFTWARE | _OPT_ID | _OPT_TSONLY if stamp_sends else 0
             flags |= _RX_HARDWARE | _RAW_HARDWARE if timestamps == "hardware" else 0
-            self._ask_for(flags)
+            self._set_timestamping(flags)
 
     @classmethod
     def listening(cls, address: Address, timestamps: str, *, stamp_sends: bool = True) -> StampedSocket:
-        """With no host, it listens on every address, IPv4 and IPv6 alike."""
+        """Return a socket bound to the address. With no host, it listens on every IPv4 and IPv6 address."""
         if address.host:
             family, local = address.preferred()
         else:
@@ -94,16 +103,21 @@ class StampedSocket:
 
     @property
     def address(self) -> Address:
+        """Return the local address."""
         return Address(*self.socket.getsockname()[:2])
 
     def set_dscp(self, dscp: int) -> None:
+        """Set the traffic class of outgoing packets."""
         if self.socket.family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_TCLASS, dscp << 2)
         else:
             self.socket.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, dscp << 2)
 
     def receive(self, size: int) -> Datagram | None:
-        """The next datagram's first `size` bytes, or None. An earlier packet's ICMP error is raised as OSError."""
+        """Return the next datagram, cut to `size` bytes, or None if none is waiting.
+
+        An earlier packet's ICMP error is raised as OSError.
+        """
         try:
             if not LINUX:
                 data, sender = self.socket.recvfrom(65535)
@@ -113,13 +127,13 @@ class StampedSocket:
             return None
         kernel_ns, card_ns, _ = read_stamps(ancillary)
         if card_ns and self._flags & (_TX_SOFTWARE | _TX_HARDWARE) == _TX_SOFTWARE:
-            # Only now do we know that the card stamps packets like ours. Asking blindly would take transmit stamps
-            # from ptp4l, on cards that hold one at a time, and gain nothing.
-            self._ask_for(self._flags | _TX_HARDWARE | _OPT_TX_SWHW)
+            # Request hardware transmit timestamps only once the card is known to timestamp our packets. Otherwise
+            # the request gains nothing, and takes them from ptp4l on cards that hold one at a time.
+            self._set_timestamping(self._flags | _TX_HARDWARE | _OPT_TX_SWHW)
         return Datagram(data, sender, kernel_ns, card_ns, ancillary)
 
     def send(self, data: bytes, token: Any = None, to: Any = None, ancillary: Sequence[Any] = ()) -> None:
-        """Send, and remember `token` for when the packet's transmit stamps come."""
+        """Send a packet. `transmit_stamps` later returns `token` with its timestamps, unless it is None."""
         if self._icmpv6:
             data = _ICMPV6_ECHO_REQUEST + data[len(_ICMPV6_ECHO_REQUEST) :]
         try:
@@ -130,19 +144,20 @@ class StampedSocket:
             else:
                 self.socket.sendto(data, to)
         except OSError:
-            if self._flags & _OPT_ID:  # the kernel may or may not have numbered this packet: start both counts anew
+            if self._flags & _OPT_ID:  # the kernel may or may not have numbered this packet: restart both counters
                 flags = self._flags
-                self._ask_for(flags & ~_OPT_ID)
-                self._ask_for(flags)
-                self._sends, self._tokens = 0, [None] * _REMEMBERED_SENDS
+                self._set_timestamping(flags & ~_OPT_ID)
+                self._set_timestamping(flags)
+                self._sends, self._tokens = 0, [None] * _MAX_TOKENS
             raise
-        self._tokens[self._sends % _REMEMBERED_SENDS] = token
+        self._tokens[self._sends % _MAX_TOKENS] = token
         self._sends = (self._sends + 1) & 0xFFFF_FFFF
 
     def transmit_stamps(self) -> list[tuple[Any, int, int]]:
-        """Token, kernel's stamp and card's stamp of packets that have left. Each of the two may come on its own.
+        """Return (token, kernel timestamp, card timestamp) for sent packets, in ns.
 
-        Call it after sending, and whenever the socket is readable but has no datagram: unread stamps keep it so.
+        A packet's two timestamps may come in separate entries, with 0 for the other. Call this after sending, and
+        whenever the socket is readable but has no datagram, because unread timestamps keep it readable.
         """
         stamps = []
         while self._flags & _TX_SOFTWARE:
@@ -151,8 +166,8 @@ class StampedSocket:
             except OSError:
                 break
             kernel_ns, card_ns, number = read_stamps(ancillary)
-            if number is not None and self._tokens[number % _REMEMBERED_SENDS] is not None:
-                stamps.append((self._tokens[number % _REMEMBERED_SENDS], kernel_ns, card_ns))
+            if number is not None and self._tokens[number % _MAX_TOKENS] is not None:
+                stamps.append((self._tokens[number % _MAX_TOKENS], kernel_ns, card_ns))
             if number == self._sends - 1:
                 break
         return stamps
@@ -160,29 +175,32 @@ class StampedSocket:
     def close(self) -> None:
         self.socket.close()
 
-    def _ask_for(self, flags: int) -> None:
-        with contextlib.suppress(OSError):  # some sandboxes and emulated kernels refuse: stamps then stay 0
+    def _set_timestamping(self, flags: int) -> None:
+        with contextlib.suppress(OSError):  # some sandboxes and emulated kernels refuse: timestamps then stay 0
             self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, flags)
             self._flags = flags
 
 
-def stamp_arrivals(stream: socket.socket) -> None:
-    """For TCP. A read then has the stamp of the segment that brought its last byte."""
+def stamp_arrivals(sock: socket.socket) -> None:
+    """Enable the kernel's receive timestamps on a TCP socket."""
     with contextlib.suppress(OSError):
         if LINUX:
-            stream.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, _SOFTWARE | _RX_SOFTWARE)
+            sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, _SOFTWARE | _RX_SOFTWARE)
 
 
-def receive_stamped(stream: socket.socket, size: int) -> tuple[bytes, int]:
-    """The kernel's stamp is 0 if there is none."""
+def receive_stamped(sock: socket.socket, size: int) -> tuple[bytes, int]:
+    """Read up to `size` bytes from a TCP socket, and return them with their arrival time.
+
+    The time is the kernel's timestamp, in wall-clock ns, of the segment that held the last byte, or 0 if unknown.
+    """
     if not LINUX:
-        return stream.recv(size), 0
-    data, ancillary, _, _ = stream.recvmsg(size, _ANCILLARY_BYTES)
+        return sock.recv(size), 0
+    data, ancillary, _, _ = sock.recvmsg(size, _ANCILLARY_BYTES)
     return data, read_stamps(ancillary)[0]
 
 
 def _icmp_socket(family: socket.AddressFamily) -> socket.socket:
-    """The kind that needs no privilege where the system offers it, and else a raw one."""
+    """Return an unprivileged ICMP socket where the system offers one, and otherwise a raw socket."""
     protocol = _ICMPV6 if family == socket.AF_INET6 else socket.IPPROTO_ICMP
     for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
         with contextlib.suppress(OSError):
@@ -194,7 +212,10 @@ def _icmp_socket(family: socket.AddressFamily) -> socket.socket:
 
 
 def read_stamps(ancillary: Ancillary) -> tuple[int, int, int | None]:
-    """The kernel's stamp, the card's stamp and, for a packet that was sent, its number."""
+    """Return the kernel's timestamp, the card's timestamp and, for a sent packet, its number.
+
+    The timestamps are in ns, and 0 where absent.
+    """
     kernel_ns = card_ns = 0
     number = None
     for level, kind, data in ancillary:
@@ -208,7 +229,10 @@ def read_stamps(ancillary: Ancillary) -> tuple[int, int, int | None]:
 
 
 def way_back(ancillary: Ancillary) -> tuple[int, Ancillary]:
-    """A request's TTL (255 if unknown), and what makes its reply leave from the address asked, with the same DSCP."""
+    """Return a request's TTL (255 if unknown), and the ancillary data for its reply.
+
+    That data makes the reply leave from the address that the request was sent to, with the same DSCP.
+    """
     ttl = 255
     reply: Ancillary = []
     for level, kind, data in ancillary:
@@ -218,7 +242,7 @@ def way_back(ancillary: Ancillary) -> tuple[int, Ancillary]:
             elif kind == socket.IP_TOS:
                 reply.append((level, kind, _INT.pack(data[0] & 0xFC)))
             elif kind == _IP_PKTINFO:
-                reply.append((level, kind, bytes(4) + data[4:]))  # the address, but whichever interface routing picks
+                reply.append((level, kind, bytes(4) + data[4:]))  # keep the address; routing picks the interface
         elif level == socket.IPPROTO_IPV6:
             if kind == socket.IPV6_HOPLIMIT:
                 (ttl,) = _INT.unpack(data)

@@ -1,4 +1,4 @@
-"""A DataStream server that plays given frames, for tests and for emulated labs. Vicon's own client accepts it."""
+"""Serve given frames over Vicon's DataStream protocol, for tests and emulated labs. Vicon's own client accepts it."""
 
 from __future__ import annotations
 
@@ -15,35 +15,39 @@ from truelag.wire import vicon
 
 
 class ViconServer:
-    """`packets` are each a time on the monotonic clock, and what to push to every client then."""
+    """Push packets to every client. Each item of `packets` is (due time in monotonic ns, packet)."""
 
     def __init__(self, listen: Address, packets: Iterable[tuple[int, bytes]]) -> None:
         self._listener, self._packets = socket.create_server(listen), packets
         self.address = Address(*self._listener.getsockname()[:2])
         self._unread: dict[socket.socket, bytes] = {}
-        self._pushed_to: set[socket.socket] = set()
+        self._subscribers: set[socket.socket] = set()
 
     def serve(self, stop: threading.Event) -> None:
+        """Accept clients and push the packets, until there are no more or `stop` is set."""
         with self._listener:
             for due_ns, packet in self._packets:
-                while not stop.is_set() and (left_ns := due_ns - time.monotonic_ns()) > 0:
-                    for ready in select.select([self._listener, *self._unread], (), (), min(left_ns / SECOND, 0.1))[0]:
-                        self._meet() if ready is self._listener else self._hear(ready)
+                while not stop.is_set() and (remaining_ns := due_ns - time.monotonic_ns()) > 0:
+                    for ready in select.select(
+                        [self._listener, *self._unread], (), (), min(remaining_ns / SECOND, 0.1)
+                    )[0]:
+                        self._accept() if ready is self._listener else self._receive(ready)
                 if stop.is_set():
                     break
-                for client in self._pushed_to:
+                for client in self._subscribers:
                     _send(client, packet)
             for client in self._unread:
                 client.close()
 
-    def _meet(self) -> None:
+    def _accept(self) -> None:
         client, _ = self._listener.accept()
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.settimeout(1)
         self._unread[client] = b""
         _send(client, vicon.offer(vicon.NEEDED))
 
-    def _hear(self, client: socket.socket) -> None:
+    def _receive(self, client: socket.socket) -> None:
+        """Handle a client's pings and push requests. Drop a client that hangs up or sends invalid data."""
         try:
             if not (data := client.recv(65536)):
                 raise ConnectionError
@@ -53,15 +57,15 @@ class ViconServer:
                     if kind == vicon.PING:
                         _send(client, vicon.packet([(kind, block)]))
                     elif (kind, block) == (vicon.REQUEST_FRAME, b"\x01"):
-                        self._pushed_to.add(client)
+                        self._subscribers.add(client)
                 data = data[end:]
             self._unread[client] = data
         except (OSError, ValueError):
             del self._unread[client]
-            self._pushed_to.discard(client)
+            self._subscribers.discard(client)
             client.close()
 
 
 def _send(client: socket.socket, data: bytes) -> None:
-    with contextlib.suppress(OSError):  # reading will tell that it has gone
+    with contextlib.suppress(OSError):  # the next read detects a closed connection
         client.sendall(data)

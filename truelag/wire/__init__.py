@@ -1,1 +1,1 @@
-"""Packet formats: bytes in, values out. No sockets and no clocks."""
+"""Encode and decode packet formats: bytes in, values out. Nothing here uses a socket or a clock."""

@@ -1,4 +1,4 @@
-"""From a captured frame to what it carries: past Ethernet, VLAN tags, Linux's cooked headers, IP and UDP."""
+"""Extract a captured frame's payload from its Ethernet, VLAN, Linux cooked, IP and UDP headers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ _IPV4, _IPV6, _UDP = 0x0800, 0x86DD, 17
 _VLAN = (0x8100, 0x88A8, 0x9100)
 _UDP_HEADER = struct.Struct("!HHH2x")
 
-# For each of pcap's link types: where the EtherType stands, if there is one, and where the header ends.
+# For each of pcap's link types: the offset of the EtherType, if there is one, and the length of the header.
 LINK_TYPES: dict[int, tuple[int | None, int]] = {
     1: (12, 14),
     113: (14, 16),
@@ -20,33 +20,35 @@ LINK_TYPES: dict[int, tuple[int | None, int]] = {
 
 
 class Packet(NamedTuple):
+    """Hold a frame's payload. `hosts` and `ports` are (source, destination), and are set only for UDP."""
+
     ethertype: int
     payload: bytes
-    hosts: tuple[bytes, bytes] = (b"", b"")  # from and to, as are `ports`; for UDP alone
+    hosts: tuple[bytes, bytes] = (b"", b"")
     ports: tuple[int, int] = (0, 0)
 
 
 def unwrap(frame: bytes, link_type: int) -> Packet | None:
-    """None for IP that is not UDP, for a later fragment, and for a frame that is cut short."""
-    place, at = LINK_TYPES[link_type]
-    if len(frame) <= at:
+    """Return the frame's payload, or None for non-UDP IP, a fragment after the first, or truncated headers."""
+    ethertype_offset, offset = LINK_TYPES[link_type]
+    if len(frame) <= offset:
         return None
-    if place is None:
-        ethertype = _IPV6 if frame[at] >> 4 == 6 else _IPV4
+    if ethertype_offset is None:
+        ethertype = _IPV6 if frame[offset] >> 4 == 6 else _IPV4
     else:
-        ethertype = int.from_bytes(frame[place : place + 2], "big")
+        ethertype = int.from_bytes(frame[ethertype_offset : ethertype_offset + 2], "big")
     while ethertype in _VLAN:
-        ethertype, at = int.from_bytes(frame[at + 2 : at + 4], "big"), at + 4
+        ethertype, offset = int.from_bytes(frame[offset + 2 : offset + 4], "big"), offset + 4
     if ethertype not in (_IPV4, _IPV6):
-        return Packet(ethertype, frame[at:])
-    ip = frame[at:]
+        return Packet(ethertype, frame[offset:])
+    ip = frame[offset:]
     if ethertype == _IPV4 and len(ip) >= 20 and ip[9] == _UDP and not (ip[6] & 0x1F or ip[7]):
-        hosts, at = (ip[12:16], ip[16:20]), (ip[0] & 0x0F) * 4
+        hosts, offset = (ip[12:16], ip[16:20]), (ip[0] & 0x0F) * 4
     elif ethertype == _IPV6 and len(ip) >= 40 and ip[6] == _UDP:
-        hosts, at = (ip[8:24], ip[24:40]), 40
+        hosts, offset = (ip[8:24], ip[24:40]), 40
     else:
         return None
-    if len(ip) < at + _UDP_HEADER.size:
+    if len(ip) < offset + _UDP_HEADER.size:
         return None
-    source, destination, length = _UDP_HEADER.unpack_from(ip, at)
-    return Packet(ethertype, ip[at + _UDP_HEADER.size : at + length], hosts, (source, destination))
+    source, destination, length = _UDP_HEADER.unpack_from(ip, offset)
+    return Packet(ethertype, ip[offset + _UDP_HEADER.size : offset + length], hosts, (source, destination))

@@ -1,4 +1,7 @@
-"""What truelag adds to a ZeroMQ request: one frame in its envelope, which a REP server sends back unread."""
+"""Encode and decode what truelag adds to a ZeroMQ request.
+
+The tag is one frame in the request's envelope, which a REP server returns unread.
+"""
 
 from __future__ import annotations
 
@@ -8,31 +11,34 @@ SPANS = ("queue", "inference")
 
 _TAG, _SPANS = struct.Struct("<4sQ"), struct.Struct("<QQ")
 _ECHO = struct.Struct("<4sI")
-_TAG_MARK, _ECHO_MARK = b"TLZ1", b"TLE1"
+_TAG_MAGIC, _ECHO_MAGIC = b"TLZ1", b"TLE1"
 
 
 def tag(seq: int) -> bytes:
-    return _TAG.pack(_TAG_MARK, seq)
+    """Return the envelope frame that carries a request's sequence number."""
+    return _TAG.pack(_TAG_MAGIC, seq)
 
 
 def with_spans(frame: bytes, queue_ns: int, inference_ns: int) -> bytes:
-    """Any other frame of an envelope stays as it is."""
-    is_tag = len(frame) == _TAG.size and frame.startswith(_TAG_MARK)
+    """Append the server's queue and inference times to a tag. Return any other frame unchanged."""
+    is_tag = len(frame) == _TAG.size and frame.startswith(_TAG_MAGIC)
     return frame + _SPANS.pack(queue_ns, inference_ns) if is_tag else frame
 
 
 def read_tag(frame: bytes) -> tuple[int, dict[str, int]] | None:
-    if len(frame) not in (_TAG.size, _TAG.size + _SPANS.size) or not frame.startswith(_TAG_MARK):
+    """Return a tag's sequence number and its spans in ns by name, or None if the frame is not a tag."""
+    if len(frame) not in (_TAG.size, _TAG.size + _SPANS.size) or not frame.startswith(_TAG_MAGIC):
         return None
     spans = _SPANS.unpack_from(frame, _TAG.size) if len(frame) > _TAG.size else ()
     return _TAG.unpack_from(frame)[1], {name: min(ns, 2**60) for name, ns in zip(SPANS, spans)}
 
 
 def echo_request(size: int, reply_size: int) -> bytes:
-    return _ECHO.pack(_ECHO_MARK, reply_size).ljust(size, b"\0")
+    """Return a request, padded to `size` bytes, that asks the echo server for `reply_size` bytes."""
+    return _ECHO.pack(_ECHO_MAGIC, reply_size).ljust(size, b"\0")
 
 
 def reply_size(request: bytes) -> int | None:
-    """None if it is no request for an echo."""
-    is_ours = len(request) >= _ECHO.size and request.startswith(_ECHO_MARK)
-    return int(_ECHO.unpack_from(request)[1]) if is_ours else None
+    """Return the reply size that an echo request asks for, or None for any other request."""
+    is_echo_request = len(request) >= _ECHO.size and request.startswith(_ECHO_MAGIC)
+    return int(_ECHO.unpack_from(request)[1]) if is_echo_request else None

@@ -1,4 +1,4 @@
-"""PTP version 2 (IEEE 1588 and 802.1AS): the header, and what timing needs from each kind of message."""
+"""Decode PTP version 2 (IEEE 1588 and 802.1AS): the header, and the timing fields of each message type."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ PORTS = (319, 320)
 SYNC, DELAY_REQ, PDELAY_REQ, PDELAY_RESP = "Sync", "Delay_Req", "Pdelay_Req", "Pdelay_Resp"
 FOLLOW_UP, DELAY_RESP, PDELAY_RESP_FOLLOW_UP, ANNOUNCE = "Follow_Up", "Delay_Resp", "Pdelay_Resp_Follow_Up", "Announce"
 
-_KINDS = {  # with the least length of each
+_KINDS = {  # by message type: the name and the minimum length
     0x0: (SYNC, 44),
     0x1: (DELAY_REQ, 44),
     0x2: (PDELAY_REQ, 44),
@@ -30,6 +30,8 @@ _TWO_STEP, _PTP_TIMESCALE = 0x0200, 0x0008
 
 
 class Message(NamedTuple):
+    """Hold the timing fields of a PTP message."""
+
     kind: str
     major_sdo_id: int  # 1 is gPTP
     domain: int
@@ -39,17 +41,18 @@ class Message(NamedTuple):
     correction_ns: float
     stamp_ns: int
     requester: bytes  # the port that a response is for
-    grandmaster: bytes = b""  # this and the rest are an Announce's
+    grandmaster: bytes = b""  # only an Announce has this and the fields below
     utc_offset_s: int = 0
     tai: bool = False
 
 
 def version(data: bytes) -> int | None:
+    """Return a message's PTP version, or None if it is too short to have one."""
     return data[1] & 0x0F if len(data) > 1 else None
 
 
 def decode(data: bytes) -> Message | None:
-    """None for another version, an unknown kind, or a message that is cut short."""
+    """Decode a message. Return None for another version, an unknown type or a truncated message."""
     if version(data) != 2 or data[0] & 0x0F not in _KINDS:
         return None
     kind, length = _KINDS[data[0] & 0x0F]
@@ -66,5 +69,5 @@ def decode(data: bytes) -> Message | None:
 
 
 def clock_name(identity: bytes) -> str:
-    """As linuxptp writes it."""
+    """Format a clock identity as linuxptp does."""
     return ".".join(part.hex() for part in (identity[:3], identity[3:5], identity[5:8]))

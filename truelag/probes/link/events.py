@@ -1,13 +1,15 @@
-"""What the sending process tells the recording one: bare events, so that its timed loop has nothing to work out.
+"""Define the events that the sending process reports to the recording process.
 
-kind      first                second           third          payload
-SENT      probe's number       planned time     t1
+They are raw, so that the timed loop has nothing to compute. All times are in ns.
+
+kind      first                second                third              payload
+SENT      probe's number       planned time          t1
 SKIPPED   (unused)             planned time
 REFUSED   error number
-LEFT      probe's number       kernel's stamp   card's stamp
-REPLIED   t4                   kernel's stamp   card's stamp   the reply
-WALL      the wall clock's lead, from here on
-TIME      now
+LEFT      probe's number       kernel's timestamp    card's timestamp
+REPLIED   t4                   kernel's timestamp    card's timestamp   the reply
+WALL      the wall clock's offset from the probe's clock, for the events that follow
+TIME      the current time
 """
 
 from __future__ import annotations
@@ -20,8 +22,9 @@ EVENT = struct.Struct("<BqqqH")
 
 
 def read_events(batch: bytes) -> Iterator[tuple[int, int, int, int, bytes]]:
-    at = 0
-    while at < len(batch):
-        kind, first, second, third, length = EVENT.unpack_from(batch, at)
-        at += EVENT.size + length
-        yield kind, first, second, third, batch[at - length : at]
+    """Yield each event in a batch as (kind, first, second, third, payload)."""
+    offset = 0
+    while offset < len(batch):
+        kind, first, second, third, length = EVENT.unpack_from(batch, offset)
+        offset += EVENT.size + length
+        yield kind, first, second, third, batch[offset - length : offset]

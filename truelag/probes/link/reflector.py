@@ -1,4 +1,4 @@
-"""The far end of a link probe."""
+"""Answer a link probe's requests at the far end of the link."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import Arrival, Codec, FollowUp
 
 MAX_SESSIONS = 4096
-_MAX_COMPLAINTS = 20
+_MAX_WARNINGS = 20
 _POLL_S = 0.1
 
 
 class _Session:
+    """Hold one client's reply count, and the transmit timestamps of its last reply."""
+
     __slots__ = ("count", "last")
 
     def __init__(self) -> None:
@@ -27,7 +29,10 @@ class _Session:
 
 
 class Reflector:
-    """Answers STAMP requests from local networks and those in `allow`. `complain` hears once of each sender refused."""
+    """Answer STAMP requests from local networks and from those in `allow`.
+
+    `complain` is called once with a message about each sender that is refused.
+    """
 
     def __init__(
         self,
@@ -41,21 +46,22 @@ class Reflector:
     ) -> None:
         self._networks = Networks(allow)
         self._codec = Codec(key.encode() if key else None)
-        self._unreadable = "not signed with this reflector's key" if key else "not a STAMP request"
+        self._invalid_reason = "not signed with this reflector's key" if key else "not a STAMP request"
         self._clock = clock or HostClock()
         self._sessions: OrderedDict[tuple[Any, int], _Session] = OrderedDict()
-        self._complain = complain
-        self._complaints: set[str] = set()
+        self._warn = complain
+        self._warnings: set[str] = set()
         self._socket = StampedSocket.listening(listen, timestamps)
         self.address = self._socket.address
         self.answered = self.refused = 0
         self._error_ns: int | None = None
 
     def claim(self, error_ns: int | None) -> None:
-        """Have replies say how wrong this host's clock may be. None is for one that is not synchronised."""
+        """Set the maximum clock error that replies state. None means that this host is not synchronised."""
         self._error_ns = error_ns
 
     def serve(self, stop: threading.Event) -> None:
+        """Answer requests until `stop` is set, and then close the socket."""
         with contextlib.closing(self._socket) as link:
             readable = [link.socket]
             while not stop.is_set():
@@ -73,34 +79,42 @@ class Reflector:
                         )
 
     def _answer(self, datagram: Datagram, now_ns: int) -> None:
-        """Stamps go out on the wall clock, as STAMP has it: each is that of the steady clock, plus one lead."""
+        """Reply to a datagram that this program received at `now_ns`, or refuse it.
+
+        STAMP's timestamps are on the wall clock. Each is a reading of the raw clock plus the same offset.
+        """
         clock = self._clock
-        kernel_ns, lead = clock.from_wall(datagram.kernel_ns), clock.lead_ns
-        arrival = Arrival(now_ns + lead, kernel_ns and kernel_ns + lead, datagram.card_ns)
+        kernel_ns, wall_offset_ns = clock.from_wall(datagram.kernel_ns), clock.lead_ns
+        arrival = Arrival(now_ns + wall_offset_ns, kernel_ns and kernel_ns + wall_offset_ns, datagram.card_ns)
         request = self._codec.decode_request(datagram.data, arrival.program_ns)
         if request is None:
-            self._refuse(f"Ignoring a packet from {datagram.sender[0]}: {self._unreadable}.")
+            self._refuse(f"Ignoring a packet from {datagram.sender[0]}: {self._invalid_reason}.")
             return
         session = self._session(datagram.sender, request.session)
         if session is None:
             self._refuse(f"Ignoring {datagram.sender[0]}, which is not a private address. Add it with --allow.")
             return
-        followed, left_ns, card_ns = session.last
-        follow_up = FollowUp(followed, left_ns and left_ns + lead, card_ns)
-        tail = self._codec.reply_tail(request, arrival, follow_up, lead + clock.anchor_ns)
-        ttl, route = way_back(datagram.ancillary)
+        follow_up_seq, transmit_ns, card_ns = session.last
+        follow_up = FollowUp(follow_up_seq, transmit_ns and transmit_ns + wall_offset_ns, card_ns)
+        tail = self._codec.reply_tail(request, arrival, follow_up, wall_offset_ns + clock.anchor_ns)
+        ttl, ancillary = way_back(datagram.ancillary)
         seq, token = session.count, None
         if not request.fetch:
             session.count = (seq + 1) & 0xFFFF_FFFF
             session.last = FollowUp(seq, 0, 0)
             token = (session, seq)
         received_ns = arrival.kernel_ns or arrival.program_ns
-        reply = self._codec.encode_reply(request, seq, received_ns, clock.now() + lead, ttl, tail, self._error_ns)
-        self._socket.send(reply, token, datagram.sender, route)
+        reply = self._codec.encode_reply(
+            request, seq, received_ns, clock.now() + wall_offset_ns, ttl, tail, self._error_ns
+        )
+        self._socket.send(reply, token, datagram.sender, ancillary)
         self.answered += 1
 
     def _session(self, sender: Any, identifier: int) -> _Session | None:
-        """None for a sender who is not allowed. The session that has been idle longest makes room for a new one."""
+        """Return the sender's session, or None if the sender is not allowed.
+
+        When the table is full, a new session replaces the one that has been idle longest.
+        """
         key = (sender, identifier)
         if key in self._sessions:
             self._sessions.move_to_end(key)
@@ -113,7 +127,8 @@ class Reflector:
         return session
 
     def _refuse(self, message: str) -> None:
+        """Count a refused packet, and report each distinct message once, up to a limit."""
         self.refused += 1
-        if message not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
-            self._complaints.add(message)
-            self._complain(message)
+        if message not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
+            self._warnings.add(message)
+            self._warn(message)

@@ -1,4 +1,4 @@
-"""Draining rings into a run, from a process that is not the loop's."""
+"""Drain rings into a run, from a process other than the loop's."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ import contextlib
 import itertools
 import os
 from dataclasses import dataclass
-from typing import Any, Iterator
+from types import TracebackType
+from typing import Iterator
 
 from truelag.core.findings import Finding, findings_to_json
 from truelag.core.recording import Output, Recording, make_opener, this_host
 from truelag.core.table_schemas import HOST_COLUMNS
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.probes.loop import host, memory
-from truelag.probes.loop.accounting import Ledger, plain_name
-from truelag.probes.loop.cpu_affinity import Aside
+from truelag.probes.loop.accounting import Ledger, sanitise_name
+from truelag.probes.loop.cpu_affinity import CoreAvoidance
 from truelag.probes.loop.reader import RingReader
 from truelag.probes.sync_watch import SyncWatch
 from truelag.wire import ring
@@ -24,97 +25,113 @@ _SILENT_NS, _SILENT_PERIODS = SECOND, 20
 
 
 @dataclass
-class _Followed:
+class _OpenLoop:
+    """Hold the reader, accounting and host sampler of a loop that is being recorded."""
+
     reader: RingReader
-    ledger: Ledger
+    accounting: Ledger
     sampler: host.HostSampler
-    seen_open_ns: int = 0
+    seen_open_ns: int = 0  # when the loop was last seen open
 
 
 class Collector:
-    """Call `collect` every `EVERY_S`. The run is made when the first loop is found, so that none replaces no run."""
+    """Record loops into a run. Call `collect` every `EVERY_S`.
+
+    The run is created when the first loop is found, so a recording that finds none replaces no run.
+
+    Attributes:
+        loops: the accounting of every loop so far, by name.
+        notes: findings to store in the run.
+        launched_pid: a process whose failure the caller reports itself, from its exit status.
+    """
 
     def __init__(self, output: Output, *, force: bool) -> None:
-        self._open = make_opener(output, force=force)
-        self.ledgers: dict[str, Ledger] = {}
+        self._open_run = make_opener(output, force=force)
+        self.loops: dict[str, Ledger] = {}
         self.notes: list[Finding] = []
         self._stopped_ns: int | None = None
         self._failures: list[tuple[int, Finding]] = []  # with when each loop was last seen open
-        self.answered_for: int | None = None  # a process whose exit status tells how it ended
-        self._followed: list[_Followed] = []
-        self._taken: set[str] = set()
+        self.launched_pid: int | None = None
+        self._open_loops: list[_OpenLoop] = []
+        self._seen_paths: set[str] = set()
         self._run: Recording | None = None
         self._stack = contextlib.ExitStack()
-        self._sync, self._aside = SyncWatch(), Aside()
+        self._sync, self._cores = SyncWatch(), CoreAvoidance()
 
     def __enter__(self) -> Collector:
         self._stack.enter_context(self._sync)
-        self._stack.callback(self._aside.undo)
-        self._stack.callback(self._let_go)
+        self._stack.callback(self._cores.restore)
+        self._stack.callback(self._close_readers)
         return self
 
-    def __exit__(self, error_type: Any, *error: Any) -> None:
+    def __exit__(
+        self, error_type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         if error_type is not None:
-            self._stack.__exit__(error_type, *error)  # which leaves the run marked as cut short
+            self._stack.__exit__(error_type, error, traceback)  # leaves the run marked as incomplete
             return
         with self._stack:
-            for one in self._followed:
-                self._finish(one)
-            for ledger in self.ledgers.values():
-                ledger.describe()
+            for loop in self._open_loops:
+                self._finish(loop)
+            for accounting in self.loops.values():
+                accounting.describe()
             if self._run is not None:
-                notes = [*self.notes, *(note for _, note in self._failures), *self._shortcomings()]
+                notes = [*self.notes, *(note for _, note in self._failures), *self._data_loss_findings()]
                 self._run.state(notes=findings_to_json(notes))
 
     @property
     def following(self) -> bool:
-        return bool(self._followed)
+        """Return whether any loop is still being recorded."""
+        return bool(self._open_loops)
 
     def follow(self, reader: RingReader) -> None:
+        """Start recording a ring."""
         header = reader.header
         thread = header.thread if reader.pid == header.pid else reader.pid
         sampler = host.HostSampler(reader.pid, thread)
-        self._followed.append(_Followed(reader, self._ledger(header), sampler))
+        self._open_loops.append(_OpenLoop(reader, self._accounting_for(header), sampler))
 
     def collect(self, folder: str | None = None) -> None:
-        """Take what is new, and also any new rings in the folder."""
-        fresh = sorted(self._open_new(folder), key=lambda reader: reader.header.opened_ns) if folder else []
-        for reader in fresh:
-            self._retire()  # a loop that was closed before this one was opened hands its name on
+        """Drain the new records of every loop, after adding any new rings in `folder`."""
+        new_readers = sorted(self._open_new(folder), key=lambda reader: reader.header.opened_ns) if folder else []
+        for reader in new_readers:
+            self._retire_ended()  # a loop that was closed before this one was opened frees its name
             self.follow(reader)
-        self._retire()
-        if self._followed:
-            self._aside.keep_off(core for one in self._followed if (core := one.sampler.core()) is not None)
-        for one in self._followed:
+        self._retire_ended()
+        if self._open_loops:
+            self._cores.avoid(core for loop in self._open_loops if (core := loop.sampler.core()) is not None)
+        for loop in self._open_loops:
             if host.AVAILABLE:
-                one.ledger.add_row("host", HOST_COLUMNS, one.sampler.sample())
-            self._drain(one, last=False)
+                loop.accounting.add_row("host", HOST_COLUMNS, loop.sampler.sample())
+            self._drain(loop, last=False)
         if self._run is not None:
             self._run.append({})
             self._run.state(clocks=self._clocks())
 
-    def stop(self, *, excusing_ns: int = 0) -> None:
-        """The recording is being ended from outside, so a program that leaves its loop open from now on was asked to.
+    def stop(self, *, grace_ns: int = 0) -> None:
+        """Note that the recording is being ended from outside.
 
-        So was one that did so in the last `excusing_ns`.
+        From now on, a program that exits with its loop open has not failed. Nor has one that did so in the last
+        `grace_ns`.
         """
         if self._stopped_ns is None:
             self._stopped_ns = now = memory.now_ns()
-            self._failures = [(seen_ns, note) for seen_ns, note in self._failures if seen_ns < now - excusing_ns]
+            self._failures = [(seen_ns, note) for seen_ns, note in self._failures if seen_ns < now - grace_ns]
             self.collect()
 
-    def _let_go(self) -> None:
-        while self._followed:
-            self._followed.pop().reader.close()
+    def _close_readers(self) -> None:
+        while self._open_loops:
+            self._open_loops.pop().reader.close()
 
     def _open_new(self, folder: str) -> Iterator[RingReader]:
-        for path in set(memory.rings_in(folder)) - self._taken:
+        """Yield a reader for each new ring in the folder, and unlink its file."""
+        for path in set(memory.rings_in(folder)) - self._seen_paths:
             try:
                 reader = RingReader.open(path)
             except FileNotFoundError:
                 continue
             except PermissionError:
-                self._taken.add(path)
+                self._seen_paths.add(path)
                 text = "A loop ran as another user, and was not recorded. Run truelag as the program's own user."
                 self.notes.append(Finding("loop-missed", "warning", text))
                 continue
@@ -122,77 +139,85 @@ class Collector:
                 try:
                     os.unlink(path)
                 except OSError:  # Windows keeps the name of an open file
-                    self._taken.add(path)
+                    self._seen_paths.add(path)
                 yield reader
 
-    def _ledger(self, header: ring.Header) -> Ledger:
-        """The first free one of this name that has this period and deadline."""
+    def _accounting_for(self, header: ring.Header) -> Ledger:
+        """Return the first free accounting with this name, period and deadline, or a new one."""
         if self._run is None:
-            self._run = self._stack.enter_context(self._open(hosts={"local": this_host()}, clocks=self._clocks()))
-        plan = header.period_ns, header.deadline_ns
+            self._run = self._stack.enter_context(self._open_run(hosts={"local": this_host()}, clocks=self._clocks()))
+        timing = header.period_ns, header.deadline_ns
         for copy in itertools.count(1):
-            name = plain_name(header.name) + (f"#{copy}" if copy > 1 else "")
-            if name not in self.ledgers:
-                self.ledgers[name] = Ledger(self._run, name, *plan)
-            ledger = self.ledgers[name]
-            free = ledger.free_since_ns is not None and ledger.free_since_ns <= header.opened_ns
-            if free and (ledger.period_ns, ledger.deadline_ns) == plan:
+            name = sanitise_name(header.name) + (f"#{copy}" if copy > 1 else "")
+            if name not in self.loops:
+                self.loops[name] = Ledger(self._run, name, *timing)
+            accounting = self.loops[name]
+            free = accounting.free_since_ns is not None and accounting.free_since_ns <= header.opened_ns
+            if free and (accounting.period_ns, accounting.deadline_ns) == timing:
                 break
-        ledger.reopen()
-        return ledger
+        accounting.reopen()
+        return accounting
 
-    def _retire(self) -> None:
-        for one in list(self._followed):
+    def _retire_ended(self) -> None:
+        """Finish each loop that has closed or died, and note those that failed."""
+        for loop in list(self._open_loops):
             now = memory.now_ns()
-            if (state := one.reader.state) == ring.OPEN:
-                one.seen_open_ns = now
+            if (state := loop.reader.state) == ring.OPEN:
+                loop.seen_open_ns = now
                 continue
-            self._finish(one)
-            self._followed.remove(one)
-            one.ledger.free_since_ns = one.reader.closed_ns or one.ledger.last_tick_ns or 0
-            one.reader.close()
-            excused = self._stopped_ns is not None or one.reader.pid == self.answered_for
-            if state != ring.CLOSED and not excused:
+            self._finish(loop)
+            self._open_loops.remove(loop)
+            loop.accounting.free_since_ns = loop.reader.closed_ns or loop.accounting.last_tick_ns or 0
+            loop.reader.close()
+            is_expected = self._stopped_ns is not None or loop.reader.pid == self.launched_pid
+            if state != ring.CLOSED and not is_expected:
                 how = "raised an exception in" if state == ring.FAILED else "crashed, or ended without closing,"
-                text = f"The program {how} the loop {one.ledger.name!r}. All that it recorded until then is kept."
-                seen_ns = 0 if state == ring.FAILED else one.seen_open_ns or now
+                text = f"The program {how} the loop {loop.accounting.name!r}. All that it recorded until then is kept."
+                seen_ns = 0 if state == ring.FAILED else loop.seen_open_ns or now
                 self._failures.append((seen_ns, Finding("program-failed", "warning", text)))
 
-    def _finish(self, one: _Followed) -> None:
-        """No tick ends the last cycle, so no stream holds it. Yet a loop that hangs does so there."""
-        self._drain(one, last=True)
-        ledger, closed_ns = one.ledger, one.reader.closed_ns
-        end_ns = min(closed_ns or one.seen_open_ns, self._stopped_ns or 1 << 63)
-        silent_ns = end_ns - (ledger.last_tick_ns or end_ns)
-        ledger.last_cycle_ns = max(ledger.last_cycle_ns, silent_ns)
-        if end_ns != closed_ns and silent_ns > max(_SILENT_NS, _SILENT_PERIODS * ledger.period_ns):
+    def _finish(self, loop: _OpenLoop) -> None:
+        """Drain a loop's last records, and note how long its last cycle lasted.
+
+        No tick ends that cycle, so no stream holds it, yet it is where a loop hangs.
+        """
+        self._drain(loop, last=True)
+        accounting, closed_ns = loop.accounting, loop.reader.closed_ns
+        end_ns = min(closed_ns or loop.seen_open_ns, self._stopped_ns or 1 << 63)
+        silent_ns = end_ns - (accounting.last_tick_ns or end_ns)
+        accounting.last_cycle_ns = max(accounting.last_cycle_ns, silent_ns)
+        if end_ns != closed_ns and silent_ns > max(_SILENT_NS, _SILENT_PERIODS * accounting.period_ns):
+            silence = format_duration(silent_ns / SECOND)
             text = (
-                f"The loop {ledger.name!r} was open, but had not ticked for {format_duration(silent_ns / SECOND)} when "
+                f"The loop {accounting.name!r} was open, but had not ticked for {silence} when "
                 "it ended. No figure holds that last cycle. If the loop was done, close it."
             )
             self.notes.append(Finding("loop-stopped", "warning", text))
 
-    def _drain(self, one: _Followed, *, last: bool) -> None:
-        before = one.reader.dropped
-        one.ledger.take(one.reader.read(last=last), one.reader.name)
-        one.ledger.dropped += one.reader.dropped - before
-        one.ledger.flush()
+    def _drain(self, loop: _OpenLoop, *, last: bool) -> None:
+        before = loop.reader.dropped
+        loop.accounting.take(loop.reader.read(last=last), loop.reader.name)
+        loop.accounting.dropped += loop.reader.dropped - before
+        loop.accounting.flush()
 
-    def _clocks(self) -> dict[str, Any]:
+    def _clocks(self) -> dict[str, dict[str, object]]:
+        """Return the manifest's `clocks` section."""
         return {"local": {"stamps": "monotonic clock", "sync": self._sync.spells}}
 
-    def _shortcomings(self) -> Iterator[Finding]:
-        for name, ledger in self.ledgers.items():
-            if ledger.dropped:
+    def _data_loss_findings(self) -> Iterator[Finding]:
+        """Yield a finding for each kind of data that could not be recorded."""
+        for name, accounting in self.loops.items():
+            if accounting.dropped:
+                records = count_of(accounting.dropped, "record")
                 text = (
-                    f"The loop {name!r} dropped {count_of(ledger.dropped, 'record')}, as the collector fell behind. "
+                    f"The loop {name!r} dropped {records}, as the collector fell behind. "
                     "The worst cycle may be among them. Leave the collector some CPU, and record to a local disk."
                 )
                 yield Finding("dropped-records", "warning", text)
-            if ledger.unnamed:
+            if accounting.unnamed:
                 text = (
                     f"The loop {name!r} used over {ring.NAMES} names of spans and stages, and "
-                    f"{count_of(ledger.unnamed, 'record')} had to go. Keep numbers out of those names."
+                    f"{count_of(accounting.unnamed, 'record')} had to go. Keep numbers out of those names."
                 )
                 yield Finding("dropped-records", "warning", text)
         if not host.AVAILABLE:

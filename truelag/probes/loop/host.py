@@ -1,4 +1,4 @@
-"""What the host, and the loop's own thread, are doing while a loop runs. Counters are kept as they are read."""
+"""Sample the host's and the loop thread's counters while a loop runs. Counters are stored raw."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ except ImportError:  # a loop can be recorded with the standard library alone
     psutil = None  # type: ignore[assignment]
 
 AVAILABLE = psutil is not None
-_FREQUENCY_EVERY_NS = SECOND  # asking can interrupt every core
+_FREQUENCY_EVERY_NS = SECOND  # reading the frequency can interrupt every core
 
 
-def family_of(pid: int) -> list[int]:
-    """A process and its descendants. Without psutil, only Linux tells of those."""
+def process_tree(pid: int) -> list[int]:
+    """Return the ids of a process and its descendants. Without psutil, descendants are found only on Linux."""
     if AVAILABLE:
         with contextlib.suppress(psutil.Error):
             return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
@@ -30,37 +30,38 @@ def family_of(pid: int) -> list[int]:
     with contextlib.suppress(OSError):
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):
             children += listing.read_text().split()
-    return [pid, *(member for child in children for member in family_of(int(child)))]
+    return [pid, *(member for child in children for member in process_tree(int(child)))]
 
 
 class HostSampler:
+    """Read the counters of the host and of one thread. Each private reader yields (column, value) pairs."""
+
     def __init__(self, pid: int, thread: int) -> None:
         self._task = Path(f"/proc/{pid}/task/{thread}")
         self._process: psutil.Process | None = None
         self._hz, self._hz_due_ns = MISSING, 0
         if AVAILABLE:
             with contextlib.suppress(psutil.Error, ValueError):
-                self._process = psutil.Process(
-                    thread if self._task.exists() else pid
-                )  # on Linux, a thread can be asked
+                # On Linux, psutil accepts a thread's id.
+                self._process = psutil.Process(thread if self._task.exists() else pid)
 
     def core(self) -> int | None:
-        """The one that the loop last ran on."""
+        """Return the core that the loop's thread last ran on, or None if that is unknown."""
         with contextlib.suppress(OSError, IndexError):
-            return int(self._status()[36])
+            return int(self._stat_fields()[36])
         return None
 
     def sample(self) -> list[int]:
-        """A value for each of `HOST_COLUMNS`. What this system does not tell, or no longer, is missing."""
-        found = {"time_ns": now_ns(), "wall_ns": time.time_ns()}
+        """Return a value for each of `HOST_COLUMNS`, with MISSING for any that cannot be read."""
+        values = {"time_ns": now_ns(), "wall_ns": time.time_ns()}
         for readings in (self._cpus, self._frequency, self._switches, self._scheduler, self._memory):
             with contextlib.suppress(psutil.Error, OSError, ValueError, LookupError, AttributeError, RuntimeError):
-                found.update((column, round(value)) for column, value in readings())
-        return [found.get(column, MISSING) for column in HOST_COLUMNS]
+                values.update((column, round(value)) for column, value in readings())
+        return [values.get(column, MISSING) for column in HOST_COLUMNS]
 
     def _cpus(self) -> Iterator[tuple[str, float]]:
         times = psutil.cpu_times()._asdict()
-        total = sum(seconds for name, seconds in times.items() if not name.startswith("guest"))  # those count twice
+        total = sum(seconds for name, seconds in times.items() if not name.startswith("guest"))  # also in user time
         yield "cpu_total_ns", total * SECOND
         yield "cpu_busy_ns", (total - sum(times.get(name, 0) for name in ("idle", "iowait", "steal"))) * SECOND
         yield "cpu_stolen_ns", times["steal"] * SECOND
@@ -77,13 +78,14 @@ class HostSampler:
             yield from zip(("voluntary_switches", "involuntary_switches"), self._process.num_ctx_switches())
 
     def _scheduler(self) -> Iterator[tuple[str, float]]:
-        """What psutil does not offer."""
-        fields = self._status()
+        """Yield the thread's page faults and run-queue wait, which psutil does not offer."""
+        fields = self._stat_fields()
         yield "minor_faults", int(fields[7])
         yield "major_faults", int(fields[9])
         yield "cpu_wait_ns", int((self._task / "schedstat").read_bytes().split()[1])
 
-    def _status(self) -> list[bytes]:
+    def _stat_fields(self) -> list[bytes]:
+        """Return the fields of the thread's /proc stat file that follow its name."""
         return (self._task / "stat").read_bytes().rpartition(b")")[2].split()
 
     def _memory(self) -> Iterator[tuple[str, float]]:

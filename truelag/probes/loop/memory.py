@@ -1,9 +1,9 @@
-"""Where rings live, and how a collector finds them.
+"""Create rings in shared memory, and find them.
 
-A ring that nobody waits for is a file in memory whose name is removed at once. It ends with its program, however that
-ends, and is found through the program's open files. A collector that wants every ring of a program, even of one that
-crashes at once, names a private folder in the environment instead, and removes each name when it has opened it.
-A writer holds a lock on its file, which the system drops when the writer dies.
+A ring that no collector expects is an in-memory file that is unlinked at once. It vanishes with its program, however
+that ends, and is found through the program's open files. A collector that wants every ring of a program, even of one
+that crashes at once, names a private folder in the environment instead, and unlinks each ring once it has opened it.
+A writer holds a lock on its file, which the system releases when the writer dies.
 """
 
 from __future__ import annotations
@@ -25,22 +25,22 @@ if sys.platform != "win32":
     import fcntl
 
 VARIABLE = "TRUELAG_RINGS"
-_SHARED = "/dev/shm"
+_SHARED_MEMORY = "/dev/shm"
 _RING_PREFIX, _RING_SUFFIX, _FOLDER_PREFIX = "truelag-", ".ring", "truelag-rings-"
 
 now_ns = time.perf_counter_ns if sys.platform == "win32" else time.monotonic_ns
-"""The clock of every record. Windows' monotonic clock moves only every 16 ms."""
+"""The clock of every record. Windows' monotonic clock advances only every 16 ms."""
 
 
 def create(header: ring.Header, folder: str | None) -> mmap.mmap:
-    """A new ring, with every page touched. The file and its lock last as long as the mapping."""
+    """Create a ring in `folder`, or else unlinked, and touch every page. The mapping keeps its file and lock."""
     if folder is None and sys.platform != "linux":
         return mmap.mmap(-1, header.size)  # nothing could find it
-    descriptor, path = tempfile.mkstemp(_RING_SUFFIX, _RING_PREFIX, folder or _SHARED)
+    descriptor, path = tempfile.mkstemp(_RING_SUFFIX, _RING_PREFIX, folder or _SHARED_MEMORY)
     with open(descriptor, "r+b") as file:
         if folder is None:
             os.unlink(path)
-        _hold(descriptor)
+        _lock_shared(descriptor)
         empty = header.encode().ljust(header.size, b"\0")
         file.write(empty)
         file.flush()
@@ -52,34 +52,35 @@ def create(header: ring.Header, folder: str | None) -> mmap.mmap:
 
 @contextlib.contextmanager
 def private_folder() -> Iterator[str]:
-    """A folder for rings. Those of collectors that were killed are removed on the way."""
-    home = _SHARED if os.access(_SHARED, os.W_OK) else tempfile.gettempdir()
-    with wrap_os_errors(home, "make shared memory", "Free some space there."):
-        folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=home)
+    """Yield a temporary folder for rings. Also remove the folders that killed collectors left behind."""
+    parent = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else tempfile.gettempdir()
+    with wrap_os_errors(parent, "make shared memory", "Free some space there."):
+        folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent)
     with contextlib.ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         if sys.platform != "win32":
-            _hold(stack.enter_context(_opened(folder)))
+            _lock_shared(stack.enter_context(_open_folder(folder)))
             os.close(os.open(os.path.join(folder, "locked"), os.O_CREAT, 0o600))
-            _sweep(home)
+            _remove_abandoned_folders(parent)
         yield folder
 
 
 def rings_in(folder: str) -> list[str]:
+    """Return the paths of the rings in a folder."""
     return glob.glob(os.path.join(glob.escape(folder), f"*{_RING_SUFFIX}"))
 
 
 def running_rings() -> Iterator[tuple[int, str]]:
-    """The process and a path for each ring that is open in a program that this user may look into."""
+    """Yield a process id and a path for each ring that is open in a program that this user may inspect."""
     for path in glob.glob("/proc/[0-9]*/fd/*"):
         with contextlib.suppress(OSError):
             name = os.path.basename(os.readlink(path))
             if name.startswith(_RING_PREFIX) and _RING_SUFFIX in name and os.lstat(path).st_mode & 0o200:
-                yield int(path.split("/")[2]), path  # a link's mode tells a writer's descriptor from a collector's
+                yield int(path.split("/")[2]), path  # a link's mode distinguishes a writer from a collector
 
 
-def is_held(descriptor: int) -> bool:
-    """Whether its maker still lives. Windows cannot say."""
+def is_locked(descriptor: int) -> bool:
+    """Return whether the creator of a ring or folder still holds its lock. On Windows this is always true."""
     if sys.platform == "win32":
         return True
     try:
@@ -90,21 +91,22 @@ def is_held(descriptor: int) -> bool:
     return False
 
 
-def _hold(descriptor: int) -> None:
+def _lock_shared(descriptor: int) -> None:
     if sys.platform != "win32":
         fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
-def _sweep(home: str) -> None:
-    # The file "locked" tells a folder whose lock is gone from one that is about to get it.
-    for sign in glob.glob(os.path.join(glob.escape(home), f"{_FOLDER_PREFIX}*", "locked")):
-        with contextlib.suppress(OSError), _opened(os.path.dirname(sign)) as descriptor:
-            if os.fstat(descriptor).st_uid == os.geteuid() and not is_held(descriptor):
-                shutil.rmtree(os.path.dirname(sign))
+def _remove_abandoned_folders(parent: str) -> None:
+    """Remove this user's ring folders in `parent` whose collectors have died."""
+    # The file "locked" distinguishes a folder whose lock was released from one that is not locked yet.
+    for marker in glob.glob(os.path.join(glob.escape(parent), f"{_FOLDER_PREFIX}*", "locked")):
+        with contextlib.suppress(OSError), _open_folder(os.path.dirname(marker)) as descriptor:
+            if os.fstat(descriptor).st_uid == os.geteuid() and not is_locked(descriptor):
+                shutil.rmtree(os.path.dirname(marker))
 
 
 @contextlib.contextmanager
-def _opened(folder: str) -> Iterator[int]:
+def _open_folder(folder: str) -> Iterator[int]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         yield descriptor

@@ -1,4 +1,4 @@
-"""Reading a ring while its loop writes it."""
+"""Read a ring while its loop writes it."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from truelag.wire.ring import RECORD, RECORDS_AT
 
 Record = Tuple[int, ...]
 
-_CHUNK = 1024
-_MAX_LAPS = 4  # in one reading, by a loop that writes faster than this reads
-_PATIENCE = 10  # readings, for a slot that a thread has claimed and not yet filled
+_CHUNK_RECORDS = 1024
+_MAX_LAPS = 4  # how often a faster writer may overtake the reader in one read
+_MAX_WAITS = 10  # how many reads to wait for a slot that a thread has claimed and not yet filled
 
 
 class RingReader:
-    """Gives each record once, in order, and counts those that were written over first. It never writes."""
+    """Return each record once, in order, and count in `dropped` those that were overwritten. Never write."""
 
     def __init__(self, descriptor: int, header: ring.Header, pid: int | None) -> None:
         self.header = header
@@ -31,7 +31,10 @@ class RingReader:
 
     @classmethod
     def open(cls, path: str, pid: int | None = None) -> RingReader | None:
-        """None if the file is no ring, or not yet."""
+        """Return a reader of the file, or None if it is not a ring or not yet initialised.
+
+        `pid` is the writer's process id as this process sees it, where that is known.
+        """
         with open(path, "rb") as file:
             header = ring.Header.decode(file.read(RECORDS_AT))
             if header is None:
@@ -46,41 +49,46 @@ class RingReader:
                     f"{path}: the ring of the loop {header.name!r} claims {header.capacity:,} records, and the limit "
                     f"is {ring.MAX_CAPACITY:,}. Check that nothing else in its program writes to that memory."
                 )
-            if not (header.is_sound and header.size <= os.fstat(file.fileno()).st_size):
+            if not (header.is_valid and header.size <= os.fstat(file.fileno()).st_size):
                 return None
             return cls(os.dup(file.fileno()), header, pid)
 
     @property
     def state(self) -> int | None:
-        """One of the ring's states, or None if its program ended and left it open."""
-        alive = memory.is_held(self._descriptor)
-        state: int = ring.ENDING.unpack_from(self._memory, ring.ENDING_AT)[1]
+        """Return `ring.OPEN`, `ring.CLOSED` or `ring.FAILED`, or None if the program died with the loop open."""
+        alive = memory.is_locked(self._descriptor)
+        state: int = ring.STATUS.unpack_from(self._memory, ring.STATUS_AT)[1]
         return state if alive or state != ring.OPEN else None
 
     @property
     def closed_ns(self) -> int:
-        """0 if it was not."""
-        return int(ring.ENDING.unpack_from(self._memory, ring.ENDING_AT)[0])
+        """Return when the loop was closed, or 0 if it has not been."""
+        return int(ring.STATUS.unpack_from(self._memory, ring.STATUS_AT)[0])
 
     def name(self, number: int) -> str | None:
+        """Return the span or stage name with this number, or None if the number is outside the table."""
         return ring.decode_name(self._memory[ring.name_at(number)]) if 0 <= number < ring.NAMES else None
 
     def skip_to_now(self) -> None:
-        self._next = self._written()
+        """Skip the records that have been written so far, without counting them as dropped."""
+        self._next = self._written_count()
 
     def read(self, *, last: bool = False) -> list[Record]:
-        """What is new, up to a ringful. The `last` reading waits for nothing that was begun before it."""
-        begun = self._written() if last else 0
+        """Return the new records, up to about one ring's worth.
+
+        With `last`, do not wait for a slot that was claimed earlier and is still unfilled.
+        """
+        begun = self._written_count() if last else 0
         records: list[Record] = []
         laps = 0
         while len(records) < self.header.capacity and laps < _MAX_LAPS:
-            chunk = self._chunk()
-            whole = next((at for at, one in enumerate(chunk) if one[-1] != self._next + at + 1), len(chunk))
-            records += chunk[:whole]
-            self._next += whole
-            self._waited = 0 if whole else self._waited
+            chunk = self._copy_chunk()
+            valid = next((at for at, record in enumerate(chunk) if record[-1] != self._next + at + 1), len(chunk))
+            records += chunk[:valid]
+            self._next += valid
+            self._waited = 0 if valid else self._waited
             stuck = self._next
-            if whole < len(chunk) and not self._get_past(chunk[whole:], at_once=self._next < begun):
+            if valid < len(chunk) and not self._skip_missing(chunk[valid:], immediately=self._next < begun):
                 break
             laps += self._next > stuck + 1
         return records
@@ -89,24 +97,27 @@ class RingReader:
         self._memory.close()
         os.close(self._descriptor)
 
-    def _chunk(self) -> list[Record]:
-        """The slots from the next record on. One that changed while it was copied is blank."""
+    def _copy_chunk(self) -> list[Record]:
+        """Copy the slots from the next record on. A slot that changed during the copy becomes `(0,)`."""
         slot = self._next % self.header.capacity
-        place = slice(RECORDS_AT + slot * RECORD.size, RECORDS_AT + (slot + _CHUNK) * RECORD.size)
-        first, second = self._memory[place], self._memory[place]
+        window = slice(RECORDS_AT + slot * RECORD.size, RECORDS_AT + (slot + _CHUNK_RECORDS) * RECORD.size)
+        first, second = self._memory[window], self._memory[window]
         if first == second:
             return list(RECORD.iter_unpack(first))
         pairs = zip(RECORD.iter_unpack(first), RECORD.iter_unpack(second))
-        return [one if one == other else (0,) for one, other in pairs]
+        return [record if record == again else (0,) for record, again in pairs]
 
-    def _get_past(self, rest: list[Record], *, at_once: bool) -> bool:
-        """The next record is not in its slot. Give it up if it is gone or will never come, and say if it was."""
-        newest = max(one[-1] for one in rest) if len(rest) > 1 else self._written()
+    def _skip_missing(self, rest: list[Record], *, immediately: bool) -> bool:
+        """Skip the next record if it was overwritten or will never be written. Return whether it was.
+
+        `rest` holds the copied slots from that record's on.
+        """
+        newest = max(record[-1] for record in rest) if len(rest) > 1 else self._written_count()
         if newest > self._next + self.header.capacity:
-            # A running loop is about to write over the oldest records too, so leave it some room.
-            room = self.header.capacity // 4 if self.state == ring.OPEN else 0
-            resume = self._written() - self.header.capacity + room
-        elif at_once or (newest > self._next + 1 and self._waited >= _PATIENCE):
+            # A running loop is about to overwrite the oldest records too, so leave a margin.
+            margin = self.header.capacity // 4 if self.state == ring.OPEN else 0
+            resume = self._written_count() - self.header.capacity + margin
+        elif immediately or (newest > self._next + 1 and self._waited >= _MAX_WAITS):
             resume = self._next + 1
         else:
             self._waited += newest > self._next + 1
@@ -115,6 +126,7 @@ class RingReader:
         self._next, self._waited = resume, 0
         return True
 
-    def _written(self) -> int:
+    def _written_count(self) -> int:
+        """Return how many records have been written, which is the highest sequence stamp."""
         fields = RECORD.size // 8
         return max(memoryview(self._memory[RECORDS_AT:]).cast("q")[fields - 1 :: fields])

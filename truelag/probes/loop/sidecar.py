@@ -1,4 +1,4 @@
-"""A collector that a program starts beside itself. If the program crashes, it finishes the run."""
+"""Run a collector in a child of the recorded program. If the program crashes, the collector finishes the run."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ from truelag.core.units import SECOND
 from truelag.system.worker import Parent, Worker
 
 _shared: dict[tuple[int, str], tuple[Beside, list[object]]] = {}
-_sharing = threading.Lock()
-_DYING_S = 0.5  # a dying program's pipe may close before its rings do
+_shared_lock = threading.Lock()
+_EXIT_GRACE_S = 0.5  # a dying program's pipe may close before its rings do
 
 
 class Beside:
-    """Collects the rings that are made in `folder`. With `lenient`, a program may be killed just before the end."""
+    """Collect the rings that are created in `folder`, from a child process.
+
+    With `lenient`, a program that is killed within a second of the end does not count as failed.
+    """
 
     def __init__(self, output: PathLike, *, force: bool, lenient: bool = False) -> None:
         self._worker = Worker(_collect, output=os.fspath(output), force=force, lenient=lenient)
@@ -29,25 +32,28 @@ class Beside:
             raise
 
     def finish(self) -> None:
-        """Returns when the run is whole, and raises what kept it from being so."""
+        """Wait until the run is complete. Raise any error that prevented that."""
         with self._worker:
             self._worker.stop()
             list(self._messages)
 
 
 def share(output: PathLike, *, force: bool) -> tuple[str, Callable[[], None]]:
-    """The folder of this process's collector for a run, and how to give it up. The last to do so finishes the run."""
-    key, claim = (os.getpid(), os.path.realpath(output)), object()
-    with _sharing:
+    """Start or join this process's collector for a run. Return its ring folder and a function that releases it.
+
+    The last release finishes the run.
+    """
+    key, token = (os.getpid(), os.path.realpath(output)), object()
+    with _shared_lock:
         if key not in _shared:
             _shared[key] = Beside(output, force=force), []
-        collector, claims = _shared[key]
-        claims.append(claim)
+        collector, tokens = _shared[key]
+        tokens.append(token)
 
     def release() -> None:
-        with _sharing:
-            claims.remove(claim)
-            if not claims:
+        with _shared_lock:
+            tokens.remove(token)
+            if not tokens:
                 del _shared[key]
                 collector.finish()
 
@@ -55,6 +61,8 @@ def share(output: PathLike, *, force: bool) -> tuple[str, Callable[[], None]]:
 
 
 def _collect(parent: Parent, output: str, force: bool, lenient: bool) -> None:
+    """Collect in the child until the parent asks it to stop or dies."""
+    # Only the child needs these, so the user's program does not load them.
     from truelag.probes.loop import memory
     from truelag.probes.loop.collector import EVERY_S, Collector
 
@@ -64,7 +72,7 @@ def _collect(parent: Parent, output: str, force: bool, lenient: bool) -> None:
         while not parent.stop.wait(EVERY_S):
             collector.collect(folder)
         if parent.gone:
-            time.sleep(_DYING_S)
+            time.sleep(_EXIT_GRACE_S)
         if lenient:
-            collector.stop(excusing_ns=SECOND)
+            collector.stop(grace_ns=SECOND)
         collector.collect(folder)

@@ -1,4 +1,4 @@
-"""`Loop`: the part that runs inside a user's Python program."""
+"""Provide `Loop`, the part of the recorder that runs inside a user's Python program."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import warnings
-from typing import Any, Callable, ContextManager
+from typing import Callable, ContextManager
 
 from truelag.core.errors import TruelagError, TruelagWarning
 from truelag.core.files import PathLike
@@ -20,19 +20,20 @@ from truelag.probes.loop.memory import now_ns
 from truelag.wire import ring
 from truelag.wire.ring import RECORDS_AT, TICK
 
-_pack, _SIZE, _LAST = ring.RECORD.pack_into, ring.RECORD.size, ring.CAPACITY - 1
+_pack, _RECORD_SIZE, _SLOT_MASK = ring.RECORD.pack_into, ring.RECORD.size, ring.CAPACITY - 1
 _open_loops: set[Loop] = set()
 
 
 class Loop:
-    """Records the timing of a control loop. Call `tick` as each cycle begins.
+    """Record the timing of a control loop. Call `tick` as each cycle begins.
 
-    Under `truelag record`, the run is that command's. Otherwise `output` names a run folder to make, and with neither
-    the loop can still be attached to. Only opening and closing can block. One thread ticks; any may add the rest.
+    Under `truelag record`, the loop goes into that command's run. Otherwise `output` names a run folder to create. With
+    neither, `truelag probe loop:NAME` can still attach to it. Only opening and closing can block. One thread ticks, and
+    any thread may add spans and marks.
 
     Args:
         period: the planned time between ticks, in seconds.
-        deadline: a tick that is later than this is a miss. Half a period by default.
+        deadline: a tick that is later than this, in seconds, is a miss. Half a period by default.
         force: replace a run that is already at `output`.
     """
 
@@ -45,8 +46,8 @@ class Loop:
         output: PathLike | None = None,
         force: bool = False,
     ) -> None:
-        if not isinstance(name, str) or not 0 < len(name.encode(errors="replace")) <= ring.LONGEST_NAME:
-            raise TruelagError(f"A loop's name must be a text of 1 to {ring.LONGEST_NAME} bytes, not {name!r}.")
+        if not isinstance(name, str) or not 0 < len(name.encode(errors="replace")) <= ring.MAX_NAME_BYTES:
+            raise TruelagError(f"A loop's name must be a text of 1 to {ring.MAX_NAME_BYTES} bytes, not {name!r}.")
         period_ns = to_ns(period, "period")
         deadline_ns = period_ns // 2 if deadline is None else to_ns(deadline, "deadline")
         folder = os.environ.get(memory.VARIABLE) or None
@@ -55,8 +56,8 @@ class Loop:
             from truelag.probes.loop.sidecar import share
 
             folder, self._release = share(output, force=force)
-        whose = os.getpid(), threading.get_native_id()
-        header = ring.Header(ring.VERSION, ring.CAPACITY, period_ns, deadline_ns, now_ns(), *whose, name)
+        owner_ids = os.getpid(), threading.get_native_id()
+        header = ring.Header(ring.VERSION, ring.CAPACITY, period_ns, deadline_ns, now_ns(), *owner_ids, name)
         try:
             self._memory = memory.create(header, folder)
         except OSError as error:
@@ -64,30 +65,41 @@ class Loop:
             if folder is not None:
                 warnings.warn(f"The loop {name!r} is not recorded: {error}", TruelagWarning, stacklevel=2)
         # Counting with these is atomic, so neither a thread nor a garbage collection can claim a slot twice.
-        self._claims, self._cycles, self._numbering = itertools.count(), itertools.count(), itertools.count()
-        self._numbers: dict[str, int] = {}
-        self._collecting_ns = 0
+        self._claims, self._cycles, self._name_counter = itertools.count(), itertools.count(), itertools.count()
+        self._name_numbers: dict[str, int] = {}
+        self._collection_began_ns = 0
         _open_loops.add(self)
-        gc.callbacks.append(self._collected)
+        gc.callbacks.append(self._on_garbage_collection)
 
     def tick(self, planned_ns: int | None = None) -> None:
-        """A cycle begins. It was planned for this `time.monotonic_ns()`, or else for one period after the last."""
+        """Record the start of a cycle.
+
+        `planned_ns` is the `time.monotonic_ns()` that it was planned for: by default, one period after the last tick.
+        """
         time_ns = now_ns()
         planned_ns = MISSING if planned_ns is None else int(planned_ns)
-        at = next(self._claims)  # as `_write` does, less the call
-        _pack(self._memory, RECORDS_AT + (at & _LAST) * _SIZE, TICK, next(self._cycles), time_ns, planned_ns, at + 1)
+        at = next(self._claims)  # `_write`, inlined for speed
+        _pack(
+            self._memory,
+            RECORDS_AT + (at & _SLOT_MASK) * _RECORD_SIZE,
+            TICK,
+            next(self._cycles),
+            time_ns,
+            planned_ns,
+            at + 1,
+        )
 
     def span(self, name: str) -> ContextManager[None]:
-        """Times the body of a `with` block."""
+        """Return a context manager that times the body of a `with` block."""
         return _Span(self, self._number(name))
 
     def mark(self, stage: str, id: int) -> None:
-        """The message with this id has reached this stage."""
+        """Record that the message with this id has reached this stage."""
         time_ns = now_ns()
         self._write(ring.MARK, self._number(stage), time_ns, (int(id) - MISSING) % 2**64 + MISSING)
 
     def close(self) -> None:
-        """Stop recording, and wait until `output` is whole. Leaving a `with` block, or the program, does this."""
+        """Stop recording, and wait until `output` is complete. Leaving a `with` block, or the program, does this."""
         self._end(ring.CLOSED)
 
     def __enter__(self) -> Loop:
@@ -97,38 +109,43 @@ class Loop:
         self._end(ring.FAILED if isinstance(error, Exception) else ring.CLOSED)
 
     def _write(self, kind: int, number: int, time_ns: int, value: int) -> None:
+        """Claim the next slot and write a record into it."""
         at = next(self._claims)
-        _pack(self._memory, RECORDS_AT + (at & _LAST) * _SIZE, kind, number, time_ns, value, at + 1)
+        _pack(self._memory, RECORDS_AT + (at & _SLOT_MASK) * _RECORD_SIZE, kind, number, time_ns, value, at + 1)
 
     def _number(self, name: str) -> int:
-        number = self._numbers.get(name)
+        """Return the number of a span or stage name, adding the name to the ring if it is new and fits."""
+        number = self._name_numbers.get(name)
         if number is None:
-            number = next(self._numbering)
+            number = next(self._name_counter)
             if number < ring.NAMES:
                 self._memory[ring.name_at(number)] = ring.encode_name(str(name))
-                self._numbers[name] = number
+                self._name_numbers[name] = number
         return number
 
-    def _collected(self, phase: str, info: dict[str, Any]) -> None:
+    def _on_garbage_collection(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start":
-            self._collecting_ns = now_ns()
-        elif self._collecting_ns:
-            self._write(ring.COLLECTION, info["generation"], self._collecting_ns, now_ns())
+            self._collection_began_ns = now_ns()
+        elif self._collection_began_ns:
+            self._write(ring.COLLECTION, info["generation"], self._collection_began_ns, now_ns())
 
     def _end(self, state: int) -> None:
+        """Write the final state into the ring and release the collector, unless the loop is closed already."""
         if self in _open_loops:
-            ring.ENDING.pack_into(self._memory, ring.ENDING_AT, now_ns(), state)
+            ring.STATUS.pack_into(self._memory, ring.STATUS_AT, now_ns(), state)
             self._detach()
             self._release()
 
     def _detach(self) -> None:
-        """From here on, records go to memory that nobody reads."""
+        """Send all further records to memory that nothing reads."""
         _open_loops.discard(self)
-        gc.callbacks.remove(self._collected)
+        gc.callbacks.remove(self._on_garbage_collection)
         self._memory = mmap.mmap(-1, len(self._memory))
 
 
 class _Span:
+    """Time a `with` block."""
+
     __slots__ = ("_began_ns", "_loop", "_number")
 
     def __init__(self, loop: Loop, number: int) -> None:
@@ -143,15 +160,17 @@ class _Span:
 
 @atexit.register
 def _close_all() -> None:
-    error = getattr(sys, "last_value", None)  # what ended the program, if anything did
+    """Close every open loop at exit, as failed if an exception ended the program."""
+    error = getattr(sys, "last_value", None)
     for loop in list(_open_loops):
         loop.__exit__(None, error, None)
 
 
-def _leave_to_parent() -> None:
+def _detach_after_fork() -> None:
+    """Stop a forked child from writing to its parent's rings."""
     for loop in list(_open_loops):
         loop._detach()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_parent)
+    os.register_at_fork(after_in_child=_detach_after_fork)
