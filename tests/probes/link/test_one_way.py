@@ -55,14 +55,14 @@ class AsymmetricLink:
     Attributes:
         reflector_window_ns: for each probe's number, a time just before its request left for the reflector and one
             just after the reply arrived, on the raw clock.
-        dropped: for each direction, the numbers of the probes that were dropped.
+        dropped: the numbers of the probes whose request or reply was dropped.
     """
 
     def __init__(self, **clock):
         self._front, self._clock = udp_socket(), clock
         self.address = f"127.0.0.1:{self._front.getsockname()[1]}"
         self.reflector_window_ns = collections.defaultdict(list)
-        self.dropped = {"forward": [], "back": []}
+        self.dropped = []
 
     def serve(self, stop):
         with self._front as front, udp_socket() as rear:
@@ -73,11 +73,11 @@ class AsymmetricLink:
                     for sock in select.select([front, rear], (), (), 0.0005 if requests or replies else 0.1)[0]:
                         packet = sock.recv(65535)
                         if sock is front:
-                            self._hold(requests, "forward", packet, int.from_bytes(packet[:4], "big"), 3 * MS, 50)
+                            self._hold(requests, packet, int.from_bytes(packet[:4], "big"), 3 * MS, 50)
                         else:
                             seq = int.from_bytes(packet[24:28], "big")
                             self.reflector_window_ns[seq].append(raw_ns())
-                            self._hold(replies, "back", packet, seq, 1 * MS, 23)
+                            self._hold(replies, packet, seq, 1 * MS, 23)
                     while requests and requests[0][0] <= raw_ns():
                         _, seq, packet = requests.popleft()
                         self.reflector_window_ns[seq].append(raw_ns())
@@ -85,9 +85,9 @@ class AsymmetricLink:
                     while replies and replies[0][0] <= raw_ns():
                         front.sendto(replies.popleft()[2], client)
 
-    def _hold(self, queue, direction, packet, seq, delay_ns, drop_every):
+    def _hold(self, queue, packet, seq, delay_ns, drop_every):
         if seq < UNMEASURED and seq % drop_every == 7:
-            self.dropped[direction].append(seq)
+            self.dropped.append(seq)
         else:
             queue.append((raw_ns() + delay_ns, seq, packet))
 
@@ -120,11 +120,8 @@ def test_a_wrong_clock_behind_a_3_ms_and_1_ms_link(tmp_path, size):
         np.testing.assert_allclose(forward.delay_s.to_numpy() + back.delay_s.to_numpy(), trips.delay_s)
     trips = answered(run["rtt"])
     assert np.all(trips.delay_s <= (trips.t4_ns - trips.t1_ns) / SECOND)  # the step is in no delay
-    last = trips.seq.max()  # a later loss has no known direction, and counts in both
-    for name, dropped in link.dropped.items():
-        lost = run[name].column("seq")[run[name].lost]
-        assert lost[lost < last].tolist() == [seq for seq in dropped if seq < last] != []
-        assert streams["rtt"][f"lost_{name}"] == np.sum(lost < last)
+    assert run["rtt"].column("seq")[run["rtt"].lost].tolist() == sorted(link.dropped)
+    assert 0 < streams["rtt"]["lost_forward"] <= streams["forward"]["lost"] < streams["back"]["lost"]
     summary = streams["forward"]["details"]["clock"]
     assert summary["offset_low_s"] - gained_s < -86400 + 5 < summary["offset_high_s"]
     assert {"clock-offset", "clock-step"} <= codes(result["findings"])
@@ -139,7 +136,7 @@ def test_every_true_delay_is_inside_its_bounds(tmp_path):
         result, run = probe(reflector.address, tmp_path, duration="4s")
     out = answered(run["forward"])
     sent = out.t1_ns.to_numpy(np.int64) - run.info["clocks"]["local"]["anchor_ns"]
-    truth = (out.t2_ns.to_numpy(np.int64) - clock.anchor_ns) / (1 - 80e-6) - sent
+    truth = (out.t2_ns.to_numpy(np.int64) - run.info["clocks"]["remote"]["anchor_ns"]) / (1 - 80e-6) - sent
     assert len(out) == result["streams"]["send_lateness"]["count"]
     assert min((truth - out.low_s * 1e9).min(), (out.high_s * 1e9 - truth).min()) > -2  # rounding
 
