@@ -1,8 +1,9 @@
-"""Labs to measure: on loopback, and in namespaces with known delays and clocks."""
+"""Build labs to measure: on loopback, simulated, or in network namespaces with known delays and clocks."""
 
 import contextlib
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -22,9 +23,13 @@ from truelag.core.table_schemas import CLOCK_COLUMNS
 
 EPOCH_NS = 10**15
 
+_TEST_PORTS = range(20_000, 26_000, 2)
+"""Ports below the ephemeral range, which the kernel never hands out. A lab's load arrives on the odd ones."""
+_LOCK_PORT_OFFSET = 6000
+
 
 def toml(lab):
-    """With inline tables, which JSON nearly is."""
+    """Return a lab, given as a dict, as the text of a lab file with inline tables."""
 
     def value(item):
         if isinstance(item, dict):
@@ -35,27 +40,42 @@ def toml(lab):
 
 
 def probes(**links):
+    """Return a lab file's `probes` table, given each probe's (host, target)."""
     return {name: {"from": host, "target": target} for name, (host, target) in links.items()}
 
 
 def lasting(duration):
+    """Return a lab file's `phases`: one idle phase of this duration."""
     return [{"name": "idle", "duration": duration}]
 
 
 def free_port(kind=socket.SOCK_DGRAM):
-    with socket.socket(socket.AF_INET, kind) as trial:
-        trial.bind(("127.0.0.1", 0))
-        return trial.getsockname()[1]
+    """Return a free port that stays reserved, with the next one, for the life of this process.
+
+    The kernel gives it to no other socket. Other test processes skip it, because this one holds a matching lock port.
+    """
+    for port in random.SystemRandom().sample(_TEST_PORTS, len(_TEST_PORTS)):
+        with (
+            socket.socket(type=socket.SOCK_DGRAM) as lock,
+            socket.socket(type=kind) as trial,
+            contextlib.suppress(OSError),
+        ):
+            lock.bind(("127.0.0.1", port + _LOCK_PORT_OFFSET))
+            trial.bind(("127.0.0.1", port))
+            lock.detach()
+            return port
+    raise AssertionError("every test port is reserved")
 
 
 def on_loopback(*names):
+    """Return a lab file's `hosts` table: local hosts on 127.0.0.1, 127.0.0.2 and so on, each with a reserved port."""
     return {
         name: {"address": f"127.0.0.{at}", "reach": "local", "port": free_port()} for at, name in enumerate(names, 1)
     }
 
 
 def rows_in(run, stream):
-    """How many records plain numpy finds so far."""
+    """Return how many records of a stream plain numpy can read from a run's folder so far."""
     try:
         return len(np.load(run / json.loads((run / MANIFEST).read_text())["streams"][stream]["file"]))
     except (OSError, EOFError, ValueError, KeyError):
@@ -63,10 +83,17 @@ def rows_in(run, stream):
 
 
 def descendants(program):
+    """Return every process that a background program has started, directly or not."""
     return psutil.Process(program.process.pid).children(recursive=True)
 
 
+def probes_sent(streams, probe):
+    """Return how many packets a link probe sent, by its own log of send times. A busy host makes it skip some."""
+    return streams[f"{probe}/send_lateness"]["count"]
+
+
 def all_gone(processes):
+    """Return whether all of these processes have exited."""
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
@@ -75,19 +102,19 @@ def all_gone(processes):
 
 
 def simulated_lab(clocks, links, seed=0, seconds=10, phases=()):
-    """As a run is stored. `clocks` has each host's (lead in s, ppm), and `links` each one's (from, to, out, back).
+    """Return a simulated lab's run as it is stored, and the true times in seconds of each link's four timestamps.
 
-    A way's delay is a floor in ms, with a little jitter, or a function of the send times. Also gives the true times of
-    each link's four stamps.
+    `clocks` has each host's (offset in s, skew in ppm), and `links` each link's (from, to, forward, back). The delay of
+    a direction is a minimum in ms, which gets a little jitter, or a function from send times in s to delays in ms.
     """
     rng, streams, truths, probes, anchors, tables = np.random.default_rng(seed), [], {}, {}, {}, {}
 
     def read(host, true_s, anchor_ns=0):
-        lead_s, ppm = clocks[host]
-        return anchor_ns + round(lead_s * 1e9) + np.rint(true_s * (1 + ppm * 1e-6) * 1e9).astype(np.int64)
+        offset_s, ppm = clocks[host]
+        return anchor_ns + round(offset_s * 1e9) + np.rint(true_s * (1 + ppm * 1e-6) * 1e9).astype(np.int64)
 
-    def after(sent, way):
-        return sent + (way(sent) if callable(way) else way + rng.exponential(0.05, len(sent))) / 1000
+    def after(sent, delay):
+        return sent + (delay(sent) if callable(delay) else delay + rng.exponential(0.05, len(sent))) / 1000
 
     for name, (host, to, out, back) in links.items():
         here, there = map(int, EPOCH_NS + rng.integers(10**9, size=2))
@@ -114,29 +141,31 @@ def simulated_lab(clocks, links, seed=0, seconds=10, phases=()):
 
 
 class Clock(NamedTuple):
+    """Describe how wrong a test host's clocks are."""
+
     wall_ahead_s: float
     raw_ahead_s: float
     ppm: int
 
     def words(self):
-        """To put before a command."""
+        """Return the words that, put before a Python command, give it these clocks."""
         error = f"{time.time_ns()} {round(self.wall_ahead_s * 1e9)} {round(self.raw_ahead_s * 1e9)} {self.ppm}"
         return "env", f"PYTHONPATH={ROOT / 'examples/lab/wrong_clock'}", f"WRONG_CLOCK={error}"
 
     def true_raw(self, stamps_ns, anchor_ns):
-        """What the machine's one real raw clock read, when this one made a stamp."""
+        """Return what the machine's real raw clock read, in ns, when this clock gave these timestamps."""
         return (stamps_ns - anchor_ns - round(self.raw_ahead_s * 1e9)) / (1 + self.ppm * 1e-6)
 
 
 class Wiring:
-    """Hosts, and cables between them that pass through the namespace that it is given."""
+    """Connect test hosts by cables that pass through the namespace `middle`, and start servers on them."""
 
     def __init__(self, middle, start, folder):
         self._middle, self._start, self._folder = middle, start, folder
         self._cables = 0
 
     def cable(self, one, other, there_s=0.0, back_s=0.0, bits_per_s=None):
-        """The nth has the addresses 10.9.n.1 and 10.9.n.2."""
+        """Join two hosts, with a delay each way. The ends of the nth cable are 10.9.n.1 and 10.9.n.2."""
         self._cables = number = self._cables + 1
         for host, end in ((one, 1), (other, 2)):
             port = f"port{number}-{end}"
@@ -148,7 +177,7 @@ class Wiring:
         assert self._start(*self._middle.prefix, sys.executable, *bridge, *rate).process.stdout.readline()
 
     def agent(self, host, *words):
-        """Gives the program, and what the lab file says of it."""
+        """Start an agent on a host, with `words` before its command. Return it, and its keys for the lab file."""
         keys = self._folder / "keys"
         if not keys.exists():
             cli("keys", "-o", keys)
@@ -157,9 +186,9 @@ class Wiring:
         return program, {"reach": "agent", "agent_key": keys / "coordinator.key"}
 
     def sshd(self, host, address):
-        """A real one, for a user `lab` with an empty home, whom ssh's configuration knows as `lab-pc`.
+        """Start a real sshd for a user `lab` with an empty home. The ssh configuration calls that login `lab-pc`.
 
-        Gives the program, that home, and an environment in which `ssh` reads that configuration.
+        Return the program, that home, and an environment in which `ssh` reads that configuration.
         """
         sshd, ssh = shutil.which("sshd"), shutil.which("ssh")
         if not sshd or not ssh:

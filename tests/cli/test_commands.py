@@ -1,10 +1,12 @@
+"""Run the commands as a user does, on good input and on bad."""
+
 import os
 import pty
 import re
 import subprocess
 
-import psutil
 import pytest
+from labs import all_gone, descendants
 from support import ROOT, TRUELAG, cli, cli_json, codes, recorded, reflecting, refusal, wait_until
 
 import truelag
@@ -12,11 +14,14 @@ import truelag
 RUN = ROOT / "tests/formats/run-1"
 
 
-@pytest.mark.alone
+@pytest.mark.slow
 def test_the_demo_does_the_whole_job_and_only_replay_makes_the_robots_fall(tmp_path):
     result = cli_json("demo", cwd=tmp_path)
     folder, rtt, fell = tmp_path / "truelag-demo", result["streams"]["rtt"], result["fall_share"]
-    assert rtt["count"] > 3000
+    slots = result["streams"]["send_lateness"]
+    assert slots["count"] + slots["lost"] == 250 * 18
+    assert rtt["count"] + rtt["lost"] == slots["count"]
+    assert rtt["loss_share"] < 0.1  # the emulated link loses 0.5%, and a busy host only delays
     assert truelag.Profile.load(folder / "profile.json")["rtt"].origin == rtt["origin"] == "emulated"
     assert fell["no_delay"] == 0
     assert fell["replay"] > fell["histogram"] + 0.02
@@ -29,11 +34,11 @@ def test_the_demo_does_the_whole_job_and_only_replay_makes_the_robots_fall(tmp_p
 def test_no_process_of_the_demo_outlives_kill_9(tmp_path, start):
     demo = start(*TRUELAG, "demo", "-o", tmp_path)
     wait_until(lambda: recorded(tmp_path / "run"))
-    children = psutil.Process(demo.process.pid).children(recursive=True)
+    children = descendants(demo)
     assert len(children) == 3
     demo.process.kill()
     demo.result(status=-9)
-    wait_until(lambda: all(not child.is_running() or child.status() == psutil.STATUS_ZOMBIE for child in children))
+    wait_until(lambda: all_gone(children))
 
 
 def test_stats_has_the_promised_keys():

@@ -1,4 +1,4 @@
-"""The gates as CI meets them: exit codes, files, and the examples."""
+"""Check the gates as CI meets them: exit codes, files, and the examples."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from loops import lateness_us, loop_run
-from support import ROOT, activated, cli, cli_json, refusal
+from support import ROOT, activated, cli, cli_json, concurrently, refusal
 
 import truelag
 from truelag.analysis.gates.budget import parse_budget
@@ -27,7 +27,7 @@ FILES = ("--junit", "out.xml", "--markdown", "out.md", "--report", "out.html")
 
 @pytest.fixture
 def logs(tmp_path, monkeypatch):
-    """Tables of round trips in the working folder."""
+    """Return a function that writes tables of round trips into the working folder, and returns their names."""
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
 
@@ -43,7 +43,7 @@ def logs(tmp_path, monkeypatch):
 
 
 def summaries():
-    """JUnit's counts, once all three files have been found to agree."""
+    """Check that the three summary files agree, and return JUnit's counts of tests, failures and skips."""
     suite = ElementTree.parse("out.xml").find("testsuite")
     counts = [len(suite.findall(tag)) for tag in ("testcase", "testcase/failure", "testcase/skipped")]
     assert counts == [int(suite.get(key)) for key in ("tests", "failures", "skipped")]
@@ -77,7 +77,7 @@ def test_compare_recorded_runs(logs):
     assert "--new" in refusal("compare", "--base", *base)
 
 
-@pytest.mark.alone
+@pytest.mark.slow
 def test_compare_runs_two_commands_by_turns(tmp_path):
     code = """
 import sys, time, truelag
@@ -103,7 +103,7 @@ with truelag.Loop("arm", 0.001) as loop:
     assert "Round 2" not in misspelt.stderr
 
 
-def test_the_order_of_turns_is_drawn_by_lot(tmp_path, monkeypatch):
+def test_the_order_of_turns_is_random(tmp_path, monkeypatch):
     from truelag.analysis.gates import interleaved_runs
     from truelag.system.signals import Stop
 
@@ -134,7 +134,8 @@ def test_names_stay_text():
 
 
 @pytest.mark.alone
-def test_the_example_job_passes_and_catches_a_stall_in_either_controller(build, tmp_path):
+@pytest.mark.usefixtures("build")
+def test_the_example_job_passes(tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES.parent)
     environment = activated(GITHUB_STEP_SUMMARY=str(tmp_path / "summary"))
     steps = re.findall(r"(?m)^ +run: (?:\|\n((?: {10}.*\n)+)|(.+))", (EXAMPLES / "timing.yml").read_text())
@@ -144,10 +145,20 @@ def test_the_example_job_passes_and_catches_a_stall_in_either_controller(build, 
         assert done.returncode == 0, done.stdout + done.stderr
     assert (tmp_path / "summary").read_text(encoding="utf-8").count("**PASS") == 2
 
-    for program in ([tmp_path / "controller"], [sys.executable, EXAMPLES / "controller.py"]):
-        cli("record", "--force", "-o", tmp_path / "stalled", "--", *program, 3, 400)
-        done = cli("check", tmp_path / "stalled", "--budget", EXAMPLES / "budget.toml", "--json", status=1)
-        worst = json.loads(done.stdout)["loops"]["balance"]["worst_cycles"][0]
+
+@pytest.mark.slow
+def test_the_example_budget_catches_a_stall_in_either_controller(build, tmp_path):
+    compiled = build((EXAMPLES / "controller.cpp").read_text(), compiler="c++", flags=("-std=c++17",))
+    programs = {"cpp": [compiled], "python": [sys.executable, EXAMPLES / "controller.py"]}
+
+    def record_and_check(name):
+        cli("record", "-o", tmp_path / name, "--", *programs[name], 2, 400)
+        return cli_json("check", tmp_path / name, "--budget", EXAMPLES / "budget.toml", status=1)
+
+    for result in concurrently(record_and_check, programs):
+        failed = {(one["stream"], one["metric"]) for one in result["results"] if one["verdict"] == "fail"}
+        assert ("balance/lateness", "max") in failed
+        worst = result["loops"]["balance"]["worst_cycles"][0]
         assert 1501 <= worst["cycle"] < 1520
         assert worst["cycle"] > 1501 or worst["coincided_with"][0].startswith("'policy' took 4")
 

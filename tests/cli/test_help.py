@@ -1,4 +1,4 @@
-"""Help and completion, and what all commands have in common."""
+"""Check help, completion, and what all commands have in common."""
 
 import os
 import re
@@ -29,7 +29,7 @@ done
 
 @pytest.fixture
 def bash(tmp_path):
-    """Runs a script for a user with an empty home, and with `truelag` on the path."""
+    """Return a function that runs a script for a user with an empty home, and with `truelag` on the path."""
     path = shutil.which("bash") or pytest.skip("needs bash")
     home = activated(HOME=str(tmp_path))
 

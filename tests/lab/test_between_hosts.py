@@ -1,6 +1,7 @@
-"""Whole labs in network namespaces, with a real sshd, real agents and the bundle."""
+"""Measure whole labs in network namespaces, with a real sshd, real agents and the bundle."""
 
 import json
+import re
 import shlex
 import signal
 import time
@@ -8,10 +9,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from labs import Clock, Wiring, all_gone, descendants, lasting, probes, rows_in, toml
-from support import TRUELAG, cli, cli_json, codes, refusal, wait_until
+from labs import Clock, Wiring, all_gone, descendants, lasting, probes, probes_sent, rows_in, toml
+from support import TRUELAG, cli, cli_json, codes, concurrently, refusal, wait_until
 
 import truelag
+from truelag.probes.traffic import PAYLOAD
 
 CLOCKS = {
     "workstation": Clock(0, 0, 0),
@@ -29,7 +31,7 @@ def wiring(namespace, start, tmp_path):
 
 @pytest.fixture
 def three_hosts(namespace, wiring, write):
-    """A workstation, and a robot behind an agent that also probes a policy server on a cable of their own."""
+    """Wire a workstation to a robot and a policy server, both with agents. The robot also probes the server."""
     workstation, robot, policy = (namespace.another() for _ in range(3))
     for pair in ((workstation, robot), (workstation, policy), (robot, policy)):
         wiring.cable(*pair)
@@ -78,40 +80,43 @@ def test_four_hosts_with_wrong_clocks_and_lopsided_links(namespace, wiring, star
         "budgets": {"*/rtt": {"p50": "1s"}},
     }
     path, folder = write(toml(lab), "lab.toml"), tmp_path / "run"
-    result = cli_json("measure", path, "-o", folder, prefix=workstation.prefix, env=environment)
+    result = cli_json("measure", path, "-o", folder, setup=[workstation.enter], env=environment)
     run = truelag.load(folder)
 
-    leads = []
+    offsets = []
     for name in (*DELAYS_S, "cable"):
         probe, anchors = result["lab"]["probes"][name], run.info["clocks"][name]
         here, there = ((CLOCKS[probe[a]], anchors[b]["anchor_ns"]) for a, b in (("from", "local"), ("to", "remote")))
-        for way, stamps, ends, floor_s in zip(
+        for direction, stamps, ends, floor_s in zip(
             ("forward", "back"),
             ("t1_ns t2_ns", "t3_ns t4_ns"),
             ((here, there), (there, here)),
             DELAYS_S.get(name, (0, 0)),
         ):
-            stream = run[f"{name}/{way}"]
+            stream = run[f"{name}/{direction}"]
             rows = stream.records[~stream.lost]
-            left, came = (clock.true_raw(rows[at], anchor) for at, (clock, anchor) in zip(stamps.split(), ends))
-            truth = came - left
-            assert len(truth) > 400
+            left, arrived = (clock.true_raw(rows[at], anchor) for at, (clock, anchor) in zip(stamps.split(), ends))
+            truth = arrived - left
+            assert len(run[f"{name}/send_lateness"]) == 800
+            assert len(truth) == probes_sent(result["streams"], name)
             assert truth.min() > floor_s * 1e9
             skew = 1e-4 * (np.abs(truth) + rows["high_ns"])  # a delay is in its own hosts' seconds
             assert np.all((rows["low_ns"] - skew <= truth) & (truth <= rows["high_ns"] + skew)), stream.name
             assert np.all(np.abs(rows["delay_ns"] - truth) <= stream.error_bound_s * 1e9 + skew)
         sent = run[f"{name}/rtt"].records
         on_timeline = sent["sent_ns"] - run["wifi/rtt"].sent_ns[0]
-        leads.append((on_timeline - here[0].true_raw(sent["t1_ns"], here[1]), probe["from"]))
-    # One timeline: each host's times stand off the real raw clock by what the coordinator's do.
+        offsets.append((on_timeline - here[0].true_raw(sent["t1_ns"], here[1]), probe["from"]))
+    # On the common timeline, every host's times have the same offset from the real raw clock as the coordinator's.
     hosts = result["lab"]["hosts"]
-    for lead, host in leads:
+    for offset, host in offsets:
         allowed_s = hosts[host]["timeline_error_s"] + hosts["workstation"]["timeline_error_s"]
-        assert np.abs(lead - leads[0][0][0]).max() < allowed_s * 1e9 + 1e5
+        assert np.abs(offset - offsets[0][0][0]).max() < allowed_s * 1e9 + 1e5
 
-    # The cable, though probed from the other end, shows what the lopsided link beside it cannot.
-    wifi, alone = (run[f"{name}/forward_wire"].to_pandas().dropna() for name in ("wifi", "actions"))
-    assert wifi.low_s.min() > 0.0075 > 0.001 > alone.low_s.min()
+    # The cable, though probed from the other end, bounds the clock offset for the asymmetric link beside it.
+    # That link's forward delay is then known to within the width of the cable's own bounds.
+    wifi, alone, cable = (run[f"{name}/forward_wire"].to_pandas().dropna() for name in ("wifi", "actions", "cable"))
+    proven_s = DELAYS_S["wifi"][0] - (cable.high_s - cable.low_s).max()
+    assert wifi.low_s.min() > proven_s > 0.001 > alone.low_s.min()
     assert result["streams"]["wifi/forward"]["details"]["clock"]["tightened_by"] == "cable"
     findings = [(finding["code"], finding["stream"]) for finding in result["findings"]]
     assert ("asymmetry", "wifi/rtt") in findings
@@ -120,20 +125,21 @@ def test_four_hosts_with_wrong_clocks_and_lopsided_links(namespace, wiring, star
     assert result["streams"]["ping/rtt"]["min_s"] > sum(DELAYS_S["vicon"])
     assert "ping/forward" not in run
     assert result["lab"]["probes"]["wifi"]["control"]["missed_share"]["100"] == 1
-    assert hosts["policy"]["interfaces"]["eth4"]["sent_bytes"] > 100_000  # with no psutil there
+    assert hosts["policy"]["interfaces"]["eth4"]["sent_bytes"] > 256 * len(alone) / 2  # with no psutil there
     assert result["check"]["verdict"] == "pass"
-    assert truelag.Profile.load(result["profile"])["action"].summary()["p50_s"] > 0.0075
+    assert truelag.Profile.load(result["profile"])["action"].summary()["p50_s"] > proven_s
 
     wait_until(lambda: all_gone(descendants(sshd)))
     assert list(home.rglob("*")) == [home / "tmp"]
 
 
 def test_a_killed_agent_leaves_a_partial_run_that_says_so(three_hosts, start, tmp_path):
-    lab, folder = three_hosts.lab(phases=lasting("10s"), patience="4s"), tmp_path / "run"
+    lab, folder = three_hosts.lab(phases=lasting("7s"), patience="4s"), tmp_path / "run"
     program = start(*three_hosts.workstation.prefix, *TRUELAG, "measure", lab, "-o", folder, "--json")
     wait_until(lambda: rows_in(folder, "beside/rtt") > 50)
     station = descendants(three_hosts.agent)
     three_hosts.agent.kill()
+    killed_ns = time.time_ns()
     result = json.loads(program.result(status=3)[0])
     states = {name: one["state"] for part in ("hosts", "probes") for name, one in result["lab"][part].items()}
     assert (states["robot"], states["beside"], states["policy"], states["gpu"]) == (
@@ -143,15 +149,24 @@ def test_a_killed_agent_leaves_a_partial_run_that_says_so(three_hosts, start, tm
         "measured",
     )
     assert any(one["code"] == "partial-run" and "robot was lost after" in one["message"] for one in result["findings"])
-    assert 50 < result["streams"]["beside/rtt"]["count"] < 900 < len(truelag.load(folder)["gpu/send_lateness"])
+    run = truelag.load(folder)
+    assert result["streams"]["beside/rtt"]["count"] > 50
+    assert run["beside/rtt"].sent_ns[-1] < killed_ns < run["gpu/rtt"].sent_ns[-1]
+    assert len(run["gpu/send_lateness"]) == 700
     assert (
         result["lab"]["probes"]["wifi"]["control"]["missed_share"]["10"] < result["streams"]["wifi/rtt"]["loss_share"]
     )
     assert all_gone(station)
 
 
-@pytest.mark.parametrize("reach", ["agent", "ssh"])
-def test_what_was_measured_during_a_partition_arrives_afterwards(namespace, wiring, start, write, tmp_path, reach):
+def test_what_was_measured_during_a_partition_arrives_afterwards(namespace, start, tmp_path):
+    concurrently(lambda reach: check_partition(reach, namespace.another(), start, tmp_path / reach), ["agent", "ssh"])
+
+
+def check_partition(reach, namespace, start, tmp_path):
+    """Cut a robot off until after the measurement's end, and check that none of its records is missing."""
+    tmp_path.mkdir()
+    wiring = Wiring(namespace, start, tmp_path)
     workstation, robot, camera = (namespace.another() for _ in range(3))
     wiring.cable(workstation, robot)
     wiring.cable(robot, camera)
@@ -163,7 +178,8 @@ def test_what_was_measured_during_a_partition_arrives_afterwards(namespace, wiri
         _, how = wiring.agent(robot)
     hosts = {"robot": {"address": "10.9.1.2", **how}, "camera": {"address": "10.9.2.2", "reach": "none"}}
     links = {"eye": {"from": "robot", "target": "icmp://camera", "rate": 100}}
-    lab, folder = write(toml({"hosts": hosts, "probes": links, "phases": lasting("6s")}), "lab.toml"), tmp_path / "run"
+    lab, folder = tmp_path / "lab.toml", tmp_path / "run"
+    lab.write_text(toml({"hosts": hosts, "probes": links, "phases": lasting("6s")}))
     program = start(*workstation.prefix, *TRUELAG, "measure", lab, "-o", folder, "--json", env=environment)
     wait_until(lambda: rows_in(folder, "eye/rtt") > 0)
     for host in (workstation, robot):
@@ -189,15 +205,16 @@ def test_the_others_stop_by_themselves_when_the_coordinator_dies(three_hosts, st
     assert len(stations) > 4
     assert three_hosts.agent.process.poll() is None
     assert "incomplete-run" in codes(cli_json("stats", folder)["findings"])
-    cli(
-        "measure", three_hosts.lab(phases=lasting("1s")), "-o", folder, "--force", prefix=three_hosts.workstation.prefix
-    )
+    lab = three_hosts.lab(phases=lasting("1s"))
+    cli("measure", lab, "-o", folder, "--force", setup=[three_hosts.workstation.enter])
 
 
 def test_a_camera_s_bursts_queue_on_a_slow_link(namespace, wiring, write, tmp_path):
     workstation, robot = namespace.another(), namespace.another()
     wiring.cable(workstation, robot, bits_per_s=4e6)
     _, agent = wiring.agent(robot)
+    for host, hook in ((robot, "output"), (workstation, "input")):
+        host.filter(f"udp dport 8621 udp length {PAYLOAD + 8} counter", hook)
     load = {"from": "robot", "to": "workstation", "rate": "2.8Mbit/s", "frames": 10}
     lab = {
         "hosts": {"workstation": {"address": "10.9.1.1", "reach": "local"}, "robot": {"address": "10.9.1.2", **agent}},
@@ -205,56 +222,70 @@ def test_a_camera_s_bursts_queue_on_a_slow_link(namespace, wiring, write, tmp_pa
         "phases": [*lasting("5s"), {"name": "camera", "duration": "5s", "load": [load]}],
     }
     folder = tmp_path / "run"
-    result = cli_json("measure", write(toml(lab), "lab.toml"), "-o", folder, prefix=workstation.prefix)
+    result = cli_json("measure", write(toml(lab), "lab.toml"), "-o", folder, setup=[workstation.enter])
     (queueing,) = [finding for finding in result["findings"] if finding["code"] == "queueing"]
     assert queueing["stream"] == "wifi/rtt"
     assert "'camera'" in queueing["message"]
     assert "way back" in queueing["message"]
-    (sent,) = result["lab"]["phases"]["camera"]["loads"]
-    assert 0.5 * 2.8e6 < sent["arrived_bits_per_s"] <= sent["sent_bits_per_s"] < 1.02 * 2.8e6
-    idle, loaded = (cli_json("stats", folder, "--phase", name)["streams"]["wifi/back"] for name in ("idle", "camera"))
-    assert loaded["p50_s"] > idle["p50_s"] + 0.01
-    assert loaded["p50_s"] == result["lab"]["probes"]["wifi"]["phases"]["camera"]["back"]["p50_s"]
+
+    def counted_bits_per_s(host):
+        return int(re.search(r"packets (\d+)", host.run("nft list ruleset"))[1]) * PAYLOAD * 8 / 5
+
+    (flow,) = result["lab"]["phases"]["camera"]["loads"]
+    assert 0.5 * counted_bits_per_s(robot) < flow["arrived_bits_per_s"] <= counted_bits_per_s(workstation)
+    assert flow["arrived_bits_per_s"] <= flow["sent_bits_per_s"] == counted_bits_per_s(robot) < 1.02 * 2.8e6
+
+    medians_s = {}
+    for phase in ("idle", "camera"):
+        run = truelag.load(folder, phase=phase)
+        # Both hosts read the machine's one raw clock, so the true delay is a difference of their timestamps.
+        rows, anchors = run["wifi/back"].records[~run["wifi/back"].lost], run.info["clocks"]["wifi"]
+        true_ns = (rows["t4_ns"] - anchors["local"]["anchor_ns"]) - (rows["t3_ns"] - anchors["remote"]["anchor_ns"])
+        stats = cli_json("stats", folder, "--phase", phase)["streams"]["wifi/back"]
+        assert stats["p50_s"] == pytest.approx(np.median(true_ns) / 1e9, abs=stats["error_bound_s"] + 1e-5)
+        assert stats["p50_s"] == result["lab"]["probes"]["wifi"]["phases"][phase]["back"]["p50_s"]
+        medians_s[phase] = stats["p50_s"]
+    assert medians_s["camera"] > max(medians_s["idle"], 0.01)  # the link's rate alone makes the median over 20 ms
 
 
-@pytest.mark.parametrize(
-    ("entry", "said"),
-    [
-        ({"ssh": "lab-pc", "python": "python2.1"}, "Name its Python with the key `python`"),
-        ({"ssh": "guest@lab-pc"}, "ssh-copy-id guest@lab-pc"),
-        ({"ssh": "-oProxyCommand=touch pwned"}, "Check that `ssh"),
-    ],
-)
-def test_ssh_says_why_it_did_not_get_in(namespace, wiring, write, tmp_path, entry, said):
+def test_ssh_says_why_it_did_not_get_in(namespace, wiring, write, tmp_path):
     workstation, robot = namespace.another(), namespace.another()
     wiring.cable(workstation, robot)
     *_, environment = wiring.sshd(robot, "10.9.1.2")
-    hosts = {"robot": {"address": "10.9.1.2", "reach": "ssh", **entry}}
-    lab = write(toml({"hosts": hosts, "probes": probes(own=("robot", "robot"))}), "lab.toml")
-    line = refusal("measure", lab, "-o", tmp_path / "run", prefix=workstation.prefix, env=environment, cwd=tmp_path)
-    assert "nothing could be measured. robot is missing." in line
-    assert said in line
-    assert not (tmp_path / "run").exists()
-    assert not (tmp_path / "pwned").exists()
+    for entry, remedy in (
+        ({"ssh": "lab-pc", "python": "python2.1"}, "Name its Python with the key `python`"),
+        ({"ssh": "guest@lab-pc"}, "ssh-copy-id guest@lab-pc"),
+        ({"ssh": "-oProxyCommand=touch pwned"}, "Check that `ssh"),
+    ):
+        hosts = {"robot": {"address": "10.9.1.2", "reach": "ssh", **entry}}
+        lab = write(toml({"hosts": hosts, "probes": probes(own=("robot", "robot"))}), "lab.toml")
+        line = refusal("measure", lab, "-o", "run", setup=[workstation.enter], env=environment, cwd=tmp_path)
+        assert "nothing could be measured. robot is missing." in line
+        assert remedy in line
+        assert not (tmp_path / "run").exists()
+        assert not (tmp_path / "pwned").exists()
 
 
 @pytest.mark.parametrize("groups", ["1 0", "0 0"], ids=["raw socket", "ping socket"])
-@pytest.mark.parametrize("target", ["10.9.0.2", "fd09::2"])
-def test_icmp_counts_the_echoes_that_a_firewall_drops(namespace, tmp_path, groups, target):
+def test_icmp_counts_the_echoes_that_a_firewall_drops(namespace, tmp_path, groups):
     device = namespace.neighbour(["10.9.0.1/24", "fd09::1/64"], ["10.9.0.2/24", "fd09::2/64"])
     namespace.run(f"echo {groups} > /proc/sys/net/ipv4/ping_group_range || test '{groups}' = '1 0'")
     for family in ("icmp", "icmpv6"):
         device.filter(f"{family} type echo-request @th,96,32 {{ 5, 6, 20 }} drop")
-    options = ("--rate", 50, "--duration", "1s", "--size", 33, "-o", tmp_path / "run")
-    streams = cli_json("probe", f"icmp://{target}", *options, prefix=namespace.prefix)["streams"]
-    assert list(streams) == ["rtt", "rtt_wire", "send_lateness"]
-    assert (streams["rtt"]["lost"], streams["rtt"]["duplicates"], streams["rtt"]["lost_forward"]) == (3, 0, None)
-    assert streams["rtt_wire"]["details"]["timestamps"] == {"t1": "kernel", "t4": "kernel"}
-    assert 0 < streams["rtt_wire"]["p50_s"] < streams["rtt"]["p50_s"]
+
+    def probe(target):
+        options = ("--rate", 50, "--duration", "1s", "--size", 33, "-o", tmp_path / target)
+        return cli_json("probe", f"icmp://{target}", *options, setup=[namespace.enter])["streams"]
+
+    for streams in concurrently(probe, ["10.9.0.2", "fd09::2"]):
+        assert list(streams) == ["rtt", "rtt_wire", "send_lateness"]
+        assert (streams["rtt"]["lost"], streams["rtt"]["duplicates"], streams["rtt"]["lost_forward"]) == (3, 0, None)
+        assert streams["rtt_wire"]["details"]["timestamps"] == {"t1": "kernel", "t4": "kernel"}
+        assert 0 < streams["rtt_wire"]["p50_s"] < streams["rtt"]["p50_s"]
 
 
 def test_icmp_says_what_stands_in_its_way(namespace, tmp_path):
     namespace.neighbour(["10.9.0.1/24"], ["10.9.0.2/24"]).filter("icmp type echo-request drop")
     arguments = ("probe", "icmp://10.9.0.2", "-o", tmp_path / "run")
-    assert "Cannot ping 10.9.0.2: no reply" in refusal(*arguments, prefix=namespace.prefix)
+    assert "Cannot ping 10.9.0.2: no reply" in refusal(*arguments, setup=[namespace.enter])
     assert "ping_group_range" in refusal(*arguments, prefix=(*namespace.prefix, "unshare", "-U"))

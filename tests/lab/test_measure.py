@@ -1,10 +1,11 @@
-"""Labs on loopback."""
+"""Measure labs on loopback."""
 
 import json
 import signal
 import socket
 import sys
 
+import pytest
 from labs import all_gone, descendants, free_port, lasting, on_loopback, probes, rows_in, toml
 from support import TRUELAG, cli, cli_json, codes, reflecting, refusal, wait_until
 
@@ -20,6 +21,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 def test_a_link_a_loop_and_a_failed_budget(write, start, tmp_path):
     program = start(sys.executable, "-c", LOOP)
     program.process.stdout.readline()
@@ -52,12 +54,13 @@ def test_a_missing_host_gives_a_partial_run_and_no_profile(write, tmp_path):
     lab = {"hosts": hosts, "probes": links, "phases": lasting("2s"), "channels": {"action": "link/forward"}}
     result = cli_json("measure", write(toml(lab), "lab.toml"), "-o", tmp_path / "run", status=3)
     assert [probe["state"] for probe in result["lab"]["probes"].values()] == ["measured", "missing", "missing"]
-    said = " ".join(one["message"] for one in result["findings"] if one["code"] == "partial-run")
-    assert "gone is missing. No agent answers" in said
-    assert "The probe towards measured nothing. It needs gone." in said
+    messages = " ".join(one["message"] for one in result["findings"] if one["code"] == "partial-run")
+    assert "gone is missing. No agent answers" in messages
+    assert "The probe towards measured nothing. It needs gone." in messages
     assert (result["streams"]["link/rtt"]["count"] > 0, result["profile"]) == (True, None)
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_what_was_measured_and_ends_every_station(write, start, tmp_path):
     phases = [*lasting("1h"), {"name": "later", "duration": "1h"}]
     lab = {"hosts": on_loopback("desk", "robot"), "probes": probes(link=("desk", "robot")), "phases": phases}
