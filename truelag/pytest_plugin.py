@@ -1,4 +1,4 @@
-"""The `loop_timing` fixture. pytest loads this file at every start, so it imports nothing until a test asks."""
+"""Provide the `loop_timing` fixture. pytest loads this file at every start, so its imports wait for a test."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class LoopTiming:
-    """Records every loop that is opened from now on, in this process or in one that it starts, into `folder`."""
+    """Record into `folder` every loop that is opened from now on, in this process or in one that it starts."""
 
     def __init__(self, folder: Path) -> None:
         from truelag.probes.loop.memory import VARIABLE
@@ -31,16 +31,18 @@ class LoopTiming:
 
         from truelag.analysis.gates.budget import load_budget, parse_budget
         from truelag.analysis.gates.checking import check
+        from truelag.analysis.gates.result import PASS
         from truelag.readers import load
 
         limits = parse_budget(budget, "the test's budget") if isinstance(budget, Mapping) else load_budget(budget)
         if not self.folder.exists():
             pytest.fail("No loop was opened during this test, with truelag.Loop or with truelag.h.")
         result = check(load(self.folder), limits)
-        if result.verdict != "pass":
+        if result.verdict != PASS:
             pytest.fail(f"{result}\n\nFor plots: truelag report {self.folder} -o report.html")
 
     def _finish(self) -> None:
+        """End the recording, and restore the environment. A second call does nothing."""
         self._environment.undo()
         collector, self._collector = self._collector, None
         if collector is not None:
@@ -49,7 +51,7 @@ class LoopTiming:
 
 @pytest.fixture
 def loop_timing(tmp_path_factory: pytest.TempPathFactory) -> Iterator[LoopTiming]:
-    """Records the control loops of this test. `loop_timing.check(budget)` then asserts a truelag budget."""
+    """Record the control loops of this test. `loop_timing.check(budget)` then asserts a truelag budget."""
     timing = LoopTiming(tmp_path_factory.mktemp("truelag") / "run")
     yield timing
     timing._finish()

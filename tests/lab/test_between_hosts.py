@@ -245,14 +245,17 @@ def test_a_camera_s_bursts_queue_on_a_slow_link(namespace, wiring, write, tmp_pa
         assert stats["p50_s"] == pytest.approx(np.median(true_ns) / 1e9, abs=stats["error_bound_s"] + 1e-5)
         assert stats["p50_s"] == result["lab"]["probes"]["wifi"]["phases"][phase]["back"]["p50_s"]
         medians_s[phase] = stats["p50_s"]
-    assert medians_s["camera"] > max(medians_s["idle"], 0.01)  # the link's rate alone makes the median over 20 ms
+    assert medians_s["camera"] > medians_s["idle"] + 0.01  # the link's rate alone adds 20 ms, however busy the host
 
 
 def test_ssh_says_why_it_did_not_get_in(namespace, wiring, write, tmp_path):
     workstation, robot = namespace.another(), namespace.another()
     wiring.cable(workstation, robot)
     *_, environment = wiring.sshd(robot, "10.9.1.2")
+    site = write("import sys; sys.version_info = (3, 6, 9)", "sitecustomize.py").parent
+    old_python = shlex.join(["env", f"PYTHONPATH={site}", TRUELAG[0]])
     for entry, remedy in (
+        ({"ssh": "lab-pc", "python": old_python}, "its Python is 3.6, and truelag needs 3.8. Name a newer one"),
         ({"ssh": "lab-pc", "python": "python2.1"}, "Name its Python with the key `python`"),
         ({"ssh": "guest@lab-pc"}, "ssh-copy-id guest@lab-pc"),
         ({"ssh": "-oProxyCommand=touch pwned"}, "Check that `ssh"),

@@ -1,1 +1,1 @@
-"""Several hosts or processes at once."""
+"""Measure several hosts or processes at once."""

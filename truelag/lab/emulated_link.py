@@ -1,4 +1,4 @@
-"""A real reflector behind the emulator, both on loopback, each in a process of its own."""
+"""Run a real reflector behind the emulator, both on loopback, each in a process of its own."""
 
 from __future__ import annotations
 
@@ -35,28 +35,31 @@ WIFI_LIKE: Parameters = {
         "seed": 2,
     },
 }
-"""Retries give jitter and short stalls. A scan for other access points gives a long one every few seconds."""
+"""A Wi-Fi link. Retries cause jitter and short stalls, and scans for access points cause a long stall every 4 s."""
 
 UNSYNCHRONISED: Mapping[str, float] = {"offset_s": 2.5, "skew_ppm": 60, "step_s": -0.4, "step_after_s": 12}
-"""A robot's clock that nothing steers, and that somebody sets in the midst of a recording."""
+"""A robot's clock that no daemon steers, and that is stepped during the recording."""
 
 
 @contextlib.contextmanager
 def emulated_link(parameters: Parameters, clock: Mapping[str, float] | None = None) -> Iterator[Address]:
-    """The address to probe. `parameters` describe the channels `forward` and `back`, and `clock` a `WrongClock`."""
-    with Worker(_reflect, clock=clock) as reflector:
+    """Start the link, and yield the address to probe.
+
+    `parameters` describe the channels `forward` and `back`. `clock` holds the arguments of the reflector's `WrongClock`.
+    """
+    with Worker(_run_reflector, clock=clock) as reflector:
         target = next(iter(reflector))["address"]
-        with Worker(_relay, parameters=parameters, target=target) as relay:
+        with Worker(_run_relay, parameters=parameters, target=target) as relay:
             yield Address(*next(iter(relay))["address"])
 
 
-def _reflect(parent: Parent, clock: Mapping[str, float] | None) -> None:
+def _run_reflector(parent: Parent, clock: Mapping[str, float] | None) -> None:
     reflector = Reflector(_ANY_PORT, clock=WrongClock(**clock) if clock else None)
     parent.send({"address": reflector.address})
     reflector.serve(parent.stop)
 
 
-def _relay(parent: Parent, parameters: Parameters, target: tuple[str, int]) -> None:
+def _run_relay(parent: Parent, parameters: Parameters, target: tuple[str, int]) -> None:
     profile = Profile.from_parameters(parameters)
     relay = Relay(_ANY_PORT, Address(*target), profile["forward"], profile["back"])
     parent.send({"address": relay.address})

@@ -1,4 +1,4 @@
-"""`measure`: a lab's phases, once, into one run."""
+"""Run a lab's phases once, and record them into one run, for `truelag measure`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike
 from truelag.core.recording import Recording, make_opener
 from truelag.core.units import SECOND
-from truelag.lab.coordinator import Crew
+from truelag.lab.coordinator import Coordinator
 from truelag.lab.model import Lab
 from truelag.lab.recorder import Gatherer
 from truelag.timesync.host_clock import HostClock
@@ -26,16 +26,17 @@ def measure_lab(
     show: Callable[[float, str], None],
     outdated: Sequence[Path] = (),
 ) -> None:
-    """`show` is told the share that is done, and what is going on. If no probe can measure, no run is touched.
+    """Measure a lab into the folder `output`. If no probe can measure, raise an error and leave the folder as it is.
 
-    The `outdated` files were made from the run that is replaced, and go with it.
+    `show` is called with the share that is done, and a line of status. The `outdated` files were made from the run
+    that is replaced, and are deleted with it.
     """
     open_run, duration_ns = make_opener(output, force=force), lab.phases[-1].end_ns
 
-    def report() -> None:
-        elapsed_ns = min(crew.now() - crew.began_ns, duration_ns)
+    def show_progress() -> None:
+        elapsed_ns = min(coordinator.now() - coordinator.began_ns, duration_ns)
         phase = next((phase.name for phase in lab.phases if elapsed_ns < phase.end_ns), "gathering")
-        absent = "".join(f", {name} {host['state']}" for name, host in gatherer.hosts.items() if host.get("why"))
+        absent = "".join(f", {name} {host['state']}" for name, host in recorder.hosts.items() if host.get("why"))
         show(elapsed_ns / duration_ns, f"{elapsed_ns / SECOND:.0f}/{duration_ns / SECOND:.0f} s  {phase}{absent}")
 
     def begin_run() -> Recording:
@@ -45,18 +46,18 @@ def measure_lab(
         return run
 
     with contextlib.ExitStack() as stack:
-        gatherer = Gatherer(lab, begin_run)
-        with Crew(lab, gatherer, HostClock()) as crew:
-            crew.begin(stop)
-            gatherer.began(crew.began_ns)
-            end_ns = crew.began_ns + duration_ns
-            while gatherer.has_work and not stop.is_set() and crew.now() < end_ns:
-                crew.turn()
-                report()
-            if early := crew.now() < end_ns:
-                gatherer.began(crew.began_ns, until_ns=crew.now())
-            crew.finish(early=early, then=report)
-            gatherer.flush()
-    if gatherer.run is None:
-        troubles = " ".join(trouble.message for trouble in gatherer.troubles()) or "It was ended before it began."
-        raise TruelagError(f"{lab.path}: nothing could be measured. {troubles}")
+        recorder = Gatherer(lab, begin_run)
+        with Coordinator(lab, recorder, HostClock()) as coordinator:
+            coordinator.begin(stop)
+            recorder.began(coordinator.began_ns)
+            end_ns = coordinator.began_ns + duration_ns
+            while recorder.has_work and not stop.is_set() and coordinator.now() < end_ns:
+                coordinator.poll()
+                show_progress()
+            if early := coordinator.now() < end_ns:
+                recorder.began(coordinator.began_ns, until_ns=coordinator.now())
+            coordinator.finish(early=early, on_poll=show_progress)
+            recorder.flush()
+    if recorder.run is None:
+        reasons = " ".join(finding.message for finding in recorder.troubles()) or "It was ended before it began."
+        raise TruelagError(f"{lab.path}: nothing could be measured. {reasons}")

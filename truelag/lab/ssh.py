@@ -1,4 +1,4 @@
-"""A `Worker` on another host, through the user's own ssh. The host needs Python 3.8, and keeps nothing."""
+"""Run a `Worker` on another host, through the user's own ssh. The host needs Python 3.8, and keeps nothing."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from truelag.core.files import decode_text, wrap_os_errors
 from truelag.lab.bundle import bundle
 from truelag.system.worker import Worker
 
-_MARK = b"truelag is here\n"  # whatever comes before it, a login script has printed
+_READY_MARK = b"truelag is here\n"  # anything before it is the output of a login script
+_OLD_PYTHON_STATUS = 78
 # These quotes mean the same to sh, csh, fish, cmd and PowerShell.
 _READ_LOADER = "-B -c \"import os;exec(os.fdopen(0,'rb',0,closefd=False).readline())\""
-# On Linux the bundle goes into a file that has no name, so not even kill -9 leaves it behind.
+# On Linux the bundle goes into an anonymous file, so not even kill -9 leaves it behind.
 _LOADER = """
 import os, sys, tempfile
 if sys.version_info < (3, 8):
-    sys.exit("its Python is %d.%d, and truelag needs 3.8" % sys.version_info[:2])
+    sys.stderr.write("its Python is %d.%d, and truelag needs 3.8\\n" % sys.version_info[:2])
+    sys.exit({old_python_status})
 data = b""
 while len(data) < {size}:
     data += os.read(0, {size} - len(data)) or sys.exit(1)
@@ -44,22 +46,24 @@ _REMEDIES = {
     "Host key verification failed": "Run `ssh {destination}` once, to accept its key.",
     "not found": "Name its Python with the key `python`.",
     "not recognized": "Name its Python with the key `python`.",
-    "truelag needs": "Name a newer one with the key `python`.",
     "": "Check that `ssh {destination}` works.",
 }
+"""What to tell the user, by a phrase in the error output of ssh or of the remote shell. The first match counts."""
 
 
 class SshWorker(Worker):
+    """Send the bundle to `python` on the host `destination`, and run a function from it there."""
+
     def __init__(self, destination: str, python: str, function: Callable[..., None], **arguments: Any) -> None:
         self._destination, self._python = destination, python
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         super().__init__(function, **arguments)
 
     def __iter__(self) -> Iterator[Any]:
-        self._say(self._opening)  # which takes as long as connecting does, so creation does not wait for it
+        self._say(self._first_input)  # this blocks until ssh has connected, so the constructor does not do it
         assert self._process.stdout is not None
         for line in self._process.stdout:
-            if line.endswith(_MARK):
+            if line.endswith(_READY_MARK):
                 break
         yield from super().__iter__()
 
@@ -68,7 +72,7 @@ class SshWorker(Worker):
         self._errors.close()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        # Several hosts cannot ask for passwords at once. In a session of its own, ssh also outlasts a Ctrl-C.
+        # Batch mode, because several hosts cannot ask for passwords at once. Its own session shields ssh from Ctrl-C.
         options = ("-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "RemoteCommand=none")
         command = ["ssh", *options, "--", self._destination, f"{self._python} {_READ_LOADER}"]
         with wrap_os_errors("ssh", "run it", "Install OpenSSH's client, or reach the host through an agent."):
@@ -77,12 +81,17 @@ class SshWorker(Worker):
             )
 
     def _call(self, call: list[Any]) -> None:
-        loader = _LOADER.format(size=len(bundle()), mark=_MARK)
-        self._opening = f"exec({loader!r})\n".encode() + bundle() + json.dumps(call).encode() + b"\n"
+        """Prepare the remote Python's first input: the loader, the bundle and the call."""
+        loader = _LOADER.format(size=len(bundle()), mark=_READY_MARK, old_python_status=_OLD_PYTHON_STATUS)
+        self._first_input = f"exec({loader!r})\n".encode() + bundle() + json.dumps(call).encode() + b"\n"
 
     def _why_it_ended(self, status: int) -> str:
+        """Return the last line of ssh's error output, with a remedy."""
         self._errors.seek(0)
         lines = decode_text(self._errors.read()).strip().splitlines()
-        said = lines[-1].strip().rstrip(".") if lines else f"it ended with status {status}"
-        remedy = next(remedy for sign, remedy in _REMEDIES.items() if sign in " ".join(lines[-2:]))
-        return f"ssh {self._destination}: {said}. {remedy.format(destination=self._destination)}"
+        reason = lines[-1].strip().rstrip(".") if lines else f"it ended with status {status}"
+        if status == _OLD_PYTHON_STATUS:
+            remedy = "Name a newer one with the key `python`."
+        else:
+            remedy = next(remedy for phrase, remedy in _REMEDIES.items() if phrase in " ".join(lines[-2:]))
+        return f"ssh {self._destination}: {reason}. {remedy.format(destination=self._destination)}"

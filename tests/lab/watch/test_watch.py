@@ -141,6 +141,8 @@ def check_restart_at_the_agent_s_limit(lab):
     assert (lab.events("out/rtt p50"), lab.events("host robot")) == (["raised"], [])
     assert "only budgets are judged" in watch.interrupt()[1]
     assert {one["lost"] for one in summaries} == {0}
+    logged = {name for window in lab.log("windows") for name in window["streams"]}
+    assert logged == {f"{probe}/{leg}" for probe in ("out", "home") for leg in ("rtt", "forward", "back")}
 
 
 def test_it_ends_by_itself_if_asked(lab):

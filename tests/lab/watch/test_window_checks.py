@@ -1,4 +1,4 @@
-"""What a watch makes of simulated windows."""
+"""Check what a watch makes of simulated windows."""
 
 import itertools
 import json
@@ -17,14 +17,14 @@ from truelag.core.units import MISSING, SECOND
 from truelag.lab.lab_file import load_lab
 from truelag.lab.watch.store import Store
 from truelag.lab.watch.window_buffer import Recent
-from truelag.lab.watch.window_checks import Judge
+from truelag.lab.watch.window_checks import WindowChecker
 
 WINDOW_S = 10
 BUDGET = {"budgets": {"wifi/rtt": {"p50": "10ms"}}}
 
 
 def wifi(out_ms, seed=0):
-    """A delay on the way out for each window. NaN loses every probe."""
+    """Return a simulated lab with a forward delay in ms for each window. NaN loses all of a window's probes."""
     random, levels = np.random.default_rng(seed), np.array(out_ms, dtype=float)
 
     def out(sent):
@@ -37,6 +37,7 @@ def wifi(out_ms, seed=0):
 
 
 def window_of(rows, at, count):
+    """Return the records of window number `at`, of `count` windows."""
     if "id" in rows.dtype.names:
         return rows[rows["time_ns"] // (WINDOW_S * SECOND) == at]
     return np.array_split(rows, count)[at]
@@ -44,29 +45,29 @@ def window_of(rows, at, count):
 
 @pytest.fixture
 def watch(write, tmp_path):
-    """Feeds a run to a judge, a window at a time. Gives the judge, and the alerts that stood after each window."""
+    """Return a function that checks a run window by window. It returns the checker, and each window's alert kinds."""
 
     def watch(run, keep=10**9, profile=None, **more):
         lab = {"hosts": on_loopback("desk", "robot"), "probes": probes(wifi=("desk", "robot")), **more}
-        recent, raised, now_ns = Recent(lambda: now_ns), [], 0
-        recent.state(**run.info)
+        buffer, raised, now_ns = Recent(lambda: now_ns), [], 0
+        buffer.state(**run.info)
         for name, stream in run.items():
             labels = {key: getattr(stream, key) for key in ("kind", "origin", "error_bound_s", "period_s", "details")}
-            recent.add_stream(name, stream.records.dtype.names, **labels)
+            buffer.add_stream(name, stream.records.dtype.names, **labels)
         for name, table in run.tables.items():
-            recent.add_table(name, table.dtype.names)
+            buffer.add_table(name, table.dtype.names)
         series = {**run.tables, **{name: stream.records for name, stream in run.items()}}
         count = len(run["wifi/rtt"]) // (100 * WINDOW_S)
         with Store(tmp_path / "watch", keep, print) as store:
-            judge = Judge(load_lab(write(toml(lab), "lab.toml")), store, WINDOW_S * SECOND, profile, print)
-            judge.resume()
+            checker = WindowChecker(load_lab(write(toml(lab), "lab.toml")), store, WINDOW_S * SECOND, profile, print)
+            checker.alerts.resume()
             for at in range(count):
                 now_ns = EPOCH_NS + at * WINDOW_S * SECOND
-                recent.append({name: window_of(rows, at, count).tobytes() for name, rows in series.items()})
-                judge.close_window(recent, now_ns, now_ns + WINDOW_S * SECOND, last=at == count - 1)
-                raised.append(" ".join(sorted({kind for kind, _ in judge.alerts.active})))
-        assert len(recent.streams()[0]) <= 2 * 100 * WINDOW_S
-        return judge, raised
+                buffer.append({name: window_of(rows, at, count).tobytes() for name, rows in series.items()})
+                checker.close_window(buffer, now_ns, now_ns + WINDOW_S * SECOND, last=at == count - 1)
+                raised.append(" ".join(sorted({kind for kind, _ in checker.alerts.active})))
+        assert len(buffer.streams()[0]) <= 2 * 100 * WINDOW_S
+        return checker, raised
 
     return watch
 
@@ -76,7 +77,7 @@ def incidents(tmp_path):
 
 
 def test_a_broken_budget_is_one_alert_and_one_incident_with_the_windows_around_it(watch, tmp_path):
-    judge, raised = watch(wifi([2, 2, 2, 15, 15, 15, 2, 2]), **BUDGET)
+    checker, raised = watch(wifi([2, 2, 2, 15, 15, 15, 2, 2]), **BUDGET)
     assert raised == ["", "", "", "budget", "budget", "budget", "", ""]
     events = [json.loads(line) for line in (tmp_path / "watch/alerts.jsonl").read_text().splitlines()]
     assert [(event["event"], event["subject"]) for event in events] == [
@@ -85,7 +86,7 @@ def test_a_broken_budget_is_one_alert_and_one_incident_with_the_windows_around_i
     (run,) = map(truelag.load, incidents(tmp_path))
     assert run["wifi/rtt"].column("seq").tolist() == list(range(2000, 5000))
     assert "incident" in codes(run.notes)
-    assert judge.tally.totals["wifi/rtt"].within[-1] == pytest.approx(8000, abs=2)
+    assert checker.tally.totals["wifi/rtt"].within[-1] == pytest.approx(8000, abs=2)
 
 
 def test_a_healthy_link_raises_and_keeps_nothing(watch, tmp_path):
@@ -101,6 +102,18 @@ def test_drift_takes_three_windows_in_a_row(watch, tmp_path):
     assert raised == ["", "", "", "", "", "drift", "drift", ""]
 
 
+def test_an_alert_marks_the_probe_that_it_is_about(watch, tmp_path):
+    make_profile([wifi([2] * 6, seed=1)], ["loop=wifi/rtt"]).profile.save(tmp_path / "profile.json")
+    for out_ms, lab, alerted in (
+        ([2], BUDGET, set()),
+        ([15], BUDGET, {"wifi"}),
+        ([np.nan], {}, {"wifi"}),
+        ([5, 5, 5], {"profile": tmp_path / "profile.json", "channels": {"loop": "wifi/rtt"}}, {"wifi"}),
+    ):
+        checker, _ = watch(wifi(out_ms), **lab)
+        assert checker.alerted_probes() == alerted
+
+
 def test_drift_stands_while_nothing_answers(watch, tmp_path):
     make_profile([wifi([2] * 6, seed=1)], ["loop=wifi/rtt"]).profile.save(tmp_path / "profile.json")
     _, raised = watch(wifi([5, 5, 5, np.nan, 2]), profile=tmp_path / "profile.json")
@@ -113,10 +126,10 @@ def test_a_link_that_answers_nothing_is_silent_and_clears_no_alert(watch):
 
 
 def test_the_oldest_incidents_and_lines_make_room(watch, tmp_path):
-    judge, _ = watch(wifi([2, 15] * 20), keep=2_000_000, **BUDGET)
+    checker, _ = watch(wifi([2, 15] * 20), keep=2_000_000, **BUDGET)
     files = [path for path in (tmp_path / "watch").rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 2_000_000
-    assert 1 < len(incidents(tmp_path)) < judge.incidents == 20
+    assert 1 < len(incidents(tmp_path)) < checker.incidents == 20
     assert truelag.load(incidents(tmp_path)[-1])["wifi/rtt"].column("seq")[-1] == 39_999
     with Store(tmp_path / "logs", 100_000, print) as store:
         for count in range(5000):
@@ -130,18 +143,18 @@ def test_the_oldest_incidents_and_lines_make_room(watch, tmp_path):
 @pytest.mark.parametrize(("out_ms", "lab", "raised"), [(30, BUDGET, "budget"), (2, BUDGET, ""), (30, {}, "")])
 def test_an_alert_in_format_1_is_carried_on_with(watch, tmp_path, out_ms, lab, raised):
     shutil.copytree(ROOT / "tests/formats/watch-1", tmp_path / "watch")
-    judge, after = watch(wifi([out_ms]), **lab)
+    checker, after = watch(wifi([out_ms]), **lab)
     assert after == [raised]
-    assert [alert.since for alert in judge.alerts.active.values()] == ["2026-12-25T20:00:00+00:00"] * bool(raised)
+    assert [alert.since for alert in checker.alerts.active.values()] == ["2026-12-25T20:00:00+00:00"] * bool(raised)
 
 
 def test_a_folder_that_cannot_be_written_gives_one_warning(tmp_path):
-    said = []
-    with Store(tmp_path / "watch", 10**6, said.append) as store:
+    messages = []
+    with Store(tmp_path / "watch", 10**6, messages.append) as store:
         (tmp_path / "watch/windows.jsonl").symlink_to("/dev/full")
         for _ in range(3):
             store.log("windows", {})
-    (warning,) = said
+    (warning,) = messages
     assert "The watch goes on" in warning
 
 

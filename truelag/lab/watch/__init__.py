@@ -1,1 +1,1 @@
-"""A lab for weeks: judged a window at a time, in bounded memory and disk."""
+"""Watch a lab for weeks, checking one window at a time in bounded memory and disk space."""

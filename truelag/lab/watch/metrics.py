@@ -1,4 +1,4 @@
-"""A watch's figures, for Prometheus."""
+"""A watch's summary, for Prometheus."""
 
 from __future__ import annotations
 
@@ -10,15 +10,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from truelag.core.files import wrap_os_errors
-from truelag.lab.watch.tally import BUCKETS_S
-from truelag.lab.watch.window_checks import Judge
+from truelag.lab.watch.delay_stats import BUCKETS_S
+from truelag.lab.watch.window_checks import WindowChecker
 from truelag.system.address import Address
 
 
 @contextlib.contextmanager
-def serving_metrics(listen: Address, judge: Judge) -> Iterator[Address]:
+def serve_metrics(listen: Address, checker: WindowChecker) -> Iterator[Address]:
+    """Serve the metrics over HTTP from a background thread, and yield the address that is listened on."""
     registry = CollectorRegistry()
-    registry.register(_Metrics(judge))
+    registry.register(_Metrics(checker))
     host = listen.preferred()[1][0] if listen.host else "0.0.0.0"
     with wrap_os_errors(
         f"--metrics {listen}", "listen there", "Give a free port on an address of this host, or 'off'."
@@ -32,37 +33,42 @@ def serving_metrics(listen: Address, judge: Judge) -> Iterator[Address]:
 
 
 class _Metrics(Collector):
-    def __init__(self, judge: Judge) -> None:
-        self._judge = judge
+    """Read the checker's current state at each scrape."""
+
+    def __init__(self, checker: WindowChecker) -> None:
+        self._checker = checker
 
     def collect(self) -> Iterator[Metric]:
-        judge = self._judge
+        checker = self._checker
         yield from self._totals()
         yield from self._latest()
         up = GaugeMetricFamily("truelag_host_up", "Whether the host's station is running.", labels=["host"])
-        for host, is_up in judge.hosts_up.items():
+        for host, is_up in checker.hosts_up.items():
             up.add_metric([host], is_up)
         alerts = GaugeMetricFamily("truelag_alert", "1 for each alert that is raised.", labels=["kind", "subject"])
-        for key in judge.alerts.active:
+        for key in checker.alerts.active:
             alerts.add_metric(key, 1)
         yield from (up, alerts)
-        yield CounterMetricFamily("truelag_windows", "Windows that were judged.", judge.windows)
-        yield CounterMetricFamily("truelag_incidents", "Incidents whose raw samples were kept.", judge.incidents)
+        yield CounterMetricFamily("truelag_windows", "Windows that were judged.", checker.windows)
+        yield CounterMetricFamily("truelag_incidents", "Incidents whose raw samples were kept.", checker.incidents)
 
     def _totals(self) -> Iterator[Metric]:
+        """Yield the metrics that accumulate over all windows."""
         delays = HistogramMetricFamily("truelag_delay_seconds", "Of the messages that arrived.", labels=["stream"])
         lost = CounterMetricFamily("truelag_lost", "Messages that did not arrive.", labels=["stream"])
-        for stream, totals in self._judge.tally.totals.items():
+        for stream, totals in self._checker.tally.totals.items():
             delays.add_metric([stream], list(zip([*map(str, BUCKETS_S), "+Inf"], totals.within.tolist())), totals.sum_s)
             lost.add_metric([stream], totals.lost)
         yield from (delays, lost)
 
     def _latest(self) -> Iterator[Metric]:
+        """Yield the metrics of the last window."""
         delays = GaugeMetricFamily("truelag_window_delay_seconds", "In the last window.", labels=["stream", "figure"])
         errors = GaugeMetricFamily("truelag_clock_error_seconds", "The last window's error bound.", labels=["stream"])
-        for stream, figures in self._judge.tally.latest.items():
-            for figure in ("p50", "p99", "max") if figures["count"] else ():
-                delays.add_metric([stream, figure], figures[f"{figure}_s"])
-            if figures["error_bound_s"] is not None:
-                errors.add_metric([stream], figures["error_bound_s"])
+        for stream, summary in self._checker.tally.latest.items():
+            if summary["count"]:
+                for label, delay_s in (("p50", summary["p50_s"]), ("p99", summary["p99_s"]), ("max", summary["max_s"])):
+                    delays.add_metric([stream, label], delay_s)
+            if summary["error_bound_s"] is not None:
+                errors.add_metric([stream], summary["error_bound_s"])
         yield from (delays, errors)

@@ -1,4 +1,4 @@
-"""A watch's folder. It never takes more than its share of the disk, and a full disk does not end the watch."""
+"""Write a watch's folder, within its limit of disk space. A full disk does not end the watch."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
+from truelag.analysis.stats.summary import Stats
 from truelag.core.errors import TruelagError
 from truelag.core.files import (
     append_line,
@@ -26,22 +27,54 @@ from truelag.core.files import (
 WATCH_FORMAT = 1
 
 _STATE, _DRAFT = "watch.json", ".incident"
-_LOG_SHARE = 0.05  # for each of two logs, and for the one before each
-_INCIDENT = re.compile(r"\d{8}T\d{6}\.\d{3}Z")
-_BLOCK = 4096
+_LOG_SHARE = 0.05  # of the disk limit, for each of the two logs and for the rotated copy of each
+_INCIDENT_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z")
+_BLOCK_BYTES = 4096
 
 
-def utc_now(less_ns: int = 0) -> str:
-    moment = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(microseconds=less_ns // 1000)
+class AlertJson(TypedDict):
+    """Describe an alert as it stands in `watch.json` and in JSON output."""
+
+    kind: str
+    subject: str
+    message: str
+    since: str
+
+
+class AlertEvent(AlertJson):
+    """Describe a line of `alerts.jsonl`, to which the store adds its `time`."""
+
+    event: str  # "raised" or "cleared"
+
+
+class WindowEntry(TypedDict):
+    """Describe a line of `windows.jsonl`."""
+
+    time: str  # of the window's end
+    duration_s: float
+    streams: dict[str, Stats]
+
+
+class WatchState(TypedDict):
+    """Describe the body of `watch.json`."""
+
+    alerts: list[AlertJson]
+
+
+def utc_timestamp(ago_ns: int = 0) -> str:
+    """Return the current time less `ago_ns`, in ISO 8601 and to the second."""
+    moment = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(microseconds=ago_ns // 1000)
     return moment.isoformat(timespec="seconds")
 
 
 class Store:
+    """Hold a watch's state, logs and incidents. Entering creates the folder if need be, and locks it."""
+
     def __init__(self, folder: Path, keep_bytes: int, say: Callable[[str], None]) -> None:
         self._folder, self._keep_bytes, self._say = folder, keep_bytes, say
         self._stack = contextlib.ExitStack()
-        self._troubled = False
-        self.incidents = 0  # since this start
+        self._has_warned = False
+        self.incidents = 0  # kept since this watch started
 
     def __enter__(self) -> Store:
         folder = self._folder
@@ -60,43 +93,46 @@ class Store:
     def state_path(self) -> Path:
         return self._folder / _STATE
 
-    def read_state(self) -> dict[str, Any]:
-        return read_document(self.state_path, "watch", WATCH_FORMAT)
+    def read_state(self) -> WatchState:
+        """Return the contents of `watch.json`, of which only the format and version have been checked."""
+        return cast(WatchState, read_document(self.state_path, "watch", WATCH_FORMAT))
 
-    def write_state(self, **state: Any) -> None:
-        with self._writing():
-            replace_file(self.state_path, format_document("watch", WATCH_FORMAT, state))
+    def write_state(self, state: WatchState) -> None:
+        with self._tolerate_write_errors():
+            replace_file(self.state_path, format_document("watch", WATCH_FORMAT, dict(state)))
 
-    def log(self, name: str, entry: dict[str, Any]) -> None:
-        path, line = self._folder / f"{name}.jsonl", json.dumps({"time": utc_now(), **entry})
-        with self._writing():
+    def log(self, name: str, entry: AlertEvent | WindowEntry) -> None:
+        """Append a line to `NAME.jsonl`, and first rotate that file if it is full. `time` defaults to now."""
+        path, line = self._folder / f"{name}.jsonl", json.dumps({"time": utc_timestamp(), **entry})
+        with self._tolerate_write_errors():
             if path.exists() and path.stat().st_size + len(line) >= _LOG_SHARE * self._keep_bytes:
                 path.replace(path.with_suffix(".1.jsonl"))
             append_line(path, line)
 
     def keep_incident(self, save: Callable[[Path], None]) -> None:
-        """The oldest ones make room for it."""
-        stamp = datetime.datetime.now(datetime.timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3] + "Z"
+        """Have `save` write an incident to a new folder, and delete the oldest incidents to make room for it."""
+        name = datetime.datetime.now(datetime.timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3] + "Z"
         draft, incidents = self._folder / _DRAFT, self._folder / "incidents"
-        with self._writing():
+        with self._tolerate_write_errors():
             shutil.rmtree(draft, ignore_errors=True)
             try:
                 save(draft)
-                room = (1 - 4 * _LOG_SHARE) * self._keep_bytes - _size(draft)
+                room = (1 - 4 * _LOG_SHARE) * self._keep_bytes - _disk_usage(draft)
                 if room < 0:
                     raise TruelagError("An incident does not fit. Raise --keep, or shorten --window.")
                 incidents.mkdir(exist_ok=True)
                 for earlier in sorted(incidents.iterdir(), reverse=True):
-                    if _INCIDENT.fullmatch(earlier.name) and (room := room - _size(earlier)) < 0:
+                    if _INCIDENT_NAME.fullmatch(earlier.name) and (room := room - _disk_usage(earlier)) < 0:
                         shutil.rmtree(earlier)
-                draft.replace(incidents / stamp)
+                draft.replace(incidents / name)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
             self.incidents += 1
-            self._troubled = False
-            self._say(f"Kept the raw samples in {incidents / stamp}")
+            self._has_warned = False
+            self._say(f"Kept the raw samples in {incidents / name}")
 
     def _lock(self) -> None:
+        """Lock the folder against a second watch, except on Windows."""
         if sys.platform != "win32":
             import fcntl
 
@@ -110,15 +146,17 @@ class Store:
                 ) from None
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _tolerate_write_errors(self) -> Iterator[None]:
+        """Turn a failed write into a warning, which is not repeated until an incident has been kept."""
         try:
             with wrap_os_errors(self._folder, "write to it", "Free some space."):
                 yield
         except TruelagError as error:
-            if not self._troubled:
+            if not self._has_warned:
                 self._say(f"Warning: {error} The watch goes on.")
-            self._troubled = True
+            self._has_warned = True
 
 
-def _size(folder: Path) -> int:
-    return sum(-(-file.stat().st_size // _BLOCK) * _BLOCK for file in folder.iterdir())
+def _disk_usage(folder: Path) -> int:
+    """Return the bytes that a folder's files take, each rounded up to whole blocks."""
+    return sum(-(-file.stat().st_size // _BLOCK_BYTES) * _BLOCK_BYTES for file in folder.iterdir())

@@ -1,7 +1,7 @@
-"""Keeping a lab's stations going. One that fails is started again by itself.
+"""Keep a lab's stations running, and cut their recording into windows. A station that fails is restarted on its own.
 
-An agent measures only for so long, and a reflector that restarted alone would show as loss. So before the shortest
-such limit, all stations end together and begin a new round.
+An agent limits how long a measurement may last, and a reflector that restarted alone would show as loss. All stations
+therefore end together before the shortest such limit, and begin a new session.
 """
 
 from __future__ import annotations
@@ -10,95 +10,126 @@ import threading
 from collections.abc import Callable
 
 from truelag.analysis.report.formatting.lab import Rows
-from truelag.analysis.stats.summary import brief
+from truelag.analysis.stats.summary import Stats, brief
+from truelag.core.lab_run import probe_name
+from truelag.core.stream_info import RTT, StreamInfo
 from truelag.core.units import SECOND, format_duration, format_share
-from truelag.lab.coordinator import Crew
+from truelag.lab.coordinator import Coordinator
 from truelag.lab.model import Lab
 from truelag.lab.recorder import MEASURED, Gatherer
 from truelag.lab.watch.window_buffer import Recent
-from truelag.lab.watch.window_checks import Judge
+from truelag.lab.watch.window_checks import WindowChecker
 from truelag.timesync.host_clock import HostClock
 
-Show = Callable[[Rows, str], None]
+ShowTable = Callable[[Rows, str], None]
+"""A function that redraws the live table, given its rows and its title."""
 
-_SETTLE_NS = 3 * SECOND  # for late replies. One that is later still counts as lost
-_CALL_EVERY_NS = 3 * SECOND
-_SHOW_EVERY_NS, _SHOWN_NS = SECOND, 10 * SECOND
-_NEVER = 1 << 63
+_REPLY_TIMEOUT_NS = 3 * SECOND  # a window stays open this long for late replies. Later ones count as lost
+_RESTART_EVERY_NS = 3 * SECOND
+_REDRAW_EVERY_NS = SECOND
+_TABLE_SPAN_NS = 10 * SECOND
+_NEVER_NS = 1 << 63
 
 
-def watch_lab(lab: Lab, judge: Judge, stop: threading.Event, duration_ns: int | None, show: Show | None) -> None:
+def watch_lab(
+    lab: Lab, checker: WindowChecker, stop: threading.Event, duration_ns: int | None, show: ShowTable | None
+) -> None:
+    """Run the lab and check each window, until `stop` is set or `duration_ns` has passed."""
     clock = HostClock()
-    end_ns = _NEVER if duration_ns is None else clock.now() + duration_ns
+    end_ns = _NEVER_NS if duration_ns is None else clock.now() + duration_ns
     while not stop.is_set() and clock.now() < end_ns:
-        _Round(lab, judge, clock, show).run(stop, end_ns)
+        _Session(lab, checker, clock, show).run(stop, end_ns)
 
 
-class _Round:
-    def __init__(self, lab: Lab, judge: Judge, clock: HostClock, show: Show | None) -> None:
-        self._lab, self._judge, self._now, self._show = lab, judge, clock.now, show
-        self._recent = Recent(clock.now)
-        self._gatherer = Gatherer(lab, lambda: self._recent, self._forget)
-        self._gatherer.open()
-        self._crew = Crew(lab, self._gatherer, clock)
-        self._judged_ns = _NEVER
+class _Session:
+    """Run all stations from one common start to one common end."""
+
+    def __init__(self, lab: Lab, checker: WindowChecker, clock: HostClock, show: ShowTable | None) -> None:
+        self._checker, self._now, self._show = checker, clock.now, show
+        self._buffer = Recent(clock.now)
+        self._recorder = Gatherer(lab, lambda: self._buffer, self._on_restart)
+        self._recorder.open()
+        self._coordinator = Coordinator(lab, self._recorder, clock)
+        self._checked_until_ns = _NEVER_NS
 
     def run(self, stop: threading.Event, end_ns: int) -> None:
-        judge, gatherer = self._judge, self._gatherer
-        with self._crew as crew:
-            crew.begin(stop)
-            self._judged_ns = called_ns = shown_ns = crew.began_ns
-            gatherer.began(crew.began_ns)
-            if (gatherer.limit_ns or _NEVER) < judge.window_ns:
-                judge.warn_once("window", "An agent's --max-duration is under --window, so only budgets are judged.")
-            while not stop.is_set() and (now := self._now()) < min(
-                end_ns, crew.began_ns + (gatherer.limit_ns or _NEVER)
-            ):
-                crew.turn()
-                crew.drop_silent()
-                judge.look_at(gatherer)
-                if crew.heard_until_ns - _SETTLE_NS >= self._judged_ns + judge.window_ns:
-                    self._close_window(self._judged_ns + judge.window_ns)
-                if now > called_ns + _CALL_EVERY_NS:
-                    called_ns = now
-                    crew.call_missing()
-                if self._show and now > shown_ns + _SHOW_EVERY_NS:
-                    shown_ns = now
-                    self._show(self._rows(), f"The last {format_duration(_SHOWN_NS / SECOND)}")
-            crew.finish(early=True)
-            gatherer.flush()
-        self._catch_up(self._now())
+        """Measure until `stop` is set, or until `end_ns` or an agent's limit. Then check the remaining windows."""
+        checker, recorder = self._checker, self._recorder
+        with self._coordinator as coordinator:
+            coordinator.begin(stop)
+            began_ns = self._checked_until_ns = restarted_ns = redrawn_ns = coordinator.began_ns
+            recorder.began(began_ns)
+            if self._agent_limit_ns < checker.window_ns:
+                checker.warn_once("window", "An agent's --max-duration is under --window, so only budgets are judged.")
+            while not stop.is_set() and (now_ns := self._now()) < min(end_ns, began_ns + self._agent_limit_ns):
+                coordinator.poll()
+                coordinator.drop_silent_stations()
+                checker.check_stations(recorder)
+                if coordinator.received_until_ns - _REPLY_TIMEOUT_NS >= self._window_end_ns:
+                    self._close_window(self._window_end_ns)
+                if now_ns > restarted_ns + _RESTART_EVERY_NS:
+                    restarted_ns = now_ns
+                    coordinator.start_missing_stations()
+                if self._show and now_ns > redrawn_ns + _REDRAW_EVERY_NS:
+                    redrawn_ns = now_ns
+                    self._show(self._table_rows(), f"The last {format_duration(_TABLE_SPAN_NS / SECOND)}")
+            coordinator.finish(early=True)
+            recorder.flush()
+        self._close_remaining_windows(self._now())
 
-    def _forget(self, prefixes: list[str]) -> None:
-        self._judge.retire(self._recent, prefixes, self._judged_ns, self._now())
+    @property
+    def _agent_limit_ns(self) -> int:
+        """Return how long the strictest agent so far will measure for."""
+        return self._recorder.limit_ns or _NEVER_NS
 
-    def _catch_up(self, until_ns: int) -> None:
-        while self._judged_ns + self._judge.window_ns < until_ns:
-            self._close_window(self._judged_ns + self._judge.window_ns)
-        self._close_window(max(until_ns, self._judged_ns), last=True)
+    @property
+    def _window_end_ns(self) -> int:
+        """Return the end of the oldest window that has not been checked."""
+        return self._checked_until_ns + self._checker.window_ns
+
+    def _on_restart(self, prefixes: list[str]) -> None:
+        """Check and discard what a restarted host or probe had recorded under these prefixes."""
+        self._checker.retire(self._buffer, prefixes, self._checked_until_ns, self._now())
+
+    def _close_remaining_windows(self, until_ns: int) -> None:
+        while self._window_end_ns < until_ns:
+            self._close_window(self._window_end_ns)
+        self._close_window(max(until_ns, self._checked_until_ns), last=True)
 
     def _close_window(self, end_ns: int, *, last: bool = False) -> None:
-        self._judge.close_window(self._recent, self._judged_ns, end_ns, last=last)
-        self._judged_ns = end_ns
+        self._checker.close_window(self._buffer, self._checked_until_ns, end_ns, last=last)
+        self._checked_until_ns = end_ns
 
-    def _rows(self) -> Rows:
-        streams = self._recent.streams(self._now() - _SHOWN_NS, lambda name: name.endswith(("/rtt", "/lateness")))
-        latest = {stream.name.partition("/")[0]: brief(stream) for stream in streams if len(stream)}
-        subjects = [subject.removeprefix("probe ") for _, subject in self._judge.alerts.active]
-        subjects += [self._lab.channels.get(subject.partition(" ")[0], "") for subject in subjects]
-        alerted = {subject.partition("/")[0] for subject in subjects}
-        rows = []
-        for name, probe in self._gatherer.probes.items():
-            figures = latest.get(name, {})
-            state = "ALERT" if name in alerted else "ok" if probe["state"] == MEASURED else probe["state"]
-            rows.append(
-                {
-                    "probe": name,
-                    "from": probe["from"],
-                    "to": probe["to"] or probe["target"],
-                    **{key: format_duration(figures[f"{key}_s"]) if figures else "" for key in ("p50", "p99", "max")},
-                    "lost": format_share(figures["loss_share"]) if figures else "",
-                    "state": state,
-                }
-            )
-        return rows
+    def _table_rows(self) -> Rows:
+        """Return a row of the live table for each probe."""
+        streams = self._buffer.streams(self._now() - _TABLE_SPAN_NS, _stands_for_its_probe)
+        summaries = {probe_name(stream.name): brief(stream) for stream in streams if len(stream)}
+        alerted = self._checker.alerted_probes()
+        return [
+            {
+                "probe": name,
+                "from": probe["from"],
+                "to": probe["to"] or probe["target"],
+                **_delay_cells(summaries.get(name)),
+                "state": "ALERT" if name in alerted else "ok" if probe["state"] == MEASURED else probe["state"],
+            }
+            for name, probe in self._recorder.probes.items()
+        ]
+
+
+def _stands_for_its_probe(info: StreamInfo) -> bool:
+    """Return whether the live table shows this stream: a round trip in user space, or a loop's lateness."""
+    if info.loop:
+        return info.loop.deadline_s is not None
+    return info.leg is not None and info.leg.direction == RTT and not info.leg.is_wire
+
+
+def _delay_cells(summary: Stats | None) -> dict[str, str]:
+    if summary is None:
+        return dict.fromkeys(("p50", "p99", "max", "lost"), "")
+    return {
+        "p50": format_duration(summary["p50_s"]),
+        "p99": format_duration(summary["p99_s"]),
+        "max": format_duration(summary["max_s"]),
+        "lost": format_share(summary["loss_share"]),
+    }

@@ -1,4 +1,4 @@
-"""The last few windows of a lab's recording, in memory."""
+"""Hold the last few windows of a lab's recording in memory."""
 
 from __future__ import annotations
 
@@ -14,22 +14,27 @@ from truelag.core.findings import FindingJson
 from truelag.core.recording import RunWriter
 from truelag.core.run import Run, stream_from_entry
 from truelag.core.stream import Stream
+from truelag.core.stream_info import StreamInfo
 
 
 class _Series(NamedTuple):
+    """Hold the packed records of one stream or table."""
+
     columns: Sequence[str]
     description: dict[str, Any] | None  # None for a table
-    pieces: deque[tuple[int, bytes]]  # each with when it came
+    chunks: deque[tuple[int, bytes]]  # each with its arrival time in ns
 
-    def since(self, time_ns: int) -> bytes:
-        return b"".join(piece for came_ns, piece in self.pieces if came_ns >= time_ns)
+    def packed(self, since_ns: int = 0) -> bytes:
+        """Return the packed records that arrived at or after `since_ns`."""
+        return b"".join(chunk for arrived_ns, chunk in self.chunks if arrived_ns >= since_ns)
 
     def records(self, since_ns: int = 0) -> NDArray[np.void]:
-        return np.frombuffer(self.since(since_ns), [(column, "<i8") for column in self.columns])
+        """Return the records that arrived at or after `since_ns`, as a structured array."""
+        return np.frombuffer(self.packed(since_ns), [(column, "<i8") for column in self.columns])
 
 
 class Recent:
-    """A `Recording` that forgets."""
+    """Implement `Recording` in memory, so that old records can be dropped."""
 
     def __init__(self, now: Callable[[], int]) -> None:
         self.now = now
@@ -50,30 +55,34 @@ class Recent:
 
     def append(self, batch: dict[str, bytes]) -> None:
         for name, records in batch.items():
-            self._series[name].pieces.append((self.now(), records))
+            self._series[name].chunks.append((self.now(), records))
 
-    def forget_before(self, time_ns: int) -> None:
+    def drop_before(self, time_ns: int) -> None:
+        """Drop the records that arrived before this time."""
         for series in self._series.values():
-            while series.pieces and series.pieces[0][0] < time_ns:
-                series.pieces.popleft()
+            while series.chunks and series.chunks[0][0] < time_ns:
+                series.chunks.popleft()
 
-    def forget(self, prefixes: list[str]) -> None:
+    def drop_series(self, prefixes: list[str]) -> None:
+        """Drop the streams and tables whose names begin with one of these prefixes."""
         self._series = {name: one for name, one in self._series.items() if not name.startswith(tuple(prefixes))}
 
-    def streams(self, since_ns: int = 0, wanted: Callable[[str], bool] = bool) -> list[Stream]:
+    def streams(self, since_ns: int = 0, is_wanted: Callable[[StreamInfo], bool] = lambda info: True) -> list[Stream]:
+        """Return the wanted streams, with the records that arrived at or after `since_ns`."""
         return [
             stream_from_entry(name, series.records(since_ns), series.description, ())
             for name, series in self._series.items()
-            if series.description is not None and wanted(name)
+            if series.description is not None and is_wanted(StreamInfo.parse(name, series.description.get("details", {})))
         ]
 
     def as_run(self) -> Run:
-        """Without the notes of absent hosts, which would leave every other's budget inconclusive."""
+        """Return the buffer as a run. Leave out its notes: one absent host would make every budget inconclusive."""
         tables = {name: series.records() for name, series in self._series.items() if series.description is None}
         info = {key: section for key, section in self._sections.items() if key != "notes"}
         return Run("this window", self.streams(), info, tables=tables)
 
     def save(self, folder: Path, notes: list[FindingJson]) -> None:
+        """Write the buffer as a run folder, with these notes before its own."""
         with RunWriter(folder, force=False, hosts={}, clocks={}) as run:
             for name, series in self._series.items():
                 if series.description is None:
@@ -81,4 +90,4 @@ class Recent:
                 else:
                     run.add_stream(name, series.columns, **series.description)
             run.state(**{**self._sections, "notes": [*notes, *self._sections.get("notes", ())]})
-            run.append({name: series.since(0) for name, series in self._series.items()})
+            run.append({name: series.packed() for name, series in self._series.items()})
