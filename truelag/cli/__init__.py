@@ -1,4 +1,4 @@
-"""The `truelag` command. Each command imports what it needs when it runs, so that help comes at once."""
+"""Assemble the `truelag` command. Each subcommand imports what it needs when it runs, so that help appears at once."""
 
 from __future__ import annotations
 
@@ -39,12 +39,12 @@ from truelag.cli import (
     sweep,
     watch,
 )
-from truelag.cli.usage import Command, Jobs
+from truelag.cli.usage import Command, CommandGroup
 from truelag.core.errors import TruelagError
 from truelag.core.files import printable
 from truelag.core.version import __version__
 
-_JOBS: dict[str, tuple[Callable[..., None], ...]] = {
+_COMMANDS_BY_JOB: dict[str, tuple[Callable[..., None], ...]] = {
     "Start": (demo.demo, doctor.doctor),
     "Measure one thing": (probe.probe, reflect.reflect, clock.clock, response.response, excite.excite, offset.offset),
     "Measure a whole lab": (init.init, measure.measure, watch.watch, bundle.bundle, agent.agent, keys.keys),
@@ -52,26 +52,26 @@ _JOBS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train on it": (profile.profile, sweep.sweep, emulate.emulate, export.export, drift.drift),
     "Test a loop": (record.record, include.include, reference.reference, budget.budget, check.check, compare.compare),
 }
-_PARSING: dict[Callable[..., None], dict[str, Any]] = {
+_PARSER_SETTINGS: dict[Callable[..., None], dict[str, Any]] = {
     record.record: {"context_settings": {"allow_interspersed_args": False}},
-    compare.compare: {"cls": compare.ManyValues},
+    compare.compare: {"cls": compare.MultiValueCommand},
 }
 
 app = typer.Typer(
-    cls=Jobs,
+    cls=CommandGroup,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _job, _commands in _JOBS.items():
+for _job, _commands in _COMMANDS_BY_JOB.items():
     for _command in _commands:
-        _settings: dict[str, Any] = {"cls": Command, **_PARSING.get(_command, {})}
+        _settings: dict[str, Any] = {"cls": Command, **_PARSER_SETTINGS.get(_command, {})}
         app.command(rich_help_panel=_job, **_settings)(_command)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_given: bool) -> None:
+    if is_given:
         print(f"truelag {__version__}")
         raise typer.Exit
 
@@ -84,6 +84,7 @@ def _truelag(
 
 
 def main() -> None:
+    """Run the command line. Report a `TruelagError` or a lack of memory without a traceback, and exit with 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal without µ must not cost anyone their results
     try:

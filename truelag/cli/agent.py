@@ -1,3 +1,5 @@
+"""Implement `truelag agent`: run a host's stations for a coordinator."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -29,11 +31,12 @@ def agent(
     from truelag.system.signals import stop_on_signals
 
     address = Address.parse(listen or ("" if key else "127.0.0.1"), "--listen", PORT)
-    bits_per_s, longest_ns = parse_amount(max_load, "bit/s", "--max-load"), duration_ns(max_duration, "--max-duration")
-    if not longest_ns:
+    bits_per_s = parse_amount(max_load, "bit/s", "--max-load")
+    max_duration_ns = duration_ns(max_duration, "--max-duration")
+    if not max_duration_ns:
         raise TruelagError("--max-duration must be longer than zero.")
     server = Agent(
-        address, read_keys(key, AGENT) if key else None, Limits(max_rate, bits_per_s, longest_ns, allow or []), say
+        address, read_keys(key, AGENT) if key else None, Limits(max_rate, bits_per_s, max_duration_ns, allow or []), say
     )
     with stop_on_signals() as stop:
         server.serve(stop)

@@ -1,11 +1,14 @@
+"""Implement `truelag budget`: propose a budget from good runs."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.options import ForceFile, Json, Loader, Sources, check_free, reads_sources
+from truelag.cli.options import ForceFile, Json, Loader, Sources, reads_sources
+from truelag.cli.overwrite import check_free
 
-_ENOUGH_RUNS = 8
+_RECOMMENDED_RUNS = 8
 
 
 @reads_sources
@@ -30,11 +33,12 @@ def budget(
     replace_file(output, text)
     findings = list(cautions(runs, main_streams(runs[0])))
     if as_json:
-        print_json({"budget": str(output), "runs": len(sources), "findings": [one._asdict() for one in findings]})
+        print_json({"budget": str(output), "runs": len(sources), "findings": [one.to_json() for one in findings]})
     else:
         print(*map(printable, text.splitlines()), sep="\n", flush=True)
     for finding in findings:
         say(f"Warning: {finding.message}")
-    if len(sources) < _ENOUGH_RUNS:
-        say(f"So few runs hardly show how runs differ. A budget from {_ENOUGH_RUNS} or more raises fewer false alarms.")
+    if len(sources) < _RECOMMENDED_RUNS:
+        advice = f"A budget from {_RECOMMENDED_RUNS} or more raises fewer false alarms."
+        say(f"So few runs hardly show how runs differ. {advice}")
     say(f"Wrote {output}")

@@ -1,9 +1,12 @@
+"""Implement `truelag bundle`: write the single-file program for hosts without truelag."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.options import ForceOther, check_replaceable
+from truelag.cli.options import ForceOther
+from truelag.cli.overwrite import check_replaceable
 
 
 def bundle(

@@ -1,3 +1,5 @@
+"""Implement `truelag chain`: trace messages through the stages of a pipeline."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -5,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from truelag.cli.options import REPORT_MARK, Force, Json, Loader, Sources, protect, reads_sources
+from truelag.cli.options import Force, Json, Loader, Sources, reads_sources
+from truelag.cli.overwrite import REPORT_MARK, check_same_kind
 from truelag.core.errors import TruelagError
 
 if TYPE_CHECKING:
@@ -35,7 +38,8 @@ def chain(
     """Follow each message from sensor to actuator, and say which stage is to blame."""
     from truelag.analysis.chains.trace import MARK, as_trace
     from truelag.analysis.findings.analyse import analyse
-    from truelag.cli.terminal import print_analysis, say
+    from truelag.cli.results import print_analysis
+    from truelag.cli.terminal import say
     from truelag.core.files import replace_file
     from truelag.core.recording import check_output
     from truelag.core.run import save_run
@@ -48,11 +52,11 @@ def chain(
     if report and trace and report.resolve() == trace.resolve():
         raise TruelagError(f"{report}: --report and --trace name the same file. Give each its own.")
     if report:
-        protect(report, "report", REPORT_MARK, "--report")
+        check_same_kind(report, "report", REPORT_MARK, "--report")
     if trace:
-        protect(trace, "trace", MARK, "--trace")
+        check_same_kind(trace, "trace", MARK, "--trace")
     runs = [load(source) for source in sources]
-    run = as_run(runs, _asked(runs, stages, policy))
+    run = as_run(runs, _select_chain(runs, stages, policy))
     if output:
         save_run(run, output, force=force)
     if trace:
@@ -67,7 +71,8 @@ def chain(
         say(f"Wrote {path}")
 
 
-def _asked(runs: list[Run], stages: str | None, policy: str | None) -> Chain:
+def _select_chain(runs: list[Run], stages: str | None, policy: str | None) -> Chain:
+    """Return the chain that --stages lists or names, or else the lab's only chain, with --policy applied."""
     from truelag.analysis.chains.stage_spec import parse_stages, with_policy
     from truelag.core.chain import group_by_chain
     from truelag.core.lab_run import lab_info

@@ -1,9 +1,11 @@
+"""Implement `truelag check`: check a recording against a budget."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.gate import Junit, Markdown, Outputs, Report
+from truelag.cli.gate import GateOutputs, Junit, Markdown, Report
 from truelag.cli.options import Json, Loader, Source, reads_sources
 
 
@@ -21,6 +23,7 @@ def check(
     from truelag.analysis.gates import checking
     from truelag.analysis.gates.budget import load_budget
 
-    outputs = Outputs(junit, markdown, report, as_json).checked()
+    outputs = GateOutputs(junit, markdown, report, as_json)
+    outputs.check_paths()
     limits, run = load_budget(budget), load(source)
     outputs.finish(checking.check(run, limits), run)

@@ -1,8 +1,15 @@
-from typing import Annotated
+"""Implement `truelag clock`: assess the synchronisation of a clock."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from truelag.cli.options import Json, Loader, reads_sources
+
+if TYPE_CHECKING:
+    from truelag.analysis.clocks.quality import Quality
 
 
 @reads_sources
@@ -15,7 +22,30 @@ def clock(
 ) -> None:
     """Say how well this host's clock, or a log's, is synchronised."""
     from truelag.analysis.clocks.quality import assess_live, assess_run
-    from truelag.cli.terminal import print_quality
+    from truelag.cli.terminal import print_json
     from truelag.timesync.daemons.status import survey
 
-    print_quality(assess_live(survey()) if source is None else assess_run(load(source, kind="phase")), as_json)
+    quality = assess_live(survey()) if source is None else assess_run(load(source, kind="phase"))
+    if as_json:
+        print_json(quality.to_json())
+    else:
+        _print_quality(quality)
+
+
+def _print_quality(quality: Quality) -> None:
+    """Print the verdict, the tables, the findings, and each clock's remark unless a finding quotes it."""
+    from truelag.analysis.report.formatting.clocks import clock_figures, spell_figures, traffic_figures, verdict
+    from truelag.cli.terminal import Note, print_notes, print_table
+    from truelag.core.files import printable
+    from truelag.core.findings import warnings_first
+
+    print(printable(verdict(quality)), end="\n\n")
+    print_table({name: clock_figures(stats) for name, stats in quality.clocks.items()})
+    if messages := quality.log.details.get("messages"):
+        print_table(traffic_figures(messages), "message")
+    if sync_intervals := quality.log.details.get("sync"):
+        print_table(spell_figures(sync_intervals), "this host, from")
+    remarks = {name: stats["details"].get("remark") for name, stats in quality.clocks.items()}
+    said = " ".join(finding.message for finding in quality.findings)
+    notes = [Note("info", remark, name) for name, remark in remarks.items() if remark and remark not in said]
+    print_notes([*map(Note.from_finding, warnings_first(quality.findings)), *notes])

@@ -1,29 +1,38 @@
+"""Implement `truelag compare`: compare new runs with base runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from truelag.cli.gate import Junit, Margin, Markdown, Outputs, Report
+from truelag.cli.gate import GateOutputs, Junit, Margin, Markdown, Report
 from truelag.cli.options import Force, Json, Loader, duration_ns, reads_sources
 from truelag.cli.usage import Command
 from truelag.core.errors import TruelagError
+from truelag.core.files import PathLike
 
-_SIDES = ("--base", "--new")
+if TYPE_CHECKING:
+    from truelag.analysis.gates.result import Result
+
+_MULTI_VALUE_FLAGS = ("--base", "--new")
 
 
-class ManyValues(Command):
-    """Reads `--base a b` as `--base a --base b`, so that a shell's pattern can follow the flag."""
+class MultiValueCommand(Command):
+    """Parse `--base a b` as `--base a --base b`, so that a shell's pattern can follow the flag."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spread: list[str] = []
-        side = None
+        expanded: list[str] = []
+        repeated = None
         for word in args:
             if word.startswith("-"):
-                side = flag if (flag := word.partition("=")[0]) in _SIDES else None
-            elif side and spread[-1] != side:
-                spread.append(side)
-            spread.append(word)
-        return super().parse_args(ctx, spread)
+                repeated = flag if (flag := word.partition("=")[0]) in _MULTI_VALUE_FLAGS else None
+            elif repeated and expanded[-1] != repeated:
+                expanded.append(repeated)
+            expanded.append(word)
+        return super().parse_args(ctx, expanded)
 
 
 @reads_sources
@@ -62,16 +71,17 @@ def compare(
     from truelag.core.units import parse_share
     from truelag.system.signals import stop_on_signals
 
-    outputs = Outputs(junit, markdown, report, as_json).checked()
+    outputs = GateOutputs(junit, markdown, report, as_json)
+    outputs.check_paths()
     share, metrics = parse_share(margin, "--margin"), [name for text in metric or () for name in text.split(",")]
     comparison.check_options(share, metrics)
 
-    def judged(*sides: list[Any]) -> Any:
+    def compare_runs(*sides: Sequence[PathLike]) -> Result:
         before, after = ([load(source) for source in side] for side in sides)
         return comparison.compare(before, after, margin=share, metrics=metrics, streams=stream)
 
     if base and new and not (base_command or new_command or output or duration):
-        outputs.finish(judged(base, new))
+        outputs.finish(compare_runs(base, new))
     if base or new or base_command is None or new_command is None:
         raise TruelagError(
             "Give recorded runs with --base and --new, or two programs with --base-command and --new-command. "
@@ -80,13 +90,15 @@ def compare(
     if runs < comparison.MIN_RUNS:
         raise TruelagError(f"--runs must be at least {comparison.MIN_RUNS}, not {runs}: fewer decide nothing.")
     commands = {"base": base_command, "new": new_command}
-    each_ns, folder = duration_ns(duration), output or Path(tempfile.mkdtemp(prefix="truelag-"))
+    length_ns, folder = duration_ns(duration), output or Path(tempfile.mkdtemp(prefix="truelag-"))
     try:
         with stop_on_signals() as stop:
-            for made in record_by_turns(commands, runs, folder, force=force, duration_ns=each_ns, stop=stop, tell=say):
-                if len(made["base"]) == 1:
-                    judged(*made.values())  # so that a misspelt stream costs one round, not all
-        outputs.finish(judged(*made.values()))
+            for recorded in record_by_turns(
+                commands, runs, folder, force=force, duration_ns=length_ns, stop=stop, tell=say
+            ):
+                if len(recorded["base"]) == 1:
+                    compare_runs(*recorded.values())  # so that a misspelt stream costs one round, not all
+        outputs.finish(compare_runs(*recorded.values()))
     finally:
         if not output and (isinstance(sys.exc_info()[1], typer.Exit) or not any(folder.iterdir())):
             shutil.rmtree(folder)  # runs that got no verdict are kept

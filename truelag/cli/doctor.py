@@ -1,4 +1,8 @@
+"""Implement `truelag doctor`: check this host's settings for timing problems."""
+
 from truelag.cli.options import Json
+
+_STATUS_WIDTH = len("warning")
 
 
 def doctor(as_json: Json = False) -> None:
@@ -6,11 +10,17 @@ def doctor(as_json: Json = False) -> None:
 
     Nothing is changed.
     """
-    from truelag.cli.terminal import print_checks, print_json
+    from truelag.cli.terminal import Note, print_json, print_notes, print_shell_command
     from truelag.probes.doctor import examine
 
     checks = examine()
     if as_json:
         print_json({"checks": [check._asdict() for check in checks]})
-    else:
-        print_checks(checks)
+        return
+    for check in checks:
+        subject = f"{check.name} ({check.subject})" if check.subject else check.name
+        status = Note(check.status.ljust(_STATUS_WIDTH), check.value, subject, is_warning=check.status == "warning")
+        print_notes([status, Note(" " * _STATUS_WIDTH, check.why)])
+        if check.fix:
+            print_shell_command(check.fix, indent=_STATUS_WIDTH + 1)
+        print()

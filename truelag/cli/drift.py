@@ -1,8 +1,10 @@
+"""Implement `truelag drift`: compare a recording with a profile."""
+
 from typing import Annotated
 
 import typer
 
-from truelag.cli.gate import Junit, Margin, Markdown, Outputs, Report
+from truelag.cli.gate import GateOutputs, Junit, Margin, Markdown, Report
 from truelag.cli.options import Json, Loader, Source, reads_sources
 
 
@@ -28,6 +30,7 @@ def drift(
     from truelag.core.profile import Profile
     from truelag.core.units import parse_share
 
-    outputs = Outputs(junit, markdown, report, as_json).checked()
+    outputs = GateOutputs(junit, markdown, report, as_json)
+    outputs.check_paths()
     trained, run = Profile.load(profile), load(source)
     outputs.finish(drifting.drift(trained, profile, run, channel or (), parse_share(margin, "--margin")), run)

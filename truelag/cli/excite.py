@@ -1,9 +1,12 @@
+"""Implement `truelag excite`: write a test signal for a joint."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.options import ForceFile, check_free, duration_ns
+from truelag.cli.options import ForceFile, duration_ns
+from truelag.cli.overwrite import check_free
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND
 
@@ -24,13 +27,13 @@ def excite(
     from truelag.core.files import replace_file
 
     duration_s = duration_ns(duration) / SECOND
-    for flag, value, least, most in (
+    for flag, value, low, high in (
         ("--amplitude", amplitude, 1e-6, 1e6),
         ("--rate", rate, 20, 10_000),
         ("--duration, in seconds,", duration_s, 10, 120),
     ):
-        if not least <= value <= most:
-            raise TruelagError(f"{flag} must be from {least:g} to {most:g}, not {value:g}.")
+        if not low <= value <= high:
+            raise TruelagError(f"{flag} must be from {low:g} to {high:g}, not {value:g}.")
     check_free(output, force=force)
     replace_file(output, steps_csv(amplitude, rate, duration_s))
     say(f"Wrote {output}. Add its offsets to one joint's target, with the robot hung up and the joint free to move.")

@@ -1,15 +1,18 @@
+"""Implement `truelag export`: write a channel in another tool's format."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.options import ForceFile, Json, ProfilePath, channel_of, check_free
+from truelag.cli.options import ForceFile, Json, ProfilePath, select_channel
+from truelag.cli.overwrite import check_free
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.findings import Finding
 from truelag.core.units import SECOND, parse_duration
 
 
-def _formats() -> list[str]:
+def _format_names() -> list[str]:
+    """Return the choices of --format, for shell completion."""
     from truelag.analysis.profiling.export import FORMATS
 
     return list(FORMATS)
@@ -23,7 +26,7 @@ def export(
             "--format",
             metavar="NAME",
             help="csv, parquet, netem, isaaclab, mjlab or mujoco. By default, -o's.",
-            autocompletion=_formats,
+            autocompletion=_format_names,
         ),
     ] = None,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if there are several.")] = None,
@@ -36,7 +39,7 @@ def export(
     """Write a channel for other tools, and say what that loses."""
     from truelag.analysis.profiling.export import BY_SUFFIX, FORMATS
     from truelag.analysis.profiling.export.form import Request
-    from truelag.cli.terminal import print_findings, print_json, say
+    from truelag.cli.terminal import Note, print_json, print_notes, say
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
     from truelag.injectors.replay import check_dt
@@ -50,17 +53,17 @@ def export(
     if implied not in (None, form):
         raise TruelagError(f"{output}: is named like {implied}, and --format is {form}. Change one of them.")
     check_free(output, force=force, read=[profile])
-    chosen = channel_of(Profile.load(profile), profile, channel)
+    selected = select_channel(Profile.load(profile), profile, channel)
     dt_s = None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt")
-    made = FORMATS[form](Request(chosen, output, dt_s, observation))
+    exported = FORMATS[form](Request(selected, output, dt_s, observation))
     if output:
-        replace_file(output, made.content)
+        replace_file(output, exported.content)
     if as_json:
-        what = {"format": form, "channel": chosen.name, "file": output and str(output)}
-        print_json({**what, "usage": made.usage or None, "settings": made.settings, "loses": made.loses})
+        header = {"format": form, "channel": selected.name, "file": output and str(output)}
+        print_json({**header, "usage": exported.usage or None, "settings": exported.settings, "loses": exported.loses})
     else:
-        if made.usage:
-            print(printable(made.usage), end="\n\n")
-        print_findings(Finding("", "loses", text) for text in made.loses)
+        if exported.usage:
+            print(printable(exported.usage), end="\n\n")
+        print_notes(Note("loses", text) for text in exported.loses)
     if output:
         say(f"Wrote {output}")

@@ -1,4 +1,4 @@
-"""What the three gates share: their files, their display and their exit codes."""
+"""Provide what `check`, `compare` and `drift` share: their output files, their display and their exit codes."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, NoReturn
 
 import typer
 
-from truelag.cli.options import REPORT_MARK, protect
-from truelag.core.files import printable, replace_file, wrap_os_errors
+from truelag.cli.overwrite import REPORT_MARK, check_same_kind
+from truelag.core.files import replace_file, wrap_os_errors
 
 if TYPE_CHECKING:
     from truelag.analysis.gates.result import Result
@@ -21,32 +21,37 @@ Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a 
 Margin = Annotated[str, typer.Option(metavar="PERCENT", help="How much worse a figure may be, and still pass.")]
 
 
-class Outputs(NamedTuple):
+class GateOutputs(NamedTuple):
+    """Hold the outputs that a gate was asked for."""
+
     junit: Path | None
     markdown: Path | None
     report: Path | None
     as_json: bool
 
-    def checked(self) -> Outputs:
-        """Refuse, before any work is done, to replace files that are not ours."""
+    def check_paths(self) -> None:
+        """Refuse, before any work is done, to replace files that truelag did not write."""
         from truelag.analysis.gates.summaries import JUNIT_MARK, MARKDOWN_MARK
 
-        kinds = {"junit": JUNIT_MARK, "markdown": MARKDOWN_MARK, "report": REPORT_MARK}
-        for path, (kind, mark) in zip(self[:3], kinds.items()):
+        for path, kind, mark, flag in (
+            (self.junit, "summary", JUNIT_MARK, "--junit"),
+            (self.markdown, "summary", MARKDOWN_MARK, "--markdown"),
+            (self.report, "report", REPORT_MARK, "--report"),
+        ):
             if path is not None and not _is_job_summary(path):
-                protect(path, "report" if kind == "report" else "summary", mark, f"--{kind}")
-        return self
+                check_same_kind(path, kind, mark, flag)
 
-    def finish(self, result: Result, *shown: Run) -> NoReturn:
-        """`shown` are the recordings that the report describes in full."""
+    def finish(self, result: Result, *runs: Run) -> NoReturn:
+        """Print the result, write its files, and exit with its verdict's code. The report describes `runs` in full."""
         from truelag.analysis.gates.result import EXIT_CODES
         from truelag.analysis.gates.summaries import as_junit, as_markdown
+        from truelag.cli.results import print_gate_result
         from truelag.cli.terminal import print_json
 
         if self.as_json:
             print_json(result.to_json())
         else:
-            show_result(result)
+            print_gate_result(result)
         if self.junit:
             replace_file(self.junit, as_junit(result))
         if self.markdown and _is_job_summary(self.markdown):
@@ -57,21 +62,10 @@ class Outputs(NamedTuple):
         if self.report:
             from truelag.analysis.report.page import render
 
-            replace_file(self.report, render(shown, gate=result)[0])
+            replace_file(self.report, render(runs, gate=result)[0])
         raise typer.Exit(EXIT_CODES[result.verdict])
 
 
 def _is_job_summary(path: Path) -> bool:
-    """GitHub's, which all the commands of a step add to."""
+    """Return whether this is GitHub's job summary, to which all the commands of a step append."""
     return str(path) == os.environ.get("GITHUB_STEP_SUMMARY")
-
-
-def show_result(result: Result) -> None:
-    from truelag.cli.terminal import print_findings, print_rows, print_worst_cycles
-
-    print_rows(result.rows())
-    print_worst_cycles(result.loops)
-    if remarks := result.remarks():
-        print_findings(remarks)
-        print()
-    print(*(printable(line) for line in (result.headline, result.advice) if line), sep="\n", flush=True)

@@ -1,3 +1,5 @@
+"""Implement `truelag include`: locate the C header."""
+
 from pathlib import Path
 
 from truelag.cli.options import Json

@@ -1,9 +1,12 @@
+"""Implement `truelag init`: write a starter lab file."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.options import ForceFile, check_free
+from truelag.cli.options import ForceFile
+from truelag.cli.overwrite import check_free
 
 
 def init(

@@ -1,3 +1,5 @@
+"""Implement `truelag keys`: generate the keys for agents."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""Implement `truelag measure`: record and analyse a whole lab."""
+
 from __future__ import annotations
 
 from dataclasses import replace
@@ -6,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from truelag.cli.options import PROFILE_MARK, REPORT_MARK, Force, Json, LabPath, RunOutput, protect
+from truelag.cli.options import Force, Json, LabPath, RunOutput
+from truelag.cli.overwrite import PROFILE_MARK, REPORT_MARK, check_same_kind
 from truelag.core.errors import TruelagError
 
 if TYPE_CHECKING:
@@ -18,8 +21,9 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
     from truelag.analysis.gates.checking import check
     from truelag.analysis.gates.result import EXIT_CODES, INCONCLUSIVE, PASS
     from truelag.analysis.report.page import render
-    from truelag.cli.gate import show_result
-    from truelag.cli.terminal import print_analysis, print_json, say, telling
+    from truelag.cli.progress import status_progress
+    from truelag.cli.results import print_analysis, print_gate_result
+    from truelag.cli.terminal import print_json, say
     from truelag.core.files import replace_file
     from truelag.lab.lab_file import load_lab
     from truelag.lab.measuring import measure_lab
@@ -27,16 +31,16 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
     from truelag.system.signals import stop_on_signals
 
     lab, report, profile = load_lab(lab_file), output / "report.html", output / "profile.json"
-    protect(report, "report", REPORT_MARK)
-    protect(profile, "profile", PROFILE_MARK)
-    with stop_on_signals() as stop, telling("starting the hosts") as show:
+    check_same_kind(report, "report", REPORT_MARK)
+    check_same_kind(profile, "profile", PROFILE_MARK)
+    with stop_on_signals() as stop, status_progress("starting the hosts") as show:
         measure_lab(lab, output, force=force, stop=stop, show=show, outdated=(report, profile))
     run = load(output)
-    result = replace(check(run, lab.budget), findings=()) if lab.budget else None  # the analysis has them
+    result = replace(check(run, lab.budget), findings=()) if lab.budget else None  # the analysis prints them
     page, (analysis,) = render([run], gate=result)
     replace_file(report, page)
-    is_whole = all(note.code != "partial-run" for note in run.notes)
-    has_profile = bool(lab.channels) and is_whole and _write_profile(run, lab.channels, profile)
+    is_complete = all(note.code != "partial-run" for note in run.notes)
+    has_profile = bool(lab.channels) and is_complete and _write_profile(run, lab.channels, profile)
     if as_json:
         files = {"report": str(report), "profile": str(profile) if has_profile else None}
         print_json({**analysis.to_json(), "check": result and result.to_json(), **files})
@@ -44,15 +48,16 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
         print_analysis(analysis, as_json)
         if result:
             print()
-            show_result(result)
-    if lab.channels and not is_whole:
+            print_gate_result(result)
+    if lab.channels and not is_complete:
         say("No profile is made from a partial run. `truelag profile` makes one from what there is.")
     say(f"Wrote {output}, with {report.name}" + f" and {profile.name}" * has_profile)
-    verdict = result.verdict if result else PASS if is_whole else INCONCLUSIVE
+    verdict = result.verdict if result else PASS if is_complete else INCONCLUSIVE
     raise typer.Exit(EXIT_CODES[verdict])
 
 
 def _write_profile(run: Run, channels: dict[str, str], path: Path) -> bool:
+    """Write the profile of the lab's channels and return True, or print why there is none and return False."""
     from truelag.analysis.profiling.build import make_profile
     from truelag.cli.terminal import say
 

@@ -1,3 +1,5 @@
+"""Implement `truelag offset`: estimate how far motion capture trails the robot."""
+
 from typing import Annotated
 
 import typer
@@ -30,14 +32,16 @@ def offset(
         raise TruelagError(f"Give one file or two, not {len(files)}. Put a pattern like 'q*' in quotes.")
     wanted = [(mocap, robot)] if len(files) == 1 else [(mocap,), (robot,)]
     read = [read_signals(file, names, time, parse_unit(unit), STAMP) for file, names in zip(files, wanted)]
-    if {signals.time for signals in read} == {STAMP, RECEIPT}:  # one bag has no stamps, and both must go by the same
+    if {signals.time for signals in read} == {STAMP, RECEIPT}:  # only one has header stamps, so use receipt in both
         read = [read_signals(file, names, time, parse_unit(unit), RECEIPT) for file, names in zip(files, wanted)]
-    seen, felt = (group for signals in read for group in signals.groups)
-    result = offset_between(seen, felt, list(dict.fromkeys(note for signals in read for note in signals.notes)))
+    mocap_group, robot_group = (group for signals in read for group in signals.groups)
+    result = offset_between(
+        mocap_group, robot_group, list(dict.fromkeys(note for signals in read for note in signals.notes))
+    )
     if as_json:
         print_json(result)
         return
     estimate, low, high = (format_duration(result[key]) for key in ("offset_s", "low_s", "high_s"))
     verdict = "Motion capture trails the robot by" if result["reliable"] else "Unreliable. The best fit is at"
     print(f"{verdict} {estimate} ({low} to {high}; r = {result['correlation']:.4f}).")
-    print_findings(Finding(**finding) for finding in result["findings"])
+    print_findings(map(Finding.from_json, result["findings"]))

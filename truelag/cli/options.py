@@ -1,19 +1,17 @@
-"""Options that several commands share."""
+"""Define the options that several commands share."""
 
 from __future__ import annotations
 
 import enum
 import functools
 import inspect
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, overload
 
 import typer
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import PathLike, wrap_os_errors
 from truelag.core.units import parse_duration
 
 if TYPE_CHECKING:
@@ -21,10 +19,10 @@ if TYPE_CHECKING:
     from truelag.core.profile import Profile
     from truelag.core.run import Run
 
-REPORT_MARK, PROFILE_MARK = "<title>Timing report", '"truelag-profile"'
-
 
 class Timestamps(str, enum.Enum):
+    """List the choices of --timestamps, best first."""
+
     hardware = "hardware"
     kernel = "kernel"
     user = "user"
@@ -55,8 +53,9 @@ Source = Annotated[
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, or files that truelag reads.")]
 
 Loader = Callable[..., "Run"]
+"""A function that loads a SOURCE with the reading options applied. Keyword arguments give their defaults."""
 
-_READING = {
+_READING_OPTIONS = {
     "delay": ("COL", "A table's column of delays, by name or by number from 1."),
     "sent": ("COL", "Its column of send times."),
     "received": ("COL", "Its column of arrival times."),
@@ -72,6 +71,7 @@ _READING = {
     "floor": ("D", "Take out offset, drift and steps, and give the fastest messages this delay."),
     "phase": ("NAME", "Only this phase of a lab's run."),
 }
+"""The metavar and help of each option for reading a SOURCE, by its keyword in `load`. A flag has no metavar."""
 
 
 def reads_sources(command: Callable[..., None]) -> Callable[..., None]:
@@ -81,7 +81,7 @@ def reads_sources(command: Callable[..., None]) -> Callable[..., None]:
     def with_loader(**arguments: Any) -> None:
         from truelag.readers import load
 
-        given = {name: value for name in _READING if (value := arguments.pop(name)) is not None}
+        given = {name: value for name in _READING_OPTIONS if (value := arguments.pop(name)) is not None}
         command(load=lambda source, **defaults: load(source, **{**defaults, **given}), **arguments)
 
     own = [one for one in inspect.signature(command, eval_str=True).parameters.values() if one.name != "load"]
@@ -94,7 +94,7 @@ def reads_sources(command: Callable[..., None]) -> Callable[..., None]:
                 str | None if metavar else bool, typer.Option("--" + name.replace("_", "-"), metavar=metavar, help=text)
             ],
         )
-        for name, (metavar, text) in _READING.items()
+        for name, (metavar, text) in _READING_OPTIONS.items()
     ]
     with_loader.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
     with_loader.__annotations__ = {one.name: one.annotation for one in (*own, *added)}
@@ -106,46 +106,15 @@ def duration_ns(text: str, flag: str = ...) -> int: ...
 @overload
 def duration_ns(text: str | None, flag: str = ...) -> int | None: ...
 def duration_ns(text: str | None, flag: str = "--duration") -> int | None:
-    """A stretch of a recording, for which a number alone is seconds. A delay or a period always needs its unit."""
+    """Parse a length of recording into ns. A bare number is seconds here, whereas a delay or a period needs a unit."""
     return None if text is None else parse_duration(text, flag, bare_unit="s")
 
 
-def channel_of(profile: Profile, path: Path, name: str | None, usual: str = "") -> Channel:
-    """The one that --channel names, or else the profile's only one, or its `usual` one."""
+def select_channel(profile: Profile, path: Path, name: str | None, default: str = "") -> Channel:
+    """Return the channel that --channel names. Without a name, return the profile's `default` or only channel."""
     from truelag.injectors.adapting import channel_in
 
-    if name is None and len(profile) > 1 and usual not in profile:
+    if name is None and len(profile) > 1 and default not in profile:
         raise TruelagError(f"{path}: has several channels. Name one with --channel: {', '.join(profile)}.")
-    unasked = usual if usual in profile else next(iter(profile))
-    return channel_in(profile, path, unasked if name is None else name)
-
-
-def check_free(output: Path | None, *, force: bool, read: Iterable[PathLike] = (), why: str = "exists") -> None:
-    """Refuse to replace a file without --force, and even with it one that the command reads."""
-    if output and os.path.isfile(output):
-        if any(os.path.exists(source) and output.samefile(source) for source in read):
-            raise TruelagError(f"{output}: is read by this command, so it stays. Give -o another name.")
-        if not force:
-            raise TruelagError(f"{output}: {why}, so it stays. Give -o another name, or replace it with --force.")
-
-
-def check_replaceable(output: Path, kind: str, mark: str, *, force: bool, read: Iterable[PathLike] = ()) -> None:
-    """Like `check_free`, but an earlier file of this kind needs no --force, since it can be made again."""
-    if _is_foreign(output, mark, "-o"):
-        check_free(output, force=force, read=read, why=f"exists and is not a truelag {kind}")
-
-
-def protect(output: Path, kind: str, mark: str, flag: str = "-o") -> None:
-    """Refuse to replace any file but an earlier one of this kind. For outputs that --force does not cover."""
-    if _is_foreign(output, mark, flag):
-        raise TruelagError(f"{output}: exists and is not a truelag {kind}, so it stays. Give {flag} another name.")
-
-
-def _is_foreign(path: Path, mark: str, flag: str) -> bool:
-    """Whether a file is there that is not empty, and lacks `mark` near its start."""
-    with wrap_os_errors(path, "replace it", f"Give {flag} another name."):
-        if not path.is_file():
-            return False
-        with path.open(errors="replace") as file:
-            start = file.read(1024)
-    return bool(start) and mark not in start
+    fallback = default if default in profile else next(iter(profile))
+    return channel_in(profile, path, fallback if name is None else name)

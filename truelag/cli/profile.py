@@ -1,9 +1,12 @@
+"""Implement `truelag profile`: build a profile from recordings."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.options import PROFILE_MARK, ForceOther, Json, Loader, Sources, check_replaceable, reads_sources
+from truelag.cli.options import ForceOther, Json, Loader, Sources, reads_sources
+from truelag.cli.overwrite import PROFILE_MARK, check_replaceable
 
 
 @reads_sources
@@ -30,22 +33,23 @@ def profile(
     from truelag.analysis.profiling.build import make_profile
     from truelag.analysis.profiling.holdout import format_figures
     from truelag.analysis.report.formatting.streams import channel_figures
-    from truelag.cli.terminal import analysing, print_findings, print_json, print_table, say
+    from truelag.cli.progress import analysis_progress
+    from truelag.cli.terminal import print_findings, print_json, print_table, say
     from truelag.core.units import format_duration
 
     check_replaceable(output, "profile", PROFILE_MARK, force=force, read=sources)
     runs = [load(source) for source in sources]
-    with analysing():
-        made = make_profile(runs, channel or (), split or (), add or ())
-    made.profile.save(output)
+    with analysis_progress():
+        built = make_profile(runs, channel or (), split or (), add or ())
+    built.profile.save(output)
     if as_json:
-        print_json({"profile": str(output), **made.to_json()})
+        print_json({"profile": str(output), **built.to_json()})
     else:
-        print_table({name: channel_figures(one) for name, one in made.profile.items()}, "channel")
-        for stream, bound_s in made.shown.items():
-            if halves := made.held_out[stream]:
+        print_table({name: channel_figures(one) for name, one in built.profile.items()}, "channel")
+        for stream, bound_s in built.shown.items():
+            if halves := built.held_out[stream]:
                 corner = f"held out: {stream}" + (f", ± {format_duration(bound_s)}" if bound_s else "")
                 titles = {"replay": "replay of 1st half", "recorded": "recorded 2nd half"}
                 print_table({titles[half]: format_figures(halves[half]) for half in halves}, corner)
-        print_findings(made.findings)
+        print_findings(built.findings)
     say(f"Wrote {output}")

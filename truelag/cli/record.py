@@ -1,3 +1,5 @@
+"""Implement `truelag record`: record the control loops of a program."""
+
 from typing import Annotated
 
 import typer
@@ -13,7 +15,7 @@ def record(
     as_json: Json = False,
 ) -> None:
     """Run a program, and record its control loops."""
-    from truelag.cli.terminal import print_run
+    from truelag.cli.results import print_run
     from truelag.probes.loop.sources import record_command
     from truelag.system.signals import stop_on_signals
 

@@ -1,3 +1,5 @@
+"""Implement `truelag reference`: time an empty control loop."""
+
 from typing import Annotated
 
 import typer
@@ -16,7 +18,7 @@ def reference(
     as_json: Json = False,
 ) -> None:
     """Measure how punctual an empty loop can be on this host."""
-    from truelag.cli.terminal import print_run
+    from truelag.cli.results import print_run
     from truelag.probes.loop.reference import Reference, record_reference
     from truelag.system.signals import stop_on_signals
 

@@ -1,9 +1,12 @@
+"""Implement `truelag report`: write the HTML report."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.options import REPORT_MARK, ForceOther, Json, Loader, Sources, check_replaceable, reads_sources
+from truelag.cli.options import ForceOther, Json, Loader, Sources, reads_sources
+from truelag.cli.overwrite import REPORT_MARK, check_replaceable
 
 
 @reads_sources
@@ -16,12 +19,13 @@ def report(
 ) -> None:
     """Write one offline HTML page about recordings."""
     from truelag.analysis.report.page import render
-    from truelag.cli.terminal import analysing, print_json, say
+    from truelag.cli.progress import analysis_progress
+    from truelag.cli.terminal import print_json, say
     from truelag.core.files import replace_file
 
     check_replaceable(output, "report", REPORT_MARK, force=force, read=sources)
     runs = [load(source) for source in sources]
-    with analysing():
+    with analysis_progress():
         page, analyses = render(runs)
     replace_file(output, page)
     if as_json:

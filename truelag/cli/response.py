@@ -1,19 +1,22 @@
+"""Implement `truelag response`: identify an actuator's dead time and lag."""
+
 import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from truelag.cli.options import ForceOther, Json, Time, TimeUnit, check_replaceable
+from truelag.cli.options import ForceOther, Json, Time, TimeUnit
+from truelag.cli.overwrite import check_replaceable
 from truelag.core.findings import Finding
 from truelag.core.units import format_duration, format_share, parse_unit
 
-_NAMES = "A column, a pattern like 'cmd_*' or a list with commas; in a bag, /TOPIC.FIELD."
+_COLUMNS_HELP = "A column, a pattern like 'cmd_*' or a list with commas; in a bag, /TOPIC.FIELD."
 
 
 def response(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A table or a ROS bag.")],
-    command: Annotated[str, typer.Option(metavar="COL", help=f"The commanded joints. {_NAMES}")],
+    command: Annotated[str, typer.Option(metavar="COL", help=f"The commanded joints. {_COLUMNS_HELP}")],
     measured: Annotated[str, typer.Option(metavar="COL", help="The measured joints, likewise.")],
     time: Time = None,
     unit: TimeUnit = None,
@@ -24,7 +27,8 @@ def response(
     """Find an actuator's dead time and lag, from a log of its joints."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the fit's matrices are small, and threads only slow it
     from truelag.analysis.motion.response import paired, respond, summary
-    from truelag.cli.terminal import counting, print_findings, print_json, print_rows, say
+    from truelag.cli.progress import count_progress
+    from truelag.cli.terminal import print_findings, print_json, print_rows, say
     from truelag.core.files import replace_file
     from truelag.readers.signals import RECEIPT, read_signals
 
@@ -32,7 +36,7 @@ def response(
         check_replaceable(output, "plot", "Matplotlib", force=force, read=[file])
     groups, notes, _ = read_signals(file, (command, measured), time, parse_unit(unit), RECEIPT)
     pairs, responses = paired(*groups), []
-    with counting("joints") as show:
+    with count_progress("joints") as show:
         for pair in pairs:
             responses.append(respond(*pair))
             show(len(responses), len(pairs))
@@ -41,7 +45,7 @@ def response(
         print_json(result)
     else:
         print_rows([_row(name, joint) for name, joint in result["joints"].items()])
-        print_findings(Finding(**finding) for finding in result["findings"])
+        print_findings(map(Finding.from_json, result["findings"]))
     if output:
         from truelag.analysis.motion.plot import draw
 
@@ -50,6 +54,7 @@ def response(
 
 
 def _row(name: str, joint: dict[str, Any]) -> dict[str, str]:
+    """Return one joint's row of the table."""
     interval = joint["intervals"]["dead_time_s"]
     return {
         "joint": name,

@@ -1,14 +1,16 @@
+"""Implement `truelag sweep`: find the delay that a policy tolerates."""
+
 import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Json, ProfilePath, channel_of
+from truelag.cli.options import Json, ProfilePath, select_channel
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND, format_share, parse_duration, parse_share
 
-_DELAYS = "0,10ms,20ms,30ms,40ms,50ms,60ms,70ms,80ms,100ms,150ms,250ms"
+_DEFAULT_DELAYS = "0,10ms,20ms,30ms,40ms,50ms,60ms,70ms,80ms,100ms,150ms,250ms"
 
 
 def sweep(
@@ -20,7 +22,7 @@ def sweep(
     ] = None,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="The one to give the constant delays.")] = None,
     scales: Annotated[str, typer.Option(metavar="LIST", help="Factors for delays and stalls.")] = "0.5,1,1.5,2,3,5,8",
-    delays: Annotated[str, typer.Option(metavar="LIST", help="Constant delays.")] = _DELAYS,
+    delays: Annotated[str, typer.Option(metavar="LIST", help="Constant delays.")] = _DEFAULT_DELAYS,
     seeds: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="Calls at each level.")] = 48,
     threshold: Annotated[str, typer.Option(metavar="PERCENT", help="The share of falls that is too much.")] = "10%",
     jobs: Annotated[
@@ -34,16 +36,20 @@ def sweep(
     from truelag.analysis.evaluation.sweep.plot import draw
     from truelag.analysis.evaluation.sweep.running import run_sweep
     from truelag.analysis.evaluation.sweep.trials import BUILT_IN, DELAY, SCALE, Trial
-    from truelag.cli.terminal import counting, print_json, print_table, say
+    from truelag.cli.progress import count_progress
+    from truelag.cli.terminal import print_json, print_table, say
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
     from truelag.system.signals import stop_on_signals
 
     share = parse_share(threshold, "--threshold")
-    swept = channel_of(Profile.load(profile), profile, channel, "action").name
+    swept = select_channel(Profile.load(profile), profile, channel, "action").name
     if not 0 < share < 1:
         raise TruelagError(f"--threshold must lie between 0% and 100%, not {threshold}.")
-    levels = {DELAY: sorted(set(map(_delay, delays.split(",")))), SCALE: sorted(set(map(_scale, scales.split(","))))}
+    levels = {
+        DELAY: sorted(set(map(_parse_delay, delays.split(",")))),
+        SCALE: sorted(set(map(_parse_scale, scales.split(",")))),
+    }
     trials = [
         Trial(name, axis, level, seed)
         for seed in range(seeds)
@@ -51,8 +57,8 @@ def sweep(
         for axis in levels
         for level in levels[axis]
     ]
-    with stop_on_signals() as stop, counting("trials") as watch:
-        results = run_sweep(trials, profile, swept, output, jobs=jobs, force=force, stop=stop, watch=watch)
+    with stop_on_signals() as stop, count_progress("trials") as show:
+        results = run_sweep(trials, profile, swept, output, jobs=jobs, force=force, stop=stop, watch=show)
     curves, plot = margin.curves(results, share), output / "sweep.png"
     replace_file(plot, draw(curves, share))
 
@@ -73,11 +79,12 @@ def sweep(
     say(f"Wrote {plot}")
 
 
-def _delay(text: str) -> float:
+def _parse_delay(text: str) -> float:
+    """Parse one of --delays into seconds. Only 0 needs no unit."""
     return 0.0 if text.strip() == "0" else parse_duration(text, "--delays") / SECOND
 
 
-def _scale(text: str) -> float:
+def _parse_scale(text: str) -> float:
     try:
         scale = float(text)
     except ValueError:

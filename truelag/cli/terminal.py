@@ -1,15 +1,13 @@
-"""What commands show, and how they are stopped. Results go to standard output, and progress to standard error."""
+"""Print JSON, tables and findings. Results go to standard output, and status to standard error."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rich import box
 from rich.console import Console
@@ -20,38 +18,47 @@ from rich.text import Text
 
 from truelag.core.files import printable, wrap_os_errors
 from truelag.core.findings import Finding
-from truelag.core.units import SECOND, format_duration
 
-if TYPE_CHECKING:
-    from truelag.analysis.clocks.quality import Quality
-    from truelag.analysis.findings.analyse import Analysis
-    from truelag.probes.doctor import Check
-    from truelag.probes.link.accounting import Ledger
-
-Table = dict[str, dict[str, str]]
-"""For each column's title, its cells by the row's label."""
+Table = Mapping[str, Mapping[str, str]]
+"""A table by columns: for each column's title, its cells by the row's label."""
+Rows = Sequence[Mapping[str, str]]
+"""A table by rows: for each row, its cells by the column's title."""
 
 _COLUMN_WIDTH = 20
-_STYLES = {"pass": "green", "FAIL": "bold red", "ALERT": "bold red", "inconclusive": "bold yellow"}
-_REDRAW_S, _LONG_S, _LOG_S = 0.5, 1.0, 5.0
+_VERDICT_STYLES = {"pass": "green", "FAIL": "bold red", "ALERT": "bold red", "inconclusive": "bold yellow"}
+
+
+class Note(NamedTuple):
+    """Hold one row of a list of remarks, printed as `label subject: text`."""
+
+    label: str  # such as "warning"
+    text: str
+    subject: str | None = None
+    is_warning: bool = False
+
+    @classmethod
+    def from_finding(cls, finding: Finding) -> Note:
+        return cls(finding.severity, finding.message, finding.stream, finding.is_warning)
 
 
 def say(text: str) -> None:
+    """Print a line of status on standard error."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def print_json(result: dict[str, Any]) -> None:
+def print_json(result: Mapping[str, object]) -> None:
     with wrap_os_errors("Standard output", "write to it", "Send it somewhere else."):
         print(json.dumps(result, indent=2, allow_nan=False), flush=True)
 
 
 def print_table(table: Table, corner: str = "") -> None:
+    """Print columns of numbers, in as many blocks as the terminal's width calls for. `corner` titles the labels."""
     console = Console()
     titles = list(table)
-    abreast = max(console.width // _COLUMN_WIDTH - 1, 1)
-    for at in range(0, len(titles), abreast):
-        columns = {title: table[title] for title in titles[at : at + abreast]}
-        grid = _grid()
+    columns_per_block = max(console.width // _COLUMN_WIDTH - 1, 1)
+    for first in range(0, len(titles), columns_per_block):
+        columns = {title: table[title] for title in titles[first : first + columns_per_block]}
+        grid = _new_grid()
         grid.add_column(Text(printable(corner)), overflow="fold")
         for title in columns:
             grid.add_column(Text(printable(title)), justify="right", overflow="fold")
@@ -63,15 +70,15 @@ def print_table(table: Table, corner: str = "") -> None:
         console.print()
 
 
-def print_rows(rows: Sequence[dict[str, str]], title: str = "") -> None:
-    """Rows of cells by their column's title. Unlike `print_table`, it suits a few long columns of words."""
+def print_rows(rows: Rows, title: str = "") -> None:
+    """Print a table by rows, if it has any. Unlike `print_table`, this suits a few long columns of words."""
     if rows:
         Console().print(_rows_grid(rows, title), "")
 
 
 @contextlib.contextmanager
-def live_rows() -> Iterator[Callable[[Sequence[dict[str, str]], str], None] | None]:
-    """Redraws rows and their title in place, under whatever else is said. None where there is no terminal."""
+def live_rows() -> Iterator[Callable[[Rows, str], None] | None]:
+    """Yield a function that redraws rows and their title in place, below any status. Yield None without a terminal."""
     console = Console(stderr=True)
     if not console.is_terminal:
         yield None
@@ -80,127 +87,55 @@ def live_rows() -> Iterator[Callable[[Sequence[dict[str, str]], str], None] | No
         yield lambda rows, title: live.update(_rows_grid(rows, title), refresh=True)
 
 
-def _rows_grid(rows: Sequence[dict[str, str]], title: str) -> RichTable:
-    grid = _grid(title=Text(printable(title)) if title else None, title_justify="left")
-    for column in rows[0]:
-        grid.add_column(Text(printable(column)), overflow="fold")
-    for row in rows:
-        grid.add_row(*(Text(printable(cell), style=_STYLES.get(cell, "")) for cell in row.values()))
-    return grid
-
-
-def print_findings(findings: Iterable[Finding]) -> None:
+def print_notes(notes: Iterable[Note]) -> None:
+    """Print labels in one column, and their texts wrapped beside them."""
     grid = RichTable.grid(padding=(0, 1))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    for finding in findings:
-        severity = Text(printable(finding.severity), style="bold yellow" if finding.severity == "warning" else "dim")
-        grid.add_row(
-            severity, Text(printable(f"{finding.stream}: {finding.message}" if finding.stream else finding.message))
-        )
+    for note in notes:
+        label = Text(printable(note.label), style="bold yellow" if note.is_warning else "dim")
+        grid.add_row(label, Text(printable(f"{note.subject}: {note.text}" if note.subject else note.text)))
     if grid.row_count:
         Console().print(grid)
 
 
-def print_analysis(analysis: Analysis, as_json: bool) -> None:
-    from truelag.analysis.report.formatting.chains import WHOLE_WAYS, stage_rows, waterfall_rows
-    from truelag.analysis.report.formatting.lab import is_of_a_link, lab_tables
-    from truelag.analysis.report.formatting.streams import stream_figures
-
-    if as_json:
-        print_json(analysis.to_json())
-    else:
-        streams = analysis.streams
-        if analysis.lab:  # whose links' seven streams each would fill many screens
-            streams = {name: stats for name, stats in streams.items() if not is_of_a_link(name, stats)}
-            for title, rows in lab_tables(analysis.lab).items():
-                print_rows(rows, title)
-        for name, chain in (analysis.chains or {}).items():
-            print_rows(stage_rows(chain), f"The stages of {name}")
-            print_rows(waterfall_rows(chain), f"Where the time goes in {name}")
-        if analysis.chains:  # whose tables stand for its stages, and for the programs on the way
-            streams = {name: stats for name, stats in streams.items() if stats["details"].get("role") in WHOLE_WAYS}
-        print_table({name: stream_figures(stats) for name, stats in streams.items()})
-        print_worst_cycles(analysis.loops)
-        print_findings(analysis.findings)
+def print_findings(findings: Iterable[Finding]) -> None:
+    print_notes(map(Note.from_finding, findings))
 
 
-def print_worst_cycles(loops: dict[str, dict[str, Any]]) -> None:
-    from truelag.analysis.report.formatting.streams import cycle_figures
-
-    for name, loop in loops.items():
-        print_rows(cycle_figures(loop), f"The worst cycles of {name}")
+def print_shell_command(command: str, indent: int) -> None:
+    """Print a shell command on one unbroken line, so that it can be copied."""
+    Console().print(Text(printable(f"{' ' * indent}$ {command}"), style="bold"), soft_wrap=True)
 
 
-def print_run(folder: Path, as_json: bool) -> None:
-    """Show a run that was just recorded."""
-    # numpy's idle BLAS threads spin for a moment on every core, and this host may be a robot.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from truelag.analysis.findings.analyse import analyse
-    from truelag.core.run import open_run
-    from truelag.derive.lab import derive_streams
-
-    with analysing():
-        analysis = analyse(derive_streams(open_run(folder)))
-    print_analysis(analysis, as_json)
-    say(f"Wrote {folder}")
+def _rows_grid(rows: Rows, title: str) -> RichTable:
+    grid = _new_grid(title)
+    for column in rows[0]:
+        grid.add_column(Text(printable(column)), overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(printable(cell), style=_VERDICT_STYLES.get(cell, "")) for cell in row.values()))
+    return grid
 
 
-def print_quality(quality: Quality, as_json: bool) -> None:
-    from truelag.analysis.report.formatting.clocks import clock_figures, spell_figures, traffic_figures, verdict
-    from truelag.core.findings import warnings_first
-
-    if as_json:
-        print_json(quality.to_json())
-        return
-    print(printable(verdict(quality)), end="\n\n")
-    print_table({name: clock_figures(figures) for name, figures in quality.clocks.items()})
-    if messages := quality.log.details.get("messages"):
-        print_table(traffic_figures(messages), "message")
-    if spells := quality.log.details.get("sync"):
-        print_table(spell_figures(spells), "this host, from")
-    remarks = {name: figures["details"].get("remark") for name, figures in quality.clocks.items()}
-    said = " ".join(finding.message for finding in quality.findings)
-    notes = [Finding("", "info", remark, name) for name, remark in remarks.items() if remark and remark not in said]
-    print_findings([*warnings_first(quality.findings), *notes])
+def _new_grid(title: str = "") -> RichTable:
+    heading = Text(printable(title)) if title else None
+    return RichTable(title=heading, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
 
 
-def print_checks(checks: Iterable[Check]) -> None:
-    """A command gets a line of its own, unbroken, to be copied."""
-    console = Console()
-    for check in checks:
-        subject = f"{check.name} ({check.subject})" if check.subject else check.name
-        print_findings([Finding("", check.status.ljust(7), check.value, subject), Finding("", " " * 7, check.why)])
-        if check.fix:
-            console.print(Text(printable(f"        $ {check.fix}"), style="bold"), soft_wrap=True)
-        console.print()
+# TRANSITIONAL: to be deleted once probe.py, demo.py and test_long_runs.py import from progress.py and results.py.
+_REDRAW_S, _LONG_S, _LOG_S = 0.5, 1.0, 5.0
 
 
-@contextlib.contextmanager
-def probe_display(duration_ns: int) -> Iterator[Callable[[Ledger], None]]:
-    began_ns = 0
-
-    def describe(ledger: Ledger) -> tuple[float, str]:
-        elapsed = min(ledger.now_ns - began_ns, duration_ns)
-        figures = "  ".join(f"{key[:-2]} {format_duration(s)}" for key, s in ledger.rtt.summary().items() if s)
-        counts = f"sent {ledger.sent:,}  lost {ledger.lost:,}"
-        return elapsed / duration_ns, f"{elapsed / SECOND:.0f}/{duration_ns / SECOND:.0f} s  {counts}  {figures}"
-
-    def watch(ledger: Ledger) -> None:
-        nonlocal began_ns
-        began_ns = began_ns or ledger.now_ns
-        show(ledger)
-
-    with _progress("waiting for an answer", describe) as show:
-        yield watch
+def print_analysis(analysis: Any, as_json: bool) -> None:
+    __import__("truelag.cli.results").cli.results.print_analysis(analysis, as_json)
 
 
-def telling(first: str) -> contextlib.AbstractContextManager[Callable[[float, str], None]]:
-    return _progress(first, lambda share, text: (share, text))
+def print_run(folder: Any, as_json: bool) -> None:
+    __import__("truelag.cli.results").cli.results.print_run(folder, as_json)
 
 
-def counting(what: str) -> contextlib.AbstractContextManager[Callable[[int, int], None]]:
-    return _progress("starting", lambda done, total: (done / total, f"{done:,} of {total:,} {what}"))
+def probe_display(duration_ns: int) -> Any:
+    return __import__("truelag.cli.progress").cli.progress.probe_progress(duration_ns)
 
 
 @contextlib.contextmanager
@@ -243,7 +178,3 @@ def _progress(first: str | None, describe: Callable[..., tuple[float, str]]) -> 
     finally:
         if progress.live.is_started:
             progress.stop()
-
-
-def _grid(**options: Any) -> RichTable:
-    return RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, **options)

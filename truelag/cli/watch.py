@@ -1,3 +1,5 @@
+"""Implement `truelag watch`: monitor a lab continuously."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -25,10 +27,10 @@ def watch(
     from truelag.cli.terminal import live_rows, print_json, say
     from truelag.core.units import SECOND, count_of, parse_amount
     from truelag.lab.lab_file import load_lab
-    from truelag.lab.watch.metrics import serving_metrics
+    from truelag.lab.watch.metrics import serve_metrics
     from truelag.lab.watch.store import Store
     from truelag.lab.watch.supervisor import watch_lab
-    from truelag.lab.watch.window_checks import Judge
+    from truelag.lab.watch.window_checks import WindowChecker
     from truelag.system.address import Address
     from truelag.system.signals import stop_on_signals
 
@@ -40,19 +42,19 @@ def watch(
     if keep_bytes < 100_000:
         raise TruelagError(f"--keep must be at least 100kB, not {keep}.")
     store = Store(output, keep_bytes, say)
-    judge = Judge(lab, store, window_ns, profile, say)
+    checker = WindowChecker(lab, store, window_ns, profile, say)
     with contextlib.ExitStack() as stack:
         if metrics != "off":
-            address = stack.enter_context(serving_metrics(Address.parse(metrics, "--metrics", 8623), judge))
+            address = stack.enter_context(serve_metrics(Address.parse(metrics, "--metrics", 8623), checker))
             say(f"Metrics on http://{address}/metrics")
         stack.enter_context(store)
-        judge.resume()
+        checker.alerts.resume()
         stop = stack.enter_context(stop_on_signals())
         say(f"Watching {count_of(len(lab.probes), 'probe')}, into {output}. Ctrl-C stops.")
-        watch_lab(lab, judge, stop, length_ns, stack.enter_context(live_rows()))
-    alerts = [alert._asdict() for alert in judge.alerts.active.values()]
+        watch_lab(lab, checker, stop, length_ns, stack.enter_context(live_rows()))
+    alerts = [alert.to_json() for alert in checker.alerts.active.values()]
     if as_json:
-        print_json({"windows": judge.windows, "incidents": store.incidents, "alerts": alerts})
+        print_json({"windows": checker.windows, "incidents": store.incidents, "alerts": alerts})
     else:
-        counts = {"window": judge.windows, "incident": store.incidents, "alert": len(alerts)}
+        counts = {"window": checker.windows, "incident": store.incidents, "alert": len(alerts)}
         print("Judged {}, and kept {}. {} still raised.".format(*(count_of(n, noun) for noun, n in counts.items())))

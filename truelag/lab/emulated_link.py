@@ -45,7 +45,7 @@ UNSYNCHRONISED: Mapping[str, float] = {"offset_s": 2.5, "skew_ppm": 60, "step_s"
 def emulated_link(parameters: Parameters, clock: Mapping[str, float] | None = None) -> Iterator[Address]:
     """Start the link, and yield the address to probe.
 
-    `parameters` describe the channels `forward` and `back`. `clock` holds the arguments of the reflector's `WrongClock`.
+    `parameters` describe the channels `forward` and `back`. `clock` describes the reflector's `WrongClock`.
     """
     with Worker(_run_reflector, clock=clock) as reflector:
         target = next(iter(reflector))["address"]

@@ -1,4 +1,4 @@
-"""A watch's summary, for Prometheus."""
+"""Serve a watch's statistics and alerts to Prometheus."""
 
 from __future__ import annotations
 

@@ -72,7 +72,8 @@ class Recent:
         return [
             stream_from_entry(name, series.records(since_ns), series.description, ())
             for name, series in self._series.items()
-            if series.description is not None and is_wanted(StreamInfo.parse(name, series.description.get("details", {})))
+            if series.description is not None
+            and is_wanted(StreamInfo.parse(name, series.description.get("details", {})))
         ]
 
     def as_run(self) -> Run:

@@ -38,7 +38,7 @@ from truelag.lab.watch.store import Store, WindowEntry, utc_timestamp
 from truelag.lab.watch.window_buffer import Recent
 
 _DRIFT_WINDOWS = 3
-"""Drift must fail in this many windows in a row. A test that runs every minute for weeks fails now and then by chance."""
+"""Drift must fail in this many windows in a row, since a test that runs every minute for weeks fails by chance."""
 
 
 class WindowChecker:
@@ -120,7 +120,7 @@ class WindowChecker:
             self._say(f"Warning: {message}")
 
     def _keep_incident(self, buffer: Recent, *, at_once: bool) -> None:
-        """Save the buffer if the previous window gave a reason to. If `at_once` is true, the newest reasons count too."""
+        """Save the buffer if the previous window gave a reason to. With `at_once`, the newest reasons count too."""
         if at_once:
             self._pending_reasons, self._new_reasons = [*self._pending_reasons, *self._new_reasons], []
         if self._pending_reasons:

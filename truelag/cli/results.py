@@ -1,0 +1,75 @@
+"""Print the results that several commands share: an analysis, a new recording and a gate's verdict."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from truelag.cli.progress import analysis_progress
+from truelag.cli.terminal import print_findings, print_json, print_rows, print_table, say
+from truelag.core.files import printable
+from truelag.core.stream_info import StreamInfo
+
+if TYPE_CHECKING:
+    from truelag.analysis.findings.analyse import Analysis
+    from truelag.analysis.gates.result import Result
+
+
+def print_analysis(analysis: Analysis, as_json: bool) -> None:
+    """Print an analysis as JSON, or as tables followed by its findings."""
+    from truelag.analysis.report.formatting.chains import WHOLE_WAYS, stage_rows, waterfall_rows
+    from truelag.analysis.report.formatting.lab import is_of_a_link, lab_tables
+    from truelag.analysis.report.formatting.streams import stream_figures
+
+    if as_json:
+        print_json(analysis.to_json())
+        return
+    streams = analysis.streams
+    if analysis.lab:  # its tables replace the seven streams of each link, which would fill many screens
+        streams = {name: stats for name, stats in streams.items() if not is_of_a_link(name, stats)}
+        for title, rows in lab_tables(analysis.lab).items():
+            print_rows(rows, title)
+    if analysis.chains:  # their tables replace the streams of the stages, and of the programs along the chain
+        streams = {
+            name: stats
+            for name, stats in streams.items()
+            if (place := StreamInfo.parse(name, stats["details"]).chain) and place.role in WHOLE_WAYS
+        }
+        for name, chain in analysis.chains.items():
+            print_rows(stage_rows(chain), f"The stages of {name}")
+            print_rows(waterfall_rows(chain), f"Where the time goes in {name}")
+    print_table({name: stream_figures(stats) for name, stats in streams.items()})
+    _print_worst_cycles(analysis.loops)
+    print_findings(analysis.findings)
+
+
+def print_run(folder: Path, as_json: bool) -> None:
+    """Analyse and print a run that was just recorded."""
+    # numpy's idle BLAS threads spin for a moment on every core, and this host may be a robot.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from truelag.analysis.findings.analyse import analyse
+    from truelag.core.run import open_run
+    from truelag.derive.lab import derive_streams
+
+    with analysis_progress():
+        analysis = analyse(derive_streams(open_run(folder)))
+    print_analysis(analysis, as_json)
+    say(f"Wrote {folder}")
+
+
+def print_gate_result(result: Result) -> None:
+    """Print a gate's table of verdicts, its remarks and its headline."""
+    print_rows(result.rows())
+    _print_worst_cycles(result.loops)
+    if remarks := result.remarks():
+        print_findings(remarks)
+        print()
+    print(*(printable(line) for line in (result.headline, result.advice) if line), sep="\n", flush=True)
+
+
+def _print_worst_cycles(loops: dict[str, dict[str, Any]]) -> None:
+    from truelag.analysis.report.formatting.streams import cycle_figures
+
+    for name, loop in loops.items():
+        print_rows(cycle_figures(loop), f"The worst cycles of {name}")
