@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from budget_oracle import keeps_budget
 from loops import lateness_us, loop_run
 from support import ROOT, activated, cli, cli_json, concurrently, refusal
 
@@ -133,17 +134,21 @@ def test_names_stay_text():
     assert "<script>" not in render([run], gate=result)[0]
 
 
-@pytest.mark.alone
+@pytest.mark.slow
 @pytest.mark.usefixtures("build")
-def test_the_example_job_passes(tmp_path):
+def test_the_example_job_gives_the_verdict_that_its_recordings_call_for(tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES.parent)
     environment = activated(GITHUB_STEP_SUMMARY=str(tmp_path / "summary"))
     steps = re.findall(r"(?m)^ +run: (?:\|\n((?: {10}.*\n)+)|(.+))", (EXAMPLES / "timing.yml").read_text())
     scripts = [textwrap.dedent(block or line) for block, line in steps if not line.startswith("pip")]
-    for script in scripts:
-        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
+    *preparations, gate = (subprocess.run(["bash", "-ec", script], **options) for script in scripts)
+    for done in preparations:
         assert done.returncode == 0, done.stdout + done.stderr
-    assert (tmp_path / "summary").read_text(encoding="utf-8").count("**PASS") == 2
+    kept = [keeps_budget(tmp_path / "timing" / name, EXAMPLES / "budget.toml") for name in ("cpp", "python")]
+    assert gate.returncode == (0 if all(kept) else 1), gate.stdout + gate.stderr
+    verdicts = re.findall(r"\*\*(PASS|FAIL)", (tmp_path / "summary").read_text(encoding="utf-8"))
+    assert verdicts == ["PASS" if one else "FAIL" for one in kept]
 
 
 @pytest.mark.slow

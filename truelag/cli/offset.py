@@ -41,7 +41,7 @@ def offset(
     if as_json:
         print_json(result)
         return
-    estimate, low, high = (format_duration(result[key]) for key in ("offset_s", "low_s", "high_s"))
+    estimate, low, high = map(format_duration, (result["offset_s"], result["low_s"], result["high_s"]))
     verdict = "Motion capture trails the robot by" if result["reliable"] else "Unreliable. The best fit is at"
     print(f"{verdict} {estimate} ({low} to {high}; r = {result['correlation']:.4f}).")
     print_findings(map(Finding.from_json, result["findings"]))

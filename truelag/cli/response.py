@@ -1,8 +1,10 @@
 """Implement `truelag response`: identify an actuator's dead time and lag."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +12,9 @@ from truelag.cli.options import ForceOther, Json, Time, TimeUnit
 from truelag.cli.overwrite import check_replaceable
 from truelag.core.findings import Finding
 from truelag.core.units import format_duration, format_share, parse_unit
+
+if TYPE_CHECKING:
+    from truelag.analysis.motion.response import JointResult
 
 _COLUMNS_HELP = "A column, a pattern like 'cmd_*' or a list with commas; in a bag, /TOPIC.FIELD."
 
@@ -53,15 +58,15 @@ def response(
         say(f"Wrote {output}")
 
 
-def _row(name: str, joint: dict[str, Any]) -> dict[str, str]:
+def _row(name: str, joint: JointResult) -> dict[str, str]:
     """Return one joint's row of the table."""
     interval = joint["intervals"]["dead_time_s"]
     return {
         "joint": name,
         "dead time": format_duration(joint["dead_time_s"]) if joint["reliable"] else "unreliable",
-        "95% sure": " to ".join(map(format_duration, interval.values())) if interval else "",
+        "95% sure": " to ".join(map(format_duration, (interval["low_s"], interval["high_s"]))) if interval else "",
         "time constant": format_duration(joint["time_constant_s"]),
         "damping": f"{joint['damping']:.2g}" if joint["damping"] else "",
         "lag": format_duration(joint["lag_s"]),
-        "fit": format_share(max(joint["explained_share"], 0)) if interval else "",
+        "fit": format_share(max(joint["explained_share"] or 0, 0)) if interval else "",
     }

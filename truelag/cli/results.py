@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from truelag.cli.progress import analysis_progress
 from truelag.cli.terminal import print_findings, print_json, print_rows, print_table, say
@@ -14,6 +15,7 @@ from truelag.core.stream_info import StreamInfo
 if TYPE_CHECKING:
     from truelag.analysis.findings.analyse import Analysis
     from truelag.analysis.gates.result import Result
+    from truelag.analysis.stats.schema import LoopStats
 
 
 def print_analysis(analysis: Analysis, as_json: bool) -> None:
@@ -68,7 +70,7 @@ def print_gate_result(result: Result) -> None:
     print(*(printable(line) for line in (result.headline, result.advice) if line), sep="\n", flush=True)
 
 
-def _print_worst_cycles(loops: dict[str, dict[str, Any]]) -> None:
+def _print_worst_cycles(loops: Mapping[str, LoopStats]) -> None:
     from truelag.analysis.report.formatting.streams import cycle_figures
 
     for name, loop in loops.items():

@@ -1,5 +1,7 @@
 """Run a live watch on loopback."""
 
+import functools
+import itertools
 import json
 import os
 import pty
@@ -40,8 +42,12 @@ class WatchedLab:
         return "watch", self._lab_file, "-o", self.folder, "--window", "1s", "--metrics", "127.0.0.1:0"
 
     def start_watch(self, *options, **lab):
+        """Start a watch, wait until it serves its metrics, and return its program."""
         program = self._start(*TRUELAG, *self.arguments(**lab), *options, "--json")
-        self._url = re.search(r"http://\S+", program.process.stderr.readline())[0]
+        # Read a byte at a time: `communicate` would miss any further lines that a buffered read had taken.
+        read_byte = functools.partial(os.read, program.process.stderr.fileno(), 1)
+        line = b"".join(itertools.takewhile(lambda byte: byte not in (b"\n", b""), iter(read_byte, None)))
+        self._url = re.search(r"http://\S+", line.decode())[0]
         return program
 
     def scrape(self):

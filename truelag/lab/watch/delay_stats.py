@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from truelag.analysis.stats.summary import Stats, brief
+from truelag.analysis.stats.schema import BriefStats
+from truelag.analysis.stats.summary import brief
 from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import SECOND
 
 BUCKETS_S = tuple(float(f"{digit}e{power}") for power in range(-5, 1) for digit in (1, 2, 5))
+"""The upper bounds of the histogram's buckets."""
+SUMMARY_KEYS: dict[str, Literal["p50_s", "p99_s", "max_s"]] = {"p50": "p50_s", "p99": "p99_s", "max": "max_s"}
+"""The keys of the delays in a window's summary, by their labels in the metrics and in the live table."""
 
 
 class Totals(NamedTuple):
@@ -27,9 +31,9 @@ class DelayStats:
 
     def __init__(self) -> None:
         self.totals: dict[str, Totals] = {}
-        self.latest: dict[str, Stats] = {}
+        self.latest: dict[str, BriefStats] = {}
 
-    def add(self, window: Run, *, is_partial: bool = False) -> dict[str, Stats]:
+    def add(self, window: Run, *, is_partial: bool = False) -> dict[str, BriefStats]:
         """Add a window, and return its summary by stream. A partial window has only some of the lab's streams."""
         streams = {name: stream for name, stream in window.items() if _is_reported(stream)}
         totals = dict(self.totals)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import cast
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from truelag.core.files import wrap_os_errors
-from truelag.lab.watch.delay_stats import BUCKETS_S
+from truelag.lab.watch.delay_stats import BUCKETS_S, SUMMARY_KEYS
 from truelag.lab.watch.window_checks import WindowChecker
 from truelag.system.address import Address
 
@@ -66,9 +67,8 @@ class _Metrics(Collector):
         delays = GaugeMetricFamily("truelag_window_delay_seconds", "In the last window.", labels=["stream", "figure"])
         errors = GaugeMetricFamily("truelag_clock_error_seconds", "The last window's error bound.", labels=["stream"])
         for stream, summary in self._checker.tally.latest.items():
-            if summary["count"]:
-                for label, delay_s in (("p50", summary["p50_s"]), ("p99", summary["p99_s"]), ("max", summary["max_s"])):
-                    delays.add_metric([stream, label], delay_s)
+            for label, key in SUMMARY_KEYS.items() if summary["count"] else ():
+                delays.add_metric([stream, label], cast(float, summary[key]))
             if summary["error_bound_s"] is not None:
                 errors.add_metric([stream], summary["error_bound_s"])
         yield from (delays, errors)

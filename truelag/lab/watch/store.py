@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypedDict, cast
 
-from truelag.analysis.stats.summary import Stats
+from truelag.analysis.stats.schema import BriefStats
 from truelag.core.errors import TruelagError
 from truelag.core.files import (
     append_line,
@@ -52,7 +52,7 @@ class WindowEntry(TypedDict):
 
     time: str  # of the window's end
     duration_s: float
-    streams: dict[str, Stats]
+    streams: dict[str, BriefStats]
 
 
 class WatchState(TypedDict):

@@ -10,13 +10,15 @@ import threading
 from collections.abc import Callable
 
 from truelag.analysis.report.formatting.lab import Rows
-from truelag.analysis.stats.summary import Stats, brief
+from truelag.analysis.stats.schema import BriefStats
+from truelag.analysis.stats.summary import brief
 from truelag.core.lab_run import probe_name
 from truelag.core.stream_info import RTT, StreamInfo
 from truelag.core.units import SECOND, format_duration, format_share
 from truelag.lab.coordinator import Coordinator
 from truelag.lab.model import Lab
 from truelag.lab.recorder import MEASURED, Gatherer
+from truelag.lab.watch.delay_stats import SUMMARY_KEYS
 from truelag.lab.watch.window_buffer import Recent
 from truelag.lab.watch.window_checks import WindowChecker
 from truelag.timesync.host_clock import HostClock
@@ -124,12 +126,9 @@ def _stands_for_its_probe(info: StreamInfo) -> bool:
     return info.leg is not None and info.leg.direction == RTT and not info.leg.is_wire
 
 
-def _delay_cells(summary: Stats | None) -> dict[str, str]:
-    if summary is None:
-        return dict.fromkeys(("p50", "p99", "max", "lost"), "")
-    return {
-        "p50": format_duration(summary["p50_s"]),
-        "p99": format_duration(summary["p99_s"]),
-        "max": format_duration(summary["max_s"]),
-        "lost": format_share(summary["loss_share"]),
-    }
+def _delay_cells(summary: BriefStats | None) -> dict[str, str]:
+    """Return a probe's delays and loss as text. The cells are empty if it recorded nothing."""
+    if summary is None or summary["loss_share"] is None:
+        return dict.fromkeys((*SUMMARY_KEYS, "lost"), "")
+    delays = {label: format_duration(summary[key]) for label, key in SUMMARY_KEYS.items()}
+    return {**delays, "lost": format_share(summary["loss_share"])}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from truelag.analysis.gates.checking import check
@@ -234,6 +234,6 @@ def _is_decided(judgement: Judgement) -> bool:
     return judgement.verdict != INCONCLUSIVE and judgement.metric is not PRESENCE
 
 
-def _failures(judgements: list[Judgement]) -> dict[str, Judgement]:
+def _failures(judgements: Iterable[Judgement]) -> dict[str, Judgement]:
     """Return the judgements in which a metric failed, by alert subject."""
     return {_subject(one): one for one in judgements if one.verdict == FAIL and _is_decided(one)}
