@@ -28,7 +28,8 @@ class UnknownNameError(TruelagError, KeyError):
     """Report a stream, channel, column or key that does not exist. The message lists those that do."""
 
     def __init__(self, where: str, noun: str, name: str, known: Iterable[str]) -> None:
-        super().__init__(f"{where}: {unknown_name_message(noun, name, known)}")
+        self.reason = unknown_name_message(noun, name, known)  # the message without its place
+        super().__init__(f"{where}: {self.reason}")
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypedDict
 
 from truelag.analysis.gates.metrics import COUNT, Metric
 from truelag.analysis.report.formatting.streams import cycle_figures
-from truelag.analysis.stats.summary import Stats
+from truelag.analysis.stats.schema import LoopStats
 from truelag.core.files import printable
 from truelag.core.findings import Finding
 from truelag.core.stream import Stream
@@ -66,7 +66,7 @@ class Result:
     pairs: dict[str, Pair]
     findings: Sequence[Finding] = ()
     advice: str = ""
-    loops: dict[str, Stats] = field(default_factory=dict)  # the loops that failed, whose worst cycles are shown
+    loops: dict[str, LoopStats] = field(default_factory=dict)  # the loops that failed, whose worst cycles are shown
     extra: GateSettings = field(default_factory=GateSettings)
 
     @property
