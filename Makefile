@@ -7,9 +7,9 @@ UNPACKED := $(VENV)/unpacked
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALL ?= $(PIP) install -q
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest
-# Live tests mostly wait, so there are more workers than cores.
+# Live tests mostly wait, so there are more workers than cores. A file stays in one worker, and shares its recordings.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 2, 12))')
-PYTEST_IN_PARALLEL = $(PYTEST) -q -n $(WORKERS) --dist worksteal
+PYTEST_IN_PARALLEL = $(PYTEST) -q -n $(WORKERS) --dist loadfile
 
 # Compiling every installed module takes longer than installing it. For the large environments, Python compiles only
 # the modules that get imported, and must be allowed to keep the result.

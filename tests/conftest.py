@@ -1,3 +1,4 @@
+import collections
 import os
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ hypothesis.settings.load_profile("seeded")
 MARKERS = (
     "extra: needs more than the package and its test dependencies, so `make test-extras` runs it",
     "alone: measures real delays or looks at the whole host, so no other test may run beside it",
-    "slow: takes seconds, so CI does not repeat it with the oldest dependencies",
+    "slow: takes seconds, so its file starts early, and CI does not repeat it with the oldest dependencies",
 )
 EXTRA_FIXTURES = {"browser", "clang", "extra", "namespace", "promtool", "python38", "ros_python", "torch"}
 """A test that uses one of these is marked `extra`."""
@@ -29,9 +30,10 @@ def pytest_configure(config):
         config.addinivalue_line("markers", marker)
     if config.getoption("numprocesses", None) and fork_server.can_run(os.environ):
         fork_server.start()  # before the workers, so that they share one
+    config.option.loadscopereorder = False  # pytest-xdist would put the files with the most tests first
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if EXTRA_FIXTURES.intersection(item.fixturenames):
@@ -39,6 +41,18 @@ def pytest_collection_modifyitems(config, items):
     if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
         config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
         items[:] = [item for item in items if "corpus" not in item.fixturenames]
+    yield
+    if hasattr(config, "workerinput"):
+        sort_slow_files_first(items)
+
+
+def sort_slow_files_first(items):
+    """Order the files by their share of slow tests, so that a parallel run does not end waiting for one of them."""
+    tests = collections.Counter(item.path for item in items)
+    slow = collections.Counter(
+        item.path for item in items if item.get_closest_marker("slow") or "namespace" in item.fixturenames
+    )
+    items.sort(key=lambda item: -slow[item.path] / tests[item.path])
 
 
 @pytest.hookimpl(wrapper=True)
