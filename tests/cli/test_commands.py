@@ -56,16 +56,18 @@ def test_profile_prints_its_channels_the_held_out_check_and_its_warnings(write, 
     assert re.search(r"observation +action.*one way, assumed.*held out: rtt.*age p99.*too short", output, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_report_takes_several_sources(write, tmp_path):
-    result = cli_json("report", RUN, write("delay_ms\n1\n2\n"), "-o", tmp_path / "new/report.html")
-    cli("report", RUN, tmp_path / "log.csv", "-o", tmp_path / "new/report.html")  # its own kind, it replaces
+    cli("report", write("delay_ms\n1\n2\n"), "-o", tmp_path / "new/report.html")
+    result = cli_json("report", RUN, tmp_path / "log.csv", "-o", tmp_path / "new/report.html")  # needs no --force
     assert [list(source["streams"]) for source in result["sources"].values()] == [list(truelag.load(RUN)), ["delay"]]
     assert "no-send-times" in codes(result["sources"][str(tmp_path / "log.csv")]["findings"])
     assert (tmp_path / "new/report.html").read_text(encoding="utf-8").count('class="card stream"') == 9
 
 
-@pytest.mark.parametrize("command", [("profile", RUN), ("report", RUN), ("bundle",)])
-def test_only_force_replaces_a_file_of_another_kind(write, command):
+@pytest.mark.parametrize("command", [("profile", RUN), ("report", "log.csv"), ("bundle",)])
+def test_only_force_replaces_a_file_of_another_kind(write, monkeypatch, command):
+    monkeypatch.chdir(write("delay_ms\n1\n2\n").parent)
     notes = write("my notes", "notes")
     assert re.search(f"not a truelag {command[0]}.*--force", refusal(*command, "-o", notes))
     assert notes.read_text() == "my notes"

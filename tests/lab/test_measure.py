@@ -22,7 +22,7 @@ while True:
 
 
 @pytest.mark.slow
-def test_a_link_a_loop_and_a_failed_budget(write, start, tmp_path):
+def test_a_link_a_loop_and_a_failed_budget_and_then_a_forced_run_with_a_running_reflector(write, start, tmp_path):
     program = start(sys.executable, "-c", LOOP)
     program.process.stdout.readline()
     arm = f"arm{program.process.pid}"
@@ -42,9 +42,14 @@ def test_a_link_a_loop_and_a_failed_budget(write, start, tmp_path):
     assert list(truelag.Profile.load(tmp_path / "run/profile.json")) == ["action"]
     assert 'class="map"' in (tmp_path / "run/report.html").read_text()
     assert "--force" in refusal(*arguments)
-    write(toml({"hosts": lab["hosts"], "probes": probes(link=("desk", "robot")), "phases": lasting("1s")}), "lab.toml")
-    cli(*arguments, "--force")
+
+    # Replace that run, with a reflector of the user's own on the host's port.
+    write(toml({"hosts": lab["hosts"], "probes": probes(own=("desk", "desk")), "phases": lasting("1s")}), "lab.toml")
+    with reflecting(port=lab["hosts"]["desk"]["port"]) as reflector:
+        result = cli_json(*arguments, "--force")
     assert not (tmp_path / "run/profile.json").exists()
+    assert "port-taken" in codes(result["findings"])
+    assert reflector.answered >= result["streams"]["own/rtt"]["count"] > 0
 
 
 def test_a_missing_host_gives_a_partial_run_and_no_profile(write, tmp_path):
@@ -73,12 +78,3 @@ def test_ctrl_c_keeps_what_was_measured_and_ends_every_station(write, start, tmp
     assert any("of 2 h, before the phase later" in one["message"] for one in result["findings"])
     assert "incomplete-run" not in codes(result["findings"])
     wait_until(lambda: all_gone(stations))
-
-
-def test_a_reflector_that_is_running_already_stands_in(write, tmp_path):
-    hosts = on_loopback("desk")
-    lab = write(toml({"hosts": hosts, "probes": probes(own=("desk", "desk")), "phases": lasting("1s")}), "lab.toml")
-    with reflecting(port=hosts["desk"]["port"]) as reflector:
-        result = cli_json("measure", lab, "-o", tmp_path / "run")
-    assert "port-taken" in codes(result["findings"])
-    assert reflector.answered >= result["streams"]["own/rtt"]["count"] > 0

@@ -12,7 +12,6 @@ from truelag.core.files import decode_text, wrap_os_errors
 from truelag.lab.bundle import bundle
 from truelag.system.worker import Worker
 
-_READY_MARK = b"truelag is here\n"  # anything before it is the output of a login script
 _OLD_PYTHON_STATUS = 78
 # These quotes mean the same to sh, csh, fish, cmd and PowerShell.
 _READ_LOADER = "-B -c \"import os;exec(os.fdopen(0,'rb',0,closefd=False).readline())\""
@@ -34,7 +33,6 @@ else:
 file.write(data)
 file.flush()
 sys.path[:] = [path] + [place for place in sys.path if place]
-os.write(1, {mark!r})
 from truelag.system import worker
 if not path.startswith("/proc/"):
     file.close()
@@ -61,10 +59,6 @@ class SshWorker(Worker):
 
     def __iter__(self) -> Iterator[Any]:
         self._say(self._first_input)  # this blocks until ssh has connected, so the constructor does not do it
-        assert self._process.stdout is not None
-        for line in self._process.stdout:
-            if line.endswith(_READY_MARK):
-                break
         yield from super().__iter__()
 
     def close(self) -> None:
@@ -82,7 +76,7 @@ class SshWorker(Worker):
 
     def _call(self, call: list[Any]) -> None:
         """Prepare the remote Python's first input: the loader, the bundle and the call."""
-        loader = _LOADER.format(size=len(bundle()), mark=_READY_MARK, old_python_status=_OLD_PYTHON_STATUS)
+        loader = _LOADER.format(size=len(bundle()), old_python_status=_OLD_PYTHON_STATUS)
         self._first_input = f"exec({loader!r})\n".encode() + bundle() + json.dumps(call).encode() + b"\n"
 
     def _why_it_ended(self, status: int) -> str:
