@@ -1,4 +1,4 @@
-import ast
+import re
 
 from support import ROOT
 
@@ -8,10 +8,8 @@ from truelag.core.findings import ChainNotFollowed, Finding, codes_with, finding
 
 def codes_in_the_source():
     """Return every literal code that is passed to `Finding`."""
-    trees = (ast.parse(path.read_bytes()) for path in (ROOT / "truelag").rglob("*.py"))
-    calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call) and node.args)
-    firsts = (call.args[0] for call in calls if getattr(call.func, "id", None) == "Finding")
-    return {first.value for first in firsts if isinstance(first, ast.Constant)}
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "truelag").rglob("*.py"))
+    return set(re.findall(r'\bFinding\(\s*"([^"]*)"', source))
 
 
 def test_the_catalogue_lists_each_code_of_the_source_once_and_no_other():

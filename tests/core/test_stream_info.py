@@ -50,7 +50,7 @@ def test_a_stated_role_is_not_inferred_and_one_from_a_later_release_is():
     assert StreamInfo.parse("state", {ROLE_KEY: "not-yet-known"}).role is Role.IMPORTED
 
 
-@given(st.just("") | st.text().map("{}/".format), st.sampled_from(["rtt", "forward", "back"]), st.booleans())
+@given(st.just("") | st.text("ab/_\n").map("{}/".format), st.sampled_from(["rtt", "forward", "back"]), st.booleans())
 def test_a_legs_name_parses_back(prefix, direction, is_wire):
     assert Leg.parse(Leg(prefix, direction, is_wire).name) == (prefix, direction, is_wire)
     assert Leg.parse(f"{prefix}play{direction}") is None

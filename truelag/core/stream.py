@@ -130,7 +130,7 @@ class Stream:
     @property
     def arrived_ns(self) -> Column:
         """Return the delays of the messages that arrived, in send order."""
-        return self.arrivals.of(self.delay_ns)
+        return self.arrivals.of(self.delay_ns) if self.lost.any() else Column.of(self.delay_ns)
 
     @cached_property
     def ranked_ns(self) -> Ranking:

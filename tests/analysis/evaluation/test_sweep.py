@@ -101,7 +101,7 @@ def test_the_built_in_task_meets_the_observations_delay_too(sweep):
     [
         (("--policy", "walkers:deaf"), "never read the channel 'action'"),
         (("--policy", "walkers:scoring"), "must return whether it fell"),
-        (("--policy", "walkers:failing"), "walkers.py, line 28: Profile: no channel 'acton'"),
+        (("--policy", "walkers:failing"), "walkers.py, line 29: Profile: no channel 'acton'"),
         (("--policy", "walkers:crashing"), "crashed"),
         (("--policy", "walkers:nobody"), "has no function 'nobody'"),
         (("--policy", "runners:go"), "No module named 'runners'"),

@@ -17,26 +17,40 @@ def runs(rng, count=8, samples=5000, scale=1, **shape):
     return [loop_run(scale * lateness_us(rng, samples, **shape)) for _ in range(count)]
 
 
-def verdicts(trials, samples, **change):
-    rng = np.random.default_rng(samples)
-    return Counter(
-        truelag.compare(runs(rng, 8, samples), runs(rng, 8, samples, **change)).verdict for _ in range(trials)
-    )
+def verdicts(trials, samples, *changes):
+    """Count the verdicts for each change. In a trial, all changes meet the same base runs and the same noise."""
+    rng, counts = np.random.default_rng(samples), [Counter() for _ in changes]
+    for _ in range(trials):
+        base, state = runs(rng, 8, samples), rng.bit_generator.state
+        for count, change in zip(counts, changes):
+            rng.bit_generator.state = state
+            count[truelag.compare(base, runs(rng, 8, samples, **change)).verdict] += 1
+    return counts
 
 
-@pytest.mark.parametrize(("samples", "trials", "tail"), [(60_000, 30, 1.3), (5000, 100, 1.5)])
-def test_false_alarms_and_detection(samples, trials, tail):
-    assert verdicts(trials, samples)["fail"] <= 0.05 * trials
-    assert verdicts(trials, samples, tail=tail)["fail"] >= 0.9 * trials
+@pytest.mark.slow
+def test_long_runs_usually_pass_unchanged_and_fail_with_a_longer_tail():
+    unchanged, worse = verdicts(30, 60_000, {}, {"tail": 1.3})
+    assert unchanged["fail"] <= 0.05 * 30
+    assert unchanged["pass"] >= 24
+    assert worse["fail"] >= 0.9 * 30
 
 
-def test_false_alarms_stay_rare_with_every_figure_right_at_the_margin():
-    assert verdicts(300, 2000, scale=1.1)["fail"] <= 15
+@pytest.mark.slow
+def test_false_alarms_and_detection_on_short_runs():
+    unchanged, worse = verdicts(100, 5000, {}, {"tail": 1.5})
+    assert unchanged["fail"] <= 5
+    assert worse["fail"] >= 90
 
 
-def test_an_unchanged_loop_usually_passes_and_a_better_one_always():
-    assert verdicts(30, 60_000)["pass"] >= 24
-    assert verdicts(20, 5000, scale=0.7) == {"pass": 20}
+@pytest.mark.slow
+def test_false_alarms_stay_rare_with_every_metric_right_at_the_margin():
+    (at_the_margin,) = verdicts(300, 2000, {"scale": 1.1})
+    assert at_the_margin["fail"] <= 15
+
+
+def test_a_better_loop_always_passes():
+    assert verdicts(20, 5000, {"scale": 0.7}) == [{"pass": 20}]
 
 
 @given(st.lists(st.integers(0, 999), min_size=3, max_size=20, unique=True), st.integers(-50, 50), st.integers(1, 4))
@@ -58,6 +72,7 @@ def test_holm_steps_down():
     assert beyond(0.02, 0.02, 0.02) == [False, False, False]
 
 
+@pytest.mark.slow
 def test_as_many_more_runs_as_it_asks_for_usually_decide():
     rng, decided = np.random.default_rng(1), []
     while len(decided) < 30:

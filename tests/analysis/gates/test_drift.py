@@ -28,6 +28,7 @@ def failures(result):
     return [one.metric.name for one in result.judgements if one.verdict == "fail"]
 
 
+@pytest.mark.slow
 def test_the_recording_behind_a_profile_passes_it_also_when_split_or_reduced(profile):
     assert drift(profile, "lab.json", lab(0)).verdict == "pass"
     halves = drift(make_profile([lab(0)], splits=["observation,action=link"]).profile, "lab.json", lab(0))
@@ -45,6 +46,7 @@ def test_one_blackout_far_longer_than_any_in_the_profile_fails(profile):
     assert "loss" in failures(drift(profile, "lab.json", run_of(stream_of(delays, error_bound_s=0.0))))
 
 
+@pytest.mark.slow
 def test_another_day_like_it_seldom_fails():
     verdicts = Counter(
         drift(make_profile([lab(seed)]).profile, "lab.json", lab(seed + 1000)).verdict for seed in range(60)

@@ -13,6 +13,7 @@ from truelag.readers.signals import read_signals
 
 @settings(max_examples=10)
 @given(st.floats(-0.3, 0.3), st.integers(0, 10**6), st.sampled_from([100, 120, 360]), st.sampled_from([200, 1000]))
+@pytest.mark.slow
 def test_the_offset_is_inside_its_interval(offset_s, seed, mocap_hz, gyro_hz):
     result = offset_between(*body(offset_s, seed, mocap_hz, gyro_hz))
     assert result["reliable"]

@@ -22,6 +22,7 @@ PENDULUM = """
 
 @settings(max_examples=16)
 @given(st.integers(0, 10**6))
+@pytest.mark.slow
 def test_dead_time_is_right_to_a_millisecond_and_inside_its_interval(seed):
     dead_s, lag_s, signals = random_joint(seed)
     result = respond(*signals).to_json()

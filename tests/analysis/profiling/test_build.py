@@ -32,6 +32,7 @@ def test_a_short_recording_is_kept_exactly():
     assert (channel.kind, channel.origin, channel.rate_hz, channel.size_bytes) == ("round_trip", "measured", 1000, 256)
 
 
+@pytest.mark.slow
 def test_an_hour_fits_in_2_mb_with_its_rare_stalls_whole_and_as_likely(tmp_path):
     lengths = [5000, 60, 2500, 300, 80, 1200]
     delays = wifi(3_600_000, lengths)

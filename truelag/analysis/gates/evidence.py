@@ -10,7 +10,7 @@ from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.loops.summary import planned_elsewhere
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.stream import ClockTrust, Stream
+from truelag.core.stream import ClockTrust, Stream, cached_per_stream
 from truelag.core.units import count_of
 
 
@@ -69,6 +69,7 @@ def cautions(runs: Sequence[Run], names: Collection[str]) -> Iterator[Finding]:
         yield note._replace(message=where + note.message)
 
 
+@cached_per_stream
 def faults(stream: Stream) -> list[Finding]:
     """Return the findings that make the stream's statistics meaningless."""
     return planned_elsewhere(stream) if stream.loop else clock_warnings(stream)

@@ -11,7 +11,7 @@ import numpy as np
 from truelag.analysis.stats import summary
 from truelag.core.errors import UnknownNameError
 from truelag.core.imported_histogram import ImportedHistogram
-from truelag.core.stream import Ints, Stream
+from truelag.core.stream import Stream
 from truelag.core.units import SECOND, format_duration, format_share
 
 TIME, SHARE, COUNT, RATE = "s", "share", "count", "hz"
@@ -47,7 +47,7 @@ def find_metric(name: str, where: str, noun: str = "metric", others: tuple[str, 
     if match := re.fullmatch(r"p([1-9]\d?|99\.?\d{0,3}[1-9])", name):
         digits = match[1].replace(".", "")
         share = int(digits) / 10 ** max(len(digits), 2)
-        compute = _of_delays(lambda ns: np.quantile(ns, share), lambda histogram: histogram.quantile(share))
+        compute = _of_delays(lambda stream: stream.ranked_ns.quantile(share), lambda bins: bins.quantile(share))
         return Metric(f"p{digits}", TIME, compute, share, across_clocks=True)
     if name not in _METRICS:
         raise UnknownNameError(where, noun, name, ("p50", "p90", "p99", "p999", *_METRICS, *others))
@@ -55,14 +55,14 @@ def find_metric(name: str, where: str, noun: str = "metric", others: tuple[str, 
 
 
 def _of_delays(
-    of_values: Callable[[Ints], float], of_histogram: Callable[[ImportedHistogram], float | None]
+    of_samples: Callable[[Stream], float], of_histogram: Callable[[ImportedHistogram], float | None]
 ) -> Callable[[Stream, float | None], float]:
-    """Return a metric's function, from one that takes the delays in nanoseconds and one that takes a histogram."""
+    """Return a metric's function, given how to get it in nanoseconds from samples, and from a histogram."""
 
     def compute(stream: Stream, _: float | None) -> float:
         if stream.histogram:
             return _from_histogram(of_histogram(stream.histogram)) / SECOND
-        return float(of_values(stream.delay_ns[~stream.lost])) / SECOND
+        return float(of_samples(stream)) / SECOND
 
     return compute
 
@@ -156,8 +156,18 @@ MISS_COUNT = Metric("misses", COUNT, _misses("count"), uses_deadline=True)
 _METRICS = {
     metric.name: metric
     for metric in (
-        Metric("max", TIME, _of_delays(np.max, lambda histogram: histogram.max_ns), across_clocks=True),
-        Metric("mean", TIME, _of_delays(np.mean, lambda histogram: histogram.mean), across_clocks=True),
+        Metric(
+            "max",
+            TIME,
+            _of_delays(lambda stream: stream.arrived_ns.max(), lambda bins: bins.max_ns),
+            across_clocks=True,
+        ),
+        Metric(
+            "mean",
+            TIME,
+            _of_delays(lambda stream: stream.delay_ns[~stream.lost].mean(), lambda bins: bins.mean),
+            across_clocks=True,
+        ),
         Metric("jitter", TIME, _jitter),
         Metric("loss", SHARE, _loss),
         Metric("misses", SHARE, _misses("share"), uses_deadline=True),
