@@ -1,4 +1,4 @@
-"""The code that takes packets and messages, called as its socket would call it. Nothing is sent anywhere."""
+"""Call the code that receives packets and messages, as its socket would. Nothing is sent anywhere."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from seeds import KEY, LAB, NOW_NS, PART, SESSION
 from truelag.core.files import format_document
 from truelag.core.units import MS, SECOND
 from truelag.derive.feeds import with_feed
-from truelag.lab.agent.limits import Limits, read_request
+from truelag.lab.agent.limits import Limits
+from truelag.lab.agent.request_schema import read_request
 from truelag.lab.lab_file import load_lab
 from truelag.lab.recorder import Gatherer
 from truelag.lab.watch.window_buffer import Recent
@@ -28,7 +29,7 @@ from truelag.probes.loop import accounting as loop_ledger
 from truelag.probes.loop.reader import RingReader
 from truelag.probes.mocap import natnet as natnet_probe
 from truelag.probes.mocap import vicon as vicon_probe
-from truelag.probes.settings import Settings
+from truelag.probes.registry import make_settings
 from truelag.system.address import Address
 from truelag.system.recording_messages import MALFORMED, unpack
 from truelag.system.udp import Datagram
@@ -38,7 +39,7 @@ _HERE = "127.0.0.1"
 
 
 def reflect(data: bytes, _: Path) -> None:
-    """No reply is longer than its request, so a reflector amplifies nothing."""
+    """Pass a packet to the reflector, and check that no reply is longer than its request."""
     for key in (None, KEY):
         link = _Link()
         with mock.patch.object(reflector.StampedSocket, "listening", lambda *_, link=link: link):
@@ -47,6 +48,7 @@ def reflect(data: bytes, _: Path) -> None:
 
 
 def take_replies(data: bytes, _: Path) -> None:
+    """Pass packets to the accounting of each link protocol, as replies."""
     log = [events.EVENT.pack(events.SENT, number, NOW_NS, NOW_NS, 0) for number in range(2)]
     log += [events.EVENT.pack(events.REPLIED, NOW_NS + MS, 0, 7, len(one)) + one for one in data.split(PART)]
     for codec in (stamp.Codec(), stamp.Codec(KEY.encode()), NtpCodec(), IcmpCodec()):
@@ -57,6 +59,7 @@ def take_replies(data: bytes, _: Path) -> None:
 
 
 def follow_vicon(data: bytes, _: Path) -> None:
+    """Pass bytes to Vicon's UDP parser, and to the DataStream client as its TCP stream."""
     with contextlib.suppress(ValueError):
         vicon.udp_frame_number(data)
     stream = io.BytesIO(data)
@@ -64,37 +67,39 @@ def follow_vicon(data: bytes, _: Path) -> None:
         _feed("vicon") as feed,
         mock.patch.object(vicon_probe.socket, "socket", return_value=contextlib.nullcontext(_Link())),
         mock.patch.object(vicon_probe, "receive_stamped", lambda _, size: (stream.read(size), 0)),
-        contextlib.suppress(ValueError, ConnectionError),  # junk, and the end
+        contextlib.suppress(ValueError, ConnectionError),  # invalid framing, and the end of the data
     ):
-        vicon_probe._Client(feed).follow()
+        vicon_probe._Client(feed).read_frames()
 
 
 def follow_natnet(data: bytes, _: Path) -> None:
+    """Pass packets to the NatNet client."""
     with (
         _feed("natnet") as feed,
-        mock.patch.multiple(natnet_probe._Client, _socket=_Link, _join=lambda *_: None),
+        mock.patch.multiple(natnet_probe._Client, _open_socket=_Link, _join_group=lambda *_: None),
     ):
         client = natnet_probe._Client(feed, contextlib.ExitStack())
-        client._awaited.append(1)
+        client._pending_echoes.append(1)
         for packet in data.split(PART):
             with contextlib.suppress(ValueError):
-                client._take(_datagram(packet))
+                client._handle(_datagram(packet))
 
 
 def read_policy_frame(data: bytes, _: Path) -> None:
+    """Pass a frame to the parsers of the policy server and its probe."""
     policy.reply_size(data)
     for frame in (data, policy.with_spans(data, 1, 2)):
         policy.read_tag(frame)
 
 
 def admit_request(data: bytes, _: Path) -> None:
-    """As far as the agent's decision. No station is started."""
+    """Pass a request to the agent, as far as its decision. No station is started."""
     if "plan" in (request := read_request(data)):
         Limits(10_000, 10**9, 3600 * SECOND, []).admit(request["plan"])
 
 
 def gather(data: bytes, folder: Path) -> None:
-    """Whatever the coordinator takes from a station, it can write down."""
+    """Pass a station's messages to the coordinator, and check that whatever it accepts can be written."""
     (folder / "lab.toml").write_text(LAB)
     recent = Recent(lambda: 0)
     gatherer = Gatherer(load_lab(folder / "lab.toml"), lambda: recent)
@@ -108,6 +113,7 @@ def gather(data: bytes, folder: Path) -> None:
 
 
 def drain_ring(data: bytes, folder: Path) -> None:
+    """Read bytes as a loop's ring in shared memory."""
     named = ring.name_at(0).stop
     (folder / "ring").write_bytes(data[:named].ljust(ring.RECORDS_AT, b"\0") + data[named:])
     if reader := RingReader.open(str(folder / "ring")):
@@ -121,7 +127,7 @@ def drain_ring(data: bytes, folder: Path) -> None:
 
 
 class _Link:
-    """Stands in for any socket, and keeps what it is given to send."""
+    """Stand in for any socket, and keep what it is given to send."""
 
     address = Address(_HERE, 0)
 
@@ -144,9 +150,9 @@ def _datagram(data: bytes) -> Datagram:
 
 @contextlib.contextmanager
 def _feed(scheme: str) -> Iterator[Feed]:
-    """What it recorded must open."""
+    """Yield a feed that records into memory, and check afterwards that its recording opens."""
     recent = Recent(lambda: 0)
-    settings = Settings(f"{scheme}://{_HERE}")
+    settings = make_settings(f"{scheme}://{_HERE}", {})
     with contextlib.closing(Feed(settings, lambda **_: contextlib.nullcontext(recent), threading.Event(), "")) as feed:
         yield feed
     with_feed(recent.as_run())

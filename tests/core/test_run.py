@@ -1,19 +1,23 @@
+"""Test how runs are written, and how stored and damaged runs are opened."""
+
 import json
 import shutil
 import struct
 
 import numpy as np
 import pytest
-from support import ROOT, codes
+from support import ROOT, codes, refusal
 
 import truelag
 from truelag.core.recording import RunWriter
+from truelag.core.run import open_run
 from truelag.core.units import MISSING
 
-EPOCH = 1_800_000_000_000_000_001  # no float holds it
+EPOCH = 1_800_000_000_000_000_001  # no float can represent it
 
 
 def record(folder, rows, name="link", force=False):
+    """Write a run with one stream from rows of (seq, delay in ns), and return its folder."""
     with RunWriter(folder, force=force, hosts={}, clocks={}) as writer:
         writer.add_stream(name, ("seq", "sent_ns", "delay_ns"), kind="one_way", origin="measured")
         writer.append({name: b"".join(struct.pack("<3q", seq, EPOCH + seq, delay) for seq, delay in rows)})
@@ -132,3 +136,35 @@ def test_a_manifest_that_cannot_be_trusted_is_refused(tmp_path, change, message)
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), **change}))
     with pytest.raises(truelag.TruelagError, match=message):
         truelag.load(manifest.parent)
+
+
+@pytest.mark.parametrize("kind", ["vicon", "topics"])
+def test_a_feed_of_an_unknown_kind_is_an_error(tmp_path, kind):
+    manifest = shutil.copytree(ROOT / f"tests/formats/run-1-{kind}", tmp_path / "run") / "run.json"
+    document = json.loads(manifest.read_text())
+    document["feed"]["kind"] = "lidar"
+    for changed in (document, {**document, "tables": {}}):
+        manifest.write_text(json.dumps(changed))
+        error = refusal("stats", manifest.parent)
+        assert f"{manifest.parent}: its feed is of the kind 'lidar'" in error
+        assert "Upgrade truelag" in error
+
+
+@pytest.mark.parametrize(
+    ("run", "table", "column"),
+    [
+        ("loop", "arm:mark:command", "id"),
+        ("loop", "arm:host", "cpu_hz"),
+        ("lab", "b:clock", "t2_ns"),
+        ("lab", "b:load:2-1", "sent_bytes"),
+        ("vicon", "stage:Camera", "delay_ns"),
+        ("natnet", "frames", "exposure_ns"),
+        ("topics", "topic:/imu", "stamp_ns"),
+    ],
+)
+def test_a_table_must_have_the_columns_that_are_declared_for_it(tmp_path, run, table, column):
+    folder = shutil.copytree(ROOT / f"tests/formats/run-1-{run}", tmp_path / "run")
+    path = folder / json.loads((folder / "run.json").read_text())["tables"][table]["file"]
+    path.write_bytes(path.read_bytes().replace(f"'{column}'".encode(), f"'{column.upper()}'".encode(), 1))
+    with pytest.raises(truelag.TruelagError, match=f"{path.name}: not a table .* include .*{column}"):
+        open_run(folder)

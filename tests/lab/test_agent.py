@@ -1,7 +1,8 @@
-"""An agent as a coordinator meets it, and as anybody else does."""
+"""Test an agent with a coordinator, and with peers that have the wrong key or send malformed requests."""
 
 import configparser
 import contextlib
+import itertools
 import json
 import random
 import socket
@@ -9,7 +10,7 @@ import socket
 import pytest
 import zmq
 from labs import free_port, lasting, on_loopback, probes, toml
-from support import ROOT, TRUELAG, cli, cli_json, refusal
+from support import ROOT, TRUELAG, cli, cli_json, concurrently, refusal
 
 from truelag.lab.agent.keys import read_keys
 from truelag.lab.agent.wire import PROTOCOL
@@ -30,15 +31,19 @@ PLAN = {
 
 
 def request(session="one", **plan):
+    """Return the frames of a first request, with these keys of the plan replaced."""
     return [PROTOCOL, json.dumps({"session": session, "have": 0, "plan": PLAN | plan}).encode()]
 
 
-def probing(**fields):
+def one_probe(**fields):
+    """Return a plan's `probes` with one link probe, with these fields replaced."""
     return {"link": PROBE | dict.fromkeys(("key", "reply_size", "request", "qos")) | fields}
 
 
 @pytest.fixture
 def agent(start):
+    """Return a function that starts an agent with these options, and returns the program and its port."""
+
     def agent(*options):
         port = free_port(socket.SOCK_STREAM)
         program = start(*TRUELAG, "agent", "--listen", f"127.0.0.1:{port}", "--json", *options)
@@ -50,6 +55,7 @@ def agent(start):
 
 @contextlib.contextmanager
 def client(port, keys=None):
+    """Yield a ZeroMQ socket that is connected to the agent."""
     with zmq.Context() as context, context.socket(zmq.DEALER) as dealer:
         dealer.linger, dealer.rcvtimeo = 0, 60_000
         if keys:
@@ -59,25 +65,30 @@ def client(port, keys=None):
         yield dealer
 
 
-def answer(dealer, frames):
+def first_reply(dealer, frames):
+    """Send a request, and return the next message from the agent."""
     dealer.send_multipart(frames)
     return unpack(dealer.recv_multipart()[2])
 
 
 @pytest.fixture
 def measure(write, tmp_path):
+    """Return a function that writes a lab in which the agent probes itself, and returns the command to measure it."""
+    numbers = itertools.count()
+
     def arguments(port, key, **probe):
         hosts = on_loopback("robot")
         hosts["robot"] |= {"reach": "agent", "agent_port": port} | ({"agent_key": key} if key else {})
         lab = {"hosts": hosts, "probes": {"own": probes(own=("robot", "robot"))["own"] | probe}}
-        return "measure", write(toml(lab | {"phases": lasting("1s")}), "lab.toml"), "-o", tmp_path / "run"
+        path = write(toml(lab | {"phases": lasting("1s")}), f"lab-{next(numbers)}.toml")
+        return "measure", path, "-o", tmp_path / "run"
 
     return arguments
 
 
 @pytest.mark.parametrize("listen", ["0.0.0.0:9000", ":9000", "[::]:9000", "10.9.0.1"])
 def test_off_loopback_it_does_not_start_without_keys(namespace, listen):
-    assert "truelag keys" in refusal("agent", "--listen", listen, prefix=namespace.prefix)
+    assert "truelag keys" in refusal("agent", "--listen", listen, setup=[namespace.enter])
 
 
 def test_keys_are_private_and_never_replaced(tmp_path):
@@ -89,19 +100,22 @@ def test_keys_are_private_and_never_replaced(tmp_path):
     assert "not the agent's key" in refusal("agent", "--listen", "127.0.0.1", "--key", KEYS / "coordinator.key")
 
 
+@pytest.mark.slow
 def test_a_wrong_key_or_none_is_turned_away_and_the_right_one_served(agent, measure, write, tmp_path):
     program, port = agent("--key", KEYS / "agent.key")
     cli("keys", "-o", tmp_path / "other")
     right, other = (json.loads((folder / "coordinator.key").read_text()) for folder in (KEYS, tmp_path / "other"))
     knows_the_agent = write(json.dumps(right | {"secret": other["secret"]}), "stranger.key")
-    for key in (knows_the_agent, tmp_path / "other/coordinator.key", None):
-        assert "turned us away" in refusal(*measure(port, key))
+    commands = [measure(port, key) for key in (knows_the_agent, tmp_path / "other/coordinator.key", None)]
+    for error in concurrently(lambda command: refusal(*command), commands):
+        assert "turned us away" in error
     assert cli_json(*measure(port, KEYS / "coordinator.key"))["streams"]["own/rtt"]["count"] > 0
     output, errors = program.interrupt()
     assert json.loads(output)["measurements"] == 1
     assert "wrong key" in errors
 
 
+@pytest.mark.slow
 def test_malformed_messages_start_nothing_and_end_nothing(agent, measure, tmp_path):
     program, port = agent("--key", KEYS / "agent.key")
     noise = random.Random(0)
@@ -118,12 +132,12 @@ def test_malformed_messages_start_nothing_and_end_nothing(agent, measure, tmp_pa
         [PROTOCOL, b'{"session": "unknown", "have": 3}'],
         request(session="../x"),
         request(command=f"touch {tmp_path}/ran"),
-        request(probes=probing(output=f"{tmp_path}/ran")),
-        request(probes=probing(target=f"file://{tmp_path}/ran")),
-        request(probes={"../ran": probing()["link"]}),
-        request(probes=probing(rate_hz=float("nan"))),
-        request(probes=probing(rate_hz=-1)),
-        request(probes=probing(size=10**9)),
+        request(probes=one_probe(output=f"{tmp_path}/ran")),
+        request(probes=one_probe(target=f"file://{tmp_path}/ran")),
+        request(probes={"../ran": one_probe()["link"]}),
+        request(probes=one_probe(rate_hz=float("nan"))),
+        request(probes=one_probe(rate_hz=-1)),
+        request(probes=one_probe(size=10**9)),
         request(flows={"a": flow | {"bits_per_s": float("inf")}}),
         request(reflect=":123"),
         request(patience_ns=10**15),
@@ -131,7 +145,7 @@ def test_malformed_messages_start_nothing_and_end_nothing(agent, measure, tmp_pa
     ]
     with client(port, read_keys(KEYS / "coordinator.key", "coordinator")) as dealer:
         for frames in malformed:
-            reply = answer(dealer, frames)
+            reply = first_reply(dealer, frames)
             assert (reply.verb, bool(reply.fields["why"])) == ("end", True), frames
         dealer.send_multipart([PROTOCOL, bytes(2 << 20)])
     cli(*measure(port, KEYS / "coordinator.key"))
@@ -145,10 +159,10 @@ def test_a_lab_beyond_its_limits_is_refused_with_the_flag(agent, measure):
     assert "1.6 Mbit/s, and the agent's --max-load is 1 Mbit/s" in refusal(*measure(port, None, size=2000))
     flow = {"number": 1, "target": "127.0.0.1:9", "bits_per_s": 6e5, "frame_hz": None, "begin_ns": 0, "end_ns": 9}
     with client(port) as dealer:
-        assert "--max-duration is 20 s" in answer(dealer, request(duration_ns=21 * 10**9)).fields["why"]
-        assert "--max-load" in answer(dealer, request(flows={"a": flow, "b": flow})).fields["why"]
-        in_turn = {"a": flow, "b": flow | {"begin_ns": 9, "end_ns": 18}}
-        assert answer(dealer, request(flows=in_turn)).verb == "hello"
+        assert "--max-duration is 20 s" in first_reply(dealer, request(duration_ns=21 * 10**9)).fields["why"]
+        assert "--max-load" in first_reply(dealer, request(flows={"a": flow, "b": flow})).fields["why"]
+        consecutive = {"a": flow, "b": flow | {"begin_ns": 9, "end_ns": 18}}
+        assert first_reply(dealer, request(flows=consecutive)).verb == "hello"
 
 
 def test_it_stops_at_its_longest_duration_whatever_it_is_told(agent):
@@ -165,9 +179,9 @@ def test_it_stops_at_its_longest_duration_whatever_it_is_told(agent):
 def test_a_second_coordinator_waits_its_turn(agent):
     _, port = agent()
     with client(port) as first, client(port) as second:
-        assert answer(first, request("first")).verb == "hello"
+        assert first_reply(first, request("first")).verb == "hello"
         first.send_multipart(request("first"))
-        assert "busy" in answer(second, request("second")).fields["why"]
+        assert "busy" in first_reply(second, request("second")).fields["why"]
 
 
 def test_it_sends_only_to_private_addresses_unless_allowed(namespace, start, write, tmp_path):
@@ -176,10 +190,10 @@ def test_it_sends_only_to_private_addresses_unless_allowed(namespace, start, wri
     lab = write(toml({"hosts": hosts, "probes": probes(out=("robot", "icmp://far")), "phases": lasting("1s")}))
     strict = start(*namespace.prefix, *TRUELAG, "agent")
     assert strict.address() == "127.0.0.1:8622"
-    assert "--allow 198.51.100.2" in refusal("measure", lab, "-o", tmp_path / "run", prefix=namespace.prefix)
+    assert "--allow 198.51.100.2" in refusal("measure", lab, "-o", tmp_path / "run", setup=[namespace.enter])
     strict.interrupt()
     start(*namespace.prefix, *TRUELAG, "agent", "--allow", "198.51.100.0/24").address()
-    assert cli_json("measure", lab, "-o", tmp_path / "run", prefix=namespace.prefix)["streams"]["out/rtt"]["count"]
+    assert cli_json("measure", lab, "-o", tmp_path / "run", setup=[namespace.enter])["streams"]["out/rtt"]["count"]
 
 
 def test_the_command_of_the_systemd_unit_starts_it(namespace, start):

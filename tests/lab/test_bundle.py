@@ -1,8 +1,9 @@
-"""The bundle, on a Python 3.8 with no packages."""
+"""Test the bundle on a Python 3.8 that has no packages."""
 
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT, cli, cli_json, refusal
@@ -14,7 +15,7 @@ for _ in range(50):
     loop.tick()
     time.sleep(0.01)
 """
-ELSEWHERE = """
+FAKE_PLATFORM = """
 import os, socket, sys, time
 sys.platform = "{}"
 for name in ("fcntl", "resource", "termios", "pwd", "grp") if sys.platform == "win32" else ():
@@ -37,6 +38,7 @@ def pyz(tmp_path_factory):
 
 
 def run(*command, status=0, **options):
+    """Run a command, check its exit status and that it printed no traceback, and return the completed process."""
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
     return done
@@ -61,7 +63,7 @@ def test_it_records_a_loop_that_imports_from_it(pyz, python38, tmp_path):
 
 @pytest.mark.parametrize("system", ["win32", "darwin"])
 def test_it_needs_nothing_that_only_linux_has(pyz, python38, start, write, tmp_path, system):
-    write("import asyncio, ctypes, subprocess, platform, uuid\n" + ELSEWHERE.format(system), "sitecustomize.py")
+    write("import asyncio, ctypes, subprocess, platform, uuid\n" + FAKE_PLATFORM.format(system), "sitecustomize.py")
     options = {"env": {**os.environ, "PYTHONPATH": str(tmp_path)}, "cwd": tmp_path}
     reflector = start(python38, "-B", pyz, "reflect", "--listen", "127.0.0.1:0", **options)
     run(python38, "-B", pyz, "probe", reflector.address(), "--duration", "1s", "-o", "run", **options)
@@ -71,7 +73,9 @@ def test_it_needs_nothing_that_only_linux_has(pyz, python38, start, write, tmp_p
 
 
 def test_beside_numpy_it_gives_profiles_and_injectors(pyz, python38, tmp_path):
-    run(python38, "-m", "pip", "install", "-q", "--only-binary", ":all:", "--target", tmp_path, "numpy==1.21.2")
+    packages = Path(os.environ.get("TRUELAG_UNPACKED", Path(sys.prefix) / "unpacked")) / "python38"
+    if not packages.is_dir():
+        pytest.skip("needs numpy for Python 3.8: run `make unpacked`")
     code = f"""
 import numpy, truelag
 from truelag.core.run import open_run
@@ -79,7 +83,7 @@ from truelag.injectors import DelayLine
 line = DelayLine(truelag.Profile.load("{ROOT}/tests/formats/profile-1.json")["plain"], 1, 0.01, start=0)
 print([int(line.step(numpy.array([k]))[0]) for k in range(4)], len(open_run("{ROOT}/tests/formats/run-1")["rtt"]))
 """
-    environment = {**os.environ, "PYTHONPATH": f"{pyz}:{tmp_path}"}
+    environment = {**os.environ, "PYTHONPATH": f"{pyz}:{packages}"}
     assert run(python38, "-B", "-c", code, cwd=tmp_path, env=environment).stdout.strip() == "[0, 0, 1, 1] 5"
 
 

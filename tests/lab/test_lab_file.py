@@ -1,3 +1,5 @@
+"""Test that lab files load, and that each mistake in one is reported with its line and key."""
+
 import re
 import shutil
 
@@ -17,7 +19,7 @@ TEXT = STARTER.read_text()
 def test_init_writes_a_lab_that_loads_and_replaces_none(tmp_path):
     cli("init", cwd=tmp_path)
     lab = load_lab(tmp_path / "lab.toml")
-    assert lab.probes["wifi"].settings.place == "192.168.1.20:8620"
+    assert lab.probes["wifi"].settings.full_target == "192.168.1.20:8620"
     assert [(phase.name, phase.end_ns / 1e9) for phase in lab.phases] == [("idle", 60), ("camera", 120)]
     assert "--force" in refusal("init", cwd=tmp_path)
 
@@ -89,6 +91,8 @@ def test_format_1_opens():
         ('"wifi/forward"', '"wifi/foward"', "channels.action", "Did you mean 'wifi/forward'"),
         ('"wifi/rtt"', '"wlan/*"', "budgets.wlan/*", "wifi/rtt"),
         ('p99 = "20ms"', 'p9g = "20ms"', "budgets.wifi/rtt.p9g", "p99"),
+        ('p99 = "20ms"', 'p99.9 = "20"', "budgets.wifi/rtt.p99", "p99.9: '20' is not a duration"),
+        ('loss = "1%"', 'deadline = "1ms"', "budgets.wifi/rtt.deadline", "a deadline alone limits nothing"),
         ('loss = "1%"', "loss = 1", "budgets.wifi/rtt.loss", "%"),
     ],
 )
@@ -107,6 +111,10 @@ def test_a_mistake_names_its_line_and_key_and_what_is_right(write, right, wrong,
         ('reach = "ssh"', 'reach = "reflector"', "so it runs nothing"),
         ('reach = "ssh"', 'reach = "agent"', "truelag keys"),
         ('reach = "ssh"', "", "'reach' is missing"),
+        ("rate = 100", "rate = 0.5", "probes.wifi: rate must be from 1 to 10000 Hz, not 0.5."),
+        ("rate = 100", 'qos = "reliable"', "a reflector takes no qos."),
+        ("rate = 100", 'publisher = "robot"', "is only for a target like ros2:/TOPIC."),
+        ('p99 = "20ms"\nloss = "1%"', "", 'like [budgets."wifi/rtt"] with p99'),
         ('"1min"', "1min", "line 20"),
         ("format_version = 1", "format_version = 2", "Upgrade truelag"),
     ],
@@ -122,12 +130,13 @@ def test_a_file_from_windows_reads_the_same(write, encoding):
     assert saved._replace(path="", budget=None) == load_lab(STARTER)._replace(path="", budget=None)
 
 
-def places(value, keys=()):
+def key_paths(value, keys=()):
+    """Return the path of keys and indices to every value in a document."""
     children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    return [keys] * bool(keys) + [place for key, child in children for place in places(child, (*keys, key))]
+    return [keys] * bool(keys) + [place for key, child in children for place in key_paths(child, (*keys, key))]
 
 
-WHOLE = ROOT / "tests/formats/lab-1"
+STORED_LAB = ROOT / "tests/formats/lab-1"
 VALUES = st.recursive(
     st.booleans() | st.integers(-9, 10**5) | st.text("a0:/.[]~%-", max_size=8) | st.sampled_from(["robot", "loop:"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["from", "p99", "x"]), inner),
@@ -135,20 +144,26 @@ VALUES = st.recursive(
 )
 
 
-@given(st.sampled_from(places(TomlFile(WHOLE / "lab.toml", "").document)), VALUES)
-def test_any_value_anywhere_gives_a_lab_or_one_line(tmp_path_factory, place, value):
-    entry = document = TomlFile(WHOLE / "lab.toml", "").document
+@pytest.fixture(scope="module")
+def lab_copy(tmp_path_factory):
+    """Return the path of a lab file that tests may overwrite, with its key files beside it."""
+    return shutil.copytree(STORED_LAB, tmp_path_factory.mktemp("lab"), dirs_exist_ok=True) / "lab.toml"
+
+
+@given(st.sampled_from(key_paths(TomlFile(STORED_LAB / "lab.toml", "").document)), VALUES)
+def test_any_value_anywhere_gives_a_lab_or_one_line(lab_copy, place, value):
+    entry = document = TomlFile(STORED_LAB / "lab.toml", "").document
     for key in place[:-1]:
         entry = entry[key]
     entry[place[-1]] = value
-    path = shutil.copytree(WHOLE, tmp_path_factory.mktemp("lab"), dirs_exist_ok=True) / "lab.toml"
+    path = lab_copy
     path.write_text(toml(document))
     try:
-        said = f"{path} has {len(load_lab(path).plans())} stations"
+        outcome = f"{path} has {len(load_lab(path).plans())} stations"
     except TruelagError as error:
-        said = str(error)
-    assert said.startswith(str(path))
-    assert "\n" not in said
+        outcome = str(error)
+    assert outcome.startswith(str(path))
+    assert "\n" not in outcome
 
 
 def test_a_chain_and_its_mistakes(write):

@@ -1,3 +1,6 @@
+"""Implement `truelag demo`: probe an emulated link, make a profile, replay it and write a report."""
+
+import functools
 from pathlib import Path
 from typing import Annotated
 
@@ -17,23 +20,24 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Do the whole job on this machine, in half a minute."""
-    from truelag.cli.terminal import print_analysis, print_json, print_table, probe_display, say
+    from truelag.cli.progress import probe_progress
+    from truelag.cli.results import print_analysis
+    from truelag.cli.terminal import print_json, print_table, say
     from truelag.core.recording import check_output
     from truelag.lab.emulated_link import UNSYNCHRONISED, WIFI_LIKE, emulated_link
-    from truelag.probes.link.recorder import record_link
-    from truelag.probes.settings import Settings
+    from truelag.probes.job import Job
+    from truelag.probes.options import RATE
+    from truelag.probes.registry import make_settings
+    from truelag.probes.runner import record
     from truelag.system.signals import stop_on_signals
 
     paths = {"run": output / "run", "profile": output / "profile.json", "report": output / "report.html"}
     check_output(paths["run"], force=force)
     say(f"1/4 Probing a reflector with a wrong clock, over emulated Wi-Fi, at {_RATE_HZ} Hz for {_DURATION_S} s")
-    with (
-        emulated_link(WIFI_LIKE, UNSYNCHRONISED) as address,
-        stop_on_signals() as stop,
-        probe_display(_DURATION_S * SECOND) as watch,
-    ):
-        settings = Settings(str(address), _RATE_HZ, _DURATION_S * SECOND)
-        record_link(settings, paths["run"], force=force, origin="emulated", stop=stop, watch=watch)
+    with emulated_link(WIFI_LIKE, UNSYNCHRONISED) as address, stop_on_signals() as stop:
+        settings = make_settings(str(address), {RATE.name: _RATE_HZ}, _DURATION_S * SECOND)
+        show_progress = functools.partial(probe_progress, settings.duration_ns)
+        record(Job(settings, paths["run"], stop, force, "emulated", show_progress=show_progress))
 
     from truelag.analysis.evaluation import cartpole
     from truelag.analysis.profiling.build import make_profile

@@ -1,60 +1,75 @@
+"""Implement `truelag probe`: measure one target, with the options that the probe registry lists."""
+
+import enum
 import functools
-from contextlib import nullcontext
+import inspect
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from truelag.cli.options import BestTimestamps, Duration, Force, Json, Key, RunOutput, Timestamps, duration_ns
+from truelag.cli.options import Duration, Force, Json, RunOutput, duration_ns
 from truelag.core.errors import TruelagError
+from truelag.core.validation import Choice
+from truelag.probes.options import Option
+from truelag.probes.registry import OPTIONS, SPECS, settings_from_arguments
 
-_TARGETS = (
-    "A reflector's HOST[:PORT], icmp://HOST, ntp://HOST, zmq://HOST:PORT, vicon://HOST, vicon-udp://:PORT, "
-    "natnet://HOST, ros2:/TOPIC, ros2-echo:/NAME or loop:NAME."
-)
+_TARGETS = f"{', '.join(spec.usage for spec in SPECS[:-1])} or {SPECS[-1].usage}."
 
 
 def probe(
-    target: Annotated[
-        str,
-        typer.Argument(metavar="TARGET", help=_TARGETS),
-    ],
+    target: Annotated[str, typer.Argument(metavar="TARGET", help=_TARGETS)],
     output: RunOutput,
-    rate: Annotated[
-        float | None,
-        typer.Option(metavar="HZ", help="Probes a second: 100 by default, 10 for ICMP and ZeroMQ, 1 for NTP."),
-    ] = None,
+    *,
     duration: Duration = "30s",
-    size: Annotated[int | None, typer.Option(metavar="B", help="Bytes of payload both ways: 256 by default.")] = None,
-    reply_size: Annotated[int | None, typer.Option(metavar="B", help="Bytes that a ZeroMQ echo replies with.")] = None,
-    request: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Your own request, for your ZeroMQ server.")
-    ] = None,
-    qos: Annotated[
-        str | None, typer.Option("--qos", metavar="QOS", help="Of a ROS echo: reliable, or best-effort.")
-    ] = None,
-    dscp: Annotated[int, typer.Option(metavar="N", help="The traffic class, from 0 to 63.")] = 0,
-    poisson: Annotated[bool, typer.Option("--poisson", help="Send at random times, not on a period.")] = False,
-    key: Key = None,
-    timestamps: BestTimestamps = Timestamps.hardware,
     emulated: Annotated[bool, typer.Option("--emulated", help="Label the run as that of an emulated link.")] = False,
     force: Force = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Measure a link, a policy server, mocap, ROS topics or a loop."""
-    from truelag.cli.terminal import print_run, probe_display, say
-    from truelag.probes.runner import record_target
-    from truelag.probes.settings import Settings, read_key, read_request
+    from truelag.cli.progress import probe_progress
+    from truelag.cli.results import print_run
+    from truelag.cli.terminal import say
+    from truelag.probes.job import Job
+    from truelag.probes.runner import record
     from truelag.system.signals import stop_on_signals
 
-    length_ns = duration_ns(duration)
-    packets = {"size": size, "dscp": dscp, "poisson": poisson, "timestamps": timestamps.value, "key": read_key(key)}
-    requests = {"reply_size": reply_size, "request": read_request(request), "qos": qos}
-    settings = Settings.asked(target, rate_hz=rate, duration_ns=length_ns, **packets, **requests)
-    if emulated and settings.loop is not None:
-        raise TruelagError(f"{target}: a loop is never emulated. Leave out --emulated.")
-    with stop_on_signals() as stop, probe_display(length_ns) if settings.is_link else nullcontext() as watch:
+    arguments = {name: value.value if isinstance(value, enum.Enum) else value for name, value in options.items()}
+    settings = settings_from_arguments(target, arguments, duration_ns(duration))
+    if emulated and not settings.spec.can_be_emulated:
+        raise TruelagError(f"{target}: {settings.spec.noun} is never emulated. Leave out --emulated.")
+    announce = functools.partial(say, f"Recording {settings.full_target} for {duration}. Ctrl-C ends it sooner.")
+    show_progress = functools.partial(probe_progress, settings.duration_ns)
+    with stop_on_signals() as stop:
         origin = "emulated" if emulated else "measured"
-        begun = functools.partial(say, f"Recording {settings.place} for {duration}. Ctrl-C ends it sooner.")
-        record_target(settings, output, force=force, stop=stop, origin=origin, begun=begun, watch=watch)
+        record(Job(settings, output, stop, force, origin, on_connected=announce, show_progress=show_progress))
     print_run(output, as_json)
+
+
+def _value_type(option: Option[Any]) -> Any:
+    """Return the type that Typer parses an option as. It lists the words of an enum in the help."""
+    if isinstance(option.accepts, Choice) and option.metavar is None:
+        return enum.Enum(option.name, {word: word for word in option.accepts.words}, type=str)
+    return Path if option.read_file else option.value_type
+
+
+def _parameter(option: Option[Any]) -> inspect.Parameter:
+    """Return the parameter from which Typer makes a probe option's flag. Its value is None or False if not given."""
+    value_type = _value_type(option)
+    default = option.default if option.help_shows_default or value_type is bool else None
+    flag = typer.Option(option.flag(), metavar=option.metavar, help=option.help)
+    annotation: Any = Annotated[value_type if default is not None else value_type | None, flag]
+    return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _add_probe_options() -> None:
+    """Replace `**options` in the signature that Typer reads with a parameter for each option, in the order of help."""
+    target, output, duration, *general, _ = inspect.signature(probe).parameters.values()
+    rate, *others = map(_parameter, OPTIONS.values())
+    parameters = [target, output, rate, duration, *others, *general]
+    probe.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    probe.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+
+
+_add_probe_options()

@@ -1,4 +1,5 @@
-import contextlib
+"""Implement `truelag reflect`: run the responder of the probe whose scheme begins --listen."""
+
 from typing import Annotated
 
 import typer
@@ -22,31 +23,19 @@ def reflect(
     Link probes (STAMP, RFC 8762), or those of ZeroMQ or ROS.
     """
     from truelag.cli.terminal import print_json, say
+    from truelag.core.plugins import load_object
     from truelag.core.units import count_of
-    from truelag.probes.link.reflector import Reflector
-    from truelag.probes.policy.echo import ZmqEcho
-    from truelag.probes.ros.echo import EchoNode
-    from truelag.probes.settings import ECHO, POLICY, Settings, read_key
-    from truelag.probes.sync_watch import claims_to
-    from truelag.system.address import Address
+    from truelag.probes.job import ResponderSettings
+    from truelag.probes.options import KEY
+    from truelag.probes.registry import SPECS
     from truelag.system.signals import stop_on_signals
-    from truelag.wire.stamp import PORT
 
-    if key and listen.startswith((POLICY, ECHO)):
+    candidates = (spec for spec in SPECS if spec.responder and listen.startswith(spec.scheme))
+    spec = max(candidates, key=lambda spec: len(spec.scheme))
+    if key and not spec.find_option(KEY.name):
         raise TruelagError(f"--listen {listen}: only link probes are signed. Leave out --key.")
-    reflector: Reflector | ZmqEcho | EchoNode
-    with contextlib.ExitStack() as stack:
-        stop = stack.enter_context(stop_on_signals())
-        if listen.startswith(POLICY):
-            reflector = ZmqEcho(Address.parse(listen.removeprefix(POLICY).removeprefix("*"), "--listen"), allow or ())
-        elif listen.startswith(ECHO):
-            reflector = EchoNode(Settings.asked(listen).name)
-        else:
-            address = Address.parse(listen, "--listen", PORT)
-            reflector = Reflector(
-                address, key=read_key(key), allow=allow or (), timestamps=timestamps.value, complain=say
-            )
-            stack.enter_context(claims_to(reflector.claim))
+    settings = ResponderSettings(listen, key, allow or (), timestamps.value, say)
+    with stop_on_signals() as stop, load_object(str(spec.responder))(settings) as reflector:
         say(f"Reflecting on {reflector.address}. Ctrl-C stops.")
         reflector.serve(stop)
     if as_json:

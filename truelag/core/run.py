@@ -1,4 +1,4 @@
-"""A run: the streams of one recording, and what is known of its making."""
+"""Define a run, which holds the streams of one recording and how it was made, and read and write its folder."""
 
 from __future__ import annotations
 
@@ -8,20 +8,21 @@ from typing import Any, Iterable, Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core.chain import END_TO_END, group_by_chain, with_role
+from truelag.core.chain import END_TO_END, group_by_chain
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike, read_document, wrap_os_errors
-from truelag.core.findings import Finding, findings_to_json
+from truelag.core.findings import Finding, FindingJson, findings_to_json
 from truelag.core.limits import MAX_STREAMS
-from truelag.core.manifest import check_manifest, stream_columns
+from truelag.core.manifest import StreamDescription, StreamEntry, TableEntry, check_manifest, stream_columns
+from truelag.core.plugins import find_feed_format, probe_tables
 from truelag.core.recording import MANIFEST, RUN_FORMAT, RunWriter
 from truelag.core.stream import Stream
-from truelag.core.table_schemas import columns_of
+from truelag.core.table_schemas import HOST_TABLES, declared_columns
 
 
 class Run(Mapping[str, Stream]):
-    """Streams by name. `info` holds the rest of `run.json`: hosts, clocks, command and commit.
+    """Map names to streams. `info` holds the rest of `run.json`: hosts, clocks, command and commit.
 
     `tables` holds the records that are not delays, such as a loop's marks, as structured arrays.
     """
@@ -44,7 +45,7 @@ class Run(Mapping[str, Stream]):
 
     @property
     def name(self) -> str:
-        """The file's or folder's own name, without the path to it."""
+        """Return the name of the run's file or folder, without its parent folders."""
         return Path(self.source).resolve().name
 
     def __getitem__(self, name: str) -> Stream:
@@ -63,6 +64,7 @@ class Run(Mapping[str, Stream]):
 
 
 def open_run(folder: PathLike) -> Run:
+    """Open a run's folder as it was stored, with its records mapped into memory. No stream is derived."""
     manifest = Path(folder) / MANIFEST
     if not manifest.exists():
         raise TruelagError(
@@ -77,23 +79,23 @@ def open_run(folder: PathLike) -> Run:
         raise TruelagError(f"{manifest}: names {count:,} streams and tables. Keep a run to {MAX_STREAMS:,}.")
     streams = [_open_stream(Path(folder), name, entry) for name, entry in info.pop("streams").items()]
     tables = {
-        name: _map_records(Path(folder), entry, "table", columns_of(name))[0]
+        name: _map_records(Path(folder), entry, "table", _table_columns(name, info, str(folder)))[0]
         for name, entry in info.pop("tables", {}).items()
     }
-    notes = _notes(info.pop("notes", ()))
+    notes = _parse_notes(info.pop("notes", ()))
     for chain in group_by_chain(streams).values():
-        if not (info.get("complete") and _is_whole(chain)):
+        if not (info.get("complete") and _is_complete_chain(chain)):
             raise TruelagError(f"{folder}: its chain is cut short or damaged. Make it again with `truelag chain`.")
-    cut_short = Finding(
+    incomplete = Finding(
         "incomplete-run",
         "warning",
         "The recording was cut short, or is still going on. Up to its last second is missing.",
     )
-    return Run(str(folder), streams, info, notes if info.get("complete") else [*notes, cut_short], tables=tables)
+    return Run(str(folder), streams, info, notes if info.get("complete") else [*notes, incomplete], tables=tables)
 
 
 def save_run(run: Run, folder: PathLike, *, force: bool) -> None:
-    """Its streams and notes, for one that was worked out rather than recorded."""
+    """Write the streams and notes of a run that was derived rather than recorded. Tables are not written."""
     with RunWriter(folder, force=force, hosts={}, clocks={}) as writer:
         for name, stream in run.items():
             keys = ("kind", "origin", "error_bound_s", "period_s", "size_bytes", "blind_to", "details")
@@ -105,31 +107,45 @@ def save_run(run: Run, folder: PathLike, *, force: bool) -> None:
         writer.state(**run.info, notes=findings_to_json(run.notes))
 
 
-def _is_whole(chain: list[Stream]) -> bool:
-    """Whether there is a stream for each stage, and each of its parts has the same messages."""
-    stages = {one.details["stage"]: one.records["seq"] for one in with_role(chain, "stage")}
-    named = [one.details["stages"][1:] for one in with_role(chain, END_TO_END)]
-    parts = (
-        np.array_equal(one.records["seq"], stages.get(one.details["stage"], ())) for one in with_role(chain, "part")
-    )
-    return bool(stages) and named == [list(stages)] and all(parts)
+def _is_complete_chain(chain: list[Stream]) -> bool:
+    """Return whether a chain has a stream for each stage, and each stage's parts hold the same messages."""
+    members = [(stream.info.chain, stream.records["seq"]) for stream in chain if stream.info.chain]
+    stages = {info.stage: seq for info, seq in members if info.role == "stage"}
+    declared = [info.stages[1:] for info, _ in members if info.role == END_TO_END]
+    parts_agree = (np.array_equal(seq, stages.get(info.stage, ())) for info, seq in members if info.role == "part")
+    return bool(stages) and declared == [tuple(stages)] and all(parts_agree)
 
 
-def _notes(entries: Iterable[dict[str, str]]) -> list[Finding]:
-    return [Finding(note["code"], note["severity"], note["message"], note.get("stream")) for note in entries]
+def _parse_notes(entries: Iterable[FindingJson]) -> list[Finding]:
+    return [Finding.from_json(entry) for entry in entries]
 
 
-def _open_stream(folder: Path, name: str, entry: dict[str, Any]) -> Stream:
-    records, promised = _map_records(folder, entry, "stream", stream_columns(entry))
+def _table_columns(table: str, manifest: Mapping[str, Any], source: str) -> tuple[str, ...]:
+    """Return the columns that a table must have, as its probe or its lab declares them."""
+    feed = manifest.get("feed")
+    if "lab" in manifest:
+        probe, _, own_name = table.partition("/")
+        if probe not in manifest["lab"]["probes"]:
+            return declared_columns(table, (*HOST_TABLES, *probe_tables(None)))
+        table, feed = own_name, manifest["lab"]["probes"][probe].get("feed")
+    kind = feed.get("kind") if isinstance(feed, dict) else None  # a damaged feed is reported when it is derived
+    return declared_columns(table, probe_tables(find_feed_format(kind, source) if isinstance(kind, str) else None))
+
+
+def _open_stream(folder: Path, name: str, entry: StreamEntry) -> Stream:
+    """Return a stored stream, with a warning if its file is truncated."""
+    records, declared_count = _map_records(folder, entry, "stream", stream_columns(entry))
     notes = []
-    if len(records) < promised:
-        message = f"{entry['file']} holds {len(records):,} of its {promised:,} records. Was it copied in full?"
+    if len(records) < declared_count:
+        message = f"{entry['file']} holds {len(records):,} of its {declared_count:,} records. Was it copied in full?"
         notes.append(Finding("truncated-file", "warning", message))
     return stream_from_entry(name, records, entry, notes)
 
 
-def stream_from_entry(name: str, records: NDArray[np.void], entry: dict[str, Any], notes: Iterable[Finding]) -> Stream:
-    """From its entry in a manifest."""
+def stream_from_entry(
+    name: str, records: NDArray[np.void], entry: StreamDescription, notes: Iterable[Finding]
+) -> Stream:
+    """Return the stream that a manifest's entry describes, with `notes` after the entry's own."""
     return Stream(
         name,
         records,
@@ -140,26 +156,29 @@ def stream_from_entry(name: str, records: NDArray[np.void], entry: dict[str, Any
         size_bytes=entry.get("size_bytes"),
         blind_to=tuple(entry.get("blind_to", ())),
         details=dict(entry.get("details", {})),
-        notes=(*_notes(entry.get("notes", ())), *notes),
+        notes=(*_parse_notes(entry.get("notes", ())), *notes),
     )
 
 
-def _map_records(
-    folder: Path, entry: dict[str, Any], what: str, needed: tuple[str, ...]
-) -> tuple[NDArray[np.void], int]:
-    """The whole records in an entry's file, and how many its header promises."""
+def _map_records(folder: Path, entry: TableEntry, noun: str, required: tuple[str, ...]) -> tuple[NDArray[np.void], int]:
+    """Return the complete records in an entry's file, and the number of records that its header declares."""
     path = folder / Path(entry["file"]).name
     remedy = "Restore it from a copy of the run."
     with wrap_os_errors(path, "read it", remedy), path.open("rb") as file:
         try:
             np.lib.format.read_magic(file)
-            (promised,), _, dtype = np.lib.format.read_array_header_1_0(file)
-        except Exception as error:  # numpy lets its parsers' own errors through
+            (declared_count,), _, dtype = np.lib.format.read_array_header_1_0(file)
+        except Exception as error:  # numpy passes on whatever its parsers raise
             raise TruelagError(f"{path}: its header is damaged. {remedy}") from error
         names = dtype.names or ()
-        if promised < 0 or not names or not set(needed) <= set(names) or any(dtype[name] != "<i8" for name in names):
-            included = f" and include {', '.join(needed)}" if needed else ""
-            raise TruelagError(f"{path}: not a {what} whose columns are int64{included}. {remedy}")
-        count = min(promised, (path.stat().st_size - file.tell()) // dtype.itemsize)
+        if (
+            declared_count < 0
+            or not names
+            or not set(required) <= set(names)
+            or any(dtype[name] != "<i8" for name in names)
+        ):
+            included = f" and include {', '.join(required)}" if required else ""
+            raise TruelagError(f"{path}: not a {noun} whose columns are int64{included}. {remedy}")
+        count = min(declared_count, (path.stat().st_size - file.tell()) // dtype.itemsize)
         records = np.memmap(file, dtype, "r", file.tell(), (count,)) if count else np.empty(0, dtype)
-    return np.asarray(records), promised
+    return np.asarray(records), declared_count

@@ -1,14 +1,15 @@
-"""Channels written by hand, from a few parameters."""
+"""Generate the channels that users write by hand, from a few parameters."""
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Mapping
 
 import numpy as np
 
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.units import MISSING, SECOND, to_ns
+from truelag.core.validation import Rule
 
 DEFAULTS: dict[str, float] = {
     "base_s": 0.0,
@@ -22,18 +23,25 @@ DEFAULTS: dict[str, float] = {
     "seed": 0,
 }
 _MAX_SAMPLES = 10_000_000
+_NUMBER = Rule("a number", lambda value: isinstance(value, (int, float)) and not isinstance(value, bool))
+_LOSS = Rule("a share from 0 to 1", lambda loss: loss == 0 or 1e-9 <= loss <= 1, show=None)
+_LOSS_BURST = Rule("from 1 to a million", lambda length: 1 <= length <= 1e6, show=None)
+_SEED = Rule("a whole number from 0 to 2**32 - 1", lambda seed: 0 <= seed < 2**32 and seed % 1 == 0, show=None)
 
 
-def synthesize(name: str, parameters: Mapping[str, Any], where: str) -> Channel:
-    """Draw a channel. Stored profiles rely on the same parameters giving the same samples in every release."""
-    given = _checked(parameters, where)
-    period, count = schedule(parameters, where)
-    random = np.random.RandomState(int(given["seed"]))  # unlike Generator's, its stream is frozen
+def synthesize(name: str, parameters: Mapping[str, float], where: str) -> Channel:
+    """Draw a channel's samples.
+
+    Stored profiles rely on the same parameters giving the same samples in every release.
+    """
+    given = _with_defaults(parameters, where)
+    period, count = sample_schedule(parameters, where)
+    random = np.random.RandomState(int(given["seed"]))  # numpy never changes this generator's output
     sent = np.arange(count) * (period / SECOND)
     delays = given["base_s"] + random.exponential(given["jitter_s"], count)
 
     if given["stall_every_s"]:
-        # One stall in each interval, at a random place in it. What is sent meanwhile waits for its end.
+        # One stall in each interval, at a random place in it. Messages sent during it wait for its end.
         every, length = given["stall_every_s"], given["stall_length_s"]
         interval = (sent // every).astype(np.int64)
         start = interval * every + random.uniform(0, every - length, interval[-1] + 1)[interval]
@@ -43,24 +51,25 @@ def synthesize(name: str, parameters: Mapping[str, Any], where: str) -> Channel:
     if given["loss"] == 1:
         delays_ns[:] = MISSING
     elif given["loss"]:
-        # Good and bad spells alternate, each of geometric length.
+        # Runs of received and of lost messages alternate, each of geometric length (a Gilbert model).
         recover = min(1 / given["loss_burst"], (1 - given["loss"]) / given["loss"])
         fail = min(recover * given["loss"] / (1 - given["loss"]), 1)
-        spells = np.minimum(random.geometric([fail, recover], (count // 2 + 1, 2)), count).ravel()
-        delays_ns[np.searchsorted(np.cumsum(spells), np.arange(count), side="right") % 2 == 1] = MISSING
+        run_lengths = np.minimum(random.geometric([fail, recover], (count // 2 + 1, 2)), count).ravel()
+        delays_ns[np.searchsorted(np.cumsum(run_lengths), np.arange(count), side="right") % 2 == 1] = MISSING
     return Channel(name, delays_ns, period, parameters=dict(parameters))
 
 
-def schedule(parameters: Mapping[str, Any], where: str) -> tuple[int, int]:
-    """The period in ns, and how many samples would be drawn."""
-    given = _checked(parameters, where)
+def sample_schedule(parameters: Mapping[str, float], where: str) -> tuple[int, int]:
+    """Return the period in ns, and the number of samples that `synthesize` would draw."""
+    given = _with_defaults(parameters, where)
     period, duration = (to_ns(given[key], f"{where}: {key}") for key in ("period_s", "duration_s"))
     if not 1 <= duration // period <= _MAX_SAMPLES:
         raise TruelagError(f"{where}: duration_s must be from 1 to {_MAX_SAMPLES:,} times period_s.")
     return period, duration // period
 
 
-def _checked(parameters: Mapping[str, Any], where: str) -> dict[str, float]:
+def _with_defaults(parameters: Mapping[str, float], where: str) -> dict[str, float]:
+    """Check the parameters, and return them with the defaults filled in."""
     if not isinstance(parameters, Mapping):
         raise TruelagError(f'{where}: its parameters must be by name, like {{"base_s": 0.005}}, not {parameters!r}.')
     for key, value in parameters.items():
@@ -68,22 +77,17 @@ def _checked(parameters: Mapping[str, Any], where: str) -> dict[str, float]:
             raise UnknownNameError(where, "parameter", key, DEFAULTS)
         if key.endswith("_s"):
             to_ns(value, f"{where}: {key}", min_ns=0)
-        elif isinstance(value, bool) or not isinstance(value, (int, float)):
-            raise TruelagError(f"{where}: {key} must be a number, not {value!r}.")
+        else:
+            _NUMBER.require(value, f"{where}: {key}")
     given = {**DEFAULTS, **parameters}
-    stalls = given["stall_every_s"] or given["stall_length_s"]
-    rules = {
-        "base_s, the least delay in seconds, is needed": "base_s" in parameters,
-        "loss must be a share from 0 to 1": given["loss"] == 0 or 1e-9 <= given["loss"] <= 1,
-        "loss_burst, the mean number lost in a row, must be from 1 to a million": 1 <= given["loss_burst"] <= 1e6,
-        "seed must be a whole number from 0 to 2**32 - 1": 0 <= given["seed"] < 2**32 and given["seed"] % 1 == 0,
-        "stalls need both stall_length_s and a longer stall_every_s, from period_s to duration_s": not stalls
-        or (
-            0 < given["stall_length_s"] < given["stall_every_s"]
-            and given["period_s"] <= given["stall_every_s"] <= given["duration_s"]
-        ),
-    }
-    for rule, holds in rules.items():
-        if not holds:
-            raise TruelagError(f"{where}: {rule}.")
+    if "base_s" not in parameters:
+        raise TruelagError(f"{where}: base_s, the least delay in seconds, is needed.")
+    _LOSS.require(given["loss"], f"{where}: loss")
+    _LOSS_BURST.require(given["loss_burst"], f"{where}: loss_burst, the mean number lost in a row,")
+    _SEED.require(given["seed"], f"{where}: seed")
+    every, length = given["stall_every_s"], given["stall_length_s"]
+    if (every or length) and not (0 < length < every and given["period_s"] <= every <= given["duration_s"]):
+        raise TruelagError(
+            f"{where}: stalls need both stall_length_s and a longer stall_every_s, from period_s to duration_s."
+        )
     return given

@@ -1,19 +1,39 @@
-"""Name the tables that probes, loops and labs record, and their columns."""
+"""Define the schema of a table, and name the tables and columns that several layers share."""
 
 from __future__ import annotations
 
-import re
+from typing import Iterable, NamedTuple
+
+
+class TableSchema(NamedTuple):
+    """Declare a table of int64 records, or a family of such tables."""
+
+    name: str  # in parts that ":" separates. A part `*` stands for any text, as in `stage:*`
+    columns: tuple[str, ...]
+
+    def matches(self, table: str) -> bool:
+        """Return whether a table of this name has this schema. A final `*` may stand for text that contains ":"."""
+        declared = self.name.split(":")
+        parts = table.split(":", len(declared) - 1)
+        return len(parts) == len(declared) and all(wanted in ("*", part) for wanted, part in zip(declared, parts))
+
+
+def declared_columns(table: str, schemas: Iterable[TableSchema]) -> tuple[str, ...]:
+    """Return the columns of the first schema that the table matches, or no columns if it matches none."""
+    return next((schema.columns for schema in schemas if schema.matches(table)), ())
+
 
 # In the tables of a feed, `time_ns` is always the time of arrival.
 FRAMES, ECHOES = "frames", "echoes"
 ALIVE = "alive"
-"""Has only `time_ns`. It shows how long the probe went on listening."""
+"""The table of every feed that shows how long the probe kept listening."""
+ALIVE_TABLE = TableSchema(ALIVE, ("time_ns",))
 STAGE, OCCLUDED, TOPIC = "stage:", "occluded:", "topic:"  # each is followed by a name
 
 FRAME_COLUMNS = ("time_ns", "row", "frame", "connection")
-"""`row` counts the frames that came, and `connection` how often the server was met anew, or changed its rate."""
+"""`row` counts the frames received. `connection` counts the reconnections and the changes of the server's rate."""
 NATNET_COLUMNS = (*FRAME_COLUMNS, "t4_ns", "exposure_ns", "processing_ns", "transmit_ns")
-"""`t4_ns` is the arrival too, but stays on the clock of the echoes' stamps in a lab."""
+"""`t4_ns` is also the arrival time. In a lab's run, unlike `time_ns`, it stays on the clock of the echoes."""
 ECHO_COLUMNS = ("t1_ns", "t2_ns", "t4_ns")
 STAGE_COLUMNS = ("row", "delay_ns")
 OCCLUDED_COLUMNS = ("row",)
@@ -37,22 +57,14 @@ HOST_COLUMNS = (
     "memory_available_bytes",
 )
 CLOCK_COLUMNS = ("t1_ns", "t2_ns", "t4_ns", "monotonic_ns")
-"""Of each host's table `HOST:clock`: a beat left the coordinator, met the host's two clocks, and was back."""
+"""A beat leaves the coordinator at t1, is timed on the host's two clocks (t2 and monotonic), and is back at t4."""
 LOAD_COLUMNS = ("time_ns", "sent_bytes", "arrived_bytes")
 _COUNTERS = ("received_bytes", "sent_bytes", "receive_errors", "send_errors", "receive_drops", "send_drops")
 INTERFACE_COLUMNS = ("time_ns", *_COUNTERS, "signal_dbm")
 
-_BY_KIND = {
-    "mark": MARK_COLUMNS,
-    "collections": COLLECTION_COLUMNS,
-    "host": HOST_COLUMNS,
-    "clock": CLOCK_COLUMNS,
-    "load": LOAD_COLUMNS,
-    "interface": INTERFACE_COLUMNS,
-}
-
-
-def columns_of(table: str) -> tuple[str, ...]:
-    """Those that a table of this name must have. A feed's has a subject's name, say, where these have their kind."""
-    match = re.match(r"(?:[^/:]+/)?(?!stage:|occluded:)[^/:]+:([a-z]+)(?::|$)", table)
-    return _BY_KIND.get(match[1], ()) if match else ()
+HOST_TABLES = (
+    TableSchema("*:clock", CLOCK_COLUMNS),
+    TableSchema("*:load:*", LOAD_COLUMNS),
+    TableSchema("*:interface:*", INTERFACE_COLUMNS),
+)
+"""The tables that a lab records for each host. The first part of each name is the host's."""

@@ -1,4 +1,4 @@
-"""TOML that people write, and where in it each key stands."""
+"""Read a TOML file that a person wrote, and find the line of each key for error messages."""
 
 from __future__ import annotations
 
@@ -20,46 +20,52 @@ else:
 
 Keys = Sequence[str | int]
 
-_MAX_SEARCHED = 50_000  # characters
+_MAX_SEARCHED_CHARACTERS = 50_000
 _KEY_PART = r"""\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.){0,999}"|'[^'\n]*')[ \t]*"""
 _DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_NESTING}}}")
 
 
 class TomlFile:
+    """Hold a TOML file's text, and its parsed `document`."""
+
     def __init__(self, path: PathLike, advice: str) -> None:
-        """`advice` is for a file that is not TOML."""
+        """Read and parse the file. `advice` ends the error message if it is not valid TOML."""
         self.path, self._text = path, read_text(path, MAX_TOML_BYTES)
         try:
-            self.document = _parsed(self._text)
+            self.document = _parse(self._text)
         except ValueError as error:
             raise TruelagError(f"{path}: not valid TOML: {describe_value_error(error)}. {advice}") from error
 
     def place(self, keys: Keys) -> str:
-        """The file, the line and the key, to begin a message with."""
+        """Return the file, the line and the dotted key, as an error message begins with them."""
         dotted = "".join(f"[{key + 1}]" if isinstance(key, int) else f".{key}" for key in keys)[1:]
-        line = self._line(keys)
+        line = self._find_line(keys)
         return ", ".join(filter(None, (str(self.path), f"line {line}" if line else "", dotted)))
 
-    def _line(self, keys: Keys) -> int | None:
-        """The parser keeps no positions. A key stands where the longest beginning of the file that lacks it ends."""
-        lines = self._text[:_MAX_SEARCHED].split("\n")
+    def _find_line(self, keys: Keys) -> int | None:
+        """Return the key's line number, or None if it cannot be found.
+
+        The parser keeps no positions, so this bisects for the longest prefix of the file that lacks the key.
+        """
+        lines = self._text[:_MAX_SEARCHED_CHARACTERS].split("\n")
 
         @functools.cache
-        def beginning_has(count: int) -> bool | None:
-            """None if it ends inside a value."""
+        def prefix_has_key(count: int) -> bool | None:
+            """Return whether the first `count` lines hold the key, or None if they end inside a value."""
             try:
-                return _has(tomllib.loads("\n".join(lines[:count]) + "\n"), keys)
+                return _has_key(tomllib.loads("\n".join(lines[:count]) + "\n"), keys)
             except tomllib.TOMLDecodeError:
                 return None
 
         def reached(count: int) -> bool:
-            return next((has for has in map(beginning_has, range(count, len(lines) + 1)) if has is not None), False)
+            return next((has for has in map(prefix_has_key, range(count, len(lines) + 1)) if has is not None), False)
 
         line = bisect.bisect_left(range(len(lines) + 1), True, key=reached)
         return line if keys and line <= len(lines) else None
 
 
-def _parsed(text: str) -> dict[str, Any]:
+def _parse(text: str) -> dict[str, Any]:
+    """Return the parsed document. Raise a ValueError if it is invalid or nested too deeply."""
     if deep := _DEEP_KEY.search(text):  # the parser's memory grows with the square of a key's parts
         line = text.count("\n", 0, deep.start()) + 1
         raise ValueError(f"{TOO_DEEP} (at line {line})")
@@ -71,7 +77,8 @@ def _parsed(text: str) -> dict[str, Any]:
     return document
 
 
-def _has(value: Any, keys: Keys) -> bool:
+def _has_key(value: Any, keys: Keys) -> bool:
+    """Return whether the path of keys and indices exists in the value."""
     try:
         for key in keys:
             value = value[key]

@@ -1,29 +1,49 @@
-"""The streams of motion capture and of ROS topics. They are worked out from raw stamps whenever a run is opened."""
+"""Derive the streams of a feed from its tables of raw timestamps, each time that its run is opened.
+
+A feed is the recording of a probe that only listens, such as to motion capture or to ROS topics. Its `kind` in the
+manifest selects the probe's derivation: a function from a `RecordedFeed` to a list of streams.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from truelag.core import table_schemas as tables
 from truelag.core.errors import TruelagError
+from truelag.core.plugins import find_feed_format, load_object
 from truelag.core.run import Run
 from truelag.core.stream import Stream
+from truelag.core.stream_info import Details
+from truelag.core.validation import TEXT, check
 from truelag.derive import mocap, topics
 from truelag.timesync.offset_interpolation import OffsetFunction
 
 
-def with_feed(run: Run, walls: OffsetFunction | None = None) -> Run:
-    """Any other run, as it is."""
+class RecordedFeed(NamedTuple):
+    """Hold what a probe's derivation works from."""
+
+    tables: Mapping[str, NDArray[np.void]]  # by name, without the probe's prefix in a lab
+    origin: str  # for each derived stream
+    details: Details  # the probe's `source`, and whatever it passed to `Feed.describe`
+    end_ns: int  # when the probe stopped listening, or 0 if that is unknown
+    wall_offset: OffsetFunction | None  # the publisher's wall clock against the probing host's, if a lab knows it
+
+
+def with_feed(run: Run, wall_offset: OffsetFunction | None = None) -> Run:
+    """Return the run with the streams of its feed added. A run that has no feed is returned unchanged."""
     if not run.info.get("feed"):
         return run
     try:
-        feed = dict(run.info["feed"])
-        kind, origin = feed.pop("kind"), feed.pop("origin")
+        details = dict(run.info["feed"])
+        kind, origin = check(details.pop("kind"), TEXT, "kind"), details.pop("origin")
         end_ns = int(run.tables[tables.ALIVE]["time_ns"].max(initial=0)) if tables.ALIVE in run.tables else 0
-        if kind == "ros2":
-            streams = _topics(run, origin, feed, walls, end_ns)
-        else:
-            streams = mocap.streams_of(run.tables, origin, feed, end_ns)
+        derivation = find_feed_format(kind, run.source).derivation
+        feed = RecordedFeed(run.tables, origin, details, end_ns, wall_offset)
+        streams = load_object(derivation)(feed) if derivation else []
     except TruelagError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -31,10 +51,20 @@ def with_feed(run: Run, walls: OffsetFunction | None = None) -> Run:
     return Run(run.source, [*run.values(), *streams], run.info, run.notes, run.clock_log, run.tables)
 
 
-def _topics(run: Run, origin: str, feed: dict[str, Any], walls: OffsetFunction | None, end_ns: int) -> list[Stream]:
-    types, streams = feed.pop("types"), []
-    for topic, name in sorted(dict(types).items()):
-        if (table := run.tables.get(tables.TOPIC + topic)) is not None and len(table):
+def derive_mocap(feed: RecordedFeed) -> list[Stream]:
+    """Return the streams of a Vicon or NatNet feed."""
+    return mocap.streams_of(feed.tables, feed.origin, feed.details, feed.end_ns)
+
+
+def derive_topics(feed: RecordedFeed) -> list[Stream]:
+    """Return the streams of every ROS topic on which a message was received, in order of name."""
+    shared = {key: value for key, value in feed.details.items() if key != "types"}
+    streams = []
+    for topic, type_name in sorted(dict(feed.details["types"]).items()):
+        if (table := feed.tables.get(tables.TOPIC + topic)) is not None and len(table):
             arrivals = topics.Arrivals(*(table[column] for column in tables.TOPIC_COLUMNS))
-            streams += topics.streams_of(topic, arrivals, origin, {**feed, "type": name}, walls=walls, end_ns=end_ns)
+            details = {**shared, "type": type_name}
+            streams += topics.streams_of(
+                topic, arrivals, feed.origin, details, walls=feed.wall_offset, end_ns=feed.end_ns
+            )
     return streams

@@ -1,4 +1,4 @@
-"""The part of truelag that runs on Python 3.8, as one file."""
+"""Pack the part of truelag that runs on Python 3.8 into one file."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ main()
 
 @functools.cache
 def bundle() -> bytes:
-    """A zip file that Python can run, or import from. One version of truelag always gives the same bytes."""
+    """Return a zip file that Python can run or import from. One version of truelag always gives the same bytes."""
     files = sorted(path for pattern in _PORTABLE for path in _PACKAGE.glob(pattern))
     sources = {path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes() for path in files}
     data = io.BytesIO()

@@ -1,4 +1,4 @@
-"""A lab, as its file describes it, and each host's share of the work."""
+"""Describe a lab as its file does, and split it into a plan for each host."""
 
 from __future__ import annotations
 
@@ -10,21 +10,22 @@ from typing import NamedTuple
 from truelag.analysis.gates.budget import Budget
 from truelag.core.chain import Chain
 from truelag.lab.agent.keys import Keys
-from truelag.lab.protocol import Plan
+from truelag.lab.protocol import FlowPlan, Plan, encode_probe
 from truelag.probes.settings import Settings
-from truelag.probes.traffic import Flow
 from truelag.system.address import Address, ip_of
 
-RUNNING = ("local", "ssh", "agent")
-"""The ways to reach a host that let it run probes."""
-REACHES = (*RUNNING, "reflector", "none")
+STATION_REACHES = ("local", "ssh", "agent")
+"""The values of `reach` with which a host runs a station, and so can run probes."""
+REACHES = (*STATION_REACHES, "reflector", "none")
 
 
 class Host(NamedTuple):
+    """Describe a host of a lab, and how to reach it."""
+
     name: str
     addresses: tuple[str, ...]
     reach: str
-    port: int  # of its reflector. Load arrives on the next
+    port: int  # the reflector's port. Load arrives on the next port
     reflector_key: str | None
     ssh: str
     python: str
@@ -33,30 +34,34 @@ class Host(NamedTuple):
     ros_domain: int | None
 
     def ips(self) -> Iterator[str]:
-        """Those of its addresses that are not names."""
+        """Yield those of the host's addresses that are IP addresses and not names."""
         for address in self.addresses:
             with contextlib.suppress(ValueError):
                 yield str(ip_of(address))
 
     def listening_on(self, port: int) -> str:
-        """Every address, unless the lab knows it by one on loopback alone."""
-        own = list(self.ips())
-        on_loopback = len(self.addresses) == len(own) == 1 and ip_of(own[0]).is_loopback
-        return str(Address(own[0] if on_loopback else "", port))
+        """Return the HOST:PORT to bind: every address, unless the host's only address is on loopback."""
+        ips = list(self.ips())
+        on_loopback = len(self.addresses) == len(ips) == 1 and ip_of(ips[0]).is_loopback
+        return str(Address(ips[0] if on_loopback else "", port))
 
 
 class Probe(NamedTuple):
+    """Describe a probe, and the host that runs it."""
+
     host: str
-    to: str | None  # None for what is on the host itself
+    to: str | None  # the probed host, or None if the source is on the probing host itself
     settings: Settings
     publisher: str | None = None  # the host whose clock stamps a topic
 
     @property
     def needs_reflector(self) -> bool:
-        return self.to is not None and not self.settings.scheme
+        return self.settings.spec.needs_reflector
 
 
 class Load(NamedTuple):
+    """Describe a flow of load from one host to another."""
+
     host: str
     to: str
     address: Address
@@ -65,6 +70,8 @@ class Load(NamedTuple):
 
 
 class Phase(NamedTuple):
+    """Describe a phase. Its times count from the beginning of the measurement."""
+
     name: str
     begin_ns: int
     end_ns: int
@@ -72,6 +79,8 @@ class Phase(NamedTuple):
 
 
 class Lab(NamedTuple):
+    """Hold all that a lab file describes."""
+
     path: str
     hosts: dict[str, Host]
     probes: dict[str, Probe]
@@ -83,16 +92,23 @@ class Lab(NamedTuple):
 
     @property
     def duration_ns(self) -> int | None:
+        """Return the length of all phases together, or None if the lab runs until it is stopped."""
         return self.phases[-1].end_ns if self.phases else None
 
     def plans(self) -> dict[str, Plan]:
-        """For each host that has something to run."""
-        plans = {name: self._probing_plan(host) for name, host in self.hosts.items() if host.reach in RUNNING}
+        """Return the plan of each host that has something to run, by the host's name."""
+        plans = {name: self._probing_plan(host) for name, host in self.hosts.items() if host.reach in STATION_REACHES}
         for phase in self.phases:
             for name, load in phase.loads.items():
                 number = secrets.randbits(52)
-                flow = Flow(number, str(load.address), load.bits_per_s, load.frame_hz, phase.begin_ns, phase.end_ns)
-                plans[load.host]["flows"][name] = flow._asdict()
+                plans[load.host]["flows"][name] = FlowPlan(
+                    number=number,
+                    target=str(load.address),
+                    bits_per_s=load.bits_per_s,
+                    frame_hz=load.frame_hz,
+                    begin_ns=phase.begin_ns,
+                    end_ns=phase.end_ns,
+                )
                 plans[load.to]["sink"] = self.hosts[load.to].listening_on(load.address.port)
                 plans[load.to]["expected_flows"].append(number)
         return {
@@ -100,17 +116,16 @@ class Lab(NamedTuple):
         }
 
     def _probing_plan(self, host: Host) -> Plan:
-        probed = any(probe.to == host.name and probe.needs_reflector for probe in self.probes.values())
+        """Return a host's plan with its probes and its reflector, but no load yet."""
+        is_probed = any(probe.to == host.name and probe.needs_reflector for probe in self.probes.values())
         return Plan(
-            reflect=host.listening_on(host.port) if probed else None,
+            reflect=host.listening_on(host.port) if is_probed else None,
             key=host.reflector_key,
             allow=[ip for other in self.hosts.values() for ip in other.ips()],
             sink=None,
             expected_flows=[],
             probes={
-                name: {field: value for field, value in probe.settings._asdict().items() if field != "duration_ns"}
-                for name, probe in self.probes.items()
-                if probe.host == host.name
+                name: encode_probe(probe.settings) for name, probe in self.probes.items() if probe.host == host.name
             },
             flows={},
             duration_ns=self.duration_ns,

@@ -1,1 +1,1 @@
-"""A long-lived service that runs a station for a coordinator, over ZeroMQ with CURVE."""
+"""Run a station for a coordinator as a long-lived service, over ZeroMQ with CURVE."""

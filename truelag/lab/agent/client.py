@@ -1,4 +1,4 @@
-"""The coordinator's end: a station behind an agent, used as a `Worker` is."""
+"""Connect a coordinator to a station that runs behind an agent."""
 
 from __future__ import annotations
 
@@ -7,59 +7,66 @@ import json
 import secrets
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import zmq
 
 from truelag.core.errors import TruelagError
 from truelag.core.limits import MAX_MESSAGE_BYTES
 from truelag.lab.agent.keys import Keys
-from truelag.lab.agent.wire import PROTOCOL, WINDOW, Doorbell
-from truelag.lab.protocol import BEAT_EVERY_S, Plan
+from truelag.lab.agent.wire import PROTOCOL, UPGRADE, VERSION_FIELD, WINDOW, Request, Waker
+from truelag.lab.protocol import BEAT_EVERY_S, Beat, Plan, needs_beyond_first_release
 from truelag.system.address import Address
 from truelag.system.recording_messages import unpack
 
-_SILENCE_S = 5  # TCP waits ever longer to try again, so a new connection finds the end of a partition sooner
+_RECONNECT_AFTER_S = 5  # TCP backs off between retries, so a new connection finds the end of a partition sooner
 _END = b'["end"'
 
 
 class AgentClient:
+    """Give a station behind an agent the interface of a `Worker`."""
+
     def __init__(self, address: Address, keys: Keys | None, plan: Plan) -> None:
         self._address, self._keys, self._plan = address, keys, plan
         self._session = secrets.token_hex(16)
-        self._bell = Doorbell()
-        self._beat: Any = None
-        self._have = 0
+        self._waker = Waker()
+        self._beat: Beat | None = None
+        self._have = 0  # the number of messages received
         self._killed = self._connected = False
 
     def __iter__(self) -> Iterator[bytes]:
-        """It waits out any partition, until it is killed."""
+        """Yield the station's messages in order.
+
+        Once one has arrived, this outlasts any partition until it is killed.
+        """
         endpoint = Address(self._address.preferred()[1][0], self._address.port)
         while not self._killed:
             with self._connection(endpoint) as socket:
                 for message in self._exchange(socket):
                     if not message.startswith(_END):
                         yield message
-                    elif why := unpack(message).fields["why"]:
-                        raise TruelagError(f"The agent at {self._address} says: {why}")
+                    elif (fields := unpack(message).fields)["why"]:
+                        raise self._failure(fields["why"], states_version=VERSION_FIELD in fields)
                     else:
                         return
             if not self._have:
                 raise TruelagError(self._why_unanswered())
 
-    def tell(self, message: Any) -> None:
+    def tell(self, message: Beat) -> None:
+        """Send a beat with the next request. It replaces any beat that has not been sent yet."""
         self._beat = message
-        self._bell.ring()
+        self._waker.wake()
 
     def kill(self) -> None:
+        """End the iteration, from any thread."""
         self._killed = True
-        self._bell.ring()
+        self._waker.wake()
 
     def close(self) -> None:
-        self._bell.close()
+        self._waker.close()
 
     @contextlib.contextmanager
     def _connection(self, endpoint: Address) -> Iterator[zmq.Socket[bytes]]:
+        """Open a socket to the agent, and note at the end whether TCP ever connected."""
         socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         with socket:
             socket.linger, socket.ipv6, socket.rcvhwm = 0, ":" in endpoint.host, 2 * WINDOW
@@ -76,31 +83,43 @@ class AgentClient:
                     socket.disable_monitor()
 
     def _exchange(self, socket: zmq.Socket[bytes]) -> Iterator[bytes]:
-        """Each next message, until the agent has been silent for too long."""
+        """Send requests and yield each next message, until the agent has been silent for too long."""
         poller = zmq.Poller()
         poller.register(socket, zmq.POLLIN)
-        poller.register(self._bell, zmq.POLLIN)
-        heard, asked, told = time.monotonic(), 0.0, self._have
-        while not self._killed and (now := time.monotonic()) < heard + _SILENCE_S:
-            if self._beat or now > asked + 2 * BEAT_EVERY_S or self._have > told + WINDOW // 4:
-                asked, told = now, self._have
-                self._ask(socket)
+        poller.register(self._waker, zmq.POLLIN)
+        last_reply, last_request, acknowledged = time.monotonic(), 0.0, self._have
+        while not self._killed and (now := time.monotonic()) < last_reply + _RECONNECT_AFTER_S:
+            if self._beat or now > last_request + 2 * BEAT_EVERY_S or self._have > acknowledged + WINDOW // 4:
+                last_request, acknowledged = now, self._have
+                self._send_request(socket)
             if socket in dict(poller.poll(round(1000 * BEAT_EVERY_S))):
                 protocol, number, message = [*socket.recv_multipart(), b"", b""][:3]
                 if protocol == PROTOCOL and number in (b"", b"%d" % self._have):
-                    heard, self._have = time.monotonic(), self._have + bool(number)
+                    last_reply, self._have = time.monotonic(), self._have + bool(number)
                     yield message
             else:
-                self._bell.answer()
+                self._waker.clear()
 
-    def _ask(self, socket: zmq.Socket[bytes]) -> None:
+    def _send_request(self, socket: zmq.Socket[bytes]) -> None:
         beat, self._beat = self._beat, None
-        request = {"session": self._session, "have": self._have, "beat": beat}
+        request = Request(session=self._session, have=self._have, beat=beat)
+        if not self._have:
+            request["plan"] = self._plan
         with contextlib.suppress(zmq.Again):
-            body = json.dumps(request if self._have else {**request, "plan": self._plan})
-            socket.send_multipart([PROTOCOL, body.encode()], zmq.NOBLOCK)
+            socket.send_multipart([PROTOCOL, json.dumps(request).encode()], zmq.NOBLOCK)
+
+    def _failure(self, why: str, *, states_version: bool) -> TruelagError:
+        """Return the error for an agent's refusal, or for a station that failed.
+
+        An agent of the first release refuses whatever it lacks as malformed, before any other check. So if a refusal
+        states no version, and the plan needs more than that release has, then that is the cause.
+        """
+        if not (self._have or states_version) and (needs := needs_beyond_first_release(self._plan)):
+            return TruelagError(f"The agent at {self._address} lacks {' and '.join(needs)}. {UPGRADE}")
+        return TruelagError(f"The agent at {self._address} says: {why}")
 
     def _why_unanswered(self) -> str:
+        """Return the error message for an agent that never replied."""
         if self._connected:
             return (
                 f"The agent at {self._address} turned us away. Its --key and this host's agent_key must be the two "

@@ -1,4 +1,4 @@
-"""The two key files of a lab. Each holds its owner's secret, and the other's public key."""
+"""Make and read a lab's two key files. Each holds its owner's secret key, and the other side's public key."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ AGENT, COORDINATOR = "agent", "coordinator"
 
 
 class Keys(NamedTuple):
-    """In Z85, as ZeroMQ takes them."""
+    """Hold one side's keys in Z85, as ZeroMQ takes them."""
 
     secret: bytes
     peer: bytes
 
 
 def make_keys(folder: Path) -> dict[str, Path]:
-    """Each owner's file, which only this user can read."""
+    """Write both key files so that only this user can read them, and return their paths by owner."""
     paths = {owner: folder / f"{owner}.key" for owner in (AGENT, COORDINATOR)}
     for path in paths.values():
         if os.path.lexists(path):
@@ -41,6 +41,7 @@ def make_keys(folder: Path) -> dict[str, Path]:
 
 
 def read_keys(path: PathLike, owner: str) -> Keys:
+    """Return the keys in a file, which must be that of `owner`: `AGENT` or `COORDINATOR`."""
     document = read_document(path, "key", KEY_FORMAT)
     if document.get("owner") != owner:
         raise TruelagError(f"{path}: not the {owner}'s key. Give the {owner}.key that `truelag keys` made.")

@@ -1,1 +1,1 @@
-"""The link probe and its reflector: STAMP over UDP. They need the standard library alone."""
+"""Probe a link with STAMP over UDP, ICMP or NTP, and reflect STAMP, with the standard library alone."""

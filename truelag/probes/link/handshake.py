@@ -1,4 +1,4 @@
-"""Finding the reflector, and what it can do, before anything is measured."""
+"""Find the reflector and learn what it can do, before anything is measured."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from truelag.core.errors import TruelagError
 from truelag.core.units import MS, SECOND
 from truelag.probes.link.icmp_client import IcmpCodec
 from truelag.probes.link.ntp_client import KISSES, NtpCodec
+from truelag.probes.link.spec import ICMP, NTP, stamp_codec
+from truelag.probes.options import DSCP, KEY, SIZE, TIMESTAMPS
 from truelag.probes.settings import Settings
 from truelag.system.udp import StampedSocket
 from truelag.timesync.host_clock import HostClock
@@ -18,41 +20,50 @@ from truelag.wire.stamp import PORT, UNMEASURED, Codec
 
 AnyCodec = Union[Codec, NtpCodec, IcmpCodec]
 
-_PATIENCE_NS = 3 * SECOND
+_TIMEOUT_NS = 3 * SECOND
 _RETRY_NS, _NTP_RETRY_NS = 50 * MS, 2 * SECOND
-_ENOUGH_REPLIES = 3  # the kernel often leaves a socket's first packet unstamped
+_MIN_REPLIES = 3  # the kernel often gives a socket's first packet no timestamp
 
 
 class Peer(NamedTuple):
+    """Describe the far end of a link, as its first replies show it."""
+
     address: str
-    counts: bool  # numbers its replies itself, which tells the two directions' losses apart
-    is_truelag: bool  # answered truelag's own extension
-    hardware: bool  # a card at either end stamps packets
-    resolution_ns: int = 0  # of its clock, where it says
+    counts: bool  # it numbers its own replies, which tells the two directions' losses apart
+    is_truelag: bool  # it answered truelag's own STAMP extension
+    hardware: bool  # a network card at either end timestamps packets
+    resolution_ns: int = 0  # of its clock, or 0 if it does not say
 
 
-def greet(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSocket, Peer]:
-    """A socket connected to whichever of the target's addresses answers first."""
+def make_codec(settings: Settings) -> AnyCodec:
+    """Return the codec of the link probe's protocol."""
+    if settings.spec is NTP:
+        return NtpCodec()
+    return IcmpCodec() if settings.spec is ICMP else stamp_codec(settings[KEY])
+
+
+def connect(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSocket, Peer]:
+    """Return a socket that is connected to whichever of the target's addresses answers first, and the peer there."""
     links = []
     failure: OSError | None = None
     for family, address in settings.address.resolve():
         try:
-            link = StampedSocket(family, settings.timestamps, icmp=settings.is_icmp)
-            if settings.dscp:
-                link.set_dscp(settings.dscp)
+            link = StampedSocket(family, settings[TIMESTAMPS], icmp=settings.spec is ICMP)
+            if settings[DSCP]:
+                link.set_dscp(settings[DSCP])
             link.socket.connect(address)
             links.append(link)
         except OSError as error:
             failure = error
 
-    codec = settings.codec()
-    tail = codec.request_tail(settings.size)
+    codec = make_codec(settings)
+    tail = codec.request_tail(settings[SIZE])
     numbers = itertools.count(UNMEASURED)
     peer, replies = None, 0
     due = clock.now()
-    deadline = due + _PATIENCE_NS
-    retry_ns, enough = (_NTP_RETRY_NS, 1) if settings.is_ntp else (_RETRY_NS, _ENOUGH_REPLIES)
-    while links and replies < enough and (now := clock.now()) < deadline:
+    deadline = due + _TIMEOUT_NS
+    retry_ns, min_replies = (_NTP_RETRY_NS, 1) if settings.spec is NTP else (_RETRY_NS, _MIN_REPLIES)
+    while links and replies < min_replies and (now := clock.now()) < deadline:
         sending = now >= due
         due = now + retry_ns if sending else due
         for link in links:
@@ -84,23 +95,28 @@ def greet(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSo
 
 
 def _unreachable(settings: Settings, failure: OSError | None) -> TruelagError:
+    """Return the error for a target that gave no reply. `failure` is the last socket error, if there was one."""
     host, port = settings.address
-    command = "truelag reflect" + (f" --listen :{port}" if port != PORT else "") + (" --key FILE" * bool(settings.key))
+    command = "truelag reflect" + (f" --listen :{port}" if port != PORT else "") + (" --key FILE" * bool(settings[KEY]))
     if isinstance(failure, ConnectionError):
-        why, then = "nothing listens on that port", ""
+        reason, advice = "nothing listens on that port", ""
     elif failure is not None:
-        why, then = failure.strerror or str(failure), " Check the address and the route to it first."
+        reason, advice = failure.strerror or str(failure), " Check the address and the route to it first."
     else:
-        why = f"no reply in {_PATIENCE_NS // SECOND} s"
-        then = (
+        reason = f"no reply in {_TIMEOUT_NS // SECOND} s"
+        advice = (
             f" If it runs already, check that the firewall lets UDP port {port} in, that both ends have the same "
             "--key, and that this host's address is private or was given to its --allow."
         )
-    if settings.is_icmp:
-        return TruelagError(f"Cannot ping {host}: {why}. Check the address, and that its firewall lets ICMP echoes in.")
-    if settings.is_ntp:
+    if settings.spec is ICMP:
         return TruelagError(
-            f"Cannot reach an NTP server at {settings.address}: {why}. Let UDP port {port} in on {host}, and have its "
-            "daemon serve this host: `allow` in chrony.conf, or w32time's NtpServer on Windows."
+            f"Cannot ping {host}: {reason}. Check the address, and that its firewall lets ICMP echoes in."
         )
-    return TruelagError(f"Cannot reach a reflector at {settings.address}: {why}. On {host}, start `{command}`.{then}")
+    if settings.spec is NTP:
+        return TruelagError(
+            f"Cannot reach an NTP server at {settings.address}: {reason}. Let UDP port {port} in on {host}, and have "
+            "its daemon serve this host: `allow` in chrony.conf, or w32time's NtpServer on Windows."
+        )
+    return TruelagError(
+        f"Cannot reach a reflector at {settings.address}: {reason}. On {host}, start `{command}`.{advice}"
+    )

@@ -1,4 +1,4 @@
-"""Echoes in place of STAMP: the same probe, against a device that can run nothing. It tells no time of its own."""
+"""Probe a device that can run nothing, with ICMP echoes in place of STAMP. A reply has no remote timestamps."""
 
 from __future__ import annotations
 
@@ -8,25 +8,25 @@ from truelag.core.units import MISSING
 from truelag.wire import icmp
 from truelag.wire.stamp import Reply
 
-RATE_HZ = 10.0  # small devices answer slowly, and many limit their answers
-
 _MARK = b"tl"
 _PAYLOAD = struct.Struct("!2sHIq")  # mark, session, number, send time
 
 
 class IcmpCodec:
-    """All that counts is in the payload, since the kernel may replace the header's identifier."""
+    """Encode and decode echoes. The payload holds every field, since the kernel may replace the header's identifier."""
 
     smallest = _PAYLOAD.size
     full_size = icmp.HEADERS + _PAYLOAD.size
 
     def request_tail(self, size: int, *, fetch: bool = False) -> bytes:
+        """Return the padding that brings a request's payload to `size` bytes."""
         return bytes(size - _PAYLOAD.size)
 
     def encode_request(self, seq: int, sent_ns: int, session: int, tail: bytes) -> bytes:
         return icmp.encode_request(session, seq, _PAYLOAD.pack(_MARK, session, seq, sent_ns) + tail)
 
     def decode_reply(self, data: bytes) -> Reply | None:
+        """Return the reply in a packet, or None if it does not answer one of truelag's requests."""
         payload = icmp.reply_payload(data)
         if payload is None or len(payload) < _PAYLOAD.size or not payload.startswith(_MARK):
             return None

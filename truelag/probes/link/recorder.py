@@ -1,108 +1,99 @@
-"""Probing a link into a run folder."""
+"""Record a link probe: start its sender, and turn the sender's events into streams."""
 
 from __future__ import annotations
 
 import contextlib
-import threading
-from typing import Any, Callable
 
 from truelag.core.findings import Finding, findings_to_json
-from truelag.core.recording import Output, make_opener, this_host
+from truelag.core.recording import make_opener, this_host
+from truelag.core.stream_info import RTT, SEND_LATENESS, Leg
 from truelag.core.units import SECOND
+from truelag.probes.job import Job
 from truelag.probes.link.accounting import Ledger
-from truelag.probes.link.handshake import Peer
-from truelag.probes.link.sender import send_probes
-from truelag.probes.settings import Settings
+from truelag.probes.link.handshake import Peer, make_codec
+from truelag.probes.link.sender import Handshake, send_probes
+from truelag.probes.link.spec import NTP
+from truelag.probes.options import DSCP, POISSON, RATE, SIZE
 from truelag.probes.sync_watch import SyncWatch
 from truelag.system.worker import Worker
 from truelag.timesync.host_clock import HostClock
 
 LINGER_NS = 2 * SECOND
-"""How long the last probes get to come back."""
+"""The time that the replies to the last probes get to arrive."""
+
+_RTT_WIRE = Leg("", RTT, is_wire=True).name
 
 
-def record_link(
-    settings: Settings,
-    output: Output,
-    *,
-    force: bool = False,
-    origin: str = "measured",
-    stop: threading.Event | None = None,
-    watch: Callable[[Ledger], None] = lambda ledger: None,
-    before_sending: Callable[[], object] = lambda: None,
-    sync: SyncWatch | None = None,
-) -> None:
-    """Probe until the duration is over or `stop` is set. `watch` sees the figures so far, ten times a second.
-
-    Probes that run side by side share a `sync`, and wait for each other in `before_sending`.
-    """
-    settings.check()
-    open_recording = make_opener(output, force=force)
-    with contextlib.nullcontext(sync) if sync else SyncWatch() as watched, Worker(
-        send_probes, settings=settings
-    ) as sender:
+def record(job: Job) -> None:
+    """Probe a link until the duration is over or `job.stop` is set."""
+    settings, origin = job.settings, job.origin
+    open_recording = make_opener(job.output, force=job.force)
+    with contextlib.ExitStack() as stack:
+        show_progress = stack.enter_context(job.show_progress())
+        sync = job.sync or stack.enter_context(SyncWatch())
+        sender = stack.enter_context(Worker(send_probes, settings=settings.to_json()))
         messages = iter(sender)
-        greeting = next(messages)  # before the output is touched: an unreachable target replaces no run
-        peer = Peer(*greeting["peer"])
-        ledger = Ledger(settings.codec(), greeting["session"], peer)
+        handshake: Handshake = next(messages)  # before the output is opened, so an unreachable target replaces no run
+        peer = Peer(*handshake["peer"])
+        ledger = Ledger(make_codec(settings), handshake["session"], peer)
         hosts = {"local": this_host(), "remote": {"name": settings.address.host, "address": peer.address}}
-        rate_hz = greeting["rate_hz"]
-        there = {
+        rate_hz = handshake["rate_hz"]
+        remote_clock = {
             "stamps": HostClock.DESCRIPTION if peer.is_truelag else "wall clock",
             "resolution_ns": peer.resolution_ns,
         }
 
-        def clocks() -> dict[str, Any]:
-            here = {"stamps": HostClock.DESCRIPTION, "anchor_ns": greeting["anchor_ns"], "sync": watched.spells}
-            return {"local": here, "remote": {**there, "anchor_ns": ledger.anchor_there_ns}}
+        def clocks() -> dict[str, object]:
+            local_clock = {"stamps": HostClock.DESCRIPTION, "anchor_ns": handshake["anchor_ns"], "sync": sync.spells}
+            return {"local": local_clock, "remote": {**remote_clock, "anchor_ns": ledger.anchor_there_ns}}
 
         with open_recording(hosts=hosts, clocks=clocks()) as run:
             details = {
-                "target": settings.place,
+                "target": settings.full_target,
                 "rate_hz": rate_hz,
-                "schedule": "poisson" if settings.poisson else "periodic",
-                "dscp": settings.dscp,
-                "realtime": greeting["realtime"],
+                "schedule": "poisson" if settings[POISSON] else "periodic",
+                "dscp": settings[DSCP],
+                "realtime": handshake["realtime"],
             }
-            wire_details = {**details, "same_messages_as": "rtt"}
+            wire_details = {**details, "same_messages_as": RTT}
             for name, columns in ledger.columns.items():
                 run.add_stream(
                     name,
                     columns,
-                    kind="lateness" if name == "send_lateness" else "round_trip",
-                    origin="measured" if name == "send_lateness" else origin,
+                    kind="lateness" if name == SEND_LATENESS else "round_trip",
+                    origin="measured" if name == SEND_LATENESS else origin,
                     error_bound_s=0.0,
-                    period_s=None if settings.poisson else 1 / rate_hz,
-                    size_bytes=settings.size,
-                    blind_to=["duplicates"] if settings.is_ntp else [],
-                    details=wire_details if name == "rtt_wire" else details,
+                    period_s=None if settings[POISSON] else 1 / rate_hz,
+                    size_bytes=settings[SIZE],
+                    blind_to=["duplicates"] if settings.spec is NTP else [],
+                    details=wire_details if name == _RTT_WIRE else details,
                 )
 
-            def keep(records: dict[str, bytes]) -> None:
+            def write(records: dict[str, bytes]) -> None:
                 run.state(clocks=clocks())
                 run.append(records)
                 for name in ledger.columns if ledger.kissed else ():
                     run.describe(name, period_s=None)
-                if records["rtt_wire"]:
-                    run.describe("rtt_wire", details={**wire_details, "timestamps": ledger.timestamps()})
+                if records[_RTT_WIRE]:
+                    run.describe(_RTT_WIRE, details={**wire_details, "timestamps": ledger.timestamps()})
 
-            before_sending()
+            job.before_sending()
             sender.tell("begin")
             all_sent = False
             for message in messages:
                 if isinstance(message, dict):
                     all_sent = True
                     continue
-                ledger.error_ns = watched.error_ns
-                keep(ledger.read(message))
-                watch(ledger)
+                ledger.error_ns = sync.error_ns
+                write(ledger.read(message))
+                show_progress(ledger)
                 if all_sent and not ledger.awaits(ledger.now_ns - LINGER_NS):
                     break
-                if stop is not None and stop.is_set():
+                if job.stop.is_set():
                     sender.stop()
-            keep(ledger.finish())
+            write(ledger.finish())
             notes = ledger.notes()
-            if rate_hz < settings.rate_hz:
+            if rate_hz < settings[RATE]:
                 text = f"The rate was lowered to {rate_hz:g} Hz, the most that is polite to this NTP server."
                 notes.append(Finding("rate-lowered", "info", text))
-            run.describe("rtt", notes=findings_to_json(notes))
+            run.describe(RTT, notes=findings_to_json(notes))

@@ -1,4 +1,4 @@
-"""A loop that does nothing but wake on time, to show the best that this host can do."""
+"""Run a loop that does nothing but wake on time, to show the best that this host can do."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Callable, NamedTuple
 from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike
 from truelag.core.units import SECOND
+from truelag.core.validation import Rule, in_range
 from truelag.probes.loop import memory
 from truelag.probes.loop.collector import EVERY_S, Collector
 from truelag.probes.loop.memory import now_ns
@@ -23,33 +24,35 @@ from truelag.system.worker import Parent, Worker
 from truelag.wire import ring
 
 NAME = "reference"
-_FASTEST_HZ = 20_000
+_MAX_RATE_HZ = 20_000
+_RATE = Rule(f"from 1 to {_MAX_RATE_HZ:,} Hz", lambda rate_hz: 1 <= rate_hz <= _MAX_RATE_HZ, "{:g}".format)
+_PRIORITY = Rule("from 1 to 99, or 0 for an ordinary process", lambda priority: 0 <= priority <= 99)
 _CLOCK_MONOTONIC, _TIMER_ABSTIME = 1, 1
 _LOAD_BYTES = 32 << 20  # more than a cache holds
 
 
 class Reference(NamedTuple):
+    """Hold the options of `truelag reference`."""
+
     rate_hz: float
     duration_ns: int
     priority: int  # of SCHED_FIFO, or 0 for an ordinary process
     cpu: int | None
-    load: int  # busy processes beside it
+    load: int  # the number of busy processes beside the loop
 
     def check(self) -> None:
-        most_load = 4 * (os.cpu_count() or 1)
+        """Raise a TruelagError if an option is out of range, or if this host cannot run the loop."""
         if sys.platform != "linux":
             raise TruelagError("The reference loop needs Linux. Record a loop of your own with truelag.Loop.")
-        if not 1 <= self.rate_hz <= _FASTEST_HZ:
-            raise TruelagError(f"--rate must be from 1 to {_FASTEST_HZ:,} Hz, not {self.rate_hz:g}.")
-        if not 0 <= self.priority <= 99:
-            raise TruelagError(f"--priority must be from 1 to 99, or 0 for an ordinary process, not {self.priority}.")
-        if not 0 <= self.load <= most_load:
-            raise TruelagError(f"--load must be from 0 to {most_load} processes, not {self.load}.")
+        _RATE.require(self.rate_hz, "--rate")
+        _PRIORITY.require(self.priority, "--priority")
+        in_range(0, 4 * (os.cpu_count() or 1), "processes").require(self.load, "--load")
         if self.duration_ns * self.rate_hz < 2 * SECOND:
             raise TruelagError("--duration must hold at least two cycles. Give a longer one.")
 
 
 def record_reference(settings: Reference, output: PathLike, *, force: bool, stop: threading.Event) -> None:
+    """Run the reference loop and its load in worker processes, and record the loop into `output`."""
     settings.check()
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(memory.private_folder())
@@ -57,7 +60,7 @@ def record_reference(settings: Reference, output: PathLike, *, force: bool, stop
         for _ in range(settings.load):
             next(iter(stack.enter_context(Worker(_keep_busy))))
         loop = stack.enter_context(Worker(_wake_on_time, folder=folder, settings=settings))
-        next(iter(loop))  # it has its priority and its core, or has said why not
+        next(iter(loop))  # wait until it has its priority and its core, or raise its error
         collector.collect(folder)
         while collector.following:
             if stop.is_set():
@@ -67,10 +70,11 @@ def record_reference(settings: Reference, output: PathLike, *, force: bool, stop
 
 
 def _wake_on_time(parent: Parent, folder: str, settings: list[int]) -> None:
+    """Tick on schedule, as a `Worker`'s function. `settings` holds the fields of `Reference`."""
     rate_hz, duration_ns, priority, cpu, _ = settings
     os.environ[memory.VARIABLE] = folder
-    _take_place(priority, cpu)
-    sleep_until = _sleeper()
+    _set_scheduling(priority, cpu)
+    sleep_until = _make_sleeper()
     gc.disable()
     with Loop(NAME, 1 / rate_hz) as loop:
         parent.send({})
@@ -81,21 +85,25 @@ def _wake_on_time(parent: Parent, folder: str, settings: list[int]) -> None:
             loop._write(ring.TICK, cycle, sleep_until(start_ns + offset_ns), start_ns + offset_ns)
 
 
-def _sleeper() -> Callable[[int], int]:
-    """Sleeps as cyclictest does, and gives the time of waking, with as little of Python between the two as can be."""
+def _make_sleeper() -> Callable[[int], int]:
+    """Return a function that sleeps until a monotonic time in ns, as cyclictest does, and returns the time of waking.
+
+    It runs as little Python as possible between waking and reading the clock.
+    """
     sleep = ctypes.CDLL(None).clock_nanosleep
     until = (ctypes.c_long * 2)()
 
     def sleep_until(time_ns: int) -> int:
         until[0], until[1] = divmod(time_ns, SECOND)
-        while sleep(_CLOCK_MONOTONIC, _TIMER_ABSTIME, until, None):  # a signal cut it short
+        while sleep(_CLOCK_MONOTONIC, _TIMER_ABSTIME, until, None):  # interrupted by a signal
             pass
         return now_ns()
 
     return sleep_until
 
 
-def _take_place(priority: int, cpu: int | None) -> None:
+def _set_scheduling(priority: int, cpu: int | None) -> None:
+    """Pin this process to the core, and give it the SCHED_FIFO priority, if they are given."""
     assert sys.platform == "linux"
     try:
         if cpu is not None:
@@ -112,6 +120,7 @@ def _take_place(priority: int, cpu: int | None) -> None:
 
 
 def _keep_busy(parent: Parent) -> None:
+    """Copy memory until stopped, which loads a core and evicts the caches."""
     source, copy = bytearray(b"x" * _LOAD_BYTES), bytearray(_LOAD_BYTES)
     parent.send({})
     while not parent.stop.is_set():

@@ -1,1 +1,1 @@
-"""Motion capture: Vicon and OptiTrack. Needs the standard library alone."""
+"""Probe Vicon and OptiTrack motion capture, with the standard library alone."""

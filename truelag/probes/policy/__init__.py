@@ -1,1 +1,1 @@
-"""A policy server behind ZeroMQ."""
+"""Probe a policy server behind ZeroMQ, or act as one."""

@@ -1,4 +1,4 @@
-"""A node whose messages stay serialised. All that truelag asks of rclpy is here.
+"""Wrap a ROS node whose messages stay serialised. Every call that truelag makes to rclpy is here.
 
 It takes from subscriptions itself, without an executor: that costs a tenth as much, and Humble's executor throws the
 middleware's stamps away. The calls are internal to rclpy, and the same from Humble to Kilted.
@@ -17,13 +17,15 @@ from truelag.core.units import MISSING
 from truelag.wire.ros import CDR_PREFIX, Places
 
 DEPTH = 2000
-"""A shallow queue overflows between two looks, and the topic then reads slower than it is."""
+"""The depth of each queue. A shallow one overflows between two polls, and the topic then seems slower than it is."""
 
-_TIMES = ("std_msgs/Header", "builtin_interfaces/Time")
-_MARK = 0x1A2B3C4D
+_STAMP_TYPES = ("std_msgs/Header", "builtin_interfaces/Time")
+_TICK_MARKER = 0x1A2B3C4D
 
 
 class Message(NamedTuple):
+    """Hold a serialised message, and what the middleware says about it."""
+
     data: bytes
     received_ns: int  # on the wall clock
     published_ns: int
@@ -31,13 +33,15 @@ class Message(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """What a topic's publishers have in common."""
+    """Describe what all the publishers of a topic have in common."""
 
     type: str
     is_reliable: bool
 
 
 class Node:
+    """Publish and take serialised messages, in a ROS context of its own."""
+
     def __init__(self, role: str) -> None:
         with optional_import(
             "rclpy", "A ROS target", "Source your ROS 2 setup file, and run truelag with ROS's own Python."
@@ -58,10 +62,11 @@ class Node:
         self._context.try_shutdown()
 
     def topics(self) -> list[str]:
+        """Return the names of the topics that have been discovered."""
         return [name for name, _ in self._node.get_topic_names_and_types()]
 
     def offer(self, topic: str) -> Offer | None:
-        """None while nobody else publishes it."""
+        """Return the topic's type and reliability, or None while no other node publishes it."""
         others = [
             one for one in self._node.get_publishers_info_by_topic(topic) if one.node_name != self._node.get_name()
         ]
@@ -70,31 +75,34 @@ class Node:
         return Offer(min(one.topic_type for one in others), is_reliable) if others else None
 
     def subscribe(self, topic: str, offer: Offer) -> Any:
-        """It is volatile, which suits every publisher, and keeps a latched message's age out of the figures."""
-        return self._node.create_subscription(_class_of(offer.type), topic, lambda _: None, self._qos(offer), raw=True)
+        """Return a volatile subscription. That suits every publisher, and leaves out a latched message's age."""
+        return self._node.create_subscription(
+            _message_class(offer.type), topic, lambda _: None, self._qos(offer), raw=True
+        )
 
     def unsubscribe(self, subscription: Any) -> None:
         self._node.destroy_subscription(subscription)
 
     def publisher(self, topic: str, offer: Offer) -> Any:
-        """Its `publish` takes bytes."""
-        return self._node.create_publisher(_class_of(offer.type), topic, self._qos(offer))
+        """Return a publisher whose `publish` takes serialised bytes."""
+        return self._node.create_publisher(_message_class(offer.type), topic, self._qos(offer))
 
-    def wait(self, subscriptions: Sequence[Any], longest_ns: int) -> None:
-        """Until one has a message."""
+    def wait(self, subscriptions: Sequence[Any], timeout_ns: int) -> None:
+        """Block until one of the subscriptions has a message, or the timeout is over."""
         if not subscriptions:
-            time.sleep(longest_ns / 1e9)
+            time.sleep(timeout_ns / 1e9)
             return
         with self._context.handle:
-            waiting = self._native.WaitSet(len(subscriptions), 0, 0, 0, 0, 0, self._context.handle)
+            wait_set = self._native.WaitSet(len(subscriptions), 0, 0, 0, 0, 0, self._context.handle)
             for subscription in subscriptions:
-                waiting.add_subscription(subscription.handle)
-            waiting.wait(longest_ns)
+                wait_set.add_subscription(subscription.handle)
+            wait_set.wait(timeout_ns)
 
     def take(self, subscription: Any) -> Iterator[Message]:
-        take, kind = subscription.handle.take_message, subscription.msg_type
+        """Yield the messages that are waiting, up to one queue's depth."""
+        take, message_class = subscription.handle.take_message, subscription.msg_type
         for _ in range(DEPTH):
-            if (taken := take(kind, True)) is None:
+            if (taken := take(message_class, True)) is None:
                 return
             data, info = taken
             received_ns = (self.stamps_receipt and info["received_timestamp"]) or time.time_ns()
@@ -108,28 +116,32 @@ class Node:
 
 
 def places_in(type_name: str) -> tuple[Places, int]:
-    """Also the size of a message with nothing in it. The tick's place holds only for messages of that size."""
+    """Return where a type's messages keep their stamp and tick, and the size of an empty message in bytes.
+
+    The tick's offset holds only for messages of that size.
+    """
     from rclpy.serialization import serialize_message
 
-    kind = _class_of(type_name)
-    fields, message = kind.get_fields_and_field_types(), kind()
+    message_class = _message_class(type_name)
+    fields, message = message_class.get_fields_and_field_types(), message_class()
     if fields.get("tick") == "uint32":
-        message.tick = _MARK
+        message.tick = _TICK_MARKER
     empty = serialize_message(message)
-    tick = empty.find(struct.pack("<I", _MARK))
+    tick = empty.find(struct.pack("<I", _TICK_MARKER))
     name, first = next(iter(fields.items()), ("", ""))
-    has_stamp = first in _TIMES and name in ("header", "stamp")
+    has_stamp = first in _STAMP_TYPES and name in ("header", "stamp")
     return Places(stamp=CDR_PREFIX if has_stamp else None, tick=tick if tick > 0 else None), len(empty)
 
 
-def _class_of(type_name: str) -> Any:
+def _message_class(type_name: str) -> Any:
+    """Import and return the class of a message type, or raise a TruelagError."""
     module, _, name = type_name.replace("/", ".").rpartition(".")
     try:
         # The name comes from the network, so nothing is imported but a package's messages.
         if module.partition(".")[2] not in ("msg", "srv", "action"):
             raise ImportError(module)
-        kind = getattr(importlib.import_module(module), name)
-        kind.get_fields_and_field_types()
+        message_class = getattr(importlib.import_module(module), name)
+        message_class.get_fields_and_field_types()
     except (ImportError, AttributeError, ValueError) as error:
         raise TruelagError(f"The type {type_name} is not installed here. Source the workspace that has it.") from error
-    return kind
+    return message_class

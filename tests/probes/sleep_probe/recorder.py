@@ -1,0 +1,20 @@
+"""Record the beginning and the end of each sleep."""
+
+from __future__ import annotations
+
+import time
+
+from truelag.probes.sleep.spec import PAUSE_MS, SLEEPS
+
+from truelag.probes.base import Feed
+
+
+def record(feed: Feed) -> None:
+    """Sleep again and again until the recording ends."""
+    feed.begin()
+    feed.describe(name=feed.settings.name)
+    feed.add_table(SLEEPS.name)
+    while feed.keep_running():
+        began_ns = feed.clock.now()
+        time.sleep(feed.settings[PAUSE_MS] / 1000)
+        feed.add_row(SLEEPS.name, began_ns, feed.clock.now())

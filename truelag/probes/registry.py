@@ -1,0 +1,90 @@
+"""List the probes, and turn a TARGET and its options into checked `Settings`."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Iterable, Mapping
+
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.plugins import load_object
+from truelag.probes.options import DSCP, KEY, POISSON, RATE, SIZE, TIMESTAMPS, Option, OptionValues
+from truelag.probes.settings import DEFAULT_DURATION_NS, Settings, SettingsJson
+from truelag.probes.spec import ProbeSpec
+
+# Each package has a module `spec` with a tuple `SPECS`. Help lists the probes in this order.
+_PACKAGES = (
+    "truelag.probes.link",
+    "truelag.probes.policy",
+    "truelag.probes.mocap",
+    "truelag.probes.ros",
+    "truelag.probes.loop",
+)
+
+
+def _collect_options(specs: Iterable[ProbeSpec]) -> dict[str, Option[Any]]:
+    """Return the general version of each option by name, in the order of help: the probes' own are in the middle."""
+    first: tuple[Option[Any], ...] = (RATE, SIZE)
+    last: tuple[Option[Any], ...] = (DSCP, POISSON, KEY, TIMESTAMPS)
+    options = {option.name: option for option in first}
+    for spec in specs:
+        for option in spec.options:
+            if all(option.name != shared.name for shared in last):
+                options.setdefault(option.name, option)
+    return {**options, **{option.name: option for option in last}}
+
+
+SPECS: tuple[ProbeSpec, ...] = tuple(spec for package in _PACKAGES for spec in load_object(f"{package}.spec:SPECS"))
+OPTIONS = _collect_options(SPECS)
+
+
+def find_spec(target: str) -> ProbeSpec:
+    """Return the probe whose scheme begins the target, in either case. A target with no scheme is a reflector."""
+    lower = target.lower()
+    spec = max((spec for spec in SPECS if lower.startswith(spec.scheme)), key=lambda spec: len(spec.scheme))
+    if not spec.scheme and (unknown := re.match(r"[^:\[]*:/+", lower)):
+        raise UnknownNameError(target, "kind of TARGET", unknown[0], [one.scheme or "HOST[:PORT]" for one in SPECS])
+    return spec
+
+
+def make_settings(
+    target: str, given: OptionValues, duration_ns: int = DEFAULT_DURATION_NS, *, dashes: str = "--"
+) -> Settings:
+    """Return checked settings, or raise a TruelagError.
+
+    Args:
+        target: any TARGET.
+        given: values by option name. An option that is absent, None or at the probe's default counts as not set.
+        duration_ns: how long to record.
+        dashes: what precedes an option's name in an error message. A lab file's keys have nothing before them.
+    """
+    spec, values = find_spec(target), {}
+    for name, value in given.items():
+        own = spec.find_option(name)
+        if value not in (None, (own or OPTIONS[name]).default):
+            if own is None or own.is_fixed:
+                raise TruelagError(f"{target}: {spec.noun} takes no {OPTIONS[name].flag(dashes)}. Leave it out.")
+            values[name] = value
+    settings = Settings(spec, target, duration_ns, values)
+    settings.check_target()
+    if duration_ns <= 0:
+        raise TruelagError(f"{dashes}duration must be longer than zero.")
+    for option in spec.all_options:
+        option.check(values, dashes)
+    return settings
+
+
+def load_value(spec: ProbeSpec, name: str, argument: Any) -> Any:
+    """Return an option's value, given what the user wrote: the file's content if the option takes a path."""
+    read_file = (spec.find_option(name) or OPTIONS[name]).read_file
+    return read_file(argument) if read_file and argument is not None else argument
+
+
+def settings_from_arguments(target: str, arguments: Mapping[str, Any], duration_ns: int) -> Settings:
+    """Return checked settings from a command line's parsed arguments, which hold every option by name."""
+    spec = find_spec(target)
+    return make_settings(target, {name: load_value(spec, name, arguments[name]) for name in OPTIONS}, duration_ns)
+
+
+def settings_from_json(encoded: SettingsJson) -> Settings:
+    """Return the settings that `Settings.to_json` wrote in this process's parent, which has checked them."""
+    return Settings(find_spec(encoded["target"]), encoded["target"], encoded["duration_ns"], encoded["values"])
