@@ -1,3 +1,5 @@
+"""Check DelayLine against a reference model, on numpy and torch, eager and compiled."""
+
 import copy
 import io
 import os
@@ -28,12 +30,12 @@ class TestAgainstAModel:
         check_against_the_model(case, lambda array: torch.from_numpy(array).to(device), may_wait=may_wait)
 
     @given(case=CASES)
-    def test_torch_with_the_bookkeeping_that_a_gpu_gets(self, torch, case):
-        from truelag.injectors.arrays import arrays_of
+    def test_torch_with_indices_on_the_device_as_on_a_gpu(self, torch, case):
+        from truelag.injectors._engine.backends import backend_of
 
         with pytest.MonkeyPatch.context() as patch:
-            cpu = arrays_of(torch.zeros(1))
-            patch.setattr(cpu, "for_indices", cpu)
+            cpu = backend_of(torch.zeros(1))
+            patch.setattr(cpu, "index_backend", cpu)
             check_against_the_model(case, torch.from_numpy)
             lines = [line_for(case, start=None, seed=2**40 + 5) for _ in range(2)]
             for k in range(40):
@@ -44,7 +46,7 @@ class TestAgainstAModel:
                 np.testing.assert_allclose(lines[0].step(torch.from_numpy(value)), lines[1].step(value), atol=1e-3)
 
     @given(CASES, st.integers(0, 30))
-    def test_a_checkpoint_or_a_copy_goes_on_alike(self, case, steps):
+    def test_a_checkpoint_or_a_copy_resumes_with_the_same_outputs(self, case, steps):
         line, restored = line_for(case, start=None), line_for(case, start=None)
         counter(line, steps, ENVS)
         line.reset([1])
@@ -74,28 +76,32 @@ def test_periods_that_are_no_whole_nanoseconds():
 
 
 class TestPositions:
-    PLACES = np.arange(1000) * 1e-6
+    DELAYS = np.arange(1000) * 1e-6
 
-    def where(self, num_envs, resets=(), dt=0.001, **options):
-        """The sample at which each environment starts, told by how much of its first message shows at once."""
-        line = DelayLine(channel_of(self.PLACES, 0.0007), num_envs, dt, initial=0, interpolate=True, **options)
+    def positions(self, num_envs, resets=(), dt=0.001, **options):
+        """Return the sample at which each environment starts, from the weight of its first message in the output."""
+        line = DelayLine(channel_of(self.DELAYS, 0.0007), num_envs, dt, initial=0, interpolate=True, **options)
         for ids in resets:
             line.step(np.ones(num_envs))
             line.reset(ids)
         return np.rint((1 - line.step(np.ones(num_envs))) * dt * 1e6)
 
     def test_they_are_uniform_and_independent(self):
-        first, second, other_seed = self.where(20_000), self.where(20_000, [None]), self.where(20_000, seed=1)
-        for places in (first, second, other_seed):
-            assert np.abs(np.sort(places) / 1000 - np.linspace(0, 1, 20_000)).max() < 0.015
+        first, second, other_seed = (
+            self.positions(20_000),
+            self.positions(20_000, [None]),
+            self.positions(20_000, seed=1),
+        )
+        for positions in (first, second, other_seed):
+            assert np.abs(np.sort(positions) / 1000 - np.linspace(0, 1, 20_000)).max() < 0.015
         correlations = np.corrcoef([first, np.roll(first, 1), second, other_seed]) - np.eye(4)
         assert np.abs(correlations).max() < 0.03
 
     def test_they_depend_on_seed_index_and_number_of_resets_alone(self):
-        whole = self.where(10, [None, None])
-        np.testing.assert_array_equal(self.where(4, [None, None], env_offset=6), whole[6:])
-        np.testing.assert_array_equal(self.where(10, [None, None], dt=0.02), whole)
-        assert self.where(10, [[3], [5], [], [3]])[3] == whole[3]
+        whole = self.positions(10, [None, None])
+        np.testing.assert_array_equal(self.positions(4, [None, None], env_offset=6), whole[6:])
+        np.testing.assert_array_equal(self.positions(10, [None, None], dt=0.02), whole)
+        assert self.positions(10, [[3], [5], [], [3]])[3] == whole[3]
 
     def test_a_stall_hits_observation_and_action_together(self):
         delays = np.where(np.arange(200) < 60, np.nan, 0)
@@ -128,7 +134,7 @@ class TestTorch:
     @pytest.mark.parametrize("interpolate", [False, True])
     @pytest.mark.parametrize("segments", [None, Segments(2, np.array([0, 1, 0]))])
     def test_nothing_waits_on_the_device(self, torch, interpolate, segments):
-        """A tensor on `meta` has no values, so any attempt to read one raises."""
+        """Run on the `meta` device, whose tensors have no values, so that any attempt to read one raises."""
         channel = Channel("link", np.array([3 * MS, MISSING, 20 * MS, 0]), 3 * MS, segments=segments)
         line = DelayLine(channel, 8, 0.005, send_every=2, initial=0.0, interpolate=interpolate)
         value, ids = torch.empty(8, 3, 4, device="meta"), torch.empty(2, dtype=torch.int32, device="meta")
@@ -144,17 +150,17 @@ class TestTorch:
         random = np.random.default_rng(0)
         rooms = [Profile.from_delays({"a": random.uniform(0, 0.05, 99)}, period) for period in (0.003, 0.02)]
         options = {"scale": (0.5, 2), "offset": (0, 0.01), "interpolate": interpolate}
-        ours, numpy, blind = (DelayLine(Profile.mix(*rooms)["a"], 64, 0.005, **options) for _ in range(3))
+        ours, numpy, on_meta = (DelayLine(Profile.mix(*rooms)["a"], 64, 0.005, **options) for _ in range(3))
         for value, done in zip(random.random((60, 64, 2)), random.random((60, 64)) < 0.05):
             outputs = []
-            for line, place in ((ours, device), (blind, "meta")):
+            for line, place in ((ours, device), (on_meta, "meta")):
                 line.reset(torch.from_numpy(done).to(place))
                 outputs.append(line.step(torch.from_numpy(value).to(place)))
             numpy.reset(done)
             np.testing.assert_allclose(outputs[0].cpu(), numpy.step(value), atol=1e-5)
 
     @pytest.mark.parametrize("interpolate", [False, True])
-    def test_with_its_books_on_the_host_the_data_stays_on_its_device(self, torch, interpolate):
+    def test_with_indices_on_the_host_the_data_stays_on_its_device(self, torch, interpolate):
         line = DelayLine(channel_of([0.012]), 8, 0.005, may_wait=True, scale=(0.5, 2), interpolate=interpolate)
         for env_ids in (torch.tensor([3]), [1, 2], None) * 2:
             line.reset(env_ids)

@@ -1,59 +1,85 @@
-"""A channel's delays and losses, applied to a batch of simulated messages."""
+"""Apply a channel's delays and losses to a batch of simulated messages."""
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 import sys
-import weakref
-from typing import Any
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
-from truelag.injectors.arrays import NUMPY, Array, Arrays, arrays_of, is_compiling, is_tensor
-from truelag.injectors.blend import Blend
-from truelag.injectors.fates import Fates
-from truelag.injectors.hold import Hold
-from truelag.injectors.playhead import Playhead
-from truelag.injectors.replay import Range, Ranges, Replay, whole
+from truelag.injectors import _migration
+from truelag.injectors._engine import handles
+from truelag.injectors._engine.backends import NUMPY, Array, Backend, backend_of, is_compiling, is_tensor
+from truelag.injectors._engine.config import Range, Ranges, ReplayConfig
+from truelag.injectors._engine.delay_lookup import DelayLookup
+from truelag.injectors._engine.interpolating_buffer import InterpolatingBuffer
+from truelag.injectors._engine.latest_buffer import LatestBuffer
+from truelag.injectors._engine.pickling import PickledLine, added_attributes
+from truelag.injectors._engine.trace_cursor import TraceCursor
+from truelag.injectors._engine.validation import check_int
 
-_STATE_FORMAT = 1
-_HANDLES = itertools.count()
-LINES: weakref.WeakValueDictionary[int, DelayLine] = weakref.WeakValueDictionary()
-"""By the number that stands for each in a compiled graph."""
+_CHECKPOINT_FORMAT = 1
+_INDEX_BYTES = 24  # of bookkeeping, for each environment and each step of the longest lag
 
 
 class DelayLine:
-    """Each environment gets its input back as it would have arrived over the channel.
+    """Return each environment's input as it would have arrived over the channel.
 
-    Call k of `step` is at time k·dt, and its input is sent if k is a multiple of `send_every`. The message takes the
-    fate of the sample that rules the environment's position in the recording. The output is the newest message that
-    has arrived, held while nothing newer comes.
+    Call k of `step` is at time k·dt, and its input is sent if k is a multiple of `send_every`. The message gets the
+    delay or loss of the recorded sample at the environment's position in the recording. The output is the newest
+    message that has arrived, held until a newer one does.
 
     Args:
         channel: one channel of a profile, such as `profile["action"]`.
         num_envs: the length of each input's first axis.
         dt: seconds between calls of `step`.
         send_every: calls from one message to the next. It need not be whole.
-        seed: with an environment's index and its number of resets, this alone decides its position.
+        seed: decides an environment's position, together with only its index and its number of resets.
         env_offset: added to each index. By default `num_envs` times this process's rank in a distributed run.
         start: seconds into the recording at which every environment starts, in place of a random position.
         initial: the output from a reset to the first arrival, in place of the first input.
-        max_delay: a message later than so many seconds counts as lost.
+        max_delay: a message later than this many seconds counts as lost.
         interpolate: weight each message by the share of the coming dt for which it is the output.
         scale: a number or a range, from which each episode draws a factor for its delays.
-        offset: likewise, seconds that are added to them after that.
+        offset: a number or a range, from which each episode draws seconds to add to its scaled delays.
         direction: such as "observation". Lines of one direction may share a round trip without a warning.
-        may_wait: let `reset` wait for a GPU to read its indices. Steps then start far fewer kernels.
+        may_wait: let `reset` wait for a GPU to read its indices. Steps then launch far fewer kernels.
         max_bytes: a larger buffer is refused.
+
+    With a constant delay of two steps, and a reset of the second environment:
+
+        >>> from truelag import Profile
+        >>> line = DelayLine(Profile.from_delays({"action": [0.02]}, period=0.01)["action"], num_envs=2, dt=0.01)
+        >>> [line.step(np.array([value, value])).tolist() for value in (10, 11, 12, 13)]
+        [[10, 10], [10, 10], [10, 10], [11, 11]]
+        >>> line.reset([1])
+        >>> line.step(np.array([14, 14])).tolist(), line.age.tolist()
+        ([12, 14], [0.02, 0.0])
     """
 
+    # Every attribute is declared here, so that pickling can tell them from those of a subclass.
+    _config: ReplayConfig
+    _buffer_type: type[LatestBuffer | InterpolatingBuffer]
+    _num_envs: int
+    _seed: int
+    _env_offset: int
+    _initial: Array | None
+    _may_wait: bool
+    _max_bytes: int
     _handle: int
+    _compiled_device: Any = None  # the device of the last input that `torch.compile` traced
+    _cursor: TraceCursor
+    _lookup: DelayLookup
+    _buffer: LatestBuffer | InterpolatingBuffer | None  # allocated at the first step
+    _backend: Backend
+    _input_spec: tuple[Any, ...]  # the first input's backend, shape and dtype
+    _example: Array | None  # the first input, cut to no rows
     _step: int
-    _restart_due: bool
+    _reset_pending: bool
 
     def __init__(
         self,
@@ -74,153 +100,217 @@ class DelayLine:
         may_wait: bool = False,
         max_bytes: int = 2 << 30,
     ) -> None:
-        self._kind: type[Hold] | type[Blend] = Blend if interpolate else Hold
-        timing = {"send_every": send_every, "start": start, "max_delay": max_delay, "scale": scale, "offset": offset}
-        self._replay = Replay(channel, dt, units=self._kind.UNITS_PER_STEP, **timing)  # type: ignore[arg-type]
-        self._num_envs, self._max_bytes = whole(num_envs, "num_envs", 1), max_bytes
-        self._env_offset = _rank() * self._num_envs if env_offset is None else whole(env_offset, "env_offset", 0)
-        self._initial = None if initial is None else arrays_of(initial).copy(initial)
+        self._buffer_type = InterpolatingBuffer if interpolate else LatestBuffer
+        self._config = ReplayConfig(
+            channel,
+            dt,
+            send_every=send_every,
+            start=start,
+            max_delay=max_delay,
+            scale=scale,
+            offset=offset,
+            units_per_step=self._buffer_type.UNITS_PER_STEP,
+        )
+        self._config.warn_of_late_messages()
+        self._num_envs, self._max_bytes = check_int(num_envs, "num_envs", 1), max_bytes
+        self._env_offset = _rank() * self._num_envs if env_offset is None else check_int(env_offset, "env_offset", 0)
+        self._initial = None if initial is None else backend_of(initial).copy(initial)
         self._may_wait = bool(may_wait)
-        self._device: Any = None  # of the last input that was compiled
-        self._begin(seed)
-        self._replay.warn_of_misuse(self._num_envs, direction)
-        self.__setstate__({})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _handle=next(_HANDLES))
-        LINES[self._handle] = self
+        self._clear(seed)
+        self._config.warn_of_misuse(self._num_envs, direction)
+        self._handle = handles.register(self)
 
     def step(self, value: Array, *, advance: bool = True) -> Array:
         """Send `value`, of shape (num_envs, ...), and return what has arrived: a new array of the same kind.
 
-        With `advance=False` no time passes. The last output is given again, except that environments which were reset
-        since begin now, with `value` as their first input.
+        With `advance=False` no time passes. The last output is returned again, except that environments which were
+        reset since then start now, with `value` as their first input.
         """
         if is_compiling():
-            from truelag.injectors import compiled
+            from truelag.injectors._engine import torch_ops
 
-            self._device = value.device
-            return compiled.step(compiled.TURN, self._handle, value.detach(), advance)
-        xp = arrays_of(value, self._may_wait)
-        value = xp.adopt(value)
-        receiver = self._receiver or self._allocate(xp, value)
-        if (xp, value.shape, value.dtype) != self._layout:
+            self._compiled_device = value.device
+            return torch_ops.step(torch_ops.ORDER_TOKEN, self._handle, value.detach(), advance)
+        xp = backend_of(value, self._may_wait)
+        value = xp.asarray(value)
+        buffer = self._buffer or self._allocate(xp, value)
+        if (xp, value.shape, value.dtype) != self._input_spec:
             first, now = (
-                f"{tuple(shape)} of {dtype} in {arrays}"
-                for arrays, shape, dtype in (self._layout, (xp, value.shape, value.dtype))
+                f"{tuple(shape)} of {dtype} in {backend}"
+                for backend, shape, dtype in (self._input_spec, (xp, value.shape, value.dtype))
             )
             raise TruelagError(f"This DelayLine carries {first}, but was given {now}. Use one line for each signal.")
-        again = not advance and self._step > 0
-        step = self._step - again
-        if self._restart_due:
-            fresh = self._playhead.begin(step)
-            self._fates.begin(fresh)
-            receiver.restart(step, fresh, value if self._initial is None else self._initial, after_send=again)
-            self._restart_due = False
-        if self._replay.pace.is_due(step) and not again:
-            receiver.send(step, value, self._fates.read(step))
+        repeat = not advance and self._step > 0
+        step = self._step - repeat
+        if self._reset_pending:
+            selection = self._cursor.start_episodes(step)
+            self._lookup.start_episodes(selection)
+            buffer.restart(step, selection, value if self._initial is None else self._initial, after_send=repeat)
+            self._reset_pending = False
+        if self._config.schedule.is_due(step) and not repeat:
+            buffer.send(step, value, self._lookup.read(step))
         self._step = step + 1
-        return receiver.receive(step)
+        return buffer.receive(step)
 
     @property
     def due(self) -> bool:
-        """Whether the next step needs a new input: it sends, or an environment was reset."""
-        return bool(self._restart_due or self._replay.pace.is_due(self._step))
+        """Return whether the next step needs a new input, because it sends or an environment was reset."""
+        return bool(self._reset_pending or self._config.schedule.is_due(self._step))
 
     @property
     def age(self) -> Array:
-        """Seconds since each environment's latest output was sent, shape (num_envs,). 0 just after a reset."""
+        """Return the seconds since each environment's latest output was sent, shape (num_envs,). 0 after a reset."""
         if is_compiling():
-            from truelag.injectors import compiled
+            from truelag.injectors._engine import torch_ops
 
-            device = self._device or getattr(self._xp, "device", compiled.TURN.device)
-            return compiled.age(compiled.TURN, self._handle, self._num_envs, device)
-        playhead, units = self._playhead, self._kind.UNITS_PER_STEP
-        if self._receiver is None:
-            return playhead.xp.scaled(playhead.resets * 0, 1.0)
-        waited = ((self._step - 1) * units - self._receiver.sent()) * ~playhead.fresh
-        return self._xp.scaled(self._xp.adopt(waited), self._replay.dt / units)
+            device = self._compiled_device or getattr(self._backend, "device", torch_ops.ORDER_TOKEN.device)
+            return torch_ops.age(torch_ops.ORDER_TOKEN, self._handle, self._num_envs, device)
+        cursor, units = self._cursor, self._config.units_per_step
+        if self._buffer is None:
+            return cursor.backend.to_float(cursor.resets * 0, 1.0)
+        elapsed = ((self._step - 1) * units - self._buffer.send_times()) * ~cursor.just_reset
+        return self._backend.to_float(self._backend.asarray(elapsed), self._config.dt / units)
 
     def reset(self, env_ids: Any = None) -> None:
-        """Forget these environments' messages and move them to new positions. Takes indices, a mask or a slice."""
+        """Discard these environments' messages and move them to new positions.
+
+        `env_ids` are indices, a boolean mask, a slice, or None for all.
+        """
         if is_compiling():
-            from truelag.injectors import compiled
+            from truelag.injectors._engine import torch_ops
 
             if env_ids is not None and not is_tensor(env_ids):
-                env_ids = compiled.torch.arange(self._num_envs)[env_ids]  # type: ignore[attr-defined]
-            compiled.reset(compiled.TURN, self._handle, env_ids)
+                env_ids = torch_ops.torch.arange(self._num_envs)[env_ids]  # type: ignore[attr-defined]
+            torch_ops.reset(torch_ops.ORDER_TOKEN, self._handle, env_ids)
             return
-        playhead = self._playhead
-        if self._receiver is None and is_tensor(env_ids):
-            self._move_to(arrays_of(env_ids, self._may_wait).for_indices)
-        playhead.reset(_mask(playhead.xp, env_ids, playhead.fresh))
-        self._restart_due = True
+        cursor = self._cursor
+        if self._buffer is None and is_tensor(env_ids):
+            self._move_indices_to(backend_of(env_ids, self._may_wait).index_backend)
+        cursor.reset(_to_mask(cursor.backend, env_ids, cursor.just_reset))
+        self._reset_pending = True
 
     def randomise(self, *, scale: Range | None = None, offset: Range | None = None) -> None:
         """Change either range, for each environment from its next reset. Neither may end above its first value."""
-        self._fates.randomise((self._fates.ranges or Ranges()).changed(scale, offset))
+        self._lookup.randomise((self._lookup.ranges or Ranges()).updated(scale, offset))
 
     def reseed(self, seed: int) -> None:
-        """Begin again from call 0, as a new line with this seed and the present ranges would."""
-        ranges = self._fates.ranges
-        self._begin(seed)
+        """Start again from call 0, as a new line with this seed and the current ranges would."""
+        ranges = self._lookup.ranges
+        self._clear(seed)
         if ranges is not None:
-            self._fates.randomise(ranges)
+            self._lookup.randomise(ranges)
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of all that later steps depend on. A line on torch gives tensors, fit for `weights_only` loading."""
-        state: dict[str, Any] = {"format": _STATE_FORMAT, "fingerprint": self._fingerprint(), "step": self._step}
-        state["ranges"] = self._fates.ranges and list(self._fates.ranges)
-        state.update({key: self._xp.copy(getattr(part, name)) for key, part, name in self._state()})
-        if self._receiver is None:  # which backend it will use is not known yet, and plain lists suit all
-            return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in state.items()}
-        return {**state, "example": self._xp.copy(self._example)}
+        """Return a checkpoint: a copy of all that later steps depend on.
+
+        A line on torch gives tensors, which `torch.load` accepts with `weights_only=True`.
+        """
+        arrays = {key: self._backend.copy(array) for key, array in self._arrays().items()}
+        if self._buffer is None:  # the backend is not known yet, and plain lists suit any
+            arrays = {key: array.tolist() for key, array in arrays.items()}
+        else:
+            arrays["example"] = self._backend.copy(self._example)
+        return {
+            "format": _CHECKPOINT_FORMAT,
+            "fingerprint": self._fingerprint(),
+            "step": self._step,
+            "ranges": self._current_ranges(),
+            **arrays,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from a `state_dict` of a line that was made with the same channel and arguments."""
-        if state.get("format") != _STATE_FORMAT or state.get("fingerprint") != self._fingerprint():
+        """Resume from the `state_dict` of a line that was made with the same channel and arguments."""
+        if state.get("format") != _CHECKPOINT_FORMAT or state.get("fingerprint") != self._fingerprint():
             raise TruelagError("This state is of another DelayLine. Make this one with the same channel and arguments.")
-        self._begin(self._seed)
-        if state["ranges"]:
-            self._fates.randomise(Ranges().changed(*state["ranges"]))
-        if "example" in state:
-            xp = arrays_of(state["example"], self._may_wait)
-            self._allocate(xp, xp.zeros((self._num_envs, *state["example"].shape[1:]), state["example"]))
-        for key, part, name in self._state():
-            setattr(part, name, arrays_of(getattr(part, name)).copy(state[key]))
-        self._step, self._restart_due = state["step"], True
+        self._clear(self._seed)
+        self._restore(state["step"], state["ranges"], state.get("example"), state)
 
-    def _state(self) -> list[tuple[str, Any, str]]:
-        parts = filter(None, (self._playhead, self._fates, self._receiver))
-        return [(name.lstrip("_"), part, name) for part in parts for name in part.STATE]
+    def __getstate__(self) -> PickledLine:
+        return {
+            "config": self._config.to_pickled(),
+            "num_envs": self._num_envs,
+            "seed": self._seed,
+            "env_offset": self._env_offset,
+            "initial": self._initial,
+            "interpolate": self._buffer_type is InterpolatingBuffer,
+            "may_wait": self._may_wait,
+            "max_bytes": self._max_bytes,
+            "step": self._step,
+            "reset_pending": self._reset_pending,
+            "ranges": self._current_ranges(),
+            "example": self._example,
+            "arrays": self._arrays(),
+            "attributes": added_attributes(self, DelayLine),
+        }
 
-    def _begin(self, seed: int) -> None:
-        self._seed = whole(seed, "seed", 0)
-        self._playhead = Playhead(self._replay.tape, self._num_envs, self._seed, self._env_offset)
-        self._fates = Fates(self._replay, self._playhead, self._kind, self._num_envs)
-        self._step = 0
-        self._restart_due = True
-        self._receiver: Hold | Blend | None = None
-        self._xp = NUMPY
-        self._layout: tuple[Any, ...] = ()  # the first input's arrays, shape and dtype
+    def __setstate__(self, pickled: PickledLine) -> None:
+        if _migration.is_old(pickled):
+            pickled = _migration.upgrade_line(pickled)
+        vars(self).update(pickled["attributes"])
+        self._buffer_type = InterpolatingBuffer if pickled["interpolate"] else LatestBuffer
+        self._config = ReplayConfig.from_pickled(pickled["config"], self._buffer_type.UNITS_PER_STEP)
+        self._num_envs, self._env_offset, self._initial = pickled["num_envs"], pickled["env_offset"], pickled["initial"]
+        self._may_wait, self._max_bytes = pickled["may_wait"], pickled["max_bytes"]
+        self._clear(pickled["seed"])
+        self._move_indices_to(backend_of(pickled["arrays"]["resets"]).index_backend)
+        self._restore(pickled["step"], pickled["ranges"], pickled["example"], pickled["arrays"])
+        self._reset_pending = pickled["reset_pending"]
+        self._handle = handles.register(self)
+
+    def _clear(self, seed: int) -> None:
+        """Return to the state before the first step, with this seed and the ranges given at construction."""
+        self._seed = check_int(seed, "seed", 0)
+        self._cursor = TraceCursor(self._config.trace, self._num_envs, self._seed, self._env_offset)
+        self._lookup = DelayLookup(self._config, self._cursor, self._buffer_type.encode_lags, self._num_envs)
+        self._step, self._reset_pending = 0, True
+        self._buffer, self._backend, self._input_spec, self._example = None, NUMPY, (), None
+
+    def _restore(
+        self, step: int, ranges: Sequence[Range] | None, example: Array | None, arrays: Mapping[str, Array]
+    ) -> None:
+        """Copy saved state into a line that has just been cleared. The buffer goes on the device of `example`."""
+        if ranges:
+            self._lookup.randomise(Ranges().updated(*ranges))
+        if example is not None:
+            xp = backend_of(example, self._may_wait)
+            self._allocate(xp, xp.zeros((self._num_envs, *example.shape[1:]), example))
+        for key, owner, name in self._checkpoint_fields():
+            setattr(owner, name, backend_of(getattr(owner, name)).copy(arrays[key]))
+        self._step = step
+
+    def _checkpoint_fields(self) -> list[tuple[str, object, str]]:
+        """Return the checkpoint key, the owner and the attribute name of each array of state.
+
+        An owner's `CHECKPOINT_KEYS` maps its keys, which are a stored format, to its attribute names, which are not.
+        """
+        owners = (self._cursor, self._lookup, self._buffer)
+        return [(key, owner, name) for owner in owners if owner for key, name in owner.CHECKPOINT_KEYS.items()]
+
+    def _arrays(self) -> dict[str, Array]:
+        """Return the arrays of state themselves, not copies, by checkpoint key."""
+        return {key: getattr(owner, name) for key, owner, name in self._checkpoint_fields()}
+
+    def _current_ranges(self) -> list[tuple[float, float]] | None:
+        return None if self._lookup.ranges is None else list(self._lookup.ranges)
 
     def _fingerprint(self) -> str:
-        return self._replay.fingerprint(self._num_envs, self._seed, self._env_offset)
+        return self._config.fingerprint(self._num_envs, self._seed, self._env_offset)
 
-    def _move_to(self, xp: Arrays) -> None:
-        if xp != self._playhead.xp:
-            self._playhead.move_to(xp)
-            self._fates.follow_playhead()
+    def _move_indices_to(self, backend: Backend) -> None:
+        if backend != self._cursor.backend:
+            self._cursor.move_to(backend)
+            self._lookup.move_to(backend)
 
-    def _allocate(self, xp: Arrays, first: Array) -> Hold | Blend:
+    def _allocate(self, xp: Backend, first: Array) -> LatestBuffer | InterpolatingBuffer:
+        """Check the first input, and create and return a buffer for inputs like it."""
         if tuple(first.shape[:1]) != (self._num_envs,):
             raise TruelagError(f"The input's shape is {tuple(first.shape)}, but must be ({self._num_envs}, ...).")
-        if self._kind is Blend and not xp.is_float(first):
+        if self._buffer_type is InterpolatingBuffer and not xp.is_float(first):
             raise TruelagError(f"interpolate=True needs floating-point input, not {first.dtype}.")
-        longest, pace = self._replay.longest, self._replay.pace
-        steps = longest // self._kind.UNITS_PER_STEP
+        max_lag, schedule = self._config.max_lag, self._config.schedule
+        steps = max_lag // self._config.units_per_step
         message_bytes = math.prod(first.shape) * (first.element_size() if is_tensor(first) else first.itemsize)
-        size = self._kind.rows(longest, pace) * message_bytes + steps * self._num_envs * 24
+        size = self._buffer_type.rows(max_lag, schedule) * message_bytes + steps * self._num_envs * _INDEX_BYTES
         if size > self._max_bytes:
             raise TruelagError(
                 f"Delaying {tuple(first.shape)} of {first.dtype} by up to {steps} steps needs a buffer of "
@@ -234,34 +324,41 @@ class DelayLine:
             except (ValueError, RuntimeError, TypeError) as error:
                 raise TruelagError(f"initial= does not fit input of shape {tuple(first.shape)}: {error}") from error
             self._initial = initial
-        self._move_to(xp.for_indices)
-        self._xp, self._layout, self._example = xp, (xp, first.shape, first.dtype), xp.copy(first[:0])
-        self._receiver = self._kind(xp, first, longest, pace)
-        return self._receiver
+        self._move_indices_to(xp.index_backend)
+        self._backend, self._input_spec, self._example = xp, (xp, first.shape, first.dtype), xp.copy(first[:0])
+        self._buffer = self._buffer_type(xp, first, max_lag, schedule)
+        return self._buffer
 
 
-def _mask(xp: Arrays, env_ids: Any, like: Array) -> Array:
-    """True for the chosen environments. Indices on a device are not checked, for that would wait on it."""
+def _to_mask(xp: Backend, env_ids: Any, like: Array) -> Array:
+    """Convert the argument of `reset` to a boolean mask with the shape of `like`, (num_envs,).
+
+    Indices on a device are not checked, because reading them would wait for it.
+    """
     mask = xp.zeros(tuple(like.shape), like)
     if env_ids is None or isinstance(env_ids, slice):
         mask[env_ids or slice(None)] = True
         return mask
-    on_host = NUMPY in (xp, arrays_of(env_ids).for_indices)
-    ids = (NUMPY if on_host else xp).adopt(env_ids).reshape(-1)
-    if str(ids.dtype).endswith("bool") or str(getattr(env_ids, "dtype", "")) == "torch.uint8":  # as torch reads it
+    on_host = NUMPY in (xp, backend_of(env_ids).index_backend)
+    ids = (NUMPY if on_host else xp).asarray(env_ids).reshape(-1)
+    if str(ids.dtype).endswith("bool") or str(getattr(env_ids, "dtype", "")) == "torch.uint8":  # a mask, to torch
         if len(ids) != len(mask):
             raise TruelagError(f"A mask for reset needs {len(mask)} entries, not {len(ids)}.")
-        return xp.adopt(ids != 0)
+        return xp.asarray(ids != 0)
     if on_host and len(ids) == len(mask) > 2 and ids.min() >= 0 and ids.max() <= 1:
         raise TruelagError("reset was given a 0 or 1 for each environment. Pass that mask as booleans: dones != 0.")
     if on_host and ids.size and (ids.dtype.kind not in "iu" or ids.min() < -len(mask) or ids.max() >= len(mask)):
         raise TruelagError(f"reset takes whole numbers from 0 to {len(mask) - 1}, not {env_ids!r}.")
-    xp.fill(mask, xp.adopt(ids.astype(np.int64) if on_host else ids.long()), True)
+    xp.fill(mask, xp.asarray(ids.astype(np.int64) if on_host else ids.long()), True)
     return mask
 
 
 def _rank() -> int:
-    """Launchers set the variables before the process group exists, which is when simulators make their environments."""
+    """Return this process's rank in a distributed run, or 0.
+
+    The launcher's environment variables come first, because simulators make their environments before the process
+    group exists.
+    """
     if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "").isdecimal():
         return int(os.environ["RANK"])
     group = sys.modules.get("torch.distributed")

@@ -1,7 +1,8 @@
-"""DelayLine as pure functions of one environment, for `jit`, `vmap` and `scan`.
+"""Provide DelayLine as pure functions of one environment, for `jit`, `vmap` and `scan`.
 
-It gives numpy's outputs for the same seed and index. JAX has only 32 bits by default, so a position is kept as a tick
-and a part of one, and the receiver is a plainer one than `Hold`: a calendar of send steps, and a copy of the output.
+The outputs equal numpy's for the same seed and index. JAX has only 32 bits by default, so a position is kept as a tick
+and a fraction of one. The buffer is simpler than `LatestBuffer`: a ring of messages, a timing wheel of send steps, and
+a copy of the output.
 """
 
 from __future__ import annotations
@@ -12,8 +13,21 @@ import numpy as np
 
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, optional_import
-from truelag.injectors.replay import HAIR, Range, Ranges, Replay, between, whole
-from truelag.injectors.tape import DRAW_BITS, OFFSET, POSITION, RECORDING, SCALE, Track, draw, identity
+from truelag.injectors import _migration
+from truelag.injectors._engine.config import ROUNDING_TOLERANCE, Range, ReplayConfig
+from truelag.injectors._engine.pickling import PickledJaxLine, added_attributes
+from truelag.injectors._engine.random_draws import (
+    DRAW_BITS,
+    OFFSET,
+    POSITION,
+    RECORDING,
+    SCALE,
+    draw,
+    env_keys,
+    scale_to_range,
+)
+from truelag.injectors._engine.trace_table import TraceLayout
+from truelag.injectors._engine.validation import check_int
 
 with optional_import("jax", "truelag.injectors.jax"):
     import jax
@@ -23,25 +37,43 @@ __all__ = ["DelayLine", "State"]
 
 
 class State(NamedTuple):
-    """Of one environment. It is a pytree, and what is in it is private."""
+    """Hold the state of one environment, as a pytree whose contents are private.
+
+    Checkpoint libraries store the leaves under these field names, so the names are a stored format. S is the shape of
+    a message. If a message is a pytree, `ring` and `shown` are too.
+    """
 
     step: Any
-    identity: Any
+    identity: Any  # the environment's random key
     resets: Any
     fresh: Any  # reset, and not stepped since
-    ranges: Any  # low and high, of scale and offset
-    drawn: Any  # this episode's scale and offset
-    recording: Any
-    tick: Any
-    part: Any
-    calendar: Any  # for each coming step, the `sent` of the newest message that arrives in it
-    ring: Any
-    shown: Any
-    sent: Any  # twice the step in which that was sent, plus 1 unless it is the stand-in from a reset
+    ranges: Any  # (2, 2): the low and high ends of the scale and of the offset
+    drawn: Any  # (2,): this episode's scale and offset
+    recording: Any  # the index of this episode's recording in a mix
+    tick: Any  # the position in that recording, in whole ticks
+    part: Any  # the rest of the position, in units of `TraceLayout`
+    calendar: Any  # (max_lag + 1,): for each coming step, the `sent` of the newest message that arrives in it
+    ring: Any  # (rows, *S): the messages in flight
+    shown: Any  # S: the output
+    sent: Any  # twice the step in which the output was sent, plus 1 unless it is the initial value after a reset
 
 
 class DelayLine:
-    """Holds only constants, so close over it. Its arguments are those of `truelag.injectors.DelayLine`."""
+    """Delay one environment's messages. The arguments are those of `truelag.injectors.DelayLine`.
+
+    A line holds only constants, so close over it in traced functions, and pass the `State` around.
+    """
+
+    # Every attribute is declared here, so that pickling can tell them from those of a subclass.
+    _config: ReplayConfig
+    _seed: int
+    _initial: Any
+    _rows: int
+    _layouts: Any  # (recordings, 8): see `_build_tables`
+    _shifts: Any
+    _thresholds: Any
+    _lags: Any
+    _delays: Any
 
     def __init__(
         self,
@@ -57,120 +89,166 @@ class DelayLine:
         offset: Range | None = None,
         direction: str | None = None,
     ) -> None:
-        self._replay = replay = Replay(
-            channel, dt, send_every=send_every, start=start, max_delay=max_delay, scale=scale, offset=offset, units=1
+        self._config = ReplayConfig(
+            channel,
+            dt,
+            send_every=send_every,
+            start=start,
+            max_delay=max_delay,
+            scale=scale,
+            offset=offset,
+            units_per_step=1,
         )
-        self._seed, self._initial = whole(seed, "seed", 0), initial
-        self._rows = replay.longest * replay.pace.messages // replay.pace.steps + 2
-        tape, track = replay.tape, Track(*np.array(replay.tape.tracks, dtype=np.int64).T)
-        if max(track.tick.max(), (track.length // track.tick).max(), np.prod(replay.pace)) >= 1 << 30:
-            raise TruelagError(f"Channel {channel.name!r} is too long or too slow for JAX's 32 bits, at this dt.")
-        columns = track.tick, track.length // track.tick, track.segment, track.first_shift
-        columns += (*divmod(track.stride, track.tick), *divmod(track.start, track.tick))
-        self._tracks, self._shifts, self._bounds, self._lags = (
-            jnp.asarray(table, jnp.int32) for table in (np.transpose(columns), tape.shifts, tape.bounds, replay.lags())
-        )
-        self._delays = jnp.asarray(replay.delays_in_steps())
-        replay.warn_of_misuse(None, direction)
+        self._config.warn_of_late_messages()
+        self._seed, self._initial = check_int(seed, "seed", 0), initial
+        self._build_tables()
+        self._config.warn_of_misuse(None, direction)
 
     def init(self, example: Any, env: Any = 0) -> State:
-        """The state for values like `example`, an array or a pytree. `env` is its index, or a random key."""
+        """Return the initial state for values like `example`, an array or a pytree.
+
+        `env` is the environment's index, or a random key.
+        """
         if not jnp.issubdtype(jnp.asarray(env).dtype, jnp.integer) or jnp.ndim(env):
             env = jax.random.bits(env, dtype=jnp.uint32)
         zero, shown = jnp.int32(0), jax.tree.map(lambda one: jnp.zeros(jnp.shape(one), jnp.result_type(one)), example)
         return State(
             step=zero,
-            identity=identity(self._seed, jnp.asarray(env).astype(jnp.uint32), np.uint32),
+            identity=env_keys(self._seed, jnp.asarray(env).astype(jnp.uint32), np.uint32),
             resets=jnp.uint32(0),
             fresh=jnp.bool_(True),
-            ranges=jnp.asarray(self._replay.widest, jnp.float32),
+            ranges=jnp.asarray(self._config.widest, jnp.float32),
             drawn=jnp.zeros(2, jnp.float32),
             recording=zero,
             tick=zero,
             part=zero,
-            calendar=jnp.full(self._replay.longest + 1, -1, jnp.int32),
+            calendar=jnp.full(self._config.max_lag + 1, -1, jnp.int32),
             ring=jax.tree.map(lambda one: jnp.zeros((self._rows, *one.shape), one.dtype), shown),
             shown=shown,
             sent=zero,
         )
 
     def step(self, state: State, value: Any) -> tuple[State, Any]:
-        """Send `value`, and give the next state and what has arrived."""
-        value = _like(state, value)
+        """Send `value`, and return the next state and the value that has arrived."""
+        _check_input(state, value)
         first = value if self._initial is None else self._initial
-        state = _where(state.fresh, self._begun(state, first), state._replace(ring=None))._replace(ring=state.ring)
-        pace, step, lap = self._replay.pace, state.step, len(state.calendar)
+        small = state._replace(ring=None)  # a reset leaves the ring as it is, so selecting on it would be wasted
+        state = _where(state.fresh, self._start_episode(small, first), small)._replace(ring=state.ring)
+        schedule, step, slots = self._config.schedule, state.step, len(state.calendar)
 
-        lag, sending = self._lag(state), pace.is_due(step)
-        page = jnp.where(sending & (lag >= 0), (step + lag) % lap, lap)
-        row = jnp.where(sending, pace.number(step) % self._rows, self._rows)
-        calendar = state.calendar.at[page].set(2 * step + 1, mode="drop")
+        lag, sending = self._lag(state), schedule.is_due(step)
+        # An index past the end drops the write.
+        slot = jnp.where(sending & (lag >= 0), (step + lag) % slots, slots)
+        row = jnp.where(sending, schedule.message_index(step) % self._rows, self._rows)
+        calendar = state.calendar.at[slot].set(2 * step + 1, mode="drop")
         ring = jax.tree.map(lambda rows, one: rows.at[row].set(one, mode="drop"), state.ring, value)
 
-        arrived = calendar[step % lap]
+        arrived = calendar[step % slots]
         newer = arrived > state.sent
         shown = _where(
-            newer, jax.tree.map(lambda rows: rows[pace.number(arrived >> 1) % self._rows], ring), state.shown
+            newer, jax.tree.map(lambda rows: rows[schedule.message_index(arrived >> 1) % self._rows], ring), state.shown
         )
         newer_state = state._replace(calendar=calendar, ring=ring, shown=shown, fresh=jnp.bool_(False))
-        return self._moved(newer_state._replace(sent=jnp.where(newer, arrived, state.sent))), shown
+        return self._advance(newer_state._replace(sent=jnp.where(newer, arrived, state.sent))), shown
 
     def reset(self, state: State, done: Any = True) -> State:
-        """Where `done`, forget the messages and move to a new position."""
+        """Return a state that, if `done`, discards its messages and moves to a new position."""
         done = jnp.asarray(done) != 0
         return state._replace(resets=state.resets + done, fresh=state.fresh | done)
 
     def age(self, state: State) -> Any:
-        """Seconds since the latest output was sent. 0 just after a reset."""
-        return jnp.where(state.fresh, 0, state.step - 1 - (state.sent >> 1)) * self._replay.dt
+        """Return the seconds since the latest output was sent. 0 just after a reset."""
+        return jnp.where(state.fresh, 0, state.step - 1 - (state.sent >> 1)) * self._config.dt
 
     def randomise(self, state: State, *, scale: Any = None, offset: Any = None) -> State:
-        """Change either range from the next reset. A traced one cannot be refused, and is cut to the first ranges."""
-        widest, ranges = self._replay.widest, state.ranges
-        if widest == Ranges():
+        """Return a state with either range changed, from its next reset.
+
+        A traced range cannot be refused, and is clipped to the range that was given at construction.
+        """
+        widest, ranges = self._config.widest, state.ranges
+        if not self._config.is_randomised:
             raise TruelagError("This line replays its channel as recorded. Give it scale= or offset= at construction.")
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((scale, offset))):
-            self._replay.check_within_widest(widest.changed(scale, offset))
-        for at, given in enumerate((scale, offset)):
+            self._config.check_within_widest(widest.updated(scale, offset))
+        for row, given in enumerate((scale, offset)):
             if given is not None:
-                ranges = ranges.at[..., at, :].set(jnp.minimum(jnp.asarray(given, jnp.float32), widest[at][1]))
+                ranges = ranges.at[..., row, :].set(jnp.minimum(jnp.asarray(given, jnp.float32), widest[row][1]))
         return state._replace(ranges=ranges)
 
-    def _begun(self, state: State, first: Any) -> State:
-        def drawn(what: int) -> Any:
-            return draw(what, state.identity, state.resets, np.uint32)
+    def __getstate__(self) -> PickledJaxLine:
+        return {
+            "config": self._config.to_pickled(),
+            "seed": self._seed,
+            "initial": self._initial,
+            "attributes": added_attributes(self, DelayLine),
+        }
 
-        recording = (drawn(RECORDING).astype(jnp.int32) >= self._bounds).sum(dtype=jnp.int32)
-        units, ticks, *_, tick, part = self._tracks[recording]
-        if not self._replay.tape.has_start:
-            tick, rest = _share_of(ticks, drawn(POSITION))
-            part, _ = _share_of(units, rest)
+    def __setstate__(self, pickled: PickledJaxLine) -> None:
+        if _migration.is_old(pickled):
+            pickled = _migration.upgrade_jax_line(pickled)
+        vars(self).update(pickled["attributes"])
+        self._config = ReplayConfig.from_pickled(pickled["config"], units_per_step=1)
+        self._seed, self._initial = pickled["seed"], pickled["initial"]
+        self._build_tables()
+
+    def _build_tables(self) -> None:
+        """Convert the trace table to 32-bit JAX arrays.
+
+        A row of `_layouts` has a recording's units per tick, its length in ticks, its ticks per segment and its first
+        shift; then its stride and its start, each as whole ticks and remaining units.
+        """
+        config, trace, schedule = self._config, self._config.trace, self._config.schedule
+        self._rows = config.max_lag * schedule.messages // schedule.steps + 2
+        layout = TraceLayout(*np.array(trace.layouts, dtype=np.int64).T)
+        if max(layout.tick.max(), (layout.length // layout.tick).max(), np.prod(schedule)) >= 1 << 30:
+            name = config.channel.name
+            raise TruelagError(f"Channel {name!r} is too long or too slow for JAX's 32 bits, at this dt.")
+        columns = layout.tick, layout.length // layout.tick, layout.segment, layout.first_shift
+        columns += (*divmod(layout.stride, layout.tick), *divmod(layout.start, layout.tick))
+        tables = np.transpose(columns), trace.shifts, trace.thresholds, config.recorded_lags()
+        self._layouts, self._shifts, self._thresholds, self._lags = (jnp.asarray(table, jnp.int32) for table in tables)
+        self._delays = jnp.asarray(config.delays_in_steps())
+
+    def _start_episode(self, state: State, first: Any) -> State:
+        """Return a state with a new recording, position, scale and offset, whose output is `first`."""
+
+        def drawn(quantity: int) -> Any:
+            return draw(quantity, state.identity, state.resets, np.uint32)
+
+        recording = (drawn(RECORDING).astype(jnp.int32) >= self._thresholds).sum(dtype=jnp.int32)
+        units, ticks, *_, tick, part = self._layouts[recording]
+        if not self._config.trace.has_start:
+            tick, rest = _multiply_high(ticks, drawn(POSITION))
+            part, _ = _multiply_high(units, rest)
         draws = jnp.stack([drawn(SCALE), drawn(OFFSET)]).astype(jnp.float32)
         return state._replace(
-            drawn=between(state.ranges[:, 0], state.ranges[:, 1], draws),
+            drawn=scale_to_range(state.ranges[:, 0], state.ranges[:, 1], draws),
             recording=recording,
             tick=tick,
             part=part,
-            ring=None,
             shown=jax.tree.map(lambda new, old: jnp.full(old.shape, jnp.asarray(new), old.dtype), first, state.shown),
             sent=2 * state.step,
         )
 
     def _lag(self, state: State) -> Any:
-        _, _, segment, first_shift, *_ = self._tracks[state.recording]
+        """Return the lag in steps of a message sent at the current position, or -1 if it is lost."""
+        _, _, segment, first_shift, *_ = self._layouts[state.recording]
         row = state.tick + self._shifts[first_shift + state.tick // segment]
-        if self._replay.widest == Ranges():
+        if not self._config.is_randomised:
             return self._lags[row]
-        delays, lost = self._replay.randomised(self._delays[row], *state.drawn)
-        return jnp.where(lost, -1, jnp.ceil(delays - HAIR).astype(jnp.int32))
+        delays, lost = self._config.randomise_delays(self._delays[row], *state.drawn)
+        return jnp.where(lost, -1, jnp.ceil(delays - ROUNDING_TOLERANCE).astype(jnp.int32))
 
-    def _moved(self, state: State) -> State:
-        units, ticks, _, _, ticks_on, part_on, *_ = self._tracks[state.recording]
-        carry, part = jnp.divmod(state.part + part_on, units)
-        return state._replace(step=state.step + 1, tick=(state.tick + ticks_on + carry) % ticks, part=part)
+    def _advance(self, state: State) -> State:
+        """Return the state with its step count and its position one step further on."""
+        units, ticks, _, _, stride_ticks, stride_part, *_ = self._layouts[state.recording]
+        carry, part = jnp.divmod(state.part + stride_part, units)
+        return state._replace(step=state.step + 1, tick=(state.tick + stride_ticks + carry) % ticks, part=part)
 
 
-def _like(state: State, value: Any) -> Any:
+def _check_input(state: State, value: Any) -> None:
+    """Refuse a batched state, and a value whose structure, shapes or dtypes differ from the state's."""
+
     def layout(tree: Any) -> Any:
         return jax.tree.map(lambda one: f"{jnp.result_type(one)}{list(jnp.shape(one))}", tree)
 
@@ -178,16 +256,16 @@ def _like(state: State, value: Any) -> Any:
         raise TruelagError("This is the state of several environments. Use jax.vmap(line.step).")
     if layout(value) != layout(state.shown):
         raise TruelagError(f"This state carries {layout(state.shown)}, but was given {layout(value)}.")
-    return value
 
 
-def _where(condition: Any, yes: Any, no: Any) -> Any:
-    return jax.tree.map(lambda one, other: jnp.where(condition, one, other), yes, no)
+def _where(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Return one of two pytrees, by a traced condition."""
+    return jax.tree.map(lambda one, other: jnp.where(condition, one, other), if_true, if_false)
 
 
-def _share_of(count: Any, share: Any) -> tuple[Any, Any]:
-    """`divmod(count * share, 2**31)`, in halves of 16 bits."""
+def _multiply_high(count: Any, share: Any) -> tuple[Any, Any]:
+    """Return `divmod(count * share, 2**31)`, multiplying in 16-bit halves so that nothing overflows."""
     a, b = count.astype(jnp.uint32), share.astype(jnp.uint32) << 32 - DRAW_BITS
-    across = (a >> 16) * (b & 0xFFFF) + ((a & 0xFFFF) * (b & 0xFFFF) >> 16)
-    back = (a & 0xFFFF) * (b >> 16) + (across & 0xFFFF)
-    return ((a >> 16) * (b >> 16) + (across >> 16) + (back >> 16)).astype(jnp.int32), a * b >> 32 - DRAW_BITS
+    cross = (a >> 16) * (b & 0xFFFF) + ((a & 0xFFFF) * (b & 0xFFFF) >> 16)
+    other_cross = (a & 0xFFFF) * (b >> 16) + (cross & 0xFFFF)
+    return ((a >> 16) * (b >> 16) + (cross >> 16) + (other_cross >> 16)).astype(jnp.int32), a * b >> 32 - DRAW_BITS

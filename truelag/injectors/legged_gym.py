@@ -5,17 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from truelag.core.errors import TruelagError
-from truelag.injectors.adapting import Lines, checked_options, coarse_line, load_channel
+from truelag.injectors._common import Lines, check_options, load_channel, policy_step_line
 from truelag.injectors.delay_line import DelayLine
 
 __all__ = ["ReplayTimingMixin"]
 
 
 class ReplayTimingMixin:
-    """Put it first among the bases of an environment, and give its configuration a class `timing`.
+    """Delay a legged_gym environment's actions at the physics step, and its observations at the policy step.
 
-    That has the path of a `profile`; the channel of the `action`, of the `observation`, or both; with the latter, the
-    `columns` of `obs_buf` that come from the robot; and any options of `DelayLine`.
+    Put the mixin first among the environment's bases, and give the configuration a class `timing` with:
+
+        profile: the path of a profile.
+        action, observation: the name of a channel, for either or both.
+        columns: with `observation`, the columns of `obs_buf` that come from the robot.
+        any options of `DelayLine`.
     """
 
     cfg: Any
@@ -37,7 +41,7 @@ class ReplayTimingMixin:
         profile, action, observation, self._columns = (
             options.pop(name, None) for name in ("profile", "action", "observation", "columns")
         )
-        options = checked_options(
+        options = check_options(
             {"seed": max(getattr(self.cfg, "seed", 0), 0), "may_wait": True, **options}, "cfg.timing"
         )
         if profile is None or not (action or observation) or bool(observation) != (self._columns is not None):
@@ -45,7 +49,7 @@ class ReplayTimingMixin:
                 'The configuration needs a class `timing` with profile = "lab.json" and action = "action", or with '
                 'observation = "observation" and the `columns` of obs_buf that come from the robot.'
             )
-        # Isaac Gym's own copy of dt is a float32, by which 5 ms would be a hair more than one step.
+        # Isaac Gym's own copy of dt is a float32, by which 5 ms would be slightly more than one step.
         dt, steps = self.cfg.sim.dt, self.cfg.control.decimation
         self.lines = Lines()
         if action:
@@ -55,14 +59,14 @@ class ReplayTimingMixin:
             )
         if observation:
             channel, options = load_channel(profile, observation), {**options, "initial": None}
-            self.lines["observation"] = coarse_line(
+            self.lines["observation"] = policy_step_line(
                 channel, self.num_envs, dt * steps, direction="observation", **options
             )
             self._columns = self._checked_columns()
-        self._applied = self._observed = 0
+        self._applied = self._observed = 0  # calls in the current policy step
 
     def age(self, name: str) -> Any:
-        """Seconds since the "action" or the "observation" was sent, shape (num_envs, 1): privileged information."""
+        """Return the age in seconds of the "action" or "observation", shape (num_envs, 1), for a privileged critic."""
         import torch
 
         if name not in self.lines:
@@ -89,7 +93,7 @@ class ReplayTimingMixin:
         super().compute_observations()  # type: ignore[misc]
         if "observation" in self.lines:
             arrived = self.lines["observation"].step(self.obs_buf[:, self._columns], advance=not self._observed)
-            self.obs_buf = self.obs_buf.clone()  # it may be a view of a history, or the critic's too
+            self.obs_buf = self.obs_buf.clone()  # it may be a view of a history, or be shared with the critic
             self.obs_buf[:, self._columns] = arrived
         self._observed += 1
 
@@ -99,9 +103,10 @@ class ReplayTimingMixin:
             self.lines.reset(env_ids)
 
     def _checked_columns(self) -> Any:
+        """Return the indices in `obs_buf` of `cfg.timing.columns`, repeated for each stacked frame."""
         import torch
 
-        frames = getattr(getattr(self.cfg, "env", None), "frame_stack", 1)  # Humanoid-Gym's
+        frames = getattr(getattr(self.cfg, "env", None), "frame_stack", 1)  # set in Humanoid-Gym
         width = self.obs_buf.shape[1] // frames
         try:
             columns = torch.arange(width)[self._columns]

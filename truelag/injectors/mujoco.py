@@ -11,26 +11,27 @@ from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, UnknownNameError, optional_import
 from truelag.core.profile import Profile
 from truelag.core.units import to_ns
-from truelag.injectors.adapting import Lines, checked_options
+from truelag.injectors._common import Lines, check_options
+from truelag.injectors._engine.config import Range
+from truelag.injectors._engine.validation import period_in_steps
 from truelag.injectors.delay_line import DelayLine
-from truelag.injectors.replay import Range, steps_in
 
 with optional_import("mujoco", "Stepper"):
     import mujoco
 
 __all__ = ["Sensor", "Stepper"]
 
-_AT_ONCE = Profile.from_delays({"none": [0]}, period=1)["none"]
+_NO_DELAY = Profile.from_delays({"none": [0]}, period=1)["none"]
 
 
 @dataclass(frozen=True)
 class Sensor:
-    """One of the policy's inputs.
+    """Describe one of the policy's inputs.
 
     Args:
-        channel: its way to the policy. With none, it arrives at once.
+        channel: the path to the policy. With none, a reading arrives at once.
         period: seconds between its readings. By default each physics step has one.
-        read: gives a reading from `MjData`. By default the model's sensor of the same name.
+        read: returns a reading from `MjData`. By default it reads the model's sensor of the same name.
     """
 
     channel: Channel | None = None
@@ -39,15 +40,18 @@ class Sensor:
 
 
 class Stepper:
-    """In each physics step the sensors that are due send, the policy acts if it is due, and its latest action applies.
+    """Step a MuJoCo model with delayed sensors and actions.
+
+    In each physics step, the sensors that are due send a reading, the policy runs if it is due, and the newest action
+    that has arrived is applied.
 
     Args:
-        policy: gives an action from the newest readings, by sensor.
-        period: seconds between its calls.
-        sensors: by name.
-        action: the action's way to the actuators. With none, it arrives at once.
-        apply: takes `MjData` and the action that has arrived, in every physics step. By default that becomes `ctrl`.
-        options: those of `DelayLine`. `initial` is the action's.
+        policy: returns an action from the newest readings, by sensor.
+        period: seconds between calls of the policy.
+        sensors: the policy's inputs, by name.
+        action: the channel from the policy to the actuators. With none, an action arrives at once.
+        apply: takes `MjData` and the action that has arrived, in every physics step. By default it sets `ctrl`.
+        options: those of `DelayLine`. `initial` applies to the action only.
     """
 
     def __init__(
@@ -64,48 +68,51 @@ class Stepper:
     ) -> None:
         self._model, self._data, self._policy, self._apply = model, data, policy, apply or _set_controls
         self._dt = dt = float(model.opt.timestep)
-        options = checked_options(options, "Stepper")
+        options = check_options(options, "Stepper")
         self._seed, initial = options.get("seed", 0), options.pop("initial", None)
 
-        def line(channel: Channel | None, period: float, what: str, **more: Any) -> DelayLine:
+        def make_line(channel: Channel | None, period: float, what: str, **more: Any) -> DelayLine:
             timing = {} if channel is None else options
-            channel = _AT_ONCE if channel is None else channel
-            return DelayLine(channel, 1, dt, send_every=steps_in(period, dt, what), **timing, **more)
+            channel = _NO_DELAY if channel is None else channel
+            return DelayLine(channel, 1, dt, send_every=period_in_steps(period, dt, what), **timing, **more)
 
-        self.lines = Lines(action=line(action, period, "period", direction="action", initial=initial))
+        self.lines = Lines(action=make_line(action, period, "period", direction="action", initial=initial))
         self._readers: dict[str, Callable[[Any], Any]] = {}
         for name, sensor in (sensors or {}).items():
             if not isinstance(sensor, Sensor) or name == "action":
                 raise TruelagError(f"sensors[{name!r}] must be a Sensor(channel), under any name but 'action'.")
-            own = sensor.period if sensor.period is not None else period if sensor.channel is None else dt
-            self.lines[name] = line(sensor.channel, own, f"The period of {name!r}", direction="observation")
-            self._readers[name] = sensor.read or _reader(model, name)
+            sensor_period = sensor.period if sensor.period is not None else period if sensor.channel is None else dt
+            self.lines[name] = make_line(
+                sensor.channel, sensor_period, f"The period of {name!r}", direction="observation"
+            )
+            self._readers[name] = sensor.read or _sensor_reader(model, name)
         given = {"action": action, **{name: sensor.channel for name, sensor in (sensors or {}).items()}}
         self._delayed = Lines({name: self.lines[name] for name, channel in given.items() if channel is not None})
         self._sent: dict[str, Any] = {}
 
     @property
     def ages(self) -> dict[str, float]:
-        """Seconds since each sensor's newest reading was taken, and under "action" since the one applied was made."""
+        """Return the age in seconds of each sensor's newest reading, and under "action" that of the applied action."""
         return {name: float(line.age[0]) for name, line in self.lines.items()}
 
     def step(self) -> None:
-        """One physics step."""
+        """Take one physics step."""
         model, data = self._model, self._data
         if model.opt.timestep != self._dt:
             raise TruelagError("The model's timestep has changed. Make a new Stepper for it.")
-        in_halves = model.opt.integrator != mujoco.mjtIntegrator.mjINT_RK4  # which mj_step2 cannot do
-        (mujoco.mj_step1 if in_halves else mujoco.mj_forward)(model, data)
-        readings = {name: self._carry(name, read, data) for name, read in self._readers.items()}
-        self._apply(data, self._carry("action", self._policy, readings))
-        (mujoco.mj_step2 if in_halves else mujoco.mj_step)(model, data)
+        split_step = model.opt.integrator != mujoco.mjtIntegrator.mjINT_RK4  # mj_step2 cannot do RK4
+        (mujoco.mj_step1 if split_step else mujoco.mj_forward)(model, data)
+        readings = {name: self._step_line(name, read, data) for name, read in self._readers.items()}
+        self._apply(data, self._step_line("action", self._policy, readings))
+        (mujoco.mj_step2 if split_step else mujoco.mj_step)(model, data)
 
     def run(self, seconds: float) -> None:
+        """Take physics steps for this many seconds of simulated time."""
         for _ in range(round(to_ns(seconds, "seconds", min_ns=0) / to_ns(self._dt, "timestep"))):
             self.step()
 
     def reset(self) -> None:
-        """Forget all messages, and move to a new place in the recording. `MjData` is yours to reset."""
+        """Discard all messages, and move to a new position in the recording. The caller resets `MjData`."""
         self._seed += 1 << 32
         self.lines.reseed(self._seed)
 
@@ -113,7 +120,8 @@ class Stepper:
         """Change either range, from the next reset."""
         self._delayed.randomise(scale=scale, offset=offset)
 
-    def _carry(self, name: str, make: Callable[[Any], Any], source: Any) -> Any:
+    def _step_line(self, name: str, make: Callable[[Any], Any], source: Any) -> Any:
+        """Step one line and return its output. Its input, `make(source)`, is computed only when it is due."""
         if self.lines[name].due:
             self._sent[name] = np.array(make(source))[None]
             if self._sent[name].dtype.kind not in "biufc":
@@ -123,8 +131,9 @@ class Stepper:
         return self.lines[name].step(self._sent[name])[0]
 
 
-def _reader(model: Any, name: str) -> Callable[[Any], Any]:
-    names = [model.sensor(at).name for at in range(model.nsensor)]
+def _sensor_reader(model: Any, name: str) -> Callable[[Any], Any]:
+    """Return a function that reads the model's sensor of this name from `MjData`."""
+    names = [model.sensor(index).name for index in range(model.nsensor)]
     if name not in names:
         raise UnknownNameError("The model, since no read= was given", "sensor", name, names)
     return lambda data: data.sensor(name).data

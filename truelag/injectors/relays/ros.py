@@ -1,4 +1,4 @@
-"""A node that publishes one topic's messages on another, with a channel's delays and losses. They are not changed."""
+"""Republish one ROS 2 topic's messages on another, unchanged, with a channel's delays and losses."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from typing import Any
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.units import MISSING, MS
-from truelag.injectors.relays.common import Ways
+from truelag.injectors.relays.common import EmulatedPath, RelaySummary
 from truelag.probes.ros.node import Node, Offer
 
-_LOOK_NS, _MATCH_EVERY_NS = 50 * MS, 500 * MS
-_MAX_HELD_BYTES = 512 << 20
+_POLL_NS, _MATCH_EVERY_NS = 50 * MS, 500 * MS
+_MAX_QUEUED_BYTES = 512 << 20
 
 
 class TopicRelay:
-    """As in DDS and in DelayLine, a message that a newer one has overtaken is dropped."""
+    """Relay a topic. As in DDS and in DelayLine, a message that a newer one has overtaken is lost."""
 
     def __init__(self, source: str, target: str, forward: Channel, back: Channel | None, start_ns: int) -> None:
         for flag, topic in (("--listen", source), ("--to", target)):
@@ -31,58 +31,66 @@ class TopicRelay:
                 f"--listen and --to are both {source}. Remap its publisher, like -r {source}:={source}_raw."
             )
         if back is not None:
-            raise TruelagError("A topic goes one way. Leave out --return-channel, and relay the other topic too.")
-        self.address, self._target, self._ways = source, target, Ways(forward, None, start_ns)
+            raise TruelagError("A topic goes one direction. Leave out --return-channel, and relay the other topic too.")
+        self.address, self._target, self._path = source, target, EmulatedPath(forward, None, start_ns)
         self._node = Node("relay")
-        self._held: list[tuple[int, int, bytes]] = []  # when each is due, and its number
-        self._held_bytes = self._newest = 0
+        self._queue: list[tuple[int, int, bytes]] = []  # a heap of (due time, sequence number, data)
+        self._queued_bytes = self._newest = 0
         self._offer: Offer | None = None
-        self._sources: list[Any] = []  # one subscription, once there is a publisher
+        self._subscriptions: list[Any] = []  # one subscription, once there is a publisher
         self._publisher: Any = None
 
     def serve(self, stop: threading.Event, duration_ns: int | None) -> None:
+        """Relay until `stop` is set or the duration has passed, and then close the node."""
         end_ns = time.monotonic_ns() + (duration_ns or 1 << 62)
         with contextlib.closing(self._node) as node:
-            looked_ns = 0
+            matched_ns = 0
             while not stop.is_set() and (now := time.monotonic_ns()) < end_ns:
-                if now > looked_ns + (_MATCH_EVERY_NS if self._sources else 0):
-                    looked_ns = now
-                    self._match()
-                node.wait(self._sources, min(max(self._held[0][0] - now, 0), _LOOK_NS) if self._held else _LOOK_NS)
-                for message in (message for source in self._sources for message in node.take(source)):
-                    self._hold(message.data, time.monotonic_ns() - max(time.time_ns() - message.received_ns, 0))
+                if now > matched_ns + (_MATCH_EVERY_NS if self._subscriptions else 0):
+                    matched_ns = now
+                    self._match_publishers()
+                timeout_ns = min(max(self._queue[0][0] - now, 0), _POLL_NS) if self._queue else _POLL_NS
+                node.wait(self._subscriptions, timeout_ns)
+                for subscription in self._subscriptions:
+                    for message in node.take(subscription):
+                        self._enqueue(message.data, time.monotonic_ns() - max(time.time_ns() - message.received_ns, 0))
                 self._publish()
 
-    def summary(self) -> dict[str, Any]:
-        return self._ways.summary()
+    def summary(self) -> RelaySummary:
+        return self._path.summary()
 
-    def _match(self) -> None:
-        """A reliable subscription hears no best-effort publisher, so it makes way when one appears."""
+    def _match_publishers(self) -> None:
+        """Subscribe with the publishers' QoS, once there are any.
+
+        A reliable subscription receives nothing from a best-effort publisher, so it is replaced when one appears.
+        """
         offer = self._node.offer(self.address)
         if offer and (self._offer is None or offer.is_reliable < self._offer.is_reliable):
-            for source in self._sources:
-                self._node.unsubscribe(source)
-            self._offer, self._sources = offer, [self._node.subscribe(self.address, offer)]
+            for subscription in self._subscriptions:
+                self._node.unsubscribe(subscription)
+            self._offer, self._subscriptions = offer, [self._node.subscribe(self.address, offer)]
             self._publisher = self._publisher or self._node.publisher(self._target, offer)
 
-    def _hold(self, data: bytes, came_ns: int) -> None:
-        way = self._ways.forward
-        if (delay_ns := self._ways.receive(way, came_ns)) == MISSING:
-            way.lost += 1
-        elif self._held_bytes > _MAX_HELD_BYTES:
-            way.dropped += 1
+    def _enqueue(self, data: bytes, received_ns: int) -> None:
+        """Queue a message until it is due, or count it as lost or dropped."""
+        direction = self._path.forward
+        if (delay_ns := self._path.receive(direction, received_ns)) == MISSING:
+            direction.lost += 1
+        elif self._queued_bytes > _MAX_QUEUED_BYTES:
+            direction.dropped += 1
         else:
-            self._held_bytes += len(data)
-            heapq.heappush(self._held, (came_ns + delay_ns, way.received, data))
+            self._queued_bytes += len(data)
+            heapq.heappush(self._queue, (received_ns + delay_ns, direction.received, data))
 
     def _publish(self) -> None:
-        way = self._ways.forward
-        while self._held and self._held[0][0] <= (now := time.monotonic_ns()):
-            due_ns, number, data = heapq.heappop(self._held)
-            self._held_bytes -= len(data)
+        """Publish every message that is due."""
+        direction = self._path.forward
+        while self._queue and self._queue[0][0] <= (now := time.monotonic_ns()):
+            due_ns, number, data = heapq.heappop(self._queue)
+            self._queued_bytes -= len(data)
             if number < self._newest:
-                way.lost += 1
+                direction.lost += 1
             else:
                 self._publisher.publish(data)
-                way.error.add(now - due_ns)
+                direction.lateness.add(now - due_ns)
                 self._newest = number

@@ -1,0 +1,96 @@
+"""Provide the helpers that the simulator adapters share."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any, Dict, Mapping
+
+import numpy as np
+
+from truelag.core.channel import Channel
+from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.files import PathLike
+from truelag.core.profile import Profile
+from truelag.core.units import SECOND, format_duration
+from truelag.injectors._engine.config import Range, Ranges
+from truelag.injectors._engine.validation import warn
+from truelag.injectors.delay_line import DelayLine
+
+Options = Dict[str, Any]
+"""Keyword arguments for DelayLine, as a user gave them."""
+
+_OPTIONS = list(inspect.signature(DelayLine).parameters)[4:]  # DelayLine's parameters after send_every
+_MAX_ROUNDING_SHARE = 0.5  # rounding up to steps may add this share of the mean delay without a warning
+
+
+class Lines(dict):  # type: ignore[type-arg]
+    """Hold an adapter's delay lines by name. They are reset together, and so share their positions."""
+
+    def reset(self, env_ids: Any = None) -> None:
+        for line in self.values():
+            line.reset(env_ids)
+
+    def reseed(self, seed: int) -> None:
+        for line in self.values():
+            line.reseed(seed)
+
+    def randomise(self, *, scale: Range | None = None, offset: Range | None = None) -> None:
+        for line in self.values():
+            line.randomise(scale=scale, offset=offset)
+
+
+def check_options(options: Mapping[str, Any], where: str, *, without: tuple[str, ...] = ()) -> Options:
+    """Return a copy of `options`, if all are DelayLine options that the adapter leaves to its user.
+
+    `where` names the adapter in the error message, and `without` lists further options that it does not take.
+    """
+    known = [name for name in _OPTIONS if name not in ("direction", *without)]
+    for name in options:
+        if name not in known:
+            raise UnknownNameError(where, "option", name, known)
+    return dict(options)
+
+
+def load_channel(profile: PathLike, name: str) -> Channel:
+    """Load a channel from the path of a profile and the channel's name.
+
+    A Profile or Channel object is refused, because simulators copy their configuration, log it and send it to other
+    processes as plain values.
+    """
+    if isinstance(profile, (Profile, Channel)) or not isinstance(name, str):
+        raise TruelagError(
+            'A simulator\'s configuration takes the path of a profile and the name of a channel, like "lab.json", '
+            '"action". Write a profile that you made with profile.save(path).'
+        )
+    return channel_in(Profile.load(profile), profile, name)
+
+
+def channel_in(profile: Profile, path: PathLike, name: str) -> Channel:
+    """Return `profile[name]`, or raise an error that names the file."""
+    if name not in profile:
+        raise UnknownNameError(str(path), "channel", name, profile)
+    return profile[name]
+
+
+def policy_step_line(channel: Channel, num_envs: int, dt: float, *, is_float: bool = True, **options: Any) -> DelayLine:
+    """Return a line that is stepped once in each policy step, and warn if rounding to that step distorts the delays.
+
+    The option `interpolate` is ignored unless the values are `is_float`.
+    """
+    options["interpolate"] = bool(options.get("interpolate")) and is_float
+    line = DelayLine(channel, num_envs, dt, **options)
+    delays_ns, shares = channel.distribution()
+    if options["interpolate"] or not shares.any():
+        return line
+    scale, offset = Ranges().updated(options.get("scale"), options.get("offset"))
+    draws = np.linspace(0, 1, 5)[:, None]  # five points across each range
+    delays = (delays_ns / SECOND * np.interp(draws, (0, 1), scale) + np.interp(draws, (0, 1), offset)).clip(0)
+    rounded = np.ceil(delays / dt - 1e-6) * dt
+    mean, rounded_mean = (float(np.average(values.mean(0), weights=shares)) for values in (delays, rounded))
+    if rounded_mean > mean * (1 + _MAX_ROUNDING_SHARE):
+        remedy = "Give interpolate=True, or" if is_float else "Only floats can be interpolated, so"
+        warn(
+            f"Channel {channel.name!r} takes {format_duration(mean)} on average, and rounding up to steps of "
+            f"{format_duration(dt)} makes that {format_duration(rounded_mean)}. {remedy} delay it at the physics step."
+        )
+    return line

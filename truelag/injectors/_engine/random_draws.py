@@ -1,0 +1,39 @@
+"""Draw each episode's random numbers by hashing the seed, the environment's index and its number of resets.
+
+The generator is counter-based and has no state, so numpy, torch and JAX all give the same numbers. In each function,
+`word` converts a 32-bit constant to a type that suits the arrays: `int` for int64, and `np.uint32` for JAX.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from truelag.injectors._engine.backends import Array
+
+DRAW_BITS = 31
+POSITION, RECORDING, SCALE, OFFSET = range(4)  # the quantities that are drawn at each reset
+_MASK = 0xFFFF_FFFF
+
+
+def env_keys(seed: int, env_indices: Array, word: Callable[[int], Any] = int) -> Array:
+    """Return a 32-bit random key for each environment, with the shape of `env_indices`."""
+    return _hash32(word(_hash32(_hash32(seed >> 32 & _MASK) ^ seed & _MASK)) ^ _hash32(env_indices, word), word)
+
+
+def draw(quantity: int, keys: Array, resets: Array, word: Callable[[int], Any] = int) -> Array:
+    """Return an integer below 2**31 for each key, which depends only on the arguments."""
+    bits = _hash32(keys ^ _hash32(resets & word(_MASK), word), word)
+    return (bits if quantity == POSITION else _hash32(_hash32(bits, word) ^ quantity, word)) >> 1
+
+
+def scale_to_range(low: Array, high: Array, drawn: Array) -> Array:
+    """Map draws, already cast to float32, uniformly onto the range from `low` to `high`."""
+    return drawn * 2.0**-DRAW_BITS * (high - low) + low
+
+
+def _hash32(bits: Array, word: Callable[[int], Any] = int) -> Array:
+    """Return a 32-bit hash. Its products fit in int64 and may wrap in uint32, so every backend agrees."""
+    bits = (bits + word(0x9E37_79B9)) & word(_MASK)
+    for _ in range(2):
+        bits = ((bits >> 16) ^ bits) * 0x045D_9F3B & word(_MASK)
+    return (bits >> 16) ^ bits
