@@ -1,5 +1,6 @@
-"""Channels for testing delay lines, and a model of what a line must give."""
+"""Provide channels for testing delay lines, and a reference model of a line's outputs."""
 
+import bisect
 from fractions import Fraction
 
 import numpy as np
@@ -14,44 +15,56 @@ ENVS = 3
 
 
 def channel_of(delays, period=0.01, **labels):
+    """Return a channel with these delays in seconds, NaN where lost."""
     return Profile.from_delays({"link": delays}, period=period, **labels)["link"]
 
 
 def counter(line, steps, envs=1):
+    """Send 0, 1, 2, ... through a line, and return its outputs, shape (steps, envs) without axes of length 1."""
     return np.array([line.step(np.full(envs, float(k))) for k in range(steps)]).squeeze()
 
 
 class Model:
-    """One environment, message by message, as the design words it. Times are whole milliseconds."""
+    """Simulate one environment message by message, as docs/replay.md describes it. Times are whole milliseconds."""
 
     def __init__(self, case):
         self.case, self.messages = case, None
-        self.recording = [(time // MS, delay) for time, delay in zip(*case["channel"].samples())]
+        times, delays = case["channel"].samples()
+        self.times, self.delays = (times // MS).tolist(), delays.tolist()
+        self.duration = round(case["channel"].duration_s * 1000)
 
     def reset(self):
         self.messages = None
 
     def step(self, k, value, advance=True):
+        """Return the output of call k, and its age in milliseconds."""
         case, now = self.case, k * self.case["dt"]
         if self.messages is None:
-            self.began = now
+            self.episode_start = now
             self.messages = [(now, now, value if case["initial"] is None else case["initial"])]
         if advance and k // case["send_every"] > (k - 1) // case["send_every"]:
-            position = (case["start"] + now - self.began) % round(case["channel"].duration_s * 1000)
-            delay = [delay for time, delay in self.recording if time <= position][-1]
+            position = (case["start"] + now - self.episode_start) % self.duration
+            delay = self.delays[bisect.bisect_right(self.times, position) - 1]
             if delay != MISSING and delay <= case["max_delay"] * MS:
-                self.messages.append((now, now + int(delay) // MS, value))
+                self.messages.append((now, now + delay // MS, value))
         moments = range(now, now + case["dt"]) if case["interpolate"] else [now]
-        shown = [[message for message in self.messages if message[1] <= moment][-1] for moment in moments]
-        mean = Fraction(1, len(shown))
-        return float(sum(value for _, _, value in shown) * mean), float(sum(now - sent for sent, _, _ in shown) * mean)
+        shown = [self.newest_at(moment) for moment in moments]
+        return sum(value for _, _, value in shown) / len(shown), sum(now - sent for sent, _, _ in shown) / len(shown)
+
+    def newest_at(self, time):
+        """Return (sent, arrived, value) of the newest message that has arrived by this time."""
+        for message in reversed(self.messages):
+            if message[1] <= time:
+                return message
+        raise AssertionError("the initial message is missing")
 
 
 @st.composite
 def channels(draw):
-    fates = st.one_of(st.just(MISSING), st.integers(0, 12).map(MS.__mul__), st.integers(0, 90).map(MS.__mul__))
-    runs = draw(st.lists(st.tuples(fates, st.sampled_from([1, 1, 1, 2, 30])), min_size=1, max_size=20))
-    delays = np.array([fate for fate, length in runs for _ in range(length)])
+    """Draw a channel with runs of delays and losses, which is evenly sampled, unevenly sampled or reduced."""
+    delay_choices = st.one_of(st.just(MISSING), st.integers(0, 12).map(MS.__mul__), st.integers(0, 90).map(MS.__mul__))
+    runs = draw(st.lists(st.tuples(delay_choices, st.sampled_from([1, 1, 1, 2, 30])), min_size=1, max_size=20))
+    delays = np.array([delay for delay, length in runs for _ in range(length)])
     gaps = segments = None
     form = draw(st.sampled_from(["even", "uneven", "reduced"]))
     if form == "uneven":
@@ -78,19 +91,20 @@ CASES = st.fixed_dictionaries(
 
 
 def line_for(case, **options):
+    """Return the DelayLine for one of `CASES`. `options` override its arguments."""
     seconds = {key: case[key] / 1000 for key in ("dt", "start", "max_delay")}
     others = {key: case[key] for key in ("send_every", "initial", "interpolate")}
     return DelayLine(case["channel"], ENVS, **{**seconds, **others, **options})
 
 
 def check_against_the_model(case, convert, **options):
+    """Check every output and age of 80 steps against `Model`. `convert` turns numpy inputs into the line's kind."""
     line, models = line_for(case, **options), [Model(case) for _ in range(ENVS)]
+    results, wanted = [], []
 
-    def check(k, values, advance):
-        output = line.step(convert(values.astype(float)), advance=advance)
-        wanted, age_ms = np.transpose([model.step(k, int(value), advance) for model, value in zip(models, values)])
-        np.testing.assert_allclose(output.tolist(), wanted, rtol=0, atol=1e-3 if case["interpolate"] else 0)
-        np.testing.assert_allclose(line.age.tolist(), age_ms / 1000, rtol=0, atol=1e-6)
+    def step_both(k, values, advance):
+        results.append((line.step(convert(values.astype(float)), advance=advance).tolist(), line.age.tolist()))
+        wanted.append([model.step(k, value, advance) for model, value in zip(models, values.tolist())])
 
     for k, values in enumerate(np.random.default_rng(0).integers(0, 1000, (80, ENVS))):
         if k in case["resets"]:
@@ -98,5 +112,11 @@ def check_against_the_model(case, convert, **options):
             for env in case["resets"][k]:
                 models[env].reset()
         if k and case["again"]:
-            check(k - 1, values + 1, advance=False)
-        check(k, values, advance=True)
+            step_both(k - 1, values + 1, advance=False)
+        step_both(k, values, advance=True)
+    (outputs, ages), (wanted_outputs, wanted_ages_ms) = (
+        np.transpose(results, (1, 0, 2)),
+        np.transpose(wanted, (2, 0, 1)),
+    )
+    np.testing.assert_allclose(outputs, wanted_outputs, rtol=0, atol=1e-3 if case["interpolate"] else 0)
+    np.testing.assert_allclose(ages, wanted_ages_ms / 1000, rtol=0, atol=1e-6)

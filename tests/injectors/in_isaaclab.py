@@ -1,76 +1,109 @@
-"""Run by test_isaaclab.py with one release of Isaac Lab on the path.
+"""Check the adapter against the release of Isaac Lab that is on the path. test_isaaclab.py runs this script.
 
-Its environment's own step and resets, its action and observation managers, its joint action and its configurations are
-real. Isaac Sim is not: its modules, the scene and the simulation are mocks.
+The environment's step and resets, its action and observation managers, its joint action and its configurations are
+real. Isaac Sim's modules, the scene and the simulation are mocks.
+
+Usage: in_isaaclab.py VERSION FOLDER..., where each FOLDER holds a truelag release's stored files. With `--write` after
+one FOLDER, the script stores the configurations there instead.
 """
 
 import importlib.abc
 import importlib.machinery
+import os
+import pickle
 import sys
+import tempfile
 import warnings
+from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
 import torch
 
-ABSENT = ("carb", "isaacsim", "isaaclab_contrib", "omni", "pxr", "usdrt", "h5py", "hid", "toml", "flatdict")
+MOCKED = ("carb", "isaacsim", "isaaclab_contrib", "omni", "pxr", "usdrt", "h5py", "hid", "toml", "flatdict")
 
 
-class Anything(MagicMock):
+class NamedMock(MagicMock):
     def _get_child_mock(self, **options):
-        return Anything(__name__="anything", **options)
+        return NamedMock(__name__="anything", **options)
 
 
-class Absent(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class MockImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name, path, target=None):
-        return importlib.machinery.ModuleSpec(name, self, is_package=True) if name.partition(".")[0] in ABSENT else None
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if name.partition(".")[0] in MOCKED else None
 
     def create_module(self, spec):
-        return Anything(__spec__=spec, __name__=spec.name, __path__=[])
+        return NamedMock(__spec__=spec, __name__=spec.name, __path__=[])
 
     def exec_module(self, module):
         pass
 
 
-sys.meta_path.append(Absent())
+sys.meta_path.append(MockImporter())
 
 from isaaclab.envs.manager_based_rl_env import ManagerBasedRLEnv  # noqa: E402
 from isaaclab.envs.mdp.actions.actions_cfg import JointEffortActionCfg  # noqa: E402
-from isaaclab.managers import ActionManager, ObservationGroupCfg, ObservationManager, ObservationTermCfg  # noqa: E402
+from isaaclab.managers import (  # noqa: E402
+    ActionManager,
+    CurriculumTermCfg,
+    ObservationGroupCfg,
+    ObservationManager,
+    ObservationTermCfg,
+)
 from isaaclab.utils.configclass import configclass  # noqa: E402
+from isaaclab.utils.io import dump_yaml, load_yaml  # noqa: E402
 
 from truelag import TruelagError  # noqa: E402
-from truelag.injectors.isaaclab import age, delay_action, delay_observation, randomise  # noqa: E402
+from truelag.injectors.isaaclab import age, delay_action, delay_observation, ramp, randomise  # noqa: E402
 
-PROFILE = sys.argv[1]
+MANAGERS = ("recorder", "termination", "reward", "command", "event", "curriculum")
 
 
 def steps_so_far(env):
     return torch.full((env.num_envs, 1), float(env.common_step_counter))
 
 
-def make(at_once=False):
-    @configclass
-    class Actions:
-        effort = delay_action(
-            JointEffortActionCfg(asset_name="robot", joint_names=[".*"], scale=2.0), PROFILE, "action"
-        )
+@configclass
+class Actions:
+    effort: object = None
 
-    @configclass
-    class Probe(ObservationGroupCfg):
-        concatenate_terms = False
-        counter = delay_observation(ObservationTermCfg(func=steps_so_far), PROFILE, "observation", scale=(1.0, 1.0))
-        observation = ObservationTermCfg(func=age, params={"channel": "observation"})
-        action = ObservationTermCfg(func=age, params={"channel": "action"})
 
-    @configclass
-    class Observations:
-        probe = Probe()
+@configclass
+class Probe(ObservationGroupCfg):
+    concatenate_terms = False
+    counter: object = None
+    observation: object = None
+    action: object = None
 
-    actions, observations = Actions(), Observations()
-    for cfg in (actions, observations):
-        cfg.from_dict(cfg.to_dict())  # as Hydra does
 
+@configclass
+class Observations:
+    probe: object = None
+
+
+@configclass
+class Config:
+    actions: object = None
+    observations: object = None
+    ramp: object = None
+
+
+def make_config(action_channel="action"):
+    """Return delayed terms that read lab.json in the working directory."""
+    effort = JointEffortActionCfg(asset_name="robot", joint_names=[".*"], scale=2.0)
+    probe = Probe(
+        counter=delay_observation(ObservationTermCfg(func=steps_so_far), "lab.json", "observation", scale=(1.0, 1.0)),
+        observation=ObservationTermCfg(func=age, params={"channel": "observation"}),
+        action=ObservationTermCfg(func=age, params={"channel": "action"}),
+    )
+    return Config(
+        actions=Actions(effort=delay_action(effort, "lab.json", action_channel)),
+        observations=Observations(probe=probe),
+        ramp=CurriculumTermCfg(func=ramp, params={"steps": 100}),
+    )
+
+
+def make_env(config, one_physics_call=False):
     env = ManagerBasedRLEnv.__new__(ManagerBasedRLEnv)
     for name in ("sim", "scene", "cfg", *(f"{kind}_manager" for kind in MANAGERS)):
         setattr(env, name, MagicMock())
@@ -82,48 +115,86 @@ def make(at_once=False):
         getattr(env, f"{kind}_manager").reset.return_value = {}
     env.termination_manager.compute.return_value = torch.zeros(3, dtype=torch.bool)
     vars(env).update(_is_closed=True, _sim_step_counter=0, common_step_counter=0, extras={}, video_recorders=[])
-    vars(env).update(episode_length_buf=torch.zeros(3), _physics_handles_decimation=at_once, render_enabled=False)
+    vars(env).update(episode_length_buf=torch.zeros(3), render_enabled=False)
+    env._physics_handles_decimation = one_physics_call
 
     robot, env.efforts = env.scene["robot"], []
     robot.num_joints = 1
     robot.find_joints.return_value = MagicMock(torch=torch.tensor([0]), __len__=lambda _: 1), ["knee"]
     robot.set_joint_effort_target = lambda target, joint_ids: env.efforts.append(target[:, 0].tolist())
     robot.set_joint_effort_target_index = robot.set_joint_effort_target
-    env.action_manager = ActionManager(actions, env)
-    env.observation_manager = ObservationManager(observations, env)
+    env.action_manager = ActionManager(config.actions, env)
+    env.observation_manager = ObservationManager(config.observations, env)
     env._reset_idx(torch.arange(3))
     env.observation_manager.compute(update_history=True)
     return env
 
 
 def lags(env, action=0.0):
+    """Take a step, and return how many steps late each environment's counter is."""
     seen = env.step(torch.full((3, 1), action))[0]["probe"]
     assert torch.allclose(seen["observation"], (env.common_step_counter - seen["counter"]) * 0.02)
     return (env.common_step_counter - seen["counter"]).flatten().tolist()
 
 
-MANAGERS = ("recorder", "termination", "reward", "command", "event", "curriculum")
-warnings.filterwarnings("error", module="truelag|__main__")
+def check_delays_and_resets(config):
+    env = make_env(config)
+    assert [lags(env, count) for count in (1.0, 2.0, 3.0)] == [[1, 1, 1], [2, 2, 2], [2, 2, 2]]
+    assert [efforts[0] for efforts in env.efforts] == [2] * 7 + [4] * 4 + [6]
+    assert env.observation_manager.compute()["probe"]["action"].flatten().tolist() == pytest.approx([0.015] * 3)
 
-env = make()
-assert [lags(env, count) for count in (1.0, 2.0, 3.0)] == [[1, 1, 1], [2, 2, 2], [2, 2, 2]]
-assert [efforts[0] for efforts in env.efforts] == [2] * 7 + [4] * 4 + [6]
-assert env.observation_manager.compute()["probe"]["action"].flatten().tolist() == pytest.approx([0.015] * 3)
+    randomise(env, scale=0.5)
+    env.termination_manager.compute.return_value = torch.tensor([False, True, False])
+    assert lags(env, 4.0) == [2, 0, 2]
+    env.termination_manager.compute.return_value = torch.zeros(3, dtype=torch.bool)
+    assert [lags(env, 5.0), lags(env, 6.0)] == [[2, 1, 2], [2, 1, 2]]
+    assert env.efforts[16] == [8, 10, 8]
+    assert config.ramp.func(env, None, **config.ramp.params) == 0.06
 
-randomise(env, scale=0.5)
-env.termination_manager.compute.return_value = torch.tensor([False, True, False])
-assert lags(env, 4.0) == [2, 0, 2]
-env.termination_manager.compute.return_value = torch.zeros(3, dtype=torch.bool)
-assert [lags(env, 5.0), lags(env, 6.0)] == [[2, 1, 2], [2, 1, 2]]
-assert env.efforts[16] == [8, 10, 8]
 
-with pytest.warns(UserWarning, match="rounding up to steps of 20 ms"):
-    env = make(at_once=True)
-if "steps_per_call" in ManagerBasedRLEnv.step.__code__.co_varnames:
-    assert [lags(env, count) for count in (1.0, 2.0, 3.0)][-1] == [2, 2, 2]
-    assert [efforts[0] for efforts in env.efforts] == [2, 2, 4]
-else:
-    lags(env)
-    with pytest.raises(TruelagError, match="applied 4 times in a step"):
+def check_one_physics_call(config):
+    with pytest.warns(UserWarning, match="rounding up to steps of 20 ms"):
+        env = make_env(config, one_physics_call=True)
+    if "steps_per_call" in ManagerBasedRLEnv.step.__code__.co_varnames:
+        assert [lags(env, count) for count in (1.0, 2.0, 3.0)][-1] == [2, 2, 2]
+        assert [efforts[0] for efforts in env.efforts] == [2, 2, 4]
+    else:
         lags(env)
-print("All is well.")
+        with pytest.raises(TruelagError, match="applied 4 times in a step"):
+            lags(env)
+
+
+def through_hydra(config):
+    config.from_dict(config.to_dict())
+    return config
+
+
+def write_config(stem):
+    dump_yaml(f"./{stem}.yaml", make_config())
+    Path(f"{stem}.pickle").write_bytes(pickle.dumps(make_config(), protocol=4))
+
+
+def check_stored_config(stem):
+    """Check that a release's YAML and pickle both load and work, and that today's YAML is the same."""
+    check_delays_and_resets(pickle.loads(Path(f"{stem}.pickle").read_bytes()))
+    config = make_config(action_channel="fine")  # the file must put this right
+    config.from_dict(load_yaml(f"{stem}.yaml"))
+    check_delays_and_resets(config)
+    with tempfile.TemporaryDirectory() as folder:
+        dump_yaml(f"{folder}/today.yaml", make_config())
+        assert Path(folder, "today.yaml").read_text() == Path(f"{stem}.yaml").read_text()
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("error", module="truelag|__main__")
+    version, *folders = sys.argv[1:]
+    if folders[-1] == "--write":
+        os.chdir(folders[0])
+        write_config(f"isaaclab-{version}")
+        sys.exit()
+    for folder in folders:
+        os.chdir(folder)
+        check_stored_config(f"isaaclab-{version}")
+    check_delays_and_resets(through_hydra(make_config()))
+    check_one_physics_call(through_hydra(make_config()))
+    print("All is well.")

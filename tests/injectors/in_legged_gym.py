@@ -1,5 +1,6 @@
-"""Run by test_legged_gym.py on Python 3.8. Isaac Gym cannot be installed, so `Robot` stands in for LeggedRobot: it
-calls the same four methods in the same order.
+"""Check the legged_gym mixin. test_legged_gym.py runs this script on Python 3.8.
+
+Isaac Gym cannot be installed, so `Robot` stands in for LeggedRobot: it calls the same four methods in the same order.
 """
 
 import sys
@@ -51,7 +52,8 @@ class Bypassing(Delayed):
         return actions
 
 
-def complaint(make):
+def error_from(make):
+    """Return the message of the TruelagError that `make()` raises, or an empty string."""
     try:
         make()
     except TruelagError as error:
@@ -74,10 +76,10 @@ assert env.torques[20] == [10, 12, 10]
 stacking = Delayed(frames=2, observation="observation", columns=[1])
 assert [stacking.step(torch.zeros(3, 2))[0].tolist() for _ in range(4)][-1] == [4, 2, 4, 2]
 
-assert "no channel 'acton'" in complaint(lambda: Delayed(action="acton"))
-assert "Did you mean 'scale'" in complaint(lambda: Delayed(action="action", scales=2))
-assert "`columns`" in complaint(lambda: Delayed(observation="observation"))
-assert "obs_buf's 4 columns" in complaint(lambda: Delayed(observation="observation", columns=[4]))
-assert "before Robot" in complaint(lambda: type("Wrong", (Robot, ReplayTimingMixin), {}))
-assert "bypasses" in complaint(lambda: Bypassing(action="action").step(torch.zeros(3, 2)))
+assert "no channel 'acton'" in error_from(lambda: Delayed(action="acton"))
+assert "Did you mean 'scale'" in error_from(lambda: Delayed(action="action", scales=2))
+assert "`columns`" in error_from(lambda: Delayed(observation="observation"))
+assert "obs_buf's 4 columns" in error_from(lambda: Delayed(observation="observation", columns=[4]))
+assert "before Robot" in error_from(lambda: type("Wrong", (Robot, ReplayTimingMixin), {}))
+assert "bypasses" in error_from(lambda: Bypassing(action="action").step(torch.zeros(3, 2)))
 print("All is well on", *sys.version_info[:2])

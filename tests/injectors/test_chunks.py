@@ -7,11 +7,12 @@ from truelag.injectors import ChunkLine
 
 
 def plan(step, horizon, every=1):
-    """Each action says which step it is meant for, and when it was planned."""
+    """Return a chunk, shape (2, horizon, 2), whose actions hold their intended step and the step of planning."""
     return np.tile([[step + every * ahead, step] for ahead in range(horizon)], (2, 1, 1))
 
 
 def follow(line, steps, horizon, every=1, convert=np.asarray, first=0):
+    """Step a line, giving it a new plan whenever one is due, and return its actions."""
     chunks = (convert(plan(step, horizon, every)) if line.due else None for step in range(first, first + steps))
     return np.array([np.asarray(line.step(chunk)) for chunk in chunks])
 

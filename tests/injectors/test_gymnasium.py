@@ -24,7 +24,7 @@ def wrap(gym):
 @pytest.fixture(scope="module")
 def Counter(gym):
     class Counter(gym.Env):
-        """Shows its step, which each episode starts at a further 50, and the action that reached it."""
+        """Observe the step count, which starts each episode at the next multiple of 50, and the applied action."""
 
         dt = 0.02
         action_space = gym.spaces.Discrete(1000)

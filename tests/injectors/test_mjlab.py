@@ -1,12 +1,14 @@
-"""In mjlab's own G1 task, on the CPU."""
+"""Check the adapter in mjlab's own G1 task, on the CPU."""
 
 import dataclasses
 import pickle
 
 import pytest
+from support import ROOT
 
 from truelag import Profile, TruelagError
 
+RELEASED = ROOT / "tests/released/injectors/0.1.0"
 pytestmark = pytest.mark.timeout(900)  # Warp compiles its kernels at the first start
 
 
@@ -47,6 +49,8 @@ def cfg(adapter, profile):
         "late_speeds": adapter.delay_observation(plain, profile, "observation"),
         **{name: ObservationTermCfg(func=adapter.age, params={"channel": name}) for name in ("action", "observation")},
     }
+    stored = pickle.loads((RELEASED / "mjlab.pickle").read_bytes())
+    terms |= {"stored_speeds": stored["observation"], "stored_age": stored["age"]}
     cfg.observations["probe"] = ObservationGroupCfg(terms, concatenate_terms=False)
     return cfg
 
@@ -55,7 +59,9 @@ def cfg(adapter, profile):
 def env(cfg):
     from mjlab.envs import ManagerBasedRlEnv
 
-    env = ManagerBasedRlEnv(cfg, "cpu")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(RELEASED)  # the stored terms name their profile by a relative path
+        env = ManagerBasedRlEnv(cfg, "cpu")
     yield env
     env.close()
 
@@ -74,6 +80,7 @@ def test_a_counter_reaches_the_actuators_three_physics_steps_late(env, torch, mo
     counts = (torch.tensor(controls) - controls[0]) / (controls[-1] - controls[0]) * 3
     assert counts.round().tolist() == [0] * 7 + [1] * 4 + [2] * 4 + [3]
     assert seen["action"].flatten().tolist() == pytest.approx([0.015] * 3)
+    assert torch.equal(seen["stored_age"], seen["action"])
     term = env.action_manager.get_term("joint_pos")
     assert isinstance(term, JointPositionAction)  # its ONNX export insists
     assert term.raw_action[0, 0] == pytest.approx(0.03)
@@ -87,6 +94,7 @@ def test_observations_are_late_by_their_age_through_every_kind_of_reset(env, tor
     assert lags(env.reset()[0]["probe"]) == [0, 0, 0]
     history = [step(env, torch) for _ in range(4)]
     assert [lags(history[-1]), torch.equal(history[-1]["late_speeds"], history[-3]["speeds"])] == [[2, 2, 2], True]
+    assert torch.equal(history[-1]["stored_speeds"], history[-3]["speeds"])
     assert history[-1]["blended"][0] == env.common_step_counter - 0.25
     assert lags(env.reset(env_ids=torch.tensor([1]))[0]["probe"]) == [2, 0, 2]
     assert lags(env.observation_manager.compute(update_history=True)["probe"]) == [2, 0, 2]

@@ -68,7 +68,7 @@ def test_with_no_delay_it_is_mujocos_own_step(mujoco, adapter, integrator):
     assert data.qpos[0] == plain.qpos[0] != 0
 
 
-def test_a_reset_forgets_and_a_curriculum_takes_hold(mujoco, adapter):
+def test_a_reset_forgets_and_a_curriculum_takes_effect(mujoco, adapter):
     model, data = world(mujoco)
     stepper = adapter.Stepper(model, data, lambda _: 1, period=0.002, action=channel_of([0.02]), initial=-1, scale=2)
     for wanted in (20, 5):

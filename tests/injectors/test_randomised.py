@@ -1,4 +1,4 @@
-"""Scales, offsets, mixes and curricula."""
+"""Check scales, offsets, mixes and curricula."""
 
 import json
 
@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from lines import CASES, ENVS, channel_of, counter, line_for
-from support import ROOT, refusal
+from support import ROOT, refusal, udp_socket
 
 from truelag import Profile, TruelagError, TruelagWarning
 from truelag.injectors import DelayLine
 
 
 def settled(line, count, steps=130):
+    """Step a line of `count` environments until its first messages have arrived, and return its ages."""
     counter(line, steps, count)
     return line.age
 
@@ -44,7 +45,7 @@ def test_each_episode_draws_its_own_and_the_lines_of_one_seed_draw_alike():
 
 
 @pytest.mark.parametrize("widest", [None, (0, 2)])
-def test_a_curriculum_takes_hold_at_each_reset_and_survives_a_checkpoint(widest):
+def test_a_curriculum_takes_effect_at_each_reset_and_survives_a_checkpoint(widest):
     line, restored = (DelayLine(channel_of([0.08]), 2, 0.01, scale=widest) for _ in range(2))
     line.randomise(scale=0)
     assert settled(line, 2).tolist() == [0, 0]
@@ -57,7 +58,7 @@ def test_a_curriculum_takes_hold_at_each_reset_and_survives_a_checkpoint(widest)
     assert settled(line, 2).tolist() == [0.04, 0.04]
 
 
-def test_what_a_scale_takes_past_max_delay_is_lost_and_told():
+def test_what_a_scale_takes_past_max_delay_is_lost_with_a_warning():
     with pytest.warns(TruelagWarning, match="At the top of scale= and offset=, 100%"):
         line = DelayLine(channel_of([0.05]), 500, 0.01, scale=(0, 4), max_delay=0.1)
     ages = settled(line, 500)
@@ -86,6 +87,7 @@ def test_a_curriculum_never_hurries_a_message_that_the_buffer_has_no_room_for():
 
 
 def rooms():
+    """Return two profiles with constant delays and different periods."""
     near = Profile.from_delays({"action": [0.01], "observation": [0.02]}, period=0.0013)
     far = Profile.from_delays({"action": [0.03] * 7, "observation": [0.06] * 7}, period=0.1, origin="measured")
     return near, far
@@ -128,8 +130,9 @@ def test_a_mix_that_makes_no_sense_is_refused(tmp_path):
     with pytest.raises(TruelagError, match="one_way and round_trip"):
         Profile.mix(*(Profile.from_delays({"a": [0]}, 1, kind=kind) for kind in ("one_way", "round_trip")))
     mixed = ROOT / "tests/formats/profile-1-mix.json"
-    route = ("--listen", "127.0.0.1:0", "--to", "127.0.0.1:9")
-    assert "is a mix of 2" in refusal("emulate", mixed, "--channel", "action", *route)
+    with udp_socket() as target:
+        route = ("--listen", "127.0.0.1:0", "--to", f"127.0.0.1:{target.getsockname()[1]}")
+        assert "is a mix of 2" in refusal("emulate", mixed, "--channel", "action", *route)
     assert "is a mix of 2" in refusal("export", mixed, "-o", tmp_path / "a.csv")
     assert "is a mix of 2" in refusal("drift", mixed, ROOT / "tests/formats/run-1", "--channel", "action=rtt")
 

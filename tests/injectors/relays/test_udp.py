@@ -1,4 +1,4 @@
-"""The relay's accuracy is a benchmark. What no slow machine can change is tested here."""
+"""Check the UDP relay with bounds that hold on a busy machine. benchmarks/emulate.py measures its accuracy."""
 
 import json
 import time
@@ -14,6 +14,7 @@ from truelag.system.address import Address
 
 
 def relaying(target, forward, back=None, period=1000, **options):
+    """Return a context that runs a relay to a socket in a thread, with these delays in seconds."""
     profile = Profile.from_delays({"forward": forward, "back": back or [0]}, period=period)
     address = Address(*target.getsockname()[:2])
     return serving(Relay(Address("127.0.0.1", 0), address, profile["forward"], back and profile["back"], **options))
@@ -31,7 +32,7 @@ def test_each_direction_gets_its_own_channel_and_each_client_its_own_replies():
             assert there - began > 0.199
             assert time.monotonic() - there > 0.049
     summary = relay.summary()
-    assert [summary[way]["delivered"] for way in ("forward", "back")] == [2, 2]
+    assert [summary[direction]["delivered"] for direction in ("forward", "back")] == [2, 2]
     assert summary["forward"]["error"]["p50_s"] >= 0
 
 
@@ -43,7 +44,7 @@ def test_the_recording_starts_where_asked_and_wraps(start_s, lost):
     assert (relay.summary()["forward"]["lost"], relay.summary()["forward"]["delivered"]) == (lost, 1 - lost)
 
 
-def test_its_memory_is_bounded_and_it_owns_up_to_what_it_drops(monkeypatch):
+def test_its_memory_is_bounded_and_it_counts_what_it_drops(monkeypatch):
     monkeypatch.setattr(module, "MAX_QUEUED_BYTES", 3000)
     with udp_socket() as target, relaying(target, [500]) as relay:
         for _ in range(5):
@@ -52,7 +53,7 @@ def test_its_memory_is_bounded_and_it_owns_up_to_what_it_drops(monkeypatch):
     assert (relay.summary()["forward"]["dropped"], relay.summary()["in_flight"]) == (3, 2)
 
 
-def test_a_probe_through_the_command_sees_the_delay_and_the_loss_of_each_way(tmp_path, start):
+def test_a_probe_through_the_command_sees_the_delay_and_the_loss_of_each_direction(tmp_path, start):
     out = Profile.from_parameters({"out": {"base_s": 0.02, "loss": 0.2}})["out"]
     home = Profile.from_delays({"home": [0.01]}, period=1, origin="measured")["home"]
     Profile([out, home]).save(tmp_path / "lab.json")
@@ -60,14 +61,20 @@ def test_a_probe_through_the_command_sees_the_delay_and_the_loss_of_each_way(tmp
         route = ("--channel", "out", "--return-channel", "home", "--listen", "127.0.0.1:0", "--to", reflector.address)
         relay = start(*TRUELAG, "emulate", tmp_path / "lab.json", *route, "--json")
         options = ("--rate", 500, "--duration", "2s", "--emulated", "-o", tmp_path / "run")
-        rtt = cli_json("probe", relay.address(), *options)["streams"]["rtt"]
+        streams = cli_json("probe", relay.address(), *options)["streams"]
         own = json.loads(relay.interrupt()[0])
+    rtt, forward, back = streams["rtt"], own["forward"], own["back"]
     assert rtt["origin"] == "emulated"
     assert [(finding["code"], finding["stream"]) for finding in own["findings"]] == [("far-rate", "back")]
-    assert 0.03 <= rtt["min_s"] < 0.04
+    # The relay records how late it sent. Nearly half of the probes were no later than these two quantiles, and rtt_wire
+    # leaves out the time that the probe and the reflector took to wake. The 2 ms cover the two calls that send.
+    lateness_s = forward["error"]["p50_s"] + back["error"]["p99_s"]
+    assert rtt["min_s"] >= 0.03
+    assert streams["rtt_wire"]["min_s"] < 0.03 + 1.01 * lateness_s + 0.002
     assert rtt["loss_share"] == pytest.approx(0.2, abs=0.1)
-    assert rtt["lost_back"] == own["back"]["lost"] == 0
-    assert rtt["lost"] <= own["forward"]["lost"] < rtt["lost"] + 20  # greetings cross the relay too
+    assert rtt["lost_back"] == back["lost"] == 0
+    handshakes = forward["received"] - rtt["count"] - rtt["lost"]  # they cross the relay too
+    assert rtt["lost"] <= forward["lost"] <= rtt["lost"] + handshakes
 
 
 def test_it_warns_of_a_round_trip_used_both_ways_and_refuses_a_loop(tmp_path):
@@ -76,5 +83,6 @@ def test_it_warns_of_a_round_trip_used_both_ways_and_refuses_a_loop(tmp_path):
     with udp_socket() as target:
         to = f"127.0.0.1:{target.getsockname()[1]}"
         both = cli_json(*command, "--return-channel", "rtt", "--listen", "127.0.0.1:0", "--to", to, "--duration", "0.1")
+        itself = f"[::1]:{target.getsockname()[1]}"  # the port stays taken on 127.0.0.1, where other tests listen
+        assert "the relay itself" in refusal(*command, "--listen", itself, "--to", itself)
     assert codes(both["findings"]) == {"round-trip-twice"}
-    assert "the relay itself" in refusal(*command, "--listen", to, "--to", to)

@@ -1,4 +1,4 @@
-"""Delays are checked only from below, or against time-outs far longer than any machine's pauses."""
+"""Check the TCP relay. Delays are bounded only from below, or by timeouts far longer than any machine's pauses."""
 
 import contextlib
 import json
@@ -19,6 +19,7 @@ from truelag.system.address import Address
 
 @contextlib.contextmanager
 def connected(forward, back=None, period=1000):
+    """Yield a client socket, its peer at the target, and the relay between them, with these delays in seconds."""
     profile = Profile.from_delays({"forward": forward, "back": back or [0]}, period=period)
     with socket.create_server(("127.0.0.1", 0)) as server:
         relay = TcpRelay(Address("127.0.0.1", 0), Address(*server.getsockname()), profile["forward"], profile["back"])
@@ -27,7 +28,7 @@ def connected(forward, back=None, period=1000):
             yield client, peer, relay
 
 
-def test_each_way_has_its_delay_and_a_half_close_is_passed_on():
+def test_each_direction_has_its_delay_and_a_half_close_is_passed_on():
     with connected([0.2], [0.05]) as (client, peer, relay):
         began = time.monotonic()
         client.sendall(b"question")
@@ -38,7 +39,7 @@ def test_each_way_has_its_delay_and_a_half_close_is_passed_on():
         assert client.recv(100) == b"answer"
         assert (there - began > 0.199, time.monotonic() - there > 0.049) == (True, True)
         wait_until(lambda: relay.summary()["back"]["delivered"])
-    assert [relay.summary()[way]["received"] for way in ("forward", "back")] == [1, 1]
+    assert [relay.summary()[direction]["received"] for direction in ("forward", "back")] == [1, 1]
 
 
 def test_every_byte_comes_in_order_through_jitter_loss_and_a_small_window(monkeypatch):
@@ -51,7 +52,7 @@ def test_every_byte_comes_in_order_through_jitter_loss_and_a_small_window(monkey
     assert relay.summary()["forward"]["lost"] > 0
 
 
-def test_a_loss_waits_for_a_time_out_that_doubles():
+def test_a_loss_waits_for_a_timeout_that_doubles():
     with connected([np.nan] * 5 + [0] * 1000, period=0.1) as (client, peer, _):
         began = time.monotonic()
         client.sendall(b"x")
@@ -59,7 +60,7 @@ def test_a_loss_waits_for_a_time_out_that_doubles():
         assert time.monotonic() - began > 0.2 + 0.4
 
 
-def test_a_later_segment_that_gets_through_has_it_sent_again_at_once(monkeypatch):
+def test_a_later_segment_that_gets_through_triggers_a_fast_retransmit(monkeypatch):
     monkeypatch.setattr(tcp, "_FIRST_TIMEOUT_NS", 500 * 10**9)
     with connected([np.nan] + [0.05] * 10_000, period=0.1) as (client, peer, relay):
         client.sendall(b"a")
@@ -73,6 +74,7 @@ def test_a_later_segment_that_gets_through_has_it_sent_again_at_once(monkeypatch
 
 @pytest.fixture
 def lab(tmp_path):
+    """Return the start of an `emulate` command, for a channel with jitter and loss."""
     Profile.from_parameters({"out": {"base_s": 0.03, "jitter_s": 0.01, "loss": 0.1}}).save(tmp_path / "lab.json")
     return ("emulate", tmp_path / "lab.json", "--channel", "out")
 
@@ -108,5 +110,5 @@ def test_a_target_that_is_not_there_is_reported_and_mistakes_are_refused(lab, st
             assert client.recv(1) == b""
         assert codes(json.loads(relay.interrupt()[0])["findings"]) == {"refused-connections"}
         assert "cannot listen there" in refusal(*lab, "--listen", f"tcp://{to}", "--to", to)
-    assert "does not translate" in refusal(*lab, "--listen", "udp://127.0.0.1:0", "--to", f"tcp://{to}")
-    assert "no protocol 'ipc'" in refusal(*lab, "--listen", "ipc://a", "--to", to)
+        assert "does not translate" in refusal(*lab, "--listen", "udp://127.0.0.1:0", "--to", f"tcp://{to}")
+        assert "no protocol 'ipc'" in refusal(*lab, "--listen", "ipc://a", "--to", to)
