@@ -1,7 +1,7 @@
-"""DelayLine beside Isaac Lab's and mjlab's DelayBuffer: 4096 x 29 floats, lags up to 8 steps, torch, one thread.
+"""Time DelayLine beside Isaac Lab's and mjlab's DelayBuffer: 4096 x 29 floats, lags to 8 steps, torch, one thread.
 
-The floor is a bare ring write and a gather at fixed lags. With its indices worked out beforehand, only the two copies
-are left. Turns alternate, and each figure is their median. The argument `cuda` runs it on a GPU, with no peers.
+The floor is a bare ring write and a gather at fixed lags. With its indices precomputed, only the two copies are left.
+The cases take turns, and each result is the median of its turns. The argument `cuda` uses a GPU, without the peers.
 """
 
 import itertools
@@ -20,7 +20,8 @@ TURNS, STEPS = 41, 200
 DEVICE = [*sys.argv[1:], "cpu"][0]
 
 
-def floor(prepared):
+def floor(precomputed):
+    """Return the step function of a bare ring buffer. With `precomputed`, its indices are precomputed."""
     rows = MAX_LAG + 1
     ring = torch.zeros(rows, ENVS, WIDTH, device=DEVICE)
     flat, lags = ring.view(-1, WIDTH), torch.randint(rows, (ENVS,), device=DEVICE)
@@ -30,12 +31,13 @@ def floor(prepared):
     def step(value):
         number, row, indices = next(turns)
         row.copy_(value)
-        return flat.index_select(0, indices if prepared else (number - lags) % rows * ENVS + envs)
+        return flat.index_select(0, indices if precomputed else (number - lags) % rows * ENVS + envs)
 
     return step
 
 
-def ours(resets=0, **options):
+def delay_line(resets=0, **options):
+    """Return the step function of a DelayLine, which resets this many environments in every fourth step."""
     random = np.random.default_rng(0)
     delays = np.where(random.random(60_000) < 0.01, np.nan, random.uniform(0, MAX_LAG * DT, 60_000))
     line = DelayLine(truelag.Profile.from_delays({"action": delays}, period=0.001)["action"], ENVS, DT, **options)
@@ -50,6 +52,7 @@ def ours(resets=0, **options):
 
 
 def isaac_lab():
+    """Return the step function of Isaac Lab's DelayBuffer."""
     from isaaclab.utils.buffers import DelayBuffer
 
     buffer = DelayBuffer(MAX_LAG, ENVS, "cpu")
@@ -58,6 +61,7 @@ def isaac_lab():
 
 
 def mjlab():
+    """Return the step function of mjlab's DelayBuffer."""
     from mjlab.utils.buffers import DelayBuffer
 
     buffer = DelayBuffer(0, MAX_LAG, ENVS)
@@ -73,27 +77,27 @@ def main():
     print(__doc__)
     torch.set_num_threads(1)
     steps = {
-        "floor": floor(prepared=False),
-        "the two copies alone": floor(prepared=True),
-        "DelayLine": ours(),
-        "DelayLine, 16 resets every 4 steps": ours(resets=16),
-        "DelayLine, send_every=4": ours(send_every=4),
-        "DelayLine, interpolate=True": ours(interpolate=True),
-        "DelayLine, scale and offset": ours(scale=(0.5, 0.9), offset=(0, 0.004)),
+        "floor": floor(precomputed=False),
+        "the two copies alone": floor(precomputed=True),
+        "DelayLine": delay_line(),
+        "DelayLine, 16 resets every 4 steps": delay_line(resets=16),
+        "DelayLine, send_every=4": delay_line(send_every=4),
+        "DelayLine, interpolate=True": delay_line(interpolate=True),
+        "DelayLine, scale and offset": delay_line(scale=(0.5, 0.9), offset=(0, 0.004)),
     }
     if DEVICE == "cpu":
         steps |= {"Isaac Lab": isaac_lab(), "mjlab": mjlab()}
     else:
         cases = {"": {}, "resets": {"resets": 16}, "scale": {"scale": (0.5, 1)}, "interpolate": {"interpolate": True}}
-        steps |= {f"may_wait=True {name}": ours(may_wait=True, **options) for name, options in cases.items()}
+        steps |= {f"may_wait=True {name}": delay_line(may_wait=True, **options) for name, options in cases.items()}
     value = torch.randn(ENVS, WIDTH, device=DEVICE)
     turns = {name: [] for name in steps}
     for _, (name, step) in itertools.product(range(TURNS), steps.items()):
-        began = time.perf_counter()
+        start = time.perf_counter()
         for _ in range(STEPS):
             output = step(value)
         float(output[0, 0])  # waits for a GPU
-        turns[name].append((time.perf_counter() - began) / STEPS * 1e6)
+        turns[name].append((time.perf_counter() - start) / STEPS * 1e6)
 
     def ratio(one, other):
         return np.median(np.divide(turns[one], turns[other]))

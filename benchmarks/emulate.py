@@ -1,7 +1,7 @@
-"""A Wi-Fi-like profile, probed again through `emulate` at 500 Hz for one whole pass.
+"""Probe a Wi-Fi-like profile through `emulate`, at 500 Hz for one whole pass, and compare the result with the profile.
 
-rtt_wire holds the relay's error both ways. rtt also holds the time that the probe and the reflector take to wake,
-which the last row shows by itself.
+rtt_wire includes the relay's error in both directions. rtt also includes the time that the probe and the reflector take
+to wake, which the last row shows by itself.
 """
 
 import json

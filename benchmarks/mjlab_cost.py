@@ -1,4 +1,4 @@
-"""What replay adds to a step of mjlab's G1 task: its action and five observations delayed, and the age observed."""
+"""Measure what replay adds to a step of mjlab's G1 task, with the action and five observations delayed, and the age."""
 
 import contextlib
 import io
@@ -19,7 +19,8 @@ SENSED = ("base_lin_vel", "base_ang_vel", "projected_gravity", "joint_pos", "joi
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 
 
-def make(num_envs, delayed):
+def make_env(num_envs, delayed):
+    """Return the G1 environment, reset, with or without delays."""
     cfg = load_env_cfg("Mjlab-Velocity-Flat-Unitree-G1")
     cfg.scene.num_envs = num_envs
     if delayed:
@@ -35,15 +36,16 @@ def make(num_envs, delayed):
 
 
 def timed(work):
-    began = time.perf_counter()
+    """Return the seconds that `work()` takes, including a GPU's part."""
+    start = time.perf_counter()
     work()
     if DEVICE != "cpu":
         torch.cuda.synchronize()
-    return time.perf_counter() - began
+    return time.perf_counter() - start
 
 
 def terms_only(env, action):
-    """All of a step that the terms have a part in, with a reset. Two whole steps differ by more than that."""
+    """Run only the action and observation terms of a step, with a reset. Whole steps vary by more than replay adds."""
     env.action_manager.process_action(action)
     for _ in range(env.cfg.decimation):
         env._sim_step_counter += 1
@@ -54,7 +56,8 @@ def terms_only(env, action):
 
 
 def measure(num_envs):
-    plain, delayed = make(num_envs, False), make(num_envs, True)
+    """Print and return the share of a step that replay adds."""
+    plain, delayed = make_env(num_envs, False), make_env(num_envs, True)
     action = torch.zeros(num_envs, plain.action_manager.total_action_dim, device=DEVICE)
     turns = [
         (

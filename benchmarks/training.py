@@ -1,13 +1,14 @@
-"""Does training on replay beat training on a tuned range? The built-in cart-poles, judged on held-out real recordings.
+"""Compare training on replay with training on a tuned range, for the built-in cart-poles on held-out real recordings.
 
 The protocol, fixed before any policy met a real recording:
 
 - Each of three recordings is cut in thirds by time: to train on, to choose on, and to test on.
 - Replay trains on an even mix of the first thirds, and the histogram is of the same mix. Ranges use no recording.
 - Every condition gets the same learner, whose settings were tried only on synthetic links, and seeds 0 to 4.
-- The figure is the share of 10 s episodes that fall: 2,000 under each recording's third, averaged over the three.
+- The metric is the share of 10 s episodes that fall: 2,000 under each recording's third, averaged over the three.
 - The best range, and the best variant of replay, are those with the fewest falls on the second thirds.
-- Intervals are Student's 95% over the seeds. A difference is paired by seed, and is a tie if its interval holds zero.
+- Intervals are Student's 95% confidence intervals over the seeds. A difference is paired by seed, and is a tie if its
+  interval includes zero.
 """
 
 import functools
@@ -34,10 +35,12 @@ CONDITIONS = ("no delay", "histogram", *RANGES, *VARIANTS)
 
 @functools.cache
 def thirds(third):
+    """Return a profile of this third (0, 1 or 2) of each recording."""
     return [recording(name, third, 3) for name in FILES]
 
 
 def timing(condition):
+    """Return a condition's channel, its DelayLine options, and whether the policy sees the age."""
     if condition in VARIANTS:
         scale, sees_age = VARIANTS[condition]
         return Profile.mix(*thirds(0))["action"], {"scale": scale}, sees_age
@@ -49,7 +52,7 @@ def timing(condition):
 
 
 def run(condition, seed):
-    """Fall shares, for validation and test, under each recording."""
+    """Train one policy, and return its fall shares, shape (2, recordings), for validation and test."""
     channel, options, sees_age = timing(condition)
     actor = ppo.train(channel, options, seed, sees_age=sees_age)
     return [
@@ -62,6 +65,7 @@ def run(condition, seed):
 
 
 def interval(by_seed):
+    """Format the mean over the seeds, with the half-width of its 95% confidence interval."""
     return f"{by_seed.mean():.1f} ± {stats.sem(by_seed) * stats.t.ppf(0.975, len(by_seed) - 1):.1f}"
 
 

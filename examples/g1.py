@@ -1,4 +1,4 @@
-"""Unitree's pretrained G1 walker, in MuJoCo, with its actions crossing a profile's channel.
+"""Run Unitree's pretrained G1 walker in MuJoCo, with its actions crossing a profile's channel.
 
     python g1.py FOLDER lab.json [CHANNEL]
     G1_FOLDER=FOLDER truelag sweep lab.json --policy g1.py:falls -o sweep/
@@ -25,7 +25,7 @@ COMMAND = np.array([0.5, 0, 0]) * (2, 2, 0.25)
 
 
 class Walker:
-    """An LSTM and a small network, from the robot's state to joint targets."""
+    """Compute joint targets from the robot's state, with an LSTM and a small network."""
 
     def __init__(self, weights):
         self.weights, self.time = weights, 0.0
@@ -34,35 +34,37 @@ class Walker:
     def __call__(self, readings):
         w, phase = self.weights, 2 * np.pi * self.time / GAIT_S
         state, self.time = readings["state"], self.time + PERIOD_S
-        seen = np.concatenate((state[:6], COMMAND, state[6:], self.action, [np.sin(phase), np.cos(phase)]))
-        gates = w["memory.weight_ih_l0"] @ seen + w["memory.weight_hh_l0"] @ self.hidden
+        observation = np.concatenate((state[:6], COMMAND, state[6:], self.action, [np.sin(phase), np.cos(phase)]))
+        gates = w["memory.weight_ih_l0"] @ observation + w["memory.weight_hh_l0"] @ self.hidden
         gates = (gates + w["memory.bias_ih_l0"] + w["memory.bias_hh_l0"]).reshape(4, -1)
-        admit, keep, _, show = 0.5 + 0.5 * np.tanh(gates / 2)
-        self.cell = keep * self.cell + admit * np.tanh(gates[2])
-        self.hidden = show * np.tanh(self.cell)
+        input_gate, forget_gate, _, output_gate = 0.5 + 0.5 * np.tanh(gates / 2)
+        self.cell = forget_gate * self.cell + input_gate * np.tanh(gates[2])
+        self.hidden = output_gate * np.tanh(self.cell)
         layer = w["actor.0.weight"] @ self.hidden + w["actor.0.bias"]
         self.action = w["actor.2.weight"] @ np.where(layer > 0, layer, np.expm1(layer.clip(max=0))) + w["actor.2.bias"]
         return REST + 0.25 * self.action
 
 
 def read_state(data):
+    """Return the scaled angular velocity, gravity direction, joint angles and joint speeds, shape (30,)."""
     w, x, y, z = data.qpos[3:7]
     gravity = [2 * (w * y - x * z), -2 * (y * z + w * x), 1 - 2 * (w * w + z * z)]
     return np.concatenate((0.25 * data.qvel[3:6], gravity, data.qpos[7:] - REST, 0.05 * data.qvel[6:]))
 
 
 def drive_joints(data, target):
-    """On the robot, so with no delay."""
+    """Apply PD control towards the joint targets. It runs on the robot, so its feedback has no delay."""
     data.ctrl[:] = KP * (target - data.qpos[7:]) - KD * data.qvel[6:]
 
 
 @functools.cache
 def load(folder):
+    """Return the model and the policy's weights."""
     return mujoco.MjModel.from_xml_path(str(Path(folder, "g1_12dof.xml"))), dict(np.load(Path(folder, "g1_policy.npz")))
 
 
 def walk(folder, channel, seed=0, **options):
-    """Whether it fell, and how many metres it came."""
+    """Walk for `WALK_S` seconds. Return whether the robot fell, and the metres that it moved forward."""
     model, weights = load(folder)
     data, sensors = mujoco.MjData(model), {"state": Sensor(read=read_state)}
     timing = {"period": PERIOD_S, "sensors": sensors, "action": channel, "initial": REST, "seed": seed, **options}
@@ -75,7 +77,7 @@ def walk(folder, channel, seed=0, **options):
 
 
 def falls(profile, seed):
-    """For `truelag sweep`."""
+    """Return whether one walk under a profile ends in a fall, as `truelag sweep` asks."""
     return walk(os.environ["G1_FOLDER"], profile["action"], seed)[0]
 
 
