@@ -1,4 +1,4 @@
-"""`truelag chain` on a million messages through four stages at three rates, from its start to its JSON."""
+"""Time `truelag chain` on a million messages through four stages at three rates, from its start to its JSON."""
 
 import sys
 import tempfile
@@ -13,7 +13,7 @@ from chains import STAGES, program, robot, saved, source
 COUNT = 1_000_000
 
 
-def all_the_way():
+def lossless_pipeline():
     sent = source(1, COUNT / 1000)
     late = sent.later(0.4 + (sent.ids * 7919 % 1000) / 5000)
     stages = zip(STAGES.split(","), (sent, late, late.later(0.2), late.later(0.3 + (late.ids % 97 == 0) * 0.4)))
@@ -23,7 +23,7 @@ def all_the_way():
 if __name__ == "__main__":
     targets = Targets()
     shapes = {
-        "each reaches every stage, with 16-bit ids": all_the_way,
+        "each reaches every stage, with 16-bit ids": lossless_pipeline,
         "1 kHz, to 50 Hz, to 1 kHz": lambda: robot(COUNT * 1.003 / 1000, stall_ms=12, loss=0.01, sensor_ms=1.003),
     }
     for title, make in shapes.items():

@@ -1,4 +1,4 @@
-"""The clock fit's speed and coverage, and the two places where a library was too slow: MTIE and reading captures."""
+"""Measure the clock fit's speed and coverage, and compare MTIE and reading captures with libraries."""
 
 import sys
 import tempfile
@@ -24,6 +24,7 @@ WORLDS = 10_000
 
 
 def seconds(work, repeat=3):
+    """Return the shortest time that `work` takes in `repeat` calls."""
     return min(timeit.repeat(work, number=1, repeat=repeat))
 
 

@@ -1,4 +1,4 @@
-"""Simulated clocks and paths, whose truth is known. The benchmark uses them too."""
+"""Simulate clocks and paths whose truth is known. The benchmark uses them too."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ START = 1_800_000_000 * 10**9
 
 
 class World(NamedTuple):
-    """Times are in seconds. `steps` are (when, size), and `slews` (from, until, rate)."""
+    """Describe two clocks and the path between them, in seconds. `steps` are (time, size), `slews` (from, to, rate)."""
 
     seed: int = 0
     duration: float = 600
@@ -26,6 +26,7 @@ class World(NamedTuple):
     HOLD_S = 30e-6
 
     def truth(self, local_ns):
+        """Return the remote clock minus the local one at these local times, in ns."""
         t = (np.asarray(local_ns) - START) / 1e9
         cycle, phase = np.random.default_rng(self.seed).uniform((20, 0), (400, 2 * np.pi))
         moved = self.skew_ppm * 1e-6 * t + self.wander_ppm * 1e-6 * cycle / (2 * np.pi) * np.sin(
@@ -36,6 +37,7 @@ class World(NamedTuple):
         return round(self.offset * 1e9) + stepped + np.rint(moved * 1e9).astype(np.int64)
 
     def exchanges(self):
+        """Return t1, t2, t3 and t4 of the exchanges that were not lost, in ns."""
         rng = np.random.default_rng(self.seed)
         times = [np.arange(0, self.duration, 1 / self.rate)]
         for floor, jitter in zip(self.floors, self.jitters):
@@ -50,7 +52,7 @@ class World(NamedTuple):
 
 
 def random_world(seed):
-    """Offsets up to days, skew to 100 ppm, 1 ppm of wander, steps from 10 µs to an hour, lopsided paths."""
+    """Return a random world: offsets up to days, skew to 100 ppm, 1 ppm of wander, steps from 10 µs to an hour."""
     rng = np.random.default_rng(seed)
     floors = 10 ** rng.uniform(-4, -2, 2)
     sizes = rng.choice([-1, 1], 3) * np.where(

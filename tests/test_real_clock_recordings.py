@@ -1,4 +1,4 @@
-"""Real logs and captures of clocks, against the values that come with them."""
+"""Check real logs and captures of clocks against the values that come with them."""
 
 import json
 
@@ -18,15 +18,16 @@ def expected(corpus):
 
 
 def quality(name):
+    """Return the JSON of `truelag clock` for a file of the corpus, none of whose lines may be skipped."""
     result = assess_run(truelag.load(CORPUS / name)).to_json()
     assert result["skipped"] == 0
     return result
 
 
-def same_offsets(figures, values):
-    assert figures["count"] == values["count"]
+def assert_same_offsets(stats, values):
+    assert stats["count"] == values["count"]
     if values["count"]:
-        found = [figures[key] for key in ("rms_s", "max_abs_s", "mean_s", "p50_s")]
+        found = [stats[key] for key in ("rms_s", "max_abs_s", "mean_s", "p50_s")]
         assert found == approx([values[key] for key in ("rms", "max_abs", "mean", "median")], rel=1e-6, abs=1e-18)
 
 
@@ -45,14 +46,14 @@ def test_linuxptp(expected, name, synchronised, findings):
     assert (result["synchronised"], codes(result["findings"])) == (synchronised, findings)
     assert result["details"].get("port_state_changes", 0) == values["port_state_changes"]
     assert {clock.split()[0] for clock in result["clocks"]} == set(values) - {"port_state_changes"}
-    for clock, figures in result["clocks"].items():
+    for clock, stats in result["clocks"].items():
         own = values[clock.split()[0]]
-        same_offsets(figures, own["offset_s2"])
-        same_offsets(figures["all"], own["offset_all"])
-        assert (figures["path_delay_s"], figures["duration_s"]) == approx(
+        assert_same_offsets(stats, own["offset_s2"])
+        assert_same_offsets(stats["all"], own["offset_all"])
+        assert (stats["path_delay_s"], stats["duration_s"]) == approx(
             (own.get("median_delay"), own["offset_all"]["duration"])
         )
-        assert figures["frequency_ppm"] * 1000 == approx(own["median_freq_ppb"])
+        assert stats["frequency_ppm"] * 1000 == approx(own["median_freq_ppb"])
 
 
 def test_summary_lines(expected):
@@ -74,11 +75,11 @@ def test_pmc_gives_the_lidars_offset_and_none_for_the_grandmaster(expected, name
 
 
 def test_chronys_logs(expected):
-    same_offsets(pps := quality("ntp/chrony_tracking_pps.log"), expected["ntp/chrony_tracking_pps.log"])
+    assert_same_offsets(pps := quality("ntp/chrony_tracking_pps.log"), expected["ntp/chrony_tracking_pps.log"])
     assert (pps["frequency_ppm"], pps["findings"]) == (expected["ntp/chrony_tracking_pps.log"]["median_freq_ppm"], [])
     sources = quality("ntp/chrony_statistics_pps.log")
     for source, values in expected["ntp/chrony_statistics_pps.log"]["offset_by_source"].items():
-        same_offsets(sources["clocks"][f"chrony {source}"]["all"], values)
+        assert_same_offsets(sources["clocks"][f"chrony {source}"]["all"], values)
 
     boot, values = quality("ntp/chrony_tracking_boot_step.log"), expected["ntp/chrony_tracking_boot_step.log"]
     read = values["count"] - values["unsynchronised_rows"]  # whose offset of 0 means nothing

@@ -1,4 +1,4 @@
-"""Streams from simulated frames, whose truth is known."""
+"""Check the streams of simulated motion capture frames, whose truth is known."""
 
 import numpy as np
 import pytest
@@ -16,20 +16,23 @@ def table(names, *columns):
     return np.rec.fromarrays(np.broadcast_arrays(*columns), [(name, "<i8") for name in names]).view(np.ndarray)
 
 
-def opened(**recorded):
+def derived_run(**recorded):
+    """Return the run that is derived from these motion capture tables."""
     return with_feed(Run("run", [], {"feed": {"kind": "vicon", "origin": "measured"}}, tables=recorded))
 
 
 @settings(max_examples=25)
 @given(st.integers(0, 10**6), st.floats(-100, 100), st.sampled_from([1, 5, 2**31, 90_000]))
-def test_delays_above_the_floor_through_drops_a_stall_and_a_restart(seed, ppm, anew):
+def test_delays_above_the_floor_through_drops_a_stall_and_a_restart(seed, ppm, restart_number):
     random = np.random.default_rng(seed)
     count = np.delete(np.arange(6000), [*range(500, 503), *range(3000, 3400)])
     extra = random.exponential(3e5, len(count)) + np.where((count > 1000) & (count < 1030), (1030 - count) * 1e7, 0)
     sent = 10**18 + (count * 1e7 * (1 + ppm * 1e-6)).astype(np.int64)
     times = np.maximum.accumulate(sent + extra.astype(np.int64))
-    numbers = np.where(count < 3000, 700 + count, anew + count - 3400)
-    frames = opened(frames=table(tables.FRAME_COLUMNS, times, np.arange(len(count)), numbers, count > 3000))["frames"]
+    numbers = np.where(count < 3000, 700 + count, restart_number + count - 3400)
+    frames = derived_run(frames=table(tables.FRAME_COLUMNS, times, np.arange(len(count)), numbers, count > 3000))[
+        "frames"
+    ]
     assert np.abs(frames.delay_ns[~frames.lost] - (times - sent)).max() < 50_000
     assert (frames.lost.sum(), codes(frames.notes)) == (pytest.approx(403, abs=1), {"server-restart"})
 
@@ -42,55 +45,70 @@ def test_exposure_to_arrival_is_within_its_bound_on_any_path(seed, ppm, out_ns, 
     def after(times, floor_ns):
         return times + (floor_ns + random.exponential(1e5, len(times))).astype(np.int64)
 
-    def there(times):
+    def server_time(times):
         return 10**14 + times + (times * ppm * 1e-6).astype(np.int64)
 
-    exposed, asked = np.arange(2000) * 10**7, np.arange(10**8, 2 * 10**10, 47 * 10**6)
-    came, met, rows = after(exposed + 5_000_000, back_ns), after(asked, out_ns), np.arange(2000)
-    stamps = (there(exposed + later) for later in (0, 4_000_000, 5_000_000))
-    run = opened(
-        frames=table(tables.NATNET_COLUMNS, came, rows, rows, 1, came, *stamps),
-        echoes=table(tables.ECHO_COLUMNS, asked, there(met), after(met, back_ns)),
+    exposed, requested = np.arange(2000) * 10**7, np.arange(10**8, 2 * 10**10, 47 * 10**6)
+    received, echoed, rows = after(exposed + 5_000_000, back_ns), after(requested, out_ns), np.arange(2000)
+    stamps = (server_time(exposed + later) for later in (0, 4_000_000, 5_000_000))
+    run = derived_run(
+        frames=table(tables.NATNET_COLUMNS, received, rows, rows, 1, received, *stamps),
+        echoes=table(tables.ECHO_COLUMNS, requested, server_time(echoed), after(echoed, back_ns)),
     )
     frames = run["frames"]
-    assert np.all((frames.column("low_ns") <= came - exposed + 1000) & (came - exposed <= frames.column("high_ns")))
+    assert np.all(
+        (frames.column("low_ns") <= received - exposed + 1000) & (received - exposed <= frames.column("high_ns"))
+    )
     assert (
-        np.abs(frames.delay_ns - (came - exposed)).max() / 1e9 < frames.error_bound_s < (out_ns + back_ns + 2e5) / 1e9
+        np.abs(frames.delay_ns - (received - exposed)).max() / 1e9
+        < frames.error_bound_s
+        < (out_ns + back_ns + 2e5) / 1e9
     )
     assert np.median(run["server"].delay_ns) == pytest.approx(5e6, abs=600)
 
 
-def steady(times, numbers, connection=1, **more):
-    return opened(frames=table(tables.FRAME_COLUMNS, times, np.arange(len(times)), numbers, connection), **more)[
+def frames_stream(times, numbers, connection=1, **more):
+    """Return the `frames` stream of frames with these arrival times and numbers."""
+    return derived_run(frames=table(tables.FRAME_COLUMNS, times, np.arange(len(times)), numbers, connection), **more)[
         "frames"
     ]
 
 
 def test_a_stray_frame_number_is_junk():
-    frames = steady(np.arange(500) * 10**7, np.where(np.arange(500) == 99, 5000, np.arange(500)))
+    frames = frames_stream(np.arange(500) * 10**7, np.where(np.arange(500) == 99, 5000, np.arange(500)))
     assert (frames.lost.sum(), frames.delay_ns.max(), codes(frames.notes)) == (1, 0, {"junk"})
 
 
 def test_a_change_of_the_frame_rate_is_allowed_for_if_it_is_stated_and_else_suspected():
     count = np.arange(1000)
     times = np.cumsum(np.where(count < 400, 10**7, 5 * 10**6))
-    assert steady(times, count, count >= 400).delay_ns.max() < 1000
-    assert "frame rate was changed" in steady(times, count).notes[0].message
+    assert frames_stream(times, count, count >= 400).delay_ns.max() < 1000
+    assert "frame rate was changed" in frames_stream(times, count).notes[0].message
 
 
 def test_a_server_that_pauses_or_dies_loses_the_frames_of_that_time():
     count = np.arange(500)
-    frames = steady((count + 100 * (count > 250)) * 10**7, count, alive=table(["time_ns"], [899 * 10**7]))
+    frames = frames_stream((count + 100 * (count > 250)) * 10**7, count, alive=table(["time_ns"], [899 * 10**7]))
     assert (frames.lost.sum(), frames.lost[-1], codes(frames.notes)) == (100 + 299, True, {"silence"})
 
 
 def test_motive_s_clock_may_begin_anew():
-    rows, asked = np.arange(2000), np.arange(0, 2 * 10**10, 47 * 10**6)
-    came = rows * 10**7
-    there, met = (times + np.where(times < 10**10, 10**14, 0) + 10**9 for times in (came, asked))
-    frames = opened(
-        frames=table(tables.NATNET_COLUMNS, came, rows, rows, 1, came, there - 5_100_000, there - 10**6, there - 10**5),
-        echoes=table(tables.ECHO_COLUMNS, asked - 10**5, met, asked + 10**5),
+    rows, requested = np.arange(2000), np.arange(0, 2 * 10**10, 47 * 10**6)
+    received = rows * 10**7
+    server_time, echoed = (times + np.where(times < 10**10, 10**14, 0) + 10**9 for times in (received, requested))
+    frames = derived_run(
+        frames=table(
+            tables.NATNET_COLUMNS,
+            received,
+            rows,
+            rows,
+            1,
+            received,
+            server_time - 5_100_000,
+            server_time - 10**6,
+            server_time - 10**5,
+        ),
+        echoes=table(tables.ECHO_COLUMNS, requested - 10**5, echoed, requested + 10**5),
     )["frames"]
     assert (np.abs(frames.delay_ns - 5_100_000).max() < 1000, frames.error_bound_s < 2e-4) == (True, True)
 

@@ -1,4 +1,4 @@
-"""Paths that tighten each other, and one timeline, on simulated labs whose truth is known."""
+"""Check parallel links and the shared timeline, on simulated labs whose truth is known."""
 
 import numpy as np
 from hypothesis import given, settings
@@ -21,8 +21,8 @@ def test_every_delay_and_every_time_is_within_its_bound(clocks, paths):
     run = derive_streams(stored)
     for name, (t1, t2, t3, t4) in truths.items():
         skew_ns = 2e-4 * (t4 - t1) * 1e9  # a delay is in its own hosts' seconds
-        for way, truth_ns in (("forward", (t2 - t1) * 1e9), ("back", (t4 - t3) * 1e9)):
-            rows = run[f"{name}/{way}"].records
+        for direction, truth_ns in (("forward", (t2 - t1) * 1e9), ("back", (t4 - t3) * 1e9)):
+            rows = run[f"{name}/{direction}"].records
             assert np.all((rows["low_ns"] - skew_ns <= truth_ns) & (truth_ns <= rows["high_ns"] + skew_ns))
         best_ms = min(out + back for ends, out, back in paths if set(ends) == set(links[name][:2]))
         assert np.median(rows["high_ns"] - rows["low_ns"]) < (1.1 * best_ms + 0.05) * 1e6

@@ -1,4 +1,4 @@
-"""The host's clock, on a raw clock and a wall clock that the test moves."""
+"""Check the host's clock, on a raw clock and a wall clock that the test moves."""
 
 import pytest
 
@@ -9,6 +9,8 @@ EPOCH = 1_800_000_000 * SECOND
 
 
 class Host:
+    """Simulate a host whose wall clock is slewed, and whose every raw reading takes `reading_ns`."""
+
     def __init__(self, slew=0.0):
         self.time, self.stepped, self.slew, self.reading_ns = 5 * SECOND, 0, slew, 50
         self.clock = HostClock(self.raw, self.wall)
@@ -21,7 +23,7 @@ class Host:
         return EPOCH + self.time + round(self.time * self.slew) + self.stepped
 
     def stamp_error(self, wait=10 * MS, age=MS, step=0):
-        """Of a stamp that is converted after `age`. None if it is refused."""
+        """Return the error in ns of a timestamp that is converted after `age`, or None if it is refused."""
         self.time += wait
         truth, stamp = self.clock.now(), self.wall()
         self.time, self.stepped = self.time + age, self.stepped + step

@@ -1,93 +1,100 @@
-"""A run as it is opened: with the streams that its stamps give and, if it is a lab's, on one timeline."""
+"""Derive a run's streams from its raw timestamps when it is opened, and put a lab's run on one timeline."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from truelag.core.clock_log import ClockLog
+from truelag.core.clock_log import ClockLog, TrackDetails
 from truelag.core.findings import Finding
 from truelag.core.lab_run import LabInfo, Phase, Probe, lab_info, probe_run
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
-from truelag.derive.chains import follow_declared
+from truelag.core.stream_info import FORWARD, RTT, prefix_references
+from truelag.derive.chains.streams import trace_declared_chain
 from truelag.derive.feeds import with_feed
-from truelag.derive.lab_timeline import anchors_of, on_common_time
+from truelag.derive.lab_timeline import on_lab_timeline, probe_anchors
 from truelag.derive.link import one_way_from, with_one_way
 from truelag.derive.link_clock_findings import Sides
-from truelag.timesync.offset_interpolation import OffsetFunction, one_clock, walls_of
-from truelag.timesync.offsets import Offsets, offsets_of
-from truelag.timesync.paths import Path, tighten
-
-_NAMES = ("same_messages_as", "loop", "chain")  # those of a stream's details that name other streams
+from truelag.derive.parallel_links import Link, tighten
+from truelag.timesync.offset_interpolation import OffsetFunction, interpolate_offset, reverse_offset, zero_offset
+from truelag.timesync.offsets import LinkOffsets, offsets_of
 
 
-class _Link(NamedTuple):
+class _DerivedLink(NamedTuple):
+    """Hold a link probe's part of a lab's run, with its one-way streams."""
+
     part: Run
-    doubts: list[Finding]
-    offsets: Offsets
+    conflicts: list[Finding]
+    offsets: LinkOffsets
 
 
 def derive_streams(run: Run) -> Run:
+    """Return the run with the streams that its timestamps give: one-way delays, topics, motion capture and chains."""
     lab = lab_info(run)
     if lab is None:
         return with_one_way(with_feed(run))
-    run = on_common_time(run, lab)
+    run = on_lab_timeline(run, lab)
     parts = {name: probe_run(run, name) for name in lab.probes}
     log, notes = ClockLog("run"), []
     log.details["sync"] = []
-    links = _with_one_way(run, lab, parts)
+    links = _derive_links(run, lab, parts)
     for name, probe in lab.probes.items():
-        parts[name] = with_feed(parts[name], _walls(lab, probe, links))
-    for name, (part, doubts, _) in links.items():
+        parts[name] = with_feed(parts[name], _publisher_wall_offset(lab, probe, links))
+    for name, (part, conflicts, _) in links.items():
         parts[name], probe = part, lab.probes[name]
-        notes += doubts
+        notes += conflicts
         pair = f"{probe.to} from {probe.host}"
         if part.clock_log and not {pair, f"{probe.host} from {probe.to}"} & set(log.tracks):
             (log.tracks[pair],) = part.clock_log.tracks.values()
-            log.tracks[pair].details = part["forward"].details["clock"]
+            log.tracks[pair].details = cast(TrackDetails, part[FORWARD].info.clock)
             log.notes += [note for note in part.clock_log.notes if note not in log.notes]
-    streams = [_placed(stream, name, lab.phases) for name, part in parts.items() for stream in part.values()]
+    streams = [_in_lab(stream, name, lab.phases) for name, part in parts.items() for stream in part.values()]
     for name, chain in lab.chains.items():
-        followed, troubles = follow_declared(Run(run.source, streams, run.info, tables=run.tables), name, chain)
-        streams += [_placed(stream, name, lab.phases) for stream in followed]
-        notes += troubles
+        chain_streams, chain_notes = trace_declared_chain(
+            Run(run.source, streams, run.info, tables=run.tables), name, chain
+        )
+        streams += [_in_lab(stream, name, lab.phases) for stream in chain_streams]
+        notes += chain_notes
     return Run(run.source, streams, run.info, (*run.notes, *notes, *log.notes), log if log.tracks else None, run.tables)
 
 
-def _with_one_way(run: Run, lab: LabInfo, parts: dict[str, Run]) -> dict[str, _Link]:
-    """The links that have a clock at their far end. Those that bound it best come first."""
+def _derive_links(run: Run, lab: LabInfo, parts: dict[str, Run]) -> dict[str, _DerivedLink]:
+    """Return the links whose remote end gives timestamps, by name, with the most tightly bounded first."""
     fitted = {name: offsets for name, part in parts.items() if (offsets := offsets_of(part)) is not None}
-    paths = {}
+    parallel = {}
     for name, offsets in fitted.items():
-        (here_ns, there_ns), (host, to, *_) = anchors_of(run, name), lab.probes[name]
-        if here_ns is not None and there_ns is not None and to not in (host, None):
-            paths[name] = Path(name, (host, str(to)), offsets, here_ns, there_ns)
+        (local_ns, remote_ns), (host, to, *_) = probe_anchors(run, name), lab.probes[name]
+        if local_ns is not None and remote_ns is not None and to not in (host, None):
+            parallel[name] = Link(name, (host, str(to)), offsets, local_ns, remote_ns)
     found = {}
     for name in sorted(fitted, key=lambda name: np.median(fitted[name].high - fitted[name].low)):
-        offsets, by, contradicted_by = (
-            tighten(paths[name], paths.values()) if name in paths else (fitted[name], None, [])
+        offsets, tightened_by, contradicted_by = (
+            tighten(parallel[name], parallel.values()) if name in parallel else (fitted[name], None, [])
         )
         probe = lab.probes[name]
-        part = one_way_from(parts[name], offsets, Sides(f"{probe.host}'s", f"{probe.to}'s"), by)
-        found[name] = _Link(part, [_contradiction(name, other) for other in contradicted_by if name < other], offsets)
+        part = one_way_from(parts[name], offsets, Sides(f"{probe.host}'s", f"{probe.to}'s"), tightened_by)
+        found[name] = _DerivedLink(part, [_conflict(name, other) for other in contradicted_by if name < other], offsets)
     return found
 
 
-def _walls(lab: LabInfo, probe: Probe, links: dict[str, _Link]) -> OffsetFunction | None:
-    """The wall clock of the probe's publisher against its own host's, by the best link between them."""
+def _publisher_wall_offset(lab: LabInfo, probe: Probe, links: dict[str, _DerivedLink]) -> OffsetFunction | None:
+    """Return the offset between the wall clocks of a probe's publisher and its host, by their best link, or None."""
     if probe.publisher == probe.host:
-        return one_clock
+        return zero_offset
     for name, (part, _, offsets) in links.items():
         host, to, *_ = lab.probes[name]
         if probe.publisher and {host, to} == {probe.host, probe.publisher}:
-            return walls_of(offsets, part["rtt"].column("sent_ns")[offsets.answered], reverse=host != probe.host)
+            sent_ns = part[RTT].column("sent_ns")[offsets.answered]
+            offset = interpolate_offset(sent_ns, *offsets.between_wall_clocks())
+            return offset if host == probe.host else reverse_offset(offset)
     return None
 
 
-def _contradiction(one: str, other: str) -> Finding:
+def _conflict(one: str, other: str) -> Finding:
+    """Return the warning that two links between the same hosts prove incompatible offsets."""
     message = (
         f"{one} and {other} should join the same two hosts, but show different clocks. Each keeps its own bound. "
         "Check that the addresses under each host in the lab file are all that host's."
@@ -95,9 +102,9 @@ def _contradiction(one: str, other: str) -> Finding:
     return Finding("paths-disagree", "warning", message)
 
 
-def _placed(stream: Stream, probe: str, phases: list[Phase]) -> Stream:
-    """Under its name in the lab, with each message's phase."""
-    details = {key: f"{probe}/{value.lstrip('/')}" if key in _NAMES else value for key, value in stream.details.items()}
+def _in_lab(stream: Stream, probe: str, phases: list[Phase]) -> Stream:
+    """Return a probe's stream under its name in the lab, with each message's phase."""
+    details = prefix_references(stream.details, f"{probe}/")
     records = stream.records
     if phases and stream.has("sent_ns"):
         phase = np.searchsorted([one.begin_ns for one in phases[1:]], records["sent_ns"], side="right")

@@ -1,6 +1,6 @@
-"""A lab's one timeline, which is its coordinator's clock. The beats tie each host's clocks to it.
+"""Put a lab's run on one timeline, its coordinator's clock, to which heartbeats tie each host's clocks.
 
-Only the times at which things happened are moved. No delay depends on this, and the raw stamps stay as they are.
+Only the times of events are converted. No delay depends on this, and the raw timestamps stay as they are.
 """
 
 from __future__ import annotations
@@ -18,76 +18,85 @@ from truelag.core.table_schemas import CLOCK_COLUMNS
 from truelag.core.units import SECOND
 from truelag.timesync.fitting.two_way import fit
 
-_TIMES = ("sent_ns", "time_ns", "began_ns", "ended_ns")
+_TIME_COLUMNS = ("sent_ns", "time_ns", "began_ns", "ended_ns")
 
-Mapping = Callable[[Ints], Ints]
+_TimeMap = Callable[[Ints], Ints]
 
 
-class _HostTime:
-    def __init__(self, beats: NDArray[np.void] | None) -> None:
-        self._beats, self.error_s = beats, None
-        if beats is not None and len(beats) and set(CLOCK_COLUMNS) <= set(beats.dtype.names or ()):
-            sent, there, back = (np.ascontiguousarray(beats[name]) for name in ("t1_ns", "t2_ns", "t4_ns"))
-            clock = fit(sent, there, there, back, steered=False)
-            self._common = np.clip(there - clock.offset(sent), sent, back)
+class _HostTimeline:
+    """Convert one host's times to the timeline. `error_s` is the maximum error, or None without heartbeats."""
+
+    def __init__(self, heartbeats: NDArray[np.void] | None) -> None:
+        self._heartbeats, self.error_s = heartbeats, None
+        if heartbeats is not None and len(heartbeats) and set(CLOCK_COLUMNS) <= set(heartbeats.dtype.names or ()):
+            sent, remote, back = (np.ascontiguousarray(heartbeats[name]) for name in ("t1_ns", "t2_ns", "t4_ns"))
+            clock = fit(sent, remote, remote, back, steered=False)
+            self._common = np.clip(remote - clock.offset(sent), sent, back)
             estimate, (low, high) = clock.offset(self._common), clock.bounds(self._common)
             self.error_s = int(np.maximum(high - estimate, estimate - low).max()) / SECOND
 
-    def with_common_time(self, beats: NDArray[np.void]) -> NDArray[np.void]:
+    def with_common_time(self, heartbeats: NDArray[np.void]) -> NDArray[np.void]:
+        """Return the heartbeats with a column `common_ns`, which holds the time of each on the timeline."""
         if self.error_s is None:
-            return beats
-        return make_records(common_ns=self._common, **{name: beats[name] for name in CLOCK_COLUMNS})
+            return heartbeats
+        return make_records(common_ns=self._common, **{name: heartbeats[name] for name in CLOCK_COLUMNS})
 
-    def mapping(self, column: str, shift_ns: int = 0) -> Mapping:
-        """From the clock that was read into this column of the beats, or one that is behind it by `shift_ns`."""
-        if self._beats is None or self.error_s is None:
+    def time_map(self, column: str, shift_ns: int = 0) -> _TimeMap:
+        """Return the conversion to the timeline from the clock in this column, or from one `shift_ns` behind it."""
+        if self._heartbeats is None or self.error_s is None:
             return lambda times: times
-        known = self._beats[column]
-        lead = self._common - known
-
-        def to_common(times: Ints) -> Ints:
-            change = np.interp(times + shift_ns - known[0], known - known[0], lead - lead[0])
-            common: Ints = times + shift_ns + lead[0] + np.rint(change).astype(np.int64)
-            return common
-
-        return to_common
+        known = self._heartbeats[column]
+        return lambda times: interpolate_times(times + shift_ns, known, self._common - known)
 
 
-def on_common_time(run: Run, lab: LabInfo) -> Run:
-    """Each host also gains `timeline_error_s`, the farthest that its times can be from the coordinator's.
+def interpolate_times(times_ns: Ints, known_ns: Ints, offsets_ns: Ints) -> Ints:
+    """Return times on another clock, given that clock's offsets at the sorted times `known_ns`.
 
-    Its beats gain `common_ns`, by which a time can be taken back to its own clock.
+    Only differences pass through floats, so the result is exact to a nanosecond.
     """
-    hosts = {name: _HostTime(run.tables.get(f"{name}:clock")) for name in lab.hosts}
-    mappings = {f"{name}:": host.mapping("t2_ns") for name, host in hosts.items()}
+    change = np.interp(times_ns - known_ns[0], known_ns - known_ns[0], offsets_ns - offsets_ns[0])
+    converted: Ints = times_ns + offsets_ns[0] + np.rint(change).astype(np.int64)
+    return converted
+
+
+def on_lab_timeline(run: Run, lab: LabInfo) -> Run:
+    """Return the run with the times of all its streams and tables on the coordinator's clock.
+
+    Each host gains `timeline_error_s`, the maximum error of its converted times. Its heartbeats gain `common_ns`, with
+    which a time can be converted back to the host's own clock.
+    """
+    hosts = {name: _HostTimeline(run.tables.get(f"{name}:clock")) for name in lab.hosts}
+    time_maps = {f"{name}:": host.time_map("t2_ns") for name, host in hosts.items()}
     for name, probe in lab.probes.items():
         if probe.target.startswith("loop:"):
-            mappings[f"{name}/"] = hosts[probe.host].mapping("monotonic_ns")
+            time_maps[f"{name}/"] = hosts[probe.host].time_map("monotonic_ns")
         else:  # without anchors, the station's and the probe's clocks were at least set to one wall clock
-            own, stations = anchors_of(run, name)[0], lab.hosts[probe.host].get("anchor_ns")
-            shift_ns = stations - own if isinstance(stations, int) and own is not None else 0
-            mappings[f"{name}/"] = hosts[probe.host].mapping("t2_ns", shift_ns)
+            probe_anchor, station_anchor = probe_anchors(run, name)[0], lab.hosts[probe.host].get("anchor_ns")
+            shift_ns = (
+                station_anchor - probe_anchor if isinstance(station_anchor, int) and probe_anchor is not None else 0
+            )
+            time_maps[f"{name}/"] = hosts[probe.host].time_map("t2_ns", shift_ns)
 
-    def moved(name: str, records: NDArray[np.void]) -> NDArray[np.void]:
+    def converted_records(name: str, records: NDArray[np.void]) -> NDArray[np.void]:
         records = records.copy()
-        for prefix in filter(name.startswith, mappings):
-            for column in set(_TIMES) & set(records.dtype.names or ()):
-                records[column] = mappings[prefix](records[column])
+        for prefix in filter(name.startswith, time_maps):
+            for column in set(_TIME_COLUMNS) & set(records.dtype.names or ()):
+                records[column] = time_maps[prefix](records[column])
         return records
 
-    streams = [replace(stream, records=moved(name, stream.records)) for name, stream in run.items()]
-    tables = {name: moved(name, table) for name, table in run.tables.items()}
+    streams = [replace(stream, records=converted_records(name, stream.records)) for name, stream in run.items()]
+    tables = {name: converted_records(name, table) for name, table in run.tables.items()}
     for name, host in hosts.items():
         if (key := f"{name}:clock") in tables:
             tables[key] = host.with_common_time(tables[key])
-    facts = {name: {**host, "timeline_error_s": hosts[name].error_s} for name, host in lab.hosts.items()}
-    return Run(run.source, streams, {**run.info, "hosts": facts}, run.notes, tables=tables)
+    host_info = {name: {**host, "timeline_error_s": hosts[name].error_s} for name, host in lab.hosts.items()}
+    return Run(run.source, streams, {**run.info, "hosts": host_info}, run.notes, tables=tables)
 
 
-def anchors_of(run: Run, probe: str) -> tuple[int | None, int | None]:
-    """How far the probe's stamps, here and there, are ahead of each host's raw clock."""
+def probe_anchors(run: Run, probe: str) -> tuple[int | None, int | None]:
+    """Return the probe's timestamps minus the host's raw clock at its local and remote end, in ns, or None."""
     try:
-        here, there = (run.info["clocks"][probe][end].get("anchor_ns") for end in ("local", "remote"))
+        local, remote = (run.info["clocks"][probe][end].get("anchor_ns") for end in ("local", "remote"))
     except (KeyError, TypeError, AttributeError):
         return None, None
-    return here if isinstance(here, int) else None, there if isinstance(there, int) else None
+    return local if isinstance(local, int) else None, remote if isinstance(remote, int) else None

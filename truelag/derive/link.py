@@ -1,110 +1,124 @@
-"""The one-way streams of a link probe. They are worked out from its raw stamps whenever a run is opened."""
+"""Derive a link probe's one-way streams from its raw timestamps, whenever a run is opened."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 
+from truelag.core.clock_log import SyncInterval
 from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
+from truelag.core.stream_info import BACK, FORWARD, RTT, ClockSummary, Leg
 from truelag.core.units import MISSING, SECOND, count_of
-from truelag.derive.link_clock_findings import Sides, as_log
+from truelag.derive.link_clock_findings import Sides, link_clock_log
 from truelag.derive.loss_direction import lost_by_direction
-from truelag.timesync.offsets import STAMPS, Offsets, offsets_of
+from truelag.derive.sync_claims import check_claims
+from truelag.timesync.offsets import STAMPS, LinkOffsets, offsets_of
 
 
 def with_one_way(run: Run) -> Run:
-    """A link probe's run, with `forward`, `back` and their `_wire` twins. Any other, as it is."""
-    offsets = offsets_of(run) if "forward" not in run else None
+    """Return a link probe's run with `forward`, `back` and their `_wire` streams added, and any other run unchanged."""
+    offsets = offsets_of(run) if FORWARD not in run else None
     return run if offsets is None else one_way_from(run, offsets, Sides())
 
 
-def one_way_from(run: Run, offsets: Offsets, sides: Sides, other_path: str | None = None) -> Run:
-    """`other_path` names the probe whose estimate the offsets hold, if it is not this one."""
-    # The hosts' own clocks know a lopsided path, which the probe cannot.
-    agreeing = offsets.well_synchronised & (offsets.walls_apart_ns == 0)
-    trusted = not offsets.often(~agreeing)
-    if trusted:
-        offsets = offsets._replace(
-            estimate=np.where(agreeing, offsets.wall_here - offsets.wall_there, offsets.estimate)
-        )
-    summary = _summary(offsets, "synchronised clocks" if trusted else "symmetric path")
-    if other_path:
-        summary["tightened_by"] = other_path
+def one_way_from(run: Run, offsets: LinkOffsets, owners: Sides, tightened_by: str | None = None) -> Run:
+    """Return the run with the one-way streams and the clock log that these offsets give.
+
+    `tightened_by` names the probe whose estimate the offsets hold, if it is not this one.
+    """
+    believed, mismatch = check_claims(offsets)
+    if believed is not None:  # synchronised clocks reveal an asymmetric path, which the probe alone cannot
+        equal_wall_clocks = offsets.local_wall_ns - offsets.remote_wall_ns
+        offsets = offsets._replace(estimate=np.where(believed, equal_wall_clocks, offsets.estimate))
+    summary = _summary(offsets, "symmetric path" if believed is None else "synchronised clocks")
+    if tightened_by:
+        summary["tightened_by"] = tightened_by
     streams = []
     for stream in run.values():
         streams.append(stream)
-        if stream.name in ("rtt", "rtt_wire"):
-            streams += _directions(stream, run["rtt"], offsets, summary)
-    log = as_log(offsets, _spells(run), sides)
-    log.details.update(summary)
+        leg = stream.info.leg
+        if leg and leg.direction == RTT and not leg.prefix:
+            streams += _one_way_streams(stream, leg, run[RTT], offsets, summary)
+    log = link_clock_log(offsets, mismatch, _sync_intervals(run), owners)
+    log.details = {**log.details, **summary}
     return Run(run.source, streams, run.info, (*run.notes, *log.notes), log, run.tables)
 
 
-def _spells(run: Run) -> list[dict[str, Any]]:
+def _sync_intervals(run: Run) -> list[SyncInterval]:
+    """Return the recording host's sync intervals, or none if the run's record of them is absent or damaged."""
     try:
-        return [dict(spell) for spell in run.info["clocks"]["local"]["sync"]]
+        return [cast(SyncInterval, dict(interval)) for interval in run.info["clocks"]["local"]["sync"]]
     except (KeyError, TypeError, ValueError):
         return []
 
 
-def _summary(offsets: Offsets, basis: str) -> dict[str, Any]:
-    walls = (offsets.of_walls(values)[offsets.latest] for values in (offsets.estimate, offsets.low, offsets.high))
+def _summary(offsets: LinkOffsets, basis: str) -> ClockSummary:
+    """Return the wall clocks' offset at the end of the run. `basis` names what the estimate rests on."""
+    row = offsets.best_recent_row
+    estimate_s, low_s, high_s = (int(values[row]) / SECOND for values in offsets.between_wall_clocks())
     return {
         "estimate": basis,
-        **{key: int(value) / SECOND for key, value in zip(("offset_s", "offset_low_s", "offset_high_s"), walls)},
+        "offset_s": estimate_s,
+        "offset_low_s": low_s,
+        "offset_high_s": high_s,
         "skew_ppm": offsets.clock.skew_ppm,
         "wander_ppm": offsets.clock.wander_ppm,
     }
 
 
-def _directions(trip: Stream, probes: Stream, offsets: Offsets, summary: dict[str, Any]) -> list[Stream]:
+def _one_way_streams(
+    round_trip: Stream, leg: Leg, probes: Stream, offsets: LinkOffsets, summary: ClockSummary
+) -> list[Stream]:
+    """Return the forward and back streams of `round_trip`. `probes` is the stream that records each probe's fate."""
     seq = probes.column("seq")
-    rows = np.searchsorted(trip.column("seq"), seq[offsets.answered])
-    t1, t2, t3, t4 = (trip.column(stamp)[rows] for stamp in STAMPS)
+    rows = np.searchsorted(round_trip.column("seq"), seq[offsets.answered])
+    t1, t2, t3, t4 = (round_trip.column(stamp)[rows] for stamp in STAMPS)
     total = np.where((t3 >= t2) & (t3 - t2 <= t4 - t1), (t4 - t1) - (t3 - t2), t4 - t1)
-    # Whatever the clocks did, a message takes no less than no time, and no more than its round trip.
-    least, most, out = (t2 - t1 - offset for offset in (offsets.high, offsets.low, offsets.estimate))
-    belied = (least > total) | (most < 0)
-    least, most = np.where(belied, 0, np.maximum(least, 0)), np.where(belied, total, np.minimum(most, total))
-    across_step = belied | (np.abs(out - total // 2) > total + offsets.clock.resolution_ns)
-    out = np.clip(np.where(across_step, total // 2, out), least, most)
-    bound_s = int(np.maximum(out - least, most - out).max()) / SECOND
+    # Whatever the clocks did, a one-way delay lies between zero and its round trip.
+    low, high, forward = (t2 - t1 - offset for offset in (offsets.high, offsets.low, offsets.estimate))
+    is_contradicted = (low > total) | (high < 0)
+    low = np.where(is_contradicted, 0, np.maximum(low, 0))
+    high = np.where(is_contradicted, total, np.minimum(high, total))
+    across_step = is_contradicted | (np.abs(forward - total // 2) > total + offsets.clock.resolution_ns)
+    forward = np.clip(np.where(across_step, total // 2, forward), low, high)
+    bound_s = int(np.maximum(forward - low, high - forward).max()) / SECOND
 
-    lost_out, lost_back = lost_by_direction(probes) or np.zeros((2, len(probes)), dtype=bool)
-    undirected = probes.lost & ~lost_out & ~lost_back
-    ways = {
-        "forward": (lost_out, {"delay_ns": out, "low_ns": least, "high_ns": most, "t1_ns": t1, "t2_ns": t2}),
-        "back": (
+    lost_forward, lost_back = lost_by_direction(probes) or np.zeros((2, len(probes)), dtype=bool)
+    undirected = probes.lost & ~lost_forward & ~lost_back
+    directions = {
+        FORWARD: (lost_forward, {"delay_ns": forward, "low_ns": low, "high_ns": high, "t1_ns": t1, "t2_ns": t2}),
+        BACK: (
             lost_back,
-            {"delay_ns": total - out, "low_ns": total - most, "high_ns": total - least, "t3_ns": t3, "t4_ns": t4},
+            {"delay_ns": total - forward, "low_ns": total - high, "high_ns": total - low, "t3_ns": t3, "t4_ns": t4},
         ),
     }
     streams = []
-    for way, (lost, columns) in ways.items():
-        kept = offsets.answered | lost | undirected  # a probe that was lost the other way says nothing of this one
+    for direction, (lost, columns) in directions.items():
+        kept = offsets.answered | lost | undirected  # a probe lost in the other direction has no row here
         filled = {name: np.full(np.count_nonzero(kept), MISSING) for name in columns}
         for name, values in columns.items():
             filled[name][offsets.answered[kept]] = values
         streams.append(
             replace(
-                trip,
-                name=trip.name.replace("rtt", way),
+                round_trip,
+                name=leg._replace(direction=direction).name,
                 records=make_records(seq=seq[kept], sent_ns=probes.column("sent_ns")[kept], **filled),
                 kind="one_way",
                 error_bound_s=bound_s,
                 blind_to=(*{"lost"}.intersection(probes.blind_to), "duplicates", "reordered"),
-                details={**probes.details, "same_messages_as": "rtt", "clock": summary},
-                notes=_undirected_note(int(undirected.sum())) if trip is probes and way == "forward" else (),
+                details={**probes.details, "same_messages_as": RTT, "clock": summary},
+                notes=_undirected_note(int(undirected.sum())) if round_trip is probes and direction == FORWARD else (),
             )
         )
     return streams
 
 
 def _undirected_note(count: int) -> tuple[Finding, ...]:
+    """Return a note on `count` losses whose direction is unknown, or nothing if there are none."""
     message = (
         f"{count_of(count, 'probe')} went missing in a direction that cannot be told: lost in both forward and back."
     )

@@ -1,9 +1,9 @@
-"""From the times of a ROS topic's messages to its streams."""
+"""Derive a ROS topic's streams from the times of its messages."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,21 +11,22 @@ from truelag.core import counters
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.sequence import remove_backward_steps, with_losses
-from truelag.core.stream import Ints, Stream, make_records
+from truelag.core.stream import Bools, Ints, Stream, make_records
+from truelag.core.stream_info import Details
 from truelag.core.units import SECOND, count_of, format_duration
-from truelag.derive.outages import MIN_FOR_A_RHYTHM, with_silences
+from truelag.derive.outages import MIN_GAPS_FOR_PERIOD, fill_outages
 from truelag.timesync.fitting.counter import fit_counter
 from truelag.timesync.offset_interpolation import OffsetFunction
 
 CROSSING = ("stamp_to_receipt", "publish_to_receipt", "above_floor")
-"""What a stream covers, if it leads from the sender's clock to the receiver's."""
+"""The values of a stream's `covers` for which its delays lead from the sender's clock to the receiver's."""
 
-_MIN_BETWEEN = 20  # messages, between two restarts
-_MAX_LOST_FOR_EACH = 100
+_MIN_RESTART_INTERVAL = 20  # in messages
+_MAX_LOST_PER_RECEIVED = 100
 
 
 class Arrivals(NamedTuple):
-    """A value for each message. What a topic does not have is MISSING, or 0."""
+    """Hold a topic's messages as arrays of shape (n,). A field that the topic lacks is MISSING or 0."""
 
     received_ns: Ints
     stamp_ns: Ints
@@ -33,9 +34,10 @@ class Arrivals(NamedTuple):
     seq: Ints
     tick: Ints
     size: Ints
-    time_ns: Ints  # of receipt too, but on the run's timeline
+    time_ns: Ints  # also the time of receipt, but on the run's timeline
 
-    def rows(self, which: Any) -> Arrivals:
+    def rows(self, which: Ints | Bools | slice) -> Arrivals:
+        """Return the messages that these indices, this mask or this slice select."""
         return Arrivals(*(column[which] for column in self))
 
 
@@ -43,15 +45,16 @@ def streams_of(
     topic: str,
     arrivals: Arrivals,
     origin: str,
-    details: dict[str, Any],
+    details: Details,
     *,
     stamp_is_guessed: bool = False,
     walls: OffsetFunction | None = None,
     end_ns: int = 0,
 ) -> list[Stream]:
-    """The one under the topic's own name covers as much of the way as its messages can show.
+    """Return a topic's streams. The first has the topic's name, and covers the longest span that its messages show.
 
-    `walls` knows the publisher's clock, and `end_ns` is when the recording ended.
+    `walls` gives the offset between the publisher's wall clock and the receiver's, if it is known. The recording ended
+    at `end_ns`.
     """
     arrivals, notes = arrivals.rows(np.argsort(arrivals.time_ns, kind="stable")), []
     stamped = arrivals.stamp_ns > 0
@@ -64,40 +67,44 @@ def streams_of(
         message = f"The bag does not define {details['type']}. Its messages begin as a header does, so that was taken."
         notes.append(Finding("guessed-column", "info", message))
     received, stamps, published = arrivals[:3]
-    # A recorder that knows no time of publishing writes that of receipt in its place.
+    # A recorder that does not know the time of publishing writes the time of receipt in its place.
     has_published = bool(np.all(published > 0) and np.any(published != received))
 
-    ways = {}
+    spans = {}
     if has_stamps:
-        ways["stamp_to_receipt"] = stamps, received
+        spans["stamp_to_receipt"] = stamps, received
     if has_stamps and has_published:
-        ways["stamp_to_publish"] = stamps, published
-    if not has_stamps and (above_floor := _above_floor(arrivals)) is not None:
-        ways["above_floor"] = received - above_floor, received
+        spans["stamp_to_publish"] = stamps, published
+    if not has_stamps and (above_floor := _delays_above_floor(arrivals)) is not None:
+        spans["above_floor"] = received - above_floor, received
     if has_published:
-        ways["publish_to_receipt"] = published, received
-    labels: dict[str, Any] = {"origin": origin, "size_bytes": int(np.median(arrivals.size))}
-    if not ways:
-        return [_gaps(topic, arrivals.time_ns, {**details, "topic": topic, "covers": "receipt_to_receipt"}, labels)]
+        spans["publish_to_receipt"] = published, received
+    size_bytes = int(np.median(arrivals.size))
+    if not spans:
+        return [_period_stream(topic, arrivals.time_ns, origin, details, size_bytes)]
 
-    (first, (sent, _)), *_ = ways.items()
-    counter = _counter(arrivals.seq, sent)
+    (main_span, (sent, _)), *_ = spans.items()
+    counter = _unwrap_publisher_seq(arrivals.seq, sent)
     seq = counter if counter is not None else np.argsort(np.argsort(remove_backward_steps(sent, None), kind="stable"))
     offsets = walls(arrivals.time_ns) if walls else None
-    if origin != "imported":  # a live run has a timeline, which a publisher's wrong clock must not leave
-        took = received - sent + (offsets[0] if offsets and first != "above_floor" else 0)
-        sent = arrivals.time_ns - took + (0 if offsets or 0 <= np.median(took) < SECOND else int(np.median(took)))
+    if origin != "imported":  # keep a live run's send times on its timeline, even if the publisher's clock is wrong
+        transit_ns = received - sent + (offsets[0] if offsets and main_span != "above_floor" else 0)
+        sent = (
+            arrivals.time_ns
+            - transit_ns
+            + (0 if offsets or 0 <= np.median(transit_ns) < SECOND else int(np.median(transit_ns)))
+        )
     streams = []
-    for way, (begin, end) in ways.items():
-        delays, bound_s, limits = end - begin, 0.0 if offsets and way not in CROSSING else None, {}
-        if offsets and way.endswith("_to_receipt"):
+    for span, (begin, end) in spans.items():
+        delays, bound_s, limits = end - begin, 0.0 if offsets and span not in CROSSING else None, {}
+        if offsets and span in CROSSING and span != "above_floor":
             estimate, low, high = offsets
             delays, limits = delays + estimate, {"low_ns": delays + low, "high_ns": delays + high}
             bound_s = int(np.maximum(estimate - low, high - estimate).max()) / SECOND
-        raw = {"stamp_ns": stamps, "time_ns": arrivals.time_ns} if way == "stamp_to_receipt" else {}
+        raw = {"stamp_ns": stamps, "time_ns": arrivals.time_ns} if span == "stamp_to_receipt" else {}
         streams.append(
             Stream(
-                topic if way == first else f"{topic}:{way}",
+                topic if span == main_span else f"{topic}:{span}",
                 with_losses(seq, sent, delays, None, topic, received_ns=received, **raw, **limits),
                 kind="one_way",
                 error_bound_s=bound_s,
@@ -105,64 +112,73 @@ def streams_of(
                 details={
                     **details,
                     "topic": topic,
-                    "covers": way,
-                    **({} if way == first else {"same_messages_as": topic}),
+                    "covers": span,
+                    **({} if span == main_span else {"same_messages_as": topic}),
                 },
-                **labels,
+                origin=origin,
+                size_bytes=size_bytes,
             )
         )
-    main, *parts = with_silences(streams, end_ns - int(arrivals.time_ns[-1]))
-    notes += _skipped(np.sort(main.column("sent_ns")), main.details)
+    main, *parts = fill_outages(streams, end_ns - int(arrivals.time_ns[-1]))
+    notes += _report_gaps(np.sort(main.column("sent_ns")), main.details)
     return [replace(main, notes=(*main.notes, *notes)), *parts]
 
 
-def _counter(seq: Ints, sent: Ints) -> Ints | None:
-    """One that goes on through wraps and restarts, if these are one publisher's numbers.
+def _unwrap_publisher_seq(seq: Ints, sent: Ints) -> Ints | None:
+    """Return the sequence numbers continued across wraps and restarts, or None unless they are one publisher's.
 
-    Those of several leap ahead with no time for the messages between, since one publisher's never overtake each other.
+    One publisher's messages never overtake each other. The numbers of several jump ahead with no time for the messages
+    between.
     """
     steps, gaps = np.diff(seq), np.diff(sent)
     if not len(steps) or seq.min() < 0 or 2 * np.count_nonzero(steps == 1) < len(steps):
         return None
-    has_leaps = np.any((steps > 1) & ((steps - 2) * np.median(gaps[steps == 1]) > 1.5 * gaps))
+    has_jumps = np.any((steps > 1) & ((steps - 2) * np.median(gaps[steps == 1]) > 1.5 * gaps))
     restarts = np.flatnonzero(steps < 1)
-    is_one = not has_leaps and len(restarts) <= max(len(seq) // 1000, 2) and np.all(np.diff(restarts) > _MIN_BETWEEN)
+    is_one_publisher = (
+        not has_jumps
+        and len(restarts) <= max(len(seq) // 1000, 2)
+        and np.all(np.diff(restarts) > _MIN_RESTART_INTERVAL)
+    )
     numbers = counters.rebuild(seq[0], steps, restarts=steps < 1)
-    return numbers if is_one and np.ptp(numbers) < _MAX_LOST_FOR_EACH * len(seq) else None
+    return numbers if is_one_publisher and np.ptp(numbers) < _MAX_LOST_PER_RECEIVED * len(seq) else None
 
 
-def _above_floor(arrivals: Arrivals) -> Ints | None:
-    if arrivals.tick.min() < 0 or len(arrivals.tick) < MIN_FOR_A_RHYTHM:
+def _delays_above_floor(arrivals: Arrivals) -> Ints | None:
+    """Return each message's delay in ns above the floor, from its tick counter, or None if it has no usable one."""
+    if arrivals.tick.min() < 0 or len(arrivals.tick) < MIN_GAPS_FOR_PERIOD:
         return None
     try:
         return fit_counter(arrivals.tick, arrivals.time_ns).delay_ns
-    except TruelagError:  # a simulator's may never move
+    except TruelagError:  # a simulator's tick may never advance
         return None
 
 
-def _gaps(topic: str, received: Ints, details: dict[str, Any], labels: dict[str, Any]) -> Stream:
+def _period_stream(topic: str, received: Ints, origin: str, details: Details, size_bytes: int) -> Stream:
+    """Return the stream of times between arrivals, for a topic whose messages hold no time of their own."""
     records = make_records(seq=np.arange(len(received) - 1), sent_ns=received[:-1], delay_ns=np.diff(received))
     message = "Its messages hold no time of their own, so these are the times between them, and no delays."
     note, blind_to = Finding("unstamped", "info", message), ("lost", "duplicates", "reordered")
+    details = {**details, "topic": topic, "covers": "receipt_to_receipt"}
     return Stream(
-        topic, records, "period", error_bound_s=0.0, blind_to=blind_to, details=details, notes=(note,), **labels
+        topic, records, "period", origin, 0.0, size_bytes=size_bytes, blind_to=blind_to, details=details, notes=(note,)
     )
 
 
-def _skipped(sent: Ints, details: dict[str, Any]) -> list[Finding]:
-    """Short holes in a steady topic that no counter accounts for. They also go into `details`."""
+def _report_gaps(sent: Ints, details: Details) -> list[Finding]:
+    """Report the short gaps in a periodic topic that no counter accounts for, and add them to `details`."""
     gaps = np.diff(sent)
-    if len(gaps) < MIN_FOR_A_RHYTHM or (period := np.median(gaps)) <= 0:
+    if len(gaps) < MIN_GAPS_FOR_PERIOD or (period := np.median(gaps)) <= 0:
         return []
     cycles = gaps / period
     if np.quantile(np.abs(cycles - np.maximum(np.rint(cycles), 1)), 0.9) > 0.2:
         return []
-    # A message that was merely late is made up for by a short gap after it.
-    holes = gaps[(cycles > 1.5) & (cycles + np.append(cycles[1:], 1) > 2.5)]
-    missing, longest_s = int(np.rint(holes / period - 1).sum()), int(gaps.max()) / SECOND
-    details["gaps"] = {"count": len(holes), "missing": missing, "longest_s": longest_s}
+    # A message that was only late is followed by a short gap, which makes up for the long one.
+    long_gaps = gaps[(cycles > 1.5) & (cycles + np.append(cycles[1:], 1) > 2.5)]
+    missing, longest_s = int(np.rint(long_gaps / period - 1).sum()), int(gaps.max()) / SECOND
+    details["gaps"] = {"count": len(long_gaps), "missing": missing, "longest_s": longest_s}
     message = (
-        f"Its steady rate has {count_of(len(holes), 'gap')}, of up to {format_duration(longest_s)}, with room for "
+        f"Its steady rate has {count_of(len(long_gaps), 'gap')}, of up to {format_duration(longest_s)}, with room for "
         f"{count_of(missing, 'message')}. They are not counted as lost, and may never have been published."
     )
-    return [Finding("gaps", "warning" if missing > len(gaps) / 100 else "info", message)] if len(holes) else []
+    return [Finding("gaps", "warning" if missing > len(gaps) / 100 else "info", message)] if len(long_gaps) else []

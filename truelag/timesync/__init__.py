@@ -1,6 +1,6 @@
-"""Clocks: what two of them prove about each other, and what the daemons that steer them say.
+"""Fit clocks to each other, read this host's clock, and query the daemons that steer it.
 
-Names load on first use, for the link probe reads its clock from this package, and runs without numpy.
+Names load on first use, because the link probe reads its clock from this package and must run without numpy.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ClockFit", "CounterFit", "fit", "fit_counter"]
 
-_HOMES = {
+_MODULES = {
     "ClockFit": "two_way",
     "fit": "two_way",
     "CounterFit": "counter",
@@ -23,6 +23,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.fitting.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.fitting.{_MODULES[name]}"), name)

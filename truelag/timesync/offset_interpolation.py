@@ -1,4 +1,4 @@
-"""One clock against another at any moment, from what is known of them at some."""
+"""Interpolate the offset between two clocks, with its bounds, between the times at which it is known."""
 
 from __future__ import annotations
 
@@ -9,43 +9,49 @@ import numpy as np
 from truelag.core.stream import Ints
 from truelag.core.units import MS
 from truelag.timesync.fitting.segment import MAX_SKEW
-from truelag.timesync.offsets import Offsets
 
 OffsetFunction = Callable[[Ints], Tuple[Ints, Ints, Ints]]
-"""At times on the run's timeline: how far the other is ahead, at least and at most."""
+"""Maps times on the run's timeline to the other clock's offset: its estimate, low bound and high bound, in ns."""
 
-_UNSURE_NS = 20 * MS  # of the moment itself, on the timeline
+_TIMELINE_ERROR_NS = 20 * MS  # the uncertainty of a time on the timeline
 
 
-def one_clock(times_ns: Ints) -> tuple[Ints, Ints, Ints]:
+def zero_offset(times_ns: Ints) -> tuple[Ints, Ints, Ints]:
+    """Return the offset of a clock from itself. This is an `OffsetFunction`."""
     return 0 * times_ns, 0 * times_ns, 0 * times_ns
 
 
-def walls_of(offsets: Offsets, exchanges_ns: Ints, *, reverse: bool) -> OffsetFunction:
-    """Between two hosts' wall clocks, from a link's probes."""
-    estimates, lows, highs = map(offsets.of_walls, (offsets.estimate, offsets.low, offsets.high))
-    lead = lead_from(exchanges_ns, estimates, lows, highs)
-    return reversed_lead(lead) if reverse else lead
+def interpolate_offset(
+    known_ns: Ints, estimates: Ints, lows: Ints, highs: Ints, max_skew: float = MAX_SKEW
+) -> OffsetFunction:
+    """Return the offset as a function of time, from its estimates and bounds at the sorted times `known_ns`.
+
+    The estimate is the nearest known one. The bound spans the two known ones on either side, so that a step widens it,
+    and it grows by `max_skew` with the distance from the nearest.
+    """
+    neighbours = np.clip(np.arange(len(known_ns) + 1) + np.arange(-2, 2)[:, None], 0, len(known_ns) - 1)
+    min_low, max_high, before, after = (
+        lows[neighbours].min(axis=0),
+        highs[neighbours].max(axis=0),
+        neighbours[1],
+        neighbours[2],
+    )
+
+    def offset(times_ns: Ints) -> tuple[Ints, Ints, Ints]:
+        index = np.searchsorted(known_ns, times_ns)
+        to_before, to_after = (np.abs(known_ns[side[index]] - times_ns) for side in (before, after))
+        margin = np.ceil((np.minimum(to_before, to_after) + _TIMELINE_ERROR_NS) * max_skew).astype(np.int64)
+        nearest = np.where(to_before <= to_after, before[index], after[index])
+        return estimates[nearest], min_low[index] - margin, max_high[index] + margin
+
+    return offset
 
 
-def lead_from(known_ns: Ints, estimates: Ints, lows: Ints, highs: Ints, most_skew: float = MAX_SKEW) -> OffsetFunction:
-    """A moment's bound spans those of the known ones on either side, so a step widens it."""
-    around = np.clip(np.arange(len(known_ns) + 1) + np.arange(-2, 2)[:, None], 0, len(known_ns) - 1)
-    least, most, before, after = lows[around].min(axis=0), highs[around].max(axis=0), around[1], around[2]
+def reverse_offset(offset: OffsetFunction) -> OffsetFunction:
+    """Return the offset of the same two clocks in the opposite direction."""
 
-    def lead(times_ns: Ints) -> tuple[Ints, Ints, Ints]:
-        place = np.searchsorted(known_ns, times_ns)
-        behind, ahead = (np.abs(known_ns[side[place]] - times_ns) for side in (before, after))
-        slack = np.ceil((np.minimum(behind, ahead) + _UNSURE_NS) * most_skew).astype(np.int64)
-        nearest = np.where(behind <= ahead, before[place], after[place])
-        return estimates[nearest], least[place] - slack, most[place] + slack
-
-    return lead
-
-
-def reversed_lead(lead: OffsetFunction) -> OffsetFunction:
-    def other_way(times_ns: Ints) -> tuple[Ints, Ints, Ints]:
-        estimate, low, high = lead(times_ns)
+    def reversed_offset(times_ns: Ints) -> tuple[Ints, Ints, Ints]:
+        estimate, low, high = offset(times_ns)
         return -estimate, -high, -low
 
-    return other_way
+    return reversed_offset

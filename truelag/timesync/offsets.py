@@ -1,4 +1,4 @@
-"""The clock fit of a link probe's run, read off at each of its exchanges."""
+"""Fit the two clocks of a link probe's run, and evaluate the fit at each of its exchanges."""
 
 from __future__ import annotations
 
@@ -9,88 +9,96 @@ import numpy as np
 from truelag.core.errors import TruelagError
 from truelag.core.run import Run
 from truelag.core.stream import Bools, Ints
-from truelag.core.units import MISSING, MS, US
+from truelag.core.stream_info import RTT, Leg
+from truelag.core.units import MISSING
 from truelag.timesync.fitting.segment import MAX_SKEW
 from truelag.timesync.fitting.two_way import ClockFit, fit
+from truelag.timesync.host_clock import CONVERSION_ERROR_NS
 
 STAMPS = ("t1_ns", "t2_ns", "t3_ns", "t4_ns")
-_GOOD_SYNC_NS = MS
-_READING_NS = 5 * US  # what bringing a kernel's stamp from the wall clock to the raw one may cost
-_STRAYS = 0.05
+_MAX_OUTLIER_SHARE = 0.05
 
 
-class Offsets(NamedTuple):
-    """For each answered probe, the remote stamps' lead over the local ones."""
+class LinkOffsets(NamedTuple):
+    """Hold the remote timestamps' clock minus the local one, in nanoseconds, with a value for each answered probe."""
 
-    answered: Bools  # among all probes
-    times_ns: Ints
+    answered: Bools  # has a value for every probe, answered or not
+    times_ns: Ints  # local time
     estimate: Ints
     low: Ints
     high: Ints
-    wall_here: Ints  # each wall clock's lead over its host's stamps
-    wall_there: Ints
-    claimed_ns: Ints  # the errors that both hosts claim, added up; MISSING unless both are synchronised
-    held_ns: Ints  # what the bounds allow for the time that the far end held each probe
+    local_wall_ns: Ints  # each host's wall clock minus the clock of its timestamps
+    remote_wall_ns: Ints
+    claimed_error_ns: Ints  # the sum of the errors that both hosts claim; MISSING unless both are synchronised
+    turnaround_error_ns: Ints  # what the bounds allow for drift while the remote host held each probe
     clock: ClockFit
 
-    def of_walls(self, offsets: Ints) -> Ints:
-        """The same, between the wall clocks."""
-        return offsets + self.wall_there - self.wall_here
+    def between_wall_clocks(self) -> tuple[Ints, Ints, Ints]:
+        """Return the estimate, low bound and high bound of the remote wall clock minus the local one."""
+        correction = self.remote_wall_ns - self.local_wall_ns
+        return self.estimate + correction, self.low + correction, self.high + correction
 
     @property
-    def walls_apart_ns(self) -> Ints:
-        """How far apart the wall clocks provably are."""
-        return np.maximum(np.maximum(self.of_walls(self.low), -self.of_walls(self.high)), 0)
+    def min_wall_offset_ns(self) -> Ints:
+        """Return how far apart the wall clocks provably are. It is 0 where the bound includes zero."""
+        _, low, high = self.between_wall_clocks()
+        return np.maximum(np.maximum(low, -high), 0)
 
     @property
-    def well_synchronised(self) -> Bools:
-        """Where the errors that the hosts claim add up to no more than a millisecond, or than our own bound."""
-        limit = max(np.median(self.high - self.low) / 2, _GOOD_SYNC_NS)
-        good: Bools = (self.claimed_ns != MISSING) & (self.claimed_ns <= limit)
-        return good
-
-    @property
-    def latest(self) -> int:
-        """The best bounded of the last tenth of the exchanges."""
-        recent = len(self.low) * 9 // 10
-        return recent + int((self.high - self.low)[recent:].argmin())
-
-    @staticmethod
-    def often(flags: Bools) -> bool:
-        """Whether they are more than the strays around a step, or around a daemon's update."""
-        return bool(flags.mean() > _STRAYS)
+    def best_recent_row(self) -> int:
+        """Return the index of the exchange with the tightest bound among the last tenth."""
+        first = len(self.low) * 9 // 10
+        return first + int((self.high - self.low)[first:].argmin())
 
 
-def offsets_of(run: Run) -> Offsets | None:
-    """None unless the run is a link probe's or like one, and something came back."""
-    program = run.get("rtt")
-    is_imported = program is not None and program.origin == "imported"  # it has one set of stamps, on steered clocks
-    wire = program if is_imported else run.get("rtt_wire")
-    if program is None or wire is None or not all(one.has(stamp) for one in (program, wire) for stamp in STAMPS):
+def is_frequent(flags: Bools) -> bool:
+    """Return whether more exchanges are flagged than the few outliers around a step or a daemon's update."""
+    return bool(flags.mean() > _MAX_OUTLIER_SHARE)
+
+
+def offsets_of(run: Run) -> LinkOffsets | None:
+    """Return the clock offsets of a run, or None unless it has round trips with four timestamps, and some replies."""
+    rtt = run.get(RTT)
+    is_imported = rtt is not None and rtt.origin == "imported"  # then it has one set of timestamps, on steered clocks
+    wire = rtt if is_imported else run.get(Leg("", RTT, is_wire=True).name)
+    if rtt is None or wire is None or not all(stream.has(name) for stream in (rtt, wire) for name in STAMPS):
         return None
-    _, mine, theirs = np.intersect1d(program.column("seq"), wire.column("seq"), assume_unique=True, return_indices=True)
-    both = ~program.lost[mine] & ~wire.lost[theirs]  # a crash may leave one file the longer
-    mine, theirs = mine[both], theirs[both]
-    t1, t2, t3, t4 = (wire.column(stamp)[theirs] for stamp in STAMPS)
-    lead_here, lead_there, error_here, error_there = (
-        program.column(name)[mine] if program.has(name) else np.full(len(mine), MISSING)
+    _, rows, wire_rows = np.intersect1d(rtt.column("seq"), wire.column("seq"), assume_unique=True, return_indices=True)
+    in_both = ~rtt.lost[rows] & ~wire.lost[wire_rows]  # a crash may leave one file longer than the other
+    rows, wire_rows = rows[in_both], wire_rows[in_both]
+    t1, t2, t3, t4 = (wire.column(name)[wire_rows] for name in STAMPS)
+    local_wall, remote_wall, local_error, remote_error = (
+        rtt.column(name)[rows] if rtt.has(name) else np.full(len(rows), MISSING)
         for name in ("lead_here_ns", "lead_there_ns", "error_here_ns", "error_there_ns")
     )
+    steered = is_imported or bool(np.any(remote_wall == MISSING))
     try:
-        resolution = _READING_NS + int(run.info["clocks"]["remote"].get("resolution_ns", 0))
-    except (KeyError, TypeError, ValueError, AttributeError):
-        resolution = _READING_NS
-    try:
-        clock = fit(
-            t1, t2, t3, t4, resolution_ns=resolution, steered=is_imported or bool(np.any(lead_there == MISSING))
-        )
+        clock = fit(t1, t2, t3, t4, resolution_ns=CONVERSION_ERROR_NS + _remote_resolution_ns(run), steered=steered)
     except TruelagError:
         return None
     times = np.clip(t2 - clock.offset(t1), t1, t4)
-    held = np.ceil(np.abs(t3 - t2) * MAX_SKEW).astype(np.int64)
+    turnaround_error = np.ceil(np.abs(t3 - t2) * MAX_SKEW).astype(np.int64)
     low, high = clock.bounds(times)
-    answered = np.zeros(len(program), dtype=bool)
-    answered[mine] = True
-    claimed = np.where((error_here == MISSING) | (error_there == MISSING), MISSING, error_here + error_there)
-    here, there = (np.where(lead == MISSING, 0, lead) for lead in (lead_here, lead_there))
-    return Offsets(answered, times, clock.offset(times), low - held, high + held, here, there, claimed, held, clock)
+    answered = np.zeros(len(rtt), dtype=bool)
+    answered[rows] = True
+    has_claims = (local_error != MISSING) & (remote_error != MISSING)
+    return LinkOffsets(
+        answered=answered,
+        times_ns=times,
+        estimate=clock.offset(times),
+        low=low - turnaround_error,
+        high=high + turnaround_error,
+        local_wall_ns=np.where(local_wall == MISSING, 0, local_wall),
+        remote_wall_ns=np.where(remote_wall == MISSING, 0, remote_wall),
+        claimed_error_ns=np.where(has_claims, local_error + remote_error, MISSING),
+        turnaround_error_ns=turnaround_error,
+        clock=clock,
+    )
+
+
+def _remote_resolution_ns(run: Run) -> int:
+    """Return the resolution that the remote host stated for its clock, or 0."""
+    try:
+        return int(run.info["clocks"]["remote"].get("resolution_ns", 0))
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return 0

@@ -1,4 +1,6 @@
-"""Tables whose stamps come from two clocks, and the mistakes that people report."""
+"""Check tables whose timestamps come from two clocks, with the mistakes that people report."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -20,7 +22,7 @@ JITTER = np.random.default_rng(0).exponential(0.0005, len(TIMES))
 @pytest.fixture
 def table(write):
     def table(sender=0.0, receiver=0.0, floor=0.003, numbered=True):
-        """Each clock's error, in seconds."""
+        """Write a table of sent and received times with these clock errors in seconds, and return its path."""
         sent, received = (
             START + np.rint(t * 1e9).astype(np.int64) for t in (TIMES + sender, TIMES + floor + JITTER + receiver)
         )
@@ -30,13 +32,13 @@ def table(write):
     return table
 
 
-def found(path, **options):
+def clock_findings_and_stats(path, **options):
     analysis = analyse(truelag.load(path, **options))
     return {one.code: one for one in analysis.findings if one.code in CLOCK_CODES}, analysis.streams["delay"]
 
 
 def test_ages_of_minus_an_hour(table):
-    findings, stats = found(table(sender=3600, floor=2.4))
+    findings, stats = clock_findings_and_stats(table(sender=3600, floor=2.4))
     assert set(findings) == {"clock-offset"}
     assert "sender's clock is ahead by about 60 min" in findings["clock-offset"].message
     assert "no latency can be stated" in findings["clock-offset"].message
@@ -46,7 +48,7 @@ def test_ages_of_minus_an_hour(table):
 @pytest.mark.parametrize(("clock", "offset"), [("sender", -37), ("receiver", 37)])
 def test_tai_against_utc_is_named_and_corrected_only_when_asked(table, tmp_path, clock, offset):
     path = table(floor=0.1, **{clock: 37})
-    findings, stats = found(path)
+    findings, stats = clock_findings_and_stats(path)
     assert set(findings) == {"tai-utc"}
     assert "100 ms remains" in findings["tai-utc"].message
     assert stats["min_s"] == pytest.approx(offset + 0.1, abs=1e-5)
@@ -60,14 +62,16 @@ def test_tai_against_utc_is_named_and_corrected_only_when_asked(table, tmp_path,
 @pytest.mark.parametrize("clock", ["sender", "receiver"])
 def test_ages_of_billions_of_seconds(write, clock):
     rows = [(f"{t:.3f}", f"{1.6e9 + t + 0.002:.3f}")[:: 1 if clock == "sender" else -1] for t in TIMES]
-    findings, _ = found(write("sent_s,received_s\n" + "".join(f"{one},{other}\n" for one, other in rows)))
+    findings, _ = clock_findings_and_stats(
+        write("sent_s,received_s\n" + "".join(f"{one},{other}\n" for one, other in rows))
+    )
     assert set(findings) == {"sim-time"}
 
 
 @pytest.mark.parametrize("numbered", [True, False])
 def test_wall_time_steps_back_5_s_in_a_loop(table, tmp_path, numbered):
     path = table(-5 * LATER, -5 * LATER, numbered=numbered)
-    findings, stats = found(path)
+    findings, stats = clock_findings_and_stats(path)
     assert [(one.severity, "1 time, by up to 5 s" in one.message) for one in findings.values()] == [("info", True)]
     assert (stats["period_s"], stats["count"], stats["reordered"]) == (0.01, 6000, 0)
     assert stats["duration_s"] == pytest.approx(60, abs=0.05)
@@ -94,15 +98,15 @@ def test_wall_time_steps_back_5_s_in_a_loop(table, tmp_path, numbered):
 )
 def test_each_fault_is_named_and_the_flag_in_its_message_mends_it(table, errors, expected):
     path = table(**errors)
-    findings, _ = found(path)
+    findings, _ = clock_findings_and_stats(path)
     assert set(findings) == expected
     assert all("--floor" in one.message and one.severity == "warning" for one in findings.values())
-    assert found(path, floor="3ms")[0].keys() <= {"clock-step"}
-    mended = truelag.load(path, floor="3ms")["delay"]
-    off = np.abs(mended.delay_ns / 1e9 - 0.003 - JITTER)
+    assert clock_findings_and_stats(path, floor="3ms")[0].keys() <= {"clock-step"}
+    corrected = truelag.load(path, floor="3ms")["delay"]
+    off = np.abs(corrected.delay_ns / 1e9 - 0.003 - JITTER)
     assert np.count_nonzero(off > 30e-6) <= 12 * ("little by little" in str(findings))  # at a slew's corners
     assert off.max() < 0.003
-    assert not [one for one in clock_faults(mended) if one.severity == "warning"]
+    assert not [one for one in clock_faults(corrected) if one.severity == "warning"]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +115,7 @@ def test_each_fault_is_named_and_the_flag_in_its_message_mends_it(table, errors,
     ids=["a slow start", "a queue that goes away", "a latched message"],
 )
 def test_what_the_path_explains_is_not_blamed_on_a_clock(table, errors):
-    assert found(table(**errors))[0] == {}
+    assert clock_findings_and_stats(table(**errors))[0] == {}
 
 
 def test_a_user_may_vouch_for_delays_that_look_like_a_clocks(table, tmp_path):
@@ -130,9 +134,8 @@ def test_a_user_may_vouch_for_delays_that_look_like_a_clocks(table, tmp_path):
 )
 def test_a_healthy_stream_raises_none(seed, count, floor_ms, jitter_ms, memory):
     rng = np.random.default_rng(seed)
-    queue = rng.exponential(jitter_ms, count + 500)
-    for at in range(1, len(queue)):
-        queue[at] += memory * (queue[at - 1] - queue[at])
+    noise = rng.exponential(jitter_ms, count + 500).tolist()
+    queue = np.array(list(itertools.accumulate(noise, lambda before, new: new + memory * (before - new))))
     delays = floor_ms + queue[500:]
     for begin, length in zip(rng.integers(0, count, 3), rng.uniform(20, 3000, 3)):
         delays[begin:] = np.maximum(delays[begin:], length - 10 * np.arange(count - begin))

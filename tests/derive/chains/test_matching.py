@@ -1,3 +1,5 @@
+"""Check that events are matched to their messages, whatever their ids do."""
+
 import numpy as np
 import pytest
 from chains import MS, Marks, followed, program, source, ticks_of
@@ -23,9 +25,12 @@ def test_each_message_gets_its_own_delay(numbering, seed, loss, copies):
     rng, sent, number = np.random.default_rng(seed), source(10), NUMBERINGS[numbering]
     delays = np.where(rng.random(2000) < loss, np.nan, np.rint(rng.uniform(1, 300, 2000)))
     delays[[0, -1]] = 1, 300
-    came = sent.later(delays)
-    came = Marks(np.repeat(came.times, copies) + np.tile(np.arange(copies), len(came.ids)), np.repeat(came.ids, copies))
-    run = followed("a,b", program("a", a=sent.with_ids(number)), program("b", b=came.with_ids(number)))
+    received = sent.later(delays)
+    received = Marks(
+        np.repeat(received.times, copies) + np.tile(np.arange(copies), len(received.ids)),
+        np.repeat(received.ids, copies),
+    )
+    run = followed("a,b", program("a", a=sent.with_ids(number)), program("b", b=received.with_ids(number)))
     found = run["end_to_end"].to_pandas()
     found = found[found["delay_s"].notna()]
     np.testing.assert_allclose(found["delay_s"] * 1000, delays[~np.isnan(delays)])
@@ -42,8 +47,8 @@ def test_a_later_stage_may_keep_only_the_low_bits(kind, first):
 def test_no_id_is_taken_from_another_turn_of_the_counter():
     sent = source(10).with_ids(lambda ids: ids % 256)
     seen = sent.later(np.where((np.arange(2000) == 900) | (np.arange(2000) > 1500), np.nan, 0))
-    came = sent.later(np.where(np.arange(2000) % 256 == 900 % 256, [np.nan] * 900 + [5] * 1100, 5))
-    whole = followed("a,b", program("a", a=seen), program("b", b=came))["end_to_end"]
+    received = sent.later(np.where(np.arange(2000) % 256 == 900 % 256, [np.nan] * 900 + [5] * 1100, 5))
+    whole = followed("a,b", program("a", a=seen), program("b", b=received))["end_to_end"]
     assert set(whole.delay_ns[~whole.lost]) == {5 * MS}
 
 
@@ -73,8 +78,8 @@ def test_a_mark_that_was_missed_is_no_loss():
 
 def test_what_came_before_or_after_a_stage_was_watched_is_no_loss():
     sent = source(10)
-    came = sent.later(np.where((sent.ids < 100) | (sent.ids >= 1500), np.nan, 2))
-    whole = followed("a,b", program("a", a=sent), program("b", b=came))["end_to_end"]
+    received = sent.later(np.where((sent.ids < 100) | (sent.ids >= 1500), np.nan, 2))
+    whole = followed("a,b", program("a", a=sent), program("b", b=received))["end_to_end"]
     assert (len(whole), whole.lost.any(), codes(whole.notes)) == (1400, False, {"stage-stopped"})
 
 
@@ -97,8 +102,8 @@ def test_stages_that_cannot_be_followed():
 
 def test_silence_at_the_start_of_a_stage_that_was_watched_is_a_gap():
     sent = source(10)
-    came = sent.later(np.where(sent.ids < 500, np.nan, 2.5)).taken_at(ticks := ticks_of(1))
-    (note,) = followed("a,b", program("a", a=sent), program("b", ticks, b=came))["end_to_end"].notes
+    received = sent.later(np.where(sent.ids < 500, np.nan, 2.5)).taken_at(ticks := ticks_of(1))
+    (note,) = followed("a,b", program("a", a=sent), program("b", ticks, b=received))["end_to_end"].notes
     assert note.code == "stage-late" in codes_with(Effect.INCOMPLETE)
     assert "For the first 5 s" in note.message
 

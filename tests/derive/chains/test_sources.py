@@ -1,4 +1,4 @@
-"""Stages on several hosts, in bags and in motion capture."""
+"""Check stages on several hosts, in bags and in motion capture."""
 
 import numpy as np
 import pytest
@@ -20,16 +20,18 @@ LINKS = {"wifi": ("pc", "robot", 4, 1), "cable": ("server", "pc", 0.1, 0.3)}
 
 
 def lab_with(stages, seed=0, chain=None):
-    """`stages` has each one's host, and its true delay from the first in ms."""
+    """Return a simulated lab's run with one chain. `stages` gives each one's host and delay from the first in ms."""
     run, _ = simulated_lab(CLOCKS, LINKS, seed)
     true_s, tables = np.arange(0.5, 9.5, 0.01), dict(run.tables)
 
     def monotonic(host, times_s):  # slewed, unlike the raw clock
         return np.rint((times_s * (1 + 2e-4) + 1000 * len(host)) * 1e9).astype(np.int64)
 
-    for host, (lead_s, ppm) in CLOCKS.items():
-        beats = tables[f"{host}:clock"]
-        beats["monotonic_ns"] = monotonic(host, ((beats["t2_ns"] - 10**15) / 1e9 - lead_s) / (1 + ppm * 1e-6))
+    for host, (offset_s, ppm) in CLOCKS.items():
+        heartbeats = tables[f"{host}:clock"]
+        heartbeats["monotonic_ns"] = monotonic(
+            host, ((heartbeats["t2_ns"] - 10**15) / 1e9 - offset_s) / (1 + ppm * 1e-6)
+        )
     for stage, (host, delay_ms) in stages.items():
         run.info["lab"]["probes"][host] = {"from": host, "to": None, "target": "loop:x", "state": "measured"}
         times = monotonic(host, true_s + delay_ms / 1000)
@@ -93,21 +95,23 @@ def test_frames_of_a_real_capture(corpus):
     (path,) = corpus.glob("mocap/natnet3/*.pcap*")
     capture = truelag.load(path)
     frames = capture["frames"]
-    leg = followed("exposure,frames", capture)["frames"]
-    np.testing.assert_array_equal(leg.delay_ns, frames.delay_ns[~frames.lost])
-    assert leg.error_bound_s == pytest.approx(frames.error_bound_s, rel=0.01)
-    assert np.all(leg.column("low_ns") <= frames.column("low_ns")[~frames.lost])
+    hop = followed("exposure,frames", capture)["frames"]
+    np.testing.assert_array_equal(hop.delay_ns, frames.delay_ns[~frames.lost])
+    assert hop.error_bound_s == pytest.approx(frames.error_bound_s, rel=0.01)
+    assert np.all(hop.column("low_ns") <= frames.column("low_ns")[~frames.lost])
 
 
 def test_a_vicon_exposure_lacks_its_floor():
     sent = source(10)
-    came = sent.later(4 + (sent.ids % 7 == 3) * 2.0)
-    frames = make_records(time_ns=came.times + 10**18, row=came.ids, frame=came.ids + 500, connection=0 * came.ids)
+    received = sent.later(4 + (sent.ids % 7 == 3) * 2.0)
+    frames = make_records(
+        time_ns=received.times + 10**18, row=received.ids, frame=received.ids + 500, connection=0 * received.ids
+    )
     mocap = derive_streams(
         Run("mocap", [], {"feed": {"kind": "vicon", "origin": "measured"}}, tables={"frames": frames})
     )
-    estimator = program("estimator", pose=came.later(1).with_ids(lambda ids: ids + 500))
+    estimator = program("estimator", pose=received.later(1).with_ids(lambda ids: ids + 500))
     assert codes(followed("exposure,pose", mocap, estimator)["end_to_end"].notes) == {"above-floor"}
     whole = followed("floor=4ms,exposure,frames,pose", mocap, estimator)["end_to_end"]
-    assert whole.delay_ns == pytest.approx(came.later(1).times - sent.times, abs=1000)
+    assert whole.delay_ns == pytest.approx(received.later(1).times - sent.times, abs=1000)
     assert codes(whole.notes) == {"assumed"}

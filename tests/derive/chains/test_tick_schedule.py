@@ -1,4 +1,4 @@
-"""Skipped against lost, waiting against transport, and the age at each actuation."""
+"""Check skipped against lost, waiting against transport, and the age at each actuation."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import codes
 
 
-def counts(stream):
+def skipped_and_lost(stream):
     return int(stream.column("skipped").sum()), int(stream.lost.sum())
 
 
@@ -19,16 +19,16 @@ def median_ms(stream):
 @settings(max_examples=40)
 @given(st.sampled_from([2.01, 8.33, 17.9]), st.sampled_from([1, 10, 20]), st.booleans(), st.integers(0, 2**32))
 def test_skipped_and_lost_are_as_defined(sensor_ms, loop_ms, again, seed):
-    """It is skipped if a newer one was waiting at the first tick that it was, or would have been, in time for."""
+    """Count a message as skipped if a newer one waited at the first tick that it was, or would be, in time for."""
     sent, ticks = source(sensor_ms, 30), ticks_of(loop_ms, 30, 0.3)
     dropped = (np.random.default_rng(seed).random(len(sent.ids)) < 0.03) & (abs(sent.ids / len(sent.ids) - 0.5) < 0.45)
     arrived = sent.later(np.where(dropped, np.nan, 6))
     taken, held = arrived.taken_at(ticks, again), arrived.taken_at(ticks, again=True)
     newest = held.ids[np.searchsorted(held.times[:-1], sent.times + 6 * MS)]
-    leg = followed("a,b", program("a", a=sent), program("b", ticks, b=taken))["b"]
+    hop = followed("a,b", program("a", a=sent), program("b", ticks, b=taken))["b"]
     skipped, lost = np.count_nonzero(newest > sent.ids), np.count_nonzero(dropped & (newest < sent.ids))
-    assert counts(leg) == (pytest.approx(skipped, abs=12 + lost / 20), pytest.approx(lost, abs=3 + lost / 20))
-    assert dropped[leg.column("seq")[leg.lost]].all()
+    assert skipped_and_lost(hop) == (pytest.approx(skipped, abs=12 + lost / 20), pytest.approx(lost, abs=3 + lost / 20))
+    assert dropped[hop.column("seq")[hop.lost]].all()
 
 
 def test_jitter_is_no_loss_and_no_waiting():
@@ -37,7 +37,7 @@ def test_jitter_is_no_loss_and_no_waiting():
     taken = arrived.taken_at(ticks)
     run = followed("a,b", program("a", a=sent), program("b", ticks, b=taken))
     waits = taken.times - arrived.times[np.searchsorted(arrived.times, taken.times, "right") - 1]
-    assert counts(run["b"])[1] <= 1
+    assert skipped_and_lost(run["b"])[1] <= 1
     assert median_ms(run["b:waiting"]) == pytest.approx(np.median(waits) / MS, abs=0.3)
     assert median_ms(run["b:transport"]) == pytest.approx(3.5, abs=0.3)
 
@@ -45,10 +45,10 @@ def test_jitter_is_no_loss_and_no_waiting():
 @pytest.mark.parametrize("ticks_for_each", [False, True])
 def test_a_stage_that_takes_each_message_as_it_comes_skips_none(ticks_for_each):
     sent = source(10)
-    came = sent.later(np.where(sent.ids % 10 == 5, np.nan, 2 + np.random.default_rng(0).random(2000)))
-    ticks = came.times - 1000 if ticks_for_each else ()
-    run = followed("a,b", program("a", a=sent), program("b", ticks, planned=False, b=came))
-    assert counts(run["b"]) == (0, 200)
+    received = sent.later(np.where(sent.ids % 10 == 5, np.nan, 2 + np.random.default_rng(0).random(2000)))
+    ticks = received.times - 1000 if ticks_for_each else ()
+    run = followed("a,b", program("a", a=sent), program("b", ticks, planned=False, b=received))
+    assert skipped_and_lost(run["b"]) == (0, 200)
     assert run["b"].details["parts"] == ["transport"]
 
 
@@ -59,8 +59,8 @@ def test_with_its_arrival_marked_a_stall_is_transport_and_loses_nothing():
     run = followed("a,in,b", program("a", a=sent), program("b", ticks, b=taken.later(0.5), **{"in": arrived}))
     assert run["in"].details["parts"] == ["transport"]
     assert run["in"].delay_ns.max() > 100 * MS
-    assert counts(run["in"]) == (0, 0)
-    assert counts(run["b"]) == (taken.ids[-1] + 1 - len(taken.ids), 0)
+    assert skipped_and_lost(run["in"]) == (0, 0)
+    assert skipped_and_lost(run["b"]) == (taken.ids[-1] + 1 - len(taken.ids), 0)
     assert (median_ms(run["b:waiting"]), median_ms(run["b:compute"])) == (3, 0.5)
 
 
@@ -68,7 +68,7 @@ def test_rates_in_step_are_pointed_out():
     sent, ticks = source(5), ticks_of(20, phase_ms=1)
     run = followed("a,b", program("a", a=sent), program("b", ticks, b=sent.later(3).taken_at(ticks)))
     assert codes(run["b"].notes) == {"in-step"}
-    assert counts(run["b"])[1] == 0
+    assert skipped_and_lost(run["b"])[1] == 0
 
 
 def test_a_robot_with_three_rates():
@@ -81,8 +81,8 @@ def test_a_robot_with_three_rates():
     whole = run["end_to_end"]
     ids, first = np.unique(applied["id"], return_index=True)
     np.testing.assert_array_equal(whole.delay_ns[~whole.lost], applied["time_ns"][first] - sensed["time_ns"][ids])
-    assert counts(run["applied"]) == (0, len(decided) - len(ids))
-    assert counts(run["observed"]) == (decided["id"][-1] + 1 - len(decided), 0)
+    assert skipped_and_lost(run["applied"]) == (0, len(decided) - len(ids))
+    assert skipped_and_lost(run["observed"]) == (decided["id"][-1] + 1 - len(decided), 0)
     parts = ("observed:transport", "observed:waiting", "decided", "applied:transport", "applied:waiting")
     assert [median_ms(run[name]) for name in parts] == pytest.approx([3.03, 2.5, 4, 2, 0.5], abs=0.15)
     assert run["decided"].kind == "compute"
@@ -115,7 +115,7 @@ def test_with_only_its_output_marked_a_stall_is_compute_and_reaches_the_profile(
     taken = sent.later(3).taken_at(ticks[~missed])
     out = taken.later(4 + stall_ms * np.isin(taken.times, ticks[stalls]))
     run = followed("a,b", program("a", a=sent), program("b", b=out))
-    assert counts(run["b"])[1] <= (0 if stall_ms < 20 else 25)
+    assert skipped_and_lost(run["b"])[1] <= (0 if stall_ms < 20 else 25)
     assert np.sort(run["b:compute"].delay_ns)[-25:] / MS == pytest.approx(stall_ms, abs=5.1 * (stall_ms > 20) + 0.1)
     assert np.count_nonzero(run["action"].delay_ns > (stall_ms - 5) * MS) == 25
     assert codes(run["action"].notes) == {"no-actuator"}
@@ -144,8 +144,8 @@ def test_a_queue_is_waiting_and_stays_in_the_profile():
 def test_heavy_loss_is_no_pace():
     sent = source(10, 60)
     dropped = np.random.default_rng(0).random(len(sent.ids)) < 0.85
-    leg = followed("a,b", program("a", a=sent), program("b", b=sent.later(np.where(dropped, np.nan, 2))))["b"]
-    assert counts(leg) == (0, pytest.approx(dropped.sum(), abs=30))
+    hop = followed("a,b", program("a", a=sent), program("b", b=sent.later(np.where(dropped, np.nan, 2))))["b"]
+    assert skipped_and_lost(hop) == (0, pytest.approx(dropped.sum(), abs=30))
 
 
 def test_a_loop_at_its_input_s_rate_may_mark_after_uneven_work():

@@ -1,4 +1,4 @@
-"""Daemons that would steer this machine's clock are never run. Idle programs stand in, under their names."""
+"""Check the survey of a host's daemons. Idle programs stand in for any that would steer this machine's clock."""
 
 import os
 import shutil
@@ -6,21 +6,22 @@ import shutil
 import pytest
 from support import cli, cli_json, codes, wait_until
 
-from truelag.core.clock_log import LOCKED, REFERENCE, UNSYNCHRONISED
+from truelag.core.clock_log import LOCKED, REFERENCE, UNREADABLE, UNSYNCHRONISED
 from truelag.timesync.daemons.discovery import Process
-from truelag.timesync.daemons.status import UNREADABLE, Status, judge
+from truelag.timesync.daemons.status import Status, combine_statuses
 
-VOUCHING, SILENT = Status("kernel", LOCKED, error_s=0.004), Status("kernel", UNSYNCHRONISED)
+KERNEL_LOCKED, KERNEL_UNSYNCHRONISED = Status("kernel", LOCKED, error_s=0.004), Status("kernel", UNSYNCHRONISED)
 
 
-def judged(commands, kernel=VOUCHING, **states):
+def survey_of(commands, kernel=KERNEL_LOCKED, **states):
+    """Return the survey of daemons with these command lines. Each is locked, unless `states` names it."""
     processes = [Process(words[0], words[1:], []) for words in map(str.split, commands)]
     statuses = [
         Status(one.name, state, one.steers, *((1e-6, 2e-6) if state == LOCKED else ()), remark="Ask nicely.")
         for one in processes
         if one.name != "phc2sys" and (state := states.get(one.name, LOCKED))
     ]
-    return judge(processes, statuses, kernel)
+    return combine_statuses(processes, statuses, kernel)
 
 
 @pytest.mark.parametrize(
@@ -37,24 +38,26 @@ def judged(commands, kernel=VOUCHING, **states):
     ],
 )
 def test_competing_daemons(commands, states, competing):
-    assert ("competing-daemons" in codes(judged(commands, **states).findings)) == competing
+    assert ("competing-daemons" in codes(survey_of(commands, **states).findings)) == competing
 
 
 def test_serving_a_lidar_hides_no_unsynchronised_daemon():
-    found = judged(["chronyd", "ptp4l -S"], chronyd=UNSYNCHRONISED, ptp4l=REFERENCE)
+    found = survey_of(["chronyd", "ptp4l -S"], chronyd=UNSYNCHRONISED, ptp4l=REFERENCE)
     assert (found.synchronised, found.error_s, codes(found.findings)) == (False, None, {"not-synchronised"})
 
 
 def test_ptp4l_on_the_cards_clock_synchronises_the_system_only_through_phc2sys():
-    alone = judged(["ptp4l -i eth0"])
+    alone = survey_of(["ptp4l -i eth0"])
     assert (alone.synchronised, alone.main.offset_s, "phc2sys" in alone.findings[0].message) == (False, None, True)
-    assert judged(["ptp4l -i eth0", "phc2sys -a -r"], SILENT).synchronised is False
-    assert judged(["ptp4l -i eth0", "phc2sys -a -r"]).synchronised is True
+    assert survey_of(["ptp4l -i eth0", "phc2sys -a -r"], KERNEL_UNSYNCHRONISED).synchronised is False
+    assert survey_of(["ptp4l -i eth0", "phc2sys -a -r"]).synchronised is True
 
 
 @pytest.mark.parametrize("commands", [[], ["chronyd"]], ids=["absent", "forbidden"])
 def test_without_a_daemons_word_the_kernel_gives_an_error_and_no_offset(commands):
-    vouched, unknown = (judged(commands, kernel, chronyd=UNREADABLE) for kernel in (VOUCHING, SILENT))
+    vouched, unknown = (
+        survey_of(commands, kernel, chronyd=UNREADABLE) for kernel in (KERNEL_LOCKED, KERNEL_UNSYNCHRONISED)
+    )
     assert (vouched.synchronised, vouched.main.offset_s, vouched.error_s) == (True, None, 0.004)
     assert (unknown.synchronised, unknown.main.offset_s, codes(unknown.findings)) == (False, None, {"not-synchronised"})
 

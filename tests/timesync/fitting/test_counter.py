@@ -1,3 +1,5 @@
+"""Check the fit of a sensor's counter on simulated frames whose delays are known."""
+
 import numpy as np
 import pytest
 from clocks import START
@@ -9,7 +11,7 @@ from truelag.timesync import fit_counter
 
 
 def frames(seed=0, count=30_000, skew_ppm=80, loss=0.05, stall_s=0.0):
-    """A sensor at 500 Hz. Gives frame numbers, arrivals and true delays above the floor, in order of arrival."""
+    """Return a 500 Hz sensor's frame numbers, arrival times and true delays above the floor, in order of arrival."""
     rng = np.random.default_rng(seed)
     numbers = np.flatnonzero(rng.random(count) >= loss)
     sent = numbers * 2e6 * (1 + skew_ppm * 1e-6)

@@ -1,4 +1,4 @@
-"""The clock fit, on simulated clocks whose truth is known."""
+"""Check the clock fit on simulated clocks whose truth is known."""
 
 import numpy as np
 import pytest
@@ -10,11 +10,11 @@ import truelag
 from truelag.core.units import MISSING, MS, SECOND
 
 fit = truelag.timesync.fit
-LOPSIDED = (0.0001, 0.003)
+ASYMMETRIC = (0.0001, 0.003)
 
 
-def held(world, exchanges=None, **options):
-    """Fit, and see that the truth is inside at every stamp and between them. Gives the fit and its relative width."""
+def checked_fit(world, exchanges=None, **options):
+    """Fit a world, and assert that the bound holds the truth throughout. Return the fit and its relative width."""
     t1, t2, t3, t4 = exchanges or world.exchanges()
     clock = fit(t1, t2, t3, t4, **options)
     times = np.concatenate((t1, t4, np.linspace(0, t4[-1] - t1[0], 5000).astype(np.int64) + t1[0]))
@@ -28,7 +28,7 @@ def held(world, exchanges=None, **options):
 
 @pytest.mark.parametrize("seed", range(0, 200, 25))
 def test_the_truth_is_inside_a_bound_little_wider_than_the_least_round_trip(seed):
-    assert max(held(random_world(one))[1] for one in range(seed, seed + 25)) <= 1.1
+    assert max(checked_fit(random_world(one))[1] for one in range(seed, seed + 25)) <= 1.1
 
 
 def test_a_remote_clock_that_is_behind_gives_no_negative_delay_and_is_not_dropped():
@@ -39,16 +39,16 @@ def test_a_remote_clock_that_is_behind_gives_no_negative_delay_and_is_not_droppe
 
 def test_on_a_symmetric_path_the_estimate_follows_skew_and_wander():
     world = World(offset=-86400, skew_ppm=73, wander_ppm=1, floors=(0.002, 0.002), stalls=20, loss=0.1)
-    clock, _ = held(world)
+    clock, _ = checked_fit(world)
     times = world.exchanges()[0]
     assert np.abs(clock.offset(times) - world.truth(times)).max() < 20_000
     assert (clock.skew_ppm, clock.wander_ppm, clock.doubts) == (pytest.approx(73, abs=0.5), 2, [])
 
 
 @pytest.mark.parametrize("size", [0.0005, -0.0005, 0.003, -5, 1.6e9])
-@pytest.mark.parametrize("floors", [LOPSIDED, LOPSIDED[::-1]])
+@pytest.mark.parametrize("floors", [ASYMMETRIC, ASYMMETRIC[::-1]])
 def test_a_step_is_found_and_measured(size, floors):
-    clock, width = held(World(skew_ppm=-40, steps=((200.01, size),), floors=floors))
+    clock, width = checked_fit(World(skew_ppm=-40, steps=((200.01, size),), floors=floors))
     (doubt,) = clock.doubts
     assert doubt.begin_ns <= START + 200_010 * MS <= doubt.end_ns < doubt.begin_ns + SECOND
     assert doubt.moved_ns == pytest.approx(size * SECOND, abs=50_000)
@@ -59,33 +59,33 @@ def test_a_longer_path_one_way_is_no_step():
     world = World()
     t1, t2, t3, t4 = world.exchanges()
     longer = 2 * MS * (t1 > START + 300 * SECOND)
-    clock, _ = held(world, (t1, t2 + longer, t3 + longer, t4 + longer))
+    clock, _ = checked_fit(world, (t1, t2 + longer, t3 + longer, t4 + longer))
     assert (clock.doubts, clock.skew_ppm) == ([], pytest.approx(0, abs=0.1))
 
 
 @pytest.mark.parametrize("slew", [(100, 120, 500e-6), (100, 101, -0.083), (100.02, 160, 0.01), (300, 600, 20e-6)])
 def test_slewing(slew):
-    assert held(World(slews=(slew,), floors=LOPSIDED))[1] < 1.1
+    assert checked_fit(World(slews=(slew,), floors=ASYMMETRIC))[1] < 1.1
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_hard_slew_amid_heavy_queueing(seed):
     world = World(seed, 60, 50, slews=((30.01, 30.6, 0.083),), floors=(0.001, 0.0015), jitters=(0.004, 0.004))
-    assert held(world)[0].resolution_ns == 0
+    assert checked_fit(world)[0].resolution_ns == 0
 
 
 @pytest.mark.parametrize("steered", [True, False])
 def test_more_wander_than_allowed_widens_the_bound(steered):
-    clock, _ = held(World(wander_ppm=50, floors=(0.0001, 0.0001)), steered=steered)
+    clock, _ = checked_fit(World(wander_ppm=50, floors=(0.0001, 0.0001)), steered=steered)
     assert clock.wander_ppm >= 50
 
 
 def test_a_short_recording_leaves_the_skew_open():
-    """Queues that fill one way and drain the other look just like a skew. The bound must not take it for one."""
+    """Check that the bound does not mistake a queue that fills one way and drains the other for skew."""
     world = World(duration=1, rate=10, floors=(0.0001, 0.0001), jitters=(1e-6, 1e-6))
     t1, t2, t3, t4 = world.exchanges()
     filling = (t1 - t1[0]) // 2500
-    held(world, (t1, t2 + filling, t3 + filling, t4 + filling[-1]), steered=False)
+    checked_fit(world, (t1, t2 + filling, t3 + filling, t4 + filling[-1]), steered=False)
 
 
 def test_a_coarse_remote_clock_is_noticed():

@@ -92,6 +92,7 @@ class Quality(NamedTuple):
     clocks: dict[str, ClockStats]
     synchronised: bool | None
     findings: list[Finding]
+    remarks: dict[str, str]  # the daemons' remarks that no finding includes, by clock. Only a live query has any
 
     def to_json(self) -> QualityJson:
         """Return the output of `truelag clock --json`."""
@@ -126,7 +127,7 @@ def assess(log: ClockLog) -> Quality:
         for name in required or [main]:
             found = track_findings(tracks[name], series[name], ends_synchronised=bool(synchronised))
             findings += [finding._replace(stream=name) for finding in found]
-    return Quality(log, main, clocks, synchronised, findings)
+    return Quality(log, main, clocks, synchronised, findings, {})
 
 
 def assess_run(run: Run) -> Quality:
@@ -151,7 +152,12 @@ def assess_live(survey: Survey) -> Quality:
         track.references = [(None, status.reference)] if status.reference else []
         track.details = {"steers": status.steers, "remark": status.remark} if status.daemon != KERNEL else {}
     clocks = {name: _clock_stats(track, Series.of(track), log) for name, track in log.tracks.items()}
-    return Quality(log, survey.main.daemon, clocks, survey.synchronised, survey.findings)
+    remarks = {
+        name: remark
+        for name, track in log.tracks.items()
+        if (remark := track.details.get("remark")) and remark != survey.quoted_remark
+    }
+    return Quality(log, survey.main.daemon, clocks, survey.synchronised, survey.findings, remarks)
 
 
 def _main_clock(clocks: dict[str, ClockStats], log: ClockLog) -> str:

@@ -1,4 +1,4 @@
-"""A clock's samples as arrays."""
+"""Convert a clock's samples to arrays."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from truelag.core.stream import Bools, Floats, Ints, make_monotonic_array
 
 
 class Series(NamedTuple):
-    """NaN stands where a sample does not say."""
+    """Hold a track's samples as arrays of shape (n,). A value that a sample lacks is NaN."""
 
-    times_ns: Ints  # never going back, as uptimes do at a reboot
-    timed: bool
-    locked: Bools  # with an offset, and locked as far as the source can show
-    summary: Bools
+    times_ns: Ints  # made monotonic, because uptimes fall at a reboot
+    timed: bool  # the source gives the samples' times
+    locked: Bools  # the sample has an offset, and is locked as far as the source can show
+    summary: Bools  # the sample is a summary line, whose offset is an RMS
     offsets_s: Floats
-    peaks_s: Floats
+    peaks_s: Floats  # the absolute offset, or a summary's maximum
     delays_s: Floats
     frequencies_ppm: Floats
 
     @classmethod
     def of(cls, track: Track) -> Series:
+        """Return a track's samples as arrays. A sample without a time gets that of the one before."""
         samples = track.samples
         offsets, delays, frequencies, peaks = (
             np.array([getattr(sample, field) for sample in samples], dtype=float)

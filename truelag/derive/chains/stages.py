@@ -1,4 +1,4 @@
-"""The places in a recording at which messages were seen with an id: marks, frames of motion capture, and topics."""
+"""Find a recording's stages, where messages were seen with an id: marks, motion capture frames and topics."""
 
 from __future__ import annotations
 
@@ -10,122 +10,141 @@ import numpy as np
 
 from truelag.core import table_schemas
 from truelag.core.errors import TruelagError, unknown_name_message
-from truelag.core.lab_run import lab_info
+from truelag.core.lab_run import lab_info, probe_name
 from truelag.core.run import Run
-from truelag.core.stream import Ints, Stream
+from truelag.core.stream import ClockTrust, Ints, Stream
 from truelag.core.units import MISSING, MS
-from truelag.derive.chains.clocks import Clock, LabClocks, Step, guessed
-from truelag.timesync.offset_interpolation import lead_from
+from truelag.derive.chains.clocks import ClockPath, Conversion, LabClocks, unbounded_conversion
+from truelag.timesync.offset_interpolation import interpolate_offset
 
-_ONE_BOOT_NS = 20 * MS
+_SAME_BOOT_NS = 20 * MS
 _NO_TICKS = np.zeros(0, dtype=np.int64)
 
 
 class Stage(NamedTuple):
-    """Its events, in order of time."""
+    """Hold a stage's events in time order, as arrays of shape (n,)."""
 
     ids: Ints
     times_ns: Ints  # on the timeline
     own_ns: Ints  # on its own clock, as are the next three
-    begin_ns: int  # from when it was watched
+    begin_ns: int  # the start and end of its recording
     end_ns: int
     ticks_ns: Ints  # of its loop
-    clock: Clock
+    clock: ClockPath
     origin: str
     loop: str | None = None
-    is_planned: bool = False  # whether that loop states the planned times of its ticks
+    is_planned: bool = False  # that loop gives the planned times of its ticks
     topic: str | None = None
     is_above_floor: bool = False  # its times are late by an unknown constant
 
 
-class _Place(NamedTuple):
+class _StageSource(NamedTuple):
+    """Name a stage that can be read on demand."""
+
     names: tuple[str, ...]  # from the shortest to the fullest
     read: Callable[[], Stage]
 
 
-def known_stages(runs: Sequence[Run]) -> dict[str, _Place]:
-    """Each under the shortest name that is its alone."""
-    places, boots = [], _Boots()
+def known_stages(runs: Sequence[Run]) -> dict[str, _StageSource]:
+    """Return every stage in these runs, each under the shortest name that is unique."""
+    sources, boots = [], _BootClocks()
     for run in runs:
-        for names, read in _Source(run, boots).places():
-            places.append(_Place((*names, f"{run.source}:{names[-1]}"), read))
-    uses = Counter(name for place in places for name in set(place.names))
-    return {next((name for name in one.names if uses[name] == 1), one.names[-1]): one for one in places}
+        for names, read in _RunStages(run, boots).sources():
+            sources.append(_StageSource((*names, f"{run.source}:{names[-1]}"), read))
+    uses = Counter(name for source in sources for name in set(source.names))
+    return {next((name for name in one.names if uses[name] == 1), one.names[-1]): one for one in sources}
 
 
 def find_stages(runs: Sequence[Run], wanted: Sequence[str]) -> list[Stage]:
+    """Read the stages with these names, or raise an error for one that is unknown, ambiguous or repeated."""
     known, where, found = known_stages(runs), ", ".join(run.source for run in runs), []
     for name in wanted:
-        fitting = [label for label, place in known.items() if name in place.names]
-        if len(fitting) > 1:
-            raise TruelagError(f"{where}: {name!r} was marked in several places. Name one: {', '.join(fitting)}.")
-        if not fitting:
+        matches = [label for label, source in known.items() if name in source.names]
+        if len(matches) > 1:
+            raise TruelagError(f"{where}: {name!r} was marked in several places. Name one: {', '.join(matches)}.")
+        if not matches:
             hint = "" if known else " A stage is a loop's mark, a topic with header stamps, or motion capture's frames."
             raise TruelagError(f"{where}: {unknown_name_message('stage', name, known)}{hint}")
-        if fitting[0] in found:
-            raise TruelagError(f"{where}: the stage {fitting[0]!r} is named twice. Give each place a mark of its own.")
-        found.append(fitting[0])
+        if matches[0] in found:
+            raise TruelagError(f"{where}: the stage {matches[0]!r} is named twice. Give each place a mark of its own.")
+        found.append(matches[0])
     return [known[label].read() for label in found]
 
 
-class _Boots:
-    """Runs of loops share their monotonic clock if they come from one host, and it was not started anew between."""
+class _BootClocks:
+    """Give runs of loops the same monotonic clock if they come from the same boot of the same host."""
 
     def __init__(self) -> None:
         self._known: list[tuple[str, int]] = []
 
-    def of(self, run: Run) -> tuple[Clock, int]:
-        """Also how far the wall clock is ahead of it."""
+    def clock_of(self, run: Run) -> tuple[ClockPath, int]:
+        """Return the monotonic clock of a run's loops, and the wall clock minus that clock in ns."""
         host = str(run.info.get("hosts", {}).get("local", {}).get("name"))
         samples = [table for name, table in run.tables.items() if name.endswith(":host") and ":mark:" not in name]
-        leads = [int(table["wall_ns"][0] - table["time_ns"][0]) for table in samples if len(table)]
-        own_ns = leads[0] if leads else 0
-        lead_ns = next((ns for name, ns in self._known if name == host and abs(ns - own_ns) < _ONE_BOOT_NS), own_ns)
-        self._known.append((host, lead_ns))
-        return {f"boot {host} {lead_ns}": guessed(lead_ns)}, lead_ns
+        wall_offsets = [int(table["wall_ns"][0] - table["time_ns"][0]) for table in samples if len(table)]
+        own_ns = wall_offsets[0] if wall_offsets else 0
+        wall_offset_ns = next(
+            (ns for name, ns in self._known if name == host and abs(ns - own_ns) < _SAME_BOOT_NS), own_ns
+        )
+        self._known.append((host, wall_offset_ns))
+        return {f"boot {host} {wall_offset_ns}": unbounded_conversion(wall_offset_ns)}, wall_offset_ns
 
 
-class _Source:
-    def __init__(self, run: Run, boots: _Boots) -> None:
+class _RunStages:
+    """List and read the stages of one run."""
+
+    def __init__(self, run: Run, boots: _BootClocks) -> None:
         self._run, self._boots, self._lab = run, boots, lab_info(run)
 
-    def places(self) -> Iterator[_Place]:
+    def sources(self) -> Iterator[_StageSource]:
+        """Yield the run's stages: its loops' marks, then its motion capture frames and stamped topics."""
         for key, table in self._run.tables.items():
             loop, _, stage = key.partition(":mark:")
             if stage and len(table):
                 names = stage, f"{loop.rpartition('/')[2]}:{stage}", f"{loop}:{stage}"
-                yield _Place(names, functools.partial(self._marks, loop, key))
+                yield _StageSource(names, functools.partial(self._read_marks, loop, key))
         for name, stream in self._run.items():
-            if "same_messages_as" in stream.details or not stream.has("time_ns") or stream.lost.all():
+            if stream.info.same_messages_as or not stream.has("time_ns") or stream.lost.all():
                 continue
             if stream.has("frame"):
                 exposure = f"{name[: -len(table_schemas.FRAMES)]}exposure"
-                yield _Place((table_schemas.FRAMES, name), functools.partial(self._messages, stream, "frame"))
-                yield _Place(("exposure", exposure), functools.partial(self._messages, stream, "frame", stream))
+                yield _StageSource(
+                    (table_schemas.FRAMES, name), functools.partial(self._read_messages, stream, "frame")
+                )
+                yield _StageSource(
+                    ("exposure", exposure), functools.partial(self._read_messages, stream, "frame", stream)
+                )
             elif stream.has("stamp_ns"):
-                ways = {"": None, ":stamp": stream, ":published": self._run.get(f"{name}:publish_to_receipt")}
-                for ending, way in ways.items():
-                    if way is not None or not ending:
-                        read = functools.partial(self._messages, stream, "stamp_ns", way)
-                        yield _Place((stream.details["topic"] + ending, name + ending), read)
+                upstreams = {"": None, ":stamp": stream, ":published": self._run.get(f"{name}:publish_to_receipt")}
+                for suffix, upstream in upstreams.items():
+                    if upstream is not None or not suffix:
+                        read = functools.partial(self._read_messages, stream, "stamp_ns", upstream)
+                        yield _StageSource((f"{stream.info.topic}{suffix}", name + suffix), read)
 
     @functools.cached_property
     def _clocks(self) -> LabClocks | None:
         return LabClocks(self._run, self._lab) if self._lab else None
 
-    def _clock(self, name: str, *, of_loops: bool) -> tuple[Clock, Callable[[Ints], Ints], int]:
-        """That of whatever recorded this, the way to it from the run's times, and those times' lag on the timeline."""
-        timeline = {f"timeline of {self._run.source}": guessed()}
+    def _clock(self, name: str, *, is_loop: bool) -> tuple[ClockPath, Callable[[Ints], Ints], int]:
+        """Return the clock that recorded a stream or table, and two ways to convert the run's times.
+
+        The function converts them to that clock. The number, in ns, is added to put them on the timeline.
+        """
+        timeline = {f"timeline of {self._run.source}": unbounded_conversion()}
         if self._lab and self._clocks:
-            host = self._lab.probes[name.partition("/")[0]].host
-            steps = self._clocks.of_loops(host) if of_loops else self._clocks.of(host)
-            clock = {**timeline, **{f"{key} in {self._run.source}": step for key, step in steps.items()}}
-            return clock, functools.partial(self._clocks.raw, host), 0
-        clock, lag_ns = self._boots.of(self._run) if of_loops else (timeline, 0)
+            host = self._lab.probes[probe_name(name)].host
+            conversions = self._clocks.loop_clock(host) if is_loop else self._clocks.raw_clock(host)
+            clock = {
+                **timeline,
+                **{f"{key} in {self._run.source}": conversion for key, conversion in conversions.items()},
+            }
+            return clock, functools.partial(self._clocks.to_raw, host), 0
+        clock, lag_ns = self._boots.clock_of(self._run) if is_loop else (timeline, 0)
         return clock, np.asarray, lag_ns
 
-    def _marks(self, loop: str, key: str) -> Stage:
-        run, (clock, own, lag_ns) = self._run, self._clock(loop, of_loops=True)
+    def _read_marks(self, loop: str, key: str) -> Stage:
+        """Return the stage of the marks in the table `key`, with the ticks of their loop."""
+        run, (clock, to_own_clock, lag_ns) = self._run, self._clock(loop, is_loop=True)
         order = np.argsort(run.tables[key]["time_ns"], kind="stable")  # several threads may mark
         times, ids = (run.tables[key][column][order] for column in ("time_ns", "id"))
         periods, lateness, samples = (
@@ -137,44 +156,47 @@ class _Source:
         if periods is not None and len(periods):
             ticks = np.sort(periods.column("sent_ns"))
             ticks = np.append(ticks, ticks[-1] + periods.delay_ns[-1])
-        signs = (times, ticks, _NO_TICKS if samples is None else samples["time_ns"])
+        event_times = (times, ticks, _NO_TICKS if samples is None else samples["time_ns"])
         return Stage(
             ids,
             times + lag_ns,
-            own(times),
-            *_watched(signs, own),
-            own(ticks),
+            to_own_clock(times),
+            *_recorded_range(event_times, to_own_clock),
+            to_own_clock(ticks),
             clock,
             "measured" if periods is None else periods.origin,
             loop=f"{run.source}:{loop}",
-            is_planned=lateness is not None and bool(lateness.details.get("planned")),
+            is_planned=lateness is not None and lateness.info.loop is not None and lateness.info.loop.is_planned,
         )
 
-    def _messages(self, stream: Stream, column: str, way: Stream | None = None) -> Stage:
-        """At their arrival, or else where a `way` of theirs began. Both streams hold the same rows."""
-        clock, own, _ = self._clock(stream.name, of_loops=False)
+    def _read_messages(self, stream: Stream, column: str, upstream: Stream | None = None) -> Stage:
+        """Return the stage at which a stream's messages arrived, with their ids from `column`.
+
+        Given `upstream`, a stream with the same rows, return the stage at which its delays began instead.
+        """
+        clock, to_own_clock, _ = self._clock(stream.name, is_loop=False)
         rows = np.flatnonzero(stream.records["time_ns"] != MISSING)
-        times = stream.records["time_ns"][rows] - (0 if way is None else way.records["delay_ns"][rows])
+        times = stream.records["time_ns"][rows] - (0 if upstream is None else upstream.records["delay_ns"][rows])
         order = np.argsort(times, kind="stable")
         rows, times = rows[order], times[order]
-        is_vouched_for = way is None or bool({"clocks_trusted", "corrected"} & set(way.details))
-        is_above_floor = way is not None and way.details["covers"] == "above_floor" and not is_vouched_for
-        if way is not None and way.has("low_ns"):
-            delay, low, high = (way.records[name][rows] for name in ("delay_ns", "low_ns", "high_ns"))
-            step = Step(lead_from(times, 0 * delay, delay - high, delay - low, most_skew=0))
-            clock = {**clock, f"sender of {self._run.source}:{stream.name}": step}
-        elif way is not None and not is_above_floor and not is_vouched_for:
-            clock = {**clock, f"sender of {self._run.source}:{way.name}": guessed()}
-        beside = [one for one in self._run.values() if one.has("time_ns")]
+        is_trusted = upstream is None or upstream.clock_trust is not ClockTrust.UNKNOWN
+        is_above_floor = upstream is not None and upstream.info.is_above_floor and not is_trusted
+        if upstream is not None and upstream.has("low_ns"):
+            delay, low, high = (upstream.records[name][rows] for name in ("delay_ns", "low_ns", "high_ns"))
+            conversion = Conversion(interpolate_offset(times, 0 * delay, delay - high, delay - low, max_skew=0))
+            clock = {**clock, f"sender of {self._run.source}:{stream.name}": conversion}
+        elif upstream is not None and not is_above_floor and not is_trusted:
+            clock = {**clock, f"sender of {self._run.source}:{upstream.name}": unbounded_conversion()}
+        same_probe = [one for one in self._run.values() if one.has("time_ns")]
         if self._lab:
-            beside = [one for one in beside if one.name.partition("/")[0] == stream.name.partition("/")[0]]
-        watched = _watched([one.records["time_ns"] for one in beside], own)
-        ids, topic = stream.records[column][rows], stream.details.get("topic")
+            same_probe = [one for one in same_probe if probe_name(one.name) == probe_name(stream.name)]
+        recorded_range = _recorded_range([one.records["time_ns"] for one in same_probe], to_own_clock)
+        ids, topic = stream.records[column][rows], stream.info.topic
         return Stage(
             ids,
             times,
-            own(times),
-            *watched,
+            to_own_clock(times),
+            *recorded_range,
             _NO_TICKS,
             clock,
             stream.origin,
@@ -183,7 +205,8 @@ class _Source:
         )
 
 
-def _watched(signs_of_life: Sequence[Ints], own: Callable[[Ints], Ints]) -> tuple[int, int]:
-    times = np.concatenate(signs_of_life)
-    begin_ns, end_ns = own(np.array([times[times != MISSING].min(), times.max()]))
+def _recorded_range(event_times: Sequence[Ints], to_own_clock: Callable[[Ints], Ints]) -> tuple[int, int]:
+    """Return the first and last of these times, converted to a stage's own clock."""
+    times = np.concatenate(event_times)
+    begin_ns, end_ns = to_own_clock(np.array([times[times != MISSING].min(), times.max()]))
     return int(begin_ns), int(end_ns)

@@ -1,7 +1,7 @@
-"""A stage that looks for its input on a rhythm of its own: what waited for it, and what it skipped.
+"""Model a stage that polls for its input at its own ticks: how long each message waited, and which it skipped.
 
-Marks do not say when a message arrived, unless its arrival is a stage. But the fastest messages waited for nothing, and
-one that arrived before a look was taken by it, or else a newer one was.
+Marks do not show when a message arrived, unless its arrival is a stage. The model rests on two facts: the fastest
+messages did not wait, and a poll takes a message that has arrived, or else a newer one.
 """
 
 from __future__ import annotations
@@ -12,146 +12,163 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from truelag.core.stream import Bools, Ints
-from truelag.derive.chains.matching import NONE, changes
+from truelag.derive.chains.matching import UNMATCHED, id_changes
 from truelag.derive.chains.stages import Stage
 
-_SLOWER = 1.08  # times the period of its input, which three quarters of a slower stage's own gaps exceed
-_REPEATS = 0.1
-_JITTERS = 8  # the most that a message may be late by, and not be taken for lost
+_SLOWER_RATIO = 1.08  # three quarters of a slower stage's gaps exceed this many periods of its input
+_MIN_REPEAT_SHARE = 0.1
+_MAX_LATE_JITTERS = 8  # a message that is later than this many jitters counts as lost
 _SIGMAS = 4
-_NEIGHBOURS = 8  # marks on either side, the earliest of which show the rhythm
-_HARMLESS = 0.25  # losses that may be expected among the excused, without any test
+_NEIGHBOURS = 8  # marks on either side, the earliest of which show the tick times
+_NEGLIGIBLE_LOSSES = 0.25  # expected losses among the skipped messages that need no significance test
 
 
 class Waits(NamedTuple):
-    """For each message that came."""
+    """Split the delay of each received message, in arrays of shape (n,)."""
 
     waiting_ns: Ints
-    until_tick_ns: Ints  # the part of it until the first tick. The rest is spent in a queue
+    until_tick_ns: Ints  # the waiting until the first tick. The rest is spent in a queue
     compute_ns: Ints  # from the tick to the mark
-    is_in_step: bool  # the two rates keep one phase, so that waiting hides in the transport
+    is_phase_locked: bool  # the two rates keep one phase, so waiting looks like transport
 
 
-class Pace:
-    """`offered_ns` are when all messages were at the stage before, and `left_ns` when those that came were.
+class TickSchedule:
+    """Find the ticks at which a stage polls. `ticks_ns` and `period_ns` are None if it does not poll.
 
-    `came_ns` are when they did, and `messages` which one each of the stage's events is of. All is on its clock.
+    All times are on the stage's clock.
+
+    Args:
+        messages: the message index of each of the stage's events.
+        input_ns: when every message was at the stage before.
+        departed_ns, received_ns: when each received message was at the stage before, and at this one.
     """
 
-    def __init__(self, stage: Stage, before: Stage, messages: Ints, offered_ns: Ints, left_ns: Ints, came_ns: Ints):
-        self._stage, self._messages, self._left, self._came = stage, messages, left_ns, came_ns
+    def __init__(
+        self, stage: Stage, before: Stage, messages: Ints, input_ns: Ints, departed_ns: Ints, received_ns: Ints
+    ):
+        self._stage, self._messages, self._departed, self._received = stage, messages, departed_ns, received_ns
         self._in_one_loop = stage.loop is not None and stage.loop == before.loop
-        self._input_period = period_of(offered_ns)
-        self.ticks_ns = self._ticks() if len(came_ns) > 2 and self._input_period else None
-        self.period_ns = None if self.ticks_ns is None else period_of(self.ticks_ns)
+        self._input_period = median_period_ns(input_ns)
+        self.ticks_ns = self._find_ticks() if len(received_ns) > 2 and self._input_period else None
+        self.period_ns = None if self.ticks_ns is None else median_period_ns(self.ticks_ns)
 
     def waits(self) -> Waits | None:
-        """None if it takes each message as that comes."""
+        """Return each received message's waiting and compute time, or None if the stage does not poll."""
         if self.ticks_ns is None:
             return None
-        cycle = _cycle_of(self.ticks_ns, self._came)
-        began, last = np.minimum(self.ticks_ns[cycle], self._came), self.ticks_ns[np.maximum(cycle - 1, 0)]
-        spans = began - self._left
+        cycle = _cycle_of(self.ticks_ns, self._received)
+        cycle_start, last = np.minimum(self.ticks_ns[cycle], self._received), self.ticks_ns[np.maximum(cycle - 1, 0)]
+        spans = cycle_start - self._departed
         if self._in_one_loop and np.median(spans) <= 0:
-            return None  # both marks are of one cycle
-        compute = self._came - np.maximum(began, self._left)
-        if self._in_one_loop and (np.median(self._left - last) >= 0 or not _follows(self._left, self.ticks_ns)):
-            first = self.ticks_ns[np.searchsorted(self.ticks_ns[:-1], self._left)]
-            return Waits(waiting := np.maximum(spans, 0), np.clip(first - self._left, 0, waiting), compute, False)
-        floor, jitter = self._transit(spans, doubt=-1)
-        arrived = self._left + floor + jitter
-        arrived = np.where(arrived < last, (last + began) // 2, np.minimum(arrived, began))
+            return None  # both marks belong to the same cycle
+        compute = self._received - np.maximum(cycle_start, self._departed)
+        if self._in_one_loop and (
+            np.median(self._departed - last) >= 0 or not _is_synchronous(self._departed, self.ticks_ns)
+        ):
+            first = self.ticks_ns[np.searchsorted(self.ticks_ns[:-1], self._departed)]
+            return Waits(waiting := np.maximum(spans, 0), np.clip(first - self._departed, 0, waiting), compute, False)
+        floor, jitter = self._transit_ns(spans, bias=-1)
+        arrived = self._departed + floor + jitter
+        arrived = np.where(arrived < last, (last + cycle_start) // 2, np.minimum(arrived, cycle_start))
         low, high = np.quantile(spans, [0.02, 0.9])
-        return Waits(began - arrived, began - arrived, compute, high - low < self._room / 2)
+        return Waits(cycle_start - arrived, cycle_start - arrived, compute, high - low < self._max_wait_ns / 2)
 
-    def skipped(self, missing: Ints, left_ns: Ints) -> Bools:
-        """Whether the first look that each of these was in time for took a newer one."""
+    def skipped(self, missing: Ints, departed_ns: Ints) -> Bools:
+        """Return which missing messages were skipped: the first poll that each was in time for took a newer one."""
         stage = self._stage
-        if self.ticks_ns is None or self._takes_all():
+        if self.ticks_ns is None or self._drains_queue():
             return np.zeros(len(missing), dtype=bool)
-        looks, cycles = self.ticks_ns.copy(), _cycle_of(self.ticks_ns, stage.own_ns)
-        newest = np.full(len(looks), NONE)
+        polls, cycles = self.ticks_ns.copy(), _cycle_of(self.ticks_ns, stage.own_ns)
+        newest = np.full(len(polls), UNMATCHED)
         np.maximum.at(newest, cycles, self._messages)
-        if self._in_one_loop:  # what the cycle itself has just marked is there too
-            looks[cycles] = stage.own_ns
-        floor, jitter = self._transit(looks[_cycle_of(self.ticks_ns, self._came)] - self._left, doubt=1)
+        if self._in_one_loop:  # the cycle's own marks count as having arrived
+            polls[cycles] = stage.own_ns
+        floor, jitter = self._transit_ns(polls[_cycle_of(self.ticks_ns, self._received)] - self._departed, bias=1)
         replaced = np.searchsorted(np.maximum.accumulate(newest), missing, side="right")
-        overdue = np.where(replaced > 0, looks[replaced - 1] - left_ns - floor, -1)  # at the last look that lacked it
-        passed_over: Bools = (replaced < len(looks)) & (overdue <= self._excused(overdue, _JITTERS * jitter))
-        return passed_over
+        overdue = np.where(replaced > 0, polls[replaced - 1] - departed_ns - floor, -1)  # at the last poll without it
+        is_skipped: Bools = (replaced < len(polls)) & (
+            overdue <= self._jitter_allowance_ns(overdue, _MAX_LATE_JITTERS * jitter)
+        )
+        return is_skipped
 
-    def _excused(self, overdue_ns: Ints, most_ns: int) -> int:
-        """Those that jitter made miss a look were barely overdue. Losses are so by any part of a period, evenly."""
-        near = np.sort(overdue_ns[(overdue_ns >= 0) & (overdue_ns <= most_ns)])
-        far = np.count_nonzero((overdue_ns > most_ns) & (overdue_ns <= self._input_period))
-        by_loss = near * far / max(self._input_period - most_ns, 1)
-        # The square root of a count is good to a half, and `by_loss` is only as sure as `far`.
-        doubt = _SIGMAS / 2 * np.sqrt(1 + by_loss / max(far, 1))
-        surplus = np.arange(1, len(near) + 1) - np.where(by_loss < _HARMLESS, 0, (np.sqrt(by_loss) + doubt) ** 2)
+    def _jitter_allowance_ns(self, overdue_ns: Ints, max_ns: int) -> int:
+        """Return how overdue a message may be, up to `max_ns`, and still count as skipped. It is -1 if none may.
+
+        Messages that jitter made miss a poll are barely overdue, but lost ones are spread evenly over a period.
+        """
+        near = np.sort(overdue_ns[(overdue_ns >= 0) & (overdue_ns <= max_ns)])
+        far = np.count_nonzero((overdue_ns > max_ns) & (overdue_ns <= self._input_period))
+        by_loss = near * far / max(self._input_period - max_ns, 1)
+        # The square root of a count has a standard deviation of a half, and `by_loss` is only as precise as `far`.
+        margin = _SIGMAS / 2 * np.sqrt(1 + by_loss / max(far, 1))
+        surplus = np.arange(1, len(near) + 1) - np.where(
+            by_loss < _NEGLIGIBLE_LOSSES, 0, (np.sqrt(by_loss) + margin) ** 2
+        )
         return int(near[surplus.argmax()]) if surplus.max(initial=0) > 0 else -1
 
     @property
-    def _room(self) -> float:
-        """The longest that a message which is taken can wait, but in a queue."""
+    def _max_wait_ns(self) -> float:
+        """Return the longest that a received message can have waited, unless it was queued."""
         return min(self._input_period, self.period_ns or 0)
 
-    def _transit(self, spans: Ints, doubt: int) -> tuple[int, int]:
-        """The least, and by how much the usual exceeds it: at most, if `doubt` is 1, and at least if it is -1.
+    def _transit_ns(self, spans: Ints, bias: int) -> tuple[int, int]:
+        """Return the minimum transit time, and the median's excess over it, assuming evenly spread waits.
 
-        Waits are spread evenly over their room.
+        The excess is an upper estimate if `bias` is 1, and a lower one if it is -1.
         """
-        floor = _floor(spans)
-        return floor, int(max(np.median(spans) - floor - self._room * (0.5 - doubt * len(spans) ** -0.5), 0))
+        floor = _min_span_ns(spans)
+        return floor, int(max(np.median(spans) - floor - self._max_wait_ns * (0.5 - bias * len(spans) ** -0.5), 0))
 
-    def _takes_all(self) -> bool:
-        """Whether it empties a queue, in which nothing is passed over."""
+    def _drains_queue(self) -> bool:
+        """Return whether the stage takes every queued message in each cycle, and so skips none."""
         assert self.ticks_ns is not None
-        return bool(np.mean(np.diff(np.sort(_cycle_of(self.ticks_ns, self._came))) == 0) > 0.25)
+        return bool(np.mean(np.diff(np.sort(_cycle_of(self.ticks_ns, self._received))) == 0) > 0.25)
 
-    def _ticks(self) -> Ints | None:
+    def _find_ticks(self) -> Ints | None:
+        """Return the times at which the stage polls, or None if it takes each message as that arrives."""
         stage = self._stage
         marks, ticks = stage.own_ns, stage.ticks_ns
-        is_slower = min(np.quantile(np.diff(marks), 0.25), period_of(marks)) > _SLOWER * self._input_period
-        spread = _spread(self._came - self._left)
-        # Heavy loss makes marks rare too. But they are then uneven, and follow their input.
-        is_slower &= not (spread < self._input_period / 4 and _spread(np.diff(marks)) > self._input_period / 2)
-        has_rhythm = is_slower or np.mean(~changes(stage.ids)) > _REPEATS
+        is_slower = min(np.quantile(np.diff(marks), 0.25), median_period_ns(marks)) > _SLOWER_RATIO * self._input_period
+        delay_iqr = _iqr(self._received - self._departed)
+        # Heavy loss also makes marks rare, but they are then uneven, and follow their input.
+        is_slower &= not (delay_iqr < self._input_period / 4 and _iqr(np.diff(marks)) > self._input_period / 2)
+        is_polling = is_slower or np.mean(~id_changes(stage.ids)) > _MIN_REPEAT_SHARE
         if len(ticks) < 3:
-            return self._ticks_behind(marks) if has_rhythm else None
-        cycles, period = _cycle_of(ticks, marks), period_of(ticks)
+            return self._infer_ticks(marks) if is_polling else None
+        cycles, period = _cycle_of(ticks, marks), median_period_ns(ticks)
         phases = marks - ticks[cycles]
-        computes_unevenly = np.ptp(np.quantile(phases, [0.01, 0.99])) < 0.8 * period and _spread(phases) < 0.8 * spread
-        follows_ticks = _follows(marks, ticks) or computes_unevenly
-        if has_rhythm:
-            if not 0.67 < (ratio := period_of(marks) / period) < 1.5:  # as when it acts in every tenth cycle
-                return np.unique(ticks[cycles]) if follows_ticks and ratio > 1 else self._ticks_behind(marks)
+        computes_unevenly = np.ptp(np.quantile(phases, [0.01, 0.99])) < 0.8 * period and _iqr(phases) < 0.8 * delay_iqr
+        follows_ticks = _is_synchronous(marks, ticks) or computes_unevenly
+        if is_polling:
+            if not 0.67 < (ratio := median_period_ns(marks) / period) < 1.5:  # as when it acts in every tenth cycle
+                return np.unique(ticks[cycles]) if follows_ticks and ratio > 1 else self._infer_ticks(marks)
             return ticks
         # A loop that ticks for each message has no empty cycle, and leaves none of them waiting.
         has_idled = np.count_nonzero(np.diff(cycles) > 1) > len(marks) / 1000
-        has_waited = _spread(ticks[_cycle_of(ticks, self._came)] - self._left) > self._input_period / 4
+        has_waited = _iqr(ticks[_cycle_of(ticks, self._received)] - self._departed) > self._input_period / 4
         return ticks if follows_ticks and (stage.is_planned or has_idled or has_waited) else None
 
-    def _ticks_behind(self, marks: Ints) -> Ints:
-        """A mark that is late for its rhythm took longer to compute, as far as its message is old enough for that."""
-        lags = marks - marks[0] - period_of(marks) * np.arange(len(marks))
-        least = sliding_window_view(np.pad(lags, _NEIGHBOURS, "edge"), _NEIGHBOURS + 1).min(axis=1)
-        late = lags - np.maximum(least[: len(marks)], least[_NEIGHBOURS:])
-        late = np.maximum(late, np.diff(lags, prepend=lags[0]))  # a tick that was missed puts off all the later ones
+    def _infer_ticks(self, marks: Ints) -> Ints:
+        """Infer ticks from marks. A late mark took longer to compute, as far as its message's age allows."""
+        lags = marks - marks[0] - median_period_ns(marks) * np.arange(len(marks))
+        minima = sliding_window_view(np.pad(lags, _NEIGHBOURS, "edge"), _NEIGHBOURS + 1).min(axis=1)
+        late = lags - np.maximum(minima[: len(marks)], minima[_NEIGHBOURS:])
+        late = np.maximum(late, np.diff(lags, prepend=lags[0]))  # a missed tick delays all the later ones
         late = np.minimum(late, np.diff(marks, prepend=marks[0]) - 1)
-        spans, own = self._came - self._left, np.searchsorted(marks, self._came)
-        late[own] = np.minimum(late[own], spans - _floor(spans))
+        spans, rows = self._received - self._departed, np.searchsorted(marks, self._received)
+        late[rows] = np.minimum(late[rows], spans - _min_span_ns(spans))
         ticks: Ints = marks - np.maximum(late, 0).astype(np.int64)
         return ticks
 
 
-def period_of(times_ns: Ints) -> float:
-    """Over several gaps at a time, so that messages which come in clumps do not shorten it. 0 if there is no gap."""
+def median_period_ns(times_ns: Ints) -> float:
+    """Return the median period, or 0 without a gap. It spans several gaps, so that bursts do not shorten it."""
     stride = min(8, len(times_ns) // 4) or 1
     return float(np.median(times_ns[stride:] - times_ns[:-stride])) / stride if len(times_ns) > 1 else 0.0
 
 
-def held_through(stage: Stage, messages: Ints, ticks_ns: Ints | None) -> tuple[Ints, Ints]:
-    """The time and the message of each actuation: every mark, and every later tick whose cycle has none."""
+def actuations(stage: Stage, messages: Ints, ticks_ns: Ints | None) -> tuple[Ints, Ints]:
+    """Return the time and message index of each actuation: every mark, and every later tick whose cycle has none."""
     if ticks_ns is None:
         return stage.own_ns, messages
     cycles = _cycle_of(ticks_ns, stage.own_ns)
@@ -163,16 +180,20 @@ def held_through(stage: Stage, messages: Ints, ticks_ns: Ints | None) -> tuple[I
 
 
 def _cycle_of(ticks_ns: Ints, times_ns: Ints) -> Ints:
+    """Return the index of the last tick at or before each time, or 0 if there is none."""
     return np.maximum(np.searchsorted(ticks_ns, times_ns, side="right") - 1, 0)
 
 
-def _follows(times_ns: Ints, ticks_ns: Ints) -> bool:
-    return _spread(times_ns - ticks_ns[_cycle_of(ticks_ns, times_ns)]) < period_of(ticks_ns) / 4
+def _is_synchronous(times_ns: Ints, ticks_ns: Ints) -> bool:
+    """Return whether these times keep a steady phase after the ticks."""
+    return _iqr(times_ns - ticks_ns[_cycle_of(ticks_ns, times_ns)]) < median_period_ns(ticks_ns) / 4
 
 
-def _floor(spans_ns: Ints) -> int:
+def _min_span_ns(spans_ns: Ints) -> int:
+    """Return the minimum span, ignoring the lowest 0.2% as outliers."""
     return int(np.partition(spans_ns, rank := len(spans_ns) // 500)[rank])
 
 
-def _spread(values: Ints) -> float:
+def _iqr(values: Ints) -> float:
+    """Return the interquartile range."""
     return float(np.ptp(np.quantile(values, [0.25, 0.75])))

@@ -1,4 +1,4 @@
-"""Every message's way through the stages. Its arrays have a value for each message of the first stage."""
+"""Trace every message through a chain's stages. Arrays have a value for each message of the first stage."""
 
 from __future__ import annotations
 
@@ -10,144 +10,158 @@ from truelag.core.chain import COMPUTE, TRANSPORT, WAITING
 from truelag.core.errors import TruelagError
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import MISSING, MS, SECOND, format_duration
-from truelag.derive.chains.clocks import Shift, shift_between
-from truelag.derive.chains.matching import NONE, first_sightings, match
+from truelag.derive.chains.clocks import ClockOffset, offset_between
+from truelag.derive.chains.matching import UNMATCHED, first_occurrences, match_events
 from truelag.derive.chains.stages import Stage
-from truelag.derive.chains.tick_schedule import Pace, period_of
+from truelag.derive.chains.tick_schedule import TickSchedule, median_period_ns
 
-_MANY_EVENTS = 100
-_SIDE_BY_SIDE_NS = MS  # by which a node may have a message before a recorder does
+_MIN_EVENTS_FOR_ID_CHECK = 100
+_MAX_RECORDER_LAG_NS = MS  # a node may receive a message this long before a recorder does
 
 
-class Visit(NamedTuple):
-    """When each message was first at a stage. MISSING if it never was."""
+class StageVisits(NamedTuple):
+    """Hold the time at which each message was first at a stage, or MISSING if it never was."""
 
     name: str
     stage: Stage
-    messages: Ints  # which one each of the stage's events is of
-    own_ns: Ints
-    times_ns: Ints
+    messages: Ints  # the message index of each of the stage's events
+    own_ns: Ints  # on the stage's clock
+    times_ns: Ints  # on the timeline
 
     @property
     def reached(self) -> Bools:
+        """Return which messages were at the stage."""
         reached: Bools = self.own_ns != MISSING
         return reached
 
 
 class Span(NamedTuple):
-    """From one stage to a later one."""
+    """Hold each message's delay from one stage to a later one, and the offset between their clocks."""
 
     delay_ns: Ints  # MISSING unless the message was at both
-    shift: Shift
+    offset: ClockOffset
 
 
-class Leg(NamedTuple):
-    """The way to a stage from the one before. A message that neither came nor was skipped or lost was not watched."""
+class Hop(NamedTuple):
+    """Describe the path between two consecutive stages.
+
+    A message that was neither received, skipped nor lost fell outside the later stage's recording.
+    """
 
     span: Span
-    parts: dict[str, Ints]  # they add up to its delay, and come in this order
-    until_tick_ns: Ints  # of its waiting
+    parts: dict[str, Ints]  # they add up to the delay, and come in this order
+    until_tick_ns: Ints  # the part of the waiting until the first tick
     skipped: Bools
     lost: Bools
-    pace: Pace
-    is_in_step: bool
+    schedule: TickSchedule
+    is_phase_locked: bool
 
 
-class Journey:
-    """`legs[k]` leads from `visits[k]` to `visits[k + 1]`."""
+class ChainTrace:
+    """Match the events of all stages to messages. `hops[k]` leads from `visits[k]` to `visits[k + 1]`."""
 
     def __init__(self, names: Sequence[str], stages: Sequence[Stage], where: str) -> None:
         first = stages[0]
-        rows = first_sightings(first.ids)
+        rows = first_occurrences(first.ids)
         self.ids = first.ids[rows]
-        self.visits = [Visit(names[0], first, np.arange(len(rows)), first.own_ns[rows], first.times_ns[rows])]
-        self.period_ns = period_of(first.own_ns[rows])
+        self.visits = [StageVisits(names[0], first, np.arange(len(rows)), first.own_ns[rows], first.times_ns[rows])]
+        self.period_ns = median_period_ns(first.own_ns[rows])
         self.visits += [self._visit(name, stage) for name, stage in zip(names[1:], stages[1:])]
         try:
-            self.legs = [self._leg(at) for at in range(len(stages) - 1)]
+            self.hops = [self._hop(index) for index in range(len(stages) - 1)]
         except TruelagError as error:
             raise TruelagError(f"{where}: {error}") from None
 
-    def lost_in_all(self) -> Bools:
-        """Of those lost before a slower stage, only as many as it would have taken."""
-        lost, taken = np.zeros(len(self.ids), dtype=bool), 1.0
-        for leg, before in zip(self.legs[::-1], self.visits[-2::-1]):
-            rows = np.flatnonzero(leg.lost)
-            if leg.skipped.any() and leg.pace.period_ns:
-                rows = rows[np.diff(before.own_ns[rows] // round(leg.pace.period_ns), append=MISSING) != 0]
-            lost[rows[np.diff(np.rint(taken * np.arange(len(rows) + 1))) > 0]] = True
-            came = np.count_nonzero(leg.span.delay_ns != MISSING)
-            taken *= came / (came + np.count_nonzero(leg.skipped))
+    def lost_end_to_end(self) -> Bools:
+        """Return which messages count as lost. Of those lost before a slower stage, only its share of them do."""
+        lost, taken_share = np.zeros(len(self.ids), dtype=bool), 1.0
+        for hop, before in zip(self.hops[::-1], self.visits[-2::-1]):
+            rows = np.flatnonzero(hop.lost)
+            if hop.skipped.any() and hop.schedule.period_ns:
+                rows = rows[np.diff(before.own_ns[rows] // round(hop.schedule.period_ns), append=MISSING) != 0]
+            lost[rows[np.diff(np.rint(taken_share * np.arange(len(rows) + 1))) > 0]] = True
+            received = np.count_nonzero(hop.span.delay_ns != MISSING)
+            taken_share *= received / (received + np.count_nonzero(hop.skipped))
         return lost
 
     def span(self, begin: int, end: int) -> Span:
+        """Return the delays between the stages with these two indices."""
         before, after = self.visits[begin], self.visits[end]
         times = np.where(before.reached, before.times_ns, self.visits[0].times_ns)
-        shift = shift_between(before.stage.clock, after.stage.clock, times)
+        offset = offset_between(before.stage.clock, after.stage.clock, times)
         return Span(
-            np.where(before.reached & after.reached, after.own_ns - before.own_ns - shift.estimate, MISSING), shift
+            np.where(before.reached & after.reached, after.own_ns - before.own_ns - offset.estimate, MISSING), offset
         )
 
-    def _visit(self, name: str, stage: Stage) -> Visit:
+    def _visit(self, name: str, stage: Stage) -> StageVisits:
+        """Match a stage's events to messages, and return when each message was first there."""
         first = self.visits[0]
-        shift = shift_between(first.stage.clock, stage.clock, first.times_ns)
-        messages = match(self.ids, first.own_ns + shift.estimate, stage.ids, stage.own_ns, is_bounded=shift.is_bounded)
+        offset = offset_between(first.stage.clock, stage.clock, first.times_ns)
+        messages = match_events(
+            self.ids, first.own_ns + offset.estimate, stage.ids, stage.own_ns, is_bounded=offset.is_bounded
+        )
         own, times = np.full((2, len(self.ids)), MISSING)
-        known = np.flatnonzero(messages != NONE)
+        known = np.flatnonzero(messages != UNMATCHED)
         reached, earliest = np.unique(messages[known], return_index=True)
         own[reached], times[reached] = stage.own_ns[known[earliest]], stage.times_ns[known[earliest]]
-        return Visit(name, stage, messages, own, times)
+        return StageVisits(name, stage, messages, own, times)
 
-    def _leg(self, at: int) -> Leg:
-        before, after, span = self.visits[at], self.visits[at + 1], self.span(at, at + 1)
-        came, left = span.delay_ns != MISSING, before.own_ns + span.shift.estimate
-        _check(before, after, span)
-        offered = np.sort(left[before.reached])
-        pace = Pace(after.stage, before.stage, after.messages, offered, left[came], after.own_ns[came])
+    def _hop(self, index: int) -> Hop:
+        """Return the hop from the stage with this index to the next."""
+        before, after, span = self.visits[index], self.visits[index + 1], self.span(index, index + 1)
+        received, departed = span.delay_ns != MISSING, before.own_ns + span.offset.estimate
+        _check_hop(before, after, span)
+        departures = np.sort(departed[before.reached])
+        schedule = TickSchedule(
+            after.stage, before.stage, after.messages, departures, departed[received], after.own_ns[received]
+        )
 
-        # Not those from before the stage was watched, nor those still on their way, nor those that turn up later on.
-        missing = before.reached & ~np.any([visit.reached for visit in self.visits[at + 1 :]], axis=0)
-        first, last = np.flatnonzero(came)[[0, -1]]
-        missing[:first] &= left[:first] > left[first] - (pace.period_ns or 0)
-        missing[last:] &= left[last:] + span.delay_ns.max() + (pace.period_ns or 0) < after.stage.end_ns
+        # Exclude messages from before the stage was recorded, those still in flight, and those seen at a later stage.
+        missing = before.reached & ~np.any([visit.reached for visit in self.visits[index + 1 :]], axis=0)
+        first, last = np.flatnonzero(received)[[0, -1]]
+        missing[:first] &= departed[:first] > departed[first] - (schedule.period_ns or 0)
+        missing[last:] &= departed[last:] + span.delay_ns.max() + (schedule.period_ns or 0) < after.stage.end_ns
         skipped = np.zeros_like(missing)
-        skipped[missing] = pace.skipped(np.flatnonzero(missing), left[missing])
+        skipped[missing] = schedule.skipped(np.flatnonzero(missing), departed[missing])
         missing[:first] = False
 
         own = COMPUTE if _is_one_program(before.stage, after.stage) else TRANSPORT
-        parts, waits, until_tick = {own: span.delay_ns}, pace.waits(), np.zeros_like(left)
+        parts, waits, until_tick = {own: span.delay_ns}, schedule.waits(), np.zeros_like(departed)
         if waits is not None:
-            parts = {part: np.where(came, 0, MISSING) for part in (TRANSPORT, WAITING, COMPUTE)[own == COMPUTE :]}
-            parts[WAITING][came], parts[COMPUTE][came] = waits.waiting_ns, waits.compute_ns
-            parts[own][came] += span.delay_ns[came] - waits.waiting_ns - waits.compute_ns
-            until_tick[came] = waits.until_tick_ns
-        return Leg(span, parts, until_tick, skipped, missing & ~skipped, pace, waits is not None and waits.is_in_step)
-
-
-def _check(before: Visit, after: Visit, span: Span) -> None:
-    remedy, came = "Every stage must pass on the id that the first one had.", span.delay_ns != MISSING
-    for name, stage, *_ in (before, after):
-        if len(stage.ids) >= _MANY_EVENTS and not np.ptp(stage.ids):
-            raise TruelagError(f"{name!r} always has the id {stage.ids[0]}. Give each message its own. {remedy}")
-    if not came.any():
-        raise TruelagError(
-            f"no message of {before.name!r} ({_range(before.stage)}) reached {after.name!r} "
-            f"({_range(after.stage)}). {remedy}"
+            parts = {part: np.where(received, 0, MISSING) for part in (TRANSPORT, WAITING, COMPUTE)[own == COMPUTE :]}
+            parts[WAITING][received], parts[COMPUTE][received] = waits.waiting_ns, waits.compute_ns
+            parts[own][received] += span.delay_ns[received] - waits.waiting_ns - waits.compute_ns
+            until_tick[received] = waits.until_tick_ns
+        return Hop(
+            span, parts, until_tick, skipped, missing & ~skipped, schedule, waits is not None and waits.is_phase_locked
         )
-    longest_ns = np.median((span.delay_ns + span.shift.estimate - span.shift.low)[came])
-    if span.shift.is_bounded and not before.stage.is_above_floor and longest_ns < -_SIDE_BY_SIDE_NS:
+
+
+def _check_hop(before: StageVisits, after: StageVisits, span: Span) -> None:
+    """Raise an error if two stages share no ids, or are in the wrong order."""
+    remedy, received = "Every stage must pass on the id that the first one had.", span.delay_ns != MISSING
+    for name, stage, *_ in (before, after):
+        if len(stage.ids) >= _MIN_EVENTS_FOR_ID_CHECK and not np.ptp(stage.ids):
+            raise TruelagError(f"{name!r} always has the id {stage.ids[0]}. Give each message its own. {remedy}")
+    if not received.any():
         raise TruelagError(
-            f"messages are at {after.name!r} {format_duration(-np.median(span.delay_ns[came]) / SECOND)} before they "
-            f"are at {before.name!r}. List the stages in order. {remedy}"
+            f"no message of {before.name!r} ({_format_id_range(before.stage)}) reached {after.name!r} "
+            f"({_format_id_range(after.stage)}). {remedy}"
+        )
+    longest_ns = np.median((span.delay_ns + span.offset.estimate - span.offset.low)[received])
+    if span.offset.is_bounded and not before.stage.is_above_floor and longest_ns < -_MAX_RECORDER_LAG_NS:
+        raise TruelagError(
+            f"messages are at {after.name!r} {format_duration(-np.median(span.delay_ns[received]) / SECOND)} before "
+            f"they are at {before.name!r}. List the stages in order. {remedy}"
         )
 
 
 def _is_one_program(before: Stage, after: Stage) -> bool:
-    """Between two topics there is a node."""
+    """Return whether only computing lies between two stages: within one loop, or in a node between two topics."""
     if before.topic and after.topic:
         return before.topic != after.topic
     return after.loop is not None and before.loop == after.loop
 
 
-def _range(stage: Stage) -> str:
+def _format_id_range(stage: Stage) -> str:
     return f"ids {stage.ids.min()} to {stage.ids.max()}"

@@ -1,4 +1,5 @@
-"""What sync daemons print. Each module has a `SIGNATURE` that finds its format in a text, and `read(lines, log)`.
+"""Find and query sync daemons, and parse their output.
 
-Saved logs and live answers go through the same code, which needs the standard library alone.
+Each parser has a `SIGNATURE` that recognises its format in a text, and a function `read(lines, log)`. Saved logs and
+live replies go through the same code, which needs the standard library alone.
 """

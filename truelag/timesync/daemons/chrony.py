@@ -1,4 +1,4 @@
-"""chrony's tracking, statistics and measurements logs, and `chronyc tracking` and `sources`, as text or CSV."""
+"""Parse chrony's tracking, statistics and measurements logs, and `chronyc tracking` and `sources` as text or CSV."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ _SOURCE_TEXT = re.compile(
 )
 _TRACKING_TEXT = {
     "Reference ID": r"(?P<id>[0-9A-F]{8}|[\d.]+) \((?P<source>.*)\)",
-    "System time": rf"(?P<size>{_N}) seconds (?P<way>slow|fast) of NTP time",
-    "Frequency": rf"(?P<ppm>{_N}) ppm (?P<pace>slow|fast)",
+    "System time": rf"(?P<size>{_N}) seconds (?P<offset_sign>slow|fast) of NTP time",
+    "Frequency": rf"(?P<ppm>{_N}) ppm (?P<ppm_sign>slow|fast)",
     "Root delay": rf"(?P<delay>{_N}) seconds",
     "Root dispersion": rf"(?P<dispersion>{_N}) seconds",
     "Leap status": r"(?P<leap>Normal|Not synchronised|\w+ second)",
@@ -45,11 +45,12 @@ _TRACKING_TEXT = {
     "Update interval": ".*",
 }
 _HEADING = re.compile(r"=+$|Date \(UTC\) Time|MS Name/IP|210 Number of sources|[.|/]")
-_LOCAL = ("7F7F0101", "127.127.1.1")
+_LOCAL_REFERENCE_IDS = ("7F7F0101", "127.127.1.1")
 _NAME = "chrony"
 
 
 def read(lines: Iterable[str], log: ClockLog) -> None:
+    """Add the samples in these lines to the log, and count the lines that cannot be parsed."""
     log.format = "chrony"
     block: dict[str, str] = {}
     for line in lines:
@@ -57,12 +58,12 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
         if label in _TRACKING_TEXT and (field := re.fullmatch(_TRACKING_TEXT[label], value)):
             block = field.groupdict() if label == "Reference ID" else {**block, **field.groupdict()}
             if label == "Leap status":
-                _tracking_text(block, log)
+                _read_tracking_text(block, log)
                 block = {}
             continue
-        for pattern, take in _ROWS:
+        for pattern, read_row in _ROW_READERS:
             if row := pattern.fullmatch(line):
-                take(row, log)
+                read_row(row, log)
                 break
         else:
             log.skipped += not _HEADING.match(line)
@@ -73,10 +74,13 @@ def _date_ns(row: re.Match[str]) -> int:
     return calendar.timegm(tuple(map(int, re.findall(r"\d+", row["date"])))) * SECOND
 
 
-def _tracking(log: ClockLog, source: str, following: bool, sample: Sample, dispersion: str | None) -> None:
-    """An unsynchronised chrony, and one that serves its own clock, both show an offset of next to nothing."""
+def _add_tracking_sample(log: ClockLog, source: str, following: bool, sample: Sample, dispersion: str | None) -> None:
+    """Add a sample of the system clock, without its offset if chrony is unsynchronised or serves its own clock.
+
+    In both of those cases chrony shows an offset of nearly zero, which is meaningless.
+    """
     track = log.track(_NAME)
-    if source in _LOCAL:
+    if source in _LOCAL_REFERENCE_IDS:
         sample = Sample(sample.time_ns, REFERENCE)
     elif not following:
         if not track.samples:
@@ -89,40 +93,40 @@ def _tracking(log: ClockLog, source: str, following: bool, sample: Sample, dispe
     track.samples.append(sample)
 
 
-def _tracking_log(row: re.Match[str], log: ClockLog) -> None:
+def _read_tracking_log(row: re.Match[str], log: ClockLog) -> None:
     offset, earlier = float(row["offset"]), log.track(_NAME).samples
-    first_update = bool(earlier) and earlier[-1].offset_s is None  # it states the error that was there before
+    first_update = bool(earlier) and earlier[-1].offset_s is None  # it reports the error from before the lock
     delay = float(row["delay"]) / 2 if row["delay"] else None
     sample = Sample(
         _date_ns(row), LOCKING if first_update else state_from_offset(offset), offset, delay, float(row["freq"])
     )
-    _tracking(log, row["source"], row["leap"] != "?", sample, row["dispersion"])
+    _add_tracking_sample(log, row["source"], row["leap"] != "?", sample, row["dispersion"])
 
 
-def _tracking_csv(row: re.Match[str], log: ClockLog) -> None:
+def _read_tracking_csv(row: re.Match[str], log: ClockLog) -> None:
     offset, time_ns = -float(row["behind"]), int(Decimal(row["time"]) * SECOND) or None
     sample = Sample(time_ns, state_from_offset(offset), offset, float(row["delay"]) / 2, float(row["freq"]))
-    source = row["id"] if row["id"] in _LOCAL else row["source"] or row["id"]
-    _tracking(log, source, row["leap"] != "Not synchronised", sample, row["dispersion"])
+    source = row["id"] if row["id"] in _LOCAL_REFERENCE_IDS else row["source"] or row["id"]
+    _add_tracking_sample(log, source, row["leap"] != "Not synchronised", sample, row["dispersion"])
 
 
-def _tracking_text(block: dict[str, str], log: ClockLog) -> None:
+def _read_tracking_text(block: dict[str, str], log: ClockLog) -> None:
     if not {"id", "size", "ppm", "delay", "dispersion"} <= set(block):
         log.skipped += 1
         return
     sign = {"fast": 1, "slow": -1}
-    offset, frequency = sign[block["way"]] * float(block["size"]), sign[block["pace"]] * float(block["ppm"])
+    offset, frequency = sign[block["offset_sign"]] * float(block["size"]), sign[block["ppm_sign"]] * float(block["ppm"])
     sample = Sample(None, state_from_offset(offset), offset, float(block["delay"]) / 2, frequency)
-    source = block["id"] if block["id"] in _LOCAL else block["source"] or block["id"]
-    _tracking(log, source, block["leap"] != "Not synchronised", sample, block["dispersion"])
+    source = block["id"] if block["id"] in _LOCAL_REFERENCE_IDS else block["source"] or block["id"]
+    _add_tracking_sample(log, source, block["leap"] != "Not synchronised", sample, block["dispersion"])
 
 
-def _statistics(row: re.Match[str], log: ClockLog) -> None:
+def _read_statistics(row: re.Match[str], log: ClockLog) -> None:
     offset = float(row["offset"])
     log.track(f"{_NAME} {row['source']}").samples.append(Sample(_date_ns(row), state_from_offset(offset), offset))
 
 
-def _measurement(row: re.Match[str], log: ClockLog) -> None:
+def _read_measurement(row: re.Match[str], log: ClockLog) -> None:
     offset = -float(row["offset"])
     state = (
         state_from_offset(offset) if "0" not in row["tests"][:7] else LOCKING
@@ -130,8 +134,8 @@ def _measurement(row: re.Match[str], log: ClockLog) -> None:
     log.track(f"{_NAME} {row['source']}").samples.append(Sample(_date_ns(row), state, offset, float(row["delay"]) / 2))
 
 
-def _source(row: re.Match[str], log: ClockLog) -> None:
-    """chrony keeps a dead source selected for a long time. Its last four polls tell."""
+def _read_source(row: re.Match[str], log: ClockLog) -> None:
+    """Add a sample of one source. chrony keeps a dead source selected, so its last four polls decide."""
     units = row.groupdict()
     offset = float(row["offset"]) * UNITS[units.get("unit", "s")] / SECOND
     error = abs(offset) + float(row["error"]) * UNITS[units.get("error_unit", "s")] / SECOND
@@ -142,14 +146,14 @@ def _source(row: re.Match[str], log: ClockLog) -> None:
     log.track(f"{_NAME} {row['source']}").samples.append(sample)
 
 
-_ROWS: tuple[tuple[re.Pattern[str], Callable[[re.Match[str], ClockLog], None]], ...] = (
-    (_TRACKING_LOG, _tracking_log),
-    (_STATISTICS_LOG, _statistics),
-    (_MEASUREMENTS_LOG, _measurement),
-    (_TRACKING_CSV, _tracking_csv),
-    (_SOURCE_CSV, _source),
-    (_SOURCE_TEXT, _source),
+_ROW_READERS: tuple[tuple[re.Pattern[str], Callable[[re.Match[str], ClockLog], None]], ...] = (
+    (_TRACKING_LOG, _read_tracking_log),
+    (_STATISTICS_LOG, _read_statistics),
+    (_MEASUREMENTS_LOG, _read_measurement),
+    (_TRACKING_CSV, _read_tracking_csv),
+    (_SOURCE_CSV, _read_source),
+    (_SOURCE_TEXT, _read_source),
 )
 SIGNATURE = re.compile(
-    "|".join(["Reference ID +:", "MS Name/IP", *(re.sub(r"\?P<\w+>", "?:", row.pattern) for row, _ in _ROWS)])
+    "|".join(["Reference ID +:", "MS Name/IP", *(re.sub(r"\?P<\w+>", "?:", row.pattern) for row, _ in _ROW_READERS)])
 )

@@ -1,4 +1,4 @@
-"""The messages of ptp4l, phc2sys and ts2phc, from standard output, syslog or the journal."""
+"""Parse the messages of ptp4l, phc2sys and ts2phc, from standard output, syslog or the journal."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ SIGNATURE = re.compile(
 
 _SYSLOG = re.compile(
     r"(?:\w{3} +\d+ [\d:.]{8,}|\d{4}-\d\d-\d\dT\S+|\w{3} \d{4}-\S+ \S+ \w+|\[ *\d+\.\d+\]|\d{9,}\.\d+) "
-    r"(?P<host>[\w.-]+) (?P<who>[^\s:\[]+)(?:\[\d+\])?: (?P<rest>.*)"
+    r"(?P<host>[\w.-]+) (?P<logger>[^\s:\[]+)(?:\[\d+\])?: (?P<rest>.*)"
 )
 _MESSAGE = re.compile(
     rf"(?:(?P<program>{_PROGRAM})(?:\[\d+\]: )?)?{_UPTIME}:? (?:\[(?P<tag>[^\]]*?)(?::\d)?\] )?(?P<text>.*)"
@@ -52,61 +52,63 @@ _FOLLOWING = ("SLAVE", "UNCALIBRATED", "CLIENT", "TIME_RECEIVER")
 
 
 def read(lines: Iterable[str], log: ClockLog) -> None:
+    """Add a track for each daemon and clock in these lines to the log, and count the lines that cannot be parsed."""
     log.format, log.is_cascade = "linuxptp", True
     port_locked: dict[str, bool | None] = {}  # None until the next summary, which spans the moment of the lock
     waiting: dict[str, int] = {}
     hosts: dict[str, str] = {}
     latest: dict[str, int] = {}
     for line in lines:
-        host, who, line = _unwrapped(line)
+        host, logger, line = _strip_syslog_header(line)
         message = _MESSAGE.search(line)
-        named = re.search(_PROGRAM, who)
-        if message is None or (who and not named and not message["program"]):
-            log.skipped += not line.startswith("-- ") and (not who or bool(named))  # a syslog has others' lines too
+        named = re.search(_PROGRAM, logger)
+        if message is None or (logger and not named and not message["program"]):
+            # A syslog also holds other programs' lines, which are not counted as skipped.
+            log.skipped += not line.startswith("-- ") and (not logger or bool(named))
             continue
         text, time_ns = message["text"].rstrip(), int(message["uptime"].replace(".", "")) * MS
-        figures = _SAMPLE.fullmatch(text) or _SUMMARY.fullmatch(text)
-        program = message["program"] or (named[0] if named else _program_of(text))
-        name = " ".join(filter(None, (host, program, message["tag"], figures and figures["clock"])))
+        values = _SAMPLE.fullmatch(text) or _SUMMARY.fullmatch(text)
+        program = message["program"] or (named[0] if named else _infer_program(text))
+        name = " ".join(filter(None, (host, program, message["tag"], values and values["clock"])))
         hosts[name], latest[host] = host, time_ns
-        if figures and (sample := _sample(figures, program, time_ns, bool(port_locked.get(name, True)))):
-            _add(log.track(name), sample)
+        if values and (sample := _parse_sample(values, program, time_ns, bool(port_locked.get(name, True)))):
+            _add_sample(log.track(name), sample)
             port_locked[name] = port_locked.get(name) is not False
             waiting.pop(name.rpartition(" ")[0], None)
         elif text.startswith("Waiting for ptp4l"):
             waiting[name] = time_ns
-        elif figures or _DAMAGED.match(text):
+        elif values or _DAMAGED.match(text):
             log.skipped += 1
         elif text.startswith("clockcheck"):
             for track in [track for known, track in log.tracks.items() if known.startswith(name)] or [log.track(name)]:
                 track.external_adjustments += 1
         elif program == "ptp4l":
-            _event(text, time_ns, log.track(name))
+            _read_event(text, time_ns, log.track(name))
             if (port := _PORT.match(text)) and (port["old"] in _FOLLOWING or port["new"] in _FOLLOWING):
                 port_locked[name] = None if port["new"] in _FOLLOWING and port["new"] != "UNCALIBRATED" else False
     for name, time_ns in waiting.items():
         log.track(name).samples.append(Sample(time_ns, UNSYNCHRONISED))
     for name, track in log.tracks.items():
-        _note_silence(track, latest[hosts[name]])
+        _mark_if_silent(track, latest[hosts[name]])
 
 
-def _add(track: Track, sample: Sample) -> None:
+def _add_sample(track: Track, sample: Sample) -> None:
     if track.samples and (track.samples[-1].time_ns or 0) > (sample.time_ns or 0):  # the host has rebooted
         track.samples.append(Sample(sample.time_ns, UNSYNCHRONISED))
     track.samples.append(sample)
 
 
-def _note_silence(track: Track, end_ns: int) -> None:
-    """A daemon that has died leaves its last line locked, while the others' go on."""
+def _mark_if_silent(track: Track, end_ns: int) -> None:
+    """Add a silent sample if a locked track stops long before the log does, as it does when its daemon dies."""
     times = [sample.time_ns or 0 for sample in track.samples[-3:]]
     if len(times) > 1 and track.samples[-1].state == LOCKED:
-        patience_ns = max(10 * abs(times[-1] - times[0]) // (len(times) - 1), 30 * SECOND)
-        if abs(end_ns - times[-1]) > patience_ns:
+        timeout_ns = max(10 * abs(times[-1] - times[0]) // (len(times) - 1), 30 * SECOND)
+        if abs(end_ns - times[-1]) > timeout_ns:
             track.samples.append(Sample(end_ns, SILENT))
 
 
-def _unwrapped(line: str) -> tuple[str, str, str]:
-    """The host, the program that logged it and the message. The first two are empty for standard output."""
+def _strip_syslog_header(line: str) -> tuple[str, str, str]:
+    """Return a line's host, logging program and message. The first two are empty for standard output."""
     if line.startswith("{"):
         try:
             entry = json.loads(line)
@@ -114,31 +116,32 @@ def _unwrapped(line: str) -> tuple[str, str, str]:
         except (ValueError, KeyError, RecursionError):
             return "", "", ""
     logged = _SYSLOG.match(line)
-    return (logged["host"], logged["who"], logged["rest"]) if logged else ("", "", line)
+    return (logged["host"], logged["logger"], logged["rest"]) if logged else ("", "", line)
 
 
-def _program_of(text: str) -> str:
-    """`journalctl -o cat` leaves it out."""
+def _infer_program(text: str) -> str:
+    """Infer the program from its message, because `journalctl -o cat` omits the name."""
     if re.search(r"(?:phc|sys) offset|^\S+ rms ", text):
         return "phc2sys"
     return "ts2phc" if re.match(r"(?!master)\S+ (?:master )?offset", text) else "ptp4l"
 
 
-def _sample(figures: re.Match[str], program: str, time_ns: int, port_locked: bool) -> Sample | None:
-    """None for a line that ends too soon."""
-    frequency = int(figures["freq"]) / 1e3
-    delay = None if figures["delay"] is None else int(figures["delay"]) / 1e9
-    if figures.re is _SUMMARY:  # it does not state the servo's state, so the port's stands in
-        rms, peak = int(figures["rms"]) / 1e9, int(figures["max"]) / 1e9
+def _parse_sample(values: re.Match[str], program: str, time_ns: int, port_locked: bool) -> Sample | None:
+    """Return the sample of an offset line or a summary line, or None if the line is truncated."""
+    frequency = int(values["freq"]) / 1e3
+    delay = None if values["delay"] is None else int(values["delay"]) / 1e9
+    if values.re is _SUMMARY:  # a summary lacks the servo's state, so the port's is used
+        rms, peak = int(values["rms"]) / 1e9, int(values["max"]) / 1e9
         return Sample(time_ns, state_from_offset(peak) if port_locked else LOCKING, rms, delay, frequency, peak_s=peak)
     if program == "ptp4l" and delay is None:
         return None
-    if figures["holdover"]:
+    if values["holdover"]:
         return Sample(time_ns, LOST)
-    return Sample(time_ns, _STATES[int(figures["state"])], int(figures["offset"]) / 1e9, delay, frequency)
+    return Sample(time_ns, _STATES[int(values["state"])], int(values["offset"]) / 1e9, delay, frequency)
 
 
-def _event(text: str, time_ns: int, track: Track) -> None:
+def _read_event(text: str, time_ns: int, track: Track) -> None:
+    """Record a change of ptp4l's port state or master in its track."""
     if track.start_ns is None and not track.samples:
         track.start_ns = time_ns
     if _ANY_PORT.match(text):

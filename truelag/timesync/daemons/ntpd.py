@@ -1,4 +1,7 @@
-"""`ntpq -p`, loopstats and peerstats, of ntpd and NTPsec. They state the server's lead, so signs are turned."""
+"""Parse `ntpq -p`, loopstats and peerstats, from ntpd and NTPsec.
+
+These give the server's clock minus the host's, so every offset is negated.
+"""
 
 from __future__ import annotations
 
@@ -18,10 +21,10 @@ _PEER = re.compile(
     rf"{_DATED}(?P<source>\S+) (?P<status>[0-9a-f]{{3,4}}) (?P<offset>{_F}) (?P<delay>{_F})(?: {_F}){{1,2}}"
 )
 _HEADING = r"remote +refid +st t when poll reach"
-_SPAN = rf"{_N}(?:[num]?s)?"  # milliseconds, unless NTPsec's `ntpq -u` says otherwise
+_DURATION = rf"{_N}(?:[num]?s)?"  # milliseconds, unless NTPsec's `ntpq -u` says otherwise
 _ROW = re.compile(
-    rf"(?P<source>\S+) +(?P<refid>\S+) +(?P<stratum>\d+) \S +\S+ +\S+ +(?P<reach>[0-7]+) +(?P<delay>{_SPAN}) +"
-    rf"(?P<offset>{_SPAN}) +{_SPAN}"
+    rf"(?P<source>\S+) +(?P<refid>\S+) +(?P<stratum>\d+) \S +\S+ +\S+ +(?P<reach>[0-7]+) +(?P<delay>{_DURATION}) +"
+    rf"(?P<offset>{_DURATION}) +{_DURATION}"
 )
 SIGNATURE = re.compile("|".join([_HEADING, *(re.sub(r"\?P<\w+>", "?:", row.pattern) for row in (_LOOP, _PEER))]))
 
@@ -30,9 +33,10 @@ _SYSTEM_PEER = 6  # the selection code in a peer's status word; 7 is a PPS peer
 
 
 def read(lines: Iterable[str], log: ClockLog) -> None:
+    """Add the samples in these lines to the log, and count the lines that cannot be parsed."""
     log.format = "ntpd"
     tables: list[list[re.Match[str]]] = []
-    name = ""  # `ntpq -w` puts a long one on a line of its own
+    name = ""  # `ntpq -w` puts a long name on a line of its own
     for line in lines:
         if loop := _LOOP.fullmatch(line):
             offset = -float(loop["offset"])
@@ -40,9 +44,9 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
                 Sample(_time_ns(loop), state_from_offset(offset), offset, None, float(loop["freq"]))
             )
         elif peer := _PEER.fullmatch(line):
-            offset, chosen = -float(peer["offset"]), int(peer["status"], 16) >> 8 & 7 >= _SYSTEM_PEER
+            offset, selected = -float(peer["offset"]), int(peer["status"], 16) >> 8 & 7 >= _SYSTEM_PEER
             sample = Sample(
-                _time_ns(peer), state_from_offset(offset) if chosen else LOCKING, offset, float(peer["delay"]) / 2
+                _time_ns(peer), state_from_offset(offset) if selected else LOCKING, offset, float(peer["delay"]) / 2
             )
             log.track(f"ntpd {peer['source']}").samples.append(sample)
         elif re.match(_HEADING, line):
@@ -55,33 +59,36 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
             name = "" if " " in line or not tables else line
     log.skipped += bool(name)
     for rows in tables:
-        _peers(rows, log)
+        _add_peer_table(rows, log)
 
 
 def _time_ns(row: re.Match[str]) -> int:
     return int(((int(row["day"]) - _UNIX_EPOCH_MJD) * 86400 + Decimal(row["second"])) * SECOND)
 
 
-def _seconds(span: str) -> float:
-    number = span.rstrip("nums")
-    return float(number) * UNITS[span[len(number) :] or "ms"] / SECOND
+def _seconds(duration: str) -> float:
+    """Convert a duration from ntpq, which is in milliseconds unless it has a unit, to seconds."""
+    number = duration.rstrip("nums")
+    return float(number) * UNITS[duration[len(number) :] or "ms"] / SECOND
 
 
-def _peers(rows: list[re.Match[str]], log: ClockLog) -> None:
-    """A table is one sample: that of the selected peer, or else of the nearest that has answered."""
+def _add_peer_table(rows: list[re.Match[str]], log: ClockLog) -> None:
+    """Add one sample for a table: that of the selected peer, or else of the nearest one that has replied."""
     track = log.track("ntpd")
     track.details["peers"] = len(rows)
-    # A name may begin with an o too, but a PPS peer is a reference clock, of stratum 0.
-    chosen = [row for row in rows if row["source"][0] == "*" or (row["source"][0] == "o" and row["stratum"] == "0")]
-    heard = [row for row in rows if int(row["reach"], 8) & 0b1111 and row["refid"] != ".LOCL."]
-    best = min([row for row in chosen if row in heard] or heard, key=lambda row: _seconds(row["delay"]), default=None)
-    if any(row["refid"] == ".LOCL." for row in chosen):
+    # The mark "o" selects a PPS peer, which has stratum 0. A host name may begin with that letter too.
+    selected = [row for row in rows if row["source"][0] == "*" or (row["source"][0] == "o" and row["stratum"] == "0")]
+    reachable = [row for row in rows if int(row["reach"], 8) & 0b1111 and row["refid"] != ".LOCL."]
+    best = min(
+        [row for row in selected if row in reachable] or reachable, key=lambda row: _seconds(row["delay"]), default=None
+    )
+    if any(row["refid"] == ".LOCL." for row in selected):
         track.samples.append(Sample(None, REFERENCE))
     elif best is None:
-        track.samples.append(Sample(None, LOST if chosen else UNSYNCHRONISED))
+        track.samples.append(Sample(None, LOST if selected else UNSYNCHRONISED))
     else:
         offset, delay = -_seconds(best["offset"]), _seconds(best["delay"]) / 2
-        if best in chosen:
+        if best in selected:
             track.follow(None, best["source"][1:])
-        state = state_from_offset(offset) if best in chosen else LOCKING
+        state = state_from_offset(offset) if best in selected else LOCKING
         track.samples.append(Sample(None, state, offset, delay, error_s=abs(offset) + delay))

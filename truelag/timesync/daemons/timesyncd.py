@@ -1,4 +1,4 @@
-"""`timedatectl timesync-status`, and the one line of plain `timedatectl` that concerns synchronisation."""
+"""Parse `timedatectl timesync-status`, and the one line of plain `timedatectl` that concerns synchronisation."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from truelag.timesync.sync_state import state_from_offset
 SIGNATURE = re.compile(r"Poll interval: .*\(min: |(?:System clock|NTP) synchronized: ")
 
 _PART = r"(\d{1,12}(?:\.\d+)?)(y|month|w|d|h|min|s|ms|us|μs|µs)"
-_SPAN = re.compile(rf"([-+]?)((?:{_PART} ?)+|0)(?: ?\(.*\))?")
+_DURATION = re.compile(rf"([-+]?)((?:{_PART} ?)+|0)(?: ?\(.*\))?")
 _SECONDS = {
     "y": 31_557_600.0,
     "month": 2_629_800.0,
@@ -22,11 +22,12 @@ _SECONDS = {
 
 
 def read(lines: Iterable[str], log: ClockLog) -> None:
+    """Add the samples in these lines to the log, and count the lines that cannot be parsed."""
     log.format = "timedatectl"
     blocks: list[dict[str, str]] = [{}]
     for line in lines:
         label, colon, value = line.partition(": ")
-        if not colon or (label in ("Offset", "Delay", "Root distance") and not _SPAN.fullmatch(value)):
+        if not colon or (label in ("Offset", "Delay", "Root distance") and not _DURATION.fullmatch(value)):
             log.skipped += 1
             continue
         if label in blocks[-1]:
@@ -42,12 +43,13 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
             track.follow(None, block.get("Server", "unknown"))
         elif block.get("Packet count") == "0":
             log.track("systemd-timesyncd").samples.append(Sample(None, UNSYNCHRONISED))
-        elif said := block.get("System clock synchronized") or block.get("NTP synchronized"):
-            log.track("kernel").samples.append(Sample(None, LOCKED if said == "yes" else UNSYNCHRONISED))
+        elif answer := block.get("System clock synchronized") or block.get("NTP synchronized"):
+            log.track("kernel").samples.append(Sample(None, LOCKED if answer == "yes" else UNSYNCHRONISED))
 
 
 def _seconds(text: str) -> float:
-    span = _SPAN.fullmatch(text)
-    assert span is not None
-    size = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART + r"\b", span[2]))
-    return -size if span[1] == "-" else size
+    """Convert a systemd time span, such as `-1min 2.5s`, to seconds."""
+    duration = _DURATION.fullmatch(text)
+    assert duration is not None
+    size = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART + r"\b", duration[2]))
+    return -size if duration[1] == "-" else size

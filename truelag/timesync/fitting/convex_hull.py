@@ -1,13 +1,14 @@
-"""The geometry that every clock fit shares: what points that all lie above an unknown curve say about that curve.
+"""Bound an unknown curve by points that all lie above it. Every clock fit uses this geometry.
 
-A message proves that one clock leads the other by no more than its apparent delay, so each gives such a point.
+Each message gives such a point, because it proves that the clock offset is no greater than its apparent delay.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Tuple
+from typing import NamedTuple, Tuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from truelag.core.columns.lazy import Values
 from truelag.core.errors import TruelagError
@@ -15,72 +16,78 @@ from truelag.core.stream import Floats, Ints
 
 PPM = 1e-6
 WANDER_PPM = 2.0
-"""How far the rate of an unsteered quartz clock is taken to stray from its mean."""
+"""The assumed maximum deviation of an unsteered quartz clock's rate from its mean."""
 
 
-Trace = Tuple[Values, Values]
+LazyPoints = Tuple[Values, Values]
 """The times and values of points that may be too many to hold as arrays."""
 
 
 class Points(NamedTuple):
+    """Hold the times and values of points in memory, as arrays of shape (n,)."""
+
     times: Floats
     values: Floats
 
-    def level(self, slope: float) -> Floats:
-        """The values, with this slope taken out."""
+    def detrended(self, slope: float) -> Floats:
+        """Return the values with a line of this slope subtracted."""
         return self.values - slope * self.times
 
-    def lowest(self, size: int, slope: float) -> Points:
-        """Of each `size` points in a row, the one that is lowest under this slope."""
-        level = self.level(slope)
-        blocks = np.append(level, np.full(-len(level) % size, np.inf)).reshape(-1, size)
+    def block_minima(self, size: int, slope: float) -> Points:
+        """Return the lowest point of each block of `size` consecutive ones, after detrending by `slope`."""
+        detrended = self.detrended(slope)
+        blocks = np.append(detrended, np.full(-len(detrended) % size, np.inf)).reshape(-1, size)
         chosen = blocks.argmin(axis=1) + size * np.arange(len(blocks))
         return Points(self.times[chosen], self.values[chosen])
 
     def hull_slope(self) -> float | None:
-        """The slope of the lower convex hull at the mean time: that of the line below all points that is nearest them.
+        """Return the slope of the lower convex hull at the mean time, or None if all points have the same time.
 
-        None if all points have one time.
+        That edge of the hull is the line below all points that is nearest to them.
         """
         early = self.times < self.times.mean()
         if early.all() or not early.any():
             return None
-        return bridge(*((self.times[side], self.values[side]) for side in (early, ~early)))
+        return lower_tangent_slope(*((self.times[side], self.values[side]) for side in (early, ~early)))
 
 
-def bridge(left: Trace, right: Trace) -> float:
-    """The slope of the line that touches both sets of points from below. Those on the left are all the earlier."""
+def lower_tangent_slope(left: LazyPoints, right: LazyPoints) -> float:
+    """Return the slope of the line that touches both sets of points from below. All of `left` precede `right`."""
     slope, chord = 0.0, None
-    for _ in range(64):  # each round lowers the chord between them; a handful reach the hull
+    for _ in range(64):  # each round lowers the chord between the sets, and a few reach the hull
         ends = [int((values - slope * times).argmin()) for times, values in (left, right)]
         if ends == chord:
             break
-        chord = one, other = ends
-        slope = float((right[1][other] - left[1][one]) / (right[0][other] - left[0][one]))
+        chord = first, second = ends
+        slope = float((right[1][second] - left[1][first]) / (right[0][second] - left[0][first]))
     return slope
 
 
-class Ceiling:
-    """The highest that a curve can be, if it passes below all points and its slope stays from `least` to `most`."""
+class UpperBound:
+    """Bound from above any curve that passes below all points, with a slope from `min_slope` to `max_slope`."""
 
-    def __init__(self, points: Points, least: float, most: float) -> None:
+    def __init__(self, points: Points, min_slope: float, max_slope: float) -> None:
         if np.any(np.diff(points.times) < 0):
             order = np.argsort(points.times, kind="stable")
             points = Points(points.times[order], points.values[order])
-        self._times, self._least, self._most = points.times, least, most
-        self._from_past = np.minimum.accumulate(np.append(np.inf, points.level(most)))
-        self._from_future = np.minimum.accumulate(np.append(points.level(least), np.inf)[::-1])[::-1]
+        self._times, self._min_slope, self._max_slope = points.times, min_slope, max_slope
+        self._from_past = np.minimum.accumulate(np.append(np.inf, points.detrended(max_slope)))
+        self._from_future = np.minimum.accumulate(np.append(points.detrended(min_slope), np.inf)[::-1])[::-1]
 
     def __call__(self, times: Floats) -> Floats:
-        at = np.searchsorted(self._times, times)
+        """Return the highest value that the curve can have at each time."""
+        index = np.searchsorted(self._times, times)
         heights: Floats = np.minimum(
-            self._from_past[at] + self._most * times, self._from_future[at] + self._least * times
+            self._from_past[index] + self._max_slope * times, self._from_future[index] + self._min_slope * times
         )
         return heights
 
 
-def whole_numbers(**given: Any) -> list[Ints]:
-    """A caller's equally long sequences as int64. Floats are taken only while they are exact."""
+def as_int64_arrays(**given: ArrayLike) -> list[Ints]:
+    """Return a caller's sequences as int64 arrays, or raise an error unless they are equally long and integral.
+
+    Floats are accepted only in the range where they hold integers exactly.
+    """
     arrays = []
     for name, values in given.items():
         array = np.atleast_1d(np.asarray(values))
@@ -96,7 +103,8 @@ def whole_numbers(**given: Any) -> list[Ints]:
     return arrays
 
 
-def checked_wander(wander_ppm: float) -> float:
+def wander_from_ppm(wander_ppm: float) -> float:
+    """Validate a caller's `wander_ppm`, and return it as a ratio."""
     if not 0 < wander_ppm < 1e6:
         raise TruelagError(f"wander_ppm must be above 0 and below a million, not {wander_ppm!r}.")
     return wander_ppm * PPM

@@ -1,6 +1,6 @@
-"""A sender's own clock or counter against arrival times, where nothing travels the other way.
+"""Fit a sender's own clock or counter to the arrival times, where nothing travels in the other direction.
 
-The fastest messages mark a floor, and each message's delay above that floor can be known. The floor itself cannot.
+The fastest messages mark a floor. Each message's delay above that floor can be measured, but the floor itself cannot.
 """
 
 from __future__ import annotations
@@ -14,20 +14,20 @@ from truelag.core import counters
 from truelag.core.errors import TruelagError
 from truelag.core.stream import Ints
 from truelag.core.units import MS
-from truelag.timesync.fitting.convex_hull import WANDER_PPM, Points, checked_wander, whole_numbers
-from truelag.timesync.fitting.minimum_delay import PLAIN_NS, above_floor, find_jumps
+from truelag.timesync.fitting.convex_hull import WANDER_PPM, Points, as_int64_arrays, wander_from_ppm
+from truelag.timesync.fitting.minimum_delay import find_jumps, heights_above_floor
 
-_RESET_NS = 100 * MS
+_MIN_RESET_NS, _MIN_NOISY_RESET_NS = 10 * MS, 100 * MS  # of a jump in the floor, amid little jitter or much
 _BURST_MESSAGES = 8
 
 
 class CounterFit(NamedTuple):
-    """Get one from `fit_counter`. The arrays have a value for each message, as given."""
+    """Hold the result of `fit_counter`. `delay_ns` and `unwrapped` have a value for each message, in order."""
 
     delay_ns: Ints  # above the unknown floor
-    unwrapped: Ints  # the counter
+    unwrapped: Ints  # the counter, continued across wraps
     tick_ns: float  # the local time that one count really takes
-    resets: Ints  # the places of the messages with which the counter started anew
+    resets: Ints  # the indices of the messages at which the counter restarted
 
 
 def fit_counter(
@@ -46,8 +46,8 @@ def fit_counter(
         wrap: the number of values that the counter has. 2**8, 2**16 and 2**32 are recognised.
         wander_ppm: how far the sensor's rate may stray from its mean.
     """
-    counts, arrivals = whole_numbers(counter=counter, received=received)
-    wander = checked_wander(wander_ppm)
+    counts, arrivals = as_int64_arrays(counter=counter, received=received)
+    wander = wander_from_ppm(wander_ppm)
     if (tick_ns is not None and not 0 < tick_ns < np.inf) or (wrap is not None and wrap < 2):
         raise TruelagError(f"tick_ns must be above 0 and wrap above 1, not {tick_ns!r} and {wrap!r}.")
     steps, gaps = np.diff(counts), np.diff(arrivals)
@@ -57,7 +57,7 @@ def fit_counter(
         steps = counters.shortest_steps(steps, wrap)
     if not np.any(steps > 0):
         raise TruelagError("counter never goes up. Give at least two messages, in order of arrival.")
-    tick = tick_ns or _rough_tick(steps, gaps)
+    tick = tick_ns or _estimate_tick_ns(steps, gaps)
     if wrap:
         # An outage can hide whole wraps. A stall hides none, and its messages then arrive in a burst.
         counted, ahead = np.cumsum(steps), np.minimum(np.arange(len(steps)) + _BURST_MESSAGES, len(steps) - 1)
@@ -68,14 +68,14 @@ def fit_counter(
 
     lags = np.append(0, np.cumsum(gaps - steps * tick))
     floor = Points(np.append(0, np.cumsum(steps * tick)), lags)
-    jumps = find_jumps(floor, arrivals, PLAIN_NS, certain=steps < 0)
-    resets = [jump.at for jump in jumps if jump.clean or abs(jump.size_ns) > _RESET_NS]
-    delays, slope = above_floor(floor, resets, wander)
+    jumps = find_jumps(floor, arrivals, _MIN_RESET_NS, certain=steps < 0)
+    resets = [jump.row for jump in jumps if jump.is_clean or abs(jump.size_ns) > _MIN_NOISY_RESET_NS]
+    delays, slope = heights_above_floor(floor, resets, wander)
     return CounterFit(delays, counts, tick * (1 + slope), np.array(resets, dtype=np.int64))
 
 
-def _rough_tick(steps: Ints, gaps: Ints) -> float:
-    """The median over spans of many messages, so that neither bursts nor resets count."""
+def _estimate_tick_ns(steps: Ints, gaps: Ints) -> float:
+    """Return the median time per count over spans of many messages, so that neither bursts nor resets affect it."""
     starts = np.arange(0, len(steps), max(len(steps) // 32, 1))
     counted, elapsed = np.add.reduceat(steps, starts), np.add.reduceat(gaps, starts)
     ticks = elapsed[counted > 0] / counted[counted > 0]

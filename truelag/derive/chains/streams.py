@@ -1,0 +1,163 @@
+"""Build the streams of a chain. Every delay is that of one message, between two of its own events."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Iterator, Sequence
+
+import numpy as np
+
+from truelag.core.chain import ACTION, AGE, COMPUTE, END_TO_END, OBSERVATION, TRANSPORT, WAITING, Chain
+from truelag.core.errors import TruelagError
+from truelag.core.findings import ChainNotFollowed, Finding
+from truelag.core.run import Run
+from truelag.core.stream import ORIGINS, Ints, Stream, make_records
+from truelag.core.units import MISSING, SECOND
+from truelag.derive.chains import channels, findings
+from truelag.derive.chains.clocks import ClockOffset
+from truelag.derive.chains.matching import UNMATCHED
+from truelag.derive.chains.stages import find_stages
+from truelag.derive.chains.tick_schedule import actuations
+from truelag.derive.chains.tracing import ChainTrace, Hop, StageVisits
+
+
+def as_run(runs: Sequence[Run], chain: Chain) -> Run:
+    """Trace a chain through these runs, and return its streams as a run, with the notes on incomplete recordings."""
+    notes = [
+        note for run in runs for note in run.notes if note.marks_incomplete and not isinstance(note, ChainNotFollowed)
+    ]
+    return Run(runs[0].source, trace_chain(runs, chain), {"sources": [run.name for run in runs]}, dict.fromkeys(notes))
+
+
+def trace_declared_chain(run: Run, name: str, chain: Chain) -> tuple[list[Stream], list[Finding]]:
+    """Return the streams of a lab file's chain, or a finding if it cannot be traced, so that the run still opens."""
+    try:
+        return trace_chain([run], chain), []
+    except TruelagError as error:
+        return [], [ChainNotFollowed.of(name, error)]
+
+
+def trace_chain(runs: Sequence[Run], chain: Chain) -> list[Stream]:
+    """Return a chain's streams, from runs whose own streams have been derived."""
+    trace = ChainTrace(chain.stages, find_stages(runs, chain.stages), ", ".join(run.source for run in runs))
+    policy = channels.infer_policy(trace) if chain.policy is None else chain.stages.index(chain.policy)
+    builder = _StreamBuilder(trace, chain)
+    hops = (
+        stream
+        for index, hop in enumerate(trace.hops)
+        for stream in builder.hop_streams(hop, *trace.visits[index : index + 2])
+    )
+    return [builder.end_to_end(policy), builder.age(), *hops, *builder.channels(policy)]
+
+
+class _StreamBuilder:
+    """Turn a trace into streams, and add the chain's constant delays."""
+
+    def __init__(self, trace: ChainTrace, chain: Chain) -> None:
+        self._trace, self._chain = trace, chain
+        self._before_ns, self._after_ns = sum(chain.before_ns.values()), sum(chain.after_ns.values())
+        self._end_to_end = trace.span(0, len(trace.hops))
+        self._origin = max((visit.stage.origin for visit in trace.visits), key=ORIGINS.index)
+
+    def end_to_end(self, policy: int) -> Stream:
+        """Return the delay from the first stage until the last first had each message. `policy` indexes the stages."""
+        trace, chain, (delays, offset) = self._trace, self._chain, self._end_to_end
+        rows = np.flatnonzero((delays != MISSING) | trace.lost_end_to_end())
+        delays = _add_unless_lost(delays[rows], self._before_ns + self._after_ns)
+        sent = trace.visits[0].times_ns[rows] - self._before_ns
+        columns = {"id": trace.ids[rows], "waiting_ns": np.sum([hop.until_tick_ns[rows] for hop in trace.hops], 0)}
+        stream = self._stream(END_TO_END, END_TO_END, rows, sent, delays, offset, rows, **columns)
+        details = {
+            **{key: value for key, value in stream.details.items() if key != "same_messages_as"},
+            "stages": list(chain.stages),
+            "policy": chain.stages[policy],
+            "source_period_s": trace.period_ns / SECOND,
+            "before_s": {name: ns / SECOND for name, ns in chain.before_ns.items()},
+            "after_s": {name: ns / SECOND for name, ns in chain.after_ns.items()},
+        }
+        return replace(stream, details=details, notes=tuple(findings.chain_findings(trace, chain)))
+
+    def age(self) -> Stream:
+        """Return the age of the message in use at every actuation."""
+        trace, offset = self._trace, self._end_to_end.offset
+        last, hop = trace.visits[-1], trace.hops[-1]
+        times, messages = actuations(last.stage, last.messages, hop.schedule.ticks_ns)
+        times, messages = times[messages != UNMATCHED], messages[messages != UNMATCHED]
+        ages = times - (trace.visits[0].own_ns + offset.estimate)[messages]
+        sent = trace.visits[0].times_ns[messages] + ages + self._after_ns
+        stream = self._stream(
+            AGE, AGE, np.arange(len(ages)), sent, ages + self._before_ns + self._after_ns, offset, messages
+        )
+        return replace(stream, kind=AGE, blind_to=("lost", *stream.blind_to))
+
+    def hop_streams(self, hop: Hop, before: StageVisits, after: StageVisits) -> Iterator[Stream]:
+        """Yield the stream of one hop, and then one for each of its parts if it has several."""
+        rows = np.flatnonzero((hop.span.delay_ns != MISSING) | hop.lost)
+        sent, skipped = before.times_ns[rows], np.diff(np.cumsum(hop.skipped)[rows], prepend=0)
+        skipped[-1] += np.count_nonzero(hop.skipped[rows[-1] :])
+        stream = self._stream(
+            after.name, "stage", rows, sent, hop.span.delay_ns[rows], hop.span.offset, rows, skipped=skipped
+        )
+        period_s = hop.schedule.period_ns / SECOND if WAITING in hop.parts and hop.schedule.period_ns else None
+        details = {**stream.details, "stage": after.name, "parts": list(hop.parts), "pace_s": period_s}
+        kind = "one_way" if TRANSPORT in hop.parts or not hop.span.offset.is_exact else COMPUTE
+        yield replace(stream, kind=kind, details=details, notes=tuple(findings.hop_findings(hop, before, after)))
+        # The residual part is what the others leave, so it carries all of the clocks' error.
+        residual_part = TRANSPORT if TRANSPORT in hop.parts else COMPUTE
+        for part, delays in hop.parts.items() if len(hop.parts) > 1 else ():
+            offset = hop.span.offset if part == residual_part else None
+            stream = self._stream(f"{after.name}:{part}", "part", rows, sent, delays[rows], offset, rows)
+            details = {**stream.details, "stage": after.name, "part": part}
+            yield replace(stream, kind=kind if part == residual_part else COMPUTE, details=details)
+
+    def channels(self, policy: int) -> Iterator[Stream]:
+        """Yield the observation and action streams, leaving out either if the chain has no such path."""
+        trace, end = self._trace, len(self._trace.hops)
+        paths = []
+        if policy or self._before_ns:
+            sent, delays = channels.observation(trace, policy)
+            delays = _add_unless_lost(delays, self._before_ns)
+            paths.append((OBSERVATION, sent - self._before_ns, delays, trace.span(0, policy)))
+        if policy < end or self._after_ns or channels.time_into_cycle(trace, policy).any():
+            sent, delays = channels.action(trace, policy)
+            paths.append((ACTION, sent, _add_unless_lost(delays, self._after_ns), trace.span(policy, end)))
+        for name, sent, delays, span in paths:
+            stream = self._stream(name, name, np.arange(len(sent)), sent, delays, None)
+            bound_s = _bound_s(span.offset, np.flatnonzero(span.delay_ns != MISSING))
+            notes = findings.policy_findings(trace, self._chain, policy) if name == paths[-1][0] else ()
+            yield replace(stream, error_bound_s=bound_s, notes=tuple(notes))
+
+    def _stream(
+        self,
+        name: str,
+        role: str,
+        seq: Ints,
+        sent_ns: Ints,
+        delay_ns: Ints,
+        offset: ClockOffset | None,
+        messages: Ints | None = None,
+        **columns: Ints,
+    ) -> Stream:
+        """Return one of the chain's streams. `offset` covers all messages, and `messages` gives each row's index."""
+        bound_s: float | None = 0.0
+        if offset is not None and messages is not None and not offset.is_exact:
+            bound_s = _bound_s(offset, messages[delay_ns != MISSING])
+            if offset.is_bounded:
+                columns["low_ns"] = _add_unless_lost(delay_ns, (offset.estimate - offset.high)[messages])
+                columns["high_ns"] = _add_unless_lost(delay_ns, (offset.estimate - offset.low)[messages])
+        records = make_records(seq=seq, sent_ns=sent_ns, delay_ns=delay_ns, **columns)
+        details = {"chain": END_TO_END, "role": role, "same_messages_as": END_TO_END}
+        blind_to = ("duplicates", "reordered")
+        return Stream(name, records, "one_way", self._origin, bound_s, blind_to=blind_to, details=details)
+
+
+def _bound_s(offset: ClockOffset, messages: Ints) -> float | None:
+    """Return the offset's maximum error over these messages in seconds, or None if it is unbounded."""
+    if not offset.is_bounded:
+        return None
+    errors_ns = np.maximum(offset.high - offset.estimate, offset.estimate - offset.low)
+    return int(errors_ns[messages].max(initial=0)) / SECOND
+
+
+def _add_unless_lost(delay_ns: Ints, added_ns: Ints | int) -> Ints:
+    return np.where(delay_ns == MISSING, MISSING, delay_ns + added_ns)
