@@ -7,7 +7,6 @@ from typing import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core.counters import unwrap as unwrap
 from truelag.core.errors import TruelagError
 from truelag.core.limits import LOSSES, MAX_STREAMS
 from truelag.core.stream import Bools, Ints, Stream, make_records

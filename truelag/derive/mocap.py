@@ -36,11 +36,8 @@ def streams_of(recorded: Mapping[str, NDArray[np.void]], origin: str, feed: Deta
         how_often = count_of(len(restarts), "time")
         message = f"The frame numbers begin anew {how_often}. The time between counts as lost frames."
         notes.append(Finding("server-restart", "warning", message))
-    bounded = (
-        _bounded_delays(frames, frames[f"{start_event}_ns"], recorded.get(tables.ECHOES), notes)
-        if start_event
-        else None
-    )
+    start_ns = frames[f"{start_event}_ns"] if start_event else None
+    bounded = None if start_ns is None else _bounded_delays(frames, start_ns, recorded.get(tables.ECHOES), notes)
     if bounded:
         delays, low, high = bounded
         bound_s = int(np.maximum(delays - low, high - delays).max()) / SECOND
@@ -53,16 +50,11 @@ def streams_of(recorded: Mapping[str, NDArray[np.void]], origin: str, feed: Deta
     )
     details = {**feed, "covers": f"{start_event}_to_arrival" if bounded else "above_floor"}
     main = Stream(tables.FRAMES, records, "one_way", origin, bound_s, details=details, notes=tuple(notes))
-    spans = (
-        {"server": frames["transmit_ns"] - frames[f"{start_event}_ns"]}
-        if start_event
-        else _server_stages(recorded, frames["row"])
-    )
-    details = {
-        **feed,
-        "covers": f"{start_event}_to_transmit" if start_event else "server_report",
-        "same_messages_as": main.name,
-    }
+    if start_ns is None:
+        covers, spans = "server_report", _server_stages(recorded, frames["row"])
+    else:
+        covers, spans = f"{start_event}_to_transmit", {"server": frames["transmit_ns"] - start_ns}
+    details = {**feed, "covers": covers, "same_messages_as": main.name}
     server = (
         Stream(name, with_losses(seq, times - delays, durations, None, name), "compute", origin, 0.0, details=details)
         for name, durations in spans.items()

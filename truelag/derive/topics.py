@@ -62,7 +62,7 @@ def streams_of(
     if has_stamps and not stamped.all():
         left_out = count_of(int(np.count_nonzero(~stamped)), "message")
         notes.append(Finding("unstamped", "warning", f"{left_out} with no stamp in the header could not be counted."))
-        arrivals = arrivals._replace(seq=0 * arrivals.seq).rows(stamped)  # or they would count as lost
+        arrivals = arrivals._replace(seq=0 * arrivals.seq).rows(stamped)  # or the others would count as lost
     if has_stamps and stamp_is_guessed:
         message = f"The bag does not define {details['type']}. Its messages begin as a header does, so that was taken."
         notes.append(Finding("guessed-column", "info", message))
@@ -89,11 +89,9 @@ def streams_of(
     offsets = walls(arrivals.time_ns) if walls else None
     if origin != "imported":  # keep a live run's send times on its timeline, even if the publisher's clock is wrong
         transit_ns = received - sent + (offsets[0] if offsets and main_span != "above_floor" else 0)
-        sent = (
-            arrivals.time_ns
-            - transit_ns
-            + (0 if offsets or 0 <= np.median(transit_ns) < SECOND else int(np.median(transit_ns)))
-        )
+        median_ns = np.median(transit_ns)
+        clock_error_ns = 0 if offsets or 0 <= median_ns < SECOND else int(median_ns)
+        sent = arrivals.time_ns - transit_ns + clock_error_ns
     streams = []
     for span, (begin, end) in spans.items():
         delays, bound_s, limits = end - begin, 0.0 if offsets and span not in CROSSING else None, {}

@@ -1,7 +1,6 @@
 """Measure a clock's stability over each averaging time: Allan deviations, TDEV and MTIE.
 
-The definitions are those of NIST Special Publication 1065. `phase` is a clock's offset in seconds, sampled evenly, and
-an averaging factor is an averaging time in sampling periods.
+`phase` is a clock's offset in seconds, sampled evenly. An averaging factor is an averaging time in sampling periods.
 """
 
 from __future__ import annotations

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from support import cli, cli_json, codes, wait_until
 
+from truelag.analysis.clocks.quality import assess_live
 from truelag.core.clock_log import LOCKED, REFERENCE, UNREADABLE, UNSYNCHRONISED
 from truelag.timesync.daemons.discovery import Process
 from truelag.timesync.daemons.status import Status, combine_statuses
@@ -41,6 +42,13 @@ def test_competing_daemons(commands, states, competing):
     assert ("competing-daemons" in codes(survey_of(commands, **states).findings)) == competing
 
 
+def test_only_the_remarks_that_no_finding_includes_are_listed():
+    assert assess_live(survey_of(["chronyd"])).remarks == {"chronyd": "Ask nicely."}
+    for state in (UNSYNCHRONISED, UNREADABLE):
+        quality = assess_live(survey_of(["chronyd"], chronyd=state))
+        assert (quality.remarks, "Ask nicely." in quality.findings[0].message) == ({}, True)
+
+
 def test_serving_a_lidar_hides_no_unsynchronised_daemon():
     found = survey_of(["chronyd", "ptp4l -S"], chronyd=UNSYNCHRONISED, ptp4l=REFERENCE)
     assert (found.synchronised, found.error_s, codes(found.findings)) == (False, None, {"not-synchronised"})
@@ -63,7 +71,7 @@ def test_without_a_daemons_word_the_kernel_gives_an_error_and_no_offset(commands
 
 
 def test_ntpd_and_timesyncd_are_found_asked_and_seen_to_compete(namespace, start, tmp_path, corpus, monkeypatch):
-    assert list(cli_json("clock", prefix=namespace.prefix)["clocks"]) == ["kernel"]
+    assert list(cli_json("clock", setup=[namespace.enter])["clocks"]) == ["kernel"]
     stand_ins = {
         "ntpd": ("ntpq", "centos-7.7_ntpq-pn"),
         "systemd-timesyncd": ("timedatectl", "timedatectl_timesync-status"),
@@ -73,9 +81,9 @@ def test_ntpd_and_timesyncd_are_found_asked_and_seen_to_compete(namespace, start
         (tmp_path / client).write_text(f"#!/bin/sh\ncat {corpus}/ntp/{answer}.txt\n")
         (tmp_path / client).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    wait_until(lambda: len(cli_json("clock", prefix=namespace.prefix)["clocks"]) == 3)
-    result = cli_json("clock", prefix=namespace.prefix)
+    wait_until(lambda: len(cli_json("clock", setup=[namespace.enter])["clocks"]) == 3)
+    result = cli_json("clock", setup=[namespace.enter])
     assert result["clocks"]["ntpd"]["grandmaster"] == "72.5.72.15"
     assert result["clocks"]["systemd-timesyncd"]["grandmaster"] == "216.239.35.8 (time.google.com)"
     assert "competing-daemons" in codes(result["findings"])
-    assert "systemctl disable --now systemd-timesyncd" in cli("doctor", prefix=namespace.prefix).stdout
+    assert "systemctl disable --now systemd-timesyncd" in cli("doctor", setup=[namespace.enter]).stdout

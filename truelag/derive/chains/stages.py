@@ -108,12 +108,9 @@ class _RunStages:
                 continue
             if stream.has("frame"):
                 exposure = f"{name[: -len(table_schemas.FRAMES)]}exposure"
-                yield _StageSource(
-                    (table_schemas.FRAMES, name), functools.partial(self._read_messages, stream, "frame")
-                )
-                yield _StageSource(
-                    ("exposure", exposure), functools.partial(self._read_messages, stream, "frame", stream)
-                )
+                read = functools.partial(self._read_messages, stream, "frame")
+                yield _StageSource((table_schemas.FRAMES, name), read)
+                yield _StageSource(("exposure", exposure), functools.partial(read, stream))
             elif stream.has("stamp_ns"):
                 upstreams = {"": None, ":stamp": stream, ":published": self._run.get(f"{name}:publish_to_receipt")}
                 for suffix, upstream in upstreams.items():
@@ -147,11 +144,8 @@ class _RunStages:
         run, (clock, to_own_clock, lag_ns) = self._run, self._clock(loop, is_loop=True)
         order = np.argsort(run.tables[key]["time_ns"], kind="stable")  # several threads may mark
         times, ids = (run.tables[key][column][order] for column in ("time_ns", "id"))
-        periods, lateness, samples = (
-            run.get(f"{loop}/period"),
-            run.get(f"{loop}/lateness"),
-            run.tables.get(f"{loop}:host"),
-        )
+        periods, lateness = run.get(f"{loop}/period"), run.get(f"{loop}/lateness")
+        samples = run.tables.get(f"{loop}:host")
         ticks = _NO_TICKS
         if periods is not None and len(periods):
             ticks = np.sort(periods.column("sent_ns"))

@@ -9,8 +9,7 @@ import sys
 import tempfile
 from typing import Callable, Iterable, NamedTuple
 
-from truelag.core.clock_log import LOCKED, LOST, REFERENCE, UNSYNCHRONISED, ClockLog
-from truelag.core.clock_log import UNREADABLE as UNREADABLE
+from truelag.core.clock_log import LOCKED, LOST, REFERENCE, UNREADABLE, UNSYNCHRONISED, ClockLog
 from truelag.core.findings import Finding
 from truelag.system.subprocesses import command_output
 from truelag.timesync import clock_findings
