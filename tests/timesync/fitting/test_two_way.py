@@ -26,6 +26,7 @@ def checked_fit(world, exchanges=None, **options):
     return clock, np.median(high - low) / trips[trips > 0].min()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(0, 200, 25))
 def test_the_truth_is_inside_a_bound_little_wider_than_the_least_round_trip(seed):
     assert max(checked_fit(random_world(one))[1] for one in range(seed, seed + 25)) <= 1.1
