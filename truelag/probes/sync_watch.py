@@ -102,4 +102,5 @@ def _send_clock_errors(parent: Parent) -> None:
 
 
 def _error_ns(reading: Survey) -> int | None:
+    """Return the maximum error of this host's clock, or None if it is unknown."""
     return None if reading.error_s is None else round(reading.error_s * SECOND)

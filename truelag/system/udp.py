@@ -176,6 +176,7 @@ class StampedSocket:
         self.socket.close()
 
     def _set_timestamping(self, flags: int) -> None:
+        """Set the SO_TIMESTAMPING flags, and remember them if the kernel accepts them."""
         with contextlib.suppress(OSError):  # some sandboxes and emulated kernels refuse: timestamps then stay 0
             self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, flags)
             self._flags = flags

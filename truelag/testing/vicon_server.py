@@ -40,6 +40,7 @@ class ViconServer:
                 client.close()
 
     def _accept(self) -> None:
+        """Accept a client, and offer it the kinds of block that timing needs."""
         client, _ = self._listener.accept()
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.settimeout(1)

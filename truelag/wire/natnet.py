@@ -104,6 +104,7 @@ def decode_frame(payload: bytes, server: Server | None) -> Frame:
 
 
 def _unpack(layout: struct.Struct, data: bytes, offset: int = 0) -> tuple[Any, ...]:
+    """Unpack `layout` at an offset. Raise ValueError if it does not lie within the data."""
     if not 0 <= offset <= len(data) - layout.size:
         raise ValueError("too short")
     return layout.unpack_from(data, offset)

@@ -205,6 +205,7 @@ class Codec:
         return _tlv(_FOLLOW_UP, bytes(_FOLLOW_UP_VALUE.size)) + _tlv(_TRUELAG, own) + signature
 
     def _mac(self, text: bytes) -> bytes:
+        """Return the HMAC-SHA-256 of the text, truncated to 16 bytes."""
         return hmac.digest(self._key or b"", text, "sha256")[:_MAC_BYTES]
 
     def _signed(self, base: bytes, tail: bytes, hmac_range: tuple[int, int] | None) -> bytes:
@@ -260,6 +261,7 @@ def _find_tlvs(tail: bytes, signed: bool) -> dict[int, tuple[int, int]]:
 
 
 def _tlv(kind: int, value: bytes) -> bytes:
+    """Return a TLV with the Unrecognized flag set, as a sender must send it."""
     return _TLV.pack(_UNRECOGNISED, kind, len(value)) + value
 
 

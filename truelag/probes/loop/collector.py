@@ -195,6 +195,7 @@ class Collector:
             self.notes.append(Finding("loop-stopped", "warning", text))
 
     def _drain(self, loop: _OpenLoop, *, last: bool) -> None:
+        """Move a loop's new records into the run, and count those that were dropped."""
         before = loop.reader.dropped
         loop.accounting.take(loop.reader.read(last=last), loop.reader.name)
         loop.accounting.dropped += loop.reader.dropped - before

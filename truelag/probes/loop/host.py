@@ -67,6 +67,7 @@ class HostSampler:
         yield "cpu_stolen_ns", times["steal"] * SECOND
 
     def _frequency(self) -> Iterator[tuple[str, float]]:
+        """Yield the frequency of the loop's core, which is read at most once a second."""
         if now_ns() >= self._hz_due_ns:
             self._hz, self._hz_due_ns = MISSING, now_ns() + _FREQUENCY_EVERY_NS
             cores = psutil.cpu_freq(percpu=True)

@@ -124,6 +124,7 @@ class Loop:
         return number
 
     def _on_garbage_collection(self, phase: str, info: dict[str, int]) -> None:
+        """Record each garbage collection's start and end. `gc.callbacks` calls this."""
         if phase == "start":
             self._collection_began_ns = now_ns()
         elif self._collection_began_ns:
