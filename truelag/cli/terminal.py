@@ -126,18 +126,6 @@ def _new_grid(title: str = "") -> RichTable:
 _REDRAW_S, _LONG_S, _LOG_S = 0.5, 1.0, 5.0
 
 
-def print_analysis(analysis: Any, as_json: bool) -> None:
-    __import__("truelag.cli.results").cli.results.print_analysis(analysis, as_json)
-
-
-def print_run(folder: Any, as_json: bool) -> None:
-    __import__("truelag.cli.results").cli.results.print_run(folder, as_json)
-
-
-def probe_display(duration_ns: int) -> Any:
-    return __import__("truelag.cli.progress").cli.progress.probe_progress(duration_ns)
-
-
 @contextlib.contextmanager
 def analysing() -> Iterator[None]:
     """Shows how far an analysis has come, once it has proved to be long."""

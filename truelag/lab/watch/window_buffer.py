@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from truelag.core.findings import FindingJson
+from truelag.core.manifest import StreamDescription
 from truelag.core.recording import RunWriter
 from truelag.core.run import Run, stream_from_entry
 from truelag.core.stream import Stream
@@ -21,7 +22,7 @@ class _Series(NamedTuple):
     """Hold the packed records of one stream or table."""
 
     columns: Sequence[str]
-    description: dict[str, Any] | None  # None for a table
+    description: StreamDescription | None  # None for a table
     chunks: deque[tuple[int, bytes]]  # each with its arrival time in ns
 
     def packed(self, since_ns: int = 0) -> bytes:
@@ -42,13 +43,14 @@ class Recent:
         self._sections: dict[str, Any] = {}
 
     def add_stream(self, name: str, columns: Sequence[str], **description: Any) -> None:
-        self._series[name] = _Series(columns, description, deque())
+        self._series[name] = _Series(columns, cast(StreamDescription, description), deque())
 
     def add_table(self, name: str, columns: Sequence[str]) -> None:
         self._series[name] = _Series(columns, None, deque())
 
     def describe(self, name: str, **description: Any) -> None:
-        (self._series[name].description or {}).update(description)
+        if (known := self._series[name].description) is not None:
+            known.update(cast(StreamDescription, description))
 
     def state(self, **sections: Any) -> None:
         self._sections.update(sections)

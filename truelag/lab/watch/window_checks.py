@@ -21,7 +21,7 @@ from truelag.core.stream import Stream
 from truelag.core.units import SECOND, format_duration
 from truelag.derive.lab import derive_streams
 from truelag.lab.model import Lab
-from truelag.lab.recorder import LOST, MISSING, PASSIVE, WAITING, Gatherer
+from truelag.lab.recorder import LOST, MISSING, PASSIVE, WAITING, Gatherer, HostEntry, ProbeEntry
 from truelag.lab.watch.alerts import (
     BUDGET,
     DOWN,
@@ -76,7 +76,7 @@ class WindowChecker:
     def check_stations(self, recorder: Gatherer) -> None:
         """Update the `down` alerts and `hosts_up`. A probe that only lacks its host gets no alert of its own."""
         hosts, probes = recorder.hosts, recorder.probes
-        entries = {
+        entries: dict[str, HostEntry | ProbeEntry] = {
             **{host_subject(name): host for name, host in hosts.items()},
             **{probe_subject(name): probe for name, probe in probes.items()},
         }
