@@ -43,7 +43,7 @@ def chain(
     from truelag.core.files import replace_file
     from truelag.core.recording import check_output
     from truelag.core.run import save_run
-    from truelag.derive.chains import as_run
+    from truelag.derive.chains.streams import as_run
 
     if output:
         if any(output.resolve() in (path := Path(source).resolve(), path.parent) for source in sources):

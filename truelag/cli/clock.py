@@ -33,7 +33,7 @@ def clock(
 
 
 def _print_quality(quality: Quality) -> None:
-    """Print the verdict, the tables, the findings, and each clock's remark unless a finding quotes it."""
+    """Print the verdict, the tables, the findings, and the remarks on each clock."""
     from truelag.analysis.report.formatting.clocks import clock_figures, spell_figures, traffic_figures, verdict
     from truelag.cli.terminal import Note, print_notes, print_table
     from truelag.core.files import printable
@@ -45,7 +45,5 @@ def _print_quality(quality: Quality) -> None:
         print_table(traffic_figures(messages), "message")
     if sync_intervals := quality.log.details.get("sync"):
         print_table(spell_figures(sync_intervals), "this host, from")
-    remarks = {name: stats["details"].get("remark") for name, stats in quality.clocks.items()}
-    said = " ".join(finding.message for finding in quality.findings)
-    notes = [Note("info", remark, name) for name, remark in remarks.items() if remark and remark not in said]
+    notes = [Note("info", remark, name) for name, remark in quality.remarks.items()]
     print_notes([*map(Note.from_finding, warnings_first(quality.findings)), *notes])

@@ -42,7 +42,7 @@ def export(
     from truelag.cli.terminal import Note, print_json, print_notes, say
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
-    from truelag.injectors.replay import check_dt
+    from truelag.injectors._engine.validation import check_dt
 
     implied = BY_SUFFIX.get(output.suffix.lower() if output else "")
     form = form or implied

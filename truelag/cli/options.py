@@ -112,7 +112,7 @@ def duration_ns(text: str | None, flag: str = "--duration") -> int | None:
 
 def select_channel(profile: Profile, path: Path, name: str | None, default: str = "") -> Channel:
     """Return the channel that --channel names. Without a name, return the profile's `default` or only channel."""
-    from truelag.injectors.adapting import channel_in
+    from truelag.injectors._common import channel_in
 
     if name is None and len(profile) > 1 and default not in profile:
         raise TruelagError(f"{path}: has several channels. Name one with --channel: {', '.join(profile)}.")
