@@ -1,4 +1,4 @@
-"""A million small messages from a zstd MCAP: all the way to streams, against rosbags' raw read."""
+"""Time reading a million small messages from a zstd MCAP all the way to streams, against rosbags' raw read."""
 
 import struct
 import sys
@@ -17,7 +17,8 @@ import truelag
 COUNT, IMU = 1_000_000, "sensor_msgs/msg/Imu"
 
 
-def write(path):
+def write_bag(path):
+    """Write the IMU messages, on four topics."""
     values = np.random.default_rng(0).standard_normal((1000, 10))
     bodies = [struct.pack("<I4s4d72x3d72x3d72x", 4, b"imu", *row) for row in values]
     with open(path, "wb") as file:
@@ -26,29 +27,33 @@ def write(path):
         definition = get_typestore(Stores.ROS2_JAZZY).generate_msgdef(IMU, ros_version=2)[0]
         schema = writer.register_schema(IMU, "ros2msg", definition.encode())
         channels = [
-            writer.register_channel(f"/imu{at}", "cdr", schema, {"offered_qos_profiles": ""}) for at in range(4)
+            writer.register_channel(f"/imu{index}", "cdr", schema, {"offered_qos_profiles": ""}) for index in range(4)
         ]
-        for at in range(COUNT):
-            stamp_ns = 1_800_000_000 * 10**9 + at * 250_000
-            data = struct.pack("<4siI", b"\0\1", *divmod(stamp_ns, 10**9)) + bodies[at % 1000]
-            writer.add_message(channels[at % 4], stamp_ns + 900_000 + at % 977, data, stamp_ns + 500_000, at // 4)
+        for index in range(COUNT):
+            stamp_ns = 1_800_000_000 * 10**9 + index * 250_000
+            data = struct.pack("<4siI", b"\0\1", *divmod(stamp_ns, 10**9)) + bodies[index % 1000]
+            writer.add_message(
+                channels[index % 4], stamp_ns + 900_000 + index % 977, data, stamp_ns + 500_000, index // 4
+            )
         writer.finish()
 
 
-def ours(path):
+def read_with_truelag(path):
+    """Load the bag with truelag, and return the number of messages."""
     return sum(len(stream) for name, stream in truelag.load(path).items() if ":" not in name)
 
 
-def theirs(path):
+def read_with_rosbags(path):
+    """Read the bag's serialised messages with rosbags, and return their number."""
     with AnyReader([path]) as reader:
         return sum(1 for _ in reader.messages())
 
 
 if __name__ == "__main__":
-    targets, seconds = Targets(), {ours: [], theirs: []}
+    targets, seconds = Targets(), {read_with_truelag: [], read_with_rosbags: []}
     with tempfile.TemporaryDirectory() as folder:
-        write(path := Path(folder) / "million.mcap")
-        for read in [ours, theirs] * 3:
+        write_bag(path := Path(folder) / "million.mcap")
+        for read in [read_with_truelag, read_with_rosbags] * 3:
             began = time.process_time()
             if read(path) != COUNT:
                 sys.exit(f"{read.__name__} missed messages")

@@ -12,7 +12,7 @@ import atheris
 
 ROOT = Path(__file__).parents[1]
 CORPUS = ROOT.parent / "shared/corpus"
-LONGEST_INPUT = 40_000
+MAX_INPUT_BYTES = 40_000
 
 sys.path.append(str(ROOT / "tests"))
 with atheris.instrument_imports(include=["truelag"], enable_loader_override=False):
@@ -26,36 +26,38 @@ with atheris.instrument_imports(include=["truelag"], enable_loader_override=Fals
 
 
 def main() -> None:
+    """Fuzz the targets that the command line names, each in a process of its own."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"{', '.join(TARGETS)}. By default, all.")
     parser.add_argument("--seconds", type=int, default=30, help="For each target.")
     parser.add_argument("--again", type=Path, metavar="FILE", help="Give one target this input alone.")
-    asked = parser.parse_args()
-    if unknown := set(asked.targets) - set(TARGETS):
+    flags = parser.parse_args()
+    if unknown := set(flags.targets) - set(TARGETS):
         parser.error(f"no target {min(unknown)!r}")
-    if len(asked.targets) == 1:
-        fuzz(asked.targets[0], asked.seconds, asked.again)
+    if len(flags.targets) == 1:
+        fuzz(flags.targets[0], flags.seconds, flags.again)
     else:  # libFuzzer ends its process
-        command = [sys.executable, __file__, f"--seconds={asked.seconds}"]
-        failed = [name for name in asked.targets or TARGETS if subprocess.run([*command, name]).returncode]
+        command = [sys.executable, __file__, f"--seconds={flags.seconds}"]
+        failed = [name for name in flags.targets or TARGETS if subprocess.run([*command, name]).returncode]
         sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 
 def fuzz(name: str, seconds: int, again: Path | None) -> None:
+    """Fuzz one target for `seconds`, or run it once on the input `again`. libFuzzer then ends the process."""
     target, folder = TARGETS[name], ROOT / "build/fuzz" / name
     inputs, scratch = folder / "inputs", folder / "scratch"
     for path in (inputs, scratch):
         path.mkdir(parents=True, exist_ok=True)
     real = [path for path in CORPUS.glob(target.corpus) if path.is_file()] if target.corpus else []
-    for at, seed in enumerate(target.seeds()):
-        (inputs / f"seed-{at}").write_bytes(seed)
+    for index, seed in enumerate(target.seeds()):
+        (inputs / f"seed-{index}").write_bytes(seed)
         target.accepts(seed, scratch)  # so that the first input is not timed with every import
     for path in real:
         with path.open("rb") as file:
-            (inputs / f"real-{path.name}").write_bytes(file.read(LONGEST_INPUT // 4))
+            (inputs / f"real-{path.name}").write_bytes(file.read(MAX_INPUT_BYTES // 4))
     options = {
         "max_total_time": seconds,
-        "max_len": LONGEST_INPUT,
+        "max_len": MAX_INPUT_BYTES,
         "timeout": 20,
         "rss_limit_mb": 2000,
         "artifact_prefix": f"{folder}/",
@@ -68,8 +70,9 @@ def fuzz(name: str, seconds: int, again: Path | None) -> None:
     atheris.Fuzz()
 
 
-def mutate(data: bytes, most: int, seed: int) -> bytes:
-    return damaged(data, Random(seed))[:most] if seed % 2 else atheris.Mutate(data, most)
+def mutate(data: bytes, max_bytes: int, seed: int) -> bytes:
+    """Return a mutation of up to `max_bytes`: one of ours for an odd seed, and otherwise one of libFuzzer's."""
+    return damaged(data, Random(seed))[:max_bytes] if seed % 2 else atheris.Mutate(data, max_bytes)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Good input for each target, made by truelag's own encoders and the tests' helpers, or read from the checkout."""
+"""Build valid inputs for each fuzz target, with truelag's own encoders and the tests' helpers, or from the checkout."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ RUNS = sorted(FORMATS.glob("run-*"))
 ARRAYS = sorted(FORMATS.glob("run-*/*.npy"))
 NOW_NS, SESSION, KEY = 1_800_000_000 * SECOND, 7, "key"
 PART = b"\n--next--\n"
-"""Between the packets or messages of one input."""
+"""The separator between the packets or messages of one input."""
 _SHEET = "xl/worksheets/sheet1.xml"
 
 LAB = """
@@ -45,15 +45,17 @@ phases = [{ name = "busy", duration = "2s", load = [{ from = "a", to = "b", rate
 
 
 def files(*patterns: str) -> list[bytes]:
+    """Return the content of the checkout's files that match these patterns."""
     return [path.read_bytes() for pattern in patterns for path in sorted(ROOT.glob(pattern))]
 
 
 def numbered(paths: Iterable[Path]) -> list[bytes]:
-    """Each file, and after it a byte that says which one it stands for."""
-    return [path.read_bytes() + bytes([at]) for at, path in enumerate(paths)]
+    """Return each file's content, followed by a byte that says which file it stands for."""
+    return [path.read_bytes() + bytes([index]) for index, path in enumerate(paths)]
 
 
 def bag_files() -> list[bytes]:
+    """Return a small bag in each format and compression."""
     messages, _ = bags.points(12)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -68,6 +70,8 @@ def bag_files() -> list[bytes]:
 
 
 def captures() -> list[bytes]:
+    """Return captures of PTP, NTP, NatNet and STAMP, each as pcap and as pcapng."""
+
     def ptp(kind: int, seq: int, source: bytes = b"masterid\0\1", rest: bytes = b"") -> bytes:
         head = struct.pack("!BBHBxHq4x10sHxx", kind, 2, 44 + len(rest), 0, 0x0208, 0, source, seq)
         return head + struct.pack("!HII", 0, NOW_NS // SECOND, seq * 5 * MS) + rest
@@ -87,6 +91,7 @@ def captures() -> list[bytes]:
 
 
 def daemon_logs() -> list[bytes]:
+    """Return a short log in each sync daemon's format."""
     lines = (
         "ptp4l[10{n}.000]: master offset -4{n} s2 freq +1200 path delay 800",
         "phc2sys[10{n}.000]: CLOCK_REALTIME rms 1{n} max 25 freq +1200 +/- 5 delay 500 +/- 2",
@@ -96,52 +101,58 @@ def daemon_logs() -> list[bytes]:
         "001122.fffe.334455-0 seq {n} RESPONSE MANAGEMENT CURRENT_DATA_SET\nstepsRemoved 1\noffsetFromMaster -4{n}.0",
         "Server: 10.0.0.1 (ntp)\nPoll interval: 32s (min: 32s; max 34min 8s)\nOffset: +1.{n}ms\nDelay: 2.5ms",
     )
-    return [_six_times(line) for line in lines]
+    return [_six_lines(line) for line in lines]
 
 
 def tables() -> list[bytes]:
+    """Return text tables in various dialects."""
     stamps = ("180000000{n}.000", "180000000{n}.00{n}", "180000000{n}.00{n}5", "180000000{n}.010")
     return [
-        b"seq,sent_ns,received_ns\n" + _six_times("{n},180000000{n}000000000,180000000{n}00{n}000000"),
-        b"time;rtt (ms)\n" + _six_times("2026-01-05T10:00:0{n}Z;1,{n}5"),
+        b"seq,sent_ns,received_ns\n" + _six_lines("{n},180000000{n}000000000,180000000{n}00{n}000000"),
+        b"time;rtt (ms)\n" + _six_lines("2026-01-05T10:00:0{n}Z;1,{n}5"),
         b"Wi-Fi\r\n# a remark\r\nt,delay,note\r\ns,us,-\r\n"
-        + _six_times('0.{n},{n}e+02,"a,b"')
+        + _six_lines('0.{n},{n}e+02,"a,b"')
         + b'1,5,"a\nb"\nSum,9,\n',
-        b"seq latency\n" + _six_times("{n}0  {n}.5 ms") + b"70 lost\n",
-        b"t1\tt2\tt3\tt4\n" + _six_times("\t".join(stamps)),
-        _six_times("{n}|" + "|".join(stamps[:2])).decode().encode("utf-16"),
-        b"iteration timestamp latency minor_pagefaults major_pagefaults\n" + _six_times("{n} {n}000000 4{n}00 0 0"),
-        _six_times('{{"seq": {n}, "sent": {{"sec": 180000000{n}, "nanosec": 5}}, "link": {{"delay_ms": 1.{n}}}}}'),
+        b"seq latency\n" + _six_lines("{n}0  {n}.5 ms") + b"70 lost\n",
+        b"t1\tt2\tt3\tt4\n" + _six_lines("\t".join(stamps)),
+        _six_lines("{n}|" + "|".join(stamps[:2])).decode().encode("utf-16"),
+        b"iteration timestamp latency minor_pagefaults major_pagefaults\n" + _six_lines("{n} {n}000000 4{n}00 0 0"),
+        _six_lines('{{"seq": {n}, "sent": {{"sec": 180000000{n}, "nanosec": 5}}, "link": {{"delay_ms": 1.{n}}}}}'),
     ]
 
 
 def joined_tables() -> list[bytes]:
+    """Return pairs of tables for --join, with numbers and with text as ids."""
     ends = (("sent", "180000000{n}.0"), ("received", "180000000{n}.00{n}"))
     return [
-        PART.join(f"id,{title}\n".encode() + _six_times(f"{key},{time}") for title, time in ends)
+        PART.join(f"id,{title}\n".encode() + _six_lines(f"{key},{time}") for title, time in ends)
         for key in ("{n}", "id-{n}")
     ]
 
 
 def signal_tables() -> list[bytes]:
-    return [b"time,angle\n" + b"".join(b"%.2f,0.%d\n" % (at / 100, at) for at in range(60))]
+    """Return a table of a value over time."""
+    return [b"time,angle\n" + b"".join(b"%.2f,0.%d\n" % (index / 100, index) for index in range(60))]
 
 
 def pings() -> list[bytes]:
+    """Return the output of ping on Linux, BSD and Windows, and of fping."""
     return [
         b"PING a (10.0.0.1) 56(84) bytes of data.\n"
-        + _six_times("[180000000{n}.5] 64 bytes from 10.0.0.1: icmp_seq={n} ttl=64 time=1.{n} ms")
+        + _six_lines("[180000000{n}.5] 64 bytes from 10.0.0.1: icmp_seq={n} ttl=64 time=1.{n} ms")
         + b"no answer yet for icmp_seq=7\n7 packets transmitted, 6 received, 14% packet loss, time 6000ms\n",
         b"PING a (10.0.0.1): 56 data bytes\nRequest timeout for icmp_seq 0\n"
-        + _six_times("64 bytes from 10.0.0.1: icmp_seq={n} ttl=64 time=1.{n} ms"),
+        + _six_lines("64 bytes from 10.0.0.1: icmp_seq={n} ttl=64 time=1.{n} ms"),
         b"Pinging 10.0.0.1 with 32 bytes of data:\r\nRequest timed out.\r\n"
-        + _six_times("Reply from 10.0.0.1: bytes=32 time<{n}ms TTL=64\r")
+        + _six_lines("Reply from 10.0.0.1: bytes=32 time<{n}ms TTL=64\r")
         + b"Ping statistics for 10.0.0.1:\r\n    Packets: Sent = 7, Received = 6, Lost = 1 (14% loss),\r\n",
         *files("tests/readers/samples/fping-*"),
     ]
 
 
 def tools_output() -> list[bytes]:
+    """Return the output of irtt, flent, cyclictest and sockperf."""
+
     def trip(n: int) -> dict[str, object]:
         t1, t2, t3, t4 = ({"wall": NOW_NS + ns, "monotonic": ns} for ns in range(n * SECOND, n * SECOND + 4 * MS, MS))
         hosts = {"client": {"send": t1, "receive": t4}, "server": {"receive": t2, "send": t3}}
@@ -160,6 +171,7 @@ def tools_output() -> list[bytes]:
 
 
 def packed_tables() -> list[bytes]:
+    """Return a table in each compression, in two layers of it, and as a workbook."""
     table, packers = (
         tables()[0],
         (functools.partial(gzip.compress, mtime=0), lzma.compress, bz2.compress, zstandard.compress),
@@ -168,11 +180,12 @@ def packed_tables() -> list[bytes]:
 
 
 def sheets() -> list[bytes]:
+    """Return the XML of a workbook's sheet."""
     return [_workbook().read(_SHEET)]
 
 
 def as_workbook(sheet: bytes) -> bytes:
-    """Damage to a whole workbook seldom gets past its checksums."""
+    """Return a workbook around a sheet's XML. Damage to a whole workbook seldom gets past its checksums."""
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for name in sorted(set(_workbook().namelist()) - {"docProps/core.xml"}):  # which holds the time of day
             content = sheet if name == _SHEET else _workbook().read(name)
@@ -181,17 +194,20 @@ def as_workbook(sheet: bytes) -> bytes:
 
 
 def parquet_files() -> list[bytes]:
+    """Return Parquet files with delays as text and as durations."""
     sent = pd.to_datetime([NOW_NS + n * SECOND for n in range(6)], utc=True)
     table = pd.DataFrame({"seq": range(6), "sent": sent, "delay": [f"{n} ms" for n in range(6)]})
     return [table.to_parquet(compression=None), table.assign(delay=pd.to_timedelta(range(6), "ms")).to_parquet()]
 
 
 def stamp_requests() -> list[bytes]:
+    """Return STAMP requests, unsigned and signed, in two sizes."""
     codecs = stamp.Codec(), stamp.Codec(KEY.encode())
     return [_request(codec, 0, size) for codec in codecs for size in (codec.smallest, 256)]
 
 
 def link_replies() -> list[bytes]:
+    """Return replies to a link probe: STAMP, NTP, and ICMP with and without its IP header."""
     codec, echo = stamp.Codec(), IcmpCodec()
     replies = []
     for seq in range(2):
@@ -204,11 +220,13 @@ def link_replies() -> list[bytes]:
 
 
 def vicon_sessions() -> list[bytes]:
+    """Return the bytes that a Vicon server sends."""
     packets = vicon.offer(vicon.NEEDED), *(mocap.vicon_frame(number, number == 3) for number in range(1, 6))
     return [b"".join(packets), struct.pack("<IBBH72x", 1, 1, 0, 72)]
 
 
 def natnet_sessions() -> list[bytes]:
+    """Return the packets that a NatNet server sends, in three protocol versions."""
     echo = natnet.message(natnet.ECHO_RESPONSE, struct.pack("<QQ", 1, 10**9))
     return [
         PART.join(
@@ -223,10 +241,12 @@ def natnet_sessions() -> list[bytes]:
 
 
 def policy_frames() -> list[bytes]:
+    """Return the frames that tag a policy server's requests and replies."""
     return [policy.tag(1), policy.with_spans(policy.tag(1), 5, 6), policy.echo_request(16, 100)]
 
 
 def agent_requests() -> list[bytes]:
+    """Return a coordinator's request to each agent of a small lab."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "lab.toml").write_text(LAB)
         plans = load_lab(path).plans().values()
@@ -235,6 +255,7 @@ def agent_requests() -> list[bytes]:
 
 
 def station_sessions() -> list[bytes]:
+    """Return a station's messages, one of each kind."""
     labels = {"kind": "round_trip", "origin": "measured", "period_s": 0.01}
     messages = (
         pack("hello", about={"name": "a", "system": "Linux"}, limit_ns=SECOND),
@@ -253,24 +274,27 @@ def station_sessions() -> list[bytes]:
 
 
 def rings() -> list[bytes]:
-    """Without the space for all names but the first."""
+    """Return a loop's ring buffer, without the space for any name but the first."""
     head = ring.MAGIC + ring.Header(ring.VERSION, 8, MS, MS, 0, 1, 1, "arm").encode()[len(ring.MAGIC) :]
     records = [(ring.TICK, n, n * MS, n * MS) for n in range(4)]
     records += [(ring.SPAN, 0, MS, 2 * MS), (ring.MARK, 0, MS, 9), (ring.COLLECTION, 2, MS, 2 * MS)]
-    slots = b"".join(ring.RECORD.pack(*record, at) for at, record in enumerate(records, 1))
+    slots = b"".join(ring.RECORD.pack(*record, index) for index, record in enumerate(records, 1))
     return [head + ring.encode_name("policy") + slots + bytes(ring.RECORD.size)]
 
 
-def _six_times(line: str) -> bytes:
+def _six_lines(line: str) -> bytes:
+    """Return six lines from a template, with {n} from 1 to 6."""
     return "".join(line.format(n=n) + "\n" for n in range(1, 7)).encode()
 
 
 def _request(codec: stamp.Codec, seq: int, size: int) -> bytes:
+    """Return a STAMP request of `size` bytes."""
     return codec.encode_request(seq, NOW_NS, SESSION, codec.request_tail(size))
 
 
 @functools.cache
 def _workbook() -> zipfile.ZipFile:
+    """Return a small xlsx workbook, opened as a zip file."""
     book, file = openpyxl.Workbook(), io.BytesIO()
     for row in (["Sent", "Delay (ms)"], *([datetime.datetime(2026, 1, 5, 10, 0, n), n + 0.5] for n in range(6))):
         book.active.append(row)
@@ -279,6 +303,7 @@ def _workbook() -> zipfile.ZipFile:
 
 
 def _stamp_exchange(seq: int) -> tuple[bytes, bytes]:
+    """Return a STAMP request and its reply, as IPv4 packets."""
     codec, sent_ns = stamp.Codec(), NOW_NS + 2 * seq * MS
     packet = codec.encode_request(seq, sent_ns, SESSION, codec.request_tail(codec.smallest))
     request = codec.decode_request(packet, sent_ns)
@@ -288,28 +313,34 @@ def _stamp_exchange(seq: int) -> tuple[bytes, bytes]:
 
 
 def _ntp_reply() -> bytes:
+    """Return an NTP server's reply to a request whose transmit timestamp is the session id."""
     now = ntp.to_ntp(NOW_NS)
     return ntp.encode(ntp.Packet(ntp.SERVER, stratum=2, origin=SESSION << 32, receive=now, transmit=now))
 
 
 def _udp(host: int, source: int, destination: int, payload: bytes) -> bytes:
-    """In IPv4, from host 1 to host 2 or back."""
+    """Return an IPv4 packet from `host`, which is 1 or 2, to the other one. `source` and `destination` are ports."""
     ip = struct.pack("!B8xB2x4B4B", 0x45, 17, 10, 0, 0, host, 10, 0, 0, 3 - host)
     return ip + struct.pack("!HHH2x", source, destination, 8 + len(payload)) + payload
 
 
 def _pcap(packets: list[bytes]) -> bytes:
-    heads = (struct.pack("<4I", NOW_NS // SECOND, 1000 * at, len(one), len(one)) for at, one in enumerate(packets))
+    """Return a pcap file of IP packets, 1 ms apart."""
+    heads = (
+        struct.pack("<4I", NOW_NS // SECOND, 1000 * index, len(one), len(one)) for index, one in enumerate(packets)
+    )
     return struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, 101) + b"".join(map(bytes.__add__, heads, packets))
 
 
 def _pcapng(packets: list[bytes]) -> bytes:
+    """Return a pcapng file of IP packets, 1 ms apart."""
+
     def block(kind: int, body: bytes) -> bytes:
         body += bytes(-len(body) % 4)
         return struct.pack("<II", kind, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
 
     blocks = [block(0x0A0D0D0A, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1)), block(1, struct.pack("<H2xI", 101, 65535))]
-    for at, packet in enumerate(packets):
-        high, low = divmod(NOW_NS // 1000 + 1000 * at, 1 << 32)
+    for index, packet in enumerate(packets):
+        high, low = divmod(NOW_NS // 1000 + 1000 * index, 1 << 32)
         blocks.append(block(6, struct.pack("<5I", 0, high, low, len(packet), len(packet)) + packet))
     return b"".join(blocks)

@@ -1,4 +1,4 @@
-"""Every parser and listener of ours. Whatever bytes one gets, it returns or raises TruelagError."""
+"""List every parser and listener as a fuzz target. Whatever bytes one gets, it must return or raise TruelagError."""
 
 from __future__ import annotations
 
@@ -27,46 +27,51 @@ from truelag.readers.signals import STAMP, read_signals
 
 
 class Target(NamedTuple):
-    take: Callable[[bytes, Path], object]  # the input, and a folder to write in
+    """Describe one function to fuzz, and its valid inputs."""
+
+    call: Callable[[bytes, Path], object]  # takes the input, and a folder to write in
     seeds: Callable[[], list[bytes]]
     corpus: str = ""  # a pattern for more seeds, among the real recordings
 
     def accepts(self, data: bytes, folder: Path) -> bool:
+        """Run the target on one input, and return False if it is refused with TruelagError."""
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", truelag.TruelagWarning)
                 warnings.simplefilter("error", RuntimeWarning)
-                self.take(data, folder)
+                self.call(data, folder)
         except truelag.TruelagError:
             return False
         return True
 
 
-def _file(read: Callable[[Path], object], name: str = "input") -> Callable[[bytes, Path], object]:
-    def take(data: bytes, folder: Path) -> object:
+def _file_target(read: Callable[[Path], object], name: str = "input") -> Callable[[bytes, Path], object]:
+    """Return a target that writes its input to a file of this name, and calls `read` on that."""
+
+    def call(data: bytes, folder: Path) -> object:
         (folder / name).write_bytes(data)
         return read(folder / name)
 
-    return take
+    return call
 
 
-def _in_run(files: list[Path]) -> Callable[[bytes, Path], None]:
-    """The input takes the place of one of these, in a copy of its run."""
+def _run_file_target(files: list[Path]) -> Callable[[bytes, Path], None]:
+    """Return a target whose input replaces one of these files, in a copy of its run. The last byte says which."""
 
-    def take(data: bytes, folder: Path) -> None:
+    def call(data: bytes, folder: Path) -> None:
         file = files[sum(data[-1:]) % len(files)]
         run = shutil.copytree(file.parent, folder / file.parent.name, dirs_exist_ok=True)
         (run / file.name).write_bytes(data[:-1])
         with warnings.catch_warnings():
             if file.suffix == ".npy":  # nothing tells a damaged record from a true one, and its sums may overflow
                 warnings.simplefilter("ignore", RuntimeWarning)
-            _describe(run)
+            _analyse_source(run)
 
-    return take
+    return call
 
 
-def _describe(source: Path, join: Path | None = None) -> None:
-    """As `stats --json` and `clock --json` do."""
+def _analyse_source(source: Path, join: Path | None = None) -> None:
+    """Load and analyse a source, as `stats --json` and `clock --json` do."""
     run = truelag.load(source, join=join)
     if run.clock_log is not None:
         json.dumps(assess_run(run).to_json(), allow_nan=False)
@@ -75,41 +80,47 @@ def _describe(source: Path, join: Path | None = None) -> None:
 
 
 def _join(data: bytes, folder: Path) -> None:
+    """Split the input into two tables, and join them."""
     sendings, _, arrivals = data.partition(seeds.PART)
     (folder / "sendings").write_bytes(sendings)
     (folder / "arrivals").write_bytes(arrivals)
-    _describe(folder / "sendings", folder / "arrivals")
+    _analyse_source(folder / "sendings", folder / "arrivals")
 
 
 def _signals(path: Path) -> None:
+    """Read a table's second column as a signal."""
     read_signals(str(path), ["2"], None, None, STAMP)
 
 
 def _profile(path: Path) -> None:
+    """Load a profile, and serialise it again."""
     to_json(truelag.Profile.load(path))
 
 
 def _lab(path: Path) -> None:
+    """Load a lab file beside the files that it refers to, and make its plans."""
     shutil.copytree(seeds.FORMATS / "lab-1", path.parent, dirs_exist_ok=True)
     load_lab(path).plans()
 
 
 def _sweep(path: Path) -> None:
+    """Resume a sweep from its journal."""
     manifest = shutil.copy(seeds.FORMATS / "sweep-1/sweep.json", path.parent)
     Journal(path.parent, json.loads(Path(manifest).read_text())["timing"], {}, force=False)
 
 
 def _watch(path: Path) -> None:
+    """Resume a watch from its stored state."""
     Alerts(Store(path.parent, 10**9, print), say=len).resume()
 
 
 _MANIFESTS = [run / MANIFEST for run in seeds.RUNS]
-_SOURCE = _file(_describe)
+_SOURCE = _file_target(_analyse_source)
 
 TARGETS = {
     "table": Target(_SOURCE, seeds.tables, "traces/*.[ct]*"),
     "join": Target(_join, seeds.joined_tables),
-    "signals": Target(_file(_signals), seeds.signal_tables),
+    "signals": Target(_file_target(_signals), seeds.signal_tables),
     "packed": Target(_SOURCE, seeds.packed_tables),
     "sheet": Target(lambda data, folder: _SOURCE(seeds.as_workbook(data), folder), seeds.sheets),
     "parquet": Target(_SOURCE, seeds.parquet_files),
@@ -118,14 +129,18 @@ TARGETS = {
     "bag": Target(_SOURCE, seeds.bag_files, "bags/*/*"),
     "capture": Target(_SOURCE, seeds.captures, "*/*.pcap*"),
     "daemon": Target(_SOURCE, seeds.daemon_logs, "[np]tp/*"),
-    "manifest": Target(_in_run(_MANIFESTS), lambda: seeds.numbered(_MANIFESTS)),
-    "array": Target(_in_run(seeds.ARRAYS), lambda: seeds.numbered(seeds.ARRAYS)),
-    "profile": Target(_file(_profile), lambda: seeds.files("tests/formats/profile-*", "configs/profiles/*")),
-    "lab": Target(_file(_lab), lambda: seeds.files("tests/formats/lab-*/lab.toml", "configs/labs/two-hosts.toml")),
-    "budget": Target(_file(load_budget), lambda: seeds.files("tests/formats/budget-*", "configs/budgets/*")),
-    "key": Target(_file(lambda path: read_keys(path, AGENT)), lambda: seeds.files("tests/formats/lab-*/agent.key")),
-    "sweep": Target(_file(_sweep, "trials.jsonl"), lambda: seeds.files("tests/formats/sweep-*/trials.jsonl")),
-    "watch": Target(_file(_watch, "watch.json"), lambda: seeds.files("tests/formats/watch-*/watch.json")),
+    "manifest": Target(_run_file_target(_MANIFESTS), lambda: seeds.numbered(_MANIFESTS)),
+    "array": Target(_run_file_target(seeds.ARRAYS), lambda: seeds.numbered(seeds.ARRAYS)),
+    "profile": Target(_file_target(_profile), lambda: seeds.files("tests/formats/profile-*", "configs/profiles/*")),
+    "lab": Target(
+        _file_target(_lab), lambda: seeds.files("tests/formats/lab-*/lab.toml", "configs/labs/two-hosts.toml")
+    ),
+    "budget": Target(_file_target(load_budget), lambda: seeds.files("tests/formats/budget-*", "configs/budgets/*")),
+    "key": Target(
+        _file_target(lambda path: read_keys(path, AGENT)), lambda: seeds.files("tests/formats/lab-*/agent.key")
+    ),
+    "sweep": Target(_file_target(_sweep, "trials.jsonl"), lambda: seeds.files("tests/formats/sweep-*/trials.jsonl")),
+    "watch": Target(_file_target(_watch, "watch.json"), lambda: seeds.files("tests/formats/watch-*/watch.json")),
     "reflector": Target(listeners.reflect, seeds.stamp_requests),
     "replies": Target(listeners.take_replies, seeds.link_replies),
     "vicon": Target(listeners.follow_vicon, seeds.vicon_sessions, "mocap/vicon*/**/*.bin"),

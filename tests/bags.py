@@ -1,4 +1,4 @@
-"""Bags with known times, written by rosbags and by mcap. The benchmark uses them too."""
+"""Write bags with known timestamps, through rosbags and mcap."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ POINT, JOINTS = "geometry_msgs/msg/PointStamped", "sensor_msgs/msg/JointState"
 
 
 class Message(NamedTuple):
+    """Describe one message to write. `fields` holds only the values that are not zero."""
+
     topic: str
     type: str
     fields: dict
@@ -22,21 +24,22 @@ class Message(NamedTuple):
 
 
 def store_of(ros=2, **definitions):
+    """Return the type store of ROS 1 or 2, with each further definition registered as `lab/msg/NAME`."""
     store = get_typestore(Stores.ROS2_JAZZY if ros == 2 else Stores.ROS1_NOETIC)
     for name, text in definitions.items():
         store.register(get_types_from_msg(text, f"lab/msg/{name}"))
     return store
 
 
-def built(store, name, given):
-    """A message with these fields, and zeros in the others. A stamp is given in ns."""
+def build_message(store, name, given):
+    """Return a message with the given fields, and zeros in the others. A stamp is given in nanoseconds."""
     if name == "builtin_interfaces/msg/Time":
         given = dict(zip(("sec", "nanosec"), divmod(int(given or 0), 10**9)))
 
     def value(kind, own):
         node, what = kind
         if node.name == "NAME":
-            return built(store, what, own)
+            return build_message(store, what, own)
         if node.name == "BASE":
             return own or ("" if what[0] == "string" else 0)
         items = [value(what[0], item) for item in ([None] * what[1] if own is None else own)]
@@ -47,18 +50,19 @@ def built(store, name, given):
 
 
 def points(count=500, topic="/point", seed=0):
-    """At 100 Hz, and each one's delay in ns."""
+    """Return PointStamped messages at 100 Hz, and each one's delay in nanoseconds."""
     delays = 2_000_000 + np.random.default_rng(seed).integers(1_000_000, size=count)
     stamps = START_NS + np.arange(count) * 10_000_000
     return [
-        Message(topic, POINT, {"header": {"stamp": stamp, "seq": at, "frame_id": "map"}}, int(stamp + delay))
-        for at, (stamp, delay) in enumerate(zip(stamps, delays))
+        Message(topic, POINT, {"header": {"stamp": stamp, "seq": index, "frame_id": "map"}}, int(stamp + delay))
+        for index, (stamp, delay) in enumerate(zip(stamps, delays))
     ], delays
 
 
 def write_mcap(
     path, messages, store=None, compression="ZSTD", defined=True, little_endian=True, latched=None, **options
 ):
+    """Write an MCAP file, and return its path. `latched` names a topic, and `options` go to mcap's writer."""
     store, channels = store or store_of(), {}
     with open(path, "wb") as file:
         writer = McapWriter(file, **{"chunk_size": 4000, "compression": CompressionType[compression], **options})
@@ -69,7 +73,9 @@ def write_mcap(
                 schema = writer.register_schema(one.type, "ros2msg", text.encode())
                 qos = {"offered_qos_profiles": f"- durability: {'transient_local' if one.topic == latched else 2}"}
                 channels[one.topic] = writer.register_channel(one.topic, "cdr", schema, qos)
-            data = store.serialize_cdr(built(store, one.type, one.fields), one.type, little_endian=little_endian)
+            data = store.serialize_cdr(
+                build_message(store, one.type, one.fields), one.type, little_endian=little_endian
+            )
             published_ns = one.published_ns or one.received_ns
             writer.add_message(channels[one.topic], one.received_ns, bytes(data), published_ns, one.seq)
         writer.finish()
@@ -77,6 +83,7 @@ def write_mcap(
 
 
 def write_sqlite(path, messages, store=None, mode=None):
+    """Write a rosbag2 folder in sqlite3, and return its path. `mode` is "FILE" or "MESSAGE" for zstd."""
     writer = rosbag2.Writer(path, version=8)
     if mode:
         kinds = writer if hasattr(writer, "CompressionMode") else rosbag2
@@ -87,6 +94,7 @@ def write_sqlite(path, messages, store=None, mode=None):
 
 
 def write_ros1(path, messages, compression=None):
+    """Write a ROS 1 bag with small chunks, and return its path."""
     writer, store = rosbag1.Writer(path), store_of(1)
     writer.chunk_threshold = 4000
     if compression:
@@ -96,10 +104,11 @@ def write_ros1(path, messages, compression=None):
 
 
 def _write(writer, messages, store, serialise):
+    """Write the messages through one of rosbags' writers."""
     with writer:
         types = {one.topic: one.type for one in messages}
         connections = {topic: writer.add_connection(topic, name, typestore=store) for topic, name in types.items()}
         for one in messages:
             writer.write(
-                connections[one.topic], one.received_ns, serialise(built(store, one.type, one.fields), one.type)
+                connections[one.topic], one.received_ns, serialise(build_message(store, one.type, one.fields), one.type)
             )

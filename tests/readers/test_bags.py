@@ -1,3 +1,5 @@
+"""Read bags in every format and compression, whole and damaged."""
+
 import contextlib
 import re
 import shutil
@@ -15,7 +17,7 @@ from support import cli, cli_json, codes, refusal, run_of
 import truelag
 from truelag.analysis.findings.analyse import analyse
 from truelag.readers.bags.batch import Channel
-from truelag.readers.bags.types import places_in
+from truelag.readers.bags.types import find_field_offsets
 from truelag.wire.ros import KNOWN_PLACES
 
 WRITERS = {
@@ -40,7 +42,7 @@ UNITREE = {
 
 @pytest.fixture(scope="module")
 def bags(tmp_path_factory):
-    """The one file of each kind of bag."""
+    """Return the file of each kind of bag, all with the same messages."""
     made = {kind: write(tmp_path_factory.mktemp("bags") / "walk", MESSAGES) for kind, write in WRITERS.items()}
     return {kind: next(path.glob("*.db3*")) if path.is_dir() else path for kind, path in made.items()}
 
@@ -202,7 +204,7 @@ def test_a_tick_gives_delays_above_the_floor(tmp_path, name, real_name):
     assert np.abs(np.sort(stream.delay_ns) - np.sort(extra_ns)).max() < 20_000
     assert "above-floor" in codes(analyse(run_of(stream)).findings)
     definition = store.generate_msgdef(kind, ros_version=2)[0]
-    assert places_in(Channel("/lowstate", kind, "cdr", definition), b"")[0] == KNOWN_PLACES[real_name]
+    assert find_field_offsets(Channel("/lowstate", kind, "cdr", definition), b"")[0] == KNOWN_PLACES[real_name]
 
 
 def test_a_type_that_the_bag_does_not_define_is_judged_by_its_bytes(tmp_path):
@@ -223,11 +225,13 @@ def test_a_wrong_clock_is_named_and_corrected_only_when_asked(tmp_path):
 def test_what_holds_no_message_gives_one_line(bags, tmp_path, write):
     assert "holds no messages" in refusal("stats", write_mcap(tmp_path / "empty.mcap", []))
     assert "is cut off, and no message" in refusal("stats", write(bags["mcap, ZSTD"].read_bytes()[:60], "cut.mcap"))
-    with contextlib.closing(sqlite3.connect(tmp_path / "other.db")) as database:
-        database.execute("CREATE TABLE other (x)")
-    assert "a database, but no bag" in refusal("stats", tmp_path / "other.db")
+    for table in ("other", "messages"):
+        with contextlib.closing(sqlite3.connect(tmp_path / f"{table}.db")) as database:
+            database.execute(f"CREATE TABLE {table} (x)")
+        assert "a database, but no bag" in refusal("stats", tmp_path / f"{table}.db")
 
 
+@pytest.mark.slow
 @given(st.sampled_from(list(WRITERS)), st.floats(0, 1), st.binary(min_size=1, max_size=8))
 def test_damage_anywhere_gives_a_run_or_one_error(bags, tmp_path_factory, kind, share, junk):
     data = bytearray(bags[kind].read_bytes())

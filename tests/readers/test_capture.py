@@ -1,4 +1,4 @@
-"""Captures with a known truth. scapy builds their frames and files."""
+"""Read PTP captures with a known truth. scapy builds their frames and files."""
 
 import struct
 
@@ -10,9 +10,9 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import CookedLinux, CookedLinuxV2, Dot1AD, Dot1Q, Ether
 from scapy.utils import PcapNgWriter, RawPcapWriter
 from support import codes
+from truelag.analysis.clocks.clock_json import assess_run
 
 import truelag
-from truelag.analysis.clocks.quality import assess_run
 
 SECOND, AHEAD, PATH, RESIDENCE = 10**9, 250_000, 40_000, 7_000
 MASTER, SLAVE = b"masterid\0\1", b"slave-id\0\1"
@@ -29,37 +29,45 @@ CARRIERS = {
 }
 
 
-def message(kind, source, seq, stamp=0, correction=0, flags=0, rest=b""):
+def ptp_message(kind, source, seq, stamp=0, correction=0, flags=0, rest=b""):
+    """Return a PTP message. `stamp` and `correction` are in nanoseconds."""
     head = struct.pack("!BBHBxHq4x10sHxx", kind, 2, 44 + len(rest), 0, flags, correction << 16, source, seq)
     return head + struct.pack("!HII", 0, *divmod(stamp, SECOND)) + rest
 
 
-def traffic(two_step, peer, missing=()):
-    """As a slave on UTC captures it, ahead of a master on TAI. A switch holds each packet, and says how long."""
+def ptp_traffic(two_step, peer, missing=()):
+    """Yield (capture time, message) as a slave on UTC sees them, whose clock is ahead of a master on TAI.
+
+    A switch holds each packet, and reports for how long.
+    """
     flags = 0x0200 * two_step
     for seq in range(20):
         now = (1_800_000_000 + seq) * SECOND
         tai, seen = now + 37 * SECOND, now + AHEAD + PATH + RESIDENCE
-        yield seen - 9000, message(0xB, MASTER, seq, flags=8, rest=struct.pack("!h7x8s3x", 37, MASTER[:8]))
+        yield seen - 9000, ptp_message(0xB, MASTER, seq, flags=8, rest=struct.pack("!h7x8s3x", 37, MASTER[:8]))
         if seq not in missing:
-            yield seen, message(0, MASTER, seq, tai * (not two_step), RESIDENCE + 500 * two_step, flags)
+            yield seen, ptp_message(0, MASTER, seq, tai * (not two_step), RESIDENCE + 500 * two_step, flags)
         if two_step:
-            yield seen + 1000, message(8, MASTER, seq, tai, -500)
+            yield seen + 1000, ptp_message(8, MASTER, seq, tai, -500)
         asked, arrived = seen + 10**6, tai + 10**6 + 2 * (PATH + RESIDENCE)
         if not peer:
             for other in (b"slave-b.\0\1", b"slave-c.\0\1"):  # whose requests reach us as they reach the master
-                yield asked - 500, message(1, other, seq)
-                yield asked - 400, message(9, MASTER, seq, asked - 500 - AHEAD + 37 * SECOND, rest=other)
-            yield asked, message(1, SLAVE, seq)
-            yield asked + 10**6, message(9, MASTER, seq, arrived, RESIDENCE, rest=SLAVE)
+                yield asked - 500, ptp_message(1, other, seq)
+                yield asked - 400, ptp_message(9, MASTER, seq, asked - 500 - AHEAD + 37 * SECOND, rest=other)
+            yield asked, ptp_message(1, SLAVE, seq)
+            yield asked + 10**6, ptp_message(9, MASTER, seq, arrived, RESIDENCE, rest=SLAVE)
             continue
-        yield asked, message(2, SLAVE, seq, rest=bytes(10))
-        yield asked + 2 * PATH + 3000, message(3, MASTER, seq, arrived * two_step, 3000 * (not two_step), flags, SLAVE)
+        yield asked, ptp_message(2, SLAVE, seq, rest=bytes(10))
+        yield (
+            asked + 2 * PATH + 3000,
+            ptp_message(3, MASTER, seq, arrived * two_step, 3000 * (not two_step), flags, SLAVE),
+        )
         if two_step:
-            yield asked + 10**6, message(0xA, MASTER, seq, arrived + 3000, rest=SLAVE)
+            yield asked + 10**6, ptp_message(0xA, MASTER, seq, arrived + 3000, rest=SLAVE)
 
 
-def save(path, packets, carrier="L2"):
+def write_pcap(path, packets, carrier="L2"):
+    """Write the packets to a pcap file over a carrier, and return its path."""
     link_type, layers = CARRIERS[carrier]
     with RawPcapWriter(str(path), linktype=link_type, nano=True) as file:
         file.write_header(None)
@@ -68,7 +76,8 @@ def save(path, packets, carrier="L2"):
     return path
 
 
-def quality(path):
+def clock_json(path):
+    """Return what `clock --json` gives for a file."""
     return assess_run(truelag.load(path)).to_json()
 
 
@@ -76,13 +85,13 @@ def quality(path):
 @pytest.mark.parametrize("two_step", [False, True])
 @pytest.mark.parametrize("peer", [False, True])
 def test_offset_and_path_delay_come_out_exactly(tmp_path, carrier, two_step, peer):
-    result = quality(save(tmp_path / "ptp.pcap", traffic(two_step, peer), carrier))
+    result = clock_json(write_pcap(tmp_path / "ptp.pcap", ptp_traffic(two_step, peer), carrier))
     assert (result["count"], result["synchronised"], result["findings"]) == (20, None, [])
     assert (result["mean_s"], result["max_abs_s"], result["path_delay_s"]) == pytest.approx((250e-6, 250e-6, 40e-6))
 
 
 def test_missing_messages_are_counted(tmp_path):
-    result = quality(save(tmp_path / "ptp.pcap", traffic(True, False, missing={4, 5, 6})))
+    result = clock_json(write_pcap(tmp_path / "ptp.pcap", ptp_traffic(True, False, missing={4, 5, 6})))
     sync = result["details"]["messages"]["Sync"]
     assert (sync["missed"], sync["longest_gap_s"], sync["median_interval_s"]) == (3, 4, 1)
     assert codes(result["findings"]) == {"message-gaps"}
@@ -90,19 +99,23 @@ def test_missing_messages_are_counted(tmp_path):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
+    """Return the same capture as pcap and as pcapng."""
     folder = tmp_path_factory.mktemp("captures")
     with PcapNgWriter(str(folder / "ptp.pcapng")) as file:
-        for time, payload in traffic(True, False):
+        for time, payload in ptp_traffic(True, False):
             frame = CARRIERS["L2"][1] / payload
             frame.time = time // 1000 / 1e6
             file.write(frame)
-    return save(folder / "ptp.pcap", traffic(True, False)), folder / "ptp.pcapng"
+    return write_pcap(folder / "ptp.pcap", ptp_traffic(True, False)), folder / "ptp.pcapng"
 
 
 @pytest.mark.parametrize("kind", [0, 1], ids=["pcap", "pcapng"])
 def test_a_capture_that_is_cut_off_says_so(files, write, kind):
-    assert (quality(files[kind])["skipped"], quality(files[kind])["p50_s"]) == (0, pytest.approx(250e-6, abs=2e-6))
-    result = quality(write(files[kind].read_bytes()[:-30]))
+    assert (clock_json(files[kind])["skipped"], clock_json(files[kind])["p50_s"]) == (
+        0,
+        pytest.approx(250e-6, abs=2e-6),
+    )
+    result = clock_json(write(files[kind].read_bytes()[:-30]))
     assert (result["count"], result["skipped"], codes(result["findings"])) == (20, 1, {"skipped-lines"})
 
 
@@ -111,6 +124,6 @@ def test_no_damage_gives_anything_but_figures_or_a_refusal(files, kind, at, junk
     data, path = files[kind].read_bytes(), files[kind].with_name("damaged")
     path.write_bytes((data[:at] + junk + data[at + len(junk) :])[: at + length])
     try:
-        assert quality(path)["count"] <= 20
+        assert clock_json(path)["count"] <= 20
     except truelag.TruelagError as error:
         assert str(path) in str(error)  # noqa: PT017

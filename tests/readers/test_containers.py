@@ -1,4 +1,4 @@
-"""The same table in every container, and two tables joined."""
+"""Read the same table from every container, and join two tables."""
 
 import bz2
 import datetime
@@ -21,19 +21,25 @@ EPOCH = 1_721_642_269_447_000_001
 TABLE = pd.DataFrame({"seq": [0, 1, 3], "sent": EPOCH + np.array([0, 10**7, 3 * 10**7])})
 TABLE["received"] = TABLE["sent"] + [1_500_001, 20_000_002, 3_250_003]
 CSV = TABLE.to_csv(index=False).encode()
-PACKERS = {"gz": gzip.compress, "xz": lzma.compress, "bz2": bz2.compress, "zst": zstandard.ZstdCompressor().compress}
+COMPRESSORS = {
+    "gz": gzip.compress,
+    "xz": lzma.compress,
+    "bz2": bz2.compress,
+    "zst": zstandard.ZstdCompressor().compress,
+}
 
 
-def is_the_table(path, **options):
+def matches_table(path, **options):
+    """Return whether a file gives the delays and the loss of TABLE."""
     (stream,) = truelag.load(path, **options).values()
     return (stream.delay_ns[~stream.lost].tolist(), stream.lost.sum()) == ([1_500_001, 20_000_002, 3_250_003], 1)
 
 
-@pytest.mark.parametrize("packing", PACKERS)
+@pytest.mark.parametrize("packing", COMPRESSORS)
 def test_compressed_whole_in_parts_and_cut_off(write, packing):
-    pack = PACKERS[packing]
-    assert is_the_table(write(pack(CSV)))
-    assert is_the_table(write(pack(CSV[:30]) + pack(CSV[30:])))
+    pack = COMPRESSORS[packing]
+    assert matches_table(write(pack(CSV)))
+    assert matches_table(write(pack(CSV[:30]) + pack(CSV[30:])))
     with pytest.raises(truelag.TruelagError, match="cut off"):
         truelag.load(write(pack(CSV)[:-9]))
 
@@ -41,7 +47,7 @@ def test_compressed_whole_in_parts_and_cut_off(write, packing):
 @pytest.mark.parametrize("packing", ["gz", "zst"])
 def test_a_bomb_is_refused(write, packing):
     with pytest.raises(truelag.TruelagError, match="unpacks to over"):
-        truelag.load(write(PACKERS[packing](bytes(1 << 24)) * 200))
+        truelag.load(write(COMPRESSORS[packing](bytes(1 << 24)) * 20))
 
 
 def test_standard_input(write):
@@ -52,15 +58,15 @@ def test_standard_input(write):
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 def test_utf_16_with_no_mark(write, encoding):
-    assert is_the_table(write(CSV.decode(), encoding=encoding))
+    assert matches_table(write(CSV.decode(), encoding=encoding))
 
 
 def test_json_lines_keep_every_nanosecond(write):
     rows = [{key: int(value) for key, value in row.items()} for _, row in TABLE.iterrows()]
-    assert is_the_table(write("".join(f"{json.dumps(row)}\n" for row in rows)))
-    assert is_the_table(write(json.dumps(rows)))
+    assert matches_table(write("".join(f"{json.dumps(row)}\n" for row in rows)))
+    assert matches_table(write(json.dumps(rows)))
     line = '{{"seq": {seq}, "sent": {sent}e-9, "note": "a", "received": {received}e-9}}\n'
-    assert is_the_table(write("".join(line.format(**row) for row in rows)))
+    assert matches_table(write("".join(line.format(**row) for row in rows)))
 
 
 @pytest.mark.parametrize("as_dates", [False, True])
@@ -68,7 +74,7 @@ def test_parquet(tmp_path, as_dates, extra):
     extra("pyarrow")
     dates = {name: pd.to_datetime(TABLE[name], utc=True) for name in ("sent", "received")}
     TABLE.assign(**dates if as_dates else {}).to_parquet(tmp_path / "log")
-    assert is_the_table(tmp_path / "log")
+    assert matches_table(tmp_path / "log")
 
 
 def test_a_workbook(tmp_path):

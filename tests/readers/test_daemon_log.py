@@ -1,4 +1,4 @@
-"""Daemons' logs in each form that people have them, written here to the programs' formats."""
+"""Read sync daemons' logs in each form that people have them, written here to the programs' formats."""
 
 import gzip
 import json
@@ -8,26 +8,30 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import cli, cli_json, codes, refusal
+from truelag.analysis.clocks.clock_json import assess_run
 
 import truelag
-from truelag.analysis.clocks.quality import assess_run
 
 
-def quality(path, **options):
+def clock_json(path, **options):
+    """Return what `clock --json` gives for a file, after checking that it is valid JSON."""
     result = assess_run(truelag.load(path, **options)).to_json()
     json.dumps(result, allow_nan=False)
     return result
 
 
 def ptp4l(offset, state=2, freq=1200):
+    """Return ptp4l's message about an offset in nanoseconds."""
     return f"master offset {offset:10d} s{state} freq {freq:+7d} path delay {800:9d}"
 
 
 def phc2sys(offset, state=2, freq=1200):
+    """Return phc2sys's message about an offset in nanoseconds."""
     return f"CLOCK_REALTIME phc offset {offset:9d} s{state} freq {freq:+7d} delay {500:6d}"
 
 
-def log(program, messages):
+def log_text(program, messages):
+    """Return a program's messages as it prints them, one second apart."""
     return "".join(f"{program}[{100 + at}.000]: {message}\n" for at, message in enumerate(messages))
 
 
@@ -62,7 +66,7 @@ FORMS = {
 @pytest.mark.parametrize("saved", ["utf-8", "utf-16", "gz"])
 def test_every_form_of_a_log_gives_the_same_figures(write, form, saved):
     text = "".join(FORMS[form].format(t=100 + at, m=message) + "\r\n" for at, message in enumerate(STARTUP))
-    result = quality(write(gzip.compress(text.encode()) if saved == "gz" else text.encode(saved)))
+    result = clock_json(write(gzip.compress(text.encode()) if saved == "gz" else text.encode(saved)))
     assert (result["synchronised"], result["count"], result["all"]["count"], result["skipped"]) == (True, 2, 4, 0)
     assert (result["rms_s"], result["max_abs_s"]) == pytest.approx((np.sqrt(1250) * 1e-9, 40e-9))
     assert (result["time_to_lock_s"], result["grandmaster_changes"], result["path_delay_s"]) == (6, 0, 800e-9)
@@ -76,7 +80,7 @@ def test_in_a_whole_syslog_each_daemon_must_be_locked_and_other_lines_are_no_dam
         for at in range(3)
         for program, message in (("ptp4l", ptp4l(5)), ("phc2sys", phc2sys(7000, 0)))
     ]
-    result = quality(write("-- Logs begin at noon. --\n" + noise + "".join(lines)))
+    result = clock_json(write("-- Logs begin at noon. --\n" + noise + "".join(lines)))
     assert (result["synchronised"], result["count"], result["skipped"]) == (False, 3, 0)
     assert [(one["code"], one["stream"]) for one in result["findings"]] == [
         ("not-synchronised", "robot phc2sys CLOCK_REALTIME")
@@ -85,7 +89,7 @@ def test_in_a_whole_syslog_each_daemon_must_be_locked_and_other_lines_are_no_dam
 
 def test_a_log_that_starts_50_years_off_is_judged_by_its_locked_samples(write):
     far = -1_577_880_000 * 10**9
-    result = quality(write(log("phc2sys", [phc2sys(far, 0), phc2sys(far, 1), *map(phc2sys, (12, -9, 3))])))
+    result = clock_json(write(log_text("phc2sys", [phc2sys(far, 0), phc2sys(far, 1), *map(phc2sys, (12, -9, 3))])))
     assert (result["synchronised"], result["count"], result["max_abs_s"]) == (True, 3, 12e-9)
     (finding,) = result["findings"]
     assert (finding["severity"], "started 50 years off" in finding["message"]) == ("info", True)
@@ -104,16 +108,16 @@ STEADY = [phc2sys(offset) for offset in (5, -5, 4, -6) * 10]
     ],
 )
 def test_a_jump_with_a_wild_frequency_means_two_daemons(write, trouble, expected):
-    assert codes(quality(write(log("phc2sys", STEADY + trouble + STEADY)))["findings"]) == expected
+    assert codes(clock_json(write(log_text("phc2sys", STEADY + trouble + STEADY)))["findings"]) == expected
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_tai_against_utc(write, sign):
-    assert "tai-utc" in codes(quality(write(log("phc2sys", [phc2sys(sign * 37 * 10**9, 0)] * 3)))["findings"])
+    assert "tai-utc" in codes(clock_json(write(log_text("phc2sys", [phc2sys(sign * 37 * 10**9, 0)] * 3)))["findings"])
 
 
 def test_a_free_running_clock_drifts(write):
-    result = quality(write(log("ptp4l", [ptp4l(12_000 * at + at % 7 * 100, 0) for at in range(100)])))
+    result = clock_json(write(log_text("ptp4l", [ptp4l(12_000 * at + at % 7 * 100, 0) for at in range(100)])))
     assert "gains 12.0 ppm" in next(one for one in result["findings"] if one["code"] == "clock-drift")["message"]
 
 
@@ -123,22 +127,22 @@ def test_a_master_that_is_lost_and_another_that_takes_over(write):
         "port 1 (eth0): SLAVE to MASTER on ANNOUNCE_RECEIPT_TIMEOUT_EXPIRES",
         "port 1: assuming the grand master role",
     ]
-    result = quality(write(log("ptp4l", lost)))
+    result = clock_json(write(log_text("ptp4l", lost)))
     assert (result["synchronised"], result["state"], result["offset_s"], result["count"]) == (
         False,
         "lost its master",
         None,
         2,
     )
-    result = quality(write(log("ptp4l", [*lost, "selected best master clock aabbcc.fffe.000002", ptp4l(9)])))
+    result = clock_json(write(log_text("ptp4l", [*lost, "selected best master clock aabbcc.fffe.000002", ptp4l(9)])))
     assert (result["synchronised"], result["grandmaster_changes"], result["lock_losses"]) == (True, 1, 1)
 
 
 def test_summary_lines_count_as_locked_only_once_the_port_is(write):
     summary = "rms {:4d} max {:4d} freq  -3860 +/- 107 delay   900 +/-   3".format
-    result = quality(
+    result = clock_json(
         write(
-            log(
+            log_text(
                 "ptp4l",
                 [STARTUP[3], summary(10**6, 10**7), STARTUP[7], summary(10**5, 10**6), summary(3, 9), summary(4, 5)],
             )
@@ -149,7 +153,7 @@ def test_summary_lines_count_as_locked_only_once_the_port_is(write):
 
 @pytest.mark.parametrize("message", [ptp4l(37 * 10**9), "rms 37000000010 max 37000000050 freq +1000 +/- 0"])
 def test_a_daemon_that_is_far_off_is_not_synchronised_whatever_it_says(write, message):
-    result = quality(write(log("ptp4l", [message] * 9)))
+    result = clock_json(write(log_text("ptp4l", [message] * 9)))
     assert (result["synchronised"], "tai-utc" in codes(result["findings"])) == (False, True)
 
 
@@ -162,14 +166,14 @@ def test_a_daemon_that_is_far_off_is_not_synchronised_whatever_it_says(write, me
     ],
 )
 def test_a_chain_is_broken_by_a_daemon_that_stops_or_never_starts(write, messages, state):
-    lines = (log("ptp4l", [ptp4l(5)] * 99) + log("phc2sys", messages)).splitlines(keepends=True)
-    result = quality(write("".join(sorted(lines, key=lambda line: line.partition("[")[2][:3]))))
+    lines = (log_text("ptp4l", [ptp4l(5)] * 99) + log_text("phc2sys", messages)).splitlines(keepends=True)
+    result = clock_json(write("".join(sorted(lines, key=lambda line: line.partition("[")[2][:3]))))
     assert sorted(one["state"] for one in result["clocks"].values()) == ["locked", state]
     assert result["synchronised"] == (state == "locked")
 
 
 def test_a_reboot_is_no_jump(write):
-    result = quality(write(log("phc2sys", [phc2sys(5 * 10**6, 0), *STEADY]) * 2))
+    result = clock_json(write(log_text("phc2sys", [phc2sys(5 * 10**6, 0), *STEADY]) * 2))
     assert (result["count"], result["findings"]) == (80, [])
 
 
@@ -212,26 +216,28 @@ TIMESYNC = "       Server: 10.0.0.1\nPoll interval: 32s (min: 32s; max 34min 8s)
     ],
 )
 def test_the_ntp_daemons(write, text, synchronised, offset_s):
-    result = quality(write(text))
+    result = clock_json(write(text))
     assert (result["synchronised"], result["offset_s"], result["skipped"]) == (synchronised, pytest.approx(offset_s), 0)
 
 
 def test_a_garbled_log_gives_what_can_be_read_and_counts_the_rest(write):
-    lines = log("ptp4l", [ptp4l(offset) for offset in range(10)]).splitlines()
+    lines = log_text("ptp4l", [ptp4l(offset) for offset in range(10)]).splitlines()
     lines[2], lines[5], lines[9] = "\0" * 40, lines[5].replace("s2", "s?"), lines[9][:55]
     result = cli_json("clock", write("\n".join(lines)))
     assert (result["count"], result["skipped"]) == (7, 3)
     assert "Skipped 3 lines" in result["findings"][0]["message"]
 
 
-@given(st.sampled_from([log("ptp4l", STARTUP), LOOPSTATS, PEERSTATS, SOURCES.format(7), NTPQ.format(7)]), st.data())
+@given(
+    st.sampled_from([log_text("ptp4l", STARTUP), LOOPSTATS, PEERSTATS, SOURCES.format(7), NTPQ.format(7)]), st.data()
+)
 def test_no_damage_gives_anything_but_figures_or_a_refusal(tmp_path_factory, text, data):
     begin = data.draw(st.integers(0, len(text)))
     junk = data.draw(st.text("0123456789e.-+ \n[]s\0", max_size=30))
     path = tmp_path_factory.getbasetemp() / "damaged"
     path.write_text(text[:begin] + junk + text[begin + data.draw(st.integers(0, 200)) :])
     try:
-        assert quality(path)["count"] <= text.count("\n")
+        assert clock_json(path)["count"] <= text.count("\n")
     except truelag.TruelagError as error:
         assert str(path) in str(error)  # noqa: PT017
 
@@ -244,7 +250,7 @@ def test_phase_data_takes_its_period_and_unit_from_the_flags(write):
 
 
 def test_other_commands_send_a_clocks_log_to_clock_and_the_report_plots_it(write, tmp_path):
-    path = write(log("phc2sys", STEADY))
+    path = write(log_text("phc2sys", STEADY))
     assert "truelag clock" in refusal("stats", path)
     assert "truelag clock" in refusal("profile", path, "-o", tmp_path / "lab.json")
     assert "Synchronised" in cli("clock", path).stdout
@@ -259,7 +265,7 @@ def test_pmcs_answers_are_never_given_to_another_clock_nor_locked_by_being_cut_o
 
     status = answer("aaaaaa", "TIME_STATUS_NP", "master_offset 5", "ingress_time 17")
     garbled = answer("b?", "TIME_STATUS_NP", "master_offset 9000")
-    result = quality(write(status + answer("aaaaaa", "PORT_DATA_SET", "portState UNCALIBRATED") + status + garbled))
+    result = clock_json(write(status + answer("aaaaaa", "PORT_DATA_SET", "portState UNCALIBRATED") + status + garbled))
     assert (result["synchronised"], result["all"]["max_abs_s"], result["skipped"]) == (False, 5e-9, 2)
 
 

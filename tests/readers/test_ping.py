@@ -1,3 +1,5 @@
+"""Read the output of ping on Linux, BSD and Windows."""
+
 import json
 
 import numpy as np

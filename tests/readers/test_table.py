@@ -1,3 +1,5 @@
+"""Read delimited tables, however they were saved, and refuse the ambiguous ones."""
+
 from decimal import ROUND_HALF_UP, Decimal
 
 import numpy as np
@@ -13,7 +15,8 @@ from truelag.analysis.stats.summary import describe
 EPOCH = 1_721_642_269_447_000_001
 
 
-def stream(path, **options):
+def load_stream(path, **options):
+    """Load a file, and return its only stream."""
     (only,) = truelag.load(path, **options).values()
     return only
 
@@ -53,13 +56,13 @@ def stream(path, **options):
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_the_same_delays_however_they_were_saved(write, text, encoding):
-    assert stream(write(text, encoding=encoding)).delay_ns.tolist() == [1_500_000, 20_000_000, 3_250_000]
+    assert load_stream(write(text, encoding=encoding)).delay_ns.tolist() == [1_500_000, 20_000_000, 3_250_000]
 
 
 @pytest.mark.parametrize("text", ["delay (µs),note\n1500,a\n20,caf", "delay,note\n1500 µs,a\n20 µs,caf"])
 def test_a_stray_byte_leaves_the_unit_alone(write, text):
     path = write(text.encode() + b"\xe9\n")
-    assert stream(path).delay_ns.tolist() == stream(path, unit="ms").delay_ns.tolist() == [1_500_000, 20_000]
+    assert load_stream(path).delay_ns.tolist() == load_stream(path, unit="ms").delay_ns.tolist() == [1_500_000, 20_000]
 
 
 @given(st.lists(st.integers(-(10**9), 10**10), min_size=1, max_size=20), st.sampled_from([0, 3, 6, 9]))
@@ -68,7 +71,7 @@ def test_epoch_stamps_in_any_unit_keep_every_nanosecond(write, delays, decimals)
         return f"{ns // 10**decimals}.{ns % 10**decimals:0{decimals}}" if decimals else str(ns)
 
     sent = [EPOCH + 10**6 * row for row in range(len(delays))]
-    table = stream(write("sent,received\n" + "".join(f"{text(t)},{text(t + d)}\n" for t, d in zip(sent, delays))))
+    table = load_stream(write("sent,received\n" + "".join(f"{text(t)},{text(t + d)}\n" for t, d in zip(sent, delays))))
     assert (table.sent_ns.tolist(), table.delay_ns.tolist()) == (sent, delays)
 
 
@@ -79,17 +82,17 @@ def test_epoch_stamps_in_any_unit_keep_every_nanosecond(write, delays, decimals)
 def test_numbers_in_any_notation_are_read_to_the_nanosecond(write, values, notation):
     cells = [notation.format(value) for value in values]
     wanted = [int((Decimal(cell) * 10**6).to_integral_value(ROUND_HALF_UP)) for cell in cells]
-    assert stream(write("delay_ms\n" + "".join(f"{cell}\n" for cell in cells))).delay_ns.tolist() == wanted
+    assert load_stream(write("delay_ms\n" + "".join(f"{cell}\n" for cell in cells))).delay_ns.tolist() == wanted
 
 
 def test_pandas_s_name_for_a_column_with_none_is_no_delay(write):
-    assert stream(write("0\n1.5\n2.5\n"), unit="ms").delay_ns.tolist() == [1_500_000, 2_500_000]
+    assert load_stream(write("0\n1.5\n2.5\n"), unit="ms").delay_ns.tolist() == [1_500_000, 2_500_000]
 
 
 def test_columns_and_units_can_be_named(write):
     path = write("a,b,c,d\n7,100,103,9\n8,200,204,9\n10,400,405,9\n")
     for options in ({"sent": "b", "received": "C", "seq": "a"}, {"sent": "2", "received": "3", "seq": "1"}):
-        table = stream(path, unit="ms", **options).to_pandas()
+        table = load_stream(path, unit="ms", **options).to_pandas()
         np.testing.assert_array_equal(table.delay_s, [0.003, 0.004, np.nan, 0.005])
         assert table.sent_ns.tolist() == [10**8, 2 * 10**8, 3 * 10**8, 4 * 10**8]
 
@@ -109,7 +112,7 @@ def test_columns_and_units_can_be_named(write):
     ],
 )
 def test_counters_that_wrap_repeat_and_restart(write, numbers, wanted):
-    stats = describe(stream(write("seq,rtt_ms\n" + "".join(f"{number},1\n" for number in numbers))))
+    stats = describe(load_stream(write("seq,rtt_ms\n" + "".join(f"{number},1\n" for number in numbers))))
     assert (stats["count"], stats["lost"], stats["duplicates"], stats["reordered"]) == wanted
 
 
@@ -118,13 +121,13 @@ def test_a_bare_timestamp_is_whichever_end_gives_a_steady_sender(write, logged_o
     sent = np.arange(200) * 10
     delays = 5 + np.where((sent >= 500) & (sent < 1000), 1000 - sent, 0)
     rows = "".join(f"{time},{delay}\n" for time, delay in zip(sent + delays * logged_on_arrival, delays))
-    table = stream(write("timestamp_ms,latency_ms\n" + rows))
+    table = load_stream(write("timestamp_ms,latency_ms\n" + rows))
     assert table.sent_ns.tolist() == (sent * 10**6).tolist()
     assert codes(table.notes) == {"guessed-column"}
 
 
 def test_what_a_table_cannot_show_is_null(write):
-    stats = describe(stream(write("1\n2\n"), unit="ms"))
+    stats = describe(load_stream(write("1\n2\n"), unit="ms"))
     assert [stats[key] for key in ("kind", "lost", "duplicates", "reordered", "age", "error_bound_s")] == [None] * 6
 
 

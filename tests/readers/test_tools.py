@@ -1,4 +1,4 @@
-"""Other measuring tools' output. The files in samples/ are those of fping 5.1, sockperf 3.7 and cyclictest 2.4."""
+"""Read other tools' output. The files in samples/ are those of fping 5.1, sockperf 3.7 and cyclictest 2.4."""
 
 import json
 from pathlib import Path
@@ -19,6 +19,7 @@ EPOCH, MS = 1_721_642_269_447_000_001, 10**6
 
 
 def microseconds(stream):
+    """Return a stream's delays in microseconds, with -1 for a loss."""
     return (stream.to_pandas().delay_s * 1e6).round(3).fillna(-1).tolist()
 
 
@@ -110,6 +111,7 @@ def test_two_runs_of_cyclictest_in_one_file_are_refused(write):
 
 
 def histogram(late_us, size):
+    """Return what `cyclictest -h SIZE` prints for these values."""
     counts = np.bincount(np.minimum(late_us, size), minlength=size + 1)
     footer = {"Total": counts[:-1].sum(), "Min Latencies": min(late_us), "Avg Latencies": int(np.mean(late_us))}
     footer |= {"Max Latencies": max(late_us), "Histogram Overflows": counts[-1]}
@@ -148,16 +150,17 @@ def test_gates_and_profiles_claim_no_more_than_a_histogram_holds(write, tmp_path
 
 
 def exchanges(ahead_ns, count=400):
-    """Four stamps over a path of 3 ms out and 1 ms back, and the true delays out."""
+    """Return timestamps of shape (4, count) over a path of 3 ms forward and 1 ms back, and the forward delays."""
     rng, t1 = np.random.default_rng(0), EPOCH + np.arange(count) * 10 * MS
     out, back = (floor * MS + rng.exponential(MS / 5, count).astype(np.int64) for floor in (3, 1))
     return np.array([t1, t1 + out + ahead_ns, t1 + out + ahead_ns + 50_000, t1 + out + 50_000 + back]), out
 
 
-def holds_the_truth(run, stamps, out):
-    forward, (t1, t2, t3, t4), came = run["forward"].to_pandas().dropna(), stamps, ~run["rtt"].lost
-    np.testing.assert_array_equal(run["rtt"].delay_ns[came], (t4 - t1 - (t3 - t2))[came])
-    return np.all((forward.low_s <= out[came] / 1e9) & (out[came] / 1e9 <= forward.high_s))
+def bounds_hold(run, stamps, out):
+    """Check the round trips, and return whether every true forward delay lies within its bounds."""
+    forward, (t1, t2, t3, t4), received = run["forward"].to_pandas().dropna(), stamps, ~run["rtt"].lost
+    np.testing.assert_array_equal(run["rtt"].delay_ns[received], (t4 - t1 - (t3 - t2))[received])
+    return np.all((forward.low_s <= out[received] / 1e9) & (out[received] / 1e9 <= forward.high_s))
 
 
 @pytest.mark.parametrize(
@@ -172,7 +175,7 @@ def holds_the_truth(run, stamps, out):
 def test_four_stamps_go_through_the_clock_fit(write, header, options):
     stamps, out = exchanges(37 * 10**9)
     run = truelag.load(write(header + "".join(",".join(map(str, row)) + "\n" for row in stamps.T)), **options)
-    assert holds_the_truth(run, stamps, out)
+    assert bounds_hold(run, stamps, out)
     assert run["forward"].error_bound_s < 0.0025
     assert describe(run["forward"])["lost"] is None
 
@@ -189,17 +192,17 @@ def test_four_stamps_in_another_order_are_refused(write):
 
 
 def test_irtt_s_wall_clock_may_step_and_its_losses_have_a_direction(write):
-    (stamps, out), fates = exchanges(10**9), {100: "true_up", 200: "true_down", 201: "true_down"}
+    (stamps, out), outcomes = exchanges(10**9), {100: "true_up", 200: "true_down", 201: "true_down"}
 
     def trip(seq, *times):
         t1, t2, t3, t4 = ({"wall": int(ns) + 10**8 * (seq > 300), "monotonic": int(ns - EPOCH)} for ns in times)
-        t2, t3, t4 = ({},) * 3 if seq in fates else (t2, t3, t4)
+        t2, t3, t4 = ({},) * 3 if seq in outcomes else (t2, t3, t4)
         hosts = {"client": {"send": t1, "receive": t4}, "server": {"receive": t2, "send": t3}}
-        return {"seqno": seq, "lost": fates.get(seq, "false"), "timestamps": hosts}
+        return {"seqno": seq, "lost": outcomes.get(seq, "false"), "timestamps": hosts}
 
     document = {"version": {"irtt": "0.9.0"}, "round_trips": [trip(seq, *row) for seq, row in enumerate(stamps.T)]}
     run = truelag.load(write(json.dumps(document)))
-    assert holds_the_truth(run, stamps, out)
+    assert bounds_hold(run, stamps, out)
     assert [describe(run["rtt"])[key] for key in ("lost", "lost_forward", "lost_back")] == [3, 1, 2]
     del document["round_trips"][7]["seqno"]
     assert "'seqno' is missing" in refusal("stats", write(json.dumps(document)))

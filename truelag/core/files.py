@@ -1,4 +1,4 @@
-"""Reading and replacing whole files, and the versioned JSON documents among them."""
+"""Read and atomically replace whole files, decode text, and handle truelag's versioned JSON documents."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _DRAFT = re.compile(r"\..+\.\d+\.part")
 
 @contextlib.contextmanager
 def wrap_os_errors(path: PathLike, action: str, remedy: str) -> Iterator[None]:
-    """Turn the system's error into one that names the file and the remedy."""
+    """Turn an OSError into a `TruelagError` that names the file, the action and the remedy."""
     try:
         yield
     except OSError as error:
@@ -32,6 +32,7 @@ def wrap_os_errors(path: PathLike, action: str, remedy: str) -> Iterator[None]:
 
 
 def read_bytes(path: PathLike, max_bytes: int | None = None) -> bytes:
+    """Return a file's content, or raise an error if it is longer than `max_bytes`."""
     with wrap_os_errors(path, "read it", "Check the path."), open(path, "rb") as file:
         if max_bytes is None:
             return file.read()
@@ -42,6 +43,7 @@ def read_bytes(path: PathLike, max_bytes: int | None = None) -> bytes:
 
 
 def read_text(path: PathLike, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """Return a file's content as `decode_text` gives it, or raise an error if it is longer than `max_bytes`."""
     return decode_text(read_bytes(path, max_bytes))
 
 
@@ -65,12 +67,12 @@ codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
 
 
 def printable(text: str) -> str:
-    """Text from a file must not steer a terminal, or break a line or an XML document."""
+    """Return the text with `?` for each character that could control a terminal, or break a line or XML."""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def replace_file(path: PathLike, content: str | bytes, *, mode: int = 0o666) -> None:
-    """Write all of it or leave what was there, whatever happens meanwhile."""
+    """Write a file atomically: it has either all of the new content or the old, whatever happens meanwhile."""
     target = Path(os.path.realpath(path))
     draft = target.parent / f".{target.name}.{os.getpid()}.part"
     data = content.encode("utf-8", errors="replace") if isinstance(content, str) else content
@@ -80,7 +82,7 @@ def replace_file(path: PathLike, content: str | bytes, *, mode: int = 0o666) -> 
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.unlink(missing_ok=True)  # of a killed process that had our number
+            draft.unlink(missing_ok=True)  # left by a killed process that had the same id
             with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(data)
                 file.flush()
@@ -92,12 +94,12 @@ def replace_file(path: PathLike, content: str | bytes, *, mode: int = 0o666) -> 
 
 
 def is_empty_folder(folder: Path) -> bool:
-    """Whether it is absent, or holds nothing but the drafts that `replace_file` leaves when it is killed."""
+    """Return whether a folder is absent, or holds only the drafts that `replace_file` leaves when it is killed."""
     return not folder.exists() or (folder.is_dir() and all(_DRAFT.fullmatch(one.name) for one in folder.iterdir()))
 
 
 def append_line(path: Path, line: str) -> None:
-    """On a line of its own, even after one that a full disk cut short."""
+    """Append text on a line of its own, even after a line that a full disk truncated."""
     with path.open("a+b") as file:
         file.seek(max(file.tell() - 1, 0))
         start = "" if file.read(1) in (b"", b"\n") else "\n"
@@ -105,7 +107,7 @@ def append_line(path: Path, line: str) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make a new name in the folder survive power loss, where the system can."""
+    """Make a new name in the folder survive power loss, where the system allows."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -115,7 +117,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
-    """The JSON of a truelag `kind` of file, such as "run", if this release knows its version."""
+    """Return the JSON of a truelag file of a `kind` such as "run", if its version is at most `newest`."""
     text = read_text(path)
     try:
         document = parse_json(text)
@@ -140,22 +142,23 @@ def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
 
 
 def describe_value_error(error: ValueError) -> str:
-    """Without the advice for programmers that Python adds about a long number."""
+    """Return a parser's message, without the advice for programmers that Python gives about a long integer."""
     return "a number in it has thousands of digits" if "set_int_max_str_digits" in str(error) else str(error)
 
 
 def format_document(kind: str, version: int, body: dict[str, Any]) -> str:
-    """Indented JSON, with long lists of numbers packed into lines that git can diff."""
-    return _format({"format": f"truelag-{kind}", "format_version": version, **body}, "") + "\n"
+    """Return a versioned document as indented JSON, with long lists of numbers in lines that git can diff."""
+    return _format_value({"format": f"truelag-{kind}", "format_version": version, **body}, "") + "\n"
 
 
-def _format(value: Any, indent: str) -> str:
+def _format_value(value: Any, indent: str) -> str:
+    """Return one JSON value as text, with its inner lines indented beyond `indent`."""
     inner = indent + "  "
     if isinstance(value, dict) and value:
-        lines = [f"{inner}{json.dumps(key)}: {_format(item, inner)}" for key, item in value.items()]
+        lines = [f"{inner}{json.dumps(key)}: {_format_value(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], dict):
-        return "[\n" + ",\n".join(inner + _format(item, inner) for item in value) + f"\n{indent}]"
+        return "[\n" + ",\n".join(inner + _format_value(item, inner) for item in value) + f"\n{indent}]"
     if isinstance(value, list) and len(value) > _NUMBERS_PER_LINE:
         rows = (value[at : at + _NUMBERS_PER_LINE] for at in range(0, len(value), _NUMBERS_PER_LINE))
         return "[\n" + ",\n".join(json.dumps(row, separators=(",", ":"))[1:-1] for row in rows) + f"\n{indent}]"

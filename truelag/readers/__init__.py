@@ -36,20 +36,21 @@ def load(
     floor: float | str | None = None,
     phase: str | None = None,
 ) -> Run:
-    """Open a run folder, a ROS bag, a table, a capture, a sync daemon's log or another tool's output,
-    told apart by content. "-" is standard input.
+    """Open a run folder, a ROS bag, a table, a capture, a sync daemon's log or another tool's output as a run.
+
+    The format is recognised by content. "-" is standard input.
 
     Args:
         delay, sent, received, seq: a table's columns, by name or by number from 1. Guessed from the header otherwise.
-        stamps: its four columns of an exchange's stamps, like "t1,t2,t3,t4".
-        join: a table of arrivals, whose ids are those of the sendings in `source`.
+        stamps: the four columns of an exchange's timestamps, like "t1,t2,t3,t4".
+        join: a table of arrivals, whose ids match those of the sent messages in `source`.
         sheet: the name of a workbook's sheet.
         unit: "s", "ms", "us" or "ns", for columns that state none.
         period: the time between messages, in seconds or like "100ms", for a file without send times.
         kind: "one_way", "round_trip", "compute" or "phase", where the file does not say.
         closed_loop: the sender waited for each reply, so restore the messages that stalls kept it from sending.
-        clock_offset: the receiver's clock minus the sender's, in seconds or like "-37s", to take out of every delay.
-        floor: take out offset, drift and steps, and give the fastest messages this delay.
+        clock_offset: the receiver's clock minus the sender's, in seconds or like "-37s", to subtract from every delay.
+        floor: remove offset, drift and steps, and give the fastest messages this delay.
         phase: only this phase of a lab's run.
     """
     if isinstance(source, Run):
@@ -77,6 +78,7 @@ def load(
 
 
 def _parse_ns(duration: float | str | None, flag: str, *, min_ns: int = 1, signed: bool = False) -> int | None:
+    """Return a duration, given in seconds or like "5ms", in nanoseconds. `flag` names it in an error."""
     if duration is None:
         return None
     if signed:

@@ -1,4 +1,4 @@
-"""Logs of a sender that waited for each reply, and so shows a long stall as a single sample."""
+"""Detect and correct coordinated omission: a sender that waits for each reply shows a long stall as one sample."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _MAX_RESTORED = 50_000_000
 
 
 def restore_omitted(stream: Stream, period_ns: int | None, where: str) -> Stream:
-    """Add the messages that were due while the sender waited. Each would have arrived when the stall ended."""
+    """Return the stream with the messages that were due while the sender waited.
+
+    Each is taken to arrive when the stall ended.
+    """
     sent, delays = stream.sent_ns, stream.delay_ns
     if sent is None:
         raise TruelagError(f"{where}: --closed-loop needs the time between messages. Give it like --period 100ms.")
@@ -29,18 +32,18 @@ def restore_omitted(stream: Stream, period_ns: int | None, where: str) -> Stream
     original = np.repeat(np.arange(len(delays)), skipped + 1)
     seq = np.arange(len(original))
     waited = (seq - np.searchsorted(original, original)) * period
-    usual = int(np.median(delays[~stream.lost]))
+    median_ns = int(np.median(delays[~stream.lost]))
     records = make_records(
         seq=seq,
         sent_ns=sent[original] + waited if stream.period_s is None else seq * period,
-        delay_ns=np.where(waited > 0, np.maximum(delays[original] - waited, usual), delays[original]),
+        delay_ns=np.where(waited > 0, np.maximum(delays[original] - waited, median_ns), delays[original]),
         restored=(waited > 0).astype(np.int64),
     )
     return replace(stream, records=records, blind_to=(*stream.blind_to, "duplicates", "reordered"))
 
 
 def hidden_stalls(stream: Stream) -> int:
-    """How many long delays held the sender up, if nearly all did. Otherwise 0.
+    """Return how many long delays held the sender up, if nearly all of them did, and otherwise 0.
 
     On an open loop, the messages behind a stalled one are sent on time and are late too. On a closed one, the next
     message is sent only after the reply, and is not late.
@@ -50,13 +53,13 @@ def hidden_stalls(stream: Stream) -> int:
     if stream.info.format in ("ping", "fping") and not stream.blind_to:  # a ping that numbers its probes does not wait
         return 0
     sent, delays = stream.sent_ns, stream.delay_ns
-    usual = np.median(delays[~stream.lost])
+    median_ns = np.median(delays[~stream.lost])
     if sent is not None and stream.period_s is None:
         gaps = np.diff(sent)
-        long = delays[:-1] > max(3 * np.median(gaps), 3 * usual)
+        long = delays[:-1] > max(3 * np.median(gaps), 3 * median_ns)
         held_up = gaps >= delays[:-1]
     else:
-        long = delays[:-1] > max(3 * stream.period_s * SECOND if stream.period_s else 200 * MS, 10 * usual)
+        long = delays[:-1] > max(3 * stream.period_s * SECOND if stream.period_s else 200 * MS, 10 * median_ns)
         held_up = (delays[1:] != MISSING) & (delays[1:] < delays[:-1] / 10)
     count = int(np.count_nonzero(long & held_up))
     return count if count >= 0.7 * np.count_nonzero(long) else 0

@@ -1,4 +1,7 @@
-"""Logs and printouts of sync daemons. A new format is a module in `timesync.daemons`, and a word in `_FORMATS`."""
+"""Read the logs and status output of sync daemons.
+
+A new format is a module in `timesync.daemons`, and an entry in `_FORMATS`.
+"""
 
 from __future__ import annotations
 
@@ -17,18 +20,20 @@ from truelag.timesync.daemons.common import lines_of
 OPTIONS = CLOCK_LOG
 
 _FORMATS = (pmc, timesyncd, chrony, ntpd, linuxptp)
-_SEARCHED = 20_000
-_NTP_CHATTER = re.compile(r" (?:chronyd|ntpd|systemd-timesyncd)\[\d+\]: ")
+_SNIFFED_CHARACTERS = 20_000
+_NTP_MESSAGE = re.compile(r" (?:chronyd|ntpd|systemd-timesyncd)\[\d+\]: ")
 _SYSTEM_LOG = re.compile(r'(?m)^\S+ (?:\S+ +){1,3}[\w.-]+\[\d+\]: |"__CURSOR"')
 
 
 def sniff(source: Source, options: Options) -> bool:
-    return _format_of(source.text) is not None or bool(_NTP_CHATTER.search(source.text[:_SEARCHED]))
+    """Return whether the text is a daemon's output. `read` refuses an NTP daemon's plain messages with advice."""
+    return _detect_format(source.text) is not None or bool(_NTP_MESSAGE.search(source.text[:_SNIFFED_CHARACTERS]))
 
 
 def read(source: Source, options: Options) -> Run:
+    """Return a run that has only a clock log."""
     text, path = source.text, source.name
-    daemon, log = _format_of(text), ClockLog()
+    daemon, log = _detect_format(text), ClockLog()
     if daemon is None:
         raise TruelagError(
             f"{path}: an NTP daemon's messages, which hold no offsets. Give chrony's tracking.log, ntpd's loopstats, "
@@ -36,16 +41,19 @@ def read(source: Source, options: Options) -> Run:
         )
     daemon.read(lines_of(text), log)
     if not any(track.samples or track.details for track in log.tracks.values()):
-        why = "pmc got no answer: run it as root, with -s and -d as ptp4l has them" if daemon is pmc else None
+        remedy = "pmc got no answer: run it as root, with -s and -d as ptp4l has them" if daemon is pmc else None
         raise TruelagError(
             f"{path}: looks like the output of {log.format}, but holds no whole reading of a clock. "
-            f"{why or 'Give more of it, as it was written'}."
+            f"{remedy or 'Give more of it, as it was written'}."
         )
     return Run(path, [], clock_log=log)
 
 
-def _format_of(text: str) -> ModuleType | None:
-    """By the start of the text. In a system's whole log, linuxptp's lines may come anywhere."""
-    start = "\n".join(lines_of(text[:_SEARCHED]))
+def _detect_format(text: str) -> ModuleType | None:
+    """Return the module that parses the text, judged by its start, or None.
+
+    In a whole system log, linuxptp's lines may come anywhere, so all of that is searched.
+    """
+    start = "\n".join(lines_of(text[:_SNIFFED_CHARACTERS]))
     found = next((daemon for daemon in _FORMATS if daemon.SIGNATURE.search(start)), None)
     return linuxptp if found is None and _SYSTEM_LOG.search(start) and linuxptp.SIGNATURE.search(text) else found

@@ -1,4 +1,4 @@
-"""Other tools' JSON. Its fractions are Decimals, so that no stamp passes through a float."""
+"""Parse other tools' JSON. Fractions become Decimals, so that no timestamp passes through a float."""
 
 from __future__ import annotations
 
@@ -10,27 +10,28 @@ from typing import Any
 
 from truelag.core.errors import TruelagError
 
-_LIMIT = 2**62
+_MAX_MAGNITUDE = 2**62
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=str)
 
 
-def values_in(text: str, path: str) -> Iterator[tuple[int, Any]]:
-    """Each value, with where it begins. JSON Lines and appended outputs have several."""
-    at = 0
-    while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
+def iter_json_values(text: str, path: str) -> Iterator[tuple[int, Any]]:
+    """Yield each top-level value with its offset in the text. JSON Lines and appended outputs have several."""
+    offset = 0
+    while (offset := json.decoder.WHITESPACE.match(text, offset).end()) < len(text):  # type: ignore[attr-defined]
         try:
-            value, end = _DECODER.raw_decode(text, at)
+            value, end = _DECODER.raw_decode(text, offset)
         except json.JSONDecodeError as error:
             place = f"{path}, line {error.lineno}, column {error.colno}"
             raise TruelagError(f"{place}: not valid JSON ({error.msg}). Mend it there, or copy it again.") from error
         except (RecursionError, ValueError, ArithmeticError) as error:
             raise TruelagError(f"{path}: its JSON is nested too deep, or has an endless number. Mend it.") from error
-        yield at, value
-        at = end
+        yield offset, value
+        offset = end
 
 
-def only_value(text: str, path: str) -> Any:
-    values = values_in(text, path)
+def parse_single_json(text: str, path: str) -> Any:
+    """Return the text's one JSON document, or raise an error if it has several."""
+    values = iter_json_values(text, path)
     _, value = next(values)
     if next(values, None):
         raise TruelagError(f"{path}: holds several JSON documents. Save each to a file of its own.")
@@ -38,8 +39,8 @@ def only_value(text: str, path: str) -> Any:
 
 
 @contextlib.contextmanager
-def shaped_as(tool: str, path: str) -> Iterator[None]:
-    """Around code that takes a document's shape for granted."""
+def expect_structure(tool: str, path: str) -> Iterator[None]:
+    """Turn the errors of code that assumes a tool's JSON structure into one that names the file and the tool."""
     try:
         yield
     except TruelagError:
@@ -49,7 +50,12 @@ def shaped_as(tool: str, path: str) -> Iterator[None]:
         raise TruelagError(f"{path}: not as {tool} writes its JSON ({fault}). Give the file unedited.") from error
 
 
-def whole_number(value: Any, scale: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | Decimal) or not -_LIMIT < value * scale < _LIMIT:
+def to_integer(value: Any, scale: int = 1) -> int:
+    """Return a JSON number times `scale`, rounded. Raise ValueError for a non-number, or one beyond 2**62."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | Decimal)
+        or not -_MAX_MAGNITUDE < value * scale < _MAX_MAGNITUDE
+    ):
         raise ValueError(f"{str(value)[:30]!r} stands for a number")
     return round(value * scale)

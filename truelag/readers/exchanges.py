@@ -1,4 +1,4 @@
-"""Requests and replies with four stamps each, as the streams that a link probe would give."""
+"""Turn requests and replies with four timestamps each into the streams that a link probe would give."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from truelag.derive.link_clock_findings import Sides
 from truelag.timesync.offsets import STAMPS, offsets_of
 
 
-def round_trips(
+def round_trip_stream(
     path: str,
     seq: Ints,
     stamps: Ints,
@@ -29,11 +29,15 @@ def round_trips(
     blind_to: tuple[str, ...] = (),
     notes: tuple[Finding, ...] = (),
 ) -> Stream:
-    """`stamps` has the rows t1 to t4. With no t4 an exchange was lost, and with no t2 or t3 nothing is taken off."""
+    """Return the round trips, less the time that the far end held each request.
+
+    `stamps` has shape (4, n): t1 to t4, in nanoseconds. An exchange without t4 was lost, and nothing is subtracted from
+    one without t2 or t3. `extra` holds further columns of shape (n,).
+    """
     t1, t2, t3, t4 = stamps
     answered = (t1 != MISSING) & (t4 != MISSING)
-    is_held = answered & (t2 != MISSING) & (t3 != MISSING) & (t2 <= t3) & (t3 - t2 <= t4 - t1)
-    delay = np.where(answered, t4 - t1 - np.where(is_held, t3 - t2, 0), MISSING)
+    has_hold_time = answered & (t2 != MISSING) & (t3 != MISSING) & (t2 <= t3) & (t3 - t2 <= t4 - t1)
+    delay = np.where(answered, t4 - t1 - np.where(has_hold_time, t3 - t2, 0), MISSING)
     if 2 * np.count_nonzero(answered & (delay < 0)) > np.count_nonzero(answered):
         raise TruelagError(f"{path}: most replies come before their requests. Give the stamps in order with --stamps.")
     rows = arrival_order(t4, answered)
@@ -52,11 +56,11 @@ def round_trips(
     )
 
 
-def with_each_way(path: str, rtt: Stream) -> Run:
-    """Through the clock fit, if every reply has the far end's stamps."""
+def with_one_way_streams(path: str, rtt: Stream) -> Run:
+    """Return a run with the round trips and, if every reply has the far end's timestamps, the one-way delays."""
     stamps = np.array([rtt.column(name)[~rtt.lost] for name in STAMPS])
     if np.all(stamps != MISSING):
-        resolution_ns = max(resolution_of(stamps[[0, 3]]), resolution_of(stamps[[1, 2]]))
+        resolution_ns = max(timestamp_resolution(stamps[[0, 3]]), timestamp_resolution(stamps[[1, 2]]))
         run = Run(path, [rtt], {"clocks": {"remote": {"resolution_ns": resolution_ns}}})
         if offsets := offsets_of(run):
             return one_way_from(run, offsets, Sides("the sender's"))
@@ -65,7 +69,7 @@ def with_each_way(path: str, rtt: Stream) -> Run:
     return Run(path, [replace(rtt, notes=(*rtt.notes, *notes))])
 
 
-def resolution_of(stamps: Ints) -> int:
-    """The greatest power of ten that they are all multiples of, up to a second."""
+def timestamp_resolution(stamps: Ints) -> int:
+    """Return the greatest power of ten, in nanoseconds and up to a second, that divides all the timestamps."""
     common = int(np.gcd.reduce(stamps[stamps != MISSING][:100_000], initial=10**9))
     return int(max(10**power for power in range(10) if common % 10**power == 0))

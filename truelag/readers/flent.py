@@ -1,4 +1,4 @@
-"""flent's data files: a stream for each series that timed single packets, as ping, irtt and D-ITG do."""
+"""Read flent's data files, with a stream for each series that timed single packets, as ping, irtt and D-ITG do."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from truelag.core.run import Run
 from truelag.core.sequence import arrival_order, collect_within_limits, with_losses
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, MS, SECOND
-from truelag.readers.documents import only_value, shaped_as, whole_number
+from truelag.readers.documents import expect_structure, parse_single_json, to_integer
 from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
 from truelag.readers.source import Source
@@ -23,6 +23,7 @@ OPTIONS = TOOL_OUTPUT
 
 
 def sniff(source: Source, options: Options) -> bool:
+    """Return whether the text is JSON with flent's keys."""
     return bool(
         re.match(r'\s*\{\s*"(metadata|raw_values|results|version|x_values)"', source.text[:99])
         and '"x_values"' in source.text
@@ -30,31 +31,34 @@ def sniff(source: Source, options: Options) -> bool:
 
 
 def read(source: Source, options: Options) -> Run:
+    """Return a stream for each per-packet series, and a finding that names the series of means that were left out."""
     text, path = source.text, source.name
-    with shaped_as("flent", path):
-        document = only_value(text, path)
+    with expect_structure("flent", path):
+        document = parse_single_json(text, path)
         series = document.get("raw_values") or {}
         streams = collect_within_limits(
-            (_stream(at, rows, path) for at, rows in series.items() if _is_of_packets(rows)), path
+            (_series_stream(name, rows, path) for name, rows in series.items() if _is_per_packet(rows)), path
         )
-        averaged = [name for name, rows in series.items() if "(ms)" in name and rows and not _is_of_packets(rows)]
+        averaged = [name for name, rows in series.items() if "(ms)" in name and rows and not _is_per_packet(rows)]
     if not streams:
         raise TruelagError(f"{path}: flent's data, but no series times single packets. Run a test with ping or irtt.")
     message = f"Left out, as they hold means over intervals and no single delays: {', '.join(averaged)}."
     return Run(path, streams, notes=[Finding("unused-column", "info", message)] if averaged else [])
 
 
-def _is_of_packets(rows: list[Any]) -> bool:
+def _is_per_packet(rows: list[Any]) -> bool:
+    """Return whether a series has an entry per packet, rather than per interval."""
     return any("seq" in row and "val" in row for row in rows)
 
 
-def _stream(name: str, rows: list[Any], path: str) -> Stream:
-    """An entry's time is that of its arrival, or of its sending if it was lost. D-ITG's alone have a size."""
+def _series_stream(name: str, rows: list[Any], path: str) -> Stream:
+    """Return the stream of a per-packet series.
+
+    An entry's time is that of its arrival, or of its sending if it was lost. Only D-ITG's entries have a size.
+    """
     rows = [row for row in rows if "seq" in row]
-    seq, times = (
-        np.array([whole_number(row[key], scale) for row in rows]) for key, scale in (("seq", 1), ("t", SECOND))
-    )
-    delay = np.array([whole_number(row["val"], MS) if "val" in row else MISSING for row in rows])
+    seq, times = (np.array([to_integer(row[key], scale) for row in rows]) for key, scale in (("seq", 1), ("t", SECOND)))
+    delay = np.array([to_integer(row["val"], MS) if "val" in row else MISSING for row in rows])
     sent = np.where(delay == MISSING, times, times - delay)
     rows_by_arrival = arrival_order(times, delay != MISSING)
     seq = unwrap(seq, delay)[0]
@@ -65,6 +69,6 @@ def _stream(name: str, rows: list[Any], path: str) -> Stream:
         kind="one_way" if is_one_way else "round_trip",
         origin="imported",
         error_bound_s=None if is_one_way else 0.0,
-        size_bytes=whole_number(rows[0]["size"]) if is_one_way else None,
+        size_bytes=to_integer(rows[0]["size"]) if is_one_way else None,
         details={"format": "flent"},
     )

@@ -1,4 +1,4 @@
-"""Phase data, as Stable32 and allantools take it: one column of a clock's offsets, evenly spaced in time."""
+"""Read phase data, as Stable32 and allantools take it: one column of a clock's offsets, evenly spaced in time."""
 
 from __future__ import annotations
 
@@ -21,16 +21,23 @@ _RESULTS = re.compile(r"(?m)^# *Sigma Type:")
 
 
 def sniff(source: Source, options: Options) -> bool:
-    """A bare column of numbers might be delays, so a comment must speak of phase, unless a clock is asked for."""
+    """Return whether the text is phase data, or Stable32's results, which `read` refuses with advice.
+
+    A bare column of numbers might be delays, so a comment must mention phase, unless --kind says it.
+    """
     start = source.text[:4096]
     lines = [line.strip() for line in start.splitlines() if line.strip()]
     data = [line for line in lines if not line.startswith("#")]
-    named = any(re.match(r"#.*\bphase\b", line, re.IGNORECASE) for line in lines)
-    column = bool(data) and bool(_VALUE.fullmatch(data[0])) and options.delay is None
-    return bool(_RESULTS.search(start)) or (column and (named or options.is_phase_data))
+    mentions_phase = any(re.match(r"#.*\bphase\b", line, re.IGNORECASE) for line in lines)
+    is_one_column = bool(data) and bool(_VALUE.fullmatch(data[0])) and options.delay is None
+    return bool(_RESULTS.search(start)) or (is_one_column and (mentions_phase or options.is_phase_data))
 
 
 def read(source: Source, options: Options) -> Run:
+    """Return a run that has only a clock log.
+
+    Samples are 1 s apart and in seconds, unless the options say otherwise.
+    """
     text, path = source.text, source.name
     if _RESULTS.search(text[:4096]):
         raise TruelagError(f"{path}: a table of Stable32's results, not a recording. Give the phase data behind it.")
@@ -38,8 +45,8 @@ def read(source: Source, options: Options) -> Run:
     period_ns, unit_s = options.period_ns or SECOND, (options.unit_ns or SECOND) / SECOND
     lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
     samples = [
-        Sample(at * period_ns, OBSERVED, float(line) * unit_s)
-        for at, line in enumerate(lines)
+        Sample(index * period_ns, OBSERVED, float(line) * unit_s)
+        for index, line in enumerate(lines)
         if _VALUE.fullmatch(line)
     ]
     log.track("phase").samples, log.skipped = samples, len(lines) - len(samples)

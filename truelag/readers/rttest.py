@@ -1,4 +1,4 @@
-"""The results of ROS 2's rttest, as its pendulum demo writes them. All are nanoseconds."""
+"""Read the results of ROS 2's rttest, as its pendulum demo writes them. All values are in nanoseconds."""
 
 from __future__ import annotations
 
@@ -20,10 +20,12 @@ OPTIONS = TOOL_OUTPUT
 
 
 def sniff(source: Source, options: Options) -> bool:
+    """Return whether the text has rttest's header."""
     return bool(re.search(r"(?im)^\W*iteration\W+timestamp\W+latency\W+minor_pagefaults", source.text[:4096]))
 
 
 def read(source: Source, options: Options) -> Run:
+    """Return the lateness of every iteration."""
     text, path = source.text, source.name
     table = delimited.parse(text, path)
     if table.width < 4:

@@ -1,4 +1,4 @@
-"""Values over time, such as a joint's angle, from a table's columns or a bag's fields."""
+"""Read values over time, such as a joint's angle, from a table's columns or a bag's fields."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ STAMP, RECEIPT = "stamp", "receipt"
 
 _TIME_WORDS = {"t", "time", "timestamp", "stamp"}
 _MIN_SAMPLES = 50
-_GAPS_IN_SECONDS = (2e-5, 0.11)  # in milliseconds, these would be over 9 kHz
+_PLAUSIBLE_GAPS_S = (2e-5, 0.11)  # in milliseconds, these would be over 9 kHz
 
 
 class Signal(NamedTuple):
-    """Its times rise, and it has a value at each."""
+    """Hold one quantity's samples. The times increase strictly, and each has a finite value."""
 
     name: str
     times_ns: Ints
@@ -36,31 +36,38 @@ class Signal(NamedTuple):
 
 
 class Signals(NamedTuple):
-    groups: list[list[Signal]]  # for each name that was asked for
+    """Hold the signals that were read from one source."""
+
+    groups: list[list[Signal]]  # one for each name that was asked for
     notes: list[Finding]
-    time: str | None = None  # which of a bag's
+    time: str | None = None  # STAMP or RECEIPT, for a bag
 
 
 def read_signals(path: str, names: Sequence[str], time: str | None, unit_ns: int | None, usual_time: str) -> Signals:
-    """A name may be a list with commas. In a table it may also be a pattern, or a number from 1."""
+    """Return a group of signals for each name.
+
+    A name may be a comma-separated list. In a table it may also be a pattern, or a column number from 1. `time` names a
+    table's column of times, or is STAMP or RECEIPT for a bag, where `usual_time` is its default.
+    """
     parts = [[part.strip() for part in name.split(",")] for name in names]
     if bag := Bag.find(Path(path)):
-        return _of_bag(bag, parts, time, usual_time)
+        return _read_bag_signals(bag, parts, time, usual_time)
     table = open_table(path, Options())
     notes = list(table.notes)
-    times = _times(table, time, unit_ns, notes)
+    times = _read_sample_times(table, time, unit_ns, notes)
     groups = [
         [
-            _signal(path, table.name(column) or f"column {column + 1}", times, read_numbers(table, column))
+            _make_signal(path, table.name(column) or f"column {column + 1}", times, read_numbers(table, column))
             for part in group
-            for column in _columns(table, part)
+            for column in _select_columns(table, part)
         ]
         for group in parts
     ]
     return Signals(groups, notes)
 
 
-def _of_bag(bag: Bag, parts: list[list[str]], time: str | None, usual_time: str) -> Signals:
+def _read_bag_signals(bag: Bag, parts: list[list[str]], time: str | None, usual_time: str) -> Signals:
+    """Return the signals of a bag's fields, timed by the headers' stamps or by receipt."""
     from truelag.readers.bags import fields
 
     if time not in (None, STAMP, RECEIPT):
@@ -70,21 +77,24 @@ def _of_bag(bag: Bag, parts: list[list[str]], time: str | None, usual_time: str)
     if time == STAMP and unstamped:
         raise TruelagError(f"{bag.source}: the messages of {unstamped[0]} have no stamps. Give --time {RECEIPT}.")
     by_stamp = (time or usual_time) == STAMP and not unstamped
-    said = "the headers' stamps, each on its own host's clock" if by_stamp else "those of receipt by the recorder"
+    description = (
+        "the headers' stamps, each on its own host's clock" if by_stamp else "those of receipt by the recorder"
+    )
     groups = [
         [
-            _signal(str(bag.source), label, np.where(times > 0, times, MISSING), values)
+            _make_signal(str(bag.source), label, np.where(times > 0, times, MISSING), values)
             for one in map(series.__getitem__, group)
             for times in [one.stamp_ns if by_stamp else one.received_ns]
             for label, values in one.values.items()
         ]
         for group in parts
     ]
-    guess = [] if time else [Finding("guessed-column", "info", f"The times are {said}. --time chooses.")]
+    guess = [] if time else [Finding("guessed-column", "info", f"The times are {description}. --time chooses.")]
     return Signals(groups, [*bag.notes, *guess], STAMP if by_stamp else RECEIPT)
 
 
-def _columns(table: Table, name: str) -> list[int]:
+def _select_columns(table: Table, name: str) -> list[int]:
+    """Return the indices of the columns that a title, a number from 1 or a pattern selects."""
     header = table.header or []
     if name in header:
         return [header.index(name)]
@@ -95,9 +105,10 @@ def _columns(table: Table, name: str) -> list[int]:
     raise UnknownNameError(table.path, "column", name, header or map(str, range(1, table.width + 1)))
 
 
-def _times(table: Table, name: str | None, unit_ns: int | None, notes: list[Finding]) -> Ints:
+def _read_sample_times(table: Table, name: str | None, unit_ns: int | None, notes: list[Finding]) -> Ints:
+    """Return each row's time in nanoseconds, and add a finding to `notes` if its unit was guessed."""
     titled = [at for at in range(table.width) if _TIME_WORDS & set(words(table.name(at)))]
-    columns = _columns(table, name) if name else titled if table.header else [0]
+    columns = _select_columns(table, name) if name else titled if table.header else [0]
     if len(columns) != 1:
         raise TruelagError(f"{table.path}: which column holds the times is not clear. Name it with --time.")
     (column,) = columns
@@ -105,14 +116,15 @@ def _times(table: Table, name: str | None, unit_ns: int | None, notes: list[Find
         return read_times(table, column, unit_ns)
     times = read_times(table, column, SECOND)
     gaps = np.diff(np.unique(times[times != MISSING]))
-    if not len(gaps) or not _GAPS_IN_SECONDS[0] <= (gap_s := float(np.median(gaps)) / SECOND) <= _GAPS_IN_SECONDS[1]:
+    if not len(gaps) or not _PLAUSIBLE_GAPS_S[0] <= (gap_s := float(np.median(gaps)) / SECOND) <= _PLAUSIBLE_GAPS_S[1]:
         raise TruelagError(f"{table.path}: {table.label(column)} has no unit. Give it with --unit s, ms, us or ns.")
     message = f"The {table.label(column)} was taken as seconds, which puts rows {format_duration(gap_s)} apart."
     notes.append(Finding("guessed-column", "info", message))
     return times
 
 
-def _signal(path: str, name: str, times_ns: Ints, values: Floats) -> Signal:
+def _make_signal(path: str, name: str, times_ns: Ints, values: Floats) -> Signal:
+    """Return the valid samples in time order, with the first of any that share a time."""
     known = (times_ns != MISSING) & np.isfinite(values)
     times_ns, values = times_ns[known], values[known]
     if len(times_ns) > 1 and np.min(times_ns - np.maximum.accumulate(times_ns)) < -SECOND:

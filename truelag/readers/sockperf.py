@@ -1,4 +1,4 @@
-"""sockperf's --full-log. It numbers only the replies that came, so it shows no loss."""
+"""Read sockperf's --full-log. It numbers only the replies that were received, so it shows no loss."""
 
 from __future__ import annotations
 
@@ -21,18 +21,22 @@ from truelag.readers.tables.values import read_times, words
 OPTIONS = TOOL_OUTPUT
 
 _HEADER = re.compile(r"(?m)^(?:packet, *)?txTime")
-_REMARK = re.compile(r"(?m)^(?:sockperf:|-{10}|test was performed).*")
+_COMMENT = re.compile(r"(?m)^(?:sockperf:|-{10}|test was performed).*")
 
 
 def sniff(source: Source, options: Options) -> bool:
+    """Return whether the text begins like sockperf's output."""
     return bool(re.search(r"(?m)^(sockperf: |test was performed using the following)", source.text[:4096]))
 
 
 def read(source: Source, options: Options) -> Run:
+    """Return the whole round trips, which are twice what sockperf calls latency."""
     text, path = source.text, source.name
     if not (header := _HEADER.search(text)):
         raise TruelagError(f"{path}: sockperf's summary alone, without its packets. Run it with --full-log FILE.")
-    table = delimited.parse("\n" * text.count("\n", 0, header.start()) + _REMARK.sub("#", text[header.start() :]), path)
+    table = delimited.parse(
+        "\n" * text.count("\n", 0, header.start()) + _COMMENT.sub("#", text[header.start() :]), path
+    )
     titles = [words(table.name(column))[:1] for column in range(table.width)]
     if ["tx"] not in titles or ["rx"] not in titles:
         raise TruelagError(f"{path}: sockperf's log lacks txTime or rxTime. Give the file unedited.")

@@ -1,1 +1,1 @@
-"""ROS bags, with no ROS installed: MCAP, sqlite3 and ROS 1."""
+"""Read ROS bags without ROS: MCAP, sqlite3 and ROS 1."""

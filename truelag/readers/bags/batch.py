@@ -1,4 +1,4 @@
-"""What every kind of bag is read into: channels, and their messages in batches that are still serialised."""
+"""Define what every bag format is read into: channels, and batches of messages that are still serialised."""
 
 from __future__ import annotations
 
@@ -14,16 +14,18 @@ from truelag.core.limits import MB
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING
 
-MAX_BYTES = 512 * MB
-"""Of one record or chunk, unpacked."""
+MAX_RECORD_BYTES = 512 * MB
+"""The limit on one record or chunk, decompressed."""
 BATCH_BYTES = 4 * MB
 
 
-class BrokenError(Exception):
-    """A bag cannot be read past here. Its text goes after the file's name, like `is cut off`."""
+class CorruptBagError(Exception):
+    """Report that a bag cannot be read past here. The message follows the file's name, like `is cut off`."""
 
 
 class Channel(NamedTuple):
+    """Describe a topic, and how its messages are serialised."""
+
     topic: str
     type: str
     encoding: str
@@ -33,6 +35,8 @@ class Channel(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Hold consecutive messages in one buffer. Each array has an element per message."""
+
     data: bytes
     starts: Ints
     sizes: Ints
@@ -44,40 +48,43 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, messages: Sequence[bytes], ids: ArrayLike, channels: dict[int, Channel], logged_ns: ArrayLike) -> Batch:
+        """Return a batch of these messages, with no publish times or sequence numbers."""
         sizes = np.fromiter(map(len, messages), np.int64, len(messages))
         ids, logged_ns = (np.asarray(values, dtype=np.int64) for values in (ids, logged_ns))
         unknown = np.full(len(sizes), MISSING)
         return cls(b"".join(messages), np.cumsum(sizes) - sizes, sizes, ids, channels, logged_ns, unknown, unknown)
 
     def message(self, row: int) -> bytes:
+        """Return one message's serialised bytes."""
         return self.data[self.starts[row] : self.starts[row] + self.sizes[row]]
 
     def by_channel(self) -> Iterator[tuple[Channel, Ints]]:
+        """Yield each channel that has messages in this batch, with the indices of their rows."""
         order = np.argsort(self.ids, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(self.ids[order])) + 1) if len(order) else ():
             if (number := int(self.ids[rows[0]])) not in self.channels:
-                raise BrokenError("has messages of a topic that it does not name")
+                raise CorruptBagError("has messages of a topic that it does not name")
             yield self.channels[number], rows
 
 
-def latches(offered_qos: str) -> bool:
-    """From the YAML that rosbag2 keeps of a topic's publishers."""
+def is_latched_qos(offered_qos: str) -> bool:
+    """Return whether a topic is latched, from the QoS YAML that rosbag2 keeps of its publishers."""
     return re.search(r"durability: *(1|transient_local)\b", offered_qos) is not None
 
 
-def numbers_at(data: bytes, places: Ints, dtype: str) -> Ints:
-    """The integer that begins at each of these bytes."""
+def integers_at(data: bytes, offsets: Ints, dtype: str) -> Ints:
+    """Return the integer of type `dtype` that begins at each of these byte offsets, as int64."""
     count = max(len(data) - np.dtype(dtype).itemsize + 1, 0)
     unaligned = np.ndarray((count,), f"V{np.dtype(dtype).itemsize}", data, strides=(1,))  # bytes are gathered faster
-    values: Ints = unaligned[places].view(dtype).astype(np.int64)
+    values: Ints = unaligned[offsets].view(dtype).astype(np.int64)
     return values
 
 
 def read_up_to(file: BinaryIO, size: int) -> bytes:
-    """A length that lies takes no more memory than the file has bytes."""
-    here = file.tell()
-    size = min(size, file.seek(0, io.SEEK_END) - here)
-    if size > MAX_BYTES:
-        raise BrokenError(f"has a record of over {MAX_BYTES // MB} MB")
-    file.seek(here)
+    """Read up to `size` bytes. A corrupt length allocates no more memory than the file has bytes."""
+    position = file.tell()
+    size = min(size, file.seek(0, io.SEEK_END) - position)
+    if size > MAX_RECORD_BYTES:
+        raise CorruptBagError(f"has a record of over {MAX_RECORD_BYTES // MB} MB")
+    file.seek(position)
     return file.read(size)

@@ -1,4 +1,4 @@
-"""The numbers in a bag's messages, by names like `/joint_states.position` or `/lowstate.motor_state[3].q`."""
+"""Extract the numbers in a bag's messages, by names like `/joint_states.position` or `/lowstate.motor_state[3].q`."""
 
 from __future__ import annotations
 
@@ -14,24 +14,26 @@ from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.stream import Floats, Ints
 from truelag.readers.bags.files import Bag
 from truelag.readers.bags.timing import TimeReader
-from truelag.readers.bags.types import decoder_of
+from truelag.readers.bags.types import make_decoder
 
 _MAX_VALUES = 256
 
 
 class Series(NamedTuple):
+    """Hold the values under one name. Each array has an element per message."""
+
     received_ns: Ints
     stamp_ns: Ints
     values: dict[str, Floats]  # NaN in a message that has none
 
 
 def read(bag: Bag, names: Sequence[str]) -> dict[str, Series]:
-    """An array or a nested message stands for all the numbers in it."""
-    topics, times, decoder = set(), TimeReader(), functools.cache(decoder_of)
-    rows_of: dict[str, list[tuple[int, int, dict[str, float]]]] = {name: [] for name in names}
+    """Return the series of each name. An array or a nested message stands for all the numbers in it."""
+    topics, times, decoder = set(), TimeReader(), functools.cache(make_decoder)
+    rows_by_name: dict[str, list[tuple[int, int, dict[str, float]]]] = {name: [] for name in names}
     for channel, batch, rows in bag:
         topics.add(channel.topic)
-        wanted = [name for name in rows_of if name.partition(".")[0] == channel.topic]
+        wanted = [name for name in rows_by_name if name.partition(".")[0] == channel.topic]
         if not wanted:
             continue
         where = f"{bag.source}, topic {channel.topic}"
@@ -45,14 +47,17 @@ def read(bag: Bag, names: Sequence[str]) -> dict[str, Series]:
                 raise TruelagError(f"{where}: a message is no {channel.type}. Copy or record it again.") from error
             for name in wanted:
                 steps = re.findall(r"[^.\[\]]+", name.partition(".")[2])
-                rows_of[name].append((received_ns, stamp_ns, dict(_numbers(message, steps, channel.topic, where))))
-    for name, found in rows_of.items():
+                rows_by_name[name].append(
+                    (received_ns, stamp_ns, dict(_select_numbers(message, steps, channel.topic, where)))
+                )
+    for name, found in rows_by_name.items():
         if not found:
             raise UnknownNameError(str(bag.source), "topic", name.partition(".")[0], sorted(topics))
-    return {name: _series(found, f"{bag.source}: {name}") for name, found in rows_of.items()}
+    return {name: _make_series(found, f"{bag.source}: {name}") for name, found in rows_by_name.items()}
 
 
-def _series(rows: list[tuple[int, int, dict[str, float]]], where: str) -> Series:
+def _make_series(rows: list[tuple[int, int, dict[str, float]]], where: str) -> Series:
+    """Return a series from each message's receive time, stamp and labelled values."""
     received_ns, stamp_ns, values = zip(*rows)
     labels = dict.fromkeys(label for row in values for label in row)
     if not 0 < len(labels) <= _MAX_VALUES:
@@ -61,24 +66,29 @@ def _series(rows: list[tuple[int, int, dict[str, float]]], where: str) -> Series
     return Series(np.array(received_ns), np.array(stamp_ns), columns)
 
 
-def _numbers(
+def _select_numbers(
     value: Any, steps: list[str], label: str, where: str, names: Sequence[str] = ()
 ) -> Iterator[tuple[str, float]]:
-    """`names` are those that the message gives to the items of its arrays, as a JointState does."""
+    """Yield the label and value of each number that the path `steps` selects within a decoded value.
+
+    `names` are those that the message gives to the items of its arrays, as a JointState does.
+    """
     if isinstance(value, (list, np.ndarray)):
         keys = list(names) if len(names) == len(value) else list(map(str, range(min(len(value), _MAX_VALUES + 1))))
         is_chosen = bool(steps) and (steps[0].isdigit() or bool(names))
-        for at, key in enumerate(keys):
-            if not is_chosen or steps[0] in (key, str(at)):
-                yield from _numbers(value[at], steps[is_chosen:], f"{label}[{key}]", where)
+        for index, key in enumerate(keys):
+            if not is_chosen or steps[0] in (key, str(index)):
+                yield from _select_numbers(value[index], steps[is_chosen:], f"{label}[{key}]", where)
     elif dataclasses.is_dataclass(value):
         fields = [field.name for field in dataclasses.fields(value) if field.name.islower() and field.name[0] != "_"]
         if steps and steps[0] not in fields:
             raise UnknownNameError(where, "field", steps[0], fields)
-        own = getattr(value, "name", None) or getattr(value, "joint_names", None)
+        item_names = getattr(value, "name", None) or getattr(value, "joint_names", None)
         for field in steps[:1] or fields:
             inner = getattr(value, field)
-            yield from _numbers(inner, steps[1:], f"{label}.{field}", where, own if isinstance(own, list) else ())
+            yield from _select_numbers(
+                inner, steps[1:], f"{label}.{field}", where, item_names if isinstance(item_names, list) else ()
+            )
     elif steps:
         raise UnknownNameError(where, "field", steps[0], ())
     elif not isinstance(value, str):

@@ -1,4 +1,4 @@
-"""rosbag2's sqlite3 files. Reading changes nothing in the bag's folder."""
+"""Read rosbag2's sqlite3 files, without changing anything in the bag's folder."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from truelag.readers.bags.batch import BATCH_BYTES, Batch, BrokenError, Channel, latches
+from truelag.readers.bags.batch import BATCH_BYTES, Batch, Channel, CorruptBagError, is_latched_qos
 
 MAGIC = b"SQLite format 3\0"
 
@@ -20,15 +20,16 @@ _REQUIRED_COLUMNS = {
 }
 
 
-def batches(path: Path) -> Iterator[Batch]:
+def iter_batches(path: Path) -> Iterator[Batch]:
+    """Yield the file's messages in batches. Then raise `CorruptBagError` if any part could not be read."""
     channels: dict[int, Channel] = {}
     messages, ids, logged_ns, size, is_damaged = [], [], [], 0, False
-    with _opened(path) as database:
+    with _connect(path) as database:
         try:
             database.execute("PRAGMA writable_schema = ON")  # or sqlite refuses all of a file that is too short
             if not _has_bag_schema(database):
-                raise BrokenError("is a database, but no bag")
-            channels = _channels(database)
+                raise CorruptBagError("is a database, but no bag")
+            channels = _read_channels(database)
             query = "SELECT CAST(data AS BLOB), CAST(topic_id AS INT), CAST(timestamp AS INT) FROM messages"
             for message, number, time_ns in database.execute(query):
                 if None in (message, number, time_ns):
@@ -43,12 +44,13 @@ def batches(path: Path) -> Iterator[Batch]:
             is_damaged = True
     yield Batch.of(messages, ids, channels, logged_ns)
     if is_damaged:
-        raise BrokenError("is damaged or cut off")
+        raise CorruptBagError("is damaged or cut off")
 
 
 def journals(path: Path) -> list[Path]:
-    beside = (path.with_name(path.name + ending) for ending in ("-wal", "-journal"))
-    return [file for file in beside if file.is_file() and file.stat().st_size]
+    """Return the non-empty journal files beside a database."""
+    journal_files = (path.with_name(path.name + ending) for ending in ("-wal", "-journal"))
+    return [file for file in journal_files if file.is_file() and file.stat().st_size]
 
 
 def _has_bag_schema(database: sqlite3.Connection) -> bool:
@@ -63,26 +65,32 @@ def _has_bag_schema(database: sqlite3.Connection) -> bool:
     return is_computed.keys() >= _REQUIRED_COLUMNS and not any(is_computed.values())
 
 
-def _channels(database: sqlite3.Connection) -> dict[int, Channel]:
+def _read_channels(database: sqlite3.Connection) -> dict[int, Channel]:
+    """Return the topics, by id."""
     definitions = {}
     with contextlib.suppress(sqlite3.OperationalError):  # bags from before Iron have none
         query = "SELECT topic_type, encoded_message_definition, encoding FROM message_definitions"
         definitions = {name: (str(text), language == "ros2idl") for name, text, language in database.execute(query)}
     query = "SELECT id, name, type, serialization_format, * FROM topics"  # the oldest have no column for QoS
     return {
-        number: Channel(str(topic), str(name), str(encoding), *definitions.get(name, ("", False)), latches(str(rest)))
+        number: Channel(
+            str(topic), str(name), str(encoding), *definitions.get(name, ("", False)), is_latched_qos(str(rest))
+        )
         for number, topic, name, encoding, *rest in database.execute(query)
     }
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection]:
-    """A recorder that died leaves its last messages in a journal. Taking those in writes, so it needs a copy."""
+def _connect(path: Path) -> Iterator[sqlite3.Connection]:
+    """Yield a read-only connection, or one to a temporary copy if the database has a journal.
+
+    A recorder that died leaves its last messages in a journal, and recovering those writes to the database.
+    """
     with contextlib.ExitStack() as stack:
         address = f"{path.resolve().as_uri()}?immutable=1"
-        if beside := journals(path):
+        if journal_files := journals(path):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            for file in (path, *beside):
+            for file in (path, *journal_files):
                 shutil.copyfile(file, folder / file.name)
             address = (folder / path.name).as_uri()
         yield stack.enter_context(contextlib.closing(sqlite3.connect(address, uri=True)))

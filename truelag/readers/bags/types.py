@@ -1,4 +1,4 @@
-"""Message types, through rosbags: where a stamp or a counter stands in one, and whole messages decoded."""
+"""Locate the stamp and the counters in a message type, and decode whole messages, through rosbags."""
 
 from __future__ import annotations
 
@@ -14,25 +14,28 @@ from truelag.readers.bags.batch import Channel
 from truelag.wire.ros import CDR, CDR_PREFIX, KNOWN_PLACES, ROS_1, Places, begins_with_header
 
 Types = dict[str, Any]
-"""Each one's constants and fields, by name."""
+"""The constants and fields of each message type, by its name."""
 
-_LONGEST_DEFINITION, _MAX_FIELDS = 1 << 18, 5000
-_WANTED = {
+_MAX_DEFINITION_LENGTH, _MAX_FIELDS = 1 << 18, 5000
+_TIMING_FIELDS = {
     "stamp": (("header.stamp.sec", "stamp.sec"), ("int32", "uint32")),
     "seq": (("header.seq",), ("uint32",)),
     "tick": (("tick",), ("uint32",)),
 }
 
 
-def places_in(channel: Channel, message: bytes) -> tuple[Places, bool]:
-    """Also whether that is only a guess from this message, for want of a definition."""
+def find_field_offsets(channel: Channel, message: bytes) -> tuple[Places, bool]:
+    """Return the byte offsets of a channel's stamp and counters, and whether they are a guess.
+
+    They are guessed from `message` if the type has no definition.
+    """
     if channel.encoding not in (CDR, ROS_1):
         return Places(), False
-    if types := types_of(channel):
+    if types := load_types(channel):
         fields = list(_fixed_fields(types, channel.type, channel.encoding == CDR))
         found = {
-            what: next((at for name, kind, at in fields if name in names and kind in kinds), None)
-            for what, (names, kinds) in _WANTED.items()
+            what: next((offset for name, kind, offset in fields if name in names and kind in kinds), None)
+            for what, (names, kinds) in _TIMING_FIELDS.items()
         }
         return Places(**found), False
     if channel.type in KNOWN_PLACES:
@@ -40,8 +43,9 @@ def places_in(channel: Channel, message: bytes) -> tuple[Places, bool]:
     return Places(stamp=CDR_PREFIX if channel.encoding == CDR and begins_with_header(message) else None), True
 
 
-def decoder_of(channel: Channel) -> Callable[[bytes], Any] | None:
-    if channel.encoding not in (CDR, ROS_1) or not (types := types_of(channel)):
+def make_decoder(channel: Channel) -> Callable[[bytes], Any] | None:
+    """Return a function that decodes a channel's messages, or None if their type or encoding is unknown."""
+    if channel.encoding not in (CDR, ROS_1) or not (types := load_types(channel)):
         return None
     store = get_typestore(Stores.EMPTY)
     store.register({name: one for name, one in types.items() if name not in store.fielddefs})
@@ -49,19 +53,23 @@ def decoder_of(channel: Channel) -> Callable[[bytes], Any] | None:
     return lambda message: decode(message, channel.type)
 
 
-def types_of(channel: Channel) -> Types | None:
-    """From the bag's own definition, or else from ROS 2's standard ones."""
-    types = _parsed(channel.type, channel.definition, channel.is_idl) if channel.definition else {}
+def load_types(channel: Channel) -> Types | None:
+    """Return the types of the bag's own definition, or else ROS 2's standard ones.
+
+    None if neither has the channel's.
+    """
+    types = _parse_definition(channel.type, channel.definition, channel.is_idl) if channel.definition else {}
     if channel.type not in types and channel.encoding == CDR:
-        types = _standard()
+        types = _standard_types()
     return types if channel.type in types else None
 
 
 @functools.lru_cache(maxsize=256)
-def _parsed(name: str, definition: str, is_idl: bool) -> Types:
+def _parse_definition(name: str, definition: str, is_idl: bool) -> Types:
+    """Return the types in a msg or IDL definition. One that is invalid or too long gives none."""
     types: Types = {}
     try:
-        if len(definition) > _LONGEST_DEFINITION:
+        if len(definition) > _MAX_DEFINITION_LENGTH:
             return {}
         if not is_idl:
             types = get_types_from_msg(definition, name)
@@ -73,14 +81,15 @@ def _parsed(name: str, definition: str, is_idl: bool) -> Types:
 
 
 @functools.cache
-def _standard() -> Types:
+def _standard_types() -> Types:
+    """Return the standard types of ROS 2 Jazzy."""
     return dict(get_typestore(Stores.ROS2_JAZZY).fielddefs)
 
 
 def _fixed_fields(types: Types, name: str, is_cdr: bool) -> Iterator[tuple[str, str, int]]:
-    """The name, kind and byte of each number that comes before the first field whose length varies."""
+    """Yield the name, type and byte offset of each number before the first field whose length varies."""
     pending: list[tuple[Any, ...]] = [("", (Nodetype.NAME, name), 1)]
-    at = 0
+    offset = 0
     for _ in range(_MAX_FIELDS):
         if not pending:
             return
@@ -92,8 +101,8 @@ def _fixed_fields(types: Types, name: str, is_cdr: bool) -> Iterator[tuple[str, 
             pending += [(f"{path}.{field}".lstrip("."), kind, 1) for field, kind in reversed(types[what][1])]
         elif node == Nodetype.BASE and "string" not in what[0]:
             size = int(re.sub(r"\D", "", what[0]) or 8) // 8
-            at += -at % size if is_cdr else 0
-            yield path, what[0], at + CDR_PREFIX * is_cdr
-            at += size * count
+            offset += -offset % size if is_cdr else 0
+            yield path, what[0], offset + CDR_PREFIX * is_cdr
+            offset += size * count
         else:
             return

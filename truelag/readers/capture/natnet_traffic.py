@@ -1,4 +1,4 @@
-"""Motive's frames in a capture, and any echoes that a client on the capturing host exchanged with it."""
+"""Collect Motive's frames from a capture, and any echoes that a client on the capturing host exchanged with it."""
 
 from __future__ import annotations
 
@@ -22,20 +22,20 @@ _PORTS = {natnet.COMMAND_PORT, natnet.DATA_PORT}
 
 
 class NatNetTraffic:
-    """Of several servers, the one with the most frames counts."""
+    """Collect NatNet packets. Of several servers, the one with the most frames is used."""
 
     def __init__(self) -> None:
         self._servers: dict[bytes, natnet.Server] = {}
         self._frames: dict[bytes, dict[bytes, list[tuple[int, bytes, bool]]]] = defaultdict(lambda: defaultdict(list))
-        self._asked: dict[tuple[bytes, bytes], int] = {}
+        self._echo_requests: dict[tuple[bytes, bytes], int] = {}
         self._echoes: dict[bytes, list[tuple[int, int, int]]] = defaultdict(list)
-        self._junk = 0
+        self._invalid_count = 0
 
     def __bool__(self) -> bool:
         return bool(self._frames)
 
-    def take(self, time_ns: int, packet: Packet) -> bool:
-        """Whether it was on NatNet's ports."""
+    def add(self, time_ns: int, packet: Packet) -> bool:
+        """Record a packet if it is on NatNet's ports, and return whether it was."""
         if not _PORTS & set(packet.ports):
             return False
         source, destination = packet.hosts
@@ -47,14 +47,17 @@ class NatNetTraffic:
                 is_whole = natnet.message(kind, payload) == packet.payload  # and not IP's first fragment of it
                 self._frames[source][destination].append((time_ns, payload, is_whole))
             elif kind == natnet.ECHO_REQUEST:
-                self._asked[source, payload[:8]] = time_ns
-            elif kind == natnet.ECHO_RESPONSE and (sent_ns := self._asked.pop((destination, payload[:8]), None)):
+                self._echo_requests[source, payload[:8]] = time_ns
+            elif kind == natnet.ECHO_RESPONSE and (
+                sent_ns := self._echo_requests.pop((destination, payload[:8]), None)
+            ):
                 self._echoes[source].append((sent_ns, natnet.decode_echo(payload)[1], time_ns))
         except ValueError:
-            self._junk += 1
+            self._invalid_count += 1
         return True
 
-    def as_run(self, path: str, damaged: int) -> Run:
+    def to_run(self, path: str, damaged: int) -> Run:
+        """Return the streams that a live probe would give. `damaged` counts the capture's unreadable frames."""
         flows = [(frames, source) for source, own in self._frames.items() for frames in own.values()]
         frames, source = max(flows, key=lambda flow: len(flow[0]))
         server, notes = self._servers.get(source), []
@@ -67,21 +70,24 @@ class NatNetTraffic:
             raise TruelagError(f"{path}: holds {count_of(len(rows), 'whole NatNet frame')}. Capture for longer.")
         echoes = [(sent, server.to_ns(ticks), back) for sent, ticks, back in self._echoes[source] if server]
         recorded = {
-            tables.FRAMES: _table(rows, tables.NATNET_COLUMNS),
-            tables.ECHOES: _table([echo for echo in echoes if echo[1] != MISSING], tables.ECHO_COLUMNS),
+            tables.FRAMES: _to_records(rows, tables.NATNET_COLUMNS),
+            tables.ECHOES: _to_records([echo for echo in echoes if echo[1] != MISSING], tables.ECHO_COLUMNS),
         }
-        if junk := self._junk + damaged + len(frames) - len(rows):
+        if junk := self._invalid_count + damaged + len(frames) - len(rows):
             notes.append(
                 Finding("junk", "warning", f"{count_of(junk, 'packet')} could not be read, and were left out.")
             )
         if server is None or not all(is_whole for *_, is_whole in frames):
-            why = "a client's connecting" if server is None else "whole frames, but IP's fragments"
-            message = f"The capture does not hold {why}, so Motive's stamps cannot be read. `probe natnet://` has them."
+            missing = "a client's connecting" if server is None else "whole frames, but IP's fragments"
+            message = (
+                f"The capture does not hold {missing}, so Motive's stamps cannot be read. `probe natnet://` has them."
+            )
             notes.append(Finding("not-recorded", "info", message))
-        facts = {"server": server.name, "version": ".".join(map(str, server.version[:2]))} if server else {}
-        feed = {"kind": "natnet", "origin": "imported", "format": "capture", **facts}
+        server_info = {"server": server.name, "version": ".".join(map(str, server.version[:2]))} if server else {}
+        feed = {"kind": "natnet", "origin": "imported", "format": "capture", **server_info}
         return with_feed(Run(path, [], {"feed": feed}, notes, tables=recorded))
 
 
-def _table(rows: Sequence[tuple[int, ...]], columns: Sequence[str]) -> NDArray[np.void]:
+def _to_records(rows: Sequence[tuple[int, ...]], columns: Sequence[str]) -> NDArray[np.void]:
+    """Return the rows as a structured array with int64 columns of these names."""
     return np.array(rows, [(column, "<i8") for column in columns])

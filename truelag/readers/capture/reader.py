@@ -1,4 +1,4 @@
-"""pcap and pcapng files of time protocols, STAMP and NatNet. Times here are by the capturing host's stamps."""
+"""Read captures of PTP, NTP, STAMP and NatNet. All arrival times are the capturing host's timestamps."""
 
 from __future__ import annotations
 
@@ -20,32 +20,38 @@ OPTIONS = TOOL_OUTPUT
 
 
 def sniff(source: Source, options: Options) -> bool:
+    """Return whether the source begins with the magic number of pcap or pcapng."""
     return source.head.startswith(MAGICS)
 
 
 def read(source: Source, options: Options) -> Run:
+    """Return the streams of NatNet or else of STAMP, and a clock log of the time protocols."""
     path = source.name
     log, traffic, capture = ClockLog("capture"), Traffic(), CaptureFile(source.read_bytes(), path)
-    precise, exchanges, sessions = PtpTraffic(log, traffic), NtpTraffic(log, traffic), StampTraffic(log, traffic)
-    mocap, first_version = NatNetTraffic(), 0
+    ptp_traffic, ntp_traffic, stamp_traffic = (
+        PtpTraffic(log, traffic),
+        NtpTraffic(log, traffic),
+        StampTraffic(log, traffic),
+    )
+    natnet_traffic, ptp_v1_count = NatNetTraffic(), 0
     for time_ns, packet in capture:
-        if mocap.take(time_ns, packet):
+        if natnet_traffic.add(time_ns, packet):
             continue
         if packet.ethertype != ptp.ETHERTYPE and packet.ports[1] not in ptp.PORTS:
             if ntp.PORT in packet.ports:
-                exchanges.take(time_ns, packet)
+                ntp_traffic.add(time_ns, packet)
             elif packet.hosts[0]:
-                sessions.take(time_ns, packet)
+                stamp_traffic.add(time_ns, packet)
         elif message := ptp.decode(packet.payload):
-            precise.take(time_ns, message)
+            ptp_traffic.add(time_ns, message)
         else:
             log.skipped += 1
-            first_version += ptp.version(packet.payload) == 1
-    precise.finish()
-    if not traffic and mocap:
-        return mocap.as_run(path, capture.damaged)
+            ptp_v1_count += ptp.version(packet.payload) == 1
+    ptp_traffic.finish()
+    if not traffic and natnet_traffic:
+        return natnet_traffic.to_run(path, capture.damaged)
     if not traffic:
-        if first_version:
+        if ptp_v1_count:
             raise TruelagError(f"{path}: PTP version 1 (of 2002), which truelag does not read. It reads version 2.")
         raise TruelagError(
             f"{path}: no whole PTP, NTP, STAMP or NatNet message among its {capture.frames:,} frames. Capture with "
@@ -53,6 +59,6 @@ def read(source: Source, options: Options) -> Run:
         )
     log.skipped += capture.damaged
     log.details |= {"frames": capture.frames, "duration_s": capture.duration_s, "messages": traffic.summary()}
-    run = (mocap or sessions).as_run(path, capture.damaged)
+    run = (natnet_traffic or stamp_traffic).to_run(path, capture.damaged)
     run.clock_log = log
     return run

@@ -1,4 +1,4 @@
-"""How often each kind of message came, and where some are missing."""
+"""Count the messages of each kind in a capture, with their rates and gaps."""
 
 from __future__ import annotations
 
@@ -10,32 +10,35 @@ import numpy as np
 from truelag.core.clock_log import MessageStats
 from truelag.core.units import SECOND
 
-_MAX_MISSED = 1000  # a longer leap of a sequence number is a restart
+_MAX_MISSED = 1000  # a longer jump of a sequence number is a restart
 
 
 class Traffic:
+    """Hold the capture time and sequence number of every message, by kind and sender."""
+
     def __init__(self) -> None:
         self._seen: dict[str, dict[Hashable, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
 
-    def take(self, kind: str, sender: Hashable, time_ns: int, seq: int = 0) -> None:
+    def add(self, kind: str, sender: Hashable, time_ns: int, seq: int = 0) -> None:
+        """Record one message."""
         self._seen[kind][sender].append((time_ns, seq))
 
     def __bool__(self) -> bool:
         return bool(self._seen)
 
     def summary(self) -> dict[str, MessageStats]:
-        """Intervals are between the messages of one sender."""
+        """Return the statistics of each kind of message. Intervals are between the messages of one sender."""
         summary: dict[str, MessageStats] = {}
         for kind, senders in self._seen.items():
-            gaps, leaps = np.concatenate([np.diff(seen, axis=0) for seen in senders.values()]).T
-            missed = (leaps - 1) % 2**16
-            timed = len(gaps) > 0 and gaps.sum() > 0
+            gaps, seq_steps = np.concatenate([np.diff(seen, axis=0) for seen in senders.values()]).T
+            missed = (seq_steps - 1) % 2**16
+            has_intervals = len(gaps) > 0 and gaps.sum() > 0
             summary[kind] = {
                 "count": sum(map(len, senders.values())),
                 "senders": len(senders),
-                "rate_hz": SECOND / float(gaps.mean()) if timed else None,
-                "median_interval_s": float(np.median(gaps)) / SECOND if timed else None,
-                "longest_gap_s": int(gaps.max()) / SECOND if timed else None,
-                "missed": int(missed[missed < _MAX_MISSED].sum()) if leaps.any() else None,
+                "rate_hz": SECOND / float(gaps.mean()) if has_intervals else None,
+                "median_interval_s": float(np.median(gaps)) / SECOND if has_intervals else None,
+                "longest_gap_s": int(gaps.max()) / SECOND if has_intervals else None,
+                "missed": int(missed[missed < _MAX_MISSED].sum()) if seq_steps.any() else None,
             }
         return summary

@@ -1,4 +1,4 @@
-"""fping with -c, -C or -l: a stream for each target."""
+"""Read the output of fping with -c, -C or -l."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from truelag.core.sequence import collect_within_limits
 from truelag.core.stream_info import RTT, Leg
 from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
-from truelag.readers.ping.sessions import Session, as_stream, lines_of, session_for
+from truelag.readers.ping.sessions import Session, session_for, sessions_to_stream, split_lines
 from truelag.readers.source import Source
 
 OPTIONS = TOOL_OUTPUT
@@ -24,13 +24,15 @@ _ALL_TIMES = re.compile(rf"{_TARGET}((?:(?:\d{{1,9}}\.\d+|\d{{3,9}}|-)(?: |$))+)
 
 
 def sniff(source: Source, options: Options) -> bool:
-    lines = [line for line in lines_of(source.text[:8192]) if line]
+    """Return whether the text begins with fping's probes or totals."""
+    lines = [line for line in split_lines(source.text[:8192]) if line]
     times = _ALL_TIMES.match(lines[0]) if lines else None
     is_quiet = times and (" " in times[2] or re.search("[.:]", times[1]))  # and no log of `latency : 5.2`
     return bool(is_quiet) or any(_PROBE.match(line) or _TOTALS.match(line) for line in lines)
 
 
 def read(source: Source, options: Options) -> Run:
+    """Return a stream of round trips for each target."""
     text, path = source.text, source.name
     targets: dict[str, list[Session]] = defaultdict(lambda: [Session(numbered_from=0)])
     for line in map(str.strip, text.replace("\xa0", " ").splitlines()):
@@ -45,16 +47,19 @@ def read(source: Source, options: Options) -> Run:
         elif match.re is _PROBE:
             session.add(int(match[3]))
         else:
-            _sum_up(session, match)
+            _apply_summary(session, match)
             sessions.append(Session(numbered_from=0))
     if not targets:
         raise TruelagError(f"{path}: fping's output, but with no whole line. Let it run for longer.")
     names = {target: Leg(f"{target}/" if len(targets) > 1 else "", RTT).name for target in targets}
-    streams = (as_stream(names[at], one, path, options.period_ns, tool="fping") for at, one in targets.items())
+    streams = (
+        sessions_to_stream(names[target], one, path, options.period_ns, tool="fping") for target, one in targets.items()
+    )
     return Run(path, collect_within_limits(streams, path))
 
 
-def _sum_up(session: Session, summary: re.Match[str]) -> None:
+def _apply_summary(session: Session, summary: re.Match[str]) -> None:
+    """Set a session's totals from a summary line, and its replies too if no earlier line had them."""
     if summary.re is _TOTALS:
         session.transmitted, session.received = int(summary[2]), int(summary[3])
         return

@@ -1,4 +1,4 @@
-"""What every kind of ping prints: one or more runs of numbered probes, which are pooled into a stream."""
+"""Pool what every kind of ping prints, one or more runs of numbered probes, into a stream."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from truelag.core.sequence import with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of
 
-_STAMP = re.compile(r"\s*\[(\d{1,10}[.,]\d+)\]")
+_TIMESTAMP = re.compile(r"\s*\[(\d{1,10}[.,]\d+)\]")
 
 
 @dataclass
 class Session:
-    """One invocation of ping. A file may hold several."""
+    """Hold the probes of one invocation of ping. A file may have several."""
 
     numbered_from: int | None = None
     seq: list[int] = field(default_factory=list)
@@ -30,24 +30,30 @@ class Session:
     transmitted: int = 0
     received: int = 0
     period_ns: int | None = None
-    bounds: int = 0  # replies like <1ms
-    hosts: set[str] = field(default_factory=set)  # that replied
-    settled: set[int] = field(default_factory=set)  # numbers whose fate is known, since the counter last wrapped
+    upper_bounds: int = 0  # how many replies give only a bound, like <1ms
+    hosts: set[str] = field(default_factory=set)  # the hosts that replied
+    settled: set[int] = field(
+        default_factory=set
+    )  # the numbers that were answered or timed out since the counter last wrapped
 
     def add(self, seq: int, delay_ns: int = MISSING, sent_ns: int = MISSING) -> None:
+        """Add a probe, which was lost unless it has a delay."""
         self.seq.append(seq)
         self.delay_ns.append(delay_ns)
         self.sent_ns.append(sent_ns)
 
     def add_reply(self, seq: int, milliseconds: str, line: str) -> None:
-        """-D begins each line with the time at which it was printed."""
-        delay_ns, stamp = _to_ns(milliseconds, MS), _STAMP.match(line)
+        """Add a reply. Its send time is known if `line` begins with the time of printing, as with -D."""
+        delay_ns, stamp = _to_ns(milliseconds, MS), _TIMESTAMP.match(line)
         sent_ns = _to_ns(stamp[1], SECOND) - delay_ns if stamp else MISSING
         self.add(seq, delay_ns, sent_ns if sent_ns < 2**62 else MISSING)
 
 
 def session_for(sessions: list[Session], seq: int) -> Session:
-    """Runs that were appended with no heading show only by a number that comes again, and is no duplicate."""
+    """Return the session to which a reply belongs, and start a new one if its number was already used.
+
+    Runs that were appended with no heading show only by a repeated number that is not marked as a duplicate.
+    """
     session = sessions[-1]
     if session.seq and is_ping_wrap(session.seq[-1], seq):
         session.settled.clear()
@@ -57,12 +63,15 @@ def session_for(sessions: list[Session], seq: int) -> Session:
     return session
 
 
-def lines_of(text: str) -> list[str]:
-    """None of ping's is long. Text that was copied from a web page has no-break spaces."""
+def split_lines(text: str) -> list[str]:
+    """Return the lines, stripped and cut to 300 characters, which is more than ping prints.
+
+    No-break spaces, which text that was copied from a web page has, become plain ones.
+    """
     return [line.strip()[:300] for line in text.replace("\xa0", " ").splitlines()]
 
 
-def as_stream(
+def sessions_to_stream(
     name: str,
     sessions: Sequence[Session],
     path: str,
@@ -72,6 +81,7 @@ def as_stream(
     size_bytes: int | None = None,
     blind_to: tuple[str, ...] = (),
 ) -> Stream:
+    """Return the round trips of all the sessions as one stream."""
     sessions = [one for one in sessions if one.seq or one.transmitted]
     if not sessions:
         raise TruelagError(f"{path}: ping's output, but with no reply and no summary. Let ping run for longer.")
@@ -79,7 +89,7 @@ def as_stream(
         raise TruelagError(
             f"{path}: ping's summary alone, without its replies. Run it without -q, -Q or -f, and with -s 16 or more."
         )
-    seq, sent_ns, delay_ns = _pooled(sessions, period_ns)
+    seq, sent_ns, delay_ns = _pool_sessions(sessions, period_ns)
     if len(sessions) == len(seq) > 1 and np.all(delay_ns != MISSING) and not any(one.transmitted for one in sessions):
         blind_to = ("lost", "duplicates", "reordered")  # single probes, of which only the replies were kept
     period_ns = period_ns or sessions[0].period_ns
@@ -93,44 +103,51 @@ def as_stream(
         size_bytes=size_bytes,
         blind_to=blind_to,
         details={"format": tool},
-        notes=tuple(_notes(sessions)),
+        notes=tuple(_findings(sessions)),
     )
 
 
-def _pooled(sessions: list[Session], period_ns: int | None) -> Ints:
-    """Rows of numbers, send times and delays. Each session follows on from the one before, at its own pace."""
+def _pool_sessions(sessions: list[Session], period_ns: int | None) -> Ints:
+    """Return the sequence numbers, send times and delays of all sessions, with shape (3, n).
+
+    Each session continues from the one before, at its own period.
+    """
     periods = [period_ns or session.period_ns or 0 for session in sessions]
-    paced = len(set(periods)) > 1 and all(periods) and all(set(one.sent_ns) <= {MISSING} for one in sessions)
+    has_mixed_periods = (
+        len(set(periods)) > 1 and all(periods) and all(set(one.sent_ns) <= {MISSING} for one in sessions)
+    )
     pooled: list[Ints] = []
-    following = elapsed_ns = 0
+    next_seq = elapsed_ns = 0
     for session, period in zip(sessions, periods):
         seq = unwrap(*np.array([session.seq, session.delay_ns], dtype=np.int64))[0].tolist()
         first = 0 if 0 in seq else 1 if session.numbered_from is None else session.numbered_from
-        # Only the summary tells of the first and last probes, if they were lost.
+        # Only the summary reveals the first and last probes, if they were lost.
         if session.transmitted and max(seq, default=first) < first + session.transmitted:
             seq += [first, first + session.transmitted - 1]
         unknown = [MISSING] * (len(seq) - len(session.seq))
         rows = np.array([seq, session.sent_ns + unknown, session.delay_ns + unknown], dtype=np.int64)
         count = max(seq) - min(seq) + 1
-        if paced:
+        if has_mixed_periods:
             rows[1] = elapsed_ns + (rows[0] - min(seq)) * period
-        rows[0] += following - min(seq) if pooled else 0
-        following, elapsed_ns = int(rows[0].max()) + 1, elapsed_ns + count * period
+        rows[0] += next_seq - min(seq) if pooled else 0
+        next_seq, elapsed_ns = int(rows[0].max()) + 1, elapsed_ns + count * period
         pooled.append(rows)
     return np.concatenate(pooled, axis=1)
 
 
 def _to_ns(number: str, unit_ns: int) -> int:
+    """Return a decimal number of `unit_ns`, with a point or a comma, in nanoseconds."""
     return round(Decimal(number.replace(",", ".")) * unit_ns)
 
 
-def _notes(sessions: list[Session]) -> list[Finding]:
+def _findings(sessions: list[Session]) -> list[Finding]:
+    """Return the findings about upper bounds, unreadable replies and pooled runs."""
     notes = []
-    bounds = sum(one.bounds for one in sessions)
-    if bounds:
+    upper_bounds = sum(one.upper_bounds for one in sessions)
+    if upper_bounds:
         message = (
-            f"For {count_of(bounds, 'probe')} ping gives only an upper bound, like <1ms, which stands as the delay. "
-            "Use `truelag probe` on a link this fast."
+            f"For {count_of(upper_bounds, 'probe')} ping gives only an upper bound, like <1ms, which stands as the "
+            "delay. Use `truelag probe` on a link this fast."
         )
         notes.append(Finding("upper-bounds", "warning", message))
     unread = sum(max(one.received - sum(delay != MISSING for delay in one.delay_ns), 0) for one in sessions)

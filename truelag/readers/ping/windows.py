@@ -1,4 +1,7 @@
-"""ping on Windows, which numbers nothing. Only ASCII is relied on, so any language and code page will do."""
+"""Parse ping's output on Windows, which numbers nothing.
+
+Only ASCII is relied on, so any language and code page work.
+"""
 
 from __future__ import annotations
 
@@ -14,51 +17,55 @@ _TOTALS = re.compile(r"=\s*(\d{1,9})[^\d=]+=\s*(\d{1,9})[^\d=]+=\s*(\d{1,9})\s*(
 _SIZE = re.compile(r"(?<![\w.:%])\d{1,5}(?![\da-f.:])")
 
 
-def is_own(line: str) -> bool:
-    return _time_in(line) is not None or bool(_TOTALS.search(line) and re.search(r"\(100 ?% ", line))
+def is_ping_line(line: str) -> bool:
+    """Return whether a line is a reply, or the totals of a run that got none."""
+    return _match_reply_time(line) is not None or bool(_TOTALS.search(line) and re.search(r"\(100 ?% ", line))
 
 
-def sessions_in(lines: list[str]) -> list[Session]:
-    """Between a heading and the totals, each line is one probe: a reply, or its failure in the local language."""
+def parse_sessions(lines: list[str]) -> list[Session]:
+    """Return a session for each run of ping in the lines. Some may be empty.
+
+    Between a heading and the totals, each line is one probe: a reply, or its failure in the local language.
+    """
     sessions = [Session()]
     pending = 0  # lines since the last reply that may be failures
-    listening = False
+    in_run = False
     for line in filter(None, lines):
         session = sessions[-1]
-        if time := _time_in(line):
-            if not listening and len(sessions) > 1 and not session.seq:  # after the running totals of Ctrl-Break
+        if time := _match_reply_time(line):
+            if not in_run and len(sessions) > 1 and not session.seq:  # after the running totals of Ctrl-Break
                 sessions.pop()
                 session = sessions[-1]
                 pending = max(session.transmitted - (session.seq[-1] + 1 if session.seq else 0), 0)
             session.add_reply((session.seq[-1] + 1 if session.seq else 0) + pending, time[2], "")
-            session.bounds += time[1] == "<"
-            pending, listening = 0, True
+            session.upper_bounds += time[1] == "<"
+            pending, in_run = 0, True
         elif totals := _TOTALS.search(line):
             if int(totals[1]) == int(totals[2]) + int(totals[3]) < 10**8:
                 session.transmitted, session.numbered_from = int(totals[1]), 0
                 sessions.append(Session())
-            pending, listening = 0, False
-        elif not listening:
-            listening = bool(_ADDRESS.search(line))  # the heading
+            pending, in_run = 0, False
+        elif not in_run:
+            in_run = bool(_ADDRESS.search(line))  # the heading
         elif not line.endswith((":", "\uff1a")):
             pending += not (_INTERRUPTED.search(line) or _DATE.search(line))
         elif session.seq and _SIZE.search(line):  # the heading of another run, after one that was killed
             sessions.append(Session())
-            _close(session, pending)
+            _close_session(session, pending)
             pending = 0
     if sessions[-1].seq:
-        _close(sessions[-1], pending)
+        _close_session(sessions[-1], pending)
     return sessions
 
 
-def _close(session: Session, failures: int) -> None:
-    """One with no totals, which would have told of the failures at its ends."""
+def _close_session(session: Session, failures: int) -> None:
+    """End a session that has no totals, which would have revealed the failures at its start and end."""
     session.add(session.seq[-1] + failures)
     session.add(0)
 
 
-def _time_in(line: str) -> re.Match[str] | None:
-    """That of a reply, which names an address, and over IPv4 ends with a TTL."""
+def _match_reply_time(line: str) -> re.Match[str] | None:
+    """Return the match of a reply's time, or None. A reply names an address, and over IPv4 ends with a TTL."""
     time = _TIME.search(line)
     address = time and _ADDRESS.search(line, 0, time.start())
     return time if time and address and (":" in address[0] or time[3]) else None

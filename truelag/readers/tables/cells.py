@@ -1,4 +1,4 @@
-"""A column of cells that stay in their file's bytes, so that millions are read without a Python object for each."""
+"""Parse a column whose cells stay in the file's bytes, so that millions are read without a Python object for each."""
 
 from __future__ import annotations
 
@@ -14,32 +14,35 @@ from truelag.core.stream import Bools, Ints
 
 Bytes = NDArray[np.uint8]
 
-LIMIT = 2**62
-_WIDEST = 40
-_BLOCK = 1 << 15  # rows, so that each pass over them stays in the cache
-_MAX_DIGITS = 19  # that 64 bits always hold
+MAX_MAGNITUDE = 2**62
+_MAX_CELL_BYTES = 40
+_BLOCK_ROWS = 1 << 15  # so that each pass over a block stays in the cache
+_MAX_DIGITS = 19  # 64 bits always hold this many
 _POWERS = 10 ** np.arange(_MAX_DIGITS + 1, dtype=np.uint64)
 _ZERO, _SPACE, _POINT, _COMMA, _PLUS, _MINUS, _E = b"0 .,+-e"
 
 
 class Numbers(NamedTuple):
+    """Hold a column's parsed integers, and which of them are valid."""
+
     values: Ints
-    is_read: Bools  # the others are left to a slower and more forgiving reader
+    is_parsed: Bools  # the other cells are left to a slower and more tolerant parser
 
 
 def padded(*parts: bytes | memoryview) -> Bytes:
-    """With room behind, so that any cell can be looked at through a window of one width."""
-    return np.frombuffer(b"".join((*parts, bytes(_WIDEST))), dtype=np.uint8)
+    """Return the parts joined, with zeros after them so that a fixed-width window fits over any cell."""
+    return np.frombuffer(b"".join((*parts, bytes(_MAX_CELL_BYTES))), dtype=np.uint8)
 
 
 class Cells:
-    """`lacks` are bytes that none of them is known to have, which spares looking."""
+    """Hold a column as byte ranges of one buffer. `absent_bytes` occur in no cell, which saves searching for them."""
 
-    def __init__(self, data: Bytes, starts: Ints, ends: Ints, lacks: bytes = b"") -> None:
-        self._data, self._starts, self._ends, self._lacks = data, starts, ends, lacks
+    def __init__(self, data: Bytes, starts: Ints, ends: Ints, absent_bytes: bytes = b"") -> None:
+        self._data, self._starts, self._ends, self._absent_bytes = data, starts, ends, absent_bytes
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Cells:
+        """Return cells that hold these texts."""
         encoded = [text.encode(errors="replace") for text in texts]
         edges = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return cls(padded(*encoded), edges[:-1], edges[1:])
@@ -52,87 +55,98 @@ class Cells:
 
     def __iter__(self) -> Iterator[str]:
         view = self._data.data
-        for at in range(0, len(self), _BLOCK):
-            for start, end in zip(self._starts[at : at + _BLOCK].tolist(), self._ends[at : at + _BLOCK].tolist()):
+        for offset in range(0, len(self), _BLOCK_ROWS):
+            for start, end in zip(
+                self._starts[offset : offset + _BLOCK_ROWS].tolist(), self._ends[offset : offset + _BLOCK_ROWS].tolist()
+            ):
                 yield str(view[start:end], "utf-8", "replace").strip()
 
     def take(self, rows: Ints | Bools | slice) -> Cells:
-        return Cells(self._data, self._starts[rows], self._ends[rows], self._lacks)
+        """Return the cells of these rows, without copying their bytes."""
+        return Cells(self._data, self._starts[rows], self._ends[rows], self._absent_bytes)
 
     def head(self, count: int = 1000) -> list[str]:
+        """Return the first `count` cells as text."""
         return list(self.take(slice(count)))
 
     @property
     def lengths(self) -> Ints:
+        """Return each cell's length in bytes."""
         return self._ends - self._starts
 
-    def byte(self, at: int) -> Bytes:
-        """Of each cell, from its end if negative. 0 where it is too short."""
-        places = self._starts + at if at >= 0 else np.maximum(self._ends + at, 0)
-        found: Bytes = self._data[places] * (self.lengths > max(at, ~at))
+    def byte(self, offset: int) -> Bytes:
+        """Return each cell's byte at an offset, from its end if negative, or 0 where the cell is too short."""
+        positions = self._starts + offset if offset >= 0 else np.maximum(self._ends + offset, 0)
+        found: Bytes = self._data[positions] * (self.lengths > max(offset, ~offset))
         return found
 
-    def inner(self, first: int | Ints, last: int | Ints) -> Cells:
-        """Without so many bytes at each end."""
+    def trim(self, first: int | Ints, last: int | Ints) -> Cells:
+        """Return the cells without their `first` leading and `last` trailing bytes."""
         if not (np.any(first) or np.any(last)):
             return self
         starts = np.minimum(self._starts + first, self._ends)
-        return Cells(self._data, starts, np.maximum(self._ends - last, starts), self._lacks)
+        return Cells(self._data, starts, np.maximum(self._ends - last, starts), self._absent_bytes)
 
     def stripped(self) -> Cells:
-        if _SPACE in self._lacks:
+        """Return the cells without leading and trailing spaces."""
+        if _SPACE in self._absent_bytes:
             return self
         starts, ends = self._starts.copy(), self._ends.copy()
         for edge, step, inside in ((starts, 1, 0), (ends, -1, -1)):
             rows = np.flatnonzero(self._data[edge + inside] == _SPACE)
-            for _ in range(_WIDEST):
+            for _ in range(_MAX_CELL_BYTES):
                 rows = rows[(starts[rows] < ends[rows]) & (self._data[edge[rows] + inside] == _SPACE)]
                 edge[rows] += step
-        return Cells(self._data, starts, ends, self._lacks)
+        return Cells(self._data, starts, ends, self._absent_bytes)
 
     def ends_with(self, ending: bytes) -> Bools:
+        """Return whether each cell ends with these bytes."""
         found = np.ones(len(self), dtype=bool)
-        for at, byte in enumerate(ending, -len(ending)):
-            found &= self.byte(at) == byte
+        for offset, byte in enumerate(ending, -len(ending)):
+            found &= self.byte(offset) == byte
         return found
 
-    def beginnings(self, width: int) -> NDArray[np.bytes_]:
-        """They run on past the end of a shorter cell."""
+    def prefixes(self, width: int) -> NDArray[np.bytes_]:
+        """Return the first `width` bytes of each cell. They run past the end of a shorter one."""
         return sliding_window_view(self._data, width)[self._starts].view(f"S{width}")[:, 0]
 
-    def holding(self, marks: bytes) -> Bools:
-        """Whether each has one of these bytes, near its start."""
-        if set(marks) <= set(self._lacks):
+    def contains_any(self, characters: bytes) -> Bools:
+        """Return whether each cell has any of these bytes among its first 40."""
+        if set(characters) <= set(self._absent_bytes):
             return np.zeros(len(self), dtype=bool)
         blocks = (block._characters() for block in self._blocks())
-        return np.concatenate([np.any([block == mark for mark in marks], axis=(0, 1)) for block in blocks])
+        return np.concatenate([np.any([block == mark for mark in characters], axis=(0, 1)) for block in blocks])
 
     def numbers(self, decimals: int) -> Numbers:
-        """Each plain number times 10 ** decimals, to the nearest whole one. A comma counts as the point."""
-        return Numbers(*map(np.concatenate, zip(*(block._numbers(decimals) for block in self._blocks()))))
+        """Return each plain number times 10 ** decimals, rounded to an integer. A comma counts as the point."""
+        return Numbers(*map(np.concatenate, zip(*(block._parse_block(decimals) for block in self._blocks()))))
 
     def _blocks(self) -> Iterator[Cells]:
-        return (self.take(slice(at, at + _BLOCK)) for at in range(0, max(len(self), 1), _BLOCK))
+        """Yield the cells in blocks that fit in the cache."""
+        return (self.take(slice(offset, offset + _BLOCK_ROWS)) for offset in range(0, max(len(self), 1), _BLOCK_ROWS))
 
     def _characters(self) -> Bytes:
-        """By place and then by cell, with zeros behind each."""
-        lengths = np.minimum(self.lengths, _WIDEST).astype(np.uint8)
+        """Return the bytes with shape (width, cells), and zeros after each cell's end."""
+        lengths = np.minimum(self.lengths, _MAX_CELL_BYTES).astype(np.uint8)
         width = int(lengths.max(initial=1))
         characters = np.ascontiguousarray(sliding_window_view(self._data, width)[self._starts].T)
         characters *= np.arange(width, dtype=np.uint8)[:, None] < lengths
         return characters
 
-    def _exponents(self) -> tuple[Cells, Ints]:
-        """Those like e-05, as printf writes them."""
-        if not (has := self.byte(-4) | 0x20 == _E).any():
+    def _split_exponents(self) -> tuple[Cells, Ints]:
+        """Return the cells without any exponent like printf's e-05, and each one's exponent or 0."""
+        if not (has_exponent := self.byte(-4) | 0x20 == _E).any():
             return self, np.zeros(len(self), dtype=np.int64)
         sign, tens, ones = self.byte(-3), self.byte(-2) - _ZERO, self.byte(-1) - _ZERO
-        has &= ((sign == _PLUS) | (sign == _MINUS)) & (tens < 10) & (ones < 10)
-        return self.inner(0, 4 * has), np.where(sign == _MINUS, -1, 1) * (10 * tens + ones) * has
+        has_exponent &= ((sign == _PLUS) | (sign == _MINUS)) & (tens < 10) & (ones < 10)
+        return self.trim(0, 4 * has_exponent), np.where(sign == _MINUS, -1, 1) * (10 * tens + ones) * has_exponent
 
-    def _of_one_shape(self, decimals: int) -> Ints | None:
-        """Most blocks are all digits, but for a point in one place. Those need no rounding, and go far faster."""
-        if not len(self) or np.ptp(lengths := self.lengths) or not 0 < (width := int(lengths[0])) <= _WIDEST:
+    def _parse_fixed_width(self, decimals: int) -> Ints | None:
+        """Return the numbers if all cells have the same length and point position, and otherwise None.
+
+        Most blocks do. They need no rounding, and are parsed far faster.
+        """
+        if not len(self) or np.ptp(lengths := self.lengths) or not 0 < (width := int(lengths[0])) <= _MAX_CELL_BYTES:
             return None
         digits, scale = np.ascontiguousarray(sliding_window_view(self._data, width)[self._starts].T), decimals
         if len(points := np.flatnonzero(np.isin(digits[:, 0], (_POINT, _COMMA)))) == 1 and not np.ptp(digits[points]):
@@ -145,21 +159,22 @@ class Cells:
             part = functools.reduce(lambda high, low: high * 10 + low, group[1:], group[0].astype(np.uint16))
             values = values * _POWERS[len(group)] + part
         values *= _POWERS[scale]
-        return values.view(np.int64) if values.max() < LIMIT else None
+        return values.view(np.int64) if values.max() < MAX_MAGNITUDE else None
 
-    def _numbers(self, decimals: int) -> Numbers:
-        if (whole := self._of_one_shape(decimals)) is not None:
+    def _parse_block(self, decimals: int) -> Numbers:
+        """Return `numbers` for one block."""
+        if (whole := self._parse_fixed_width(decimals)) is not None:
             return Numbers(whole, np.ones(len(self), dtype=bool))
-        bare, exponents = self._exponents()
-        is_negative = bare.byte(0) == _MINUS
-        bare = bare.inner(is_negative.astype(np.int64), 0)
-        characters = bare._characters()
+        mantissas, exponents = self._split_exponents()
+        is_negative = mantissas.byte(0) == _MINUS
+        mantissas = mantissas.trim(is_negative.astype(np.int64), 0)
+        characters = mantissas._characters()
         digits, is_point = characters - _ZERO, (characters == _POINT) | (characters == _COMMA)
         is_digit = digits < 10
         count, points = is_digit.sum(axis=0, dtype=np.int8), is_point.sum(axis=0, dtype=np.int8)
-        places = np.arange(len(digits), dtype=np.int8)[:, None]
-        wanted = np.where(points > 0, (is_point * places).sum(axis=0, dtype=np.int8), count) + exponents + decimals
-        is_read = (count > 0) & (points <= 1) & (count + points == bare.lengths) & (wanted <= _MAX_DIGITS)
+        positions = np.arange(len(digits), dtype=np.int8)[:, None]
+        wanted = np.where(points > 0, (is_point * positions).sum(axis=0, dtype=np.int8), count) + exponents + decimals
+        is_parsed = (count > 0) & (points <= 1) & (count + points == mantissas.lengths) & (wanted <= _MAX_DIGITS)
 
         values, (seen, next_digit) = np.zeros(len(self), dtype=np.uint64), np.zeros((2, len(self)), dtype=np.int8)
         kept = np.clip(wanted, -1, _MAX_DIGITS).astype(np.int8)
@@ -171,4 +186,4 @@ class Cells:
             values += (digit * is_kept).view(np.uint8)
         values = values * _POWERS[np.maximum(kept - count, 0)] + (next_digit >= 5)
         signed = values.view(np.int64)
-        return Numbers(np.where(is_negative, -signed, signed), is_read & (values < LIMIT))
+        return Numbers(np.where(is_negative, -signed, signed), is_parsed & (values < MAX_MAGNITUDE))

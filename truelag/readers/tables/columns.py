@@ -1,4 +1,4 @@
-"""Which of a table's columns is which."""
+"""Decide which of a table's columns holds the delays, the timestamps and the sequence numbers."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _DELAY_WORDS = {
     "owd",
     "trip",
 }
-_FILLER = {
+_TIME_FILLER = {
     "time",
     "times",
     "timestamp",
@@ -70,23 +70,25 @@ RECEIVED_WORDS = {
     "receipt",
 }
 _TIME_WORDS = {"time", "timestamp", "stamp", "ts", "t"}
-_MIN_TO_TELL_A_COUNTER = 5
+_MIN_ROWS_TO_DETECT_COUNTER = 5
 _SEQ_WORDS = {"seq", "sequence", "seqno", "seqnum", "counter"}
 _SEQ_FILLER = {"no", "num", "number", "id", "icmp", "msg", "message", "packet", "header", "frame", "index", "field"}
 
 
 class Columns(NamedTuple):
+    """Hold the index of the column in each role, or None where the table has none."""
+
     delay: int | None = None
     sent: int | None = None
     received: int | None = None
     seq: int | None = None
 
 
-def choose(table: Table, options: Options) -> Columns:
-    """Those that the user named, and a guess at the rest. A guess between equals is an error."""
+def choose_columns(table: Table, options: Options) -> Columns:
+    """Return the columns that the user named, and a guess at the rest. Two equal candidates are an error."""
     given = {role: getattr(options, role) for role in Columns._fields if getattr(options, role) is not None}
-    known = {role: named(table, role, name) for role, name in given.items()}
-    guesses = _guess(table)
+    known = {role: find_column(table, role, name) for role, name in given.items()}
+    guesses = _guess_roles(table)
     if known.get("sent") is not None and known.get("received") is not None:
         guesses["delay"] = []
     chosen = dict(known)
@@ -98,49 +100,54 @@ def choose(table: Table, options: Options) -> Columns:
         chosen.setdefault(role, free[0] if free else None)
     columns = Columns(**chosen)
     if columns.delay is None and (columns.sent is None or columns.received is None):
-        has = table.listing()
+        hint = table.describe_columns()
         if (stamps := sum(bool(epoch_unit(table.head(column))) for column in range(table.width))) == 1:
-            has += " If the other end's times are in a second file, add it with --join."
+            hint += " If the other end's times are in a second file, add it with --join."
         elif stamps >= 4:
-            has += " If four are a request's and its reply's, name them with --stamps."
+            hint += " If four are a request's and its reply's, name them with --stamps."
         elif table.width == 2 and table.delimiter == "," and not table.header:
-            has += " If it is one column with decimal commas, put a header like delay_ms above it."
+            hint += " If it is one column with decimal commas, put a header like delay_ms above it."
         raise TruelagError(
-            f"{table.path}: cannot tell which column is the delay. Give --delay, or --sent and --received. {has}"
+            f"{table.path}: cannot tell which column is the delay. Give --delay, or --sent and --received. {hint}"
         )
-    counts = [at for at in range(table.width) if words(table.name(at)) in (["count"], ["frequency"], ["counts"])]
+    counts = [
+        column for column in range(table.width) if words(table.name(column)) in (["count"], ["frequency"], ["counts"])
+    ]
     if table.width == 2 and counts and not given and not is_counter(table.head(counts[0])):
         raise TruelagError(
-            f"{table.path}: with its {table.label(counts[0])}, it looks like a histogram. Give each message a row of its "
-            "own. If each has one, name the column of delays with --delay."
+            f"{table.path}: with its {table.label(counts[0])}, it looks like a histogram. Give each message a row of "
+            "its own. If each has one, name the column of delays with --delay."
         )
     return columns
 
 
 def has_delays(table: Table) -> bool:
-    return bool(_guess(table).get("delay"))
+    """Return whether any column looks like one of delays."""
+    return bool(_guess_roles(table).get("delay"))
 
 
-def counter_of(table: Table, options: Options) -> int | None:
+def find_counter(table: Table, options: Options) -> int | None:
+    """Return the column of sequence numbers: the one named by --seq, or else the only candidate, or None."""
     if options.seq is not None:
-        return named(table, "seq", options.seq)
-    found = _guess(table).get("seq", [])
+        return find_column(table, "seq", options.seq)
+    found = _guess_roles(table).get("seq", [])
     return found[0] if len(found) == 1 else None
 
 
 def time_columns(table: Table, role: str) -> list[int]:
-    """Those that may be the `sent` or the `received` one, in a table that has only that."""
-    guesses = _guess(table)
+    """Return the candidates for the `role` "sent" or "received", in a table that has only one of the two."""
+    guesses = _guess_roles(table)
     stamps = [column for column in range(table.width) if epoch_unit(table.head(column))]
     return guesses.get(role) or stamps or [*guesses.get("sent", []), *guesses.get("received", [])]
 
 
-def says_sent(title: str) -> bool:
-    """Whether a title says that its times are those of sending. A bare `timestamp` does not."""
+def is_send_title(title: str) -> bool:
+    """Return whether a title says that its times are send times. A bare `timestamp` does not."""
     return bool(SENT_WORDS.intersection(words(title)))
 
 
-def named(table: Table, role: str, name: str) -> int | None:
+def find_column(table: Table, role: str, name: str) -> int | None:
+    """Return the index of the column with this title or this number from 1, or None for the name "none"."""
     name = str(name)
     header = table.header or []
     for matches in (
@@ -159,36 +166,41 @@ def named(table: Table, role: str, name: str) -> int | None:
 
 
 def _without_units(title: str) -> list[str]:
+    """Return a title's words, other than units of time."""
     return [word for word in words(title) if word not in UNITS]
 
 
-def _guess(table: Table) -> dict[str, list[int]]:
+def _guess_roles(table: Table) -> dict[str, list[int]]:
+    """Return the candidate columns for each role."""
     return _guess_by_name(table) if table.header else _guess_by_content(table)
 
 
 def _guess_by_name(table: Table) -> dict[str, list[int]]:
+    """Return the candidate columns for each role, judged by their titles."""
     titles = [set(words(table.name(column))) for column in range(table.width)]
 
-    def having(telling: set[str], allowed: set[str]) -> list[int]:
-        return [column for column, title in enumerate(titles) if title & telling and title <= telling | allowed]
+    def titled(keywords: set[str], allowed: set[str]) -> list[int]:
+        """Return the columns whose titles have one of `keywords`, and no word outside those and `allowed`."""
+        return [column for column, title in enumerate(titles) if title & keywords and title <= keywords | allowed]
 
     delay = [column for column, title in enumerate(titles) if title & _DELAY_WORDS and title != {"lat"}]
-    if len(table) > _MIN_TO_TELL_A_COUNTER:  # such as "Ping #"
+    if len(table) > _MIN_ROWS_TO_DETECT_COUNTER:  # such as "Ping #"
         delay = [column for column in delay if header_unit(table.name(column)) or not is_counter(table.head(column))]
-    sent, received = having(SENT_WORDS, _FILLER), having(RECEIVED_WORDS, _FILLER)
-    plain_times = having(_TIME_WORDS, _FILLER)
+    sent, received = titled(SENT_WORDS, _TIME_FILLER), titled(RECEIVED_WORDS, _TIME_FILLER)
+    plain_times = titled(_TIME_WORDS, _TIME_FILLER)
     if len(plain_times) == 1 and not sent:
         sent = plain_times
     elif len(plain_times) == 1 and not (received or delay):  # as in `rostopic echo -p`
         received = plain_times
     if table.width == 1 and not epoch_unit(table.head(0)):
         return {"delay": [0]}
-    seq = having(_SEQ_WORDS, _SEQ_FILLER)
-    seq = seq or [column for column in having({"id", "index", "frame"}, _SEQ_FILLER) if is_counter(table.head(column))]
+    seq = titled(_SEQ_WORDS, _SEQ_FILLER)
+    seq = seq or [column for column in titled({"id", "index", "frame"}, _SEQ_FILLER) if is_counter(table.head(column))]
     return {"delay": delay, "sent": sent, "received": received, "seq": seq}
 
 
 def _guess_by_content(table: Table) -> dict[str, list[int]]:
+    """Return the candidate columns for each role, judged by their first values."""
     cells = {column: table.head(column) for column in range(table.width)}
     filled = [column for column in cells if any(cells[column])]
     stamps = [column for column in filled if epoch_unit(cells[column])]

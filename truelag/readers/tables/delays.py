@@ -1,4 +1,4 @@
-"""A table of one path: a delay column, or the times sent and received."""
+"""Read a table of one path: a column of delays, or the send and receive times."""
 
 from __future__ import annotations
 
@@ -11,41 +11,44 @@ from truelag.core.sequence import arrival_order, remove_backward_steps, with_los
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.stream_info import RTT
 from truelag.core.units import MISSING, MS, SECOND, US, count_of, format_duration
-from truelag.readers.exchanges import resolution_of
+from truelag.readers.exchanges import timestamp_resolution
 from truelag.readers.options import Options
-from truelag.readers.tables.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose, says_sent
+from truelag.readers.tables.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose_columns, is_send_title
 from truelag.readers.tables.table import Table
 from truelag.readers.tables.values import (
     epoch_unit,
-    guessed_unit,
+    guessed_unit_findings,
+    has_own_unit,
     header_unit,
     may_be_thousands,
     read_counter,
     read_times,
-    states_its_unit,
     words,
 )
 
 _COARSE_NS = 100 * MS
-_RELATIVE_NS = 86_400 * SECOND
-_MIN_OF_A_RUN = 16
+_MAX_RELATIVE_NS = 86_400 * SECOND
+_MIN_RUN_ROWS = 16
 _MAX_REPEATS_SHARE = 0.25
-_MIN_TO_TELL, _SAMPLED = 5, 100_000
+_MIN_DELAYS, _MAX_SAMPLED_ROWS = 5, 100_000
 
 
 def read(table: Table, options: Options) -> Stream:
-    columns, notes = choose(table, options), list(table.notes)
-    sent, received, delay = _times(table, columns, options, notes)
+    """Return the table's stream, named `rtt` if the delay column's title means a round trip, and otherwise `delay`."""
+    columns, notes = choose_columns(table, options), list(table.notes)
+    sent, received, delay = _read_time_columns(table, columns, options, notes)
     sent = sent if sent is not None and np.any(sent != MISSING) else None
-    if sent is not None and sent[0] <= _RELATIVE_NS and (lift := _one_after_another(sent, notes)).any():
-        sent, received = sent + lift, None
-    notes += counted_as_lost(table, delay == MISSING)
+    if sent is not None and sent[0] <= _MAX_RELATIVE_NS and (shift := _shift_appended_runs(sent, notes)).any():
+        sent, received = sent + shift, None
+    notes += empty_row_findings(table, delay == MISSING)
     counter = None if columns.seq is None else read_counter(table, columns.seq)
-    steady = None if sent is None else remove_backward_steps(sent, counter)
-    seq = numbers_of(table, columns.seq, counter, steady, delay, notes)
+    monotonic_sent = None if sent is None else remove_backward_steps(sent, counter)
+    seq = sequence_numbers(table, columns.seq, counter, monotonic_sent, delay, notes)
 
     rows = np.arange(len(seq))
-    stepped = steady is not sent or (received is not None and remove_backward_steps(received, counter) is not received)
+    stepped = monotonic_sent is not sent or (
+        received is not None and remove_backward_steps(received, counter) is not received
+    )
     if sent is not None and not stepped:
         rows = arrival_order(sent + delay, (delay != MISSING) & (sent != MISSING))
     records = with_losses(
@@ -59,7 +62,7 @@ def read(table: Table, options: Options) -> Stream:
 
     title = set(words(table.name(columns.delay))) if columns.delay is not None else ONE_WAY_WORDS
     kind = "round_trip" if title & ROUND_TRIP_WORDS else "one_way" if title & ONE_WAY_WORDS else None
-    sees = {
+    can_detect = {
         "lost": columns.seq is not None or np.any(delay == MISSING),
         "duplicates": columns.seq is not None,
         "reordered": columns.seq is not None or sent is not None,
@@ -73,34 +76,38 @@ def read(table: Table, options: Options) -> Stream:
         origin="imported",
         error_bound_s=0.0 if kind == "round_trip" else None,
         period_s=options.period_ns / SECOND if options.period_ns and sent is None else None,
-        blind_to=tuple(what for what, seen in sees.items() if not seen),
+        blind_to=tuple(what for what, seen in can_detect.items() if not seen),
         details={"format": "table", "columns": used},
         notes=tuple(notes),
     )
 
 
-def _times(
+def _read_time_columns(
     table: Table, columns: Columns, options: Options, notes: list[Finding]
 ) -> tuple[Ints | None, Ints | None, Ints]:
-    """Sent, received and delay."""
+    """Return each row's send time, receive time and delay, in nanoseconds. Either time is None if it is unknown."""
     if columns.delay is None:
         ends = [column for column in (columns.sent, columns.received) if column is not None]
-        notes += guessed_unit(table, ends[0], options.unit_ns)
+        notes += guessed_unit_findings(table, ends[0], options.unit_ns)
         first, last = (
             read_times(table, at, _stated_unit(table, at, options, notes) or epoch_unit(table.head(at))) for at in ends
         )
-        notes += coarseness(table.path, first, last)
+        notes += check_resolution(table.path, first, last)
         return first, last, _difference(last, first)
 
-    delay = _delays(table, columns.delay, options, notes)
-    # Where the delays state their own unit, --unit can only be meant for the stamps that were named.
+    delay = _read_delays(table, columns.delay, options, notes)
+    # Where the delays state their own unit, --unit can only be meant for the timestamps that were named.
     is_for_stamps = bool((options.sent or options.received) and header_unit(table.name(columns.delay)))
-    sent, received = (_side_stamps(table, at, options, notes, is_for_stamps) for at in (columns.sent, columns.received))
+    sent, received = (
+        _read_optional_timestamps(table, at, options, notes, is_for_stamps) for at in (columns.sent, columns.received)
+    )
     if sent is not None and received is not None:
-        notes += _disagreement(delay, _difference(received, sent))
-    elif sent is not None and columns.sent is not None and not (options.sent or says_sent(table.name(columns.sent))):
-        # A bare time may be that of logging the reply. Senders are steadier than links, which tells.
-        if _unsteadiness(_difference(sent, delay)) < _unsteadiness(sent):
+        notes += _check_agreement(delay, _difference(received, sent))
+    elif (
+        sent is not None and columns.sent is not None and not (options.sent or is_send_title(table.name(columns.sent)))
+    ):
+        # A bare time may be that of logging the reply. A sender has less jitter than a link, which decides it.
+        if _interval_jitter(_difference(sent, delay)) < _interval_jitter(sent):
             sent, received = None, sent
         message = (
             f"The {table.label(columns.sent)} was taken as the time of {'arrival' if sent is None else 'sending'}, "
@@ -112,7 +119,8 @@ def _times(
     return sent, received, delay
 
 
-def _delays(table: Table, column: int, options: Options, notes: list[Finding]) -> Ints:
+def _read_delays(table: Table, column: int, options: Options, notes: list[Finding]) -> Ints:
+    """Return a column of delays in nanoseconds. Among otherwise positive delays, -1 marks a loss."""
     unit_ns = _stated_unit(table, column, options, notes)
     delay = read_times(table, column, unit_ns)
     if unit_ns and unit_ns <= US and may_be_thousands(table, column):
@@ -120,39 +128,53 @@ def _delays(table: Table, column: int, options: Options, notes: list[Finding]) -
             f"{table.head(column)[0]!r} was read with a decimal mark. If that separates thousands, save it without."
         )
         notes.append(Finding("decimal-mark", "warning", message))
-    is_mark = delay == -(unit_ns or 0)
-    if unit_ns and is_mark.any() and np.all(is_mark | (delay == MISSING) | (delay > 0)) and not is_mark.all():
-        delay[is_mark] = MISSING  # -1, with nothing near it
+    is_loss_marker = delay == -(unit_ns or 0)
+    if (
+        unit_ns
+        and is_loss_marker.any()
+        and np.all(is_loss_marker | (delay == MISSING) | (delay > 0))
+        and not is_loss_marker.all()
+    ):
+        delay[is_loss_marker] = MISSING  # -1, with nothing near it
     return delay
 
 
-def _one_after_another(sent: Ints, notes: list[Finding]) -> Ints:
-    """What to add to the times of runs that were appended, and each count from their own start."""
-    gaps, lift = np.diff(sent), np.zeros_like(sent)
-    if not len(gaps) or np.any(sent == MISSING) or sent.max() > _RELATIVE_NS or (usual := int(np.median(gaps))) <= 0:
-        return lift
-    starts = np.flatnonzero((gaps < -_MIN_OF_A_RUN * usual) & (np.abs(sent[1:] - sent[0]) <= 2 * usual))
-    lift[starts + 1] = usual - gaps[starts]
+def _shift_appended_runs(sent: Ints, notes: list[Finding]) -> Ints:
+    """Return the shift, per row, that puts appended runs in sequence when each counts from its own start."""
+    gaps, shift = np.diff(sent), np.zeros_like(sent)
+    if (
+        not len(gaps)
+        or np.any(sent == MISSING)
+        or sent.max() > _MAX_RELATIVE_NS
+        or (median_gap := int(np.median(gaps))) <= 0
+    ):
+        return shift
+    starts = np.flatnonzero((gaps < -_MIN_RUN_ROWS * median_gap) & (np.abs(sent[1:] - sent[0]) <= 2 * median_gap))
+    shift[starts + 1] = median_gap - gaps[starts]
     if len(starts):
         notes.append(Finding("pooled-runs", "info", f"Its times show {len(starts) + 1:,} runs, taken as one."))
-    return np.cumsum(lift)
+    return np.cumsum(shift)
 
 
-def counted_as_lost(table: Table, is_empty: Bools) -> list[Finding]:
+def empty_row_findings(table: Table, is_empty: Bools) -> list[Finding]:
+    """Return a finding about the rows that have no value and count as lost, if there are any."""
     if not is_empty.any():
         return []
     rows, place = count_of(int(is_empty.sum()), "row"), table.place(int(is_empty.argmax()))
     message = f"{rows} with no value, the first on {place}, counted as lost."
-    if is_empty.mean() > _MAX_REPEATS_SHARE and len(is_empty) > _MIN_OF_A_RUN:
+    if is_empty.mean() > _MAX_REPEATS_SHARE and len(is_empty) > _MIN_RUN_ROWS:
         return [Finding("empty-cells", "warning", f"{message} If they are of other events or topics, delete them.")]
     return [Finding("empty-cells", "info", message)]
 
 
-def coarseness(path: str, sent: Ints, received: Ints) -> list[Finding]:
-    """Of stamps whose digits do not reach down to the delays, as after a spreadsheet has saved them."""
-    delays = _difference(received, sent)[:_SAMPLED]
-    step, delays = max(resolution_of(sent), resolution_of(received)), np.abs(delays[delays != MISSING])
-    if len(delays) < _MIN_TO_TELL or step == 1 or np.median(delays) > step:
+def check_resolution(path: str, sent: Ints, received: Ints) -> list[Finding]:
+    """Return a warning if the timestamps are no finer than the delays, as after a spreadsheet has saved them.
+
+    Raise an error if they are so coarse that most delays are zero.
+    """
+    delays = _difference(received, sent)[:_MAX_SAMPLED_ROWS]
+    step, delays = max(timestamp_resolution(sent), timestamp_resolution(received)), np.abs(delays[delays != MISSING])
+    if len(delays) < _MIN_DELAYS or step == 1 or np.median(delays) > step:
         return []
     if step >= _COARSE_NS and not np.median(delays):
         raise TruelagError(
@@ -164,6 +186,7 @@ def coarseness(path: str, sent: Ints, received: Ints) -> list[Finding]:
 
 
 def _stated_unit(table: Table, column: int, options: Options, notes: list[Finding]) -> int | None:
+    """Return a column's unit in nanoseconds, from its title or else from --unit. Warn if the two differ."""
     stated = header_unit(table.name(column))
     if stated and options.unit_ns and stated != options.unit_ns:
         message = f"The {table.label(column)} states its own unit, so --unit was not applied to it."
@@ -171,10 +194,13 @@ def _stated_unit(table: Table, column: int, options: Options, notes: list[Findin
     return stated or options.unit_ns
 
 
-def _side_stamps(
+def _read_optional_timestamps(
     table: Table, column: int | None, options: Options, notes: list[Finding], is_for_stamps: bool
 ) -> Ints | None:
-    """Times that stand beside a delay column. The delays can do without them, so doubtful ones are left out."""
+    """Return the timestamps that stand beside a delay column, or None.
+
+    The delays can do without them, so doubtful ones are left out, with a finding.
+    """
     if column is None:
         return None
     unit = (
@@ -183,7 +209,7 @@ def _side_stamps(
         or epoch_unit(table.head(column))
     )
     # --unit is the delay's. Times since the start, in a column that we only guessed, may well have another.
-    if unit is None and options.sent is None and options.received is None and not states_its_unit(table.head(column)):
+    if unit is None and options.sent is None and options.received is None and not has_own_unit(table.head(column)):
         problem = "is no ISO date, and has no unit. Put one in its header, like time_s"
     else:
         stamps = read_times(table, column, unit or options.unit_ns)
@@ -195,16 +221,19 @@ def _side_stamps(
     return None
 
 
-def _unsteadiness(times: Ints) -> float:
+def _interval_jitter(times: Ints) -> float:
+    """Return the mean absolute change between consecutive intervals, in nanoseconds."""
     changes = np.abs(np.diff(times[times != MISSING], 2).astype(np.float64))
     return float(changes.mean()) if len(changes) else np.inf
 
 
 def _difference(later: Ints, earlier: Ints) -> Ints:
+    """Return `later - earlier`, or MISSING where either is."""
     return np.where((later == MISSING) | (earlier == MISSING), MISSING, later - earlier)
 
 
-def _disagreement(delay: Ints, stamped: Ints) -> list[Finding]:
+def _check_agreement(delay: Ints, stamped: Ints) -> list[Finding]:
+    """Return a warning if the median delay is over 10% away from that of the timestamps' differences."""
     both = (delay != MISSING) & (stamped != MISSING)
     if not both.any():
         return []
@@ -218,10 +247,10 @@ def _disagreement(delay: Ints, stamped: Ints) -> list[Finding]:
     return [Finding("columns-disagree", "warning", message)]
 
 
-def numbers_of(
+def sequence_numbers(
     table: Table, column: int | None, counter: Ints | None, sent: Ints | None, delay: Ints, notes: list[Finding]
 ) -> Ints:
-    """Each row's place in send order."""
+    """Return each row's sequence number: the unwrapped counter if there is one, or else its rank in send order."""
     timed = sent is not None and not np.any(sent == MISSING)
     order = np.argsort(sent, kind="stable") if sent is not None and timed else np.arange(len(table))
     numbers = np.empty(len(order), dtype=np.int64)
@@ -230,10 +259,10 @@ def numbers_of(
         return numbers
     counter = counter[order]
     numbers[order], restarts = unwrap(
-        counter, delay[order], in_send_order=sent is not None and timed and _all_differ(sent, counter)
+        counter, delay[order], in_send_order=sent is not None and timed and _has_no_ties(sent, counter)
     )
     repeats = int(np.count_nonzero(np.diff(np.sort(numbers, kind="stable")) == 0))
-    if not timed and len(numbers) > _MIN_OF_A_RUN and np.mean(np.diff(counter) < 0) > 0.4:
+    if not timed and len(numbers) > _MIN_RUN_ROWS and np.mean(np.diff(counter) < 0) > 0.4:
         raise TruelagError(
             f"{table.path}: {table.label(column)} goes up and down, as if the rows were sorted by another or mixed "
             "several topics. Sort them by it, or say --seq none."
@@ -250,7 +279,7 @@ def numbers_of(
     return numbers
 
 
-def _all_differ(sent: Ints, counter: Ints) -> bool:
-    """Whether sorting by send time has put the messages in their true order, with no ties between them."""
+def _has_no_ties(sent: Ints, counter: Ints) -> bool:
+    """Return whether sorting by send time gives the true order, with no ties between different messages."""
     ties = np.diff(np.sort(sent, kind="stable")) == 0
     return not np.any(np.diff(counter)[ties])

@@ -1,4 +1,4 @@
-"""What a table's first and last lines say of how it was saved: its delimiter, its header, and where its data lie."""
+"""Detect how a table was saved, from its first and last lines: its delimiter, its header, and where its data lie."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from truelag.core.units import UNITS
 NO_VALUE = frozenset(("", "-", "--", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "inf", "lost", "timeout"))
 SAMPLE_LINES = 200
 _MAX_LINES_SEARCHED = 100_000
-_MAX_TITLES = 6
+_MAX_TITLE_ROWS = 6
 _BLANK = ' \t,;|"'
-_DIGITS_OF_AN_EPOCH = 10
-_TRAILING_ZEROS = 3  # that a writer may have left off a fraction
+_EPOCH_DIGITS = 10
+_MAX_DROPPED_ZEROS = 3  # the trailing zeros that a writer may have left off a fraction
 _COMMENT = re.compile(r'[ \t"]*(?://|#(?!N/A|[A-Z/0]+[!?]))[#/ \t]*')  # but not a spreadsheet's #DIV/0!
 _NUMERIC = re.compile(r"(?:\d+ days? )?[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
 _SUMMARY = re.compile(
@@ -26,24 +26,30 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _LABEL = re.compile(r"(?i)(?![\da-f-]+$)[^\W\d].*")  # and no id in hexadecimal
-_UNIT_APART = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
+_SPACE_BEFORE_UNIT = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
 
 
 class Layout(NamedTuple):
+    """Describe the dialect of a delimited text, and the shape of its data."""
+
     delimiter: str
     header: list[str] | None
     start: int  # the first line of data, from 0
-    usual: int  # how many cells most lines have
-    numeric: int  # a column of numbers
-    ends_in_words: bool  # between spaces, the last column is a remark
-    begins_with_numbers: bool
+    modal_width: int  # how many cells most lines have
+    numeric_column: int  # the index of a column of numbers
+    ends_in_words: bool  # the last column is free text, which matters between spaces
+    begins_with_numbers: bool  # the first column is numeric
 
     @property
     def width(self) -> int:
-        return len(self.header) if self.header else self.usual
+        """Return the number of columns."""
+        return len(self.header) if self.header else self.modal_width
 
-    def misfit(self, row: list[str]) -> str | None:
-        """A row with a cell too many, or between spaces too few, has its values in the wrong columns."""
+    def misalignment_remedy(self, row: list[str]) -> str | None:
+        """Return the remedy if a row's values would land in the wrong columns, or None.
+
+        That happens with a cell too many or, between spaces, with too few.
+        """
         if self.delimiter != " ":
             is_long = any(row[self.width :])
             return "If its numbers have decimal commas, separate the columns with semicolons." if is_long else None
@@ -53,54 +59,58 @@ class Layout(NamedTuple):
 
 
 def is_content(line: str) -> bool:
+    """Return whether a line is neither blank nor a comment."""
     return bool(line.strip(_BLANK)) and not _COMMENT.match(line)
 
 
 def find_layout(lines: Iterable[str], delimiter: str | None = None) -> Layout | None:
-    """None if the first lines hold no row of numbers."""
+    """Return the layout of the lines, or None if the first ones hold no row of numbers."""
     seen, content = [], []
-    for at, line in enumerate(itertools.islice(lines, _MAX_LINES_SEARCHED)):
+    for index, line in enumerate(itertools.islice(lines, _MAX_LINES_SEARCHED)):
         seen.append(line)
-        content += [at] * is_content(line)
+        content += [index] * is_content(line)
         if len(content) == 2 * SAMPLE_LINES:
             break
-    delimiter = delimiter or _delimiter([seen[at] for at in content[:SAMPLE_LINES]])
-    rows = list(split((seen[at] for at in content), delimiter))
+    delimiter = delimiter or _detect_delimiter([seen[index] for index in content[:SAMPLE_LINES]])
+    rows = list(split((seen[index] for index in content), delimiter))
     if (start := _first_data_row(rows)) is None or start == len(rows):
         return None
-    unnamed = rows[0] if start == 0 and len(rows) > 1 and _are_places(*rows[:2]) else None
+    unnamed = rows[0] if start == 0 and len(rows) > 1 and _is_index_header(*rows[:2]) else None
     start += bool(unnamed)
     data = rows[start : start + SAMPLE_LINES]
-    usual, above = _usual(map(len, data)), [line for line in seen[: content[start]] if line.strip(_BLANK)]
+    modal_width, above = _mode(map(len, data)), [line for line in seen[: content[start]] if line.strip(_BLANK)]
     if above and above[-1].startswith('"') and delimiter != "," and re.match(r'"\d+"', seen[content[start]]):
         (names,) = split(above[-1:], delimiter)  # R numbers its rows, and gives that column no title
-        above[-1] = f'""{delimiter}' * (len(names) == usual - 1) + above[-1]
-    header = None if unnamed else _header(above, delimiter, data)
-    last = (len(header) if header else usual) - 1
-    numbers = Counter(at for row in data for at, cell in enumerate(row[: min(usual, last + 1)]) if _is_data([cell]))
+        above[-1] = f'""{delimiter}' * (len(names) == modal_width - 1) + above[-1]
+    header = None if unnamed else _find_header(above, delimiter, data)
+    last = (len(header) if header else modal_width) - 1
+    numbers = Counter(
+        index for row in data for index, cell in enumerate(row[: min(modal_width, last + 1)]) if _is_data([cell])
+    )
     ends_in_words = last not in numbers and any(len(row) > last for row in data)
     numeric, begins = max(numbers, key=numbers.__getitem__, default=0), 2 * numbers[0] > len(data)
-    return Layout(delimiter, header, content[start], usual, numeric, ends_in_words, begins)
+    return Layout(delimiter, header, content[start], modal_width, numeric, ends_in_words, begins)
 
 
-def why_no_data(last: list[str], before: list[str], layout: Layout, *, is_ended: bool) -> str | None:
-    """Of a table's last row."""
-    if not is_ended and _is_cut(last, before):
+def trailing_row_problem(last: list[str], before: list[str], layout: Layout, *, is_ended: bool) -> str | None:
+    """Return why a table's last row is no data, such as "is cut off", or None. `before` is the row above it."""
+    if not is_ended and _is_truncated(last, before):
         return "is cut off"
     is_label = layout.begins_with_numbers and _LABEL.fullmatch(last[0]) and last[0].lower() not in NO_VALUE
     return "sums up the others" if _SUMMARY.fullmatch(last[0]) or (is_label and _is_data(last[1:])) else None
 
 
 def split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    """Yield each line's cells, stripped and unquoted."""
     for line in lines:
         if delimiter == " ":
-            line = _UNIT_APART.sub("", " ".join(line.split()))
+            line = _SPACE_BEFORE_UNIT.sub("", " ".join(line.split()))
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if '"' in line else None
         yield [cell.strip() for cell in cells or line.split(delimiter)]
 
 
-def _delimiter(lines: list[str]) -> str:
-    """The first that most lines have. Commas come late, because they may be decimal ones."""
+def _detect_delimiter(lines: list[str]) -> str:
+    """Return the first delimiter that most lines have. Commas are tried late, because they may be decimal marks."""
     data = lines[len(lines) // 2 :]
     for delimiter in "\t;|,":
         if 2 * sum(delimiter in line for line in data) <= len(data):
@@ -116,59 +126,62 @@ def _delimiter(lines: list[str]) -> str:
 
 
 def _is_data(row: list[str]) -> bool:
+    """Return whether any cell is a number, a time or a date."""
     return any(_NUMERIC.fullmatch(cell) for cell in row)
 
 
 def _first_data_row(rows: list[list[str]]) -> int | None:
-    """The row under the header or, with no header, the first that is like most of the others."""
+    """Return the index of the row under the header or, with no header, of the first that is like most others."""
     sample = rows[:SAMPLE_LINES]
     data = [row for row in sample if _is_data(row)]
     if not data:
         return None
-    columns = range(_usual(map(len, data)))
+    columns = range(_mode(map(len, data)))
     numeric = [column for column in columns if 2 * sum(_is_data(row[column : column + 1]) for row in data) >= len(data)]
 
-    def in_numeric(row: list[str]) -> list[str]:
+    def numeric_cells(row: list[str]) -> list[str]:
         return [row[column] if column < len(row) else "" for column in numeric]
 
-    def is_names(row: list[str]) -> bool:
-        return not _is_data(row) and all(in_numeric(row)) and not all(cell.lower() in NO_VALUE for cell in row)
+    def is_header(row: list[str]) -> bool:
+        return not _is_data(row) and all(numeric_cells(row)) and not all(cell.lower() in NO_VALUE for cell in row)
 
     def fits(row: list[str]) -> bool:
-        return _is_data(row) and all(_is_data([cell]) or cell.lower() in NO_VALUE for cell in in_numeric(row))
+        return _is_data(row) and all(_is_data([cell]) or cell.lower() in NO_VALUE for cell in numeric_cells(row))
 
-    first = next((at for at, row in enumerate(sample) if fits(row)), sample.index(data[0]))
-    headers = [at for at, row in enumerate(sample[:first]) if is_names(row)]
+    first = next((index for index, row in enumerate(sample) if fits(row)), sample.index(data[0]))
+    headers = [index for index, row in enumerate(sample[:first]) if is_header(row)]
     if not headers and len(columns) > 1:  # a title such as `run,3` looks like data, and has the header under it
-        headers = [at for at, row in enumerate(sample[: min(first + _MAX_TITLES, len(sample) - 1)]) if is_names(row)][
-            :1
-        ]
+        searched = sample[: min(first + _MAX_TITLE_ROWS, len(sample) - 1)]
+        headers = [index for index, row in enumerate(searched) if is_header(row)][:1]
     # Rows between the header and the first good one are data too: messages that were lost, or mistakes to report.
     start = headers[-1] + 1 if headers else first
     return start + (start < len(rows) - 1 and _is_units(rows[start]) and not _is_data(rows[start]))
 
 
-def _are_places(first: list[str], second: list[str]) -> bool:
-    """pandas calls columns with no names 0, 1 and so on."""
+def _is_index_header(first: list[str], second: list[str]) -> bool:
+    """Return whether the first row is the header 0, 1 and so on that pandas gives to unnamed columns."""
     names = first[not first[0] :]
-    return names == [str(at) for at in range(len(names))] and "." in second[-1]
+    return names == [str(index) for index in range(len(names))] and "." in second[-1]
 
 
-def _is_cut(last: list[str], before: list[str]) -> bool:
-    """Whether a last line with no line end stops short: of its last cell, or in the middle of a long stamp."""
+def _is_truncated(last: list[str], before: list[str]) -> bool:
+    """Return whether a last line without a line end is truncated: before its last cell, or within a long timestamp."""
     digits, digits_before = (len(re.split("[.,]", row[-1])[0]) for row in (last, before))
-    is_short = digits < digits_before or len(last[-1]) < len(before[-1]) - _TRAILING_ZEROS
-    return len(last) < len(before) or (digits_before >= _DIGITS_OF_AN_EPOCH and is_short and _is_data(before[-1:]))
+    is_short = digits < digits_before or len(last[-1]) < len(before[-1]) - _MAX_DROPPED_ZEROS
+    return len(last) < len(before) or (digits_before >= _EPOCH_DIGITS and is_short and _is_data(before[-1:]))
 
 
 def _is_units(row: list[str]) -> bool:
-    """A second header row, like `s, ms, -`."""
+    """Return whether a row is a second header of units, like `s, ms, -`."""
     return any(cell.strip("[]()").lower() in UNITS for cell in row) and all(len(cell) <= 7 for cell in row)
 
 
-def _header(above: list[str], delimiter: str, data: list[list[str]]) -> list[str] | None:
-    """The nearest line above the data, be it a comment, that names each column. A row of units joins the names."""
-    width = _usual(len(row) - (not row[-1] and len(row) > 1) for row in data)
+def _find_header(above: list[str], delimiter: str, data: list[list[str]]) -> list[str] | None:
+    """Return the titles from the nearest line above the data, even a comment, that names each column, or None.
+
+    A row of units is joined to the titles.
+    """
+    width = _mode(len(row) - (not row[-1] and len(row) > 1) for row in data)
     units: list[str] = []
     for line in reversed(above):
         comment = _COMMENT.match(line)
@@ -180,5 +193,6 @@ def _header(above: list[str], delimiter: str, data: list[list[str]]) -> list[str
     return None
 
 
-def _usual(values: Iterable[int]) -> int:
+def _mode(values: Iterable[int]) -> int:
+    """Return the most common value."""
     return Counter(values).most_common(1)[0][0]

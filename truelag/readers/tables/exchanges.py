@@ -1,4 +1,4 @@
-"""Tables of exchanges: a request left at t1 and came at t2, and its reply left at t3 and came at t4."""
+"""Read a table of exchanges: a request was sent at t1 and received at t2, and its reply at t3 and t4."""
 
 from __future__ import annotations
 
@@ -8,29 +8,35 @@ from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.units import MISSING
-from truelag.readers.exchanges import round_trips, with_each_way
+from truelag.readers.exchanges import round_trip_stream, with_one_way_streams
 from truelag.readers.options import Options
-from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, counter_of, has_delays, named
-from truelag.readers.tables.delays import counted_as_lost, numbers_of
+from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, find_column, find_counter, has_delays
+from truelag.readers.tables.delays import empty_row_findings, sequence_numbers
 from truelag.readers.tables.table import Table
-from truelag.readers.tables.values import epoch_unit, guessed_unit, read_counter, read_stamps, words
+from truelag.readers.tables.values import epoch_unit, guessed_unit_findings, read_counter, read_timestamps, words
 
-_HERE, _THERE = {"client", "sender", "local"}, {"server", "reflector", "remote"}
-# Each way of naming them: for each stamp, sets of words of which its title has one each.
+_CLIENT_WORDS, _SERVER_WORDS = {"client", "sender", "local"}, {"server", "reflector", "remote"}
+# The naming conventions. For each timestamp, its title must have a word from each of the sets.
 _NAMINGS = (
     [[{"t1"}], [{"t2"}], [{"t3"}], [{"t4"}]],
-    [[_HERE, SENT_WORDS], [_THERE, RECEIVED_WORDS], [_THERE, SENT_WORDS], [_HERE, RECEIVED_WORDS]],
+    [
+        [_CLIENT_WORDS, SENT_WORDS],
+        [_SERVER_WORDS, RECEIVED_WORDS],
+        [_SERVER_WORDS, SENT_WORDS],
+        [_CLIENT_WORDS, RECEIVED_WORDS],
+    ],
     [[{"origin", "originate", "org"}], [{"receive", "rec"}], [{"transmit", "xmt"}], [{"destination", "dst"}]],
 )
 
 
 def find_columns(table: Table, options: Options) -> list[int] | None:
+    """Return the indices of the columns t1 to t4, or None if this is no table of exchanges."""
     if options.stamps is not None:
         if options.delay or options.sent or options.received:
             raise TruelagError(
                 "--stamps: names all the times of an exchange. Leave out --delay, --sent and --received."
             )
-        columns = [named(table, "stamps", name.strip()) for name in options.stamps.split(",")]
+        columns = [find_column(table, "stamps", name.strip()) for name in options.stamps.split(",")]
         if len(columns) != 4 or None in columns or len(set(columns)) < 3:
             raise TruelagError(f"--stamps: {options.stamps!r} should name four columns, like t1,t2,t3,t4.")
         return [column for column in columns if column is not None]
@@ -50,7 +56,8 @@ def find_columns(table: Table, options: Options) -> list[int] | None:
 
 
 def read(table: Table, columns: list[int], options: Options) -> Run:
-    stamps = np.array([read_stamps(table, column, options.unit_ns) for column in columns])
+    """Return the round trips and, through the clock fit, the one-way delays."""
+    stamps = np.array([read_timestamps(table, column, options.unit_ns) for column in columns])
     t1, t2, t3, t4 = stamps[:, np.all(stamps != MISSING, axis=0)]
     labels = ", ".join(table.label(column).removeprefix("column ") for column in columns)
     if np.all(stamps[0] == MISSING) or 2 * np.count_nonzero((t3 < t2) | (t3 - t2 > t4 - t1)) > len(t1):
@@ -58,15 +65,15 @@ def read(table: Table, columns: list[int], options: Options) -> Run:
             f"{table.path}: the columns {labels} are not a request's sending and arrival, and then its reply's. Name "
             "those in order with --stamps, or two with --sent and --received."
         )
-    notes = [*table.notes, *counted_as_lost(table, (stamps[0] == MISSING) | (stamps[3] == MISSING))]
-    notes += guessed_unit(table, columns[0], options.unit_ns)
+    notes = [*table.notes, *empty_row_findings(table, (stamps[0] == MISSING) | (stamps[3] == MISSING))]
+    notes += guessed_unit_findings(table, columns[0], options.unit_ns)
     if options.stamps is None:
         message = f"The columns {labels} were taken as a request's sending and arrival, and then its reply's."
         notes.append(Finding("guessed-column", "info", message))
-    at = counter_of(table, options)
+    at = find_counter(table, options)
     trips = np.where(stamps[3] == MISSING, MISSING, 0)
-    seq = numbers_of(table, at, None if at is None else read_counter(table, at), stamps[0], trips, notes)
+    seq = sequence_numbers(table, at, None if at is None else read_counter(table, at), stamps[0], trips, notes)
     blind_to = () if at is not None else ("duplicates",) if np.any(trips) else ("lost", "duplicates")
     details = {"format": "table", "columns": {f"t{n}": table.name(at) or at + 1 for n, at in enumerate(columns, 1)}}
-    rtt = round_trips(table.path, seq, stamps, blind_to=blind_to, details=details, notes=tuple(notes))
-    return with_each_way(table.path, rtt)
+    rtt = round_trip_stream(table.path, seq, stamps, blind_to=blind_to, details=details, notes=tuple(notes))
+    return with_one_way_streams(table.path, rtt)

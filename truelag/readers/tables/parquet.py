@@ -1,4 +1,4 @@
-"""Parquet, through pyarrow. Columns are read when they are asked for, and their stamps stay whole numbers."""
+"""Read Parquet through pyarrow. Columns are loaded on demand, and their timestamps stay integers."""
 
 from __future__ import annotations
 
@@ -21,32 +21,37 @@ from truelag.readers.tables.table import Table, check_size
 
 OPTIONS = TABLE
 
-_LONGEST_CELL = 100
-_PACKED = 20  # times as many cells for its bytes as text may have, since a constant column takes none
+_MAX_CELL_CHARACTERS = 100
+_CELL_LIMIT_FACTOR = 20  # Parquet may have more cells per byte than text, since a constant column takes no space
 
 
 def sniff(source: Source, options: Options) -> bool:
+    """Return whether the source begins with Parquet's magic number and a page header."""
     return source.head.startswith(b"PAR1\x15")
 
 
 def read(source: Source, options: Options) -> Run:
+    """Return the table's streams."""
     return table_to_run(parse(source, options), options)
 
 
 def parse(source: Source, options: Options) -> Table:
+    """Return the file's columns, other than nested ones, as a table."""
     data, path = source.read_bytes(), source.name
     with optional_import("pyarrow", f"{path}: reading Parquet"):
         import pyarrow.parquet
 
-    with _explained(path):
+    with _wrap_parquet_errors(path):
         stored = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
         fields = [field for field in stored.schema_arrow if not pyarrow.types.is_nested(field.type)]
         groups = [stored.metadata.row_group(at) for at in range(stored.num_row_groups)]
         rows = sum(group.num_rows for group in groups)
         check_size(path, len(data), rows)
-        check_size(path, _PACKED * len(data), rows, len(fields))
-        if sum(group.total_byte_size for group in groups) > (most := SOURCE_UNPACKED.allowed(len(data))):
-            raise TruelagError(f"{path}: unpacks to over {most // MB:,} MB. Keep only the columns that are needed.")
+        check_size(path, _CELL_LIMIT_FACTOR * len(data), rows, len(fields))
+        if sum(group.total_byte_size for group in groups) > (max_bytes := SOURCE_UNPACKED.allowed(len(data))):
+            raise TruelagError(
+                f"{path}: unpacks to over {max_bytes // MB:,} MB. Keep only the columns that are needed."
+            )
         if rows <= 0 or not fields:
             raise TruelagError(f"{path}: a Parquet file with no rows of plain values. Record again.")
         texts = [field.name for field in fields if pyarrow.types.is_string(field.type)]
@@ -54,8 +59,8 @@ def parse(source: Source, options: Options) -> Table:
 
     @functools.cache
     def cells(column: int) -> Cells:
-        with _explained(path):
-            found = _cells(file.read([fields[column].name]).column(0))
+        with _wrap_parquet_errors(path):
+            found = _column_cells(file.read([fields[column].name]).column(0))
         if len(found) != rows:
             raise TruelagError(f"{path}: the column {fields[column].name!r} lacks rows. Write the file again.")
         return found
@@ -64,17 +69,18 @@ def parse(source: Source, options: Options) -> Table:
 
 
 def _title(field: Any) -> str:
-    """Stamps and durations have a unit."""
+    """Return a field's name, with its unit if it is a timestamp or a duration."""
     unit = getattr(field.type, "unit", None)
     return f"{field.name} ({unit})" if unit else str(field.name)
 
 
-def _cells(column: Any) -> Cells:
+def _column_cells(column: Any) -> Cells:
+    """Return a pyarrow column as cells of text. Nulls become empty cells."""
     import pyarrow
 
     if pyarrow.types.is_dictionary(column.type):  # one long text may stand in every row
         column = column.unify_dictionaries().combine_chunks()
-        words = Cells.of([*(str(word)[:_LONGEST_CELL] for word in column.dictionary.to_pylist()), ""])
+        words = Cells.of([*(str(word)[:_MAX_CELL_CHARACTERS] for word in column.dictionary.to_pylist()), ""])
         return words.take(column.indices.cast("int64").fill_null(len(words) - 1).to_numpy())
     if getattr(column.type, "unit", None):
         column = column.cast(f"int{column.type.bit_width}")
@@ -85,11 +91,12 @@ def _cells(column: Any) -> Cells:
 
 
 @contextlib.contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _wrap_parquet_errors(path: str) -> Iterator[None]:
+    """Turn any error from pyarrow into one that names the file."""
     try:
         yield
     except TruelagError:
         raise
-    except Exception as error:  # pyarrow's are of many kinds
-        why = " ".join(str(error).split())[:150]
-        raise TruelagError(f"{path}: Parquet that cannot be read ({why}). Copy or write it again.") from error
+    except Exception as error:  # pyarrow raises many kinds
+        reason = " ".join(str(error).split())[:150]
+        raise TruelagError(f"{path}: Parquet that cannot be read ({reason}). Copy or write it again.") from error

@@ -1,4 +1,4 @@
-"""Stamps that stand in two columns, of seconds and of nanoseconds, as ROS and `timespec` have them."""
+"""Merge timestamps that are split into columns of seconds and nanoseconds, as in ROS and `timespec`."""
 
 from __future__ import annotations
 
@@ -13,26 +13,29 @@ _SECONDS = re.compile(r"(?i)(.*)([._ ])sec(s?)")
 
 
 def merge_split_timestamps(table: Table) -> Table:
-    """`stamp.sec` and `stamp.nanosec` give `stamp_ns`, in the place of the first. The second stays, with no name."""
+    """Return the table with each pair like `stamp.sec` and `stamp.nanosec` merged as `stamp_ns`.
+
+    The merged column takes the place of the first. The second stays, with no title.
+    """
     header, pairs = list(table.header or ()), {}
-    places = {name.lower(): at for at, name in enumerate(header)}
-    for at, name in enumerate(table.header or ()):
+    indices = {name.lower(): column for column, name in enumerate(header)}
+    for column, name in enumerate(table.header or ()):
         if match := _SECONDS.fullmatch(name):
             partners = (f"{match[1]}{match[2]}{unit}{match[3]}".lower() for unit in ("nsec", "nanosec"))
-            if (partner := next((places[one] for one in partners if one in places), None)) is not None:
-                pairs[at], header[at], header[partner] = partner, f"{match[1]}_ns", ""
+            if (partner := next((indices[one] for one in partners if one in indices), None)) is not None:
+                pairs[column], header[column], header[partner] = partner, f"{match[1]}_ns", ""
 
     @functools.lru_cache(8)
     def cells(column: int) -> Cells:
         if column not in pairs:
             return table.cells(column)
-        return Cells.of(map(_stamp, table.cells(column), table.cells(pairs[column])))
+        return Cells.of(map(_merge_cells, table.cells(column), table.cells(pairs[column])))
 
     return replace(table, header=header, cells=cells) if pairs else table
 
 
-def _stamp(seconds: str, nanoseconds: str) -> str:
-    """Anything but two whole numbers is left for the reader of times to refuse."""
+def _merge_cells(seconds: str, nanoseconds: str) -> str:
+    """Return the timestamp in nanoseconds, as text. Anything but two integers gives text that `read_times` refuses."""
     seconds, nanoseconds = (part.removesuffix(".0") for part in (seconds, nanoseconds))
     is_whole = seconds.isdigit() and nanoseconds.isdigit() and len(nanoseconds) <= 9
     return seconds + nanoseconds.zfill(9) if is_whole else f"{seconds} + {nanoseconds}" * bool(seconds or nanoseconds)

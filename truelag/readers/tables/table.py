@@ -1,4 +1,4 @@
-"""A table as names and columns of text, whatever it was stored as."""
+"""Represent a table as named columns of text, whichever format it was stored in."""
 
 from __future__ import annotations
 
@@ -16,43 +16,52 @@ _MAX_ROWS, _MAX_COLUMNS, _MAX_LISTED = 50_000_000, 10_000, 60
 
 @dataclass
 class Table:
+    """Hold a table's header, and give its columns on demand."""
+
     path: str
     header: list[str] | None
     width: int
     lines: Ints  # each row's number in the file
-    cells: Callable[[int], Cells]  # of a column
+    cells: Callable[[int], Cells]  # returns a column, by index
     delimiter: str = ""
-    noun: str = "line"
+    noun: str = "line"  # what a message calls a row
     notes: list[Finding] = field(default_factory=list)
-    not_times: Callable[[int], str | None] = lambda column: None  # why a column's numbers are in no unit that we know
+    # Returns why a column's numbers are in no known unit of time, or None.
+    unit_problem: Callable[[int], str | None] = lambda column: None
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def name(self, column: int) -> str:
+        """Return a column's title, or "" if there is no header."""
         return self.header[column] if self.header else ""
 
     def label(self, column: int) -> str:
+        """Return how a message refers to a column, such as `column 'rtt'` or `column 2`."""
         return f"column {self.name(column)!r}" if self.name(column) else f"column {column + 1}"
 
     def place(self, row: int) -> str:
+        """Return how a message refers to a row, such as `line 7`."""
         return f"{self.noun} {self.lines[row]}"
 
     def head(self, column: int) -> list[str]:
-        """Enough cells to tell what the column holds."""
+        """Return a column's first 1,000 cells, which are enough to tell what it holds."""
         return self.cells(column).head()
 
-    def listing(self) -> str:
+    def describe_columns(self) -> str:
+        """Return a sentence that lists the columns, for an error message."""
         if not self.header or self.width > _MAX_LISTED:
             return f"Its columns are 1 to {self.width:,}."
         return f"Its columns are: {', '.join(self.header)}."
 
 
-def left_out(line: int, why: str) -> Finding:
+def skipped_line_finding(line: int, why: str) -> Finding:
+    """Return the finding that a line was skipped. `why` completes "Line N ..."."""
     return Finding("skipped-lines", "warning", f"Line {line} {why}, and was left out.")
 
 
 def check_size(path: str, size_bytes: int, rows: int, columns: int = 1) -> None:
+    """Raise an error if a table has too many rows or columns, or too many cells for its size in bytes."""
     if columns > _MAX_COLUMNS:
         raise TruelagError(f"{path}: has over {_MAX_COLUMNS:,} columns. Give each message a row of its own.")
     if rows > _MAX_ROWS or rows * columns > CELLS.allowed(size_bytes):

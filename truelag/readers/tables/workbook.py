@@ -1,4 +1,4 @@
-"""Excel's xlsx. A sheet becomes delimited text, so that its titles, header and totals are found in the same way."""
+"""Read Excel's xlsx. A sheet becomes delimited text, so that its titles, header and totals are found as in a CSV."""
 
 from __future__ import annotations
 
@@ -27,51 +27,58 @@ from truelag.readers.tables.table import Table, check_size
 
 OPTIONS = TABLE.plus("sheet")
 
-_EXCEL_ROWS = 1 << 20
-_SAMPLE_DAYS = 0.01  # that the first rows' stamps span, at a message every 4 s
+_MAX_SHEET_ROWS = 1 << 20
+_MAX_SAMPLE_SPAN_DAYS = 0.01  # what the first rows' timestamps span at a message every 4 s
 
 
 def sniff(source: Source, options: Options) -> bool:
+    """Return whether the source is a zip file, as every workbook is."""
     return source.head.startswith(b"PK\x03\x04")
 
 
 def read(source: Source, options: Options) -> Run:
+    """Return the streams of the chosen sheet."""
     return table_to_run(parse(source, options), options)
 
 
 def parse(source: Source, options: Options) -> Table:
+    """Return the sheet that --sheet names, or else the only one that holds numbers, as a table."""
     data, path = source.read_bytes(), source.name
-    with _reading(path):
-        lines = functools.partial(_lines, path=path, size_bytes=len(data))
-        chosen = _chosen(_opened(data, path), path, options.sheet, lines)
+    with _wrap_workbook_errors(path):
+        lines = functools.partial(_sheet_lines, path=path, size_bytes=len(data))
+        chosen = _choose_sheet(_open_workbook(data, path), path, options.sheet, lines)
         rows = list(lines(chosen))
     table = delimited.parse("\n".join([*rows, ""]), path, "\t")
     table.noun = "row"
-    table.not_times = functools.partial(_in_days, chosen, path)
-    with _reading(path):
-        table.notes += _empty_rows(chosen, table, rows)
+    table.unit_problem = functools.partial(_check_not_days, chosen, path)
+    with _wrap_workbook_errors(path):
+        table.notes += _empty_row_findings(chosen, table, rows)
     return table
 
 
 @contextlib.contextmanager
-def _reading(path: str) -> Iterator[None]:
+def _wrap_workbook_errors(path: str) -> Iterator[None]:
+    """Silence openpyxl's warnings, and turn any error in reading into one that names the file."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # openpyxl's, of styles and extensions
+            warnings.simplefilter("ignore")  # openpyxl warns about styles and extensions
             yield
     except TruelagError:
         raise
-    except Exception as error:  # those of zipfile, of the XML parser and of openpyxl
+    except Exception as error:  # zipfile, the XML parser and openpyxl each have their own
         raise TruelagError(f"{path}: a workbook that cannot be read ({error!r:.100}). Save it again.") from error
 
 
-def _in_days(sheet: Any, path: str, column: int) -> str | None:
-    """pandas saves a timedelta in days, with no decimals shown. So delays all look like 0, and stamps all alike."""
-    with _reading(path):
+def _check_not_days(sheet: Any, path: str, column: int) -> str | None:
+    """Return an error message if a column seems to be in days, and otherwise None.
+
+    pandas saves a timedelta in days, with no decimals shown. Delays then all look like 0, and timestamps all alike.
+    """
+    with _wrap_workbook_errors(path):
         cells = (cell for (cell,) in sheet.iter_rows(min_col=column + 1, max_col=column + 1) if cell.value is not None)
         numbers = (cell for cell in itertools.islice(cells, SAMPLE_LINES) if isinstance(cell.value, int | float))
         values = [abs(cell.value) for cell in numbers if cell.number_format == "0"]
-    if not (any(values) and (max(values) < 0.5 or 0 < max(values) - min(values) < _SAMPLE_DAYS)):
+    if not (any(values) and (max(values) < 0.5 or 0 < max(values) - min(values) < _MAX_SAMPLE_SPAN_DAYS)):
         return None
     return (
         "seems to be in days, as pandas saves a timedelta. Save its .dt.total_seconds() instead. If it is not, give "
@@ -79,37 +86,42 @@ def _in_days(sheet: Any, path: str, column: int) -> str | None:
     )
 
 
-def _empty_rows(sheet: Any, table: Table, rows: list[str]) -> list[Finding]:
-    """Those that may be NaN: any within a single column, and those that have bare cells, as pandas writes them."""
+def _empty_row_findings(sheet: Any, table: Table, rows: list[str]) -> list[Finding]:
+    """Return a warning about the empty rows that may stand for NaN.
+
+    Those are any within a single column, and those with unstyled cells, as pandas writes them.
+    """
     first, last = int(table.lines[0]), int(table.lines[-1])
     top = max((number for number, row in enumerate(rows[: first - 1], 1) if row.strip()), default=0)
     empty = {number for number, row in enumerate(rows[top:], top + 1) if not row.strip()}
     is_single = "\t" not in rows[first - 1].strip() and sum(map(bool, table.header or ())) <= 1
-    doubted = {number for number in empty if is_single and first < number < last}
-    if others := empty - doubted:
+    suspects = {number for number in empty if is_single and first < number < last}
+    if others := empty - suspects:
         for number, cells in enumerate(sheet.iter_rows(max_row=max(others)), 1):
             if number in others and not all(getattr(cell, "has_style", True) for cell in cells):
-                doubted.add(number)
-    if not doubted:
+                suspects.add(number)
+    if not suspects:
         return []
-    count = count_of(len(doubted), "empty row")
-    message = f"Left out: {count}, from row {min(doubted)}. To count one as lost, write NaN in it."
+    count = count_of(len(suspects), "empty row")
+    message = f"Left out: {count}, from row {min(suspects)}. To count one as lost, write NaN in it."
     return [Finding("skipped-lines", "warning", message)]
 
 
-def _opened(data: bytes, path: str) -> Any:
+def _open_workbook(data: bytes, path: str) -> Any:
+    """Return the openpyxl workbook, after checking that the archive is one and is within the size limit."""
     import openpyxl
 
     archive = zipfile.ZipFile(io.BytesIO(data))
     if "[Content_Types].xml" not in archive.namelist():
         raise TruelagError(f"{path}: a zip file, and no xlsx workbook. Unpack it first, or save it as xlsx or CSV.")
-    most = WORKBOOK_UNPACKED.allowed(len(data))
-    if sum(member.file_size for member in archive.infolist()) > most:
-        raise TruelagError(f"{path}: unpacks to over {most // MB} MB. If it is sound, save it as CSV.")
+    max_bytes = WORKBOOK_UNPACKED.allowed(len(data))
+    if sum(member.file_size for member in archive.infolist()) > max_bytes:
+        raise TruelagError(f"{path}: unpacks to over {max_bytes // MB} MB. If it is sound, save it as CSV.")
     return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
 
 
-def _chosen(book: Any, path: str, name: str | None, lines: Callable[[Any], Iterator[str]]) -> Any:
+def _choose_sheet(book: Any, path: str, name: str | None, lines: Callable[[Any], Iterator[str]]) -> Any:
+    """Return the sheet with this name, or else the only one that holds numbers."""
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if name is not None and name not in sheets:
         raise UnknownNameError(f"{path}, --sheet", "sheet", name, sheets)
@@ -121,17 +133,19 @@ def _chosen(book: Any, path: str, name: str | None, lines: Callable[[Any], Itera
     return sheets[filled[0]] if filled else book.worksheets[0]
 
 
-def _lines(sheet: Any, path: str, size_bytes: int) -> Iterator[str]:
+def _sheet_lines(sheet: Any, path: str, size_bytes: int) -> Iterator[str]:
+    """Yield a sheet's rows as tab-separated lines."""
     sheet.reset_dimensions()  # some writers state them wrongly
     widest = 0
     for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-        if number > _EXCEL_ROWS:
+        if number > _MAX_SHEET_ROWS:
             raise TruelagError(f"{path}: has more rows than a sheet can. Save it as CSV.")
         check_size(path, size_bytes, number, widest := max(widest, len(row)))
-        yield "\t".join(map(_text, row))
+        yield "\t".join(map(_cell_text, row))
 
 
-def _text(value: Any) -> str:
+def _cell_text(value: Any) -> str:
+    """Return a cell's value as text with no tabs, line breaks or double quotes."""
     if isinstance(value, datetime.datetime):
         return value.isoformat(timespec="microseconds")
     if isinstance(value, datetime.timedelta):
