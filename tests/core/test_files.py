@@ -25,6 +25,11 @@ def test_a_stray_byte_changes_no_other_character(stray, character, encoding):
     assert decode_text("µs".encode(encoding) + stray + "µs".encode()) == f"µs{character}µs"
 
 
+def test_a_stray_byte_changes_no_character_at_any_distance():
+    for gap in (" " * count for count in range(5000)):
+        assert decode_text(b"\xe9" + f"{gap}µs".encode()) == f"é{gap}µs"
+
+
 def test_a_character_that_is_cut_off_in_utf_16_is_marked():
     assert decode_text("125".encode("utf-16")[:-1]) == "12\ufffd"
 

@@ -16,6 +16,8 @@ from truelag.core.limits import MAX_TEXT_BYTES, MB, parse_json
 PathLike = Union[str, "os.PathLike[str]"]
 
 _AS_WINDOWS_1252 = "truelag.windows-1252"
+_UTF_8_MULTIBYTE = re.compile(rb"[\xc2-\xf4][\x80-\xbf]")
+_MAX_STRETCH_BYTES = 4096
 _LEADING_ZEROS = re.compile(rb"\A\0{2,}")  # a log that was truncated while its writer had it open begins with these
 _MAX_LEADING_ZEROS = 1 << 17  # more than any reader searches
 _NUMBERS_PER_LINE = 40
@@ -60,7 +62,11 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str | bytes, int]:
     """Return the text for invalid bytes, and the position at which to go on, as a codec's error handler does."""
     if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
         return codecs.replace_errors(error)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+    # Going on to the next multibyte character gives the same text as a call for each byte, many times faster.
+    limit = min(error.end + _MAX_STRETCH_BYTES, len(error.object))
+    multibyte = _UTF_8_MULTIBYTE.search(error.object, error.end, limit + 1)
+    end = multibyte.start() if multibyte else limit
+    return error.object[error.start : end].decode("cp1252", "replace"), end
 
 
 codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
