@@ -10,9 +10,9 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import CookedLinux, CookedLinuxV2, Dot1AD, Dot1Q, Ether
 from scapy.utils import PcapNgWriter, RawPcapWriter
 from support import codes
-from truelag.analysis.clocks.clock_json import assess_run
 
 import truelag
+from truelag.analysis.clocks.quality import assess_run
 
 SECOND, AHEAD, PATH, RESIDENCE = 10**9, 250_000, 40_000, 7_000
 MASTER, SLAVE = b"masterid\0\1", b"slave-id\0\1"

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import cli, cli_json, codes, refusal
-from truelag.analysis.clocks.clock_json import assess_run
 
 import truelag
+from truelag.analysis.clocks.quality import assess_run
 
 
 def clock_json(path, **options):
