@@ -1,6 +1,6 @@
-"""Long recordings at 1 kHz: an hour as CSV beside pandas, and a day and a tenth of one as a run beside numpy.
+"""Time long recordings at 1 kHz: an hour as CSV against pandas, and a day and a tenth of one against numpy.
 
-Arguments name the kinds of stream to try, of those in tests/days.py. A day takes 2 GB of disk, or 8 GB of a probe's.
+Arguments name the kinds of stream to try, of those in tests/days.py. A day takes 2 GB of disk, or 8 GB for a probe's.
 """
 
 import json
@@ -28,14 +28,14 @@ class Cost(NamedTuple):
     seconds: float
     cpu_s: float
     gigabytes: float
-    silence_s: float  # the longest that the terminal showed nothing new
+    silence_s: float  # the longest time in which the terminal showed nothing new
 
     def __str__(self):
         return f"{self.seconds:.1f} s, {self.cpu_s:.1f} s of CPU, {self.gigabytes:.2f} GB"
 
 
 def cost(*command):
-    """Of a whole process, whose standard error is a terminal."""
+    """Run a command with a terminal as its standard error, and return its process's cost."""
     screen, terminal = os.openpty()
     shown, times = b"", [time.monotonic()]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env={**os.environ, "TERM": "xterm"})
@@ -44,7 +44,7 @@ def cost(*command):
         while written := os.read(screen, 65_536):
             shown += written
             times.append(time.monotonic())
-    except OSError:  # how Linux says that the other end was closed
+    except OSError:  # Linux raises this when the other end is closed
         pass
     os.close(screen)
     _, status, usage = os.wait4(process.pid, 0)
@@ -59,13 +59,14 @@ def cost(*command):
 def an_hour_as_csv(folder, targets):
     file = folder / "hour.csv"
     write_csv(file, 60)
-    turns = [(cost(*TRUELAG, "stats", file), cost(sys.executable, "-c", PANDAS, file)) for _ in range(3)]
-    ours, bare = map(statistics.median_low, zip(*turns))
-    print(f"An hour as CSV, {file.stat().st_size / 1e6:.0f} MB\n  stats: {ours}\n  pandas.read_csv: {bare}")
-    targets.at_most("times pandas' read", ours.seconds / bare.seconds, 4)
+    rounds = [(cost(*TRUELAG, "stats", file), cost(sys.executable, "-c", PANDAS, file)) for _ in range(3)]
+    ours, baseline = map(statistics.median_low, zip(*rounds))
+    print(f"An hour as CSV, {file.stat().st_size / 1e6:.0f} MB\n  stats: {ours}\n  pandas.read_csv: {baseline}")
+    targets.at_most("times pandas' read", ours.seconds / baseline.seconds, 4)
 
 
 def commands(folder, shape, minutes):
+    """Return the cost of numpy's percentiles on a new run, and that of each command by name."""
     run = folder / "run"
     name = write_run(run, shape, minutes)
     os.sync()
@@ -78,10 +79,10 @@ def commands(folder, shape, minutes):
 
 
 def a_day(folder, shape, targets):
-    (_, tenth), (bare, day) = (commands(folder, shape, minutes) for minutes in (DAY // 10, DAY))
-    print(f"A day of {shape}\n  numpy's three percentiles: {bare}")
+    (_, tenth), (baseline, day) = (commands(folder, shape, minutes) for minutes in (DAY // 10, DAY))
+    print(f"A day of {shape}\n  numpy's three percentiles: {baseline}")
     for command, ours in day.items():
-        print(f"  {command}: {ours}; {ours.seconds / bare.seconds:.0f} times numpy. A tenth: {tenth[command]}")
+        print(f"  {command}: {ours}; {ours.seconds / baseline.seconds:.0f} times numpy. A tenth: {tenth[command]}")
         targets.at_most("seconds", ours.seconds, 60)
         targets.at_most("GB", ours.gigabytes, 2)
         targets.at_most("times a tenth's time", ours.seconds / tenth[command].seconds, 12)

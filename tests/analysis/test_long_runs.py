@@ -1,4 +1,4 @@
-"""A recording that is worked through in many blocks gives what it gives in one."""
+"""Test that a recording gives the same results in many blocks as in one, within its memory and with progress."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from truelag.analysis.profiling.align import Pick, fit
 from truelag.analysis.profiling.build import make_profile
 from truelag.analysis.report.page import render
 from truelag.analysis.stats import progress
-from truelag.cli import terminal
+from truelag.cli import progress as progress_bar
 from truelag.core.profile import to_json
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, MS, SECOND
@@ -30,17 +30,19 @@ COMMANDS = {
 
 
 def rounded(result):
-    """Sums of floats depend on their order, in the last digits."""
+    """Return a result with its floats rounded, since the last digits of a sum depend on its order."""
     return json.loads(json.dumps(result), parse_float=lambda text: f"{float(text):.10g}")
 
 
 def in_one_block_and_in_many(work):
+    """Return the result of `work`, after checking that small blocks give the same."""
     plain = work()
     with small_blocks(2048):
         assert rounded(work()) == rounded(plain)
     return plain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_blocks_change_nothing(tmp_path, shape, command):
@@ -48,8 +50,8 @@ def test_blocks_change_nothing(tmp_path, shape, command):
     assert in_one_block_and_in_many(lambda: COMMANDS[command](truelag.load(tmp_path / "run")))
 
 
-def troubled(sent=0, delay=0):
-    """Two minutes between two clocks. Each argument is added to its column, as a function of the time in seconds."""
+def faulty_stream(sent=0, delay=0):
+    """Return two minutes between two clocks. Each argument is a function of seconds that is added to its column."""
     log = np.concatenate([link_minute(number) for number in range(2)])
     seconds, arrived = log["seq"] / 1000, log["delay_ns"] != MISSING
     log["sent_ns"] += np.int64(sent and sent(seconds))
@@ -58,7 +60,7 @@ def troubled(sent=0, delay=0):
 
 
 @pytest.mark.parametrize(
-    ("code", "trouble"),
+    ("code", "fault"),
     [
         ("periodic-stall", {"delay": lambda t: (t % 3 < 0.05) * 40 * MS}),
         ("pauses", {"sent": lambda t: (t // 25) * 9 * SECOND}),
@@ -68,14 +70,16 @@ def troubled(sent=0, delay=0):
         ("regime-change", {"delay": lambda t: (t > 70) * (t * 1000 % 7) * 2 * MS}),
     ],
 )
-def test_trouble_is_found_across_blocks(code, trouble):
-    assert code in codes(in_one_block_and_in_many(lambda: COMMANDS["stats"](run_of(troubled(**trouble))))["findings"])
+def test_a_fault_is_found_across_blocks(code, fault):
+    assert code in codes(
+        in_one_block_and_in_many(lambda: COMMANDS["stats"](run_of(faulty_stream(**fault))))["findings"]
+    )
 
 
 @pytest.mark.parametrize("period_s", [0.001, None])
 def test_a_reduced_profile_is_the_same(period_s):
     def reduced():
-        stream = replace(troubled(), kind="round_trip", period_s=period_s)
+        stream = replace(faulty_stream(), kind="round_trip", period_s=period_s)
         picks = [Pick(("observation", "action"), run_of(stream), stream)]
         profile = fit(picks, max_bytes=500_000, additions=[("action", "5ms")])
         assert profile["action"].segments
@@ -84,9 +88,10 @@ def test_a_reduced_profile_is_the_same(period_s):
     in_one_block_and_in_many(reduced)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["probes", "one-way"])
 def test_memory_grows_by_little_more_than_the_send_times_and_delays(tmp_path, shape):
-    """2 GB for a day is 23 bytes a message."""
+    """Hold memory to 23 bytes a message, which is 2 GB for a day."""
 
     def peak(minutes):
         write_run(tmp_path / "run", shape, minutes)
@@ -117,8 +122,8 @@ def test_progress_goes_forwards_to_the_end(tmp_path, command):
 def test_only_long_work_shows_its_progress(monkeypatch, capsys, patience_s, shown):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(terminal, "_LONG_S", patience_s)
-    with terminal.analysing(), progress.step(1, "[bold]rtt\x07"):
+    monkeypatch.setattr(progress_bar, "_LONG_S", patience_s)
+    with progress_bar.analysis_progress(), progress.step(1, "[bold]rtt\x07"):
         pass
     out, error = capsys.readouterr()
     assert (out, "0%  [bold]rtt?" in error, bool(error)) == ("", shown, shown)

@@ -1,1 +1,1 @@
-"""Statistics, findings, profile fitting and the report."""
+"""Turn runs into answers: statistics, findings, profiles, gates and the report."""

@@ -1,4 +1,4 @@
-"""Blame, the report, the trace and the profile of a chain."""
+"""Test a chain's attribution, report, trace and profile."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from truelag.analysis.report.page import render
 from truelag.injectors import DelayLine
 
 
-def test_the_waterfall_adds_up_and_blames_the_stall():
+def test_the_waterfall_adds_up_and_attributes_the_tail_to_the_stall():
     analysis = analyse(run := followed(f"floor=1ms,{STAGES}", *robot(stall_ms=12)))
     chain, delays = analysis.chains["chain"], np.sort(run["end_to_end"].delay_ns) / 1e9
     assert sum(piece["slowest_s"] for piece in chain["waterfall"]) == pytest.approx(
@@ -48,7 +48,7 @@ def test_the_beat_of_two_rates_is_no_periodic_stall(sensor_ms):
 
 
 def replayed_ages_ms(profile, sensor_every, seconds=20, dt=0.00025):
-    """Of the robot of `chains`, in a simulator that has its rates."""
+    """Return the ages of the actions of the robot in `chains`, in a simulator that has its rates."""
     seen = DelayLine(profile["observation"], 16, dt, send_every=sensor_every)
     done = DelayLine(profile["action"], 16, dt, send_every=round(0.02 / dt))
     times = np.arange(round(seconds / dt)) * dt

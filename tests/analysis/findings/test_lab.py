@@ -1,3 +1,5 @@
+"""Test a lab's statistics and findings."""
+
 import numpy as np
 import pytest
 from labs import simulated_lab

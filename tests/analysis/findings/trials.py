@@ -1,166 +1,189 @@
-"""One trial of each finding on an innocent link, and of each on a link that has its cause."""
+"""Define one trial of each finding on a link without its cause, and trials on links that have the cause."""
 
 import re
 
 import numpy as np
 from analysis.findings.links import (
-    anywhere,
-    directions,
-    every,
-    found,
-    gilbert,
+    gilbert_elliott,
     healthy,
     heavy_tail,
-    held,
-    link,
+    link_stream,
     many_stalls,
-    phase_of,
-    star,
-    times,
+    one_way_streams,
+    paired_hosts,
+    periodic_onsets,
+    phase_streams,
+    random_onsets,
+    send_times,
+    stall_delays,
 )
 
-from truelag.analysis.findings.directions import one_direction_worse
-from truelag.analysis.findings.loss import loss
-from truelag.analysis.findings.periodic import periodic_stall
-from truelag.analysis.findings.queueing import queueing
-from truelag.analysis.findings.regimes import regime_change
-from truelag.analysis.findings.shared import shared_stalls
+from truelag.analysis.findings.directions import compare_directions
+from truelag.analysis.findings.loss import check_loss
+from truelag.analysis.findings.periodic import find_periodic_stalls
+from truelag.analysis.findings.queueing import find_queueing
+from truelag.analysis.findings.regimes import find_regime_changes
+from truelag.analysis.findings.shared import find_shared_stalls
+from truelag.analysis.stats.summary import loss_stats
 from truelag.core.units import MS, parse_duration
 
 
-def durations(finding):
-    """Those in its message, in milliseconds."""
+def durations_ms(finding):
+    """Return the durations in a finding's message, in milliseconds."""
     return [parse_duration(text, "") / MS for text in re.findall(r"[\d.]+ (?:µs|ms|s|min)\b", finding.message)]
 
 
-def any_times(random):
-    return times(random, poisson=random.random() < 0.3)
+def random_send_times(random):
+    return send_times(random, poisson=random.random() < 0.3)
 
 
-def _alone(check):
+def _single_stream_trial(check):
     def trial(random, draw):
-        sent = any_times(random)
-        return list(check(link(sent, draw(random, sent)), {}))
+        sent = random_send_times(random)
+        return list(check(link_stream(sent, draw(random, sent))))
 
     return trial
 
 
-def _like_directions(random, draw):
-    sent, seed = any_times(random), random.integers(2**32)
+def _equal_directions(random, draw):
+    sent, seed = random_send_times(random), random.integers(2**32)
     # One link, cut in two, so that both directions have the same parameters.
     both = draw(np.random.default_rng(seed), np.append(sent, sent + sent[-1]))
-    return list(one_direction_worse(*directions(sent, *np.split(both, 2), offset=random.uniform(-1.4, 1.4))))
+    return list(compare_directions(*one_way_streams(sent, *np.split(both, 2), offset=random.uniform(-1.4, 1.4))))
 
 
 def _harmless_load(random, draw):
-    sent = any_times(random)
-    idle, loaded = (link(*half) for half in zip(np.split(sent, 2), np.split(draw(random, sent), 2)))
-    return list(queueing({"rtt": idle}, {"rtt": loaded}, "loaded"))
+    sent = random_send_times(random)
+    idle, loaded = (link_stream(*half) for half in zip(np.split(sent, 2), np.split(draw(random, sent), 2)))
+    return list(find_queueing({"rtt": idle}, {"rtt": loaded}, "loaded"))
 
 
 def _independent_links(random, draw, count=8):
-    sent = {name: any_times(random) for name in star(count)}
-    return list(shared_stalls({name: link(one, draw(random, one)) for name, one in sent.items()}, star(count)))
+    sent = {name: random_send_times(random) for name in paired_hosts(count)}
+    return list(
+        find_shared_stalls(
+            {name: link_stream(one, draw(random, one)) for name, one in sent.items()}, paired_hosts(count)
+        )
+    )
 
 
 FALSE_ALARM = {
-    "periodic-stall": _alone(periodic_stall),
-    "regime-change": _alone(regime_change),
-    "asymmetry": _like_directions,
+    "periodic-stall": _single_stream_trial(find_periodic_stalls),
+    "regime-change": _single_stream_trial(find_regime_changes),
+    "asymmetry": _equal_directions,
     "queueing": _harmless_load,
     "shared-stall": _independent_links,
 }
 
 
-def loss_burst(random, count, share, burst=None):
-    lost = gilbert(random, count, share, burst) if burst else random.random(count) < share
-    return any(one.code == "loss-burst" for one in found(loss, link(np.arange(count) * 20, np.where(lost, np.nan, 3))))
+def is_loss_burst_found(random, count, share, burst=None):
+    """Return whether `loss-burst` is found for independent losses, or for bursts of this mean length."""
+    lost = gilbert_elliott(random, count, share, burst) if burst else random.random(count) < share
+    stream = link_stream(np.arange(count) * 20, np.where(lost, np.nan, 3))
+    stats = {"count": np.count_nonzero(~lost), **loss_stats(stream)}  # all that the check reads
+    return any(one.code == "loss-burst" for one in check_loss(stream, stats))
 
 
 def _verdict(findings, right):
-    """None if nothing was found, else whether all that was said is right."""
+    """Return None if nothing was found, and otherwise whether there is exactly one finding and it is right."""
     return len(findings) == 1 and bool(right(findings[0])) if findings else None
 
 
 def periodic(period, length, *, gap=20, count=3000, poisson=False, kind="held", strays=0, base=healthy, **timer):
+    """Return a trial of stalls of this length that recur on this period."""
+
     def trial(random):
-        sent = times(random, count, gap, poisson)
-        starts = every(random, sent, period, **timer)
+        sent = send_times(random, count, gap, poisson)
+        starts = periodic_onsets(random, sent, period, **timer)
         if kind == "scan":
             starts = np.add.outer(starts, np.arange(12) * 2.1 * length).ravel()
-        extra = held(sent, starts, length)
+        extra = stall_delays(sent, starts, length)
         extra = {"lost": np.where(extra > 0, np.nan, 0), "added": (extra > 0) * 6}.get(kind, extra)
-        delays = base(random, sent) + np.maximum(extra, held(sent, anywhere(random, sent, strays), length))
+        delays = base(random, sent) + np.maximum(extra, stall_delays(sent, random_onsets(random, sent, strays), length))
         near = max(0.01, timer.get("slip", 0))
         return _verdict(
-            list(periodic_stall(link(sent, delays), {})), lambda one: abs(durations(one)[0] / period - 1) < near
+            list(find_periodic_stalls(link_stream(sent, delays))),
+            lambda one: abs(durations_ms(one)[0] / period - 1) < near,
         )
 
     return trial
 
 
-def any_rhythm(random):
-    """Any period from half the probe's to a third of the recording, held, lost or delayed by a fixed amount."""
+def random_period_trial(random):
+    """Return the outcome for a random period, from half the probe's to a third of the recording.
+
+    The messages in a burst are held, lost, or delayed by a fixed amount.
+    """
     gap = random.choice([1, 5, 10, 20, 100])
-    sent = times(random, random.choice([1000, 3000, 6000]), gap, random.random() < 0.3)
+    sent = send_times(random, random.choice([1000, 3000, 6000]), gap, random.random() < 0.3)
     period = np.exp(random.uniform(np.log(max(5, gap / 2)), np.log(sent[-1] / 3.2)))
     period = float(f"{period:.1g}") if random.random() < 0.3 else period
     length = period / 2 * min(max(4, gap / 3) / (period / 2), 1) ** random.random()
-    starts = every(
+    starts = periodic_onsets(
         random, sent, period, random.choice([0, 0, 0.005, 0.02]) * (period > 30 * gap), random.choice([0, 0, 0.2])
     )
-    extra = held(sent, starts, length * random.uniform(0.8, 1.2, len(starts)))
+    extra = stall_delays(sent, starts, length * random.uniform(0.8, 1.2, len(starts)))
     extra = (extra, extra, np.where(extra > 0, np.nan, 0), 30 * (extra > 0))[random.integers(4)]
-    strays = held(sent, anywhere(random, sent, random.choice([0, 2])), 100)
-    findings = list(periodic_stall(link(sent, healthy(random, sent) + extra + strays), {}))
-    wrong = [one for one in findings if abs(durations(one)[0] / period - 1) > 0.03]
+    strays = stall_delays(sent, random_onsets(random, sent, random.choice([0, 2])), 100)
+    findings = list(find_periodic_stalls(link_stream(sent, healthy(random, sent) + extra + strays)))
+    wrong = [one for one in findings if abs(durations_ms(one)[0] / period - 1) > 0.03]
     if not wrong:
         return "right" if findings else "not found"
     return "a beat, with the warning" if all("the beat" in one.message for one in wrong) else "wrong"
 
 
 def regime(change, base=healthy):
+    """Return a trial in which `change` alters the delays from a random time on."""
+
     def trial(random):
-        sent = any_times(random)
+        sent = random_send_times(random)
         at, delays = random.uniform(0.15, 0.85) * sent[-1], base(random, sent)
         delays = np.where(sent > at, change(random, delays), delays)
         return _verdict(
-            list(regime_change(link(sent, delays), {})),
-            lambda one: one.message.count("After") == 1 and abs(durations(one)[0] - at) < 2000,
+            list(find_regime_changes(link_stream(sent, delays))),
+            lambda one: one.message.count("After") == 1 and abs(durations_ms(one)[0] - at) < 2000,
         )
 
     return trial
 
 
 def asymmetry(harm):
+    """Return a trial in which `harm` adds delay or loss to the return path."""
+
     def trial(random):
-        sent = any_times(random)
-        streams = directions(sent, healthy(random, sent), healthy(random, sent) + harm(random, sent), offset=1)
-        return _verdict(list(one_direction_worse(*streams)), lambda one: one.stream == "back")
+        sent = random_send_times(random)
+        streams = one_way_streams(sent, healthy(random, sent), healthy(random, sent) + harm(random, sent), offset=1)
+        return _verdict(list(compare_directions(*streams)), lambda one: one.stream == "back")
 
     return trial
 
 
 def queue(load, base=healthy):
+    """Return a trial in which `load` adds delay to the outward path in the loaded phase."""
+
     def trial(random):
-        sent = times(random, 1500, poisson=random.random() < 0.3)
-        idle = phase_of(sent, base(random, sent), healthy(random, sent))
-        loaded = phase_of(sent, base(random, sent) + load(random, sent), healthy(random, sent))
-        return _verdict(list(queueing(idle, loaded, "camera")), lambda one: "way out" in one.message)
+        sent = send_times(random, 1500, poisson=random.random() < 0.3)
+        idle = phase_streams(sent, base(random, sent), healthy(random, sent))
+        loaded = phase_streams(sent, base(random, sent) + load(random, sent), healthy(random, sent))
+        return _verdict(list(find_queueing(idle, loaded, "camera")), lambda one: "way out" in one.message)
 
     return trial
 
 
 def shared(starts, count=8, sharing=2, own=3):
+    """Return a trial in which `sharing` of `count` links stall together, and each has about `own` other stalls."""
+
     def trial(random):
-        common, links = starts(random, times(random)), {}
-        hosts = {**star(count), **{f"link{at}": ("robot", f"desk{at}") for at in range(sharing)}}
+        common, links = starts(random, send_times(random)), {}
+        hosts = {**paired_hosts(count), **{f"link{at}": ("robot", f"desk{at}") for at in range(sharing)}}
         for at, name in enumerate(hosts):
-            sent = times(random) + random.uniform(0, 20)
-            stalls = np.append(anywhere(random, sent, own), common if at < sharing else [])
-            links[name] = link(sent + random.uniform(-2, 2), healthy(random, sent) + held(sent, stalls, 200))
+            sent = send_times(random) + random.uniform(0, 20)
+            stalls = np.append(random_onsets(random, sent, own), common if at < sharing else [])
+            links[name] = link_stream(
+                sent + random.uniform(-2, 2), healthy(random, sent) + stall_delays(sent, stalls, 200)
+            )
         return _verdict(
-            list(shared_stalls(links, hosts)),
+            list(find_shared_stalls(links, hosts)),
             lambda one: "have robot in common." in one.message and len(re.findall(r"link\d", one.message)) == sharing,
         )
 
@@ -198,19 +221,21 @@ DETECTION = {
     },
     "asymmetry": {
         "2 ms of jitter one way": asymmetry(lambda random, sent: random.exponential(2, len(sent))),
-        "15 stalls one way": asymmetry(lambda random, sent: held(sent, _some(15)(random, sent), 150)),
+        "15 stalls one way": asymmetry(lambda random, sent: stall_delays(sent, _some(15)(random, sent), 150)),
         "1% loss one way": asymmetry(lambda random, sent: np.where(random.random(len(sent)) < 0.01, np.nan, 0)),
     },
     "queueing": {
         "2 ms more": queue(lambda random, sent: 2),
-        "8 ms frames at 30 Hz": queue(lambda random, sent: held(sent, every(random, sent, 33.37), 8)),
-        "10 ms frames at 5 Hz": queue(lambda random, sent: held(sent, every(random, sent, 203), 10)),
+        "8 ms frames at 30 Hz": queue(lambda random, sent: stall_delays(sent, periodic_onsets(random, sent, 33.37), 8)),
+        "10 ms frames at 5 Hz": queue(lambda random, sent: stall_delays(sent, periodic_onsets(random, sent, 203), 10)),
         "20 ms more, among Poisson stalls": queue(lambda random, sent: 20, many_stalls),
     },
     "shared-stall": {
         "5 stalls on 2 of 8 links": shared(_some(5)),
         "5 stalls on 4 of 32 links": shared(_some(5), 32, 4),
         "1 stall on 6 of 8 links": shared(_some(1), 8, 6, own=0),
-        "a stall every 20 s on 4 of 8 links": shared(lambda random, sent: every(random, sent, 20_000), 8, 4, own=0),
+        "a stall every 20 s on 4 of 8 links": shared(
+            lambda random, sent: periodic_onsets(random, sent, 20_000), 8, 4, own=0
+        ),
     },
 }

@@ -1,3 +1,5 @@
+"""Test a loop's findings, and the attribution of its spikes."""
+
 import numpy as np
 import pytest
 from loops import correlated, lateness_us, loop_run, stalled
@@ -11,6 +13,7 @@ SAMPLES = CYCLES // 50
 
 
 def with_stalls(rng, cycles, length_ms=8):
+    """Return a loop's lateness in microseconds, with a stall at each of these cycles."""
     late = lateness_us(rng, CYCLES)
     for cycle in cycles:
         late = stalled(late, cycle, length_ms)
@@ -18,7 +21,7 @@ def with_stalls(rng, cycles, length_ms=8):
 
 
 def busy_host(rng):
-    """Readings that wander and spike, and have nothing to do with the loop."""
+    """Return host readings that wander and spike, independently of the loop."""
     return {
         "cpu_busy_ns": 1e7 * np.exp(0.5 * correlated(rng, SAMPLES, 0.97)),
         "cpu_wait_ns": 1e4 * np.exp(2 * correlated(rng, SAMPLES, 0.5)),
@@ -30,6 +33,7 @@ def busy_host(rng):
 
 
 def causes(run):
+    """Return the codes of the causes that the loop's spikes coincided with."""
     return [one["code"] for one in describe_loops(run)["arm"]["coincidences"]]
 
 
@@ -73,6 +77,7 @@ def test_a_cause_on_the_host_is_found_among_bystanders(column, code):
     assert causes(loop_run(with_stalls(rng, cycles), host=host)) == [code]
 
 
+@pytest.mark.slow
 def test_chance_is_seldom_taken_for_a_cause():
     def trial(seed):
         rng = np.random.default_rng(seed)

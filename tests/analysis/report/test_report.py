@@ -1,3 +1,5 @@
+"""Test the report's page, mostly in a browser."""
+
 import numpy as np
 import pytest
 from labs import simulated_lab
@@ -14,6 +16,7 @@ HOSTILE = '<img src=x onerror="document.title=1">$\\frac{$ & {{ 7*7 }}'
 
 
 def bursty(count=5000):
+    """Return delays in milliseconds with one stall and one burst of loss."""
     delays = 2 + np.random.default_rng(0).exponential(1, count)
     delays[1000:1030] += np.arange(300, 0, -10)
     delays[3000:3010] = np.nan
@@ -22,7 +25,7 @@ def bursty(count=5000):
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Opens a page, which must load nothing and raise nothing."""
+    """Yield a function that opens a page, and check afterwards that the page loaded nothing and raised nothing."""
     page, events = browser.new_page(), []
     page.on("request", lambda request: request.url.startswith("data:") or events.append(request.url))
     for event in ("console", "pageerror"):

@@ -1,3 +1,5 @@
+"""Test a stream's statistics against numpy and against known truths."""
+
 from statistics import NormalDist
 
 import numpy as np
@@ -14,7 +16,7 @@ NAN = np.nan
 
 
 @given(st.lists(st.one_of(st.just(NAN), st.integers(0, 300)), min_size=1, max_size=50), st.integers(1, 20))
-def test_figures_agree_with_numpy_and_with_age_sampled_densely(delays, period):
+def test_statistics_agree_with_numpy_and_with_age_sampled_densely(delays, period):
     stats = describe(stream_of(delays, period))
     delays, sent = np.array(delays, dtype=float), np.arange(len(delays)) * period
     assert (stats["count"], stats["lost"]) == (np.sum(~np.isnan(delays)), np.sum(np.isnan(delays)))
@@ -69,24 +71,25 @@ def test_a_pause_is_no_stall_and_a_poisson_sender_has_no_pauses():
 
 
 def correlated(rho, count, trials):
-    """Rows of a first-order autoregression with unit variance."""
+    """Return `trials` rows of a first-order autoregression, with a standard deviation of a million."""
     series = np.random.default_rng(1).standard_normal((count, trials))
     for at in range(1, count):
         series[at] = rho * series[at - 1] + np.sqrt(1 - rho**2) * series[at]
     return np.ascontiguousarray(np.rint(series.T * 1e6).astype(np.int64))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rho", "count", "least_given"), [(0, 5000, 0.95), (0.9, 20_000, 0.95), (0.99, 10_000, 0), (0.99, 60_000, 0.9)]
 )
-def test_intervals_hold_the_truth_on_correlated_data(rho, count, least_given):
+def test_intervals_hold_the_truth_on_correlated_data(rho, count, min_share_limited):
     rows = [(row, np.sort(row)) for row in correlated(rho, count, 300)]
     for share in (0.5, 0.99):
         truth = NormalDist().inv_cdf(share) * 1e6
         intervals = [quantile_interval(row, ranked, share) for row, ranked in rows]
-        held = [(low is None or low <= truth) and (high is None or truth <= high) for low, high, _ in intervals]
-        assert np.mean(held) >= 0.93
-        assert np.mean([interval.high is not None for interval in intervals]) >= least_given
+        covered = [(low is None or low <= truth) and (high is None or truth <= high) for low, high, _ in intervals]
+        assert np.mean(covered) >= 0.93
+        assert np.mean([interval.high is not None for interval in intervals]) >= min_share_limited
 
 
 @pytest.mark.parametrize(

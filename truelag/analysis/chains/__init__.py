@@ -1,1 +1,1 @@
-"""What a chain's streams say: its stages, its waterfall, its tail and its trace."""
+"""Analyse a chain's streams: its stages, its waterfall, its tail and its trace."""

@@ -1,4 +1,4 @@
-"""A chain's stages as people list them, after `--stages` or in a lab file."""
+"""Parse the list of a chain's stages, as it is given after `--stages` or in a lab file."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ MAX_STAGES = 32
 
 
 def parse_stages(entries: Sequence[str], folder: Path = Path()) -> Chain:
-    """An entry like `floor=5ms` is a constant. A file that it names is looked for in the folder."""
+    """Return the chain that the entries list.
+
+    An entry like `floor=5ms` is a constant delay. If it names a file, that is looked for in the folder.
+    """
     chain = Chain([], {}, {})
     pairs = [(name.strip(), equals and amount.strip()) for name, equals, amount in (e.partition("=") for e in entries)]
     for name, times in Counter(name for name, _ in pairs).items():
@@ -36,12 +39,14 @@ def parse_stages(entries: Sequence[str], folder: Path = Path()) -> Chain:
 
 
 def with_policy(chain: Chain, policy: str | None) -> Chain:
+    """Return the chain with this stage as its policy. None leaves the chain as it is."""
     if policy is not None and policy not in chain.stages:
         raise TruelagError(unknown_name_message("stage", policy, chain.stages))
     return chain._replace(policy=policy or chain.policy)
 
 
 def _constant(name: str, amount: str, folder: Path) -> int:
+    """Return a constant delay in nanoseconds, from a duration or from a file that measured it."""
     amount_ns, _ = parse_addition(amount, name, folder)
     if amount_ns < 0:
         raise TruelagError(

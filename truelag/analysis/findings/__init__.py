@@ -1,1 +1,5 @@
-"""Findings that name a cause. Each must be beyond chance on a merely bursty link, and large enough to matter."""
+"""Check streams, loops, links, labs and chains, and report findings.
+
+A finding that names a cause must be statistically significant on a link that is merely bursty, and large enough to
+matter.
+"""

@@ -1,49 +1,67 @@
-"""Lost messages, and whether they come in bursts."""
+"""Check a stream for lost messages, and for bursts of them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 
-from truelag.analysis.findings.significance import FALSE_ALARMS, log_choose
-from truelag.analysis.stats.summary import Stats
+from truelag.analysis.findings.significance import FALSE_ALARM_RATE, log_choose
+from truelag.analysis.stats.schema import StreamStats
+from truelag.core.columns.lazy import Column
 from truelag.core.findings import Finding
 from truelag.core.stream import Stream
 from truelag.core.units import count_of, format_share
 
-LOSS_BURST = 3
-_LONGER = 1.25  # times the mean run of independent losses
+_MIN_BURST = 3  # consecutive losses
+_MIN_LENGTH_RATIO = 1.25  # of the mean run length to that of independent losses
 
 
-def loss(stream: Stream, stats: Stats) -> Iterator[Finding]:
-    lost = stats["lost"]
+def check_loss(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
+    """Report lost messages with their direction, and whether they come in bursts."""
+    sent, lost, bursts = len(stream), stats["lost"], stats["loss_bursts"]
     if not stats["count"]:
-        message = f"Nothing arrived: {count_of(len(stream), 'message')} sent, and no delay to state."
+        message = f"Nothing arrived: {count_of(sent, 'message')} sent, and no delay to state."
         yield Finding("no-replies", "warning", message)
-    elif lost:
-        message = f"Lost {lost:,} of {len(stream):,} messages ({format_share(stats['loss_share'])})"
-        if stats["lost_forward"] is not None:
-            unknown = lost - stats["lost_forward"] - stats["lost_back"]
-            message += f": {stats['lost_forward']:,} on the way out, {stats['lost_back']:,} on the way back"
+    elif lost and bursts:
+        message = f"Lost {lost:,} of {sent:,} messages ({format_share(lost / sent)})"
+        forward, back = stats["lost_forward"], stats["lost_back"]
+        if forward is not None and back is not None:
+            unknown = lost - forward - back
+            message += f": {forward:,} on the way out, {back:,} on the way back"
             message += f", {unknown:,} in a direction that cannot be told" if unknown else ""
-        longest, count = stats["loss_bursts"]["longest"], stats["loss_bursts"]["count"]
-        if longest >= LOSS_BURST and (_too_long(longest, lost, len(stream)) or _too_few(count, lost, len(stream))):
+        longest = bursts["longest"]
+        if longest >= _MIN_BURST and (
+            _is_run_too_long(longest, lost, sent) or _are_runs_too_few(bursts["count"], lost, sent)
+        ):
             yield Finding("loss-burst", "warning", f"{message}. They come in bursts, of up to {longest:,} in a row.")
         else:
-            yield Finding("loss", "warning" if stats["loss_share"] >= 0.01 else "info", f"{message}.")
+            yield Finding("loss", "warning" if lost / sent >= 0.01 else "info", f"{message}.")
 
 
-def _too_long(longest: int, lost: int, sent: int) -> bool:
-    """Whether so long a run is unlikely, had the same number of losses fallen anywhere."""
+def check_unanswered_at_end(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
+    """Report a burst of probes at the end of the recording whose replies may only have been late."""
+    has_replies = stream.has("reflector_seq") and stats["count"]
+    if has_replies and (last := Column.of(stream.lost)[::-1].argmin()) >= _MIN_BURST:
+        message = (
+            f"The last {last:,} probes had no reply when the recording ended. They count as lost, but may be late."
+        )
+        yield Finding("unanswered-at-end", "warning", message)
+
+
+def _is_run_too_long(longest: int, lost: int, sent: int) -> bool:
+    """Return whether so long a run is unlikely if the same number of losses fall at random."""
     places = sent - lost + 1
-    return math.log(places) + log_choose(lost, longest) - log_choose(sent, longest) < math.log(FALSE_ALARMS)
+    return math.log(places) + log_choose(lost, longest) - log_choose(sent, longest) < math.log(FALSE_ALARM_RATE)
 
 
-def _too_few(count: int, lost: int, sent: int) -> bool:
-    """The same for so few runs: Wald and Wolfowitz's test. Its terms shrink faster than a geometric series."""
+def _are_runs_too_few(count: int, lost: int, sent: int) -> bool:
+    """Return whether so few runs are unlikely if the losses fall at random, by the Wald-Wolfowitz runs test.
+
+    The terms of its sum shrink faster than a geometric series, which gives an upper limit.
+    """
     places = sent - lost + 1
-    if count * _LONGER > lost * places / sent:
+    if count * _MIN_LENGTH_RATIO > lost * places / sent:
         return False
     exactly = math.exp(log_choose(lost - 1, count - 1) + log_choose(places, count) - log_choose(sent, lost))
-    shrinking = count * (count - 1) / (lost - count + 1) / (places - count + 1)
-    return exactly < FALSE_ALARMS * (1 - shrinking)
+    term_ratio = count * (count - 1) / (lost - count + 1) / (places - count + 1)
+    return exactly < FALSE_ALARM_RATE * (1 - term_ratio)

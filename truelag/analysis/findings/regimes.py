@@ -1,7 +1,7 @@
-"""Lasting changes in a stream's delay.
+"""Check a stream for lasting changes in its delay.
 
-The search is PELT's optimal partition, by hand: ruptures is compiled, and its wheels conflict with old numpy. With so
-few windows, its pruning would save nothing.
+The search is optimal partitioning, as in PELT. It is written here because ruptures is compiled, and its wheels conflict
+with old numpy. With so few windows, PELT's pruning would save nothing.
 """
 
 from __future__ import annotations
@@ -13,109 +13,123 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from truelag.analysis.clocks.stream_findings import clock_warnings
-from truelag.analysis.findings.significance import said
-from truelag.analysis.stats.summary import Stats
+from truelag.analysis.findings.significance import format_ns
+from truelag.analysis.stats.schema import StreamStats
 from truelag.core.columns.lazy import Column, apply, block_ranges
 from truelag.core.columns.quantiles import Ranking, sorted_quantile
 from truelag.core.findings import Finding
-from truelag.core.stream import Bools, Floats, Stream
+from truelag.core.stream import Bools, ClockTrust, Floats, Stream
 from truelag.core.units import US, count_of
 
 _QUANTILES = {"median": 0.5, "p90": 0.9}
-_MIN_WINDOWS, _MAX_WINDOWS, _SMALLEST_WINDOW = 24, 120, 10
-_SHORTEST, _EXCURSION = 6, 14  # windows in the first or last regime, and in one between two others
+_MIN_WINDOWS, _MAX_WINDOWS, _MIN_WINDOW_SIZE = 24, 120, 10
+_MIN_REGIME, _MIN_INNER_REGIME = 6, 14  # windows in a first or last regime, and in any other
 _MARGIN_NS, _MARGIN_SHARE = 500 * US, 0.2
-_PLAINLY = 2.3  # times the wander within either regime
+_MIN_WANDER_RATIO = 2.3  # of a change to the wander within either regime
 _RESAMPLES, _BLOCK = 200, 6
-_MAX_TOLD = 3
+_MAX_REPORTED = 3
 
 
 class _Change(NamedTuple):
+    """Describe a change of one quantile of the delay, at a row of the stream."""
+
     row: int
     quantile: str
     before_ns: float
     after_ns: float
 
 
-def regime_change(stream: Stream, stats: Stats) -> Iterator[Finding]:
-    # Between two clocks that nothing bounds, a move of the floor may be theirs. Only the delay above it is known.
-    unbounded = stream.kind == "one_way" and stream.error_bound_s is None and not stream.details.get("clocks_trusted")
-    least_ns = _MARGIN_NS + 2e9 * (stream.error_bound_s or 0)
+def check_regime_changes(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
+    """Report lasting changes in the median or p90 delay. This needs none of the stream's statistics."""
+    return find_regime_changes(stream)
+
+
+def find_regime_changes(stream: Stream) -> Iterator[Finding]:
+    """Yield a finding if the median or p90 delay changes for good within any one phase."""
+    # Between two unbounded clocks, a change in the minimum delay may be the clocks'. Only the delay above it is known.
+    unbounded = stream.kind == "one_way" and stream.clock_trust not in (ClockTrust.BOUNDED, ClockTrust.TRUSTED)
+    margin_ns = _MARGIN_NS + 2e9 * (stream.error_bound_s or 0)
     rows = stream.arrivals.of(Column.arange(len(stream)))
     changes = [
         change._replace(row=int(rows[begin + change.row]))
-        for begin, end in _phases(stream)
-        for change in _changes(stream.arrived_ns[begin:end], least_ns, unbounded)
+        for begin, end in _phase_ranges(stream)
+        for change in _find_changes(stream.arrived_ns[begin:end], margin_ns, unbounded)
     ]
     if not changes or (unbounded and any(one.code == "clock-step" for one in clock_warnings(stream))):
         return
-    message = " ".join(_sentence(stream, change, unbounded) for change in changes[:_MAX_TOLD])
-    message += f" There are {count_of(len(changes), 'change')} in all." if len(changes) > _MAX_TOLD else ""
+    message = " ".join(_describe_change(stream, change, unbounded) for change in changes[:_MAX_REPORTED])
+    message += f" There are {count_of(len(changes), 'change')} in all." if len(changes) > _MAX_REPORTED else ""
     message += " The figures mix these regimes. Look for what changed then: load, a route, or the access point."
     yield Finding("regime-change", "warning", message)
 
 
-def _sentence(stream: Stream, change: _Change, unbounded: bool) -> str:
+def _describe_change(stream: Stream, change: _Change, unbounded: bool) -> str:
     when = count_of(change.row, "message")
     if stream.elapsed_ns is not None:
-        when = said(int(stream.elapsed_ns[change.row]))
+        when = format_ns(int(stream.elapsed_ns[change.row]))
     return (
         f"After about {when}, the {change.quantile} delay{' above the floor' if unbounded else ''} "
-        f"{'rises' if change.after_ns > change.before_ns else 'falls'} from {said(change.before_ns)} to "
-        f"{said(change.after_ns)}."
+        f"{'rises' if change.after_ns > change.before_ns else 'falls'} from {format_ns(change.before_ns)} to "
+        f"{format_ns(change.after_ns)}."
     )
 
 
-def _phases(stream: Stream) -> Iterator[tuple[int, int]]:
-    """Where each stretch of one phase begins and ends, among the messages that arrived."""
+def _phase_ranges(stream: Stream) -> Iterator[tuple[int, int]]:
+    """Return where each phase begins and ends, as indices into the messages that arrived."""
     changes = (
         (stream.arrivals.of(stream.lazy("phase")).diff().flatnonzero() + 1).tolist() if stream.has("phase") else []
     )
     return zip([0, *changes], [*changes, len(stream.arrived_ns)])
 
 
-def _changes(delays: Column, least_ns: float, above_floor: bool) -> Iterator[_Change]:
-    size = max(-(-len(delays) // _MAX_WINDOWS), _SMALLEST_WINDOW)
+def _find_changes(delays: Column, margin_ns: float, above_floor: bool) -> Iterator[_Change]:
+    """Yield the changes that exceed the margin. `above_floor` subtracts the running minimum delay first."""
+    size = max(-(-len(delays) // _MAX_WINDOWS), _MIN_WINDOW_SIZE)
     count = len(delays) // size
     if count < _MIN_WINDOWS:
         return
     delays = delays[: count * size].astype(np.float64)
     if above_floor:
-        delays = delays - _floor(delays, size)
+        delays = delays - _minimum_delay(delays, size)
     levels = np.hstack([_window_quantiles(windows) for _, windows in _windows(delays, size)])
     # A running median drops stalls and keeps steps sharp.
-    steady = np.median(sliding_window_view(np.pad(levels, ((0, 0), (2, 2)), mode="reflect"), 5, axis=1), axis=2)
-    if np.ptp(steady, axis=1).max() < least_ns:
+    smoothed = np.median(sliding_window_view(np.pad(levels, ((0, 0), (2, 2)), mode="reflect"), 5, axis=1), axis=2)
+    if np.ptp(smoothed, axis=1).max() < margin_ns:
         return
-    edges = _segment(np.log(steady - steady.min() + max(least_ns, float(np.median(steady[0] - steady.min())))).T)
-    edges = _plain_edges(levels, steady, edges, least_ns)
+    edges = _segment(
+        np.log(smoothed - smoothed.min() + max(margin_ns, float(np.median(smoothed[0] - smoothed.min())))).T
+    )
+    edges = _prune_edges(levels, smoothed, edges, margin_ns)
     for begin, at, end in zip(edges, edges[1:], edges[2:]):
-        which = int(np.argmax(_plainness(levels, steady, (begin, at, end), least_ns) >= 1))
+        which = int(np.argmax(_distinctness(levels, smoothed, (begin, at, end), margin_ns) >= 1))
         name, share = list(_QUANTILES.items())[which]
         before, after = (
             float(Ranking(delays[one * size : other * size]).quantile(share)) for one, other in ((begin, at), (at, end))
         )
-        if (after - before) * np.sign(np.median(levels[which, at:end]) - np.median(levels[which, begin:at])) > least_ns:
-            row = _sharpest(
+        if (after - before) * np.sign(
+            np.median(levels[which, at:end]) - np.median(levels[which, begin:at])
+        ) > margin_ns:
+            row = _change_point(
                 (delays[(at - 3) * size : (at + 3) * size] > (before + after) / 2).to_array(), after > before
             )
             yield _Change((at - 3) * size + row, name, before, after)
 
 
 def _windows(delays: Column, size: int) -> Iterator[tuple[int, Floats]]:
-    """Rows of `size` delays each, in batches of about a block, with the place at which each batch begins."""
+    """Yield the index at which each batch of windows begins, and the batch, of shape (windows, size)."""
     for begin, end in block_ranges(len(delays), size):
         yield begin, delays[begin:end].to_array().reshape(-1, size)
 
 
 def _window_quantiles(windows: Floats) -> Floats:
-    windows.sort(axis=1)  # which is quicker than numpy's own partial sorts
+    """Return each window's median and p90, of shape (2, windows). The windows are sorted in place."""
+    windows.sort(axis=1)  # faster than numpy's partial sorts
     levels: Floats = sorted_quantile(windows.T, list(_QUANTILES.values()))
     return levels
 
 
-def _floor(delays: Column, size: int) -> Column:
-    """The line through each window's least delay, which follows a slewed clock."""
+def _minimum_delay(delays: Column, size: int) -> Column:
+    """Return the line through each window's minimum delay, which follows a slewed clock."""
     lowest = [
         (begin + np.arange(len(windows)) * size + windows.argmin(axis=1), windows.min(axis=1))
         for begin, windows in _windows(delays, size)
@@ -124,39 +138,43 @@ def _floor(delays: Column, size: int) -> Column:
     return apply(lambda rows: np.interp(rows, places, least), Column.arange(len(delays)))
 
 
-def _sharpest(high: Bools, rises: bool) -> int:
+def _change_point(high: Bools, rises: bool) -> int:
+    """Return the index at which the flags change most clearly, by their cumulative sum."""
     surplus = np.cumsum(high - high.mean())
     return min(int(np.argmin(surplus if rises else -surplus)) + 1, len(high) - 1)
 
 
 def _segment(values: Floats) -> list[int]:
-    """The penalty comes from what a first, generous fit leaves over, so that true changes do not raise it."""
+    """Return the edges of the regimes in values of shape (windows, quantiles).
+
+    The penalty comes from the residuals of a first, generous fit, so that true changes do not raise it.
+    """
     edges = _partition(values, float(values.var(axis=0).sum()) * 2)
-    left = np.concatenate([part - part.mean(axis=0) for part in np.split(values, edges[1:-1])])
-    scale = np.maximum(left.std(axis=0), 1e-3)
-    return _partition(values / scale, max(_penalty(left / scale), 1))
+    residuals = np.concatenate([part - part.mean(axis=0) for part in np.split(values, edges[1:-1])])
+    scale = np.maximum(residuals.std(axis=0), 1e-3)
+    return _partition(values / scale, max(_penalty(residuals / scale), 1))
 
 
 def _penalty(noise: Floats) -> float:
-    """The gain of the best split that one in a hundred block resamples of the noise reaches."""
+    """Return the gain of the best split that one in a hundred block resamples of the noise reaches."""
     count = len(noise)
     starts = np.random.RandomState(0).randint(count, size=(_RESAMPLES, -(-count // _BLOCK), 1))
     drawn = noise[(starts + np.arange(_BLOCK)).reshape(_RESAMPLES, -1)[:, :count] % count]
     sums = np.cumsum(drawn - drawn.mean(axis=1, keepdims=True), axis=1)
-    before = np.arange(_SHORTEST, count - _SHORTEST + 1)
+    before = np.arange(_MIN_REGIME, count - _MIN_REGIME + 1)
     gains = (sums[:, before - 1] ** 2).sum(axis=2) * count / (before * (count - before))
     return float(np.quantile(gains.max(axis=1), 0.99))
 
 
 def _partition(values: Floats, penalty: float) -> list[int]:
-    """The edges, with both ends, that leave the least squared error plus a penalty for each."""
+    """Return the edges, including both ends, that minimise the squared error plus a penalty for each regime."""
     count = len(values)
     sums = np.cumsum(np.vstack((np.zeros_like(values[0]), values - values.mean(axis=0))), axis=0)
     lengths = np.arange(count + 1)[:, None] - np.arange(count + 1)
     explained = ((sums[:, None] - sums) ** 2).sum(axis=2) / np.maximum(lengths, 1)
-    costs = np.where(lengths >= _SHORTEST, penalty - explained, np.inf)
+    costs = np.where(lengths >= _MIN_REGIME, penalty - explained, np.inf)
     best, previous = np.append(0, np.full(count, np.inf)), [0] * (count + 1)
-    for end in range(_SHORTEST, count + 1):
+    for end in range(_MIN_REGIME, count + 1):
         totals = best + costs[end]
         previous[end] = int(totals.argmin())
         best[end] = totals[previous[end]]
@@ -166,30 +184,40 @@ def _partition(values: Floats, penalty: float) -> list[int]:
     return edges[::-1]
 
 
-def _plain_edges(levels: Floats, steady: Floats, edges: list[int], least_ns: float) -> list[int]:
-    """Drops the least plain edge, until all that remain are plain."""
+def _prune_edges(levels: Floats, smoothed: Floats, edges: list[int], margin_ns: float) -> list[int]:
+    """Drop the least distinct edge until all that remain are distinct, and return those."""
     while len(edges) > 2:
-        plain = [_plainness(levels, steady, three, least_ns).max() for three in zip(edges, edges[1:], edges[2:])]
-        if min(plain) >= 1:
+        scores = [_distinctness(levels, smoothed, three, margin_ns).max() for three in zip(edges, edges[1:], edges[2:])]
+        if min(scores) >= 1:
             break
-        del edges[1 + plain.index(min(plain))]
+        del edges[1 + scores.index(min(scores))]
     return edges
 
 
-def _plainness(levels: Floats, steady: Floats, edges: tuple[int, int, int], least_ns: float) -> Floats:
-    """For each quantile, its change over the least that counts. A ramp, or wander, is as wide as its steps."""
+def _distinctness(levels: Floats, smoothed: Floats, edges: tuple[int, int, int], margin_ns: float) -> Floats:
+    """Return each quantile's change at the middle edge, divided by the smallest change that counts.
+
+    A ramp or slow wander scores below 1, because its spread is as large as its steps.
+    """
     begin, at, end = edges
-    (before, scatter), (after, new_scatter) = _spread(levels[:, begin:at]), _spread(levels[:, at:end])
-    wander = (_spread(steady[:, begin:at])[1] + _spread(steady[:, at:end])[1]) / 2
-    # A short regime is more easily chance, and its wander is less well known.
-    noise = np.maximum(_PLAINLY * wander, (scatter + new_scatter) / 2) * (1 + _SHORTEST / min(at - begin, end - at))
-    margin = np.maximum(least_ns, _MARGIN_SHARE * np.minimum(np.abs(before), np.abs(after)))
-    plainness: Floats = np.abs(after - before) / np.maximum(margin, noise)
-    brief = (begin > 0 and at - begin < _EXCURSION) or (end < levels.shape[1] and end - at < _EXCURSION)
-    return plainness / (1 + plainness) if brief else plainness
+    (before, scatter), (after, new_scatter) = (
+        _median_and_spread(levels[:, begin:at]),
+        _median_and_spread(levels[:, at:end]),
+    )
+    wander = (_median_and_spread(smoothed[:, begin:at])[1] + _median_and_spread(smoothed[:, at:end])[1]) / 2
+    # A short regime arises more easily by chance, and its wander is less certain.
+    noise = np.maximum(_MIN_WANDER_RATIO * wander, (scatter + new_scatter) / 2) * (
+        1 + _MIN_REGIME / min(at - begin, end - at)
+    )
+    margin = np.maximum(margin_ns, _MARGIN_SHARE * np.minimum(np.abs(before), np.abs(after)))
+    scores: Floats = np.abs(after - before) / np.maximum(margin, noise)
+    is_short = (begin > 0 and at - begin < _MIN_INNER_REGIME) or (
+        end < levels.shape[1] and end - at < _MIN_INNER_REGIME
+    )
+    return scores / (1 + scores) if is_short else scores
 
 
-def _spread(levels: Floats) -> tuple[Floats, Floats]:
-    """Each row's median, and the range of its middle two thirds."""
+def _median_and_spread(levels: Floats) -> tuple[Floats, Floats]:
+    """Return each row's median, and the range of its middle two thirds."""
     ranked, count = np.sort(levels, axis=1), levels.shape[1]
     return ranked[:, count // 2], ranked[:, count - 1 - count // 6] - ranked[:, count // 6]

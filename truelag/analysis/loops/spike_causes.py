@@ -1,33 +1,33 @@
-"""A loop's worst cycles, and what they coincided with.
+"""Find a loop's worst cycles, and what they coincided with.
 
-For each suspect and each worst cycle, we know whether the two met, and how likely that would be had the cycle lain
-anywhere in the recording. A suspect is named only if so many meetings are very unlikely, allowing for all that was
-tried. That is evidence and no proof: two things may share a cause.
+For each suspect and each worst cycle, we know whether the two coincided, and how likely that would be if the cycle lay
+anywhere in the recording. A suspect is named only if so many coincidences are very unlikely, after correcting for the
+number of tests. That is evidence and not proof: two things may share a cause.
 """
 
 from __future__ import annotations
 
-import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.analysis.loops.recorded import RecordedLoop
 from truelag.core.columns.lazy import Column, Values
 from truelag.core.columns.quantiles import Ranking
-from truelag.core.run import Run
-from truelag.core.stream import Bools, Floats, Ints, Stream
+from truelag.core.stream import Bools, Floats, Ints
 from truelag.core.units import MISSING, MS, SECOND, format_duration
 
-_FALSE_ALARMS = 0.005  # for each of the two kinds of suspect
-_TOPS = (1, 3, 8, 20)  # a cause may lie behind only the very worst cycles
-_LEVELS = (0.6, 0.9, 0.99)  # and be common or rare
-_APART_NS = 150 * MS  # nearer cycles are one spike, and would share a sample of the host
-_MAX_SEARCHED = 1_000_000  # of the latest cycles, for the worst spikes
-_NOTABLE = 1.25  # times its median, for a reading of the host to be high
+_FALSE_ALARM_RATE = 0.005  # for each of the two kinds of suspect
+_TOP_COUNTS = (1, 3, 8, 20)  # numbers of worst cycles to test, since a cause may explain only the very worst
+_LEVELS = (0.6, 0.9, 0.99)  # quantiles above which a reading is high, since a cause may be common or rare
+_SPIKE_GAP_NS = 150 * MS  # closer cycles are one spike, and would share a host sample
+_MAX_SEARCHED = 1_000_000  # of the latest cycles are searched for the worst spikes
+_MIN_HIGH_RATIO = 1.25  # of a high reading to the median reading
 
-# A column of the host's table, whose rate may be high, and what to call that.
+# For each counter in the host's table: the code and the description of a high rate of it.
 _COUNTERS = {
     "cpu_wait_ns": ("cpu-wait", "waiting for a core that another thread held"),
     "involuntary_switches": ("preemption", "being preempted"),
@@ -41,7 +41,7 @@ _COUNTERS = {
 
 
 class Cycles(NamedTuple):
-    """Each reaches from the tick before to its own, which was late."""
+    """Hold late cycles. Each reaches from the previous tick to its own tick, which was late."""
 
     number: Ints
     begin_ns: Ints
@@ -50,32 +50,36 @@ class Cycles(NamedTuple):
 
 
 class Suspect(NamedTuple):
+    """Describe a possible cause of spikes."""
+
     code: str
-    words: str
-    met: Bools  # by worst cycle
-    chance: Floats
-    remarks: Sequence[str] = ()  # by worst cycle, where there is more to say than `words`
-    overran: Bools | None = None  # it alone took longer than a period, so chance has no part in it
+    description: str
+    hits: Bools  # whether it coincided with each worst cycle
+    chance: Floats  # the probability of each of those coincidences
+    remarks: Sequence[str] = ()  # for each worst cycle, if there is more to say than the description
+    overran: Bools | None = None  # it alone took longer than a period, so it needs no test
 
 
 class Coincidence(NamedTuple):
+    """Say that a suspect coincided with `hits` of the worst `cycles`, where chance would give `expected`."""
+
     suspect: Suspect
-    met: int
-    of: int
+    hits: int
+    cycles: int
     expected: float
 
 
-def worst_cycles(run: Run, loop: str) -> Cycles:
-    """The latest cycle of each of the worst spikes, worst first: misses, or the top 1%."""
-    stream, periods = run[f"{loop}/lateness"], run[f"{loop}/period"]
+def worst_cycles(loop: RecordedLoop) -> Cycles:
+    """Return the latest cycle of each of the worst spikes, worst first. A spike is a miss, or in the top 1%."""
+    stream, periods = loop.lateness, loop.periods
     late, planned = Column.of(stream.delay_ns), stream.lazy("sent_ns")
-    rows = (late > _bar_ns(stream)).flatnonzero()
+    rows = (late > _spike_threshold_ns(loop)).flatnonzero()
     lateness, ticks = late[rows], (planned + late)[rows]
-    left = np.argsort(-lateness, kind="stable")
+    remaining = np.argsort(-lateness, kind="stable")
     picked: list[int] = []
-    while len(left) and len(picked) < max(_TOPS):
-        picked.append(left[0])
-        left = left[np.abs(ticks[left] - ticks[left[0]]) > _APART_NS]
+    while len(remaining) and len(picked) < max(_TOP_COUNTS):
+        picked.append(remaining[0])
+        remaining = remaining[np.abs(ticks[remaining] - ticks[remaining[0]]) > _SPIKE_GAP_NS]
     numbers, begins = stream.lazy("seq")[rows[picked]], planned[rows[picked]]
     counted = periods.lazy("seq")
     places = counted.searchsorted(numbers)
@@ -84,109 +88,123 @@ def worst_cycles(run: Run, loop: str) -> Cycles:
     return Cycles(numbers, begins, ticks[picked], lateness[picked])
 
 
-def _bar_ns(lateness: Stream) -> float:
-    ranked = lateness.ranked_ns
+def _spike_threshold_ns(loop: RecordedLoop) -> float:
+    """Return the lateness above which a cycle counts as a spike."""
+    ranked = loop.lateness.ranked_ns
     if not len(ranked):
         return 0
-    bar = min(ranked.quantile(0.99), lateness.details["deadline_s"] * SECOND)
-    return float(max(bar, 0, ranked[-_MAX_SEARCHED - 1] if len(ranked) > _MAX_SEARCHED else 0))
+    threshold = min(ranked.quantile(0.99), loop.deadline_s * SECOND)
+    return float(max(threshold, 0, ranked[-_MAX_SEARCHED - 1] if len(ranked) > _MAX_SEARCHED else 0))
 
 
-def explain(run: Run, loop: str, worst: Cycles) -> tuple[list[Coincidence], list[list[str]]]:
-    """What is beyond chance, and for each worst cycle what of that it met."""
+def find_coincidences(loop: RecordedLoop, worst: Cycles) -> tuple[list[Coincidence], list[list[str]]]:
+    """Return the significant coincidences, and for each worst cycle the remarks on those that it took part in."""
     if not len(worst.number):
         return [], []
-    stream = run[f"{loop}/lateness"]
-    ticks = stream.lazy("sent_ns") + stream.delay_ns
-    period_ns = stream.details["period_s"] * SECOND
-    inside = list(_inside(run, loop, worst, max(float(ticks.max() - ticks.min()), period_ns), period_ns))
-    beside = list(_beside(run.tables.get(f"{loop}:host"), worst))
+    ticks = loop.lateness.lazy("sent_ns") + loop.lateness.delay_ns
+    period_ns = loop.period_s * SECOND
+    in_program = list(_program_suspects(loop, worst, max(float(ticks.max() - ticks.min()), period_ns), period_ns))
+    on_host = list(_host_suspects(loop.run.tables.get(f"{loop.name}:host"), worst))
     found: dict[str, Coincidence] = {}
-    for suspects in (inside, beside):
-        judged = sorted((_least_likely(one) for one in suspects), key=lambda pair: pair[0])
-        for likelihood, coincidence in judged:
-            if likelihood < _FALSE_ALARMS / len(_TOPS) / len(suspects):
-                found.setdefault(coincidence.suspect.words, coincidence)
+    for suspects in (in_program, on_host):
+        tested = sorted((_least_likely(one) for one in suspects), key=lambda pair: pair[0])
+        for p_value, coincidence in tested:
+            if p_value < _FALSE_ALARM_RATE / len(_TOP_COUNTS) / len(suspects):
+                found.setdefault(coincidence.suspect.description, coincidence)
 
-    def said_of(at: int) -> Iterator[str]:
-        for one in inside:
-            if one.met[at] and (one.words in found or (one.overran is not None and one.overran[at])):
+    def remarks_on(at: int) -> Iterator[str]:
+        for one in in_program:
+            if one.hits[at] and (one.description in found or (one.overran is not None and one.overran[at])):
                 yield one.remarks[at]
         for one, *_ in found.values():
-            if one.met[at] and not one.remarks:
-                yield one.words
+            if one.hits[at] and not one.remarks:
+                yield one.description
 
-    return list(found.values()), [list(said_of(at)) for at in range(len(worst.number))]
+    return list(found.values()), [list(remarks_on(at)) for at in range(len(worst.number))]
 
 
 def _least_likely(suspect: Suspect) -> tuple[float, Coincidence]:
-    """The chance of so many meetings, among as many of the worst cycles as make it least."""
+    """Return a suspect's smallest p-value over the numbers of worst cycles tested, with that test's counts."""
     tries = []
-    for top in sorted({min(top, len(suspect.met)) for top in _TOPS}):
-        met, chance = int(suspect.met[:top].sum()), np.minimum(suspect.chance[:top], 1)
-        odds = functools.reduce(np.convolve, (np.array([1 - one, one]) for one in chance))
-        tries.append((float(odds[met:].sum()), Coincidence(suspect, met, top, float(chance.sum()))))
+    chance = np.minimum(suspect.chance, 1)
+    # Entry i is the distribution of the number of chance coincidences among the worst i + 1 cycles.
+    distributions = list(itertools.accumulate(np.column_stack((1 - chance, chance)), np.convolve))
+    for top in sorted({min(top, len(suspect.hits)) for top in _TOP_COUNTS}):
+        hits = int(suspect.hits[:top].sum())
+        p_value = float(distributions[top - 1][hits:].sum())
+        tries.append((p_value, Coincidence(suspect, hits, top, float(chance[:top].sum()))))
     return min(tries, key=lambda pair: pair[0])
 
 
-def _inside(run: Run, loop: str, worst: Cycles, duration_ns: float, period_ns: float) -> Iterator[Suspect]:
-    """Garbage collections and spans. One meets a cycle if it lies within it, and makes up half of its lateness."""
+def _program_suspects(loop: RecordedLoop, worst: Cycles, duration_ns: float, period_ns: float) -> Iterator[Suspect]:
+    """Yield garbage collection and each span as suspects.
 
-    def suspect(code: str, words: str, what: str, began: Values, lasted: Values, usual_ns: float) -> Suspect:
-        long = (Column.of(lasted) - usual_ns >= worst.lateness_ns.min() / 2).flatnonzero()
+    One coincides with a cycle if it lies within the cycle, and makes up at least half of its lateness.
+    """
+
+    def suspect(code: str, description: str, what: str, began: Values, lasted: Values, median_ns: float) -> Suspect:
+        long = (Column.of(lasted) - median_ns >= worst.lateness_ns.min() / 2).flatnonzero()
         begins, lengths = began[long], lasted[long]
         longest, chance = [], []
         for _, begin, end, lateness in zip(*worst):
-            fitting = (lengths - usual_ns >= lateness / 2) & (lengths <= end - begin)
+            fitting = (lengths - median_ns >= lateness / 2) & (lengths <= end - begin)
             longest.append(lengths[fitting & (begins >= begin) & (begins + lengths <= end)].max(initial=0))
             chance.append(float((end - begin - lengths[fitting]).sum()) / duration_ns)
-        usually = f", usually {format_duration(usual_ns / SECOND)}" if usual_ns else ""
+        usually = f", usually {format_duration(median_ns / SECOND)}" if median_ns else ""
         remarks = [f"{what} took {format_duration(ns / SECOND)}{usually}" for ns in longest]
         took = np.array(longest)
-        return Suspect(code, words, took > 0, np.array(chance), remarks, took > period_ns)
+        return Suspect(code, description, took > 0, np.array(chance), remarks, took > period_ns)
 
-    table = run.tables.get(f"{loop}:collections")
+    table = loop.run.tables.get(f"{loop.name}:collections")
     if table is not None and len(table):
         lengths = table["ended_ns"] - table["began_ns"]
         yield suspect("gc", "garbage collection", "garbage collection", table["began_ns"], lengths, 0)
-    for name, stream in run.items():
-        if stream.loop == loop and stream.kind == "compute" and len(stream):
-            span, took = repr(name[len(loop) + 1 :]), stream.lazy("delay_ns")
-            usual_ns = float(Ranking(took).quantile(0.5)) if len(stream) > 2 else 0
-            yield suspect("span", f"a slow {span}", span, stream.lazy("sent_ns"), took, usual_ns)
+    for name, stream in loop.run.items():
+        if stream.loop == loop.name and stream.kind == "compute" and len(stream):
+            span, took = repr(name[len(loop.name) + 1 :]), stream.lazy("delay_ns")
+            median_ns = float(Ranking(took).quantile(0.5)) if len(stream) > 2 else 0
+            yield suspect("span", f"a slow {span}", span, stream.lazy("sent_ns"), took, median_ns)
 
 
-def _beside(host: NDArray[np.void] | None, worst: Cycles) -> Iterator[Suspect]:
-    """Readings of the host. One meets a cycle if it was high in any interval between samples that the cycle touches."""
+def _host_suspects(host: NDArray[np.void] | None, worst: Cycles) -> Iterator[Suspect]:
+    """Yield the host's readings as suspects.
+
+    One coincides with a cycle if it was high in any interval between samples that the cycle touches.
+    """
     if host is None or len(host) < 3:
         return
     times = host["time_ns"]
-    for code, words, readings in _readings(host):
+    for code, description, readings in _readings(host):
         known = readings[~np.isnan(readings)]
         if not len(known):
             continue
-        notable = readings > _NOTABLE * np.median(known)
+        notable = readings > _MIN_HIGH_RATIO * np.median(known)
         for level in np.unique(np.quantile(known, _LEVELS)):
             high = notable & (readings >= level)
             if high.any():
-                yield Suspect(code, words, *_meetings(times[:-1][high], times[1:][high], worst, times[-1] - times[0]))
+                yield Suspect(
+                    code, description, *_overlaps(times[:-1][high], times[1:][high], worst, times[-1] - times[0])
+                )
 
 
 def _readings(host: NDArray[np.void]) -> Iterator[tuple[str, str, Floats]]:
-    """A value for each interval between samples, NaN where there is none."""
+    """Yield each reading's code, its description, and its value in each interval between samples (NaN if unknown)."""
 
     def column(name: str) -> Floats:
         return np.where(host[name] == MISSING, np.nan, host[name])
 
-    for name, (code, words) in _COUNTERS.items():
+    for name, (code, description) in _COUNTERS.items():
         over = np.diff(column("cpu_total_ns" if name == "cpu_busy_ns" else "time_ns"))
         rise = np.diff(column(name))
-        yield code, words, np.where(rise >= 0, rise, np.nan) / np.where(over > 0, over, np.nan)
+        yield code, description, np.where(rise >= 0, rise, np.nan) / np.where(over > 0, over, np.nan)
     yield "cpu-frequency", "a low CPU frequency", 1 / np.maximum(column("cpu_hz")[1:], 1)
 
 
-def _meetings(begins: Ints, ends: Ints, worst: Cycles, duration_ns: int) -> tuple[Bools, Floats]:
-    met = [bool(np.any((begins < end) & (ends >= begin))) for begin, end in zip(worst.begin_ns, worst.end_ns)]
-    gaps = begins[1:] - ends[:-1]
-    reach = [(ends - begins).sum() + np.minimum(gaps, ns).sum() + ns for ns in worst.end_ns - worst.begin_ns]
-    return np.array(met), np.array(reach) / duration_ns
+def _overlaps(begins: Ints, ends: Ints, worst: Cycles, duration_ns: int) -> tuple[Bools, Floats]:
+    """Return whether each worst cycle overlaps any of these sorted intervals, and the probability of that by chance."""
+    hits = np.searchsorted(begins, worst.end_ns) > np.searchsorted(ends, worst.begin_ns)
+    # A cycle overlaps an interval if it begins within it, or up to its own length before it.
+    gaps, lengths = np.sort(begins[1:] - ends[:-1]), worst.end_ns - worst.begin_ns
+    shorter = np.searchsorted(gaps, lengths)
+    before = np.append(0, np.cumsum(gaps))[shorter] + (len(gaps) - shorter + 1) * lengths
+    return hits, ((ends - begins).sum() + before) / duration_ns

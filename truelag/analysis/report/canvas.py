@@ -1,4 +1,7 @@
-"""What all plots share. They are SVG of a size that does not grow with the recording, with no user's text in them."""
+"""Provide the style, the axes and the SVG output that all plots share.
+
+A plot's size does not grow with the recording, and no text of the user's is drawn in it.
+"""
 
 from __future__ import annotations
 
@@ -37,6 +40,8 @@ _STYLE = {
 
 
 class Plot(NamedTuple):
+    """Hold a plot with its title and caption. If there is no image, the caption says why."""
+
     title: str
     caption: str
     image: str | None  # a data URL
@@ -44,6 +49,8 @@ class Plot(NamedTuple):
 
 
 class Envelope(NamedTuple):
+    """Hold the time and the minimum, median and maximum delay of each column of a plot."""
+
     at: Floats
     low: Floats
     median: Floats
@@ -52,6 +59,7 @@ class Envelope(NamedTuple):
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
+    """Return a context in which matplotlib uses the report's style, whatever the user's settings are."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
@@ -59,7 +67,10 @@ def styled() -> Iterator[None]:
 
 
 def envelope(times: Values, delays: Values) -> Envelope:
-    """The least, median and greatest delay in each column of the plot that has any, so that no spike is lost."""
+    """Return the range and the median of the delays in each column that has any, so that no spike is lost.
+
+    Delays that are NaN are left out.
+    """
     arrived = Selection(~apply(np.isnan, delays))
     at, values = arrived.of(times), arrived.of(delays)
     firsts = np.unique(at.searchsorted(np.linspace(at[0], at[-1], COLUMNS, endpoint=False)))
@@ -68,10 +79,12 @@ def envelope(times: Values, delays: Values) -> Envelope:
 
 
 def new_axes(width: float, height: float) -> Axes:
+    """Return the axes of a new figure, whose size is in inches."""
     return Figure(figsize=(width, height), constrained_layout=True).add_subplot()
 
 
 def duration_ticks(axes: Axes, which: str) -> None:
+    """Label the "x" or "y" axis, whose values are seconds, with durations."""
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = axis.get_view_interval()
     if axis.get_scale() == "log" and high > 4 * low:
@@ -85,6 +98,7 @@ def duration_ticks(axes: Axes, which: str) -> None:
 
 
 def time_ticks(axes: Axes, times: Values, timed: bool) -> None:
+    """Label the x axis with the time from the start, or with message numbers unless `timed` is set."""
     span = float(times[-1]) or 1.0
     axes.set_xlim(-0.005 * span, 1.005 * span)
     size, unit = (3600, "hours") if span > 3 * 3600 else (60, "minutes") if span > 600 else (1, "seconds")
@@ -96,6 +110,7 @@ def time_ticks(axes: Axes, times: Values, timed: bool) -> None:
 
 
 def image(axes: Axes) -> str:
+    """Return the axes' figure as an SVG data URL."""
     svg = io.BytesIO()
     assert isinstance(axes.figure, Figure)
     axes.figure.savefig(svg, format="svg", metadata={"Date": None})

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
+from truelag.core.findings import FindingJson
 from truelag.core.stream_info import Details
 
 PercentileKey = Literal["p50_s", "p99_s", "p999_s"]
@@ -284,3 +285,18 @@ class LabStats(TypedDict):
     hosts: dict[str, HostStats]
     probes: dict[str, ProbeStats]
     phases: dict[str, PhaseStats]
+
+
+class OptionalParts(TypedDict, total=False):
+    """Hold the parts of the output that are present only if the run has them. Loops and chains are keyed by name."""
+
+    loops: dict[str, LoopStats]
+    lab: LabStats
+    chains: dict[str, ChainStats]
+
+
+class AnalysisJson(OptionalParts):
+    """Describe the whole output of `truelag stats --json`."""
+
+    streams: dict[str, StreamStats]
+    findings: list[FindingJson]

@@ -1,51 +1,62 @@
-"""A chain's figures as people read them, the same in the terminal and in the report."""
+"""Format a chain's statistics as tables and a headline."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from truelag.analysis.chains.attribution import total_s
 from truelag.analysis.report.formatting.lab import Rows
-from truelag.analysis.report.formatting.streams import bounded, clock_error
-from truelag.analysis.stats.summary import Stats
+from truelag.analysis.report.formatting.streams import format_bounded, format_clock_error
+from truelag.analysis.stats.schema import ChainStats, StreamStats, WaterfallEntry
 from truelag.core.chain import AGE, END_TO_END
 from truelag.core.units import format_duration
 
 WHOLE_WAYS = (END_TO_END, AGE)
-"""The roles of the streams that are shown in full."""
+"""The roles of the streams that span a whole chain. Those are shown in full."""
 
 
-def stage_rows(chain: Stats) -> Rows:
+def stage_rows(chain: ChainStats) -> Rows:
+    """Return a table row for the path to each stage."""
     return [
         {
             "to stage": stage["stage"],
-            **{key: format_duration(stage[f"{key}_s"]) for key in ("p50", "p99")},
-            "clock error": clock_error(stage["error_bound_s"]),
+            "p50": format_duration(stage["p50_s"]),
+            "p99": format_duration(stage["p99_s"]),
+            "clock error": format_clock_error(stage["error_bound_s"]),
             "pace": f"{1 / stage['pace_s']:,.4g} Hz" if stage["pace_s"] else "",
-            **{title: f"{stage[key]:,}" for title, key in (("came", "count"), ("skipped",) * 2, ("lost",) * 2)},
+            "came": f"{stage['count']:,}",
+            "skipped": f"{stage['skipped']:,}",
+            "lost": f"{stage['lost']:,}",
         }
         for stage in chain["stages"]
     ]
 
 
-def waterfall_rows(chain: Stats) -> Rows:
-    """Each column is a mean over the same messages, so it adds up."""
-    totals: Stats = {key: total_s(chain, key) or None for key in ("typical_s", "slowest_s")}
-    pieces: list[Stats] = [*chain["waterfall"], {"stage": "in all", "part": "", **totals}]
+def waterfall_rows(chain: ChainStats) -> Rows:
+    """Return a row for each part of each stage, and a total. A column holds means of the same messages, so adds up."""
+    total: WaterfallEntry = {
+        "stage": "in all",
+        "part": "",
+        "typical_s": total_s(chain, "typical_s") or None,
+        "slowest_s": total_s(chain, "slowest_s") or None,
+    }
     return [
         {
-            "to stage": piece["stage"],
-            "part": piece["part"],
-            "typical": format_duration(piece["typical_s"]),
-            "slowest 1%": format_duration(piece["slowest_s"]),
+            "to stage": entry["stage"],
+            "part": entry["part"],
+            "typical": format_duration(entry["typical_s"]),
+            "slowest 1%": format_duration(entry["slowest_s"]),
         }
-        for piece in pieces
+        for entry in [*chain["waterfall"], total]
     ]
 
 
-def chain_headline(chain: Stats, streams: dict[str, Stats]) -> str:
-    whole, age, last = streams[chain[END_TO_END]], streams[chain[AGE]], chain["stages"][-1]["stage"]
-    usual, rare = format_duration(age["p50_s"]), format_duration(age["p99_s"])
+def chain_headline(chain: ChainStats, streams: Mapping[str, StreamStats]) -> str:
+    """Return the sentences that state a chain's median delay, the age of its data, and the source of its tail."""
+    end_to_end, age, last = streams[chain["end_to_end"]], streams[chain["age"]], chain["stages"][-1]["stage"]
+    delay = format_bounded(end_to_end["p50_s"], end_to_end["error_bound_s"])
     text = (
-        f"From {chain['first_stage']} to {last}, a message usually took {bounded(whole, 'p50_s')}. What {last} acted "
-        f"on was usually {usual} old, and one time in a hundred {rare}."
+        f"From {chain['first_stage']} to {last}, a message usually took {delay}. What {last} acted on was usually "
+        f"{format_duration(age['p50_s'])} old, and one time in a hundred {format_duration(age['p99_s'])}."
     )
     return text + (f" The stage that makes the tail is {chain['tail']['stage']}." if chain["tail"] else "")

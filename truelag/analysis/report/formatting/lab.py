@@ -1,12 +1,17 @@
-"""A lab's figures as people read them, the same in the terminal and in the report."""
+"""Format a lab's statistics as tables and a headline."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from truelag.analysis.report.formatting.streams import Cells
 from truelag.analysis.stats.control_rates import MAX_MISSED
-from truelag.analysis.stats.summary import Stats
+from truelag.analysis.stats.lab import ABSENT_STATES
+from truelag.analysis.stats.schema import ControlRates, LabStats, LinkPhaseStats, StreamStats
+from truelag.core.stream_info import RTT, StreamInfo
 from truelag.core.units import count_of, format_amount, format_duration, format_share
 
-Rows = list[dict[str, str]]
+Rows = list[Cells]
 
 CONTROL_RULE = (
     f"A link carries a control rate if at most {format_share(MAX_MISSED)} of its round trips are lost, or longer than "
@@ -14,53 +19,55 @@ CONTROL_RULE = (
 )
 
 
-def lab_tables(lab: Stats) -> dict[str, Rows]:
-    """By title. Those with no rows are left out."""
+def lab_tables(lab: LabStats) -> dict[str, Rows]:
+    """Return a lab's tables by title, without those that have no rows."""
     tables = {
-        "Round trips": _round_trips(lab),
-        "One way": _one_way(lab),
+        "Round trips": _round_trip_rows(lab),
+        "One way": _one_way_rows(lab),
         "Control rates": [
-            {
-                "link": name,
-                "from": probe["from"],
-                "to": probe["to"] or probe["target"],
-                **control_figures(probe["control"]),
-            }
-            for name, probe in links_of(lab).items()
+            {"link": name, "from": probe["from"], "to": probe["to"] or probe["target"], **control_cells(control)}
+            for name, probe in lab["probes"].items()
+            if (control := probe["control"])
         ],
-        "Load": _loads(lab),
-        "Hosts": _hosts(lab),
+        "Load": _load_rows(lab),
+        "Hosts": _host_rows(lab),
     }
     return {title: rows for title, rows in tables.items() if rows}
 
 
-def links_of(lab: Stats) -> dict[str, Stats]:
-    return {name: probe for name, probe in lab["probes"].items() if probe["phases"]}
+def link_control_rates(lab: LabStats) -> dict[str, ControlRates]:
+    """Return the control rates of each of a lab's links, by name. A link is a probe that measured round trips."""
+    return {name: control for name, probe in lab["probes"].items() if (control := probe["control"])}
 
 
-def is_of_a_link(name: str, stats: Stats) -> bool:
-    """Whether a lab's tables stand for this stream."""
-    return "target" in stats["details"] and ("covers" not in stats["details"] or name.endswith("/rtt"))
+def is_of_a_link(name: str, stats: StreamStats) -> bool:
+    """Return whether a stream of a lab's run belongs to a link, so that the lab's tables stand for it."""
+    info = StreamInfo.parse(name, stats["details"])
+    return info.target is not None and (info.covers is None or (info.leg is not None and info.leg.direction == RTT))
 
 
-def control_figures(control: Stats) -> dict[str, str]:
-    return {"carries": carried(control), "longest wait": format_duration(control["longest_wait_s"])}
+def control_cells(control: ControlRates) -> Cells:
+    """Return a link's highest control rate and its longest wait, as text."""
+    return {"carries": format_max_rate(control), "longest wait": format_duration(control["longest_wait_s"])}
 
 
-def carried(control: Stats) -> str:
+def format_max_rate(control: ControlRates) -> str:
+    """Return the highest control rate that a link supports, as text."""
     rate = control["max_rate_hz"]
     return "too few probes" if rate is None else f"{rate:,} Hz" if rate else "under 10 Hz"
 
 
-def missed_figures(control: Stats) -> dict[str, str]:
+def missed_cycle_cells(control: ControlRates) -> Cells:
+    """Return the share of cycles that would be missed at each control rate, as text."""
     shares = control["missed_share"].items()
     return {f"{rate} Hz": "" if share is None else format_share(share) for rate, share in shares}
 
 
-def interface_figures(lab: Stats) -> Rows:
+def interface_rows(lab: LabStats) -> Rows:
+    """Return a table row for each network interface that carried traffic."""
     return [
         {
-            "host": host,
+            "host": host_name,
             "interface": name,
             "received": format_amount(one["received_bytes"], "B"),
             "sent": format_amount(one["sent_bytes"], "B"),
@@ -70,20 +77,17 @@ def interface_figures(lab: Stats) -> Rows:
                 f"{one['signal_median_dbm']:.0f}, {one['signal_min_dbm']} dBm" if one["signal_min_dbm"] else ""
             ),
         }
-        for host, figures in lab["hosts"].items()
-        for name, one in figures["interfaces"].items()
+        for host_name, host in lab["hosts"].items()
+        for name, one in host["interfaces"].items()
         if one["received_bytes"] or one["sent_bytes"]
     ]
 
 
-def lab_headline(lab: Stats) -> str:
-    links = links_of(lab)
-    text = f"{count_of(len(links), 'link')} measured, among {count_of(len(lab['hosts']), 'host')}."
+def lab_headline(lab: LabStats) -> str:
+    """Return the sentences that count a lab's links, and name its longest tail and its absent hosts."""
+    text = f"{count_of(len(link_control_rates(lab)), 'link')} measured, among {count_of(len(lab['hosts']), 'host')}."
     tails = [
-        (ways["rtt"]["p99_s"], name, phase)
-        for name, link in links.items()
-        for phase, ways in link["phases"].items()
-        if ways["rtt"]["count"] >= 100
+        (stats["rtt"]["p99_s"], link, phase) for link, phase, stats in _link_phases(lab) if stats["rtt"]["count"] >= 100
     ]
     if tails:
         p99_s, name, phase = max(tails)
@@ -91,43 +95,50 @@ def lab_headline(lab: Stats) -> str:
         text += (
             f" The longest tail is on {name}{when}: one round trip in a hundred took {format_duration(p99_s)} or more."
         )
-    absent = [f"{name} {host['state']}" for name, host in lab["hosts"].items() if host["state"] in ("missing", "lost")]
+    absent = [f"{name} {host['state']}" for name, host in lab["hosts"].items() if host["state"] in ABSENT_STATES]
     return text + (f" The run is partial: {', '.join(absent)}." if absent else "")
 
 
-def _round_trips(lab: Stats) -> Rows:
+def _link_phases(lab: LabStats) -> Iterator[tuple[str, str, LinkPhaseStats]]:
+    """Yield the link's name, the phase's name and the statistics, for each link in each phase."""
+    for link, probe in lab["probes"].items():
+        for phase, stats in (probe["phases"] or {}).items():
+            yield link, phase, stats
+
+
+def _round_trip_rows(lab: LabStats) -> Rows:
+    round_trips = ((link, phase, stats["rtt"]) for link, phase, stats in _link_phases(lab))
     return [
         {
-            "link": name,
+            "link": link,
             "phase": phase,
-            **{key: format_duration(rtt[f"{key}_s"]) for key in ("p50", "p99", "max")},
+            "p50": format_duration(rtt["p50_s"]),
+            "p99": format_duration(rtt["p99_s"]),
+            "max": format_duration(rtt["max_s"]),
             "lost": f"{format_share(rtt['loss_share'])} of {rtt['count'] + rtt['lost']:,}",
         }
-        for name, link in links_of(lab).items()
-        for phase, ways in link["phases"].items()
-        if (rtt := ways["rtt"])["loss_share"] is not None
+        for link, phase, rtt in round_trips
+        if rtt["loss_share"] is not None
     ]
 
 
-def _one_way(lab: Stats) -> Rows:
+def _one_way_rows(lab: LabStats) -> Rows:
     return [
         {
-            "link": name,
+            "link": link,
             "phase": phase,
-            **{
-                f"{title} {key}": format_duration(ways[way][f"{key}_s"])
-                for title, way in (("out", "forward"), ("back", "back"))
-                for key in ("p50", "p99")
-            },
-            "each ±": format_duration(ways["forward"]["error_bound_s"]),
+            "out p50": format_duration(forward["p50_s"]),
+            "out p99": format_duration(forward["p99_s"]),
+            "back p50": format_duration(back["p50_s"]),
+            "back p99": format_duration(back["p99_s"]),
+            "each ±": format_duration(forward["error_bound_s"]),
         }
-        for name, link in links_of(lab).items()
-        for phase, ways in link["phases"].items()
-        if ways["forward"] and ways["forward"]["count"]
+        for link, phase, stats in _link_phases(lab)
+        if (forward := stats["forward"]) and forward["count"] and (back := stats["back"])
     ]
 
 
-def _loads(lab: Stats) -> Rows:
+def _load_rows(lab: LabStats) -> Rows:
     return [
         {
             "phase": name,
@@ -142,7 +153,7 @@ def _loads(lab: Stats) -> Rows:
     ]
 
 
-def _hosts(lab: Stats) -> Rows:
+def _host_rows(lab: LabStats) -> Rows:
     return [
         {
             "host": name,

@@ -1,99 +1,94 @@
-"""Figures as people read them, the same in the terminal and in the report."""
+"""Format the statistics of a stream or a channel as labelled text."""
 
 from __future__ import annotations
 
-from truelag.analysis.stats.summary import Stats
+from truelag.analysis.loops.summary import worst_cycle_rows
+from truelag.analysis.stats.schema import PERCENTILE_KEYS, PercentileInterval, StreamStats
 from truelag.core.channel import Channel
 from truelag.core.stream import KINDS, NON_DELAY_KINDS
+from truelag.core.stream_info import StreamInfo
 from truelag.core.units import format_duration, format_share
 
-KIND_NAMES = {kind: kind.replace("_", " ") for kind in (*KINDS, *NON_DELAY_KINDS)}
+Cells = dict[str, str]
+"""The cells of one row or column of a table, by label."""
+
+KIND_NAMES: dict[str | None, str] = {kind: kind.replace("_", " ") for kind in (*KINDS, *NON_DELAY_KINDS)}
 PERCENTILE_NAMES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
+_INTERVAL_LABEL_OF = {percentile: f"{name}, 95% sure" for percentile, name in PERCENTILE_NAMES.items()}
+INTERVAL_LABELS = frozenset(_INTERVAL_LABEL_OF.values())
+"""The labels of the cells that hold confidence intervals."""
+
+cycle_figures = worst_cycle_rows
 
 
-def bounded(figures: Stats, key: str, bound_s: float | None = None) -> str:
-    """A delay, with the error bound of its clocks if it has one."""
-    bound_s = bound_s or figures.get("error_bound_s")
-    text = format_duration(figures[key])
-    return f"{text} ± {format_duration(bound_s)}" if bound_s and figures[key] is not None else text
+def format_bounded(delay_s: float | None, bound_s: float | None) -> str:
+    """Return a delay as text, with the error bound of its clocks if it has one."""
+    text = format_duration(delay_s)
+    return f"{text} ± {format_duration(bound_s)}" if bound_s and delay_s is not None else text
 
 
-def stream_figures(stats: Stats) -> dict[str, str]:
-    own_timing = stats["kind"] == "lateness"
-    rows = {
+def format_clock_error(bound_s: float | None) -> str:
+    """Return an error bound as text. None is unbounded, and 0 means that one clock took both timestamps."""
+    return "unbounded" if bound_s is None else f"± {format_duration(bound_s)}" if bound_s else "none"
+
+
+def stream_figures(stats: StreamStats) -> Cells:
+    """Return the statistics that have a meaning for this kind of stream, as text."""
+    info = StreamInfo.parse("", stats["details"])  # no field that is used here depends on the name
+    cells = {
         "kind": KIND_NAMES.get(stats["kind"], "not stated"),
         "origin": stats["origin"],
         "count": f"{stats['count']:,}",
     }
     if stats["restored"]:
-        rows["restored"] = f"{stats['restored']:,}"
+        cells["restored"] = f"{stats['restored']:,}"
     if stats["rate_hz"]:
-        rows["rate, duration"] = f"{stats['rate_hz']:.5g} Hz, {format_duration(stats['duration_s'])}"
+        cells["rate, duration"] = f"{stats['rate_hz']:.5g} Hz, {format_duration(stats['duration_s'])}"
     if stats["count"]:
-        rows |= _delay_figures(stats)
+        cells |= _delay_cells(stats, with_intervals=info.has_order)
     if misses := stats["misses"]:
-        rows["deadline"] = format_duration(misses["deadline_s"])
-        rows["misses"] = f"{misses['count']:,}" + (f" ({format_share(misses['share'])})" if misses["count"] else "")
-        rows["most in a row"] = f"{misses['longest_run']:,}"
-    if "loop" in stats["details"]:
-        return rows
+        cells["deadline"] = format_duration(misses["deadline_s"])
+        cells["misses"] = f"{misses['count']:,}" + (f" ({format_share(misses['share'])})" if misses["share"] else "")
+        cells["most in a row"] = f"{misses['longest_run']:,}"
+    if info.loop:
+        return cells
     if stats["kind"] == "age":
-        return rows | _clock_error(stats)
-    if own_timing:
-        return {**rows, "lost": f"{stats['lost']:,} not sent"}
-    rows["lost"] = (
-        "unknown" if stats["loss_share"] is None else f"{stats['lost']:,} ({format_share(stats['loss_share'])})"
-    )
-    if stats["lost"]:
-        if stats["lost_forward"] is not None:
-            rows["lost out, back"] = f"{stats['lost_forward']:,}, {stats['lost_back']:,}"
-        rows["loss bursts"] = f"{stats['loss_bursts']['count']:,}, longest {stats['loss_bursts']['longest']:,}"
-    for key in ("duplicates", "reordered"):
-        rows[key] = "unknown" if stats[key] is None else f"{stats[key]:,}"
-    if stalls := stats["stalls"]:
-        longest = f", longest {format_duration(stalls['longest_s'])}" if stalls["count"] else ""
-        rows["stalls"] = f"{stalls['count']:,}{longest}"
-    if age := stats["age"]:
-        rows["age p50, p99"] = f"{format_duration(age['p50_s'])}, {bounded(age, 'p99_s', stats['error_bound_s'])}"
-        rows["age max"] = bounded(age, "max_s", stats["error_bound_s"])
-    rows |= _clock_error(stats)
-    if clock := stats["details"].get("clock"):
-        rows["estimate from"] = clock["estimate"]
-        if "tightened_by" in clock:
-            rows["tightened by"] = clock["tightened_by"]
-    if "covers" in stats["details"]:
-        rows["covers"] = stats["details"]["covers"].replace("_", " ")
-    for role, column in stats["details"].get("columns", {}).items():
-        rows[f"{role} column"] = str(column)
-    if takers := stats["details"].get("timestamps"):
-        rows["timestamps"] = ", ".join(takers.values() if len(set(takers.values())) > 1 else set(takers.values()))
-    return rows
+        return cells | _clock_error_cells(stats)
+    if stats["kind"] == "lateness":
+        return cells | {"lost": f"{stats['lost']:,} not sent"}
+    return cells | _delivery_cells(stats) | _clock_error_cells(stats) | _method_cells(info)
 
 
-def _clock_error(stats: Stats) -> dict[str, str]:
-    return {} if stats["error_bound_s"] == 0 else {"clock error": clock_error(stats["error_bound_s"])}
+def channel_figures(channel: Channel) -> Cells:
+    """Return the statistics of a profile's channel, as text."""
+    summary, bound_s = channel.summary(), channel.error_bound_s
+    return {
+        "kind": KIND_NAMES.get(channel.kind, "not stated") + (", assumed" if channel.assumed else ""),
+        "origin": channel.origin,
+        "rate, duration": f"{channel.rate_hz:.5g} Hz, {format_duration(channel.duration_s)}",
+        "samples, lost": f"{summary['count'] + summary['lost']:,}, {summary['lost']:,}",
+        **{PERCENTILE_NAMES[name]: format_bounded(summary[key], bound_s) for name, key in PERCENTILE_KEYS.items()},
+        "max": format_bounded(summary["max_s"], bound_s),
+    }
 
 
-def clock_error(bound_s: float | None) -> str:
-    return "unbounded" if bound_s is None else f"± {format_duration(bound_s)}" if bound_s else "none"
-
-
-def _delay_figures(stats: Stats) -> dict[str, str]:
-    rows = {"min": bounded(stats, "min_s")}
-    for key, name in PERCENTILE_NAMES.items():
-        interval = stats["intervals"][key]
-        rows[name] = bounded(stats, f"{key}_s")
-        if stats["details"].get("has_order", True):
-            rows[f"{name}, 95% sure"] = _interval(interval["low_s"], interval["high_s"], stats["error_bound_s"] or 0)
-    return rows | {
-        "max": bounded(stats, "max_s"),
-        "mean": bounded(stats, "mean_s"),
+def _delay_cells(stats: StreamStats, *, with_intervals: bool) -> Cells:
+    bound_s = stats["error_bound_s"]
+    cells = {"min": format_bounded(stats["min_s"], bound_s)}
+    for percentile, key in PERCENTILE_KEYS.items():
+        cells[PERCENTILE_NAMES[percentile]] = format_bounded(stats[key], bound_s)
+        if with_intervals and (interval := stats["intervals"][percentile]):
+            cells[_INTERVAL_LABEL_OF[percentile]] = _format_interval(interval, bound_s or 0)
+    return cells | {
+        "max": format_bounded(stats["max_s"], bound_s),
+        "mean": format_bounded(stats["mean_s"], bound_s),
         "jitter": format_duration(stats["jitter_s"]),
     }
 
 
-def _interval(low_s: float | None, high_s: float | None, bound_s: float) -> str:
-    """Widened by the clocks' error, so that it is sure of the true delay and not of the estimate."""
+def _format_interval(interval: PercentileInterval, bound_s: float) -> str:
+    """Return a confidence interval as text, widened by the clocks' error bound so that it covers the true delay."""
+    low_s, high_s = interval["low_s"], interval["high_s"]
     low = format_duration(max(low_s - bound_s, 0) if low_s and bound_s else low_s)
     high = format_duration(None if high_s is None else high_s + bound_s)
     if low_s is None:
@@ -101,28 +96,40 @@ def _interval(low_s: float | None, high_s: float | None, bound_s: float) -> str:
     return f"{low} or more" if high_s is None else f"{low} to {high}"
 
 
-def cycle_figures(loop: Stats) -> list[dict[str, str]]:
-    """A row for each of a loop's worst cycles."""
-    return [
-        {
-            "cycle": f"{cycle['cycle']:,}",
-            "due at": f"{cycle['at_s']:,.3f} s",
-            "late by": format_duration(cycle["lateness_s"]),
-            "coincided with": "; ".join(cycle["coincided_with"]) or "nothing beyond chance",
-        }
-        for cycle in loop["worst_cycles"]
-    ]
+def _delivery_cells(stats: StreamStats) -> Cells:
+    """Return the cells for loss, duplicates, reordering, stalls and age."""
+    share, bound_s = stats["loss_share"], stats["error_bound_s"]
+    cells = {"lost": "unknown" if share is None else f"{stats['lost']:,} ({format_share(share)})"}
+    if stats["lost"] and (bursts := stats["loss_bursts"]):
+        if stats["lost_forward"] is not None:
+            cells["lost out, back"] = f"{stats['lost_forward']:,}, {stats['lost_back']:,}"
+        cells["loss bursts"] = f"{bursts['count']:,}, longest {bursts['longest']:,}"
+    for label, count in (("duplicates", stats["duplicates"]), ("reordered", stats["reordered"])):
+        cells[label] = "unknown" if count is None else f"{count:,}"
+    if stalls := stats["stalls"]:
+        longest = f", longest {format_duration(stalls['longest_s'])}" if stalls["count"] else ""
+        cells["stalls"] = f"{stalls['count']:,}{longest}"
+    if age := stats["age"]:
+        cells["age p50, p99"] = f"{format_duration(age['p50_s'])}, {format_bounded(age['p99_s'], bound_s)}"
+        cells["age max"] = format_bounded(age["max_s"], bound_s)
+    return cells
 
 
-def channel_figures(channel: Channel) -> dict[str, str]:
-    summary = channel.summary()
-    return {
-        "kind": KIND_NAMES.get(channel.kind or "", "not stated") + (", assumed" if channel.assumed else ""),
-        "origin": channel.origin,
-        "rate, duration": f"{channel.rate_hz:.5g} Hz, {format_duration(channel.duration_s)}",
-        "samples, lost": f"{summary['count'] + summary['lost']:,}, {summary['lost']:,}",
-        **{
-            name: bounded(summary, f"{key}_s", channel.error_bound_s)
-            for key, name in {**PERCENTILE_NAMES, "max": "max"}.items()
-        },
-    }
+def _clock_error_cells(stats: StreamStats) -> Cells:
+    return {} if stats["error_bound_s"] == 0 else {"clock error": format_clock_error(stats["error_bound_s"])}
+
+
+def _method_cells(info: StreamInfo) -> Cells:
+    """Return the cells that say how a stream was measured or read."""
+    cells = {}
+    if info.clock:
+        cells["estimate from"] = info.clock["estimate"]
+        if "tightened_by" in info.clock:
+            cells["tightened by"] = info.clock["tightened_by"]
+    if info.covers is not None:
+        cells["covers"] = info.covers.replace("_", " ")
+    for purpose, column in info.columns.items():
+        cells[f"{purpose} column"] = str(column)
+    if sources := list(info.timestamps.values()):
+        cells["timestamps"] = ", ".join(sources) if len(set(sources)) > 1 else sources[0]
+    return cells

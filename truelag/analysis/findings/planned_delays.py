@@ -1,0 +1,25 @@
+"""Take out of a stream the delays that were planned: a lab's load, and a chain's waits for ticks."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from truelag.core.lab_run import with_records
+from truelag.core.stream import Stream
+
+
+def without_load(stream: Stream) -> Stream:
+    """Return the stream's longest phase without load, because a load has a period and a direction of its own."""
+    if not stream.has("loaded") or not stream.records["loaded"].any():
+        return stream
+    idle = stream.records[stream.records["loaded"] == 0]
+    return with_records(stream, idle[idle["phase"] == np.bincount(idle["phase"], minlength=1).argmax()])
+
+
+def without_waiting(stream: Stream) -> Stream:
+    """Return a chain's stream less its waits for ticks, which vary as the stages' rates beat and are not stalls."""
+    if not stream.has("waiting_ns"):
+        return stream
+    records = stream.records.copy()
+    records["delay_ns"] -= np.where(stream.lost, 0, records["waiting_ns"])
+    return with_records(stream, records)
