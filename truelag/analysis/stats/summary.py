@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
@@ -29,8 +28,6 @@ from truelag.core.imported_histogram import ImportedHistogram
 from truelag.core.stream import Stream, cached_per_stream
 from truelag.core.units import SECOND
 from truelag.derive.loss_direction import lost_by_direction
-
-Stats = dict[str, Any]
 
 
 def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
