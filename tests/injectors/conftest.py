@@ -16,3 +16,13 @@ def unpacked(extra):
         return folder if folder.is_dir() else pytest.skip(f"needs {folder}: make extras")
 
     return unpacked
+
+
+@pytest.fixture
+def unoptimised_jax(extra):
+    """Make JAX compile without optimising, for tests that compile many programs and run each only briefly."""
+    config = extra("jax").config
+    before = config.read("jax_disable_most_optimizations")
+    config.update("jax_disable_most_optimizations", True)
+    yield
+    config.update("jax_disable_most_optimizations", before)

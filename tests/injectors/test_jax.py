@@ -21,6 +21,7 @@ def pure(jax):
 
 
 def check_agreement(jax, pure, channel, dt, steps=80, count=16, **options):
+    """Check that the JAX line gives the numpy line's outputs and ages, through random resets."""
     random = np.random.default_rng(0)
     values, resets = (
         random.integers(0, 1000, (steps, count, 2)).astype(np.float32),
@@ -43,6 +44,7 @@ def check_agreement(jax, pure, channel, dt, steps=80, count=16, **options):
 
 
 @pytest.mark.filterwarnings("ignore:.*max_delay")
+@pytest.mark.usefixtures("unoptimised_jax")
 @settings(max_examples=30, phases=[Phase.generate])  # shrinking would compile hundreds more
 @given(case=CASES, other=st.none() | CASES, placed=st.booleans(), randomised=st.booleans(), seed=st.integers(0, 2**63))
 def test_it_agrees_with_numpy_under_jit_vmap_and_scan(jax, pure, case, other, placed, randomised, seed):
@@ -60,6 +62,7 @@ def test_positions_agree_far_past_32_bits(jax, pure, wide):
         check_agreement(jax, pure, channel, 0.004_000_001, count=200)
 
 
+@pytest.mark.usefixtures("unoptimised_jax")
 def test_a_counter_through_mjx(jax, pure, extra):
     mujoco, mjx = extra("mujoco"), extra("mujoco.mjx")
     xml = """<mujoco><worldbody><body><joint name="j"/><geom size="1"/></body></worldbody>

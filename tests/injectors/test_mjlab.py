@@ -57,8 +57,11 @@ def cfg(adapter, profile):
 
 @pytest.fixture(scope="module")
 def env(cfg):
+    import warp
     from mjlab.envs import ManagerBasedRlEnv
 
+    # Optimising the simulator's kernels takes minutes, and three robots take only a few steps here.
+    warp.config.optimization_level, warp.config.cpu_compiler_flags = 0, ""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(RELEASED)  # the stored terms name their profile by a relative path
         env = ManagerBasedRlEnv(cfg, "cpu")

@@ -350,8 +350,8 @@ class TestTorch:
 @pytest.mark.usefixtures("release")
 class TestAdapters:
     @pytest.mark.parametrize("mode", JAX_MODES)
-    def test_jax_outputs_and_ages(self, extra, mode):
-        extra("jax")
+    @pytest.mark.usefixtures("unoptimised_jax")
+    def test_jax_outputs_and_ages(self, mode):
         assert_same(drive_jax(*start_jax(mode), mode, range(STEPS))[1], stored_outputs(mode))
 
     def test_a_pickled_jax_line_and_state_resume(self, extra):

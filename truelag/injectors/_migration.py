@@ -29,13 +29,13 @@ class _OldTuple(tuple):  # type: ignore[type-arg]
 
 # The contents of each old module. A string is the current path of a class whose attributes have not changed.
 _OLD_MODULES: dict[str, dict[str, object]] = {
-    "adapting": {"Lines": "_common.Lines", "channel_in": "_common.channel_in"},
+    "adapting": {"Lines": "_common.Lines"},
     "arrays": {"NUMPY": None, "_torch_arrays": _OldTuple},
     "blend": {"Blend": _OldObject},
     "fates": {"Fates": _OldObject},
     "hold": {"Hold": _OldObject},
     "playhead": {"Playhead": _OldObject},
-    "replay": {"Pace": _OldTuple, "Ranges": _OldTuple, "Replay": _OldObject, "check_dt": "_engine.validation.check_dt"},
+    "replay": {"Pace": _OldTuple, "Ranges": _OldTuple, "Replay": _OldObject},
     "spaces": {"SpaceLines": "_gym_spaces.SpaceLines"},
     "tape": {"Tape": _OldObject, "Track": _OldTuple},
 }
