@@ -194,14 +194,6 @@ class TestTorch:
 
 
 class TestCompiled:
-    @pytest.fixture(autouse=True)
-    def scalar_kernels(self, torch):
-        """Keep Inductor from compiling a trial program for each of the CPU's vector extensions."""
-        from torch._inductor import config
-
-        with config.patch({"cpp.vec_isa_ok": False}):
-            yield
-
     @pytest.mark.parametrize("options", [{}, {"interpolate": True, "scale": (0.5, 2), "send_every": 2}])
     def test_one_graph_serves_every_step_and_gives_the_eager_outputs(self, torch, device, options):
         from torch._dynamo.testing import CompileCounterWithBackend
