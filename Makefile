@@ -16,9 +16,10 @@ PYTEST_IN_PARALLEL = $(PYTEST) -q -n $(WORKERS) --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 # Runs the tests that a marker expression selects: most in parallel, and then those marked `alone` one at a time.
+# pytest exits with 5 if there are none of the second kind.
 define run_tests
 $(PYTEST_IN_PARALLEL) -m '$(1) and not alone'
-$(PYTEST) -q -m '$(1) and alone'
+$(PYTEST) -q -m '$(1) and alone' || [ $$? = 5 ]
 endef
 
 .PHONY: demo setup test test-quick test-extras lint docs fuzz bench extras unpacked ros lab
@@ -30,20 +31,21 @@ demo: $(VENV)/.base
 setup: $(VENV)/.base
 
 # The tests that need nothing more than the package. With ARGS, one plain run of pytest, which may select any test.
-test: $(VENV)/.test
 ifdef ARGS
+test: $(VENV)/.test
 	$(PYTEST) $(ARGS)
 else
+test: $(VENV)/.compiled
 	$(call run_tests,not extra)
 endif
 
 # `make test` without its slow and serial tests.
-test-quick: $(VENV)/.test
+test-quick: $(VENV)/.compiled
 	$(PYTEST_IN_PARALLEL) -m 'not extra and not alone and not slow'
 
 # The tests that `make test` leaves out. Those that need a missing system program are skipped, with the reason.
 test-extras: export TRUELAG_ROS_PYTHON ?= $(abspath $(ROS_VENV))/bin/python
-test-extras: extras unpacked ros
+test-extras: extras unpacked ros $(VENV)/.compiled
 	$(call run_tests,extra)
 
 lint: extras
@@ -95,6 +97,12 @@ $(VENV)/.base: pyproject.toml $(VENV)/.venv
 $(VENV)/.test: pyproject.toml $(VENV)/.venv
 	$(INSTALL) --no-compile $(PIP_ARGS) -e '.[test]'
 	@touch $@ $(VENV)/.base
+
+# Compiles what the tests import, once and on two cores. Otherwise every worker would compile all of it.
+# An import that fails here fails again in the tests, with its traceback.
+$(VENV)/.compiled: $(VENV)/.test
+	@$(BIN)/python -c 'import matplotlib.figure, pandas, scipy.signal' & $(PYTEST) --collect-only >/dev/null; wait
+	@touch $@
 
 $(VENV)/.extras: .ci/extras.txt $(VENV)/.test
 	$(INSTALL) --no-compile -r .ci/extras.txt
