@@ -118,5 +118,5 @@ $(UNPACKED)/isaaclab-%: | $(VENV)/.venv
 
 # The libraries of Isaac Gym's day, for Python 3.8.
 $(UNPACKED)/python38: | $(VENV)/.venv
-	$(INSTALL) --no-deps --no-compile --only-binary :all: --python-version 3.8 --target $@ \
-		numpy==1.21.2 torch==1.10.2 typing_extensions==4.12.2
+	PIP_IGNORE_REQUIRES_PYTHON=1 $(INSTALL) --no-deps --no-compile --only-binary :all: --python-version 3.8 \
+		--target $@ numpy==1.21.2 torch==1.10.2 typing_extensions==4.12.2
