@@ -22,7 +22,7 @@ def print_analysis(analysis: Analysis, as_json: bool) -> None:
     """Print an analysis as JSON, or as tables followed by its findings."""
     from truelag.analysis.report.formatting.chains import WHOLE_WAYS, stage_rows, waterfall_rows
     from truelag.analysis.report.formatting.lab import is_of_a_link, lab_tables
-    from truelag.analysis.report.formatting.streams import stream_figures
+    from truelag.analysis.report.formatting.streams import INTERVAL_LABELS, stream_figures
 
     if as_json:
         print_json(analysis.to_json())
@@ -41,7 +41,7 @@ def print_analysis(analysis: Analysis, as_json: bool) -> None:
         for name, chain in analysis.chains.items():
             print_rows(stage_rows(chain), f"The stages of {name}")
             print_rows(waterfall_rows(chain), f"Where the time goes in {name}")
-    print_table({name: stream_figures(stats) for name, stats in streams.items()})
+    print_table({name: stream_figures(stats) for name, stats in streams.items()}, dimmed=INTERVAL_LABELS)
     _print_worst_cycles(analysis.loops)
     print_findings(analysis.findings)
 
@@ -71,7 +71,7 @@ def print_gate_result(result: Result) -> None:
 
 
 def _print_worst_cycles(loops: Mapping[str, LoopStats]) -> None:
-    from truelag.analysis.report.formatting.streams import cycle_figures
+    from truelag.analysis.loops.summary import worst_cycle_rows
 
     for name, loop in loops.items():
-        print_rows(cycle_figures(loop), f"The worst cycles of {name}")
+        print_rows(worst_cycle_rows(loop), f"The worst cycles of {name}")

@@ -5,14 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
 from rich.live import Live
-from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -51,8 +49,11 @@ def print_json(result: Mapping[str, object]) -> None:
         print(json.dumps(result, indent=2, allow_nan=False), flush=True)
 
 
-def print_table(table: Table, corner: str = "") -> None:
-    """Print columns of numbers, in as many blocks as the terminal's width calls for. `corner` titles the labels."""
+def print_table(table: Table, corner: str = "", dimmed: Container[str] = ()) -> None:
+    """Print columns of numbers, in as many blocks as the terminal's width calls for.
+
+    `corner` is the title of the labels' column. Rows whose label is in `dimmed` are printed faintly.
+    """
     console = Console()
     titles = list(table)
     columns_per_block = max(console.width // _COLUMN_WIDTH - 1, 1)
@@ -65,7 +66,7 @@ def print_table(table: Table, corner: str = "") -> None:
         fullest_first = sorted(columns.values(), key=len, reverse=True)
         for label in dict.fromkeys(label for cells in fullest_first for label in cells):
             row = [label, *(cells.get(label, "") for cells in columns.values())]
-            grid.add_row(*(Text(printable(cell)) for cell in row), style="dim" if label.endswith("sure") else None)
+            grid.add_row(*(Text(printable(cell)) for cell in row), style="dim" if label in dimmed else None)
         console.print(grid)
         console.print()
 
@@ -120,49 +121,3 @@ def _rows_grid(rows: Rows, title: str) -> RichTable:
 def _new_grid(title: str = "") -> RichTable:
     heading = Text(printable(title)) if title else None
     return RichTable(title=heading, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-
-
-# TRANSITIONAL: to be deleted once probe.py, demo.py and test_long_runs.py import from progress.py and results.py.
-_REDRAW_S, _LONG_S, _LOG_S = 0.5, 1.0, 5.0
-
-
-@contextlib.contextmanager
-def analysing() -> Iterator[None]:
-    """Shows how far an analysis has come, once it has proved to be long."""
-    from truelag.analysis.stats.progress import watched
-
-    with _progress(None, lambda share, text: (share, f"{share:.0%}  {printable(text)}")) as show, watched(show):
-        yield
-
-
-@contextlib.contextmanager
-def _progress(first: str | None, describe: Callable[..., tuple[float, str]]) -> Iterator[Callable[..., None]]:
-    """A bar with the share that is done, and a text. Where there is no terminal to redraw, a line every few seconds.
-
-    With no `first` text, short work shows nothing.
-    """
-    console = Console(stderr=True)
-    columns = (BarColumn(bar_width=10), TextColumn("{task.description}", markup=False))
-    progress = Progress(*columns, console=console, auto_refresh=False, transient=True)
-    task = progress.add_task(first or "", total=1)
-    due = time.monotonic() + (_LOG_S if not console.is_terminal else 0 if first else _LONG_S)
-
-    def show(*state: Any) -> None:
-        nonlocal due
-        if time.monotonic() < due:
-            return
-        due = time.monotonic() + (_REDRAW_S if console.is_terminal else _LOG_S)
-        share, text = describe(*state)
-        if console.is_terminal:
-            progress.start()
-            progress.update(task, completed=share, description=text, refresh=True)
-        else:
-            say(text)
-
-    if first and console.is_terminal:
-        progress.start()
-    try:
-        yield show
-    finally:
-        if progress.live.is_started:
-            progress.stop()
