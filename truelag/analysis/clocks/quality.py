@@ -81,9 +81,6 @@ class QualityJson(_CommonStats):
     findings: list[FindingJson]
 
 
-Figures = ClockStats
-
-
 class Quality(NamedTuple):
     """Hold the statistics of every clock in a source, with the verdict and the findings."""
 
