@@ -2,6 +2,7 @@
 
 import configparser
 import contextlib
+import functools
 import itertools
 import json
 import random
@@ -72,7 +73,7 @@ def first_reply(dealer, frames):
 
 
 @pytest.fixture
-def measure(write, tmp_path):
+def measure(write):
     """Return a function that writes a lab in which the agent probes itself, and returns the command to measure it."""
     numbers = itertools.count()
 
@@ -81,7 +82,7 @@ def measure(write, tmp_path):
         hosts["robot"] |= {"reach": "agent", "agent_port": port} | ({"agent_key": key} if key else {})
         lab = {"hosts": hosts, "probes": {"own": probes(own=("robot", "robot"))["own"] | probe}}
         path = write(toml(lab | {"phases": lasting("1s")}), f"lab-{next(numbers)}.toml")
-        return "measure", path, "-o", tmp_path / "run"
+        return "measure", path, "-o", path.with_suffix(".run")
 
     return arguments
 
@@ -106,10 +107,12 @@ def test_a_wrong_key_or_none_is_turned_away_and_the_right_one_served(agent, meas
     cli("keys", "-o", tmp_path / "other")
     right, other = (json.loads((folder / "coordinator.key").read_text()) for folder in (KEYS, tmp_path / "other"))
     knows_the_agent = write(json.dumps(right | {"secret": other["secret"]}), "stranger.key")
-    commands = [measure(port, key) for key in (knows_the_agent, tmp_path / "other/coordinator.key", None)]
-    for error in concurrently(lambda command: refusal(*command), commands):
-        assert "turned us away" in error
-    assert cli_json(*measure(port, KEYS / "coordinator.key"))["streams"]["own/rtt"]["count"] > 0
+    wrong_keys = (knows_the_agent, tmp_path / "other/coordinator.key", None)
+    calls = [functools.partial(refusal, *measure(port, key)) for key in wrong_keys]
+    calls.append(functools.partial(cli_json, *measure(port, KEYS / "coordinator.key")))
+    *refusals, result = concurrently(lambda call: call(), calls)
+    assert ["turned us away" in line for line in refusals] == [True] * 3
+    assert result["streams"]["own/rtt"]["count"] > 0
     output, errors = program.interrupt()
     assert json.loads(output)["measurements"] == 1
     assert "wrong key" in errors

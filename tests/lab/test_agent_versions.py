@@ -11,7 +11,7 @@ from labs import free_port, lasting, on_loopback, probes, toml
 from support import ROOT, TRUELAG, Background, cli_json, refusal
 from versions import copy_with_sleep_probe, extract_release
 
-from truelag import TruelagError
+from truelag import TruelagError, __version__
 from truelag.core.units import SECOND
 from truelag.lab.agent.client import AgentClient
 from truelag.lab.agent.limits import Limits
@@ -104,12 +104,13 @@ def test_the_released_coordinator_works_with_this_agent(release, current_agent, 
     check_complete(cli_json("stats", tmp_path / "run"))
 
 
-@pytest.mark.parametrize("version", ["released_agent", "current_agent"])
-def test_an_agent_that_lacks_a_probe_must_be_upgraded(request, version, write_lab, tmp_path):
-    """The release would take `sleep:9` for a reflector on port 9 of a host called `sleep`."""
-    lab = write_lab(request.getfixturevalue(version), probes(nap=("robot", "sleep:9")), lasting("1s"))
+def test_an_agent_that_lacks_a_probe_must_be_upgraded(released_agent, current_agent, write, tmp_path):
+    """Use a target that the release would take for a reflector, on port 9 of a host called `sleep`."""
+    hosts = {"old": {"address": "127.0.0.1", **released_agent}, "new": {"address": "localhost", **current_agent}}
+    lab = write(toml({"hosts": hosts, "probes": probes(a=("old", "sleep:9"), b=("new", "sleep:9"))}), "lab.toml")
     error = refusal("measure", lab, "-o", tmp_path / "run", **copy_with_sleep_probe(tmp_path))
-    assert f"lacks the probe sleep:. {UPGRADE}" in error
+    assert f"The agent at 127.0.0.1:{released_agent['agent_port']} lacks the probe sleep:. {UPGRADE}" in error
+    assert f"says: This agent's truelag {__version__} lacks the probe sleep:. {UPGRADE}" in error
 
 
 @pytest.mark.parametrize("version", ["released_agent", "current_agent"])

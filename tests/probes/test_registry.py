@@ -73,6 +73,7 @@ def test_settings_survive_a_plan(target, options):
     assert decode_probe(encode_probe(settings)) == settings
 
 
+@pytest.mark.slow
 def test_a_new_probe_has_its_flag_its_table_and_its_stream(extended, tmp_path):
     run = tmp_path / "run"
     recorded = cli_json("probe", "sleep:nap", "--pause-ms", PAUSE_MS, "--duration", "0.3s", "-o", run, **extended)
