@@ -27,9 +27,10 @@ def healthy(random, sent):
 def stall_delays(sent, starts, lengths):
     """Return the delay that stalls add to each message. A message sent during a stall waits for its end."""
     extra = np.zeros(len(sent))
-    for start, end in zip(starts, starts + np.asarray(lengths)):
-        rows = slice(*np.searchsorted(sent, [start, end]))
-        extra[rows] = np.maximum(extra[rows], end - sent[rows])
+    ends = starts + np.asarray(lengths)
+    for first, last, end in zip(np.searchsorted(sent, starts).tolist(), np.searchsorted(sent, ends).tolist(), ends):
+        if first < last:
+            extra[first:last] = np.maximum(extra[first:last], end - sent[first:last])
     return extra
 
 

@@ -63,9 +63,11 @@ def _burst_sets(series: ExcessDelays, above_ns: float) -> Iterator[tuple[float, 
     """Yield each distinct set of three or more bursts: its threshold, its merging distance and its bursts' edges."""
     seen = set()
     for level, late in series.late_by_level():
+        if level <= above_ns:
+            continue
         for within in sorted({3.5 * series.gap_ns, max(3.5 * series.gap_ns, _SCAN_NS)}):
             first, end = merge_bursts(late, series.sent_ns, within)
-            if level > above_ns and len(first) >= 3 and (key := first.tobytes()) not in seen:
+            if len(first) >= 3 and (key := first.tobytes()) not in seen:
                 seen.add(key)
                 yield level, within, first, end
 
@@ -104,12 +106,14 @@ def _often_paired(
     cut = len(first) > _MAX_BURSTS
     onsets = series.sent_ns[first[:_MAX_BURSTS]].astype(np.float64)
     duration = series.duration_ns * (first[_MAX_BURSTS] / len(series.sent_ns) if cut else 1)
-    lags = np.sort((onsets[:, None] - onsets)[np.tril_indices(len(onsets), -1)])
     shortest = 2 * (within + float(np.median(series.sent_ns[end - 1] - series.sent_ns[first])))
     candidates = np.concatenate([onsets[apart:] - onsets[:-apart] for apart in range(1, _SUCCESSORS + 1)])
     candidates = np.unique(
         candidates[(candidates > shortest) & (candidates < duration * min(1 / 3, _MAX_PER_PERIOD / len(onsets)))]
     )
+    if not len(candidates):
+        return None
+    lags = np.sort((onsets[:, None] - onsets)[np.tril_indices(len(onsets), -1)])
     best: tuple[float, float, float] | None = None
     blur = series.gap_ns * (1.5 if series.is_regular else 2.5)
     around = _count_near(lags, candidates, candidates / 2)

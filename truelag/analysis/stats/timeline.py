@@ -125,13 +125,14 @@ class Timeline:
         One or two consecutive losses are not a stall, however slow the sender is.
         """
         threshold = _stall_threshold_ns(self.ranked_ns)
-        late, waits = self.delay_ns > threshold, self.waits_ns
-        found = []
+        late = self.delay_ns > threshold
+        found = [np.empty((3, 0), dtype=np.int64)]
         for first, end in (late | self.lost).runs():
             is_candidate = late.reduce_runs(np.logical_or, first, end) | (end - first >= _MIN_STALL_LOSSES)
             first, end = first[is_candidate], end[is_candidate]
-            longest = waits.reduce_runs(np.maximum, first, end)
-            found.append(np.array([first, end, longest])[:, longest > threshold])
+            if len(first):  # the waits are costly, and a healthy link needs none
+                longest = self.waits_ns.reduce_runs(np.maximum, first, end)
+                found.append(np.array([first, end, longest])[:, longest > threshold])
         return Stalls(threshold, *np.hstack(found))
 
 
