@@ -80,7 +80,8 @@ def correlated(rho, count, trials):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("rho", "count", "least_given"), [(0, 5000, 0.95), (0.9, 20_000, 0.95), (0.99, 10_000, 0), (0.99, 60_000, 0.9)]
+    ("rho", "count", "min_share_limited"),
+    [(0, 5000, 0.95), (0.9, 20_000, 0.95), (0.99, 10_000, 0), (0.99, 60_000, 0.9)],
 )
 def test_intervals_hold_the_truth_on_correlated_data(rho, count, min_share_limited):
     rows = [(row, np.sort(row)) for row in correlated(rho, count, 300)]
