@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from support import codes, stream_of
 
-from truelag.analysis.clocks import stream_findings
 from truelag.analysis.findings import analyse, measurement, registry
 from truelag.analysis.findings.analyse import findings_of
 from truelag.analysis.loops import summary as loop_summary
 from truelag.analysis.stats.summary import describe
 from truelag.core.finding_catalogue import CATALOGUE
 from truelag.core.findings import Finding
+from truelag.timesync import clock_findings
 
 CHECKS = [check for name, checks in vars(registry).items() if name.endswith("_CHECKS") for check in checks]
 LOOP = {"loop": "arm", "period_s": 0.01}
@@ -37,8 +37,9 @@ def test_every_check_is_registered_and_every_code_is_declared():
     defined = re.findall(r"^def (check_\w+)", "\n".join(sources), re.MULTILINE)
     registered = [check.function.__name__ for check in CHECKS]
     assert sorted(defined) == sorted([*registered, analyse.check_has_delays.__name__])
-    built = codes_in("\n".join([*sources, *map(inspect.getsource, (stream_findings, loop_summary))]))
-    assert built == {code for check in CHECKS for code in check.codes}
+    built = codes_in("\n".join([*sources, *map(inspect.getsource, (clock_findings, loop_summary))]))
+    of_daemons = {"not-synchronised", "competing-daemons", "sync-coarse"}  # no stream's own delays show these
+    assert built - of_daemons == {code for check in CHECKS for code in check.codes}
 
 
 @pytest.mark.parametrize(
