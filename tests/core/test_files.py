@@ -2,6 +2,7 @@
 
 import pytest
 
+import truelag
 from truelag.core.files import decode_text
 
 TEXTS = ["k", "sésame\r\n", "delay (µs)\n5\n", "robot\u2019s Verzögerung;Größe\n", "d\n" + "5 ms\n" * 60_000 + "7 µs\n"]
@@ -35,8 +36,9 @@ def test_a_character_that_is_cut_off_in_utf_16_is_marked():
 
 
 @pytest.mark.parametrize("count", [2, 3, 5000])
-def test_leading_zeros_are_not_taken_for_an_encoding(count):
-    assert decode_text(bytes(count) + "5 µs\n".encode()) == "\0" * count + "5 µs\n"
+def test_a_truncated_logs_leading_zeros_are_not_taken_for_an_encoding(count, write):
+    (stream,) = truelag.load(write(bytes(count) + "rtt (µs)\n5\n7\n".encode())).values()
+    assert stream.delay_ns.tolist() == [5000, 7000]
 
 
 def test_no_bytes():

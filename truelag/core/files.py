@@ -18,8 +18,6 @@ PathLike = Union[str, "os.PathLike[str]"]
 _AS_WINDOWS_1252 = "truelag.windows-1252"
 _UTF_8_MULTIBYTE = re.compile(rb"[\xc2-\xf4][\x80-\xbf]")
 _MAX_STRETCH_BYTES = 4096
-_LEADING_ZEROS = re.compile(rb"\A\0{2,}")  # a log that was truncated while its writer had it open begins with these
-_MAX_LEADING_ZEROS = 1 << 17  # more than any reader searches
 _NUMBERS_PER_LINE = 40
 _DRAFT = re.compile(r"\..+\.\d+\.part")
 
@@ -55,7 +53,7 @@ def decode_text(data: bytes) -> str:
     The standard library tells the Unicode encodings apart by the first four bytes. A byte that is invalid in UTF-8
     stands for its Windows-1252 character, and changes no other, so `µs` survives in either encoding or a mix of both.
     """
-    return data.decode(json.detect_encoding(_LEADING_ZEROS.sub(b"", data[:_MAX_LEADING_ZEROS])), _AS_WINDOWS_1252)
+    return data.decode(json.detect_encoding(data), _AS_WINDOWS_1252)
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str | bytes, int]:
@@ -148,8 +146,8 @@ def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
 
 
 def describe_value_error(error: ValueError) -> str:
-    """Return a parser's message, without the advice for programmers that Python gives about a long integer."""
-    return "a number in it has thousands of digits" if "set_int_max_str_digits" in str(error) else str(error)
+    """Return a parser's message. A bare ValueError is Python's refusal of a long integer, worded for programmers."""
+    return "a number in it has thousands of digits" if type(error) is ValueError else str(error)
 
 
 def format_document(kind: str, version: int, body: dict[str, Any]) -> str:

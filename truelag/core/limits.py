@@ -24,6 +24,10 @@ MAX_CONTAINERS = 1_000_000
 TOO_DEEP = f"it is nested over {MAX_NESTING} deep"
 
 
+class LimitError(ValueError):
+    """Report that a document exceeds one of the limits here. The message is a clause, for the caller to place."""
+
+
 class GrowthLimit(NamedTuple):
     """Limit how far a small input may expand, as a guard against decompression bombs and the like."""
 
@@ -48,29 +52,29 @@ LOSSES = GrowthLimit(2_000_000, 1000, 20_000_000)
 
 
 def parse_json(text: str | bytes) -> Any:
-    """Parse JSON that is safe to walk by recursion and to write again. Anything else raises ValueError."""
+    """Parse JSON that is safe to walk by recursion and to write again. Anything else raises a ValueError."""
     text = text if isinstance(text, str) else text.decode()
     if text.count("[") + text.count("{") > MAX_CONTAINERS:
-        raise ValueError(f"it has over {MAX_CONTAINERS:,} lists and objects")
+        raise LimitError(f"it has over {MAX_CONTAINERS:,} lists and objects")
     try:
         value = json.loads(text, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
-        raise ValueError(TOO_DEEP) from None
+        raise LimitError(TOO_DEEP) from None
     check_nesting(value)
     return value
 
 
 def check_nesting(value: Any) -> None:
-    """Raise ValueError if the value's lists and objects are nested over `MAX_NESTING` deep."""
+    """Raise LimitError if the value's lists and objects are nested over `MAX_NESTING` deep."""
     level: list[Any] = [[value]]
     for _ in range(MAX_NESTING + 1):
         items = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
         if not (level := [item for item in items if isinstance(item, (dict, list))]):
             return
-    raise ValueError(TOO_DEEP)
+    raise LimitError(TOO_DEEP)
 
 
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a number that JSON holds")
+        raise LimitError(f"{text[:20]} is not a number that JSON holds")
     return number

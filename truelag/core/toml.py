@@ -11,7 +11,7 @@ from typing import Any
 
 from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike, describe_value_error, read_text
-from truelag.core.limits import MAX_NESTING, MAX_TOML_BYTES, TOO_DEEP, check_nesting
+from truelag.core.limits import MAX_NESTING, MAX_TOML_BYTES, TOO_DEEP, LimitError, check_nesting
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -68,11 +68,11 @@ def _parse(text: str) -> dict[str, Any]:
     """Return the parsed document. Raise a ValueError if it is invalid or nested too deeply."""
     if deep := _DEEP_KEY.search(text):  # the parser's memory grows with the square of a key's parts
         line = text.count("\n", 0, deep.start()) + 1
-        raise ValueError(f"{TOO_DEEP} (at line {line})")
+        raise LimitError(f"{TOO_DEEP} (at line {line})")
     try:
         document = tomllib.loads(text)
     except RecursionError:
-        raise ValueError(TOO_DEEP) from None
+        raise LimitError(TOO_DEEP) from None
     check_nesting(document)
     return document
 

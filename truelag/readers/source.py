@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -42,7 +43,8 @@ class Source:
     @cached_property
     def text(self) -> str:
         """Return the whole content as text. Carriage returns become line feeds if it has no other line ends."""
-        text = decode_text(self.read_bytes())
+        # A log that was truncated while its writer had it open begins with zero bytes in place of what was cut.
+        text = decode_text(re.sub(rb"\A\0{2,}", b"", self.read_bytes()))
         return text if "\n" in text else text.replace("\r", "\n")
 
     def read_bytes(self) -> bytes:
