@@ -7,7 +7,7 @@ import numpy as np
 from harness import Targets
 
 from truelag.analysis.motion.offset import offset_between
-from truelag.analysis.motion.response import respond
+from truelag.analysis.motion.response import fit_response
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from motions import body, random_joint
@@ -26,7 +26,7 @@ def judge(targets, what, rows):
 def joints():
     for seed in range(JOINTS):
         dead_s, _, signals = random_joint(seed)
-        result = respond(*signals).to_json()
+        result = fit_response(*signals).to_json()
         yield dead_s, result["dead_time_s"], *result["intervals"]["dead_time_s"].values(), result["reliable"]
 
 

@@ -17,11 +17,11 @@ from truelag.derive.feeds import with_feed
 from truelag.lab.agent.limits import Limits
 from truelag.lab.agent.request_schema import read_request
 from truelag.lab.lab_file import load_lab
-from truelag.lab.recorder import Gatherer
-from truelag.lab.watch.window_buffer import Recent
+from truelag.lab.recorder import LabRecorder
+from truelag.lab.watch.window_buffer import WindowBuffer
 from truelag.probes.base import Feed
 from truelag.probes.link import events, reflector
-from truelag.probes.link.accounting import Ledger
+from truelag.probes.link.accounting import LinkAccounting
 from truelag.probes.link.handshake import Peer
 from truelag.probes.link.icmp_client import IcmpCodec
 from truelag.probes.link.ntp_client import NtpCodec
@@ -52,7 +52,7 @@ def take_replies(data: bytes, _: Path) -> None:
     log = [events.EVENT.pack(events.SENT, number, NOW_NS, NOW_NS, 0) for number in range(2)]
     log += [events.EVENT.pack(events.REPLIED, NOW_NS + MS, 0, 7, len(one)) + one for one in data.split(PART)]
     for codec in (stamp.Codec(), stamp.Codec(KEY.encode()), NtpCodec(), IcmpCodec()):
-        ledger = Ledger(codec, SESSION, Peer(_HERE, counts=True, is_truelag=True, hardware=True))
+        ledger = LinkAccounting(codec, SESSION, Peer(_HERE, counts=True, is_truelag=True, hardware=True))
         ledger.read(b"".join(log))
         ledger.finish()
         ledger.notes()
@@ -101,8 +101,8 @@ def admit_request(data: bytes, _: Path) -> None:
 def gather(data: bytes, folder: Path) -> None:
     """Pass a station's messages to the coordinator, and check that whatever it accepts can be written."""
     (folder / "lab.toml").write_text(LAB)
-    recent = Recent(lambda: 0)
-    gatherer = Gatherer(load_lab(folder / "lab.toml"), lambda: recent)
+    recent = WindowBuffer(lambda: 0)
+    gatherer = LabRecorder(load_lab(folder / "lab.toml"), lambda: recent)
     with contextlib.suppress(*MALFORMED):
         for message in data.split(PART):
             gatherer.take("a", unpack(message), NOW_NS)
@@ -119,7 +119,9 @@ def drain_ring(data: bytes, folder: Path) -> None:
     if reader := RingReader.open(str(folder / "ring")):
         with contextlib.closing(reader):
             header = reader.header
-            ledger = loop_ledger.Ledger(Recent(lambda: 0), header.name, header.period_ns, header.deadline_ns)
+            ledger = loop_ledger.LoopAccounting(
+                WindowBuffer(lambda: 0), header.name, header.period_ns, header.deadline_ns
+            )
             for last in (False, True):
                 ledger.take(reader.read(last=last), reader.name)
             ledger.flush()
@@ -151,7 +153,7 @@ def _datagram(data: bytes) -> Datagram:
 @contextlib.contextmanager
 def _feed(scheme: str) -> Iterator[Feed]:
     """Yield a feed that records into memory, and check afterwards that its recording opens."""
-    recent = Recent(lambda: 0)
+    recent = WindowBuffer(lambda: 0)
     settings = make_settings(f"{scheme}://{_HERE}", {})
     with contextlib.closing(Feed(settings, lambda **_: contextlib.nullcontext(recent), threading.Event(), "")) as feed:
         yield feed

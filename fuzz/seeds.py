@@ -216,7 +216,7 @@ def link_replies() -> list[bytes]:
         tail = codec.reply_tail(request, stamp.Arrival(NOW_NS, NOW_NS, 5), stamp.FollowUp(0, NOW_NS, 9), 1000)
         replies.append(codec.encode_reply(request, seq, NOW_NS, NOW_NS + 1000, 64, tail, MS))
     pong = b"\0" + echo.encode_request(0, NOW_NS, SESSION, b"")[1:]
-    return [PART.join(replies), _ntp_reply(), pong, b"\x45".ljust(icmp.HEADERS - 48, b"\0") + pong]
+    return [PART.join(replies), _ntp_reply(), pong, b"\x45".ljust(icmp.MAX_HEADER_BYTES - 48, b"\0") + pong]
 
 
 def vicon_sessions() -> list[bytes]:

@@ -57,7 +57,8 @@ def test_the_readme_lists_every_page():
 def test_every_flag_and_finding_is_explained():
     flags = {flag for command in REFRESH["JOBS"].commands.values() for one in command.params for flag in one.opts}
     flags = {flag for flag in flags if flag.startswith("--")}
-    prose = re.sub(r"(?m)^\| \[`.*|`READING` stands for .*", "", MANUAL)  # less the lists that `make docs` writes
+    commands = PAGES[ROOT / "docs/commands.md"]  # its generated lists name every flag, and explain none
+    prose = MANUAL.replace(commands, re.sub(r"(?m)^\| \[`.*|`READING` stands for .*", "", commands))
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "truelag").rglob("*.py"))
     codes = {f"`{code}`" for code in re.findall(r'Finding\(\s*"([a-z-]+)"', source)}
     assert len(flags) > 20 < len(codes)

@@ -139,7 +139,7 @@ def test_in_metrics():
     totals = SimpleNamespace(within=np.array([1]), sum_s=0.5, lost=0)
     tally = SimpleNamespace(totals={HOSTILE: totals}, latest={HOSTILE: {"count": 0, "error_bound_s": 0.1}})
     alerts = SimpleNamespace(active={("down", HOSTILE): None})
-    judge = SimpleNamespace(tally=tally, hosts_up={HOSTILE: True}, alerts=alerts, windows=1, incidents=0)
+    judge = SimpleNamespace(delay_stats=tally, hosts_up={HOSTILE: True}, alerts=alerts, windows=1, incidents=0)
     samples = [
         one
         for family in text_string_to_metric_families(generate_latest(_Metrics(judge)).decode())

@@ -16,13 +16,13 @@ class LoopTiming:
     """Record into `folder` every loop that is opened from now on, in this process or in one that it starts."""
 
     def __init__(self, folder: Path) -> None:
-        from truelag.probes.loop.memory import VARIABLE
-        from truelag.probes.loop.sidecar import Beside
+        from truelag.probes.loop.memory import FOLDER_VARIABLE
+        from truelag.probes.loop.sidecar import Sidecar
 
         self.folder = folder
-        self._collector: Beside | None = Beside(folder, force=False, lenient=True)
+        self._collector: Sidecar | None = Sidecar(folder, force=False, lenient=True)
         self._environment = pytest.MonkeyPatch()
-        self._environment.setenv(VARIABLE, self._collector.folder)
+        self._environment.setenv(FOLDER_VARIABLE, self._collector.folder)
 
     def check(self, budget: PathLike | Mapping[str, Mapping[str, Any]]) -> None:
         """End the recording, and fail the test unless it passes the budget: a file, or limits by stream."""

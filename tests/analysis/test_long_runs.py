@@ -111,7 +111,7 @@ def test_memory_grows_by_little_more_than_the_send_times_and_delays(tmp_path, sh
 def test_progress_goes_forwards_to_the_end(tmp_path, command):
     write_run(tmp_path / "run", "round-trips", 1, count=5000)
     shares = []
-    with progress.watched(lambda share, text: shares.append(share)):
+    with progress.report_progress(lambda share, text: shares.append(share)):
         COMMANDS[command](truelag.load(tmp_path / "run"))
     assert shares[0] == 0
     assert -1e-9 < np.diff(shares).min() <= np.diff([*shares, 1]).max() < 0.3

@@ -111,7 +111,7 @@ def test_the_order_of_turns_is_random(tmp_path, monkeypatch):
     order = []
     monkeypatch.setattr(interleaved_runs, "record_command", lambda words, *_, **__: order.extend(words))
     options = {"force": False, "duration_ns": None, "stop": Stop(), "tell": len}
-    assert len(list(interleaved_runs.record_by_turns({"base": "a", "new": "b"}, 60, tmp_path, **options))) == 60
+    assert len(list(interleaved_runs.record_interleaved({"base": "a", "new": "b"}, 60, tmp_path, **options))) == 60
     assert set(zip(order[::2], order[1::2])) == {("a", "b"), ("b", "a")}
 
 

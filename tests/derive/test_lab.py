@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from labs import EPOCH_NS, simulated_lab
 from support import codes
 
-from truelag.derive.lab import derive_streams
+from truelag.derive.streams import derive_streams
 
 CLOCKS = st.tuples(st.floats(0, 3 * 86400), st.floats(-100, 100))
 FLOORS_MS = st.floats(0.01, 20)

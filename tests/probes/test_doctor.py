@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import cli, cli_json
 
-from truelag.probes.doctor import examine
+from truelag.probes.doctor import run_checks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -30,7 +30,7 @@ def test_a_robot_before_and_after_tuning(tmp_path, monkeypatch, tuned):
         (tmp_path / name).write_text(text + "\n")
     (tmp_path / "iw").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    checks = {check.name: check for check in examine(tmp_path)}
+    checks = {check.name: check for check in run_checks(tmp_path)}
     fixes = {
         "wifi-power-save": "sudo iw dev wlan9 set power_save off",
         "cpu-governor": "echo performance | sudo tee /sys/",

@@ -18,7 +18,7 @@ import truelag
 from truelag.analysis.findings.analyse import analyse
 from truelag.readers.bags.batch import Channel
 from truelag.readers.bags.types import find_field_offsets
-from truelag.wire.ros import KNOWN_PLACES
+from truelag.wire.ros import KNOWN_OFFSETS
 
 WRITERS = {
     **{f"mcap, {kind}": partial(write_mcap, compression=kind) for kind in ("ZSTD", "LZ4", "NONE")},
@@ -204,7 +204,7 @@ def test_a_tick_gives_delays_above_the_floor(tmp_path, name, real_name):
     assert np.abs(np.sort(stream.delay_ns) - np.sort(extra_ns)).max() < 20_000
     assert "above-floor" in codes(analyse(run_of(stream)).findings)
     definition = store.generate_msgdef(kind, ros_version=2)[0]
-    assert find_field_offsets(Channel("/lowstate", kind, "cdr", definition), b"")[0] == KNOWN_PLACES[real_name]
+    assert find_field_offsets(Channel("/lowstate", kind, "cdr", definition), b"")[0] == KNOWN_OFFSETS[real_name]
 
 
 def test_a_type_that_the_bag_does_not_define_is_judged_by_its_bytes(tmp_path):

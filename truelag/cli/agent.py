@@ -21,7 +21,7 @@ def agent(
     as_json: Json = False,
 ) -> None:
     """Run this host's share of `measure` and `watch`, when asked."""
-    from truelag.cli.terminal import print_json, say
+    from truelag.cli.terminal import print_json, print_status
     from truelag.core.units import count_of, parse_amount
     from truelag.lab.agent.keys import AGENT, read_keys
     from truelag.lab.agent.limits import Limits
@@ -36,7 +36,10 @@ def agent(
     if not max_duration_ns:
         raise TruelagError("--max-duration must be longer than zero.")
     server = Agent(
-        address, read_keys(key, AGENT) if key else None, Limits(max_rate, bits_per_s, max_duration_ns, allow or []), say
+        address,
+        read_keys(key, AGENT) if key else None,
+        Limits(max_rate, bits_per_s, max_duration_ns, allow or []),
+        print_status,
     )
     with stop_on_signals() as stop:
         server.serve(stop)

@@ -23,7 +23,7 @@ def budget(
     """Propose a budget from runs that are known to be good."""
     from truelag.analysis.gates.evidence import cautions, main_streams
     from truelag.analysis.gates.proposal import propose
-    from truelag.cli.terminal import print_json, say
+    from truelag.cli.terminal import print_json, print_status
     from truelag.core.files import printable, replace_file
     from truelag.core.units import parse_share
 
@@ -37,8 +37,8 @@ def budget(
     else:
         print(*map(printable, text.splitlines()), sep="\n", flush=True)
     for finding in findings:
-        say(f"Warning: {finding.message}")
+        print_status(f"Warning: {finding.message}")
     if len(sources) < _RECOMMENDED_RUNS:
         advice = f"A budget from {_RECOMMENDED_RUNS} or more raises fewer false alarms."
-        say(f"So few runs hardly show how runs differ. {advice}")
-    say(f"Wrote {output}")
+        print_status(f"So few runs hardly show how runs differ. {advice}")
+    print_status(f"Wrote {output}")

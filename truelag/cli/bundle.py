@@ -14,10 +14,10 @@ def bundle(
     force: ForceOther = False,
 ) -> None:
     """Write one file that reflects, probes and records on Python 3.8."""
-    from truelag.cli.terminal import say
+    from truelag.cli.terminal import print_status
     from truelag.core.files import replace_file
     from truelag.lab import bundle
 
     check_replaceable(output, "bundle", bundle.MARK, force=force)
     replace_file(output, bundle.bundle())
-    say(f"Wrote {output}. Copy it to the other host, and run: python3 {output.name} reflect")
+    print_status(f"Wrote {output}. Copy it to the other host, and run: python3 {output.name} reflect")

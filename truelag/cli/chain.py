@@ -36,10 +36,10 @@ def chain(
     as_json: Json = False,
 ) -> None:
     """Follow each message from sensor to actuator, and say which stage is to blame."""
-    from truelag.analysis.chains.trace import MARK, as_trace
+    from truelag.analysis.chains.trace import TRACE_SIGNATURE, as_trace
     from truelag.analysis.findings.analyse import analyse
     from truelag.cli.results import print_analysis
-    from truelag.cli.terminal import say
+    from truelag.cli.terminal import print_status
     from truelag.core.files import replace_file
     from truelag.core.recording import check_output
     from truelag.core.run import save_run
@@ -54,7 +54,7 @@ def chain(
     if report:
         check_same_kind(report, "report", REPORT_MARK, "--report")
     if trace:
-        check_same_kind(trace, "trace", MARK, "--trace")
+        check_same_kind(trace, "trace", TRACE_SIGNATURE, "--trace")
     runs = [load(source) for source in sources]
     run = as_run(runs, _select_chain(runs, stages, policy))
     if output:
@@ -68,7 +68,7 @@ def chain(
         replace_file(report, page)
     print_analysis(analysis if report else analyse(run), as_json)
     for path in filter(None, (output, report, trace)):
-        say(f"Wrote {path}")
+        print_status(f"Wrote {path}")
 
 
 def _select_chain(runs: list[Run], stages: str | None, policy: str | None) -> Chain:

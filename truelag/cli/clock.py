@@ -34,16 +34,21 @@ def clock(
 
 def _print_quality(quality: Quality) -> None:
     """Print the verdict, the tables, the findings, and the remarks on each clock."""
-    from truelag.analysis.report.formatting.clocks import clock_figures, spell_figures, traffic_figures, verdict
+    from truelag.analysis.report.formatting.clocks import (
+        clock_cells,
+        clock_verdict,
+        message_columns,
+        sync_interval_columns,
+    )
     from truelag.cli.terminal import Note, print_notes, print_table
     from truelag.core.files import printable
     from truelag.core.findings import warnings_first
 
-    print(printable(verdict(quality)), end="\n\n")
-    print_table({name: clock_figures(stats) for name, stats in quality.clocks.items()})
+    print(printable(clock_verdict(quality)), end="\n\n")
+    print_table({name: clock_cells(stats) for name, stats in quality.clocks.items()})
     if messages := quality.log.details.get("messages"):
-        print_table(traffic_figures(messages), "message")
+        print_table(message_columns(messages), "message")
     if sync_intervals := quality.log.details.get("sync"):
-        print_table(spell_figures(sync_intervals), "this host, from")
+        print_table(sync_interval_columns(sync_intervals), "this host, from")
     notes = [Note("info", remark, name) for name, remark in quality.remarks.items()]
     print_notes([*map(Note.from_finding, warnings_first(quality.findings)), *notes])

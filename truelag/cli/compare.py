@@ -66,8 +66,8 @@ def compare(
     import tempfile
 
     from truelag.analysis.gates import comparison
-    from truelag.analysis.gates.interleaved_runs import record_by_turns
-    from truelag.cli.terminal import say
+    from truelag.analysis.gates.interleaved_runs import record_interleaved
+    from truelag.cli.terminal import print_status
     from truelag.core.units import parse_share
     from truelag.system.signals import stop_on_signals
 
@@ -93,8 +93,8 @@ def compare(
     length_ns, folder = duration_ns(duration), output or Path(tempfile.mkdtemp(prefix="truelag-"))
     try:
         with stop_on_signals() as stop:
-            for recorded in record_by_turns(
-                commands, runs, folder, force=force, duration_ns=length_ns, stop=stop, tell=say
+            for recorded in record_interleaved(
+                commands, runs, folder, force=force, duration_ns=length_ns, stop=stop, tell=print_status
             ):
                 if len(recorded["base"]) == 1:
                     compare_runs(*recorded.values())  # so that a misspelt stream costs one round, not all

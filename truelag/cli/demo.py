@@ -22,7 +22,7 @@ def demo(
     """Do the whole job on this machine, in half a minute."""
     from truelag.cli.progress import probe_progress
     from truelag.cli.results import print_analysis
-    from truelag.cli.terminal import print_json, print_table, say
+    from truelag.cli.terminal import print_json, print_status, print_table
     from truelag.core.recording import check_output
     from truelag.lab.emulated_link import UNSYNCHRONISED, WIFI_LIKE, emulated_link
     from truelag.probes.job import Job
@@ -33,7 +33,9 @@ def demo(
 
     paths = {"run": output / "run", "profile": output / "profile.json", "report": output / "report.html"}
     check_output(paths["run"], force=force)
-    say(f"1/4 Probing a reflector with a wrong clock, over emulated Wi-Fi, at {_RATE_HZ} Hz for {_DURATION_S} s")
+    print_status(
+        f"1/4 Probing a reflector with a wrong clock, over emulated Wi-Fi, at {_RATE_HZ} Hz for {_DURATION_S} s"
+    )
     with emulated_link(WIFI_LIKE, UNSYNCHRONISED) as address, stop_on_signals() as stop:
         settings = make_settings(str(address), {RATE.name: _RATE_HZ}, _DURATION_S * SECOND)
         show_progress = functools.partial(probe_progress, settings.duration_ns)
@@ -46,12 +48,12 @@ def demo(
     from truelag.core.profile import Profile
     from truelag.readers import load
 
-    say("2/4 Making a profile")
+    print_status("2/4 Making a profile")
     run = load(paths["run"])
     make_profile([run]).profile.save(paths["profile"])
-    say(f"3/4 Balancing {cartpole.ROBOTS:,} cart-poles across that link")
+    print_status(f"3/4 Balancing {cartpole.ROBOTS:,} cart-poles across that link")
     trials = cartpole.trials(Profile.load(paths["profile"])["rtt"])
-    say("4/4 Writing the report")
+    print_status("4/4 Writing the report")
     page, (analysis,) = render([run], trials)
     replace_file(paths["report"], page)
 
@@ -63,4 +65,4 @@ def demo(
         print_analysis(analysis, as_json=False)
         print()
         print_table({"fell": {trial.label: format_share(trial.fell / trial.robots) for trial in trials}}, "cart-poles")
-    say(f"Open {paths['report']}. Beside it are the recording, run/, and profile.json.")
+    print_status(f"Open {paths['report']}. Beside it are the recording, run/, and profile.json.")

@@ -11,9 +11,9 @@ def doctor(as_json: Json = False) -> None:
     Nothing is changed.
     """
     from truelag.cli.terminal import Note, print_json, print_notes, print_shell_command
-    from truelag.probes.doctor import examine
+    from truelag.probes.doctor import run_checks
 
-    checks = examine()
+    checks = run_checks()
     if as_json:
         print_json({"checks": [check._asdict() for check in checks]})
         return

@@ -32,7 +32,7 @@ def emulate(
     as_json: Json = False,
 ) -> None:
     """Relay UDP, TCP, ZeroMQ or a ROS topic with a profile's timing."""
-    from truelag.cli.terminal import print_findings, print_json, print_table, say
+    from truelag.cli.terminal import print_findings, print_json, print_status, print_table
     from truelag.core.profile import Profile
     from truelag.injectors.relays.ros import TopicRelay
     from truelag.injectors.relays.tcp import TcpRelay
@@ -61,9 +61,9 @@ def emulate(
     findings = []
     if back and (doubled := back.double_count_warning(forward)):
         findings.append(Finding("round-trip-twice", "warning", doubled))
-        say(f"Warning: {doubled}")
+        print_status(f"Warning: {doubled}")
     with stop_on_signals() as stop:
-        say(f"Relaying from {relay.address} to {to}. Ctrl-C stops.")
+        print_status(f"Relaying from {relay.address} to {to}. Ctrl-C stops.")
         relay.serve(stop, length_ns)
 
     summary = relay.summary()

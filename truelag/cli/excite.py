@@ -23,7 +23,7 @@ def excite(
     Nothing is moved.
     """
     from truelag.analysis.motion.excitation import steps_csv
-    from truelag.cli.terminal import say
+    from truelag.cli.terminal import print_status
     from truelag.core.files import replace_file
 
     duration_s = duration_ns(duration) / SECOND
@@ -36,4 +36,6 @@ def excite(
             raise TruelagError(f"{flag} must be from {low:g} to {high:g}, not {value:g}.")
     check_free(output, force=force)
     replace_file(output, steps_csv(amplitude, rate, duration_s))
-    say(f"Wrote {output}. Add its offsets to one joint's target, with the robot hung up and the joint free to move.")
+    print_status(
+        f"Wrote {output}. Add its offsets to one joint's target, with the robot hung up and the joint free to move."
+    )

@@ -39,7 +39,7 @@ def export(
     """Write a channel for other tools, and say what that loses."""
     from truelag.analysis.profiling.export import BY_SUFFIX, FORMATS
     from truelag.analysis.profiling.export.form import Request
-    from truelag.cli.terminal import Note, print_json, print_notes, say
+    from truelag.cli.terminal import Note, print_json, print_notes, print_status
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
     from truelag.injectors._engine.validation import check_dt
@@ -66,4 +66,4 @@ def export(
             print(printable(exported.usage), end="\n\n")
         print_notes(Note("loses", text) for text in exported.loses)
     if output:
-        say(f"Wrote {output}")
+        print_status(f"Wrote {output}")

@@ -16,10 +16,10 @@ def init(
     force: ForceFile = False,
 ) -> None:
     """Write a lab file to start from."""
-    from truelag.cli.terminal import say
+    from truelag.cli.terminal import print_status
     from truelag.core.files import read_bytes, replace_file
     from truelag.lab.lab_file import STARTER
 
     check_free(output, force=force)
     replace_file(output, read_bytes(STARTER))
-    say(f"Wrote {output}. Put in your hosts' addresses, and run: truelag measure {output} -o run/")
+    print_status(f"Wrote {output}. Put in your hosts' addresses, and run: truelag measure {output} -o run/")

@@ -12,9 +12,9 @@ def keys(
     ),
 ) -> None:
     """Make the two keys that an agent and its coordinator need."""
-    from truelag.cli.terminal import say
+    from truelag.cli.terminal import print_status
     from truelag.lab.agent.keys import AGENT, COORDINATOR, make_keys
 
     paths = make_keys(output)
-    say(f"Wrote {paths[AGENT]}. Copy it to each agent's host, for `truelag agent --key`.")
-    say(f"Wrote {paths[COORDINATOR]}. Name it as agent_key in the lab file. Keep both out of git.")
+    print_status(f"Wrote {paths[AGENT]}. Copy it to each agent's host, for `truelag agent --key`.")
+    print_status(f"Wrote {paths[COORDINATOR]}. Name it as agent_key in the lab file. Keep both out of git.")

@@ -23,7 +23,7 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
     from truelag.analysis.report.page import render
     from truelag.cli.progress import status_progress
     from truelag.cli.results import print_analysis, print_gate_result
-    from truelag.cli.terminal import print_json, say
+    from truelag.cli.terminal import print_json, print_status
     from truelag.core.files import replace_file
     from truelag.lab.lab_file import load_lab
     from truelag.lab.measuring import measure_lab
@@ -50,8 +50,8 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
             print()
             print_gate_result(result)
     if lab.channels and not is_complete:
-        say("No profile is made from a partial run. `truelag profile` makes one from what there is.")
-    say(f"Wrote {output}, with {report.name}" + f" and {profile.name}" * has_profile)
+        print_status("No profile is made from a partial run. `truelag profile` makes one from what there is.")
+    print_status(f"Wrote {output}, with {report.name}" + f" and {profile.name}" * has_profile)
     verdict = result.verdict if result else PASS if is_complete else INCONCLUSIVE
     raise typer.Exit(EXIT_CODES[verdict])
 
@@ -59,11 +59,11 @@ def measure(lab_file: LabPath, output: RunOutput, force: Force = False, as_json:
 def _write_profile(run: Run, channels: dict[str, str], path: Path) -> bool:
     """Write the profile of the lab's channels and return True, or print why there is none and return False."""
     from truelag.analysis.profiling.build import make_profile
-    from truelag.cli.terminal import say
+    from truelag.cli.terminal import print_status
 
     try:
         make_profile([run], [f"{channel}={stream}" for channel, stream in channels.items()]).profile.save(path)
     except TruelagError as error:
-        say(f"No profile was made. {error}")
+        print_status(f"No profile was made. {error}")
         return False
     return True

@@ -30,7 +30,7 @@ def probe(
     """Measure a link, a policy server, mocap, ROS topics or a loop."""
     from truelag.cli.progress import probe_progress
     from truelag.cli.results import print_run
-    from truelag.cli.terminal import say
+    from truelag.cli.terminal import print_status
     from truelag.probes.job import Job
     from truelag.probes.runner import record
     from truelag.system.signals import stop_on_signals
@@ -39,7 +39,9 @@ def probe(
     settings = settings_from_arguments(target, arguments, duration_ns(duration))
     if emulated and not settings.spec.can_be_emulated:
         raise TruelagError(f"{target}: {settings.spec.noun} is never emulated. Leave out --emulated.")
-    announce = functools.partial(say, f"Recording {settings.full_target} for {duration}. Ctrl-C ends it sooner.")
+    announce = functools.partial(
+        print_status, f"Recording {settings.full_target} for {duration}. Ctrl-C ends it sooner."
+    )
     show_progress = functools.partial(probe_progress, settings.duration_ns)
     with stop_on_signals() as stop:
         origin = "emulated" if emulated else "measured"

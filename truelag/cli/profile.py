@@ -31,10 +31,10 @@ def profile(
 ) -> None:
     """Make a profile, to replay recordings in simulation."""
     from truelag.analysis.profiling.build import make_profile
-    from truelag.analysis.profiling.holdout import format_figures
-    from truelag.analysis.report.formatting.streams import channel_figures
+    from truelag.analysis.profiling.holdout import format_statistics
+    from truelag.analysis.report.formatting.streams import channel_cells
     from truelag.cli.progress import analysis_progress
-    from truelag.cli.terminal import print_findings, print_json, print_table, say
+    from truelag.cli.terminal import print_findings, print_json, print_status, print_table
     from truelag.core.units import format_duration
 
     check_replaceable(output, "profile", PROFILE_MARK, force=force, read=sources)
@@ -45,11 +45,11 @@ def profile(
     if as_json:
         print_json({"profile": str(output), **built.to_json()})
     else:
-        print_table({name: channel_figures(one) for name, one in built.profile.items()}, "channel")
+        print_table({name: channel_cells(one) for name, one in built.profile.items()}, "channel")
         for stream, bound_s in built.shown.items():
             if halves := built.held_out[stream]:
                 corner = f"held out: {stream}" + (f", ± {format_duration(bound_s)}" if bound_s else "")
                 titles = {"replay": "replay of 1st half", "recorded": "recorded 2nd half"}
-                print_table({titles[half]: format_figures(halves[half]) for half in halves}, corner)
+                print_table({titles[half]: format_statistics(halves[half]) for half in halves}, corner)
         print_findings(built.findings)
-    say(f"Wrote {output}")
+    print_status(f"Wrote {output}")

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, ParamSpec
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from truelag.cli.terminal import say
+from truelag.cli.terminal import print_status
 from truelag.core.files import printable
 from truelag.core.units import SECOND, format_duration
 
 if TYPE_CHECKING:
-    from truelag.probes.link.accounting import Ledger
+    from truelag.probes.link.accounting import LinkAccounting
 
 _State = ParamSpec("_State")
 
@@ -25,17 +25,17 @@ _LONG_S = 1.0  # work without an initial text shows nothing until it has taken t
 
 
 @contextlib.contextmanager
-def probe_progress(duration_ns: int) -> Iterator[Callable[[Ledger], None]]:
+def probe_progress(duration_ns: int) -> Iterator[Callable[[LinkAccounting], None]]:
     """Yield a function that shows a link probe's elapsed time, counts and round-trip quantiles."""
     began_ns = 0
 
-    def describe(ledger: Ledger) -> tuple[float, str]:
+    def describe(ledger: LinkAccounting) -> tuple[float, str]:
         elapsed = min(ledger.now_ns - began_ns, duration_ns)
         quantiles = "  ".join(f"{key[:-2]} {format_duration(s)}" for key, s in ledger.rtt.summary().items() if s)
         counts = f"sent {ledger.sent:,}  lost {ledger.lost:,}"
         return elapsed / duration_ns, f"{elapsed / SECOND:.0f}/{duration_ns / SECOND:.0f} s  {counts}  {quantiles}"
 
-    def update(ledger: Ledger) -> None:
+    def update(ledger: LinkAccounting) -> None:
         nonlocal began_ns
         began_ns = began_ns or ledger.now_ns
         show(ledger)
@@ -57,12 +57,12 @@ def count_progress(plural_noun: str) -> contextlib.AbstractContextManager[Callab
 @contextlib.contextmanager
 def analysis_progress() -> Iterator[None]:
     """Show the progress of the analysis in this block, once it has proved to be long."""
-    from truelag.analysis.stats.progress import watched
+    from truelag.analysis.stats.progress import report_progress
 
     def describe(share: float, text: str) -> tuple[float, str]:
         return share, f"{share:.0%}  {printable(text)}"
 
-    with _progress_bar(None, describe) as show, watched(show):
+    with _progress_bar(None, describe) as show, report_progress(show):
         yield
 
 
@@ -91,7 +91,7 @@ def _progress_bar(
             progress.start()
             progress.update(task, completed=share, description=text, refresh=True)
         else:
-            say(text)
+            print_status(text)
 
     if initial_text and console.is_terminal:
         progress.start()

@@ -22,7 +22,7 @@ def reflect(
 
     Link probes (STAMP, RFC 8762), or those of ZeroMQ or ROS.
     """
-    from truelag.cli.terminal import print_json, say
+    from truelag.cli.terminal import print_json, print_status
     from truelag.core.plugins import load_object
     from truelag.core.units import count_of
     from truelag.probes.job import ResponderSettings
@@ -34,9 +34,9 @@ def reflect(
     spec = max(candidates, key=lambda spec: len(spec.scheme))
     if key and not spec.find_option(KEY.name):
         raise TruelagError(f"--listen {listen}: only link probes are signed. Leave out --key.")
-    settings = ResponderSettings(listen, key, allow or (), timestamps.value, say)
+    settings = ResponderSettings(listen, key, allow or (), timestamps.value, print_status)
     with stop_on_signals() as stop, load_object(str(spec.responder))(settings) as reflector:
-        say(f"Reflecting on {reflector.address}. Ctrl-C stops.")
+        print_status(f"Reflecting on {reflector.address}. Ctrl-C stops.")
         reflector.serve(stop)
     if as_json:
         print_json({"answered": reflector.answered, "refused": reflector.refused})

@@ -20,7 +20,7 @@ def report(
     """Write one offline HTML page about recordings."""
     from truelag.analysis.report.page import render
     from truelag.cli.progress import analysis_progress
-    from truelag.cli.terminal import print_json, say
+    from truelag.cli.terminal import print_json, print_status
     from truelag.core.files import replace_file
 
     check_replaceable(output, "report", REPORT_MARK, force=force, read=sources)
@@ -30,4 +30,4 @@ def report(
     replace_file(output, page)
     if as_json:
         print_json({"report": str(output), "sources": {name: one.to_json() for name, one in zip(sources, analyses)}})
-    say(f"Wrote {output}")
+    print_status(f"Wrote {output}")

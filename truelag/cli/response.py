@@ -31,19 +31,19 @@ def response(
 ) -> None:
     """Find an actuator's dead time and lag, from a log of its joints."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the fit's matrices are small, and threads only slow it
-    from truelag.analysis.motion.response import paired, respond, summary
+    from truelag.analysis.motion.response import fit_response, pair_signals, summary
     from truelag.cli.progress import count_progress
-    from truelag.cli.terminal import print_findings, print_json, print_rows, say
+    from truelag.cli.terminal import print_findings, print_json, print_rows, print_status
     from truelag.core.files import replace_file
     from truelag.readers.signals import RECEIPT, read_signals
 
     if output:
         check_replaceable(output, "plot", "Matplotlib", force=force, read=[file])
     groups, notes, _ = read_signals(file, (command, measured), time, parse_unit(unit), RECEIPT)
-    pairs, responses = paired(*groups), []
+    pairs, responses = pair_signals(*groups), []
     with count_progress("joints") as show:
         for pair in pairs:
-            responses.append(respond(*pair))
+            responses.append(fit_response(*pair))
             show(len(responses), len(pairs))
     result = summary(responses, notes)
     if as_json:
@@ -52,10 +52,10 @@ def response(
         print_rows([_row(name, joint) for name, joint in result["joints"].items()])
         print_findings(map(Finding.from_json, result["findings"]))
     if output:
-        from truelag.analysis.motion.plot import draw
+        from truelag.analysis.report.response_plot import draw
 
         replace_file(output, draw(responses))
-        say(f"Wrote {output}")
+        print_status(f"Wrote {output}")
 
 
 def _row(name: str, joint: JointResult) -> dict[str, str]:

@@ -33,11 +33,11 @@ def sweep(
 ) -> None:
     """Find how much delay a policy bears."""
     from truelag.analysis.evaluation.sweep import margin
-    from truelag.analysis.evaluation.sweep.plot import draw
     from truelag.analysis.evaluation.sweep.running import run_sweep
     from truelag.analysis.evaluation.sweep.trials import BUILT_IN, DELAY, SCALE, Trial
+    from truelag.analysis.report.sweep_plot import draw
     from truelag.cli.progress import count_progress
-    from truelag.cli.terminal import print_json, print_table, say
+    from truelag.cli.terminal import print_json, print_status, print_table
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
     from truelag.system.signals import stop_on_signals
@@ -70,13 +70,13 @@ def sweep(
     else:
         for axis, corner in ((DELAY, f"falls, {swept} delayed by"), (SCALE, "falls, the profile at")):
             cells = {
-                name: {own[axis].format(point.level): margin.point_figures(point) for point in own[axis].points}
+                name: {own[axis].format(point.level): margin.format_point(point) for point in own[axis].points}
                 for name, own in curves.items()
             }
             print_table(cells, corner)
         print(f"To fall is to do so in {format_share(share)} of episodes or more.")
         print(*(printable(margin.verdict(name, own)) for name, own in curves.items()), sep="\n", flush=True)
-    say(f"Wrote {plot}")
+    print_status(f"Wrote {plot}")
 
 
 def _parse_delay(text: str) -> float:

@@ -39,7 +39,7 @@ class Note(NamedTuple):
         return cls(finding.severity, finding.message, finding.stream, finding.is_warning)
 
 
-def say(text: str) -> None:
+def print_status(text: str) -> None:
     """Print a line of status on standard error."""
     print(printable(text), file=sys.stderr, flush=True)
 

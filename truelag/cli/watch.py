@@ -24,7 +24,7 @@ def watch(
     """Watch a lab for weeks, with alerts, metrics and incidents."""
     import contextlib
 
-    from truelag.cli.terminal import live_rows, print_json, say
+    from truelag.cli.terminal import live_rows, print_json, print_status
     from truelag.core.units import SECOND, count_of, parse_amount
     from truelag.lab.lab_file import load_lab
     from truelag.lab.watch.metrics import serve_metrics
@@ -41,16 +41,16 @@ def watch(
         raise TruelagError(f"--window must be from 1s to 10min, not {window}.")
     if keep_bytes < 100_000:
         raise TruelagError(f"--keep must be at least 100kB, not {keep}.")
-    store = Store(output, keep_bytes, say)
-    checker = WindowChecker(lab, store, window_ns, profile, say)
+    store = Store(output, keep_bytes, print_status)
+    checker = WindowChecker(lab, store, window_ns, profile, print_status)
     with contextlib.ExitStack() as stack:
         if metrics != "off":
             address = stack.enter_context(serve_metrics(Address.parse(metrics, "--metrics", 8623), checker))
-            say(f"Metrics on http://{address}/metrics")
+            print_status(f"Metrics on http://{address}/metrics")
         stack.enter_context(store)
         checker.alerts.resume()
         stop = stack.enter_context(stop_on_signals())
-        say(f"Watching {count_of(len(lab.probes), 'probe')}, into {output}. Ctrl-C stops.")
+        print_status(f"Watching {count_of(len(lab.probes), 'probe')}, into {output}. Ctrl-C stops.")
         watch_lab(lab, checker, stop, length_ns, stack.enter_context(live_rows()))
     alerts = [alert.to_json() for alert in checker.alerts.active.values()]
     if as_json:

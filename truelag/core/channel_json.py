@@ -103,10 +103,10 @@ def _decode(name: str, entry: object, where: str) -> Channel:
             raise UnknownNameError(where, "key", key, known)
     is_synthetic = "parameters" in entry
     channel = synthesize(name, entry["parameters"], where) if is_synthetic else _decode_samples(name, entry, where)
-    return labelled(channel, entry, where)
+    return with_labels(channel, entry, where)
 
 
-def labelled(channel: Channel, entry: ChannelJson, where: str) -> Channel:
+def with_labels(channel: Channel, entry: ChannelJson, where: str) -> Channel:
     """Return the channel with the kind, origin and other labels that `entry` gives."""
     labels = {key: entry[key] for key in _LABELS if entry.get(key) is not None}
     for key, value in labels.items():

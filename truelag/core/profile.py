@@ -60,7 +60,7 @@ class Profile(Mapping[str, Channel]):
         period_ns = to_ns(period, "period")
         labels = {"kind": kind, "origin": origin, "rate_hz": None if origin == "synthetic" else SECOND / period_ns}
         channels = (Channel(name, _delays_ns(name, values), period_ns) for name, values in delays.items())
-        return cls(channel_json.labelled(channel, labels, "from_delays") for channel in channels)
+        return cls(channel_json.with_labels(channel, labels, "from_delays") for channel in channels)
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Mapping[str, float]]) -> Profile:

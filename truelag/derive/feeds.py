@@ -65,6 +65,6 @@ def derive_topics(feed: RecordedFeed) -> list[Stream]:
             arrivals = topics.Arrivals(*(table[column] for column in tables.TOPIC_COLUMNS))
             details = {**shared, "type": type_name}
             streams += topics.streams_of(
-                topic, arrivals, feed.origin, details, walls=feed.wall_offset, end_ns=feed.end_ns
+                topic, arrivals, feed.origin, details, wall_offset=feed.wall_offset, end_ns=feed.end_ns
             )
     return streams

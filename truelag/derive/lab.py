@@ -1,4 +1,4 @@
-"""Derive a run's streams from its raw timestamps when it is opened, and put a lab's run on one timeline."""
+"""Derive the streams of a lab's run, using the clock offsets that its links measured."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ import numpy as np
 
 from truelag.core.clock_log import ClockLog, TrackDetails
 from truelag.core.findings import Finding
-from truelag.core.lab_run import LabInfo, Phase, Probe, lab_info, probe_run
+from truelag.core.lab_run import LabInfo, Phase, Probe, probe_run
 from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
 from truelag.core.stream_info import FORWARD, RTT, prefix_references
 from truelag.derive.chains.streams import trace_declared_chain
 from truelag.derive.feeds import with_feed
 from truelag.derive.lab_timeline import on_lab_timeline, probe_anchors
-from truelag.derive.link import one_way_from, with_one_way
-from truelag.derive.link_clock_findings import Sides
+from truelag.derive.link import add_one_way_streams
+from truelag.derive.link_clock_findings import ClockOwners
+from truelag.derive.link_offsets import LinkOffsets, fit_link_offsets
 from truelag.derive.parallel_links import Link, tighten
 from truelag.timesync.offset_interpolation import OffsetFunction, interpolate_offset, reverse_offset, zero_offset
-from truelag.timesync.offsets import LinkOffsets, offsets_of
 
 
 class _DerivedLink(NamedTuple):
@@ -31,11 +31,8 @@ class _DerivedLink(NamedTuple):
     offsets: LinkOffsets
 
 
-def derive_streams(run: Run) -> Run:
-    """Return the run with the streams that its timestamps give: one-way delays, topics, motion capture and chains."""
-    lab = lab_info(run)
-    if lab is None:
-        return with_one_way(with_feed(run))
+def derive_lab_streams(run: Run, lab: LabInfo) -> Run:
+    """Return a lab's run on one timeline, with the streams that each probe's timestamps and each chain give."""
     run = on_lab_timeline(run, lab)
     parts = {name: probe_run(run, name) for name in lab.probes}
     log, notes = ClockLog("run"), []
@@ -63,7 +60,7 @@ def derive_streams(run: Run) -> Run:
 
 def _derive_links(run: Run, lab: LabInfo, parts: dict[str, Run]) -> dict[str, _DerivedLink]:
     """Return the links whose remote end gives timestamps, by name, with the most tightly bounded first."""
-    fitted = {name: offsets for name, part in parts.items() if (offsets := offsets_of(part)) is not None}
+    fitted = {name: offsets for name, part in parts.items() if (offsets := fit_link_offsets(part)) is not None}
     parallel = {}
     for name, offsets in fitted.items():
         (local_ns, remote_ns), (host, to, *_) = probe_anchors(run, name), lab.probes[name]
@@ -75,7 +72,7 @@ def _derive_links(run: Run, lab: LabInfo, parts: dict[str, Run]) -> dict[str, _D
             tighten(parallel[name], parallel.values()) if name in parallel else (fitted[name], None, [])
         )
         probe = lab.probes[name]
-        part = one_way_from(parts[name], offsets, Sides(f"{probe.host}'s", f"{probe.to}'s"), tightened_by)
+        part = add_one_way_streams(parts[name], offsets, ClockOwners(f"{probe.host}'s", f"{probe.to}'s"), tightened_by)
         found[name] = _DerivedLink(part, [_conflict(name, other) for other in contradicted_by if name < other], offsets)
     return found
 

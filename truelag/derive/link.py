@@ -13,19 +13,19 @@ from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
 from truelag.core.stream_info import BACK, FORWARD, RTT, ClockSummary, Leg
 from truelag.core.units import MISSING, SECOND, count_of
-from truelag.derive.link_clock_findings import Sides, link_clock_log
+from truelag.derive.link_clock_findings import ClockOwners, link_clock_log
+from truelag.derive.link_offsets import TIMESTAMP_COLUMNS, LinkOffsets, fit_link_offsets
 from truelag.derive.loss_direction import lost_by_direction
 from truelag.derive.sync_claims import check_claims
-from truelag.timesync.offsets import STAMPS, LinkOffsets, offsets_of
 
 
 def with_one_way(run: Run) -> Run:
     """Return a link probe's run with `forward`, `back` and their `_wire` streams added, and any other run unchanged."""
-    offsets = offsets_of(run) if FORWARD not in run else None
-    return run if offsets is None else one_way_from(run, offsets, Sides())
+    offsets = fit_link_offsets(run) if FORWARD not in run else None
+    return run if offsets is None else add_one_way_streams(run, offsets, ClockOwners())
 
 
-def one_way_from(run: Run, offsets: LinkOffsets, owners: Sides, tightened_by: str | None = None) -> Run:
+def add_one_way_streams(run: Run, offsets: LinkOffsets, owners: ClockOwners, tightened_by: str | None = None) -> Run:
     """Return the run with the one-way streams and the clock log that these offsets give.
 
     `tightened_by` names the probe whose estimate the offsets hold, if it is not this one.
@@ -76,7 +76,7 @@ def _one_way_streams(
     """Return the forward and back streams of `round_trip`. `probes` is the stream that records each probe's fate."""
     seq = probes.column("seq")
     rows = np.searchsorted(round_trip.column("seq"), seq[offsets.answered])
-    t1, t2, t3, t4 = (round_trip.column(stamp)[rows] for stamp in STAMPS)
+    t1, t2, t3, t4 = (round_trip.column(stamp)[rows] for stamp in TIMESTAMP_COLUMNS)
     total = np.where((t3 >= t2) & (t3 - t2 <= t4 - t1), (t4 - t1) - (t3 - t2), t4 - t1)
     # Whatever the clocks did, a one-way delay lies between zero and its round trip.
     low, high, forward = (t2 - t1 - offset for offset in (offsets.high, offsets.low, offsets.estimate))

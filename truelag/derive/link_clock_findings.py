@@ -13,15 +13,15 @@ from truelag.core.clock_log import OBSERVED, ClockLog, Sample, SyncInterval
 from truelag.core.findings import Finding
 from truelag.core.stream import Ints
 from truelag.core.units import SECOND
+from truelag.derive.link_offsets import LinkOffsets
 from truelag.timesync import clock_findings
 from truelag.timesync.clock_findings import LINK, MAX_QUARTZ_PPM, ClaimMismatch, Step
 from truelag.timesync.fitting.convex_hull import PPM
-from truelag.timesync.offsets import LinkOffsets
 
 _MIN_DRIFT_EXCHANGES, _MAX_REPORTED_STEPS, _MAX_SAMPLES = 10, 5, 2000
 
 
-class Sides(NamedTuple):
+class ClockOwners(NamedTuple):
     """Name the owners of a link's two clocks, as possessives for use in messages."""
 
     local: str = "this host's"
@@ -38,7 +38,7 @@ class _WallStep(NamedTuple):
 
 
 def link_clock_log(
-    offsets: LinkOffsets, mismatch: ClaimMismatch | None, sync_intervals: list[SyncInterval], owners: Sides
+    offsets: LinkOffsets, mismatch: ClaimMismatch | None, sync_intervals: list[SyncInterval], owners: ClockOwners
 ) -> ClockLog:
     """Return a log of the remote wall clock minus the local one, with the findings as its notes."""
     log = ClockLog("run")
@@ -62,7 +62,7 @@ def link_clock_log(
     return log
 
 
-def _offset(offsets: LinkOffsets, owners: Sides) -> list[Finding]:
+def _offset(offsets: LinkOffsets, owners: ClockOwners) -> list[Finding]:
     row = offsets.best_recent_row
     estimate, low, high = (int(values[row]) for values in offsets.between_wall_clocks())
     bound_ns, proven_ns = max(high - estimate, estimate - low), int(offsets.min_wall_offset_ns[row])
@@ -84,13 +84,13 @@ def _find_steps(offsets: LinkOffsets) -> Iterator[_WallStep]:
             yield _WallStep(doubt.end_ns, doubt.moved_ns, is_recorded=False, is_local=False)
 
 
-def _step(offsets: LinkOffsets, step: _WallStep, owners: Sides) -> list[Finding]:
+def _step(offsets: LinkOffsets, step: _WallStep, owners: ClockOwners) -> list[Finding]:
     owner, size_ns = (owners.local, -step.offset_change_ns) if step.is_local else (owners.remote, step.offset_change_ns)
     time_s = (step.time_ns - int(offsets.times_ns[0])) / SECOND
     return clock_findings.step_on_link(Step(time_s, size_ns / SECOND), owner, is_certain=step.is_recorded)
 
 
-def _drift(offsets: LinkOffsets, steps: list[_WallStep], owners: Sides) -> list[Finding]:
+def _drift(offsets: LinkOffsets, steps: list[_WallStep], owners: ClockOwners) -> list[Finding]:
     """Compare the first and the last fifth of the longest period without a step."""
     times = offsets.times_ns
     periods = np.split(np.arange(len(times)), np.searchsorted(times, [step.time_ns for step in steps]))

@@ -11,7 +11,7 @@ from truelag.core.columns.send_order import Batches
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING
 
-OUT, BACK = 1, 2
+LOST_FORWARD, LOST_BACK = 1, 2
 """The values of the column `lost_way`, which holds the direction of each loss if another tool reported it."""
 
 
@@ -31,7 +31,7 @@ def lost_by_direction(stream: Stream) -> tuple[Bools, Bools] | None:
     to it. Losses before the first reply, after the last, or across a restart of the reflector are in neither mask.
     """
     if stream.has("lost_way"):
-        return stream.column("lost_way") == OUT, stream.column("lost_way") == BACK
+        return stream.column("lost_way") == LOST_FORWARD, stream.column("lost_way") == LOST_BACK
     if not stream.has("reflector_seq"):
         return None
     counts = _count_ranges(stream)

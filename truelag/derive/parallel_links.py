@@ -11,8 +11,8 @@ import numpy as np
 
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import SECOND
+from truelag.derive.link_offsets import LinkOffsets, is_frequent
 from truelag.timesync.fitting.segment import MAX_SKEW
-from truelag.timesync.offsets import LinkOffsets, is_frequent
 
 _COVERAGE_MARGIN_NS = SECOND  # probes do not start and stop at quite the same time
 

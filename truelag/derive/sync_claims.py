@@ -8,8 +8,8 @@ import numpy as np
 
 from truelag.core.stream import Bools
 from truelag.core.units import MISSING, MS, SECOND
+from truelag.derive.link_offsets import LinkOffsets, is_frequent
 from truelag.timesync.clock_findings import ClaimMismatch
-from truelag.timesync.offsets import LinkOffsets, is_frequent
 
 _MAX_USEFUL_ERROR_NS = MS
 

@@ -18,7 +18,7 @@ from truelag.derive.outages import MIN_GAPS_FOR_PERIOD, fill_outages
 from truelag.timesync.fitting.counter import fit_counter
 from truelag.timesync.offset_interpolation import OffsetFunction
 
-CROSSING = ("stamp_to_receipt", "publish_to_receipt", "above_floor")
+CROSS_CLOCK_SPANS = ("stamp_to_receipt", "publish_to_receipt", "above_floor")
 """The values of a stream's `covers` for which its delays lead from the sender's clock to the receiver's."""
 
 _MIN_RESTART_INTERVAL = 20  # in messages
@@ -48,12 +48,12 @@ def streams_of(
     details: Details,
     *,
     stamp_is_guessed: bool = False,
-    walls: OffsetFunction | None = None,
+    wall_offset: OffsetFunction | None = None,
     end_ns: int = 0,
 ) -> list[Stream]:
     """Return a topic's streams. The first has the topic's name, and covers the longest span that its messages show.
 
-    `walls` gives the offset between the publisher's wall clock and the receiver's, if it is known. The recording ended
+    `wall_offset` gives the offset between the publisher's wall clock and the receiver's, if it is known. The recording ended
     at `end_ns`.
     """
     arrivals, notes = arrivals.rows(np.argsort(arrivals.time_ns, kind="stable")), []
@@ -86,7 +86,7 @@ def streams_of(
     (main_span, (sent, _)), *_ = spans.items()
     counter = _unwrap_publisher_seq(arrivals.seq, sent)
     seq = counter if counter is not None else np.argsort(np.argsort(remove_backward_steps(sent, None), kind="stable"))
-    offsets = walls(arrivals.time_ns) if walls else None
+    offsets = wall_offset(arrivals.time_ns) if wall_offset else None
     if origin != "imported":  # keep a live run's send times on its timeline, even if the publisher's clock is wrong
         transit_ns = received - sent + (offsets[0] if offsets and main_span != "above_floor" else 0)
         median_ns = np.median(transit_ns)
@@ -94,8 +94,8 @@ def streams_of(
         sent = arrivals.time_ns - transit_ns + clock_error_ns
     streams = []
     for span, (begin, end) in spans.items():
-        delays, bound_s, limits = end - begin, 0.0 if offsets and span not in CROSSING else None, {}
-        if offsets and span in CROSSING and span != "above_floor":
+        delays, bound_s, limits = end - begin, 0.0 if offsets and span not in CROSS_CLOCK_SPANS else None, {}
+        if offsets and span in CROSS_CLOCK_SPANS and span != "above_floor":
             estimate, low, high = offsets
             delays, limits = delays + estimate, {"low_ns": delays + low, "high_ns": delays + high}
             bound_s = int(np.maximum(estimate - low, high - estimate).max()) / SECOND

@@ -13,7 +13,7 @@ from truelag.core.units import SECOND, format_duration
 from truelag.lab.agent.client import AgentClient
 from truelag.lab.model import Host, Lab
 from truelag.lab.protocol import BEAT_EVERY_S, FINISH, GREET, LEAVE, LISTEN, MEASURE, Beat, Plan
-from truelag.lab.recorder import Gatherer
+from truelag.lab.recorder import LabRecorder
 from truelag.lab.ssh import SshWorker
 from truelag.lab.station import run_station
 from truelag.system.address import Address
@@ -49,7 +49,7 @@ class Coordinator:
     so all recording happens in the caller's thread.
     """
 
-    def __init__(self, lab: Lab, recorder: Gatherer, clock: HostClock) -> None:
+    def __init__(self, lab: Lab, recorder: LabRecorder, clock: HostClock) -> None:
         self._lab, self._recorder, self.now = lab, recorder, clock.now
         self._plans = lab.plans()
         self.inbox: queue.SimpleQueue[_Message | _Closed] = queue.SimpleQueue()
@@ -140,7 +140,7 @@ class Coordinator:
     def _record(self, connection: _Connection, arrived_ns: int, data: bytes) -> None:
         """Pass one message to the recorder. Drop its station if the message is malformed."""
         if connection.verbs and (silence_ns := arrived_ns - connection.last_message_ns) > _MIN_OUTAGE_NS:
-            self._recorder.was_cut_off(connection.host, connection.last_message_ns, silence_ns)
+            self._recorder.record_cut_off(connection.host, connection.last_message_ns, silence_ns)
         connection.last_message_ns = arrived_ns
         try:
             message = unpack(data)

@@ -10,7 +10,7 @@ from truelag.injectors.relays.udp import Relay
 from truelag.probes.link.reflector import Reflector
 from truelag.system.address import Address
 from truelag.system.worker import Parent, Worker
-from truelag.timesync.host_clock import WrongClock
+from truelag.timesync.host_clock import FaultyClock
 
 _ANY_PORT = Address("127.0.0.1", 0)
 
@@ -45,7 +45,7 @@ UNSYNCHRONISED: Mapping[str, float] = {"offset_s": 2.5, "skew_ppm": 60, "step_s"
 def emulated_link(parameters: Parameters, clock: Mapping[str, float] | None = None) -> Iterator[Address]:
     """Start the link, and yield the address to probe.
 
-    `parameters` describe the channels `forward` and `back`. `clock` describes the reflector's `WrongClock`.
+    `parameters` describe the channels `forward` and `back`. `clock` describes the reflector's `FaultyClock`.
     """
     with Worker(_run_reflector, clock=clock) as reflector:
         target = next(iter(reflector))["address"]
@@ -54,7 +54,7 @@ def emulated_link(parameters: Parameters, clock: Mapping[str, float] | None = No
 
 
 def _run_reflector(parent: Parent, clock: Mapping[str, float] | None) -> None:
-    reflector = Reflector(_ANY_PORT, clock=WrongClock(**clock) if clock else None)
+    reflector = Reflector(_ANY_PORT, clock=FaultyClock(**clock) if clock else None)
     parent.send({"address": reflector.address})
     reflector.serve(parent.stop)
 

@@ -36,7 +36,7 @@ from truelag.lab.protocol import DEFAULT_PATIENCE_NS
 from truelag.probes.options import KEY, read_key
 from truelag.probes.registry import SPECS, find_spec, load_value, make_settings
 from truelag.probes.settings import Settings
-from truelag.system.address import Address, ip_of
+from truelag.system.address import Address, parse_ip
 from truelag.wire import stamp
 
 STARTER = Path(__file__).with_name("starter.toml")
@@ -253,5 +253,5 @@ def _check_reflector_port(host: Host, port: int) -> int:
 
 def _is_loopback(address: str) -> bool:
     with contextlib.suppress(ValueError):
-        return ip_of(address).is_loopback
+        return parse_ip(address).is_loopback
     return address == "localhost"

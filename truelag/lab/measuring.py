@@ -13,7 +13,7 @@ from truelag.core.recording import Recording, make_opener
 from truelag.core.units import SECOND
 from truelag.lab.coordinator import Coordinator
 from truelag.lab.model import Lab
-from truelag.lab.recorder import Gatherer
+from truelag.lab.recorder import LabRecorder
 from truelag.timesync.host_clock import HostClock
 
 
@@ -46,7 +46,7 @@ def measure_lab(
         return run
 
     with contextlib.ExitStack() as stack:
-        recorder = Gatherer(lab, begin_run)
+        recorder = LabRecorder(lab, begin_run)
         with Coordinator(lab, recorder, HostClock()) as coordinator:
             coordinator.begin(stop)
             recorder.began(coordinator.began_ns)
@@ -59,5 +59,7 @@ def measure_lab(
             coordinator.finish(early=early, on_poll=show_progress)
             recorder.flush()
     if recorder.run is None:
-        reasons = " ".join(finding.message for finding in recorder.troubles()) or "It was ended before it began."
+        reasons = (
+            " ".join(finding.message for finding in recorder.failure_findings()) or "It was ended before it began."
+        )
         raise TruelagError(f"{lab.path}: nothing could be measured. {reasons}")

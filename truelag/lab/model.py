@@ -12,7 +12,7 @@ from truelag.core.chain import Chain
 from truelag.lab.agent.keys import Keys
 from truelag.lab.protocol import FlowPlan, Plan, encode_probe
 from truelag.probes.settings import Settings
-from truelag.system.address import Address, ip_of
+from truelag.system.address import Address, parse_ip
 
 STATION_REACHES = ("local", "ssh", "agent")
 """The values of `reach` with which a host runs a station, and so can run probes."""
@@ -37,12 +37,12 @@ class Host(NamedTuple):
         """Yield those of the host's addresses that are IP addresses and not names."""
         for address in self.addresses:
             with contextlib.suppress(ValueError):
-                yield str(ip_of(address))
+                yield str(parse_ip(address))
 
     def listening_on(self, port: int) -> str:
         """Return the HOST:PORT to bind: every address, unless the host's only address is on loopback."""
         ips = list(self.ips())
-        on_loopback = len(self.addresses) == len(ips) == 1 and ip_of(ips[0]).is_loopback
+        on_loopback = len(self.addresses) == len(ips) == 1 and parse_ip(ips[0]).is_loopback
         return str(Address(ips[0] if on_loopback else "", port))
 
 

@@ -73,7 +73,7 @@ class PhaseEntry(TypedDict):
     loads: list[LoadEntry]
 
 
-class Gatherer:
+class LabRecorder:
     """Record a lab. A probe's streams go under `PROBE/`, and a host's tables under `HOST:`.
 
     The recording is opened, at the latest, when a probe has something to record. `forget` is called with the prefixes
@@ -172,7 +172,7 @@ class Gatherer:
                 _mark_failed(probe, None)
         self._changed = True
 
-    def was_cut_off(self, host: str, since_ns: int, length_ns: int) -> None:
+    def record_cut_off(self, host: str, since_ns: int, length_ns: int) -> None:
         """Record that nothing was received from a host for a while. Only the longest such time is kept."""
         longest = self.hosts[host].get("cut_off")
         if length_ns / SECOND > (longest["for_s"] if longest else 0):
@@ -215,7 +215,9 @@ class Gatherer:
         self._write(lambda run: run.append({}))
         if self._changed:
             self._changed = False
-            notes = findings_to_json([*self.troubles(), *(note for notes in self._notes.values() for note in notes)])
+            notes = findings_to_json(
+                [*self.failure_findings(), *(note for notes in self._notes.values() for note in notes)]
+            )
             lab = {
                 "file": self._lab.path,
                 "began_ns": self._began_ns,
@@ -225,7 +227,7 @@ class Gatherer:
             }
             self.run.state(**copy.deepcopy({"hosts": self.hosts, "lab": lab}), clocks={**self._clocks}, notes=notes)
 
-    def troubles(self) -> Iterator[Finding]:
+    def failure_findings(self) -> Iterator[Finding]:
         """Yield a finding for each host or probe that is missing or lost, and for each host that was cut off."""
         for name, host in self.hosts.items():
             if host["state"] == MISSING:
@@ -242,12 +244,12 @@ class Gatherer:
                 yield Finding("host-cut-off", "info", text)
         for name, probe in self.probes.items():
             if probe["state"] in (MISSING, LOST):
-                absent = self.absent_ends(probe)
+                absent = self.absent_hosts(probe)
                 why = f"It needs {absent[0]}." if absent else probe["why"]
                 what = "measured nothing" if probe["state"] == MISSING else "ended early"
                 yield Finding("partial-run", "warning", f"The probe {name} {what}. {why}")
 
-    def absent_ends(self, probe: ProbeEntry) -> list[str]:
+    def absent_hosts(self, probe: ProbeEntry) -> list[str]:
         """Return the hosts at either end of a probe that are missing or lost."""
         return [host for host in (probe["from"], probe["to"]) if host and self.hosts[host]["state"] in (MISSING, LOST)]
 

@@ -36,7 +36,7 @@ sys.path[:] = [path] + [place for place in sys.path if place]
 from truelag.system import worker
 if not path.startswith("/proc/"):
     file.close()
-    worker.LEFTOVERS.append(path)
+    worker.TEMPORARY_FILES.append(path)
 worker.serve()
 """
 _REMEDIES = {
@@ -79,7 +79,7 @@ class SshWorker(Worker):
         loader = _LOADER.format(size=len(bundle()), old_python_status=_OLD_PYTHON_STATUS)
         self._first_input = f"exec({loader!r})\n".encode() + bundle() + json.dumps(call).encode() + b"\n"
 
-    def _why_it_ended(self, status: int) -> str:
+    def _describe_exit(self, status: int) -> str:
         """Return the last line of ssh's error output, with a remedy."""
         self._errors.seek(0)
         lines = decode_text(self._errors.read()).strip().splitlines()

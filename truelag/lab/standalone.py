@@ -13,7 +13,7 @@ from truelag.core.units import count_of, format_duration, parse_duration
 from truelag.core.validation import Choice
 from truelag.core.version import __version__
 from truelag.probes.job import Job, ResponderSettings
-from truelag.probes.link.accounting import Ledger
+from truelag.probes.link.accounting import LinkAccounting
 from truelag.probes.link.responder import open_reflector
 from truelag.probes.options import KEY, TIMESTAMPS, Option
 from truelag.probes.registry import OPTIONS, settings_from_arguments
@@ -47,7 +47,7 @@ def _reflect(arguments: argparse.Namespace, stop: Stop) -> int:
 def _probe(arguments: argparse.Namespace, stop: Stop) -> int:
     """Record the target, and print a link's counts and quantiles."""
     settings = settings_from_arguments(arguments.target, vars(arguments), _duration_ns(arguments.duration))
-    ledgers: set[Ledger] = set()  # only a link probe has one
+    ledgers: set[LinkAccounting] = set()  # only a link probe has one
     _say(f"Probing {arguments.target} for {arguments.duration}. Ctrl-C ends it sooner.")
     record(
         Job(

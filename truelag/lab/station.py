@@ -41,7 +41,7 @@ from truelag.probes.sync_watch import SyncWatch
 from truelag.probes.traffic import Flow, Generator, Sink
 from truelag.system.address import Address, Networks
 from truelag.system.recording_messages import RemoteRecording, pack
-from truelag.system.worker import Parent, Worker, end_now
+from truelag.system.worker import Parent, Worker, exit_now
 from truelag.timesync.host_clock import HostClock
 
 _POLL_EVERY_S = 0.05
@@ -63,7 +63,7 @@ def run_station(parent: Parent, plan: Plan, limit_ns: int | None = None, allow: 
         os.environ["ROS_DOMAIN_ID"] = str(plan["ros_domain"])
     with SyncWatch() as sync:
         _Station(parent, plan, sync, limit_ns, None if allow is None else Networks(allow)).run()
-    watchdog = threading.Timer(MAX_PATIENCE_NS / SECOND, end_now)  # in case its buffered messages can never be sent
+    watchdog = threading.Timer(MAX_PATIENCE_NS / SECOND, exit_now)  # in case its buffered messages can never be sent
     watchdog.daemon = True
     watchdog.start()
 

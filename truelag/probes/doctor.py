@@ -43,7 +43,7 @@ class Check(NamedTuple):
     subject: str | None = None  # a network interface
 
 
-def examine(root: Path = Path("/")) -> list[Check]:
+def run_checks(root: Path = Path("/")) -> list[Check]:
     """Run interfaces check that applies to this system. `root` is the folder that holds /sys and /proc."""
     checks = _CHECKS if sys.platform == "linux" else (_check_clock_sync,)
     return [check._replace(fix=None) if check.status == OK else check for run in checks for check in run(root)]

@@ -8,7 +8,7 @@ from truelag.core.stream_info import RTT, SEND_LATENESS
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.probes.base import Feed
 from truelag.probes.options import POISSON, RATE
-from truelag.system.pacing import TOO_LATE_NS, schedule
+from truelag.system.pacing import MAX_LATENESS_NS, schedule
 
 Send = Callable[[int], bool]
 """Send the request with this number. Return False if it could not even be queued."""
@@ -66,11 +66,11 @@ class Requests:
             if feed.stop.is_set():
                 break
             late_ns = (sent_ns := now()) - began_ns - offset_ns
-            is_sent = late_ns < TOO_LATE_NS and self._send(seq)
-            feed.add_row(SEND_LATENESS, seq, sent_ns - late_ns, late_ns if late_ns < TOO_LATE_NS else MISSING)
+            is_sent = late_ns < MAX_LATENESS_NS and self._send(seq)
+            feed.add_row(SEND_LATENESS, seq, sent_ns - late_ns, late_ns if late_ns < MAX_LATENESS_NS else MISSING)
             if is_sent:
                 self._pending[seq] = sent_ns
-            elif late_ns < TOO_LATE_NS:
+            elif late_ns < MAX_LATENESS_NS:
                 self._write_rows(seq, sent_ns, {})
             self._poll(0)
         # A server that is behind is waited for as long as it keeps answering.

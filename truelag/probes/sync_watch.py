@@ -20,12 +20,12 @@ class SyncWatch:
     """Read the sync state on entry, and then every `EVERY_S` from a thread.
 
     Attributes:
-        spells: one entry for each interval in which the state stayed the same.
+        sync_intervals: one entry for each interval in which the state stayed the same.
         error_ns: the latest maximum error of this host's clock, or None if it is not synchronised.
     """
 
     def __init__(self) -> None:
-        self.spells: list[SyncInterval] = []
+        self.sync_intervals: list[SyncInterval] = []
         self.error_ns: int | None = None
         self._stop = threading.Event()
 
@@ -57,13 +57,16 @@ class SyncWatch:
             "error_s": reading.error_s,
             "findings": sorted(finding.code for finding in reading.findings),
         }
-        earlier = self.spells
+        earlier = self.sync_intervals
         if earlier and _state_of(earlier[-1]) == _state_of(interval):
             *earlier, last = earlier
             interval["from"], interval["readings"] = last["from"], last["readings"] + 1
             interval["max_abs_s"] = _max_known(last["max_abs_s"], interval["max_abs_s"])
             interval["error_s"] = _max_known(last["error_s"], interval["error_s"])
-        self.spells, self.error_ns = [*earlier, interval], _error_ns(reading)  # a new list: another thread reads it
+        self.sync_intervals, self.error_ns = (
+            [*earlier, interval],
+            _error_ns(reading),
+        )  # a new list: another thread reads it
 
 
 def _state_of(interval: SyncInterval) -> tuple[object, ...]:
@@ -77,7 +80,7 @@ def _max_known(*values: float | None) -> float | None:
 
 
 @contextlib.contextmanager
-def claims_to(callback: Callable[[int | None], None]) -> Iterator[None]:
+def publish_clock_error(callback: Callable[[int | None], None]) -> Iterator[None]:
     """Pass this host's maximum clock error in ns, or None if unknown, to `callback` every `EVERY_S`.
 
     A separate process reads it, so that the caller is not delayed.

@@ -15,8 +15,8 @@ from typing import Callable, Iterable, NamedTuple
 
 from truelag.core.units import MS, SECOND
 from truelag.system.address import Address
-from truelag.system.pacing import TOO_LATE_NS
-from truelag.system.udp import StampedSocket, way_back
+from truelag.system.pacing import MAX_LATENESS_NS
+from truelag.system.udp import StampedSocket, reply_route
 
 MAX_BITS_PER_S = 500_000_000
 MAX_FRAME_HZ = 1000
@@ -67,7 +67,7 @@ class Sink:
                 self._arrived[flow] += len(datagram.data)
             elif flow in self._arrived and kind == _QUERY:
                 answer = _PACKET.pack(_ANSWER, flow, self._arrived[flow])
-                link.send(answer, None, datagram.sender, way_back(datagram.ancillary)[1])
+                link.send(answer, None, datagram.sender, reply_route(datagram.ancillary)[1])
         return True
 
 
@@ -95,7 +95,7 @@ class Generator:
             frame = 0
             while (due := begin + round(frame * period)) < end and self._wait(due, stop):
                 frame += 1
-                if time.monotonic_ns() < min(due + TOO_LATE_NS, self._allowed_until_ns):
+                if time.monotonic_ns() < min(due + MAX_LATENESS_NS, self._allowed_until_ns):
                     self._send(
                         packet, int(min(frame * packets_per_frame, max_packets)) - int((frame - 1) * packets_per_frame)
                     )
@@ -107,7 +107,7 @@ class Generator:
             try:
                 self._sent += self._socket.send(packet)
             except BlockingIOError:
-                if not select.select((), [self._socket], (), TOO_LATE_NS / SECOND)[1]:
+                if not select.select((), [self._socket], (), MAX_LATENESS_NS / SECOND)[1]:
                     return
             except OSError:
                 return

@@ -11,8 +11,8 @@ from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, SECOND, format_duration
-from truelag.derive.topics import CROSSING
-from truelag.timesync.fitting.steps_and_drift import above_own_floor
+from truelag.derive.delay_steps import delays_above_floor
+from truelag.derive.topics import CROSS_CLOCK_SPANS
 
 
 def correct_feeds(run: Run, offset_ns: int | None, floor_ns: int | None) -> Run:
@@ -26,7 +26,7 @@ def correct_feeds(run: Run, offset_ns: int | None, floor_ns: int | None) -> Run:
         name: stream
         for name, stream in run.items()
         if stream.error_bound_s is None
-        and (stream.info.covers in CROSSING or (stream.info.chain is not None and offset_ns == 0))
+        and (stream.info.covers in CROSS_CLOCK_SPANS or (stream.info.chain is not None and offset_ns == 0))
     }
     if not unbounded:
         raise TruelagError(f"{run.source}: a run allows for its clocks itself. Leave out --clock-offset and --floor.")
@@ -61,7 +61,7 @@ def correct_stream(stream: Stream, offset_ns: int | None, floor_ns: int | None, 
         description = f"a clock offset of {format_duration(offset_ns / SECOND)} was taken out"
     else:
         assert floor_ns is not None
-        changes = above_own_floor(stream) + floor_ns - delays
+        changes = delays_above_floor(stream) + floor_ns - delays
         description = (
             f"offset, drift and steps were taken out, and the floor was put at {format_duration(floor_ns / SECOND)}"
         )

@@ -15,7 +15,7 @@ from truelag.readers.option_sets import CLOCK_LOG
 from truelag.readers.options import Options
 from truelag.readers.source import Source
 from truelag.timesync.daemons import chrony, linuxptp, ntpd, pmc, timesyncd
-from truelag.timesync.daemons.common import lines_of
+from truelag.timesync.daemons.common import clean_lines
 
 OPTIONS = CLOCK_LOG
 
@@ -39,7 +39,7 @@ def read(source: Source, options: Options) -> Run:
             f"{path}: an NTP daemon's messages, which hold no offsets. Give chrony's tracking.log, ntpd's loopstats, "
             "or the output of `timedatectl timesync-status`."
         )
-    daemon.read(lines_of(text), log)
+    daemon.read(clean_lines(text), log)
     if not any(track.samples or track.details for track in log.tracks.values()):
         remedy = "pmc got no answer: run it as root, with -s and -d as ptp4l has them" if daemon is pmc else None
         raise TruelagError(
@@ -54,6 +54,6 @@ def _detect_format(text: str) -> ModuleType | None:
 
     In a whole system log, linuxptp's lines may come anywhere, so all of that is searched.
     """
-    start = "\n".join(lines_of(text[:_SNIFFED_CHARACTERS]))
+    start = "\n".join(clean_lines(text[:_SNIFFED_CHARACTERS]))
     found = next((daemon for daemon in _FORMATS if daemon.SIGNATURE.search(start)), None)
     return linuxptp if found is None and _SYSTEM_LOG.search(start) and linuxptp.SIGNATURE.search(text) else found

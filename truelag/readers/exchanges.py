@@ -13,9 +13,9 @@ from truelag.core.sequence import arrival_order, with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.stream_info import RTT, Details
 from truelag.core.units import MISSING
-from truelag.derive.link import one_way_from
-from truelag.derive.link_clock_findings import Sides
-from truelag.timesync.offsets import STAMPS, offsets_of
+from truelag.derive.link import add_one_way_streams
+from truelag.derive.link_clock_findings import ClockOwners
+from truelag.derive.link_offsets import TIMESTAMP_COLUMNS, fit_link_offsets
 
 
 def round_trip_stream(
@@ -41,7 +41,7 @@ def round_trip_stream(
     if 2 * np.count_nonzero(answered & (delay < 0)) > np.count_nonzero(answered):
         raise TruelagError(f"{path}: most replies come before their requests. Give the stamps in order with --stamps.")
     rows = arrival_order(t4, answered)
-    columns = {name: column[rows] for name, column in {**dict(zip(STAMPS, stamps)), **(extra or {})}.items()}
+    columns = {name: column[rows] for name, column in {**dict(zip(TIMESTAMP_COLUMNS, stamps)), **(extra or {})}.items()}
     records = with_losses(seq[rows], t1[rows], delay[rows], None, path, **columns)
     return Stream(
         RTT,
@@ -58,12 +58,12 @@ def round_trip_stream(
 
 def with_one_way_streams(path: str, rtt: Stream) -> Run:
     """Return a run with the round trips and, if every reply has the far end's timestamps, the one-way delays."""
-    stamps = np.array([rtt.column(name)[~rtt.lost] for name in STAMPS])
+    stamps = np.array([rtt.column(name)[~rtt.lost] for name in TIMESTAMP_COLUMNS])
     if np.all(stamps != MISSING):
         resolution_ns = max(timestamp_resolution(stamps[[0, 3]]), timestamp_resolution(stamps[[1, 2]]))
         run = Run(path, [rtt], {"clocks": {"remote": {"resolution_ns": resolution_ns}}})
-        if offsets := offsets_of(run):
-            return one_way_from(run, offsets, Sides("the sender's"))
+        if offsets := fit_link_offsets(run):
+            return add_one_way_streams(run, offsets, ClockOwners("the sender's"))
     message = "Not every reply has the far end's stamps, or they fit no clock, so there is only the round trip."
     notes = (Finding("no-far-stamps", "info", message),) if stamps.size else ()
     return Run(path, [replace(rtt, notes=(*rtt.notes, *notes))])

@@ -12,7 +12,7 @@ from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING, count_of
-from truelag.derive.loss_direction import BACK, OUT
+from truelag.derive.loss_direction import LOST_BACK, LOST_FORWARD
 from truelag.readers.documents import expect_structure, parse_single_json, to_integer
 from truelag.readers.exchanges import round_trip_stream, with_one_way_streams
 from truelag.readers.option_sets import TOOL_OUTPUT
@@ -55,7 +55,7 @@ def read(source: Source, options: Options) -> Run:
     if np.all(stamps[0] == MISSING):
         raise TruelagError(f"{path}: irtt's round trips have no send times. Give the file unedited.")
     if "true" not in outcomes[: np.flatnonzero(outcomes == "false").max(initial=0)]:  # else the server did not count
-        extra["lost_way"] = OUT * (outcomes == "true_up") + BACK * (outcomes == "true_down")
+        extra["lost_way"] = LOST_FORWARD * (outcomes == "true_up") + LOST_BACK * (outcomes == "true_down")
     message = f"irtt met {count_of(duplicates, 'duplicate')}, and does not say which."
     notes = (Finding("duplicates", "info", message),) if duplicates else ()
     rtt = round_trip_stream(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from truelag.core.recording import MANIFEST
 from truelag.core.run import Run, open_run
-from truelag.derive.lab import derive_streams
+from truelag.derive.streams import derive_streams
 from truelag.readers.option_sets import RECORDING
 from truelag.readers.options import Options
 from truelag.readers.source import Source

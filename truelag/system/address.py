@@ -58,10 +58,10 @@ class Networks:
             raise TruelagError(f"--allow: {error}. Write it like 203.0.113.0/24.") from error
 
     def __contains__(self, ip: str) -> bool:
-        return any(ip_of(ip) in network for network in self._networks)
+        return any(parse_ip(ip) in network for network in self._networks)
 
 
-def ip_of(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+def parse_ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     """Parse an IP address, dropping any zone and converting an IPv4-mapped IPv6 address to IPv4."""
     ip = ipaddress.ip_address(text.partition("%")[0])
     return getattr(ip, "ipv4_mapped", None) or ip

@@ -15,7 +15,7 @@ from typing import Callable, Iterator
 
 from truelag.core.units import MS, SECOND
 
-TOO_LATE_NS = 100 * MS
+MAX_LATENESS_NS = 100 * MS
 """A send that is later than this is skipped. Catching up on a longer stall would flood the link, and measure that."""
 
 _CLOCK_MONOTONIC = 1

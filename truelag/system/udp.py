@@ -133,7 +133,7 @@ class StampedSocket:
         return Datagram(data, sender, kernel_ns, card_ns, ancillary)
 
     def send(self, data: bytes, token: Any = None, to: Any = None, ancillary: Sequence[Any] = ()) -> None:
-        """Send a packet. `transmit_stamps` later returns `token` with its timestamps, unless it is None."""
+        """Send a packet. `transmit_timestamps` later returns `token` with its timestamps, unless it is None."""
         if self._icmpv6:
             data = _ICMPV6_ECHO_REQUEST + data[len(_ICMPV6_ECHO_REQUEST) :]
         try:
@@ -153,7 +153,7 @@ class StampedSocket:
         self._tokens[self._sends % _MAX_TOKENS] = token
         self._sends = (self._sends + 1) & 0xFFFF_FFFF
 
-    def transmit_stamps(self) -> list[tuple[Any, int, int]]:
+    def transmit_timestamps(self) -> list[tuple[Any, int, int]]:
         """Return (token, kernel timestamp, card timestamp) for sent packets, in ns.
 
         A packet's two timestamps may come in separate entries, with 0 for the other. Call this after sending, and
@@ -229,7 +229,7 @@ def read_stamps(ancillary: Ancillary) -> tuple[int, int, int | None]:
     return kernel_ns, card_ns, number
 
 
-def way_back(ancillary: Ancillary) -> tuple[int, Ancillary]:
+def reply_route(ancillary: Ancillary) -> tuple[int, Ancillary]:
     """Return a request's TTL (255 if unknown), and the ancillary data for its reply.
 
     That data makes the reply leave from the address that the request was sent to, with the same DSCP.

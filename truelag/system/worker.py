@@ -47,7 +47,7 @@ _IMPORT_ROOT = Path(__file__).parents[2]
 # A bundle must precede any installed truelag. A folder may be site-packages, which must follow the standard library.
 _SYS_PATH_INDEX = 0 if _IMPORT_ROOT.is_file() else sys.maxsize
 
-LEFTOVERS: list[str] = []
+TEMPORARY_FILES: list[str] = []
 """Paths of temporary files that the child removes when it exits."""
 
 
@@ -71,7 +71,7 @@ class Worker:
             self._has_started = True
         yield from read_frames(output)
         if status := self._process.wait():
-            raise TruelagError(self._why_it_ended(status))
+            raise TruelagError(self._describe_exit(status))
 
     def tell(self, message: Any) -> None:
         """Send a JSON-serialisable message to the child's `Parent.heard` queue."""
@@ -107,7 +107,7 @@ class Worker:
         """Send the child its first message: the function's module, name and arguments."""
         self.tell(call)
 
-    def _why_it_ended(self, status: int) -> str:
+    def _describe_exit(self, status: int) -> str:
         """Return the error message for a child that exited with this non-zero status."""
         return f"A process of truelag's ended early, with status {status}. What was recorded so far is kept."
 
@@ -200,19 +200,19 @@ class Parent:
                 else:
                     self.heard.put(json.loads(line))
         if not self._outliving:
-            end_now()
+            exit_now()
         self.gone = True
         self.stop.set()
 
 
-def end_now() -> NoReturn:
+def exit_now() -> NoReturn:
     """Remove the temporary files and exit with status 1, with no other clean-up."""
     _remove_temporary_files()
     os._exit(1)
 
 
 def _remove_temporary_files() -> None:
-    for path in LEFTOVERS:
+    for path in TEMPORARY_FILES:
         with contextlib.suppress(OSError):
             os.unlink(path)
 

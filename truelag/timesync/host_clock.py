@@ -89,7 +89,7 @@ class HostClock:
             self._known_at, self._known_offset = now, self.lead_ns
 
 
-class WrongClock(HostClock):
+class FaultyClock(HostClock):
     """Read a clock with a known error, for the demo and for tests. It never sets the real clock.
 
     Its oscillator is fast by `skew_ppm`. Its wall clock starts `offset_s` ahead, and jumps by `step_s` at

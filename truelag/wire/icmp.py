@@ -7,7 +7,7 @@ import struct
 _HEADER = struct.Struct("!BBHHH")  # type, code, checksum, identifier, sequence number
 _REQUEST_4, _REPLY_4, _REPLY_6 = 8, 0, 129
 
-HEADERS = 60 + _HEADER.size
+MAX_HEADER_BYTES = 60 + _HEADER.size
 """The most bytes that can precede a reply's payload. Some sockets deliver the IPv4 header too."""
 
 

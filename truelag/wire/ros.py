@@ -15,7 +15,7 @@ _CDR_HEADER = "iII"  # seconds, nanoseconds, and the length of the frame's name 
 _MAX_FRAME_NAME_BYTES = 256
 
 
-class Places(NamedTuple):
+class FieldOffsets(NamedTuple):
     """Hold the byte offsets of the timing fields that a message type has. A stamp is 64 bits wide, the others 32."""
 
     stamp: int | None = None
@@ -23,7 +23,7 @@ class Places(NamedTuple):
     tick: int | None = None
 
 
-KNOWN_PLACES = {"unitree_hg/msg/LowState": Places(tick=16), "unitree_go/msg/LowState": Places(tick=1100)}
+KNOWN_OFFSETS = {"unitree_hg/msg/LowState": FieldOffsets(tick=16), "unitree_go/msg/LowState": FieldOffsets(tick=1100)}
 """Field offsets by message type, for recordings that hold no type definitions."""
 
 

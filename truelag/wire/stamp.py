@@ -15,7 +15,7 @@ from truelag.core.units import SECOND
 from truelag.wire.ntp import from_ntp, to_ntp
 
 PORT = 8620
-LARGEST = 65507
+MAX_PACKET_BYTES = 65507
 UNMEASURED = 1 << 31
 """Set in the sequence number of handshakes and follow-up fetches. Probes are numbered below it, and wrap."""
 

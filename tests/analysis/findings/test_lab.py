@@ -10,7 +10,7 @@ from truelag.analysis.findings.analyse import analyse
 from truelag.analysis.stats.control_rates import control_rates
 from truelag.core.table_schemas import INTERFACE_COLUMNS
 from truelag.core.units import MISSING
-from truelag.derive.lab import derive_streams
+from truelag.derive.streams import derive_streams
 
 STORED = ROOT / "tests/formats/run-1-lab"
 CLOCKS = {"desk": (0, 0), "robot": (99, 50), "mocap": (7, -20)}

@@ -9,7 +9,7 @@ from motions import as_signal, csv_of, excitation, joint, random_joint, rough_jo
 from support import ROOT, cli, cli_json, refusal
 
 from truelag import Profile
-from truelag.analysis.motion.response import respond
+from truelag.analysis.motion.response import fit_response
 
 RUN = ROOT / "tests/formats/run-1"
 PENDULUM = """
@@ -25,7 +25,7 @@ PENDULUM = """
 @pytest.mark.slow
 def test_dead_time_is_right_to_a_millisecond_and_inside_its_interval(seed):
     dead_s, lag_s, signals = random_joint(seed)
-    result = respond(*signals).to_json()
+    result = fit_response(*signals).to_json()
     interval = result["intervals"]["dead_time_s"]
     assert result["reliable"]
     assert result["dead_time_s"] == pytest.approx(dead_s, abs=0.001)
@@ -35,7 +35,7 @@ def test_dead_time_is_right_to_a_millisecond_and_inside_its_interval(seed):
 
 @pytest.mark.parametrize(("damping", "order"), [(None, 1), (0.5, 2)])
 def test_the_order_the_gain_and_the_offset_are_found(damping, order):
-    result = respond(*joint(0.012, 0.03, damping)).to_json()
+    result = fit_response(*joint(0.012, 0.03, damping)).to_json()
     assert (result["order"], result["damping"]) == (order, damping and pytest.approx(damping, rel=0.02))
     assert (result["gain"], result["offset"]) == pytest.approx((0.9, 0.3), abs=0.005)
 
@@ -49,7 +49,7 @@ def test_a_mujoco_actuator_under_gravity(extra, delay_s):
         data.ctrl[0] = 0.5 + command
         angles.append(round(data.qpos[0], 4))  # as an encoder would
         mujoco.mj_step(model, data, 25)
-    result = respond(as_signal("command", times_s, 0.5 + commands), as_signal("hip", times_s, angles)).to_json()
+    result = fit_response(as_signal("command", times_s, 0.5 + commands), as_signal("hip", times_s, angles)).to_json()
     assert (result["reliable"], result["order"]) == (True, 2)
     assert result["dead_time_s"] == pytest.approx(delay_s, abs=0.001)
 
@@ -67,14 +67,14 @@ def test_a_mujoco_actuator_under_gravity(extra, delay_s):
     ],
 )
 def test_a_motion_that_cannot_tell_says_why(signals, why):
-    response = respond(*signals())
+    response = fit_response(*signals())
     assert not response.reliable
     assert why in response.findings[0].message
 
 
 @pytest.mark.parametrize("fault", [{"friction": 0.3}, {"most_torque": 1.5}, {"most_speed": 0.8}, {"backlash": 0.003}])
 def test_a_joint_that_is_not_linear_gets_an_interval_that_still_holds_the_truth(fault):
-    interval = respond(*rough_joint(0.01, **fault)).to_json()["intervals"]["dead_time_s"]
+    interval = fit_response(*rough_joint(0.01, **fault)).to_json()["intervals"]["dead_time_s"]
     assert -0.01 < interval["low_s"] <= 0.01 <= interval["high_s"] < 0.03
 
 

@@ -10,7 +10,7 @@ from truelag.analysis.report import canvas
 from truelag.analysis.report.page import render
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.derive.lab import derive_streams
+from truelag.derive.streams import derive_streams
 
 HOSTILE = '<img src=x onerror="document.title=1">$\\frac{$ & {{ 7*7 }}'
 

@@ -13,7 +13,7 @@ import truelag
 from truelag.core.chain import Chain
 from truelag.core.run import Run
 from truelag.core.stream import make_records
-from truelag.derive.lab import derive_streams
+from truelag.derive.streams import derive_streams
 
 CLOCKS = {"pc": (0, 0), "robot": (-86_400, 90), "server": (37, -60), "aside": (5, 30)}
 LINKS = {"wifi": ("pc", "robot", 4, 1), "cable": ("server", "pc", 0.1, 0.3)}

@@ -16,7 +16,7 @@ from truelag.core.stream import make_records
 from truelag.core.units import MISSING, SECOND
 from truelag.lab.lab_file import load_lab
 from truelag.lab.watch.store import Store
-from truelag.lab.watch.window_buffer import Recent
+from truelag.lab.watch.window_buffer import WindowBuffer
 from truelag.lab.watch.window_checks import WindowChecker
 
 WINDOW_S = 10
@@ -49,7 +49,7 @@ def watch(write, tmp_path):
 
     def watch(run, keep=10**9, profile=None, **more):
         lab = {"hosts": on_loopback("desk", "robot"), "probes": probes(wifi=("desk", "robot")), **more}
-        buffer, raised, now_ns = Recent(lambda: now_ns), [], 0
+        buffer, raised, now_ns = WindowBuffer(lambda: now_ns), [], 0
         buffer.state(**run.info)
         for name, stream in run.items():
             labels = {key: getattr(stream, key) for key in ("kind", "origin", "error_bound_s", "period_s", "details")}
@@ -86,7 +86,7 @@ def test_a_broken_budget_is_one_alert_and_one_incident_with_the_windows_around_i
     (run,) = map(truelag.load, incidents(tmp_path))
     assert run["wifi/rtt"].column("seq").tolist() == list(range(2000, 5000))
     assert "incident" in codes(run.notes)
-    assert checker.tally.totals["wifi/rtt"].within[-1] == pytest.approx(8000, abs=2)
+    assert checker.delay_stats.totals["wifi/rtt"].within[-1] == pytest.approx(8000, abs=2)
 
 
 def test_a_healthy_link_raises_and_keeps_nothing(watch, tmp_path):

@@ -12,7 +12,7 @@ from truelag.analysis.stats.summary import describe
 from truelag.core.stream import Stream
 from truelag.core.units import MISSING, MS
 from truelag.probes.link import events
-from truelag.probes.link.accounting import Ledger
+from truelag.probes.link.accounting import LinkAccounting
 from truelag.probes.link.handshake import Peer
 from truelag.system.udp import read_stamps
 from truelag.wire.stamp import UNMEASURED, Arrival, Codec, FollowUp
@@ -53,7 +53,7 @@ def simulate(delays_ms, hardware=False, held=500, first_number=0):
             k4 = k3 + back * MS
             log_event(k4 + 100, events.REPLIED, k4 + 100, k4, card(k4 - 10, -START), reply)
 
-    accounting = Ledger(CODEC, 1, Peer("", counts=True, is_truelag=True, hardware=hardware))
+    accounting = LinkAccounting(CODEC, 1, Peer("", counts=True, is_truelag=True, hardware=hardware))
     accounting.sent = first_number
     batches = [accounting.read(event + events.EVENT.pack(events.TIME, time, 0, 0, 0)) for time, event in sorted(log)]
     batches.append(accounting.finish())

@@ -9,7 +9,7 @@ from scapy.layers.ntp import NTPHeader
 from support import cli_json, codes, refusal, serving, udp_socket
 
 import truelag
-from truelag.probes.link.ntp_client import polite_rate
+from truelag.probes.link.ntp_client import max_polite_rate
 
 
 class Server:
@@ -64,7 +64,7 @@ def test_the_bound_allows_for_the_coarse_clock_that_a_server_states(tmp_path):
 
 
 def test_a_server_outside_the_lab_is_asked_every_8_s():
-    assert [polite_rate(host) for host in ("192.168.1.5", "fe80::1%eth0", "8.8.8.8")] == [16, 16, 1 / 8]
+    assert [max_polite_rate(host) for host in ("192.168.1.5", "fe80::1%eth0", "8.8.8.8")] == [16, 16, 1 / 8]
 
 
 def planned_times_ns(tmp_path):

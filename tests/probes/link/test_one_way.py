@@ -13,7 +13,7 @@ from support import ROOT, TRUELAG, cli, cli_json, codes, recorded, reflecting, r
 
 import truelag
 from truelag.core.units import MS, SECOND
-from truelag.timesync.host_clock import WrongClock
+from truelag.timesync.host_clock import FaultyClock
 from truelag.wire.stamp import UNMEASURED
 
 CLOCK_CODES = {"clock-offset", "clock-drift", "clock-step", "tai-utc", "sim-time", "not-synchronised"}
@@ -67,7 +67,7 @@ class AsymmetricLink:
     def serve(self, stop):
         with self._front as front, udp_socket() as rear:
             client = front.recvfrom(1, socket.MSG_PEEK)[1]
-            with reflecting(clock=WrongClock(**self._clock)) as reflector:
+            with reflecting(clock=FaultyClock(**self._clock)) as reflector:
                 requests, replies = collections.deque(), collections.deque()
                 while not stop.is_set():
                     for sock in select.select([front, rear], (), (), 0.0005 if requests or replies else 0.1)[0]:
@@ -134,7 +134,7 @@ def test_a_wrong_clock_behind_a_3_ms_and_1_ms_link(tmp_path, size):
 @overlapped
 def test_every_true_delay_is_inside_its_bounds(tmp_path):
     """Both clocks are known functions of this machine's raw clock, so the timestamps give each true delay."""
-    clock = WrongClock(offset_s=1000, skew_ppm=-80, step_s=-0.0003, step_after_s=2)
+    clock = FaultyClock(offset_s=1000, skew_ppm=-80, step_s=-0.0003, step_after_s=2)
     with reflecting(clock=clock) as reflector:
         result, run = probe(reflector.address, tmp_path, duration="4s")
     out = answered(run["forward"])

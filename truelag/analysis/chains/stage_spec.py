@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from truelag.analysis.profiling.constant_delays import parse_addition
+from truelag.analysis.motion.constant_delays import parse_addition
 from truelag.core.chain import OWN_STREAMS, Chain
 from truelag.core.errors import TruelagError, unknown_name_message
 from truelag.core.units import SECOND, format_duration

@@ -11,7 +11,7 @@ from truelag.analysis.chains.attribution import break_down, chain_info
 from truelag.core.chain import END_TO_END, with_role
 from truelag.core.stream import Ints, Stream
 
-MARK = '"truelag-trace"'
+TRACE_SIGNATURE = '"truelag-trace"'
 MAX_MESSAGES = 20_000
 
 
@@ -20,7 +20,7 @@ def as_trace(streams: Sequence[Stream]) -> str:
 
     A trace holds at most `MAX_MESSAGES`. In a longer chain's, half are the first messages and half the slowest.
     """
-    head = json.dumps({"format": MARK.strip('"'), "displayTimeUnit": "ms"})[:-1]
+    head = json.dumps({"format": TRACE_SIGNATURE.strip('"'), "displayTimeUnit": "ms"})[:-1]
     return f'{head}, "traceEvents": [\n' + ",\n".join(map(json.dumps, _events(streams))) + "\n]}\n"
 
 

@@ -9,16 +9,10 @@ from truelag.core.columns.quantiles import Ranking, median
 from truelag.core.findings import Finding
 from truelag.core.stream import ClockTrust, Stream, cached_per_stream
 from truelag.core.units import SECOND
+from truelag.derive.delay_steps import DelayStep, break_indices, delay_points, find_steps, median_change_ns
 from truelag.timesync import clock_findings
 from truelag.timesync.clock_findings import DELAYS, OffsetKind, Step
 from truelag.timesync.fitting.drift import find_drift
-from truelag.timesync.fitting.steps_and_drift import (
-    DelayStep,
-    break_indices,
-    delay_points,
-    find_steps,
-    median_change_ns,
-)
 
 _FLOOR_QUANTILE = 0.05
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from truelag.analysis.loops.recorded import RecordedLoop
-from truelag.analysis.loops.summary import last_cycle_s, planned_elsewhere
+from truelag.analysis.loops.summary import last_cycle_s, planned_clock_warnings
 from truelag.analysis.stats.schema import LoopStats
 from truelag.core.columns.lazy import Column
 from truelag.core.columns.quantiles import median
@@ -17,13 +17,13 @@ _RATE_TOLERANCE = 0.05
 
 def has_valid_timing(loop: RecordedLoop, stats: LoopStats) -> bool:
     """Return whether a loop ticked at least twice, with planned times that give its lateness a meaning."""
-    return len(loop.periods) > 0 and not planned_elsewhere(loop.lateness)
+    return len(loop.periods) > 0 and not planned_clock_warnings(loop.lateness)
 
 
 def check_ticks(loop: RecordedLoop, stats: LoopStats) -> Iterator[Finding]:
     """Report why a loop has no valid timing. A program that only records marks has no need to tick."""
     if len(loop.periods):
-        yield from planned_elsewhere(loop.lateness)
+        yield from planned_clock_warnings(loop.lateness)
     elif not stats["marks"]:
         message = f"The loop {loop.name!r} was open, and did not tick twice. Is `tick` called?"
         yield Finding("no-cycles", "warning", message)

@@ -194,7 +194,7 @@ def _has_unseen_stall(trained: Stream, today: Stream) -> bool:
     for stream in (trained, today):
         timeline = summary.timeline_of(stream)
         period_s = timeline.duration_ns / SECOND / len(stream) if timeline else 0
-        longest_s.append(summary.misses(stream, stall_s)["longest_run"] * period_s)
+        longest_s.append(summary.miss_stats(stream, stall_s)["longest_run"] * period_s)
     return bool(longest_s[1] > max(_UNSEEN_STALL_RATIO * longest_s[0], _MIN_UNSEEN_STALL_S))
 
 

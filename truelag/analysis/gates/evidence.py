@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from truelag.analysis.clocks.stream_findings import clock_warnings
-from truelag.analysis.loops.summary import planned_elsewhere
+from truelag.analysis.loops.summary import planned_clock_warnings
 from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import ClockTrust, Stream, cached_per_stream
@@ -72,7 +72,7 @@ def cautions(runs: Sequence[Run], names: Collection[str]) -> Iterator[Finding]:
 @cached_per_stream
 def faults(stream: Stream) -> list[Finding]:
     """Return the findings that make the stream's statistics meaningless."""
-    return planned_elsewhere(stream) if stream.loop else clock_warnings(stream)
+    return planned_clock_warnings(stream) if stream.loop else clock_warnings(stream)
 
 
 def clock_error_s(stream: Stream) -> float | None:

@@ -14,7 +14,7 @@ from truelag.probes.loop.sources import record_command
 from truelag.system.signals import Stop
 
 
-def record_by_turns(
+def record_interleaved(
     commands: dict[str, str],
     runs: int,
     folder: Path,

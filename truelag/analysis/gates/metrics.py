@@ -107,7 +107,7 @@ def _misses(key: Literal["count", "share", "longest_run"]) -> Callable[[Stream, 
             count = _from_histogram(stream.histogram.count_above(deadline_s * SECOND))
             return count / stream.histogram.total if key == "share" else count
         _check_order(stream)
-        return float(summary.misses(stream, deadline_s)[key])
+        return float(summary.miss_stats(stream, deadline_s)[key])
 
     return compute
 
@@ -119,7 +119,7 @@ def _age(key: Literal["p50_s", "p99_s", "p999_s", "max_s"]) -> Callable[[Stream,
         if stream.loop or not stream.is_delay:
             raise MetricUnavailable("Only messages have an age. Limit a loop's period.")
         timeline = summary.timeline_of(stream)
-        if timeline is None or (age := summary.age(timeline)) is None:
+        if timeline is None or (age := summary.age_stats(timeline)) is None:
             raise MetricUnavailable(
                 "Age needs several messages, and their send times. Give those with --sent or --period."
             )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
 from truelag.analysis.gates.metrics import COUNT, Metric
-from truelag.analysis.report.formatting.streams import cycle_figures
+from truelag.analysis.loops.summary import worst_cycle_rows
 from truelag.analysis.stats.schema import LoopStats
 from truelag.core.files import printable
 from truelag.core.findings import Finding
@@ -139,7 +139,7 @@ class Result:
         if remarks := self.remarks():
             yield bullet_list(remarks, escape)
         for name, loop in self.loops.items():
-            if cycles := cycle_figures(loop):
+            if cycles := worst_cycle_rows(loop):
                 yield escape(f"The worst cycles of {name}:")
                 yield table(cycles)
         if self.advice:

@@ -9,7 +9,7 @@ import numpy as np
 from truelag.analysis.loops.recorded import RecordedLoop, recorded_loops
 from truelag.analysis.loops.spike_causes import find_coincidences, worst_cycles
 from truelag.analysis.stats.schema import LoopStats
-from truelag.analysis.stats.summary import misses
+from truelag.analysis.stats.summary import miss_stats
 from truelag.core.columns.quantiles import median
 from truelag.core.findings import Finding
 from truelag.core.run import Run
@@ -40,7 +40,7 @@ def worst_cycle_rows(loop: LoopStats) -> list[dict[str, str]]:
 
 
 @cached_per_stream
-def planned_elsewhere(stream: Stream) -> list[Finding]:
+def planned_clock_warnings(stream: Stream) -> list[Finding]:
     """Return a warning if a loop's planned times are on another clock, in another unit, or one cycle ahead.
 
     Such times make every lateness meaningless, and may make it look excellent. Other streams give no warning.
@@ -81,7 +81,7 @@ def _describe_loop(loop: RecordedLoop) -> LoopStats:
     return {
         "period_s": loop.period_s,
         "cycles": len(loop.lateness),
-        "misses": misses(loop.lateness, loop.deadline_s),
+        "misses": miss_stats(loop.lateness, loop.deadline_s),
         "dropped": loop.dropped,
         "marks": {key.removeprefix(marks): len(rows) for key, rows in loop.run.tables.items() if key.startswith(marks)},
         "worst_cycles": [

@@ -95,7 +95,7 @@ class Response(NamedTuple):
         }
 
 
-def paired(commands: Sequence[Signal], measured: Sequence[Signal]) -> list[tuple[Signal, Signal]]:
+def pair_signals(commands: Sequence[Signal], measured: Sequence[Signal]) -> list[tuple[Signal, Signal]]:
     """Pair commands with measurements: by joint name where both have the same names, and else in order."""
     by_joint = [{one.name.rpartition("[")[2]: one for one in side} for side in (commands, measured)]
     if len(by_joint[0]) == len(commands) and by_joint[0].keys() <= by_joint[1].keys():
@@ -107,7 +107,7 @@ def paired(commands: Sequence[Signal], measured: Sequence[Signal]) -> list[tuple
     return list(zip(commands, measured))
 
 
-def respond(command: Signal, measured: Signal) -> Response:
+def fit_response(command: Signal, measured: Signal) -> Response:
     """Fit one joint's model, and judge whether it is reliable."""
     trace, findings = _trace(command, measured)
     fitted, lag_s = None, None

@@ -12,7 +12,7 @@ from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.profiling.constant_delays import add_constant
 from truelag.analysis.profiling.draft import Draft
 from truelag.analysis.profiling.reduce import Reduction
-from truelag.analysis.stats.progress import read, step
+from truelag.analysis.stats.progress import preload, step
 from truelag.analysis.stats.timeline import find_pauses
 from truelag.core.channel import Channel
 from truelag.core.columns.lazy import Column, concatenate, where
@@ -49,7 +49,7 @@ def fit(
     """
     for pick in picks:
         with step(0.45 / len(picks)):
-            read(pick.stream)
+            preload(pick.stream)
         with step(0.05 / len(picks)):
             _check_replayable(pick)
     sources = {id(pick.run): [other for other in picks if other.run is pick.run] for pick in picks}
@@ -131,7 +131,7 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
         densest = max(range(len(streams)), key=lambda at: len(times[at]))
         pauses = find_pauses(times[densest], delays[densest])
         if len(pauses.lengths_ns):
-            times = [pauses.closed_up(sent).accumulate(np.maximum) for sent in times]
+            times = [pauses.remove_from(sent).accumulate(np.maximum) for sent in times]
         begin, end = min(sent[0] for sent in times), max(sent[-1] for sent in times)
         mean_gap = (end - begin) / max(len(times[densest]) - 1, 1)
         tick_ns = _round_number_below(min(mean_gap / _TICKS_PER_GAP, max(MS, (end - begin) / _FINE_TICKS)))

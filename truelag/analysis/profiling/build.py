@@ -23,7 +23,7 @@ from truelag.core.run import Run
 from truelag.core.units import format_duration
 
 
-class Made(NamedTuple):
+class BuiltProfile(NamedTuple):
     """Hold a new profile, with its held-out test and its findings."""
 
     profile: Profile
@@ -42,7 +42,7 @@ class Made(NamedTuple):
 
 def make_profile(
     runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequence[str] = (), additions: Sequence[str] = ()
-) -> Made:
+) -> BuiltProfile:
     """Build a profile from the runs, and test it on the second half of each stream.
 
     `channels` are like `action=rtt`, `splits` like `observation,action=rtt`, and `additions` like `action=5ms`. With
@@ -95,7 +95,7 @@ def make_profile(
     shown = {
         label: one.error_bound_s for label, one in chosen.items() if one.info.same_messages_as not in held_out_by_stream
     }
-    return Made(profile, held_out_by_stream, warnings_first(findings), shown)
+    return BuiltProfile(profile, held_out_by_stream, warnings_first(findings), shown)
 
 
 def _streams_by_label(runs: Sequence[Run]) -> dict[str, Pick]:

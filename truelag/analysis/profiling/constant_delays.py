@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from truelag.analysis.motion.constant_delays import parse_addition as parse_addition
+from truelag.analysis.motion.constant_delays import parse_addition
 from truelag.analysis.profiling.draft import Draft
 from truelag.core.columns.lazy import apply, where
 from truelag.core.errors import TruelagError

@@ -50,7 +50,7 @@ def held_out(pick: Pick) -> HeldOut | None:
         return {"replay": replay, "recorded": _statistics(Timeline.of(sent[middle:], delays[middle:]), sees_loss)}
 
 
-def format_figures(statistics: Statistics) -> dict[str, str]:
+def format_statistics(statistics: Statistics) -> dict[str, str]:
     """Return the known statistics as text, by label."""
     return {
         label: format_share(value) if key.endswith("share") else format_duration(value)
@@ -75,7 +75,7 @@ def mismatch_findings(result: HeldOut | None) -> list[Finding]:
 def _statistics(timeline: Timeline, sees_loss: bool) -> Statistics:
     """Return the statistics that the two halves are compared by."""
     p50, p99 = timeline.ranked_ns.quantile([0.5, 0.99]) / SECOND
-    age, stalls = summary.age(timeline), summary.stalls(timeline)
+    age, stalls = summary.age_stats(timeline), summary.stall_stats(timeline)
     return {
         "p50_s": float(p50),
         "p99_s": float(p99),

@@ -58,7 +58,7 @@ class Envelope(NamedTuple):
 
 
 @contextlib.contextmanager
-def styled() -> Iterator[None]:
+def report_style() -> Iterator[None]:
     """Return a context in which matplotlib uses the report's style, whatever the user's settings are."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()

@@ -17,7 +17,7 @@ from truelag.analysis.report.canvas import (
     envelope,
     image,
     new_axes,
-    styled,
+    report_style,
     time_ticks,
 )
 from truelag.core.clock_log import OBSERVED, Track
@@ -30,7 +30,7 @@ def draw(track: Track, stats: ClockStats) -> list[Plot]:
     series = Series.of(track)
     if stats["all"]["count"] < 3:
         return []
-    with styled():
+    with report_style():
         return [_plot_offset(series, stats), *(_plot_stability(stats["stability"]) if stats["stability"] else [])]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from truelag.analysis.gates.result import FAIL, PASS, SIDES, Judgement, Pair, Result
-from truelag.analysis.report.canvas import BLUE, GREY, RED, Plot, image, new_axes, styled
+from truelag.analysis.report.canvas import BLUE, GREY, RED, Plot, image, new_axes, report_style
 from truelag.analysis.report.plots import draw_tail, label_tail
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND
@@ -21,7 +21,7 @@ def draw(result: Result) -> list[Plot]:
     drawn = [name for name in names if any(map(_has_a_tail, result.pairs[name].after))]
     if result.gate == "check":
         drawn = [name for name in drawn if any(map(_lies_on_the_tail, judgements[name]))]
-    with styled():
+    with report_style():
         return [_plot_tails(name, result.gate, result.pairs[name], judgements[name]) for name in drawn[:_MAX_PLOTS]]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from truelag.analysis.clocks.quality import Quality
 from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.findings.analyse import Analysis
-from truelag.analysis.report.formatting.clocks import clock_figures, verdict
+from truelag.analysis.report.formatting.clocks import clock_cells, clock_verdict
 from truelag.analysis.report.formatting.lab import lab_headline, link_control_rates
 from truelag.analysis.report.formatting.streams import KIND_NAMES, format_bounded
 from truelag.analysis.stats.control_rates import control_rates
@@ -64,7 +64,7 @@ def summarise(run: Run, analysis: Analysis, quality: Quality | None) -> Overview
         headline = f"The worst of {count_of(wakeups['count'], 'cycle')} began {format_duration(wakeups['max_s'])} late."
         return Overview(headline, _stream_tiles(wakeups, "cycle"))
     if quality and not run:
-        return Overview(verdict(quality), _clock_tiles(quality))
+        return Overview(clock_verdict(quality), _clock_tiles(quality))
     return Overview()
 
 
@@ -125,6 +125,6 @@ def _loop_tiles(name: str, analysis: Analysis) -> list[Tile]:
 
 
 def _clock_tiles(quality: Quality) -> list[Tile]:
-    cells = clock_figures(quality.clocks[quality.main])
+    cells = clock_cells(quality.clocks[quality.main])
     labels = ("state", "offset RMS", "offset max", "latest offset", "time to lock", "path delay")
     return [Tile(label[0].upper() + label[1:], cells[label], quality.main) for label in labels if label in cells]

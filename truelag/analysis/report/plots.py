@@ -17,7 +17,7 @@ from truelag.analysis.report.canvas import (
     envelope,
     image,
     new_axes,
-    styled,
+    report_style,
     time_ticks,
 )
 from truelag.analysis.report.formatting.streams import PERCENTILE_NAMES
@@ -38,11 +38,11 @@ def draw(stream: Stream, stats: StreamStats) -> list[Plot]:
     if not len(stream) or (stream.histogram and not stream.histogram.bins):
         return []
     if stream.histogram:
-        with styled():
+        with report_style():
             return [_plot_tail(stream, stats)]
     timed = stream.elapsed_ns is not None
     times = Column.arange(len(stream)).astype(float) if stream.elapsed_ns is None else stream.elapsed_ns / SECOND
-    with styled():
+    with report_style():
         delay_plots = []
         if stats["count"]:
             with step(0.4):

@@ -8,10 +8,10 @@ from truelag.analysis.clocks.quality import Quality
 from truelag.analysis.findings.analyse import Analysis
 from truelag.analysis.report import clock_plots, plots
 from truelag.analysis.report.canvas import Plot
-from truelag.analysis.report.formatting.chains import WHOLE_WAYS
-from truelag.analysis.report.formatting.clocks import clock_figures, traffic_figures
-from truelag.analysis.report.formatting.lab import is_of_a_link, link_control_rates
-from truelag.analysis.report.formatting.streams import Cells, stream_figures
+from truelag.analysis.report.formatting.chains import END_TO_END_ROLES
+from truelag.analysis.report.formatting.clocks import clock_cells, message_columns
+from truelag.analysis.report.formatting.lab import is_link_stream, link_control_rates
+from truelag.analysis.report.formatting.streams import Cells, stream_cells
 from truelag.analysis.report.meanings import meaning_of
 from truelag.analysis.stats.progress import step
 from truelag.core.run import Run
@@ -38,7 +38,7 @@ def stream_sections(run: Run, analysis: Analysis) -> list[Section]:
     for stream in iter_releasing(shown, run.values()):
         with step(1 / len(shown), stream.name):
             stats = analysis.streams[stream.name]
-            cells, drawn = stream_figures(stats), plots.draw(stream, stats)
+            cells, drawn = stream_cells(stats), plots.draw(stream, stats)
             sections.append(Section(stream.name, stream.origin, meaning_of(stream), cells, drawn))
     return sections
 
@@ -48,11 +48,11 @@ def clock_sections(quality: Quality) -> list[Section]:
     between_hosts = "The far host's wall clock minus the probing one's, as estimated from the probes."
     meaning = between_hosts if quality.log.format == "run" else None
     sections = [
-        Section(name, "clock", meaning, clock_figures(stats), clock_plots.draw(quality.log.track(name), stats))
+        Section(name, "clock", meaning, clock_cells(stats), clock_plots.draw(quality.log.track(name), stats))
         for name, stats in list(quality.clocks.items())[:_MAX_CLOCKS]
     ]
     if messages := quality.log.details.get("messages"):
-        columns = traffic_figures(messages)
+        columns = message_columns(messages)
         cells = {kind: "; ".join(filter(None, (one.get(kind) for one in columns.values()))) for kind in messages}
         sections.append(Section("messages", "capture", f"For each kind of message: {'; '.join(columns)}.", cells, []))
     return sections
@@ -66,7 +66,7 @@ def _shown_streams(run: Run, analysis: Analysis) -> list[Stream]:
     """
     tails = {chain["tail"]["stream"] for chain in (analysis.chains or {}).values() if chain["tail"]}
     of_chains = [
-        one for one in run.values() if one.info.chain and (one.info.chain.role in WHOLE_WAYS or one.name in tails)
+        one for one in run.values() if one.info.chain and (one.info.chain.role in END_TO_END_ROLES or one.name in tails)
     ]
     streams = [*of_chains, *(one for one in run.values() if not one.info.chain and (len(one) or not one.loop))]
     if not analysis.lab:
@@ -74,7 +74,7 @@ def _shown_streams(run: Run, analysis: Analysis) -> list[Stream]:
     with_directions = len(link_control_rates(analysis.lab)) <= _MAX_LINKS_IN_FULL
 
     def is_shown(stream: Stream) -> bool:
-        if not is_of_a_link(stream.name, analysis.streams[stream.name]):
+        if not is_link_stream(stream.name, analysis.streams[stream.name]):
             return True
         leg = stream.info.leg
         return leg is not None and not leg.is_wire and (with_directions or leg.direction == RTT)

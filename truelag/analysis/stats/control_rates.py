@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from truelag.analysis.stats.intervals import samples_needed
 from truelag.analysis.stats.schema import ControlRates
-from truelag.analysis.stats.summary import misses, timeline_of
+from truelag.analysis.stats.summary import miss_stats, timeline_of
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND
 
@@ -18,7 +18,7 @@ def control_rates(phases: Sequence[Stream]) -> ControlRates:
     """Return the control rates that a link supports in its worst phase, from its round trips in each phase."""
     phases = [stream for stream in phases if len(stream)]
     missed = {
-        rate: max((misses(stream, 1 / rate)["count"] / len(stream) for stream in phases), default=None)
+        rate: max((miss_stats(stream, 1 / rate)["count"] / len(stream) for stream in phases), default=None)
         for rate in RATES_HZ
     }
     has_enough = bool(phases) and min(map(len, phases)) >= samples_needed(1 - MAX_MISSED)

@@ -18,7 +18,7 @@ from truelag.analysis.stats.schema import (
     PhaseStats,
     ProbeStats,
 )
-from truelag.analysis.stats.summary import brief
+from truelag.analysis.stats.summary import brief_stats
 from truelag.core.lab_run import LabInfo, Load, Phase, lab_info, select_time_range, with_records
 from truelag.core.run import Run
 from truelag.core.stream_info import BACK, FORWARD, RTT, Direction, Leg
@@ -108,9 +108,9 @@ def _probe_stats(lab: RecordedLab, name: str) -> ProbeStats:
 def _link_stats(phase: Run, link: str) -> LinkPhaseStats:
     rtt, forward, back = (link_stream_name(link, direction) for direction in (RTT, FORWARD, BACK))
     return {
-        "rtt": brief(phase[rtt]),
-        "forward": brief(phase[forward]) if forward in phase else None,
-        "back": brief(phase[back]) if back in phase else None,
+        "rtt": brief_stats(phase[rtt]),
+        "forward": brief_stats(phase[forward]) if forward in phase else None,
+        "back": brief_stats(phase[back]) if back in phase else None,
     }
 
 

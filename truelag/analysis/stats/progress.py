@@ -23,7 +23,7 @@ class _Task:
 _task: ContextVar[_Task | None] = ContextVar("task", default=None)
 
 
-def watched(callback: Callable[[float, str], None]) -> contextlib.AbstractContextManager[None]:
+def report_progress(callback: Callable[[float, str], None]) -> contextlib.AbstractContextManager[None]:
     """Return a context in which each step, as it begins, calls `callback` with the share done and its description."""
     return _as_current(_Task(callback, 0, 1, ""))
 
@@ -42,7 +42,7 @@ def step(share: float, text: str = "") -> Iterator[None]:
     outer.done += task.size
 
 
-def read(stream: Stream) -> None:
+def preload(stream: Stream) -> None:
     """Load a stream into memory in steps. It would otherwise load on first use, with no progress reported."""
     with step(0.5, "reading"):
         len(stream)

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 
 from truelag.analysis.stats.intervals import quantile_interval
-from truelag.analysis.stats.progress import read, step
+from truelag.analysis.stats.progress import preload, step
 from truelag.analysis.stats.schema import (
     AgeStats,
     BriefStats,
@@ -33,7 +33,7 @@ from truelag.derive.loss_direction import lost_by_direction
 def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
     """Return all statistics of a stream. The age, which is slow to compute, is None unless `with_age` is set."""
     with step(0.4):
-        read(stream)
+        preload(stream)
     with step(0.1, "losses"):
         count = len(stream.arrived_ns)
         restored = stream.lazy("restored").count() if stream.has("restored") else 0
@@ -45,9 +45,9 @@ def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
     min_s, loop = delays["min_s"], stream.info.loop
     has_receiver = stream.is_delay and not loop and count > 0 and min_s is not None and min_s >= 0
     with step(0.25, "age"):
-        ages = age(timeline) if timeline and has_receiver and with_age else None
+        ages = age_stats(timeline) if timeline and has_receiver and with_age else None
     with step(0.05, "stalls"):
-        stalled = stalls(timeline) if timeline and has_receiver else None
+        stalled = stall_stats(timeline) if timeline and has_receiver else None
     return {
         "kind": stream.kind,
         "origin": stream.origin,
@@ -57,7 +57,7 @@ def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
         "duplicates": None if "duplicates" in stream.blind_to else stream.duplicates,
         "reordered": None if "reordered" in stream.blind_to else stream.reordered,
         **delays,
-        "misses": None if loop is None or loop.deadline_s is None else misses(stream, loop.deadline_s),
+        "misses": None if loop is None or loop.deadline_s is None else miss_stats(stream, loop.deadline_s),
         "error_bound_s": stream.error_bound_s,
         "size_bytes": stream.size_bytes,
         **rate,
@@ -67,7 +67,7 @@ def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
     }
 
 
-def brief(stream: Stream) -> BriefStats:
+def brief_stats(stream: Stream) -> BriefStats:
     """Return the few statistics of a stream that fit in one row of a table."""
     delays = stream.ranked_ns
     p50_s, p99_s, max_s = (delays.quantile([0.5, 0.99, 1]) / SECOND).tolist() if len(delays) else [None] * 3
@@ -91,7 +91,7 @@ def timeline_of(stream: Stream) -> Timeline | None:
     return timeline if timeline.duration_ns else None
 
 
-def age(timeline: Timeline) -> AgeStats | None:
+def age_stats(timeline: Timeline) -> AgeStats | None:
     """Return the statistics of the age of the receiver's newest message, or None if all arrived at one time."""
     if (ages := timeline.age) is None:
         return None
@@ -105,7 +105,7 @@ def age(timeline: Timeline) -> AgeStats | None:
     }
 
 
-def stalls(timeline: Timeline) -> StallStats:
+def stall_stats(timeline: Timeline) -> StallStats:
     """Return the number and the lengths of a timeline's stalls."""
     threshold, first, end, lengths = timeline.stalls
     edges = concatenate(timeline.sent_ns, np.array([timeline.duration_ns]))
@@ -118,7 +118,7 @@ def stalls(timeline: Timeline) -> StallStats:
     }
 
 
-def misses(stream: Stream, deadline_s: float) -> MissStats:
+def miss_stats(stream: Stream, deadline_s: float) -> MissStats:
     """Count the cycles or messages that were later than the deadline, or were lost."""
     count = longest = 0
     for first, end in ((Column.of(stream.delay_ns) > deadline_s * SECOND) | stream.lost).runs():

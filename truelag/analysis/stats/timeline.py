@@ -25,7 +25,7 @@ class Pauses(NamedTuple):
     resumed_ns: Ints
     lengths_ns: Ints
 
-    def closed_up(self, times_ns: Column) -> Column:
+    def remove_from(self, times_ns: Column) -> Column:
         """Return non-decreasing times as they would be if the recording had not paused."""
         removed = np.concatenate(([0], np.cumsum(self.lengths_ns)))
 
@@ -80,7 +80,7 @@ class Timeline:
         """Return the timeline of messages with these send times and delays. A lost message's delay is `MISSING`."""
         sent, delays = make_monotonic(sent_ns), Column.of(delay_ns)
         pauses = find_pauses(sent, delays)
-        return cls(pauses.closed_up(sent) - sent[0], delays, pauses, known_ranks)
+        return cls(pauses.remove_from(sent) - sent[0], delays, pauses, known_ranks)
 
     @cached_property
     def duration_ns(self) -> int:

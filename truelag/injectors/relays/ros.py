@@ -13,7 +13,7 @@ from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.units import MISSING, MS
 from truelag.injectors.relays.common import EmulatedPath, RelaySummary
-from truelag.probes.ros.node import Node, Offer
+from truelag.probes.ros.node import Node, TopicOffer
 
 _POLL_NS, _MATCH_EVERY_NS = 50 * MS, 500 * MS
 _MAX_QUEUED_BYTES = 512 << 20
@@ -36,7 +36,7 @@ class TopicRelay:
         self._node = Node("relay")
         self._queue: list[tuple[int, int, bytes]] = []  # a heap of (due time, sequence number, data)
         self._queued_bytes = self._newest = 0
-        self._offer: Offer | None = None
+        self._offer: TopicOffer | None = None
         self._subscriptions: list[Any] = []  # one subscription, once there is a publisher
         self._publisher: Any = None
 

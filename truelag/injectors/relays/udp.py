@@ -15,7 +15,7 @@ from truelag.core.units import MISSING, MS, SECOND, US
 from truelag.injectors.relays.common import Direction, RelaySummary, Route
 from truelag.system.address import Address
 from truelag.system.pacing import make_waiter, take_realtime_priority
-from truelag.system.udp import Ancillary, Datagram, StampedSocket, way_back
+from truelag.system.udp import Ancillary, Datagram, StampedSocket, reply_route
 from truelag.timesync.host_clock import HostClock
 
 MAX_CLIENTS = 256
@@ -119,7 +119,7 @@ class Relay:
         upstream.socket.connect(self._route.target)
         self._waiter.watch(upstream.socket)
         self._upstream[client] = upstream
-        self._clients[upstream.socket] = (upstream, client, way_back(datagram.ancillary)[1])
+        self._clients[upstream.socket] = (upstream, client, reply_route(datagram.ancillary)[1])
         return upstream
 
     def _enqueue(

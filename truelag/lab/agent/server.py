@@ -21,7 +21,7 @@ from truelag.lab.agent.request_schema import read_request
 from truelag.lab.agent.wire import PROTOCOL, VERSION_FIELD, WINDOW, Request, Waker
 from truelag.lab.protocol import MAX_PATIENCE_NS, Plan
 from truelag.lab.station import run_station
-from truelag.system.address import Address, Networks, ip_of
+from truelag.system.address import Address, Networks, parse_ip
 from truelag.system.recording_messages import pack
 from truelag.system.worker import Worker
 
@@ -39,7 +39,7 @@ class Agent:
         self._keys, self._limits, self._say = keys, limits, say
         Networks(limits.allow)  # raises now if one is malformed
         self._ip = listen.preferred()[1][0] if listen.host else ""
-        if keys is None and not (self._ip and ip_of(self._ip).is_loopback):
+        if keys is None and not (self._ip and parse_ip(self._ip).is_loopback):
             raise TruelagError(
                 f"--listen {listen}: other hosts could reach that, so it needs --key agent.key. "
                 "Make the keys with `truelag keys -o keys/`."

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from truelag.analysis.stats.schema import BriefStats
-from truelag.analysis.stats.summary import brief
+from truelag.analysis.stats.summary import brief_stats
 from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import SECOND
@@ -42,7 +42,7 @@ class DelayStats:
             within = np.searchsorted(delays, [*BUCKETS_S, np.inf], side="right")
             old, sum_s = totals.get(name, Totals(0 * within, 0, 0)), float(np.maximum(delays, 0).sum())
             totals[name] = Totals(old.within + within, old.sum_s + sum_s, old.lost + len(stream) - len(delays))
-        summaries = {name: brief(stream) for name, stream in streams.items()}
+        summaries = {name: brief_stats(stream) for name, stream in streams.items()}
         self.totals, self.latest = totals, self.latest | summaries if is_partial else summaries
         return summaries
 

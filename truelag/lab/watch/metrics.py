@@ -57,7 +57,7 @@ class _Metrics(Collector):
         """Yield the metrics that accumulate over all windows."""
         delays = HistogramMetricFamily("truelag_delay_seconds", "Of the messages that arrived.", labels=["stream"])
         lost = CounterMetricFamily("truelag_lost", "Messages that did not arrive.", labels=["stream"])
-        for stream, totals in self._checker.tally.totals.items():
+        for stream, totals in self._checker.delay_stats.totals.items():
             delays.add_metric([stream], list(zip([*map(str, BUCKETS_S), "+Inf"], totals.within.tolist())), totals.sum_s)
             lost.add_metric([stream], totals.lost)
         yield from (delays, lost)
@@ -66,7 +66,7 @@ class _Metrics(Collector):
         """Yield the metrics of the last window."""
         delays = GaugeMetricFamily("truelag_window_delay_seconds", "In the last window.", labels=["stream", "figure"])
         errors = GaugeMetricFamily("truelag_clock_error_seconds", "The last window's error bound.", labels=["stream"])
-        for stream, summary in self._checker.tally.latest.items():
+        for stream, summary in self._checker.delay_stats.latest.items():
             for label, key in SUMMARY_KEYS.items() if summary["count"] else ():
                 delays.add_metric([stream, label], cast(float, summary[key]))
             if summary["error_bound_s"] is not None:

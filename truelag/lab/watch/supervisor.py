@@ -11,15 +11,15 @@ from collections.abc import Callable
 
 from truelag.analysis.report.formatting.lab import Rows
 from truelag.analysis.stats.schema import BriefStats
-from truelag.analysis.stats.summary import brief
+from truelag.analysis.stats.summary import brief_stats
 from truelag.core.lab_run import probe_name
 from truelag.core.stream_info import RTT, StreamInfo
 from truelag.core.units import SECOND, format_duration, format_share
 from truelag.lab.coordinator import Coordinator
 from truelag.lab.model import Lab
-from truelag.lab.recorder import MEASURED, Gatherer
+from truelag.lab.recorder import MEASURED, LabRecorder
 from truelag.lab.watch.delay_stats import SUMMARY_KEYS
-from truelag.lab.watch.window_buffer import Recent
+from truelag.lab.watch.window_buffer import WindowBuffer
 from truelag.lab.watch.window_checks import WindowChecker
 from truelag.timesync.host_clock import HostClock
 
@@ -48,8 +48,8 @@ class _Session:
 
     def __init__(self, lab: Lab, checker: WindowChecker, clock: HostClock, show: ShowTable | None) -> None:
         self._checker, self._now, self._show = checker, clock.now, show
-        self._buffer = Recent(clock.now)
-        self._recorder = Gatherer(lab, lambda: self._buffer, self._on_restart)
+        self._buffer = WindowBuffer(clock.now)
+        self._recorder = LabRecorder(lab, lambda: self._buffer, self._on_restart)
         self._recorder.open()
         self._coordinator = Coordinator(lab, self._recorder, clock)
         self._checked_until_ns = _NEVER_NS
@@ -105,7 +105,7 @@ class _Session:
     def _table_rows(self) -> Rows:
         """Return a row of the live table for each probe."""
         streams = self._buffer.streams(self._now() - _TABLE_SPAN_NS, _stands_for_its_probe)
-        summaries = {probe_name(stream.name): brief(stream) for stream in streams if len(stream)}
+        summaries = {probe_name(stream.name): brief_stats(stream) for stream in streams if len(stream)}
         alerted = self._checker.alerted_probes()
         return [
             {

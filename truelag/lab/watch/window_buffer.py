@@ -34,7 +34,7 @@ class _Series(NamedTuple):
         return np.frombuffer(self.packed(since_ns), [(column, "<i8") for column in self.columns])
 
 
-class Recent:
+class WindowBuffer:
     """Implement `Recording` in memory, so that old records can be dropped."""
 
     def __init__(self, now: Callable[[], int]) -> None:

@@ -19,9 +19,9 @@ from truelag.core.profile import Profile
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.units import SECOND, format_duration
-from truelag.derive.lab import derive_streams
+from truelag.derive.streams import derive_streams
 from truelag.lab.model import Lab
-from truelag.lab.recorder import LOST, MISSING, PASSIVE, WAITING, Gatherer, HostEntry, ProbeEntry
+from truelag.lab.recorder import LOST, MISSING, PASSIVE, WAITING, HostEntry, LabRecorder, ProbeEntry
 from truelag.lab.watch.alerts import (
     BUDGET,
     DOWN,
@@ -35,7 +35,7 @@ from truelag.lab.watch.alerts import (
 )
 from truelag.lab.watch.delay_stats import DelayStats
 from truelag.lab.watch.store import Store, WindowEntry, utc_timestamp
-from truelag.lab.watch.window_buffer import Recent
+from truelag.lab.watch.window_buffer import WindowBuffer
 
 _DRIFT_WINDOWS = 3
 """Drift must fail in this many windows in a row, since a test that runs every minute for weeks fails by chance."""
@@ -50,7 +50,7 @@ class WindowChecker:
         self._lab, self._store, self.window_ns, self._say = lab, store, window_ns, say
         self._profile_path, self._profile = str(profile), Profile.load(profile) if profile else None
         self._sections = lab.budget.sections if lab.budget else []
-        self.alerts, self.tally, self.windows = Alerts(store, say), DelayStats(), 0
+        self.alerts, self.delay_stats, self.windows = Alerts(store, say), DelayStats(), 0
         self.hosts_up: dict[str, bool] = {}
         self._drift_streaks: Counter[str] = Counter()  # the failed windows in a row, by subject
         self._new_reasons: list[str] = []  # reasons to keep an incident, found since the last window closed
@@ -73,14 +73,14 @@ class WindowChecker:
                 probes.add(probe_name(self._lab.channels.get(name, name) if kind == DRIFT else name))
         return probes
 
-    def check_stations(self, recorder: Gatherer) -> None:
+    def check_stations(self, recorder: LabRecorder) -> None:
         """Update the `down` alerts and `hosts_up`. A probe that only lacks its host gets no alert of its own."""
         hosts, probes = recorder.hosts, recorder.probes
         entries: dict[str, HostEntry | ProbeEntry] = {
             **{host_subject(name): host for name, host in hosts.items()},
             **{probe_subject(name): probe for name, probe in probes.items()},
         }
-        without_host = {probe_subject(name) for name, probe in probes.items() if recorder.absent_ends(probe)}
+        without_host = {probe_subject(name) for name, probe in probes.items() if recorder.absent_hosts(probe)}
         down = {
             subject: f"The {subject} is down. {entry['why']}"
             for subject, entry in entries.items()
@@ -91,7 +91,7 @@ class WindowChecker:
         stations = [name for name, host in hosts.items() if host["state"] != PASSIVE]
         self.hosts_up = {name: host_subject(name) not in not_up for name in stations}
 
-    def close_window(self, buffer: Recent, begin_ns: int, end_ns: int, *, last: bool = False) -> None:
+    def close_window(self, buffer: WindowBuffer, begin_ns: int, end_ns: int, *, last: bool = False) -> None:
         """Check a window, and drop older records from the buffer.
 
         An incident is kept one window later, so that it has the windows on either side. After the `last` window it is
@@ -103,7 +103,7 @@ class WindowChecker:
         self._keep_incident(buffer, at_once=last)
         buffer.drop_before(end_ns - 2 * self.window_ns)
 
-    def retire(self, buffer: Recent, prefixes: list[str], begin_ns: int, end_ns: int) -> None:
+    def retire(self, buffer: WindowBuffer, prefixes: list[str], begin_ns: int, end_ns: int) -> None:
         """Check what a host or probe recorded before it restarted, keep any incident, and drop those records.
 
         The window of the other hosts and probes stays open.
@@ -119,7 +119,7 @@ class WindowChecker:
             self._warned.add(key)
             self._say(f"Warning: {message}")
 
-    def _keep_incident(self, buffer: Recent, *, at_once: bool) -> None:
+    def _keep_incident(self, buffer: WindowBuffer, *, at_once: bool) -> None:
         """Save the buffer if the previous window gave a reason to. With `at_once`, the newest reasons count too."""
         if at_once:
             self._pending_reasons, self._new_reasons = [*self._pending_reasons, *self._new_reasons], []
@@ -128,7 +128,7 @@ class WindowChecker:
             self._store.keep_incident(lambda folder: buffer.save(folder, notes))
         self._pending_reasons, self._new_reasons = self._new_reasons, []
 
-    def _check_window(self, buffer: Recent, begin_ns: int, end_ns: int, prefixes: tuple[str, ...] = ()) -> None:
+    def _check_window(self, buffer: WindowBuffer, begin_ns: int, end_ns: int, prefixes: tuple[str, ...] = ()) -> None:
         """Log and check a span of time: all streams, or only those under `prefixes`.
 
         Silence and drift are checked only in whole windows. A budget knows for itself how many samples it needs.
@@ -138,7 +138,7 @@ class WindowChecker:
             if isinstance(note, ChainNotFollowed):
                 self.warn_once(f"chain {note.chain}", note.message)
         run = Run(run.source, [stream for name, stream in run.items() if name.startswith(prefixes or "")], run.info)
-        summaries = self.tally.add(run, is_partial=bool(prefixes))
+        summaries = self.delay_stats.add(run, is_partial=bool(prefixes))
         ended = utc_timestamp(ago_ns=buffer.now() - end_ns)
         self._store.log("windows", WindowEntry(time=ended, duration_s=(end_ns - begin_ns) / SECOND, streams=summaries))
         if end_ns - begin_ns < SECOND:

@@ -13,7 +13,7 @@ from truelag.core.units import MISSING, MS, SECOND, count_of
 from truelag.probes.link.events import LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, WALL, read_events
 from truelag.probes.link.handshake import AnyCodec, Peer
 from truelag.probes.link.icmp_client import IcmpCodec
-from truelag.probes.link.ntp_client import KISSES
+from truelag.probes.link.ntp_client import KISS_MESSAGES
 from truelag.wire.stamp import UNMEASURED, FollowUp, Reply
 
 HOLD_NS = 400 * MS
@@ -54,7 +54,7 @@ class _Exchange(NamedTuple):
     clocks: tuple[int, int, int, int]  # the values of the columns `_CLOCKS`
 
 
-class Ledger:
+class LinkAccounting:
     """Match replies to probes, in memory that does not grow with the length of the run.
 
     Attributes:
@@ -132,7 +132,7 @@ class Ledger:
         }
 
     @property
-    def kissed(self) -> bool:
+    def got_kiss_of_death(self) -> bool:
         """Return whether an NTP server has sent a kiss-of-death."""
         return bool(self._kisses)
 
@@ -148,7 +148,7 @@ class Ledger:
         ]
         for kiss, count in self._kisses.items():
             done = "The probe slowed down" if kiss == "RATE" else "The probe stopped"
-            message = f"{done}, and {count_of(count, 'request')} got no time: {KISSES[kiss]}"
+            message = f"{done}, and {count_of(count, 'request')} got no time: {KISS_MESSAGES[kiss]}"
             notes.append(Finding("kiss-of-death", "warning", message))
         if self._invalid_holds:
             message = (

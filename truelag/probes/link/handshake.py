@@ -10,7 +10,7 @@ from typing import NamedTuple, Union
 from truelag.core.errors import TruelagError
 from truelag.core.units import MS, SECOND
 from truelag.probes.link.icmp_client import IcmpCodec
-from truelag.probes.link.ntp_client import KISSES, NtpCodec
+from truelag.probes.link.ntp_client import KISS_MESSAGES, NtpCodec
 from truelag.probes.link.spec import ICMP, NTP, stamp_codec
 from truelag.probes.options import DSCP, KEY, SIZE, TIMESTAMPS
 from truelag.probes.settings import Settings
@@ -70,7 +70,7 @@ def connect(settings: Settings, session: int, clock: HostClock) -> tuple[Stamped
             try:
                 if sending:
                     link.send(codec.encode_request(next(numbers), now, session, tail))
-                link.transmit_stamps()
+                link.transmit_timestamps()
                 datagram = link.receive(codec.full_size)
             except OSError as error:
                 failure = error
@@ -78,7 +78,7 @@ def connect(settings: Settings, session: int, clock: HostClock) -> tuple[Stamped
             reply = codec.decode_reply(datagram.data) if datagram else None
             if datagram and reply and reply.sender_seq & UNMEASURED and reply.session in (session, 0):
                 if reply.kiss:
-                    raise TruelagError(f"{settings.target}: {KISSES[reply.kiss]} Nothing more was sent.")
+                    raise TruelagError(f"{settings.target}: {KISS_MESSAGES[reply.kiss]} Nothing more was sent.")
                 hardware = bool(datagram.card_ns or (reply.arrival and reply.arrival.card_ns))
                 counts = reply.seq != reply.sender_seq
                 peer = Peer(datagram.sender[0], counts, reply.arrival is not None, hardware, reply.resolution_ns)

@@ -16,7 +16,7 @@ class IcmpCodec:
     """Encode and decode echoes. The payload holds every field, since the kernel may replace the header's identifier."""
 
     smallest = _PAYLOAD.size
-    full_size = icmp.HEADERS + _PAYLOAD.size
+    full_size = icmp.MAX_HEADER_BYTES + _PAYLOAD.size
 
     def request_tail(self, size: int, *, fetch: bool = False) -> bytes:
         """Return the padding that brings a request's payload to `size` bytes."""

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from truelag.system.address import ip_of
+from truelag.system.address import parse_ip
 from truelag.wire import ntp
 from truelag.wire.stamp import Reply
 
 MAX_RATE_HZ = 16.0
 MAX_PUBLIC_RATE_HZ = 1 / 8  # what ntpd and chrony allow a client, where they limit it
-KISSES = {
+KISS_MESSAGES = {
     "RATE": "the server asked for fewer requests (kiss-of-death RATE). Give a lower --rate, or lift its limit.",
     "DENY": "the server denies this host access (kiss-of-death DENY). Allow this host there, or probe another.",
     "RSTR": "the server restricts this host (kiss-of-death RSTR). Allow this host there, or probe another.",
 }
 
 
-def polite_rate(host: str) -> float:
+def max_polite_rate(host: str) -> float:
     """Return the highest rate, in Hz, at which to send requests to a server at this IP address."""
-    return MAX_PUBLIC_RATE_HZ if ip_of(host).is_global else MAX_RATE_HZ
+    return MAX_PUBLIC_RATE_HZ if parse_ip(host).is_global else MAX_RATE_HZ
 
 
 class NtpCodec:

@@ -9,7 +9,7 @@ from truelag.core.recording import make_opener, this_host
 from truelag.core.stream_info import RTT, SEND_LATENESS, Leg
 from truelag.core.units import SECOND
 from truelag.probes.job import Job
-from truelag.probes.link.accounting import Ledger
+from truelag.probes.link.accounting import LinkAccounting
 from truelag.probes.link.handshake import Peer, make_codec
 from truelag.probes.link.sender import Handshake, send_probes
 from truelag.probes.link.spec import NTP
@@ -35,7 +35,7 @@ def record(job: Job) -> None:
         messages = iter(sender)
         handshake: Handshake = next(messages)  # before the output is opened, so an unreachable target replaces no run
         peer = Peer(*handshake["peer"])
-        ledger = Ledger(make_codec(settings), handshake["session"], peer)
+        ledger = LinkAccounting(make_codec(settings), handshake["session"], peer)
         hosts = {"local": this_host(), "remote": {"name": settings.address.host, "address": peer.address}}
         rate_hz = handshake["rate_hz"]
         remote_clock = {
@@ -44,7 +44,11 @@ def record(job: Job) -> None:
         }
 
         def clocks() -> dict[str, object]:
-            local_clock = {"stamps": HostClock.DESCRIPTION, "anchor_ns": handshake["anchor_ns"], "sync": sync.spells}
+            local_clock = {
+                "stamps": HostClock.DESCRIPTION,
+                "anchor_ns": handshake["anchor_ns"],
+                "sync": sync.sync_intervals,
+            }
             return {"local": local_clock, "remote": {**remote_clock, "anchor_ns": ledger.anchor_there_ns}}
 
         with open_recording(hosts=hosts, clocks=clocks()) as run:
@@ -72,7 +76,7 @@ def record(job: Job) -> None:
             def write(records: dict[str, bytes]) -> None:
                 run.state(clocks=clocks())
                 run.append(records)
-                for name in ledger.columns if ledger.kissed else ():
+                for name in ledger.columns if ledger.got_kiss_of_death else ():
                     run.describe(name, period_s=None)
                 if records[_RTT_WIRE]:
                     run.describe(_RTT_WIRE, details={**wire_details, "timestamps": ledger.timestamps()})

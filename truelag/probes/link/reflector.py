@@ -9,7 +9,7 @@ from collections import OrderedDict
 from typing import Any, Callable, Sequence
 
 from truelag.system.address import Address, Networks
-from truelag.system.udp import Datagram, StampedSocket, way_back
+from truelag.system.udp import Datagram, StampedSocket, reply_route
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import Arrival, Codec, FollowUp
 
@@ -71,7 +71,7 @@ class Reflector:
                     datagram = link.receive(65535)
                     if datagram is not None:
                         self._answer(datagram, self._clock.now())
-                for (session, seq), kernel_ns, card_ns in link.transmit_stamps():
+                for (session, seq), kernel_ns, card_ns in link.transmit_timestamps():
                     if seq == session.last.seq:
                         kernel_ns = self._clock.from_wall(kernel_ns)
                         session.last = FollowUp(
@@ -97,7 +97,7 @@ class Reflector:
         follow_up_seq, transmit_ns, card_ns = session.last
         follow_up = FollowUp(follow_up_seq, transmit_ns and transmit_ns + wall_offset_ns, card_ns)
         tail = self._codec.reply_tail(request, arrival, follow_up, wall_offset_ns + clock.anchor_ns)
-        ttl, ancillary = way_back(datagram.ancillary)
+        ttl, ancillary = reply_route(datagram.ancillary)
         seq, token = session.count, None
         if not request.fetch:
             session.count = (seq + 1) & 0xFFFF_FFFF

@@ -8,7 +8,7 @@ from typing import Iterator
 from truelag.probes.job import Responder, ResponderSettings
 from truelag.probes.link.reflector import Reflector
 from truelag.probes.options import read_key
-from truelag.probes.sync_watch import claims_to
+from truelag.probes.sync_watch import publish_clock_error
 from truelag.system.address import Address
 from truelag.wire.stamp import PORT
 
@@ -23,5 +23,5 @@ def open_reflector(settings: ResponderSettings) -> Iterator[Responder]:
         timestamps=settings.timestamps,
         complain=settings.complain,
     )
-    with claims_to(reflector.claim):
+    with publish_clock_error(reflector.claim):
         yield reflector

@@ -10,12 +10,12 @@ from typing import TypedDict
 from truelag.core.units import MS, SECOND
 from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, WALL
 from truelag.probes.link.handshake import Peer, connect, make_codec
-from truelag.probes.link.ntp_client import polite_rate
+from truelag.probes.link.ntp_client import max_polite_rate
 from truelag.probes.link.spec import NTP
 from truelag.probes.options import POISSON, RATE, SIZE
 from truelag.probes.registry import settings_from_json
 from truelag.probes.settings import Settings, SettingsJson
-from truelag.system.pacing import TOO_LATE_NS, make_waiter, schedule, take_realtime_priority
+from truelag.system.pacing import MAX_LATENESS_NS, make_waiter, schedule, take_realtime_priority
 from truelag.system.worker import Parent
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import UNMEASURED
@@ -66,7 +66,7 @@ class _Sender:
 
     def run(self) -> None:
         settings, now = self._settings, self._clock.now
-        rate_hz = min(settings[RATE], polite_rate(self._peer.address)) if self._is_ntp else settings[RATE]
+        rate_hz = min(settings[RATE], max_polite_rate(self._peer.address)) if self._is_ntp else settings[RATE]
         self._period_ns = round(SECOND / rate_hz)
         realtime = take_realtime_priority()
         anchor_ns = self._clock.shared_anchor_ns
@@ -84,7 +84,7 @@ class _Sender:
                 break
             if planned < self._backoff_until:
                 continue
-            if now() - planned > TOO_LATE_NS:
+            if now() - planned > MAX_LATENESS_NS:
                 self._events += EVENT.pack(SKIPPED, 0, planned, 0, 0)
             else:
                 self._send(sent, planned)
@@ -165,7 +165,7 @@ class _Sender:
             self._link.send(self._codec.encode_request(UNMEASURED, self._clock.now(), self._session, tail))
 
     def _collect_send_timestamps(self) -> None:
-        for number, kernel_ns, card_ns in self._link.transmit_stamps():
+        for number, kernel_ns, card_ns in self._link.transmit_timestamps():
             self._events += EVENT.pack(LEFT, number, self._clock.from_wall(kernel_ns), card_ns, 0)
 
     def _report(self, time: int) -> None:

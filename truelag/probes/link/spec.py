@@ -23,7 +23,7 @@ def stamp_codec(key: str | None) -> stamp.Codec:
 
 def _stamp_size_limit(values: OptionValues) -> Rule:
     """Return the rule for --size. A signed packet needs more room than a plain one."""
-    return in_range(stamp_codec(values.get(KEY.name)).smallest, stamp.LARGEST, "bytes")
+    return in_range(stamp_codec(values.get(KEY.name)).smallest, stamp.MAX_PACKET_BYTES, "bytes")
 
 
 REFLECTOR = ProbeSpec(
@@ -48,7 +48,7 @@ ICMP = ProbeSpec(
     recorder_kind=RecorderKind.SENDER,
     options=(
         rate_option(10.0, min_hz=1),  # small devices answer slowly, and many limit their answers
-        replace(SIZE, limit=in_range(IcmpCodec.smallest, stamp.LARGEST, "bytes")),
+        replace(SIZE, limit=in_range(IcmpCodec.smallest, stamp.MAX_PACKET_BYTES, "bytes")),
         DSCP,
         POISSON,
     ),

@@ -23,7 +23,7 @@ def sanitise_name(name: str) -> str:
     return re.sub(r"[/:#]", "_", name)
 
 
-class Ledger:
+class LoopAccounting:
     """Build the streams and tables of one loop name. A loop that is closed and reopened continues in the same ones.
 
     In each stream, `sent_ns` plus `delay_ns` is the time of the tick, or the end of the span.

@@ -14,13 +14,13 @@ from truelag.core.recording import Output, Recording, make_opener, this_host
 from truelag.core.table_schemas import HOST_COLUMNS
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.probes.loop import host, memory
-from truelag.probes.loop.accounting import Ledger, sanitise_name
+from truelag.probes.loop.accounting import LoopAccounting, sanitise_name
 from truelag.probes.loop.cpu_affinity import CoreAvoidance
 from truelag.probes.loop.reader import RingReader
 from truelag.probes.sync_watch import SyncWatch
 from truelag.wire import ring
 
-EVERY_S = 0.05
+COLLECT_EVERY_S = 0.05
 _SILENT_NS, _SILENT_PERIODS = SECOND, 20
 
 
@@ -29,13 +29,13 @@ class _OpenLoop:
     """Hold the reader, accounting and host sampler of a loop that is being recorded."""
 
     reader: RingReader
-    accounting: Ledger
+    accounting: LoopAccounting
     sampler: host.HostSampler
     seen_open_ns: int = 0  # when the loop was last seen open
 
 
 class Collector:
-    """Record loops into a run. Call `collect` every `EVERY_S`.
+    """Record loops into a run. Call `collect` every `COLLECT_EVERY_S`.
 
     The run is created when the first loop is found, so a recording that finds none replaces no run.
 
@@ -47,7 +47,7 @@ class Collector:
 
     def __init__(self, output: Output, *, force: bool) -> None:
         self._open_run = make_opener(output, force=force)
-        self.loops: dict[str, Ledger] = {}
+        self.loops: dict[str, LoopAccounting] = {}
         self.notes: list[Finding] = []
         self._stopped_ns: int | None = None
         self._failures: list[tuple[int, Finding]] = []  # with when each loop was last seen open
@@ -142,7 +142,7 @@ class Collector:
                     self._seen_paths.add(path)
                 yield reader
 
-    def _accounting_for(self, header: ring.Header) -> Ledger:
+    def _accounting_for(self, header: ring.Header) -> LoopAccounting:
         """Return the first free accounting with this name, period and deadline, or a new one."""
         if self._run is None:
             self._run = self._stack.enter_context(self._open_run(hosts={"local": this_host()}, clocks=self._clocks()))
@@ -150,7 +150,7 @@ class Collector:
         for copy in itertools.count(1):
             name = sanitise_name(header.name) + (f"#{copy}" if copy > 1 else "")
             if name not in self.loops:
-                self.loops[name] = Ledger(self._run, name, *timing)
+                self.loops[name] = LoopAccounting(self._run, name, *timing)
             accounting = self.loops[name]
             free = accounting.free_since_ns is not None and accounting.free_since_ns <= header.opened_ns
             if free and (accounting.period_ns, accounting.deadline_ns) == timing:
@@ -203,7 +203,7 @@ class Collector:
 
     def _clocks(self) -> dict[str, dict[str, object]]:
         """Return the manifest's `clocks` section."""
-        return {"local": {"stamps": "monotonic clock", "sync": self._sync.spells}}
+        return {"local": {"stamps": "monotonic clock", "sync": self._sync.sync_intervals}}
 
     def _data_loss_findings(self) -> Iterator[Finding]:
         """Yield a finding for each kind of data that could not be recorded."""

@@ -24,7 +24,7 @@ from truelag.wire import ring
 if sys.platform != "win32":
     import fcntl
 
-VARIABLE = "TRUELAG_RINGS"
+FOLDER_VARIABLE = "TRUELAG_RINGS"
 _SHARED_MEMORY = "/dev/shm"
 _RING_PREFIX, _RING_SUFFIX, _FOLDER_PREFIX = "truelag-", ".ring", "truelag-rings-"
 

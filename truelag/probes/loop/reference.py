@@ -16,7 +16,7 @@ from truelag.core.files import PathLike
 from truelag.core.units import SECOND
 from truelag.core.validation import Rule, in_range
 from truelag.probes.loop import memory
-from truelag.probes.loop.collector import EVERY_S, Collector
+from truelag.probes.loop.collector import COLLECT_EVERY_S, Collector
 from truelag.probes.loop.memory import now_ns
 from truelag.probes.loop.writer import Loop
 from truelag.system.pacing import schedule
@@ -65,14 +65,14 @@ def record_reference(settings: Reference, output: PathLike, *, force: bool, stop
         while collector.following:
             if stop.is_set():
                 loop.stop()
-            time.sleep(EVERY_S)
+            time.sleep(COLLECT_EVERY_S)
             collector.collect(folder)
 
 
 def _wake_on_time(parent: Parent, folder: str, settings: list[int]) -> None:
     """Tick on schedule, as a `Worker`'s function. `settings` holds the fields of `Reference`."""
     rate_hz, duration_ns, priority, cpu, _ = settings
-    os.environ[memory.VARIABLE] = folder
+    os.environ[memory.FOLDER_VARIABLE] = folder
     _set_scheduling(priority, cpu)
     sleep_until = _make_sleeper()
     gc.disable()

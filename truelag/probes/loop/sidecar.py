@@ -11,12 +11,12 @@ from truelag.core.files import PathLike
 from truelag.core.units import SECOND
 from truelag.system.worker import Parent, Worker
 
-_shared: dict[tuple[int, str], tuple[Beside, list[object]]] = {}
+_shared: dict[tuple[int, str], tuple[Sidecar, list[object]]] = {}
 _shared_lock = threading.Lock()
 _EXIT_GRACE_S = 0.5  # a dying program's pipe may close before its rings do
 
 
-class Beside:
+class Sidecar:
     """Collect the rings that are created in `folder`, from a child process.
 
     With `lenient`, a program that is killed within a second of the end does not count as failed.
@@ -46,7 +46,7 @@ def share(output: PathLike, *, force: bool) -> tuple[str, Callable[[], None]]:
     key, token = (os.getpid(), os.path.realpath(output)), object()
     with _shared_lock:
         if key not in _shared:
-            _shared[key] = Beside(output, force=force), []
+            _shared[key] = Sidecar(output, force=force), []
         collector, tokens = _shared[key]
         tokens.append(token)
 
@@ -64,12 +64,12 @@ def _collect(parent: Parent, output: str, force: bool, lenient: bool) -> None:
     """Collect in the child until the parent asks it to stop or dies."""
     # Only the child needs these, so the user's program does not load them.
     from truelag.probes.loop import memory
-    from truelag.probes.loop.collector import EVERY_S, Collector
+    from truelag.probes.loop.collector import COLLECT_EVERY_S, Collector
 
     parent.outlive()
     with memory.private_folder() as folder, Collector(output, force=force) as collector:
         parent.send({"folder": folder})
-        while not parent.stop.wait(EVERY_S):
+        while not parent.stop.wait(COLLECT_EVERY_S):
             collector.collect(folder)
         if parent.gone:
             time.sleep(_EXIT_GRACE_S)

@@ -18,7 +18,7 @@ from truelag.core.findings import Finding
 from truelag.core.recording import Output
 from truelag.core.units import SECOND
 from truelag.probes.loop import host, memory
-from truelag.probes.loop.collector import EVERY_S, Collector
+from truelag.probes.loop.collector import COLLECT_EVERY_S, Collector
 from truelag.probes.loop.reader import RingReader
 from truelag.system.signals import Stop
 
@@ -41,7 +41,7 @@ def record_command(
     """
     with memory.private_folder() as folder, Collector(output, force=force) as collector:
         with wrap_os_errors(command[0], "run it", "Check the command."):
-            environment = {**os.environ, memory.VARIABLE: folder}
+            environment = {**os.environ, memory.FOLDER_VARIABLE: folder}
             process = subprocess.Popen(command, env=environment, stdout=sys.stderr if quiet else None)
         program = _Program(process, stop, duration_ns)
         collector.launched_pid, has_warned = process.pid, False
@@ -92,9 +92,9 @@ class _Program:
         return 0 if self.should_end and status - 128 in (signal.SIGINT, signal.SIGTERM) else status
 
     def poll(self) -> Iterator[bool]:
-        """Yield whether the program has exited, every `EVERY_S`, and signal it when that is due."""
+        """Yield whether the program has exited, every `COLLECT_EVERY_S`, and signal it when that is due."""
         while True:
-            time.sleep(EVERY_S)
+            time.sleep(COLLECT_EVERY_S)
             # Ctrl-C at the keyboard has reached it too, and many programs take a second one for "skip the shutdown".
             if self._stop.is_set() and not self._stop.by_keyboard and not self._signals_sent:
                 self._signal_at = min(self._signal_at, time.monotonic() + _SELF_EXIT_S)
@@ -142,7 +142,7 @@ def record_running(name: str, output: Output, *, force: bool, duration_ns: int, 
         if name not in names:
             raise UnknownNameError(f"loop:{name}", "running loop", name, names)
         end = time.monotonic() + duration_ns / SECOND
-        while collector.following and time.monotonic() < end and not stop.wait(EVERY_S):
+        while collector.following and time.monotonic() < end and not stop.wait(COLLECT_EVERY_S):
             collector.collect()
         collector.stop()
 

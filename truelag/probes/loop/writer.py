@@ -50,7 +50,7 @@ class Loop:
             raise TruelagError(f"A loop's name must be a text of 1 to {ring.MAX_NAME_BYTES} bytes, not {name!r}.")
         period_ns = to_ns(period, "period")
         deadline_ns = period_ns // 2 if deadline is None else to_ns(deadline, "deadline")
-        folder = os.environ.get(memory.VARIABLE) or None
+        folder = os.environ.get(memory.FOLDER_VARIABLE) or None
         self._release: Callable[[], None] = lambda: None
         if folder is None and output is not None:
             from truelag.probes.loop.sidecar import share

@@ -15,7 +15,7 @@ from truelag.probes.options import SIZE
 from truelag.probes.registry import make_settings
 from truelag.probes.requests import HANDSHAKE_SEQ, Requests
 from truelag.probes.ros.listener import DISCOVERY_NS
-from truelag.probes.ros.node import Node, Offer
+from truelag.probes.ros.node import Node, TopicOffer
 from truelag.probes.ros.spec import ECHO, QOS, QOS_PROFILES, RELIABLE
 
 _TYPE = "std_msgs/msg/UInt8MultiArray"
@@ -76,7 +76,7 @@ class EchoNode:
                         self.answered += 1
 
 
-def _topic_pair(name: str, qos: str) -> tuple[str, str, Offer]:
+def _topic_pair(name: str, qos: str) -> tuple[str, str, TopicOffer]:
     """Return the request topic, the reply topic, and their type and reliability."""
     stem = f"{name}/{qos.replace('-', '_')}"
-    return f"{stem}/request", f"{stem}/reply", Offer(_TYPE, qos == RELIABLE)
+    return f"{stem}/request", f"{stem}/reply", TopicOffer(_TYPE, qos == RELIABLE)

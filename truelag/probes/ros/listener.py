@@ -14,8 +14,8 @@ from truelag.core.errors import TruelagError, unknown_name_message
 from truelag.core.findings import Finding
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.probes.base import Feed
-from truelag.probes.ros.node import Node, Offer, places_in
-from truelag.wire.ros import Places
+from truelag.probes.ros.node import Node, TopicOffer, find_field_offsets
+from truelag.wire.ros import FieldOffsets
 
 DISCOVERY_NS = 10 * SECOND
 """The time that the first message may take to arrive."""
@@ -30,9 +30,9 @@ _SYSTEM_TOPICS = ("/rosout", "/parameter_events")
 class _Topic(NamedTuple):
     """Hold a subscription, and where its messages keep their stamp and tick."""
 
-    offer: Offer
+    offer: TopicOffer
     subscription: Any
-    places: Places
+    places: FieldOffsets
     empty_size: int
 
 
@@ -73,7 +73,7 @@ class _Listener:
             if offer is None or name in self._feed.notes or (old and offer.is_reliable >= old.offer.is_reliable):
                 continue
             try:
-                self._topics[name] = _Topic(offer, self._node.subscribe(name, offer), *places_in(offer.type))
+                self._topics[name] = _Topic(offer, self._node.subscribe(name, offer), *find_field_offsets(offer.type))
             except TruelagError as error:
                 self._feed.notes[name] = Finding("not-recorded", "warning", f"{name} was left out. {error}")
             else:
@@ -119,7 +119,7 @@ class _Listener:
             message = f"Topics may be missing, as ROS is slow to find some. Record for {seconds} s or more."
             feed.notes["discovery"] = Finding("not-recorded", "warning", message)
 
-    def _add_topic(self, name: str, offer: Offer) -> bool:
+    def _add_topic(self, name: str, offer: TopicOffer) -> bool:
         """Create the topic's table, and first the recording. Return False if there are too many tables."""
         feed = self._feed
         if feed.began_ns is None:

@@ -14,7 +14,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.units import MISSING
-from truelag.wire.ros import CDR_PREFIX, Places
+from truelag.wire.ros import CDR_PREFIX, FieldOffsets
 
 DEPTH = 2000
 """The depth of each queue. A shallow one overflows between two polls, and the topic then seems slower than it is."""
@@ -32,7 +32,7 @@ class Message(NamedTuple):
     seq: int
 
 
-class Offer(NamedTuple):
+class TopicOffer(NamedTuple):
     """Describe what all the publishers of a topic have in common."""
 
     type: str
@@ -65,16 +65,16 @@ class Node:
         """Return the names of the topics that have been discovered."""
         return [name for name, _ in self._node.get_topic_names_and_types()]
 
-    def offer(self, topic: str) -> Offer | None:
+    def offer(self, topic: str) -> TopicOffer | None:
         """Return the topic's type and reliability, or None while no other node publishes it."""
         others = [
             one for one in self._node.get_publishers_info_by_topic(topic) if one.node_name != self._node.get_name()
         ]
         reliable = self._rclpy.qos.ReliabilityPolicy.RELIABLE
         is_reliable = all(one.qos_profile.reliability == reliable for one in others)
-        return Offer(min(one.topic_type for one in others), is_reliable) if others else None
+        return TopicOffer(min(one.topic_type for one in others), is_reliable) if others else None
 
-    def subscribe(self, topic: str, offer: Offer) -> Any:
+    def subscribe(self, topic: str, offer: TopicOffer) -> Any:
         """Return a volatile subscription. That suits every publisher, and leaves out a latched message's age."""
         return self._node.create_subscription(
             _message_class(offer.type), topic, lambda _: None, self._qos(offer), raw=True
@@ -83,7 +83,7 @@ class Node:
     def unsubscribe(self, subscription: Any) -> None:
         self._node.destroy_subscription(subscription)
 
-    def publisher(self, topic: str, offer: Offer) -> Any:
+    def publisher(self, topic: str, offer: TopicOffer) -> Any:
         """Return a publisher whose `publish` takes serialised bytes."""
         return self._node.create_publisher(_message_class(offer.type), topic, self._qos(offer))
 
@@ -109,13 +109,13 @@ class Node:
             seq = info.get("publication_sequence_number")
             yield Message(data, received_ns, info["source_timestamp"], seq if seq and seq < 2**62 else MISSING)
 
-    def _qos(self, offer: Offer) -> Any:
+    def _qos(self, offer: TopicOffer) -> Any:
         qos = self._rclpy.qos
         reliability = qos.ReliabilityPolicy.RELIABLE if offer.is_reliable else qos.ReliabilityPolicy.BEST_EFFORT
         return qos.QoSProfile(depth=DEPTH, reliability=reliability)
 
 
-def places_in(type_name: str) -> tuple[Places, int]:
+def find_field_offsets(type_name: str) -> tuple[FieldOffsets, int]:
     """Return where a type's messages keep their stamp and tick, and the size of an empty message in bytes.
 
     The tick's offset holds only for messages of that size.
@@ -130,7 +130,7 @@ def places_in(type_name: str) -> tuple[Places, int]:
     tick = empty.find(struct.pack("<I", _TICK_MARKER))
     name, first = next(iter(fields.items()), ("", ""))
     has_stamp = first in _STAMP_TYPES and name in ("header", "stamp")
-    return Places(stamp=CDR_PREFIX if has_stamp else None, tick=tick if tick > 0 else None), len(empty)
+    return FieldOffsets(stamp=CDR_PREFIX if has_stamp else None, tick=tick if tick > 0 else None), len(empty)
 
 
 def _message_class(type_name: str) -> Any:

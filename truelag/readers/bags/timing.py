@@ -16,7 +16,7 @@ from truelag.derive.topics import Arrivals, streams_of
 from truelag.readers.bags.batch import Batch, Channel, integers_at
 from truelag.readers.bags.files import Bag
 from truelag.readers.bags.types import find_field_offsets
-from truelag.wire.ros import CDR, Places
+from truelag.wire.ros import CDR, FieldOffsets
 
 _STARTUP_NS = 10 * SECOND
 
@@ -58,7 +58,7 @@ class TimeReader:
     """Read timestamps and counters straight from serialised messages."""
 
     def __init__(self) -> None:
-        self._places: dict[Channel, Places] = {}
+        self._places: dict[Channel, FieldOffsets] = {}
         self.guessed: set[str] = set()  # the topics whose type is not defined
 
     def read(self, channel: Channel, batch: Batch, rows: Ints) -> Arrivals:

@@ -11,7 +11,7 @@ from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_from_msg, get_typestore
 
 from truelag.readers.bags.batch import Channel
-from truelag.wire.ros import CDR, CDR_PREFIX, KNOWN_PLACES, ROS_1, Places, begins_with_header
+from truelag.wire.ros import CDR, CDR_PREFIX, KNOWN_OFFSETS, ROS_1, FieldOffsets, begins_with_header
 
 Types = dict[str, Any]
 """The constants and fields of each message type, by its name."""
@@ -24,23 +24,23 @@ _TIMING_FIELDS = {
 }
 
 
-def find_field_offsets(channel: Channel, message: bytes) -> tuple[Places, bool]:
+def find_field_offsets(channel: Channel, message: bytes) -> tuple[FieldOffsets, bool]:
     """Return the byte offsets of a channel's stamp and counters, and whether they are a guess.
 
     They are guessed from `message` if the type has no definition.
     """
     if channel.encoding not in (CDR, ROS_1):
-        return Places(), False
+        return FieldOffsets(), False
     if types := load_types(channel):
         fields = list(_fixed_fields(types, channel.type, channel.encoding == CDR))
         found = {
             what: next((offset for name, kind, offset in fields if name in names and kind in kinds), None)
             for what, (names, kinds) in _TIMING_FIELDS.items()
         }
-        return Places(**found), False
-    if channel.type in KNOWN_PLACES:
-        return KNOWN_PLACES[channel.type], False
-    return Places(stamp=CDR_PREFIX if channel.encoding == CDR and begins_with_header(message) else None), True
+        return FieldOffsets(**found), False
+    if channel.type in KNOWN_OFFSETS:
+        return KNOWN_OFFSETS[channel.type], False
+    return FieldOffsets(stamp=CDR_PREFIX if channel.encoding == CDR and begins_with_header(message) else None), True
 
 
 def make_decoder(channel: Channel) -> Callable[[bytes], Any] | None:

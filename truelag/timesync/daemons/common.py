@@ -12,7 +12,7 @@ _TERMINAL_NOISE = re.compile(r"\x1b\[[\d;]*m|\x00+$|^```\w*$")
 _MAX_LINE_LENGTH = 10_000
 
 
-def lines_of(text: str) -> Iterator[str]:
+def clean_lines(text: str) -> Iterator[str]:
     """Return the non-empty lines, with single spaces, and without colour codes, trailing NULs or Markdown fences."""
     lines = (
         _TERMINAL_NOISE.sub("", line[:_MAX_LINE_LENGTH]) if line.strip("\0") else line

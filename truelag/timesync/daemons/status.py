@@ -14,7 +14,7 @@ from truelag.core.findings import Finding
 from truelag.system.subprocesses import command_output
 from truelag.timesync import clock_findings
 from truelag.timesync.daemons import chrony, ntpd, pmc, timesyncd
-from truelag.timesync.daemons.common import lines_of
+from truelag.timesync.daemons.common import clean_lines
 from truelag.timesync.daemons.discovery import Process, running_daemons
 from truelag.timesync.sync_state import KERNEL, is_synchronised
 
@@ -140,7 +140,7 @@ def _check_against_kernel(status: Status, process: Process, kernel: Status, has_
 def _query(command: list[str], read: Callable[[Iterable[str], ClockLog], None]) -> ClockLog | None:
     """Run a daemon's client and return its parsed output, or None if the client is not installed."""
     text, log = command_output(command), ClockLog()
-    read(lines_of(text or ""), log)
+    read(clean_lines(text or ""), log)
     return None if text is None else log
 
 

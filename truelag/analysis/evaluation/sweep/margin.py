@@ -89,7 +89,7 @@ def verdict(policy: str, by_axis: Mapping[str, Curve]) -> str:
     return f"{policy} {', and '.join(by_axis[axis].in_words() for axis in (DELAY, SCALE) if axis in by_axis)}."
 
 
-def point_figures(point: Point) -> str:
+def format_point(point: Point) -> str:
     """Format the share that falls, with its confidence interval."""
     return f"{format_share(point.share)} ({point.low:.0%} to {point.high:.0%})"
 

@@ -63,7 +63,7 @@ class Request(NamedTuple):
     def stalls_lost(self) -> list[str]:
         """Return a sentence on the recording's stalls, if it has any, for a format that loses them."""
         timeline = Timeline.of(*self.channel.played())
-        if not timeline.duration_ns or not (stalls := summary.stalls(timeline))["count"]:
+        if not timeline.duration_ns or not (stalls := summary.stall_stats(timeline))["count"]:
             return []
         return [
             f"The recording's {count_of(stalls['count'], 'stall')} in {format_duration(self.channel.duration_s)}, of "

@@ -11,7 +11,7 @@ from truelag.analysis.stats.schema import ChainStats, StreamStats, WaterfallEntr
 from truelag.core.chain import AGE, END_TO_END
 from truelag.core.units import format_duration
 
-WHOLE_WAYS = (END_TO_END, AGE)
+END_TO_END_ROLES = (END_TO_END, AGE)
 """The roles of the streams that span a whole chain. Those are shown in full."""
 
 

@@ -18,7 +18,7 @@ def _format_offset(clock: ClockSummary) -> str:
     return f"{format_duration(offset)} ± {format_duration(max(high - offset, offset - low))}"
 
 
-def verdict(quality: Quality) -> str:
+def clock_verdict(quality: Quality) -> str:
     """Return the sentence that says whether, and how well, a source's clocks are synchronised."""
     stats = quality.clocks[quality.main]
     if quality.log.format == "run":
@@ -41,7 +41,7 @@ def verdict(quality: Quality) -> str:
     return f"Synchronised, says {quality.main}" + ("." if error is None else f", to within {format_duration(error)}.")
 
 
-def clock_figures(stats: ClockStats) -> Cells:
+def clock_cells(stats: ClockStats) -> Cells:
     """Return the known statistics of a clock, as text."""
     all_samples = stats["all"]
     cells = {"state": stats["state"]}
@@ -97,7 +97,7 @@ def _stability_cells(stability: Stability) -> Cells:
     }
 
 
-def spell_figures(intervals: Sequence[SyncInterval]) -> dict[str, Cells]:
+def sync_interval_columns(intervals: Sequence[SyncInterval]) -> dict[str, Cells]:
     """Return the daemon and the state of a run's own host, as columns by title with cells by start time."""
     return {
         "daemon": {str(one.get("from")): str(one.get("daemon")) for one in intervals},
@@ -105,7 +105,7 @@ def spell_figures(intervals: Sequence[SyncInterval]) -> dict[str, Cells]:
     }
 
 
-def traffic_figures(messages: Mapping[str, MessageStats]) -> dict[str, Cells]:
+def message_columns(messages: Mapping[str, MessageStats]) -> dict[str, Cells]:
     """Return the statistics of a capture's messages, as columns by title with cells by kind of message."""
     timed = {kind: one for kind, one in messages.items() if one["rate_hz"]}
     return {

@@ -40,7 +40,7 @@ def link_control_rates(lab: LabStats) -> dict[str, ControlRates]:
     return {name: control for name, probe in lab["probes"].items() if (control := probe["control"])}
 
 
-def is_of_a_link(name: str, stats: StreamStats) -> bool:
+def is_link_stream(name: str, stats: StreamStats) -> bool:
     """Return whether a stream of a lab's run belongs to a link, so that the lab's tables stand for it."""
     info = StreamInfo.parse(name, stats["details"])
     return info.target is not None and (info.covers is None or (info.leg is not None and info.leg.direction == RTT))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from truelag.analysis.loops.summary import worst_cycle_rows
 from truelag.analysis.stats.schema import PERCENTILE_KEYS, PercentileInterval, StreamStats
 from truelag.core.channel import Channel
 from truelag.core.stream import KINDS, NON_DELAY_KINDS
@@ -18,8 +17,6 @@ _INTERVAL_LABEL_OF = {percentile: f"{name}, 95% sure" for percentile, name in PE
 INTERVAL_LABELS = frozenset(_INTERVAL_LABEL_OF.values())
 """The labels of the cells that hold confidence intervals."""
 
-cycle_figures = worst_cycle_rows
-
 
 def format_bounded(delay_s: float | None, bound_s: float | None) -> str:
     """Return a delay as text, with the error bound of its clocks if it has one."""
@@ -32,7 +29,7 @@ def format_clock_error(bound_s: float | None) -> str:
     return "unbounded" if bound_s is None else f"± {format_duration(bound_s)}" if bound_s else "none"
 
 
-def stream_figures(stats: StreamStats) -> Cells:
+def stream_cells(stats: StreamStats) -> Cells:
     """Return the statistics that have a meaning for this kind of stream, as text."""
     info = StreamInfo.parse("", stats["details"])  # no field that is used here depends on the name
     cells = {
@@ -59,7 +56,7 @@ def stream_figures(stats: StreamStats) -> Cells:
     return cells | _delivery_cells(stats) | _clock_error_cells(stats) | _method_cells(info)
 
 
-def channel_figures(channel: Channel) -> Cells:
+def channel_cells(channel: Channel) -> Cells:
     """Return the statistics of a profile's channel, as text."""
     summary, bound_s = channel.summary(), channel.error_bound_s
     return {

@@ -15,7 +15,7 @@ from truelag.timesync.fitting.segment import MAX_SKEW
 from truelag.timesync.fitting.two_way import ClockFit, fit
 from truelag.timesync.host_clock import CONVERSION_ERROR_NS
 
-STAMPS = ("t1_ns", "t2_ns", "t3_ns", "t4_ns")
+TIMESTAMP_COLUMNS = ("t1_ns", "t2_ns", "t3_ns", "t4_ns")
 _MAX_OUTLIER_SHARE = 0.05
 
 
@@ -56,17 +56,17 @@ def is_frequent(flags: Bools) -> bool:
     return bool(flags.mean() > _MAX_OUTLIER_SHARE)
 
 
-def offsets_of(run: Run) -> LinkOffsets | None:
+def fit_link_offsets(run: Run) -> LinkOffsets | None:
     """Return the clock offsets of a run, or None unless it has round trips with four timestamps, and some replies."""
     rtt = run.get(RTT)
     is_imported = rtt is not None and rtt.origin == "imported"  # then it has one set of timestamps, on steered clocks
     wire = rtt if is_imported else run.get(Leg("", RTT, is_wire=True).name)
-    if rtt is None or wire is None or not all(stream.has(name) for stream in (rtt, wire) for name in STAMPS):
+    if rtt is None or wire is None or not all(stream.has(name) for stream in (rtt, wire) for name in TIMESTAMP_COLUMNS):
         return None
     _, rows, wire_rows = np.intersect1d(rtt.column("seq"), wire.column("seq"), assume_unique=True, return_indices=True)
     in_both = ~rtt.lost[rows] & ~wire.lost[wire_rows]  # a crash may leave one file longer than the other
     rows, wire_rows = rows[in_both], wire_rows[in_both]
-    t1, t2, t3, t4 = (wire.column(name)[wire_rows] for name in STAMPS)
+    t1, t2, t3, t4 = (wire.column(name)[wire_rows] for name in TIMESTAMP_COLUMNS)
     local_wall, remote_wall, local_error, remote_error = (
         rtt.column(name)[rows] if rtt.has(name) else np.full(len(rows), MISSING)
         for name in ("lead_here_ns", "lead_there_ns", "error_here_ns", "error_there_ns")

@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 
 from truelag.analysis.evaluation.sweep.margin import Curve
 from truelag.analysis.evaluation.sweep.trials import DELAY, SCALE
-from truelag.analysis.report.canvas import BLUE, GREY, PALE, RED, duration_ticks, styled
+from truelag.analysis.report.canvas import BLUE, GREY, PALE, RED, duration_ticks, report_style
 from truelag.core.files import printable
 
 _LABELS = {DELAY: "constant delay", SCALE: "times the profile's delays and stalls"}
@@ -20,7 +20,7 @@ _LABELS = {DELAY: "constant delay", SCALE: "times the profile's delays and stall
 
 def draw(curves: Mapping[str, Mapping[str, Curve]], threshold: float) -> bytes:
     """Return the plot as a PNG. Bands are 95% confidence intervals, and a dashed line is a margin."""
-    with styled():
+    with report_style():
         figure = Figure(figsize=(10, 3.2), dpi=130, constrained_layout=True)
         panels = figure.subplots(1, len(_LABELS), sharey=True)
         for axes, (axis, label) in zip(panels, _LABELS.items()):

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from truelag.analysis.motion.response import Response
-from truelag.analysis.report.canvas import BLUE, GREY, RED, styled
+from truelag.analysis.report.canvas import BLUE, GREY, RED, report_style
 from truelag.core.files import printable
 from truelag.core.units import format_duration
 
@@ -20,7 +20,7 @@ _COLUMNS, _SHOWN_S = 3, 1.0
 def draw(responses: Sequence[Response]) -> bytes:
     """Return the plot as a PNG, with a panel for each joint."""
     rows, columns = -(-len(responses) // _COLUMNS), min(len(responses), _COLUMNS)
-    with styled():
+    with report_style():
         figure = Figure(figsize=(max(4.2 * columns, 7), 2.6 * rows + 0.6), dpi=120, constrained_layout=True)
         for at, response in enumerate(responses):
             _panel(figure.add_subplot(rows, columns, at + 1), response)

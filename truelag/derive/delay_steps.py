@@ -74,7 +74,7 @@ def break_indices(steps: list[DelayStep]) -> list[int]:
     return sorted({edge for step in steps for edge in step.edges})
 
 
-def above_own_floor(stream: Stream) -> Ints:
+def delays_above_floor(stream: Stream) -> Ints:
     """Return the received messages' delays above the floor in ns, with offset, drift and steps removed."""
     if stream.lost.all():
         return stream.delay_ns[:0]
