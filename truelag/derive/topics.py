@@ -53,8 +53,8 @@ def streams_of(
 ) -> list[Stream]:
     """Return a topic's streams. The first has the topic's name, and covers the longest span that its messages show.
 
-    `wall_offset` gives the offset between the publisher's wall clock and the receiver's, if it is known. The recording ended
-    at `end_ns`.
+    `wall_offset` gives the offset between the publisher's wall clock and the receiver's, if it is known. The
+    recording ended at `end_ns`.
     """
     arrivals, notes = arrivals.rows(np.argsort(arrivals.time_ns, kind="stable")), []
     stamped = arrivals.stamp_ns > 0

@@ -107,7 +107,7 @@ def _misses(key: Literal["count", "share", "longest_run"]) -> Callable[[Stream, 
             count = _from_histogram(stream.histogram.count_above(deadline_s * SECOND))
             return count / stream.histogram.total if key == "share" else count
         _check_order(stream)
-        return float(summary.miss_stats(stream, deadline_s)[key])
+        return float(summary.miss_stats(stream, deadline_s)[key] or 0)
 
     return compute
 
