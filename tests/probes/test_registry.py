@@ -4,6 +4,7 @@ import re
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from labs import free_port, lasting, on_loopback, toml
@@ -13,8 +14,10 @@ from versions import copy_with_sleep_probe
 from truelag import TruelagError
 from truelag.core.plugins import load_object
 from truelag.core.run import open_run
+from truelag.core.validation import BOOLEAN
 from truelag.lab.protocol import decode_probe, encode_probe
-from truelag.probes.registry import OPTIONS, SPECS, make_settings
+from truelag.probes.options import Option, read_key
+from truelag.probes.registry import OPTIONS, SPECS, _collect_options, make_settings
 
 PAUSE_MS = 20
 SHORTEST_S = 0.9 * PAUSE_MS / 1000
@@ -35,6 +38,28 @@ def test_a_spec_names_code_that_exists_and_agrees_with_the_others(spec):
     assert all((other.tables, other.derivation) == (spec.tables, spec.derivation) for other in same_kind)
     for option in spec.options:
         assert (option.accepts, option.plan_key) == (OPTIONS[option.name].accepts, OPTIONS[option.name].plan_key)
+
+
+@pytest.mark.parametrize(
+    ("name", "default", "message"),
+    [("duration", False, "is taken"), ("qos", False, "another type"), ("follow", True, "must default to False")],
+)
+def test_an_option_that_would_break_other_probes_is_refused(name, default, message):
+    spec = replace(SPECS[0], options=(Option(name, BOOLEAN, default, ""),))
+    with pytest.raises(TypeError, match=message):
+        _collect_options([*SPECS, spec])
+
+
+@pytest.mark.parametrize(
+    ("content", "key"),
+    [
+        ("sésame\r\n".encode("utf-16"), "sésame"),
+        ("sésame".encode("utf-8-sig"), "sésame"),
+        (b"\xc2\xb5\xe9\x81", "Âµé\ufffd"),
+    ],
+)
+def test_a_key_file_gives_the_released_key(write, content, key):
+    assert read_key(write(content)) == key
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,9 @@ def sniff(source, options):
 
 def read(source, options):
     delay_ns = np.frombuffer(source.read_bytes()[4:], np.uint8).astype(np.int64) * 1000
-    records = make_records(seq=np.arange(len(delay_ns)), sent_ns=None, delay_ns=delay_ns)
+    seq = np.arange(len(delay_ns))
+    sent_ns = seq * options.period_ns if options.period_ns else None
+    records = make_records(seq=seq, sent_ns=sent_ns, delay_ns=delay_ns)
     return Run(source.name, [Stream("toy", records, None, "imported")])
 """
 
@@ -38,7 +40,8 @@ def test_a_new_reader_is_one_module_and_one_line(write, monkeypatch):
     monkeypatch.syspath_prepend(write(NEW_READER, "toy_reader.py").parent)
     monkeypatch.setattr(registry, "READERS", ["toy_reader", *registry.READERS])
 
-    run = truelag.load(path, kind="one-way", clock_offset="1us", unit="ms")
+    run = truelag.load(path, kind="one-way", clock_offset="1us", unit="ms", period="1s")
+    assert run["toy"].sent_ns.tolist() == [0, 10**9, 2 * 10**9]
     assert (run["toy"].kind, run["toy"].delay_ns.tolist()) == ("one_way", [1000, 2000, 254_000])
     assert codes(run.notes) == {"unused-option"}
     assert "without --unit, which" in run.notes[0].message

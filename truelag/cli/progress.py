@@ -29,16 +29,16 @@ def probe_progress(duration_ns: int) -> Iterator[Callable[[LinkAccounting], None
     """Yield a function that shows a link probe's elapsed time, counts and round-trip quantiles."""
     began_ns = 0
 
-    def describe(ledger: LinkAccounting) -> tuple[float, str]:
-        elapsed = min(ledger.now_ns - began_ns, duration_ns)
-        quantiles = "  ".join(f"{key[:-2]} {format_duration(s)}" for key, s in ledger.rtt.summary().items() if s)
-        counts = f"sent {ledger.sent:,}  lost {ledger.lost:,}"
+    def describe(accounting: LinkAccounting) -> tuple[float, str]:
+        elapsed = min(accounting.now_ns - began_ns, duration_ns)
+        quantiles = "  ".join(f"{key[:-2]} {format_duration(s)}" for key, s in accounting.rtt.summary().items() if s)
+        counts = f"sent {accounting.sent:,}  lost {accounting.lost:,}"
         return elapsed / duration_ns, f"{elapsed / SECOND:.0f}/{duration_ns / SECOND:.0f} s  {counts}  {quantiles}"
 
-    def update(ledger: LinkAccounting) -> None:
+    def update(accounting: LinkAccounting) -> None:
         nonlocal began_ns
-        began_ns = began_ns or ledger.now_ns
-        show(ledger)
+        began_ns = began_ns or accounting.now_ns
+        show(accounting)
 
     with _progress_bar("waiting for an answer", describe) as show:
         yield update

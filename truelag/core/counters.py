@@ -49,6 +49,11 @@ def shortest_steps(steps: Ints, size: int) -> Ints:
     return CounterRange(-(size // 2), size).wrap(steps)
 
 
+def skipped_numbers(steps: Ints, size: int) -> Ints:
+    """Return how many numbers each step skips, taking every step as one forward modulo `size`."""
+    return (steps - 1) % size
+
+
 def forward_wraps(steps: Ints, size: int) -> Bools:
     """Return which steps fall by over half of the counter's size, and so are shorter as a step forward."""
     return steps < -size // 2

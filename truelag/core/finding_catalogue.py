@@ -1,7 +1,7 @@
 """List every finding's code, with its meaning, its rank, and its effect on gates and profiles.
 
-The order is the rank: the most important come first. `make docs` writes docs/finding-codes.md from this list, and a
-test holds the list to the codes that the source uses. Codes are public, so none is ever renamed or removed.
+The order is the rank, most important first, in which `make docs` writes docs/finding-codes.md. A test holds the list
+to the codes that the source uses. Codes are public, so none is ever renamed or removed.
 """
 
 from __future__ import annotations
@@ -14,11 +14,12 @@ class Effect(enum.Enum):
     """Name what a finding does to gates and profiles. Each value is the manual's text for it."""
 
     NONE = ""
-    INVALID = (
-        "invalid"  # as a warning about a stream's own values: no gate judges it, and no profile takes delays of it
-    )
-    INCOMPLETE = "incomplete"  # the recording may lack its worst moments: it can fail a gate, and cannot pass
-    REPLAYED = "replayed"  # a profile reproduces it, so `profile` does not report it
+    INVALID = "invalid"
+    """No gate judges a stream for which a validity check gives this warning. See `findings.registry.VALIDITY`."""
+    INCOMPLETE = "incomplete"
+    """A recording with this note, from its reader or recorder, may lack its worst moments. It cannot pass a gate."""
+    REPLAYED = "replayed"
+    """A profile reproduces this, so `profile` does not report it."""
 
 
 class Entry(NamedTuple):

@@ -27,7 +27,7 @@ _REQUEST_SCHEMES = ("zmq://", "ros2-echo:")
 _STREAM_REFERENCES = ("same_messages_as", "loop", "chain")  # the keys of `details` that hold a name within the run
 
 
-class Role(enum.Enum):
+class Role(str, enum.Enum):
     """Name the kind of source that a stream describes."""
 
     LINK = "link"  # probe packets to a reflector, an NTP server or an ICMP target
@@ -169,7 +169,7 @@ def _classify(name: str, details: Mapping[str, Any]) -> tuple[Role, Leg | None, 
 
     Version 1 of the run format states none of these, so this is the one place that infers them from names and keys.
     """
-    if stated := [role for role in Role if role.value == details.get(ROLE_KEY)]:
+    if stated := [role for role in Role if role == details.get(ROLE_KEY)]:
         role = stated[0]
     elif "chain" in details:
         role = Role.CHAIN

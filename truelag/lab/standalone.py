@@ -54,9 +54,9 @@ def _probe(arguments: argparse.Namespace, stop: Stop) -> int:
             settings, arguments.output, stop, arguments.force, show_progress=lambda: contextlib.nullcontext(ledgers.add)
         )
     )
-    for ledger in ledgers:
-        quantiles = ", ".join(f"{key[:-2]} {format_duration(s)}" for key, s in ledger.rtt.summary().items())
-        _say(f"Sent {ledger.sent:,}, lost {ledger.lost:,}. Round trip: {quantiles}.")
+    for accounting in ledgers:
+        quantiles = ", ".join(f"{key[:-2]} {format_duration(s)}" for key, s in accounting.rtt.summary().items())
+        _say(f"Sent {accounting.sent:,}, lost {accounting.lost:,}. Round trip: {quantiles}.")
     _say_written(arguments.output)
     return 0
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any, Callable, Generic, Mapping, NamedTuple, TypeVar
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import PathLike, read_text
+from truelag.core.files import PathLike, read_bytes
 from truelag.core.limits import MB
 from truelag.core.validation import BOOLEAN, TEXT, Choice, Number, Rule, in_range
 
@@ -35,7 +36,7 @@ class Option(Generic[T]):
     """
 
     name: str
-    """The key in a lab file. With hyphens for underscores, it is also the flag."""
+    """The key in a lab file. With hyphens for underscores, it is also the flag. A switch defaults to False."""
     accepts: Rule
     """The type, and the values that any probe could take: a `Number`, a `Choice`, `BOOLEAN` or `TEXT`."""
     default: T
@@ -82,8 +83,15 @@ class Option(Generic[T]):
 
 
 def read_key(path: PathLike) -> str:
-    """Return the text of a key file. Its encoding and outer white space are ignored, so any editor can save it."""
-    key = read_text(path, MB).strip()
+    """Return the text of a key file. Its encoding and outer white space are ignored, so any editor can save it.
+
+    Both ends must derive the same key, whatever their versions, so this rule for a file of raw bytes never changes.
+    """
+    data = read_bytes(path, MB)
+    try:
+        key = data.decode(json.detect_encoding(data)).strip()
+    except UnicodeDecodeError:
+        key = data.decode("cp1252", "replace").strip()
     if not key:
         raise TruelagError(f"{path}: the key file is empty. Make one with `openssl rand -hex 32 > {path}`.")
     return key

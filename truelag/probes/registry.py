@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Iterable, Mapping
+from typing import Any, Mapping, Sequence
 
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.plugins import load_object
@@ -19,9 +19,10 @@ _PACKAGES = (
     "truelag.probes.ros",
     "truelag.probes.loop",
 )
+_RESERVED_NAMES = ("target", "output", "duration", "emulated", "force", "json", "as_json", "help", "from", "publisher")
 
 
-def _collect_options(specs: Iterable[ProbeSpec]) -> dict[str, Option[Any]]:
+def _collect_options(specs: Sequence[ProbeSpec]) -> dict[str, Option[Any]]:
     """Return the general version of each option by name, in the order of help: the probes' own are in the middle."""
     first: tuple[Option[Any], ...] = (RATE, SIZE)
     last: tuple[Option[Any], ...] = (DSCP, POISSON, KEY, TIMESTAMPS)
@@ -30,7 +31,21 @@ def _collect_options(specs: Iterable[ProbeSpec]) -> dict[str, Option[Any]]:
         for option in spec.options:
             if all(option.name != shared.name for shared in last):
                 options.setdefault(option.name, option)
-    return {**options, **{option.name: option for option in last}}
+    options.update({option.name: option for option in last})
+    for spec in specs:
+        for option in spec.options:
+            _check_declaration(spec, option, options[option.name])
+    return options
+
+
+def _check_declaration(spec: ProbeSpec, option: Option[Any], general: Option[Any]) -> None:
+    """Raise a TypeError for an option that would break other probes, since all share one command line."""
+    if option.name in _RESERVED_NAMES:
+        raise TypeError(f"{spec.usage}: the name {option.name!r} is taken by the command line or the lab file.")
+    if option.accepts != general.accepts:
+        raise TypeError(f"{spec.usage}: another probe has an option {option.name!r} of another type. Rename this one.")
+    if option.default is True:
+        raise TypeError(f"{spec.usage}: the switch {option.name!r} must default to False. Name its opposite.")
 
 
 SPECS: tuple[ProbeSpec, ...] = tuple(spec for package in _PACKAGES for spec in load_object(f"{package}.spec:SPECS"))

@@ -28,6 +28,7 @@ class Source:
         self.name = display_name(argument)  # for messages
         self.path = None if argument == STANDARD_INPUT else Path(argument)
         self._temporary_files = contextlib.ExitStack()
+        self._is_consumed = False
 
     @cached_property
     def file(self) -> Path:
@@ -49,6 +50,9 @@ class Source:
 
     def read_bytes(self) -> bytes:
         """Return the whole unpacked content. Call this once: it deletes any temporary copy, and keeps no bytes."""
+        if self._is_consumed:
+            raise RuntimeError("A source can be read once. A reader that sniffs `text` must also read `text`.")
+        self._is_consumed = True
         with contextlib.closing(self):
             return read_whole(self.file, self.name)
 

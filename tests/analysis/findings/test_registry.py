@@ -12,8 +12,8 @@ from truelag.analysis.findings import analyse, measurement, registry
 from truelag.analysis.findings.analyse import findings_of
 from truelag.analysis.loops import summary as loop_summary
 from truelag.analysis.stats.summary import describe
-from truelag.core.finding_catalogue import CATALOGUE
-from truelag.core.findings import Finding
+from truelag.core.finding_catalogue import CATALOGUE, Effect
+from truelag.core.findings import Finding, codes_with
 from truelag.timesync import clock_findings
 
 CHECKS = [check for name, checks in vars(registry).items() if name.endswith("_CHECKS") for check in checks]
@@ -40,6 +40,12 @@ def test_every_check_is_registered_and_every_code_is_declared():
     built = codes_in("\n".join([*sources, *map(inspect.getsource, (clock_findings, loop_summary))]))
     of_daemons = {"not-synchronised", "competing-daemons", "sync-coarse"}  # no stream's own delays show these
     assert built - of_daemons == {code for check in CHECKS for code in check.codes}
+
+
+def test_every_effect_in_the_catalogue_reaches_the_gates():
+    assert {code for check in registry.VALIDITY for code in check.codes} == codes_with(Effect.INVALID)
+    # The gates find these among a run's notes, where no check's findings go.
+    assert not {code for check in CHECKS for code in check.codes} & codes_with(Effect.INCOMPLETE)
 
 
 @pytest.mark.parametrize(

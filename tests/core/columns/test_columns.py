@@ -102,7 +102,7 @@ def test_rows_that_a_column_cannot_give_are_refused(key):
 
 @given(arrays(ANY, least=1), st.lists(st.floats(0, 1), min_size=1, max_size=5), st.integers(0, 4), st.integers(0, 8))
 def test_percentiles_are_numpy_s_even_if_the_sample_misleads(values, shares, deviations, few):
-    with mock.patch.multiple(quantiles, _DEVIATIONS=deviations, _FEW=few):
+    with mock.patch.multiple(quantiles, _DEVIATIONS=deviations, _FEW_BUCKETS=few):
         ranked = Ranking(values)
         assert ranked.median() == np.median(values)
         assert ranked.quantile(shares) == pytest.approx(np.quantile(values, shares), rel=1e-15, abs=1e-3)

@@ -15,5 +15,5 @@ def derive(feed: RecordedFeed) -> list[Stream]:
     sleeps = feed.tables[SLEEPS.name]
     lengths_ns = sleeps["time_ns"] - sleeps["began_ns"]
     records = make_records(seq=np.arange(len(sleeps)), sent_ns=sleeps["time_ns"] - lengths_ns, delay_ns=lengths_ns)
-    details = {**feed.details, ROLE_KEY: Role.REQUEST.value}
+    details = {**feed.details, ROLE_KEY: Role.REQUEST}
     return [Stream(feed.details["name"], records, "compute", feed.origin, 0.0, details=details)]

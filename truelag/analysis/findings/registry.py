@@ -11,8 +11,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, ParamSpec
 
+from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.findings import chains, delivery, directions, lab, loops, loss, measurement, periodic, regimes
 from truelag.analysis.loops.recorded import RecordedLoop
+from truelag.analysis.loops.summary import planned_clock_warnings
 from truelag.analysis.stats.lab import RecordedLab
 from truelag.analysis.stats.schema import ChainStats, LabStats, LoopStats, StreamStats
 from truelag.core.findings import Finding
@@ -70,11 +72,17 @@ def run_checks(checks: Iterable[Check[_Subject]], /, *args: _Subject.args, **kw:
             yield from check.function(*args, **kw)
 
 
-_CLOCK_CODES = ("sim-time", "tai-utc", "clock-offset", "clock-step", "clock-drift", "above-floor", "unbounded")
+_CLOCK_FAULTS = ("sim-time", "tai-utc", "clock-offset", "clock-step", "clock-drift")
+
+VALIDITY: tuple[Check[[Stream]], ...] = (
+    Check(clock_warnings, _CLOCK_FAULTS, lambda stream: not stream.loop),
+    Check(planned_clock_warnings, ["planned-clock"], lambda stream: bool(stream.loop)),
+)
+"""The checks that the gates run before they judge a stream. They give every code whose effect is `INVALID`."""
 
 STREAM_CHECKS = (
     StreamCheck(measurement.check_origin, ["not-measured"]),
-    StreamCheck(measurement.check_clocks, _CLOCK_CODES),
+    StreamCheck(measurement.check_clocks, [*_CLOCK_FAULTS, "above-floor", "unbounded"]),
     StreamCheck(delivery.check_stalls, ["stalls"]),
     StreamCheck(periodic.check_periodic_stalls, ["periodic-stall"]),
     StreamCheck(regimes.check_regime_changes, ["regime-change"]),

@@ -6,8 +6,7 @@ import fnmatch
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from truelag.analysis.clocks.stream_findings import clock_warnings
-from truelag.analysis.loops.summary import planned_clock_warnings
+from truelag.analysis.findings.registry import VALIDITY, run_checks
 from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import ClockTrust, Stream, cached_per_stream
@@ -72,7 +71,7 @@ def cautions(runs: Sequence[Run], names: Collection[str]) -> Iterator[Finding]:
 @cached_per_stream
 def faults(stream: Stream) -> list[Finding]:
     """Return the findings that make the stream's statistics meaningless."""
-    return planned_clock_warnings(stream) if stream.loop else clock_warnings(stream)
+    return [finding for finding in run_checks(VALIDITY, stream) if finding.invalidates]
 
 
 def clock_error_s(stream: Stream) -> float | None:

@@ -35,7 +35,7 @@ def record(job: Job) -> None:
         messages = iter(sender)
         handshake: Handshake = next(messages)  # before the output is opened, so an unreachable target replaces no run
         peer = Peer(*handshake["peer"])
-        ledger = LinkAccounting(make_codec(settings), handshake["session"], peer)
+        accounting = LinkAccounting(make_codec(settings), handshake["session"], peer)
         hosts = {"local": this_host(), "remote": {"name": settings.address.host, "address": peer.address}}
         rate_hz = handshake["rate_hz"]
         remote_clock = {
@@ -49,7 +49,7 @@ def record(job: Job) -> None:
                 "anchor_ns": handshake["anchor_ns"],
                 "sync": sync.sync_intervals,
             }
-            return {"local": local_clock, "remote": {**remote_clock, "anchor_ns": ledger.anchor_there_ns}}
+            return {"local": local_clock, "remote": {**remote_clock, "anchor_ns": accounting.anchor_there_ns}}
 
         with open_recording(hosts=hosts, clocks=clocks()) as run:
             details = {
@@ -60,7 +60,7 @@ def record(job: Job) -> None:
                 "realtime": handshake["realtime"],
             }
             wire_details = {**details, "same_messages_as": RTT}
-            for name, columns in ledger.columns.items():
+            for name, columns in accounting.columns.items():
                 run.add_stream(
                     name,
                     columns,
@@ -76,10 +76,10 @@ def record(job: Job) -> None:
             def write(records: dict[str, bytes]) -> None:
                 run.state(clocks=clocks())
                 run.append(records)
-                for name in ledger.columns if ledger.got_kiss_of_death else ():
+                for name in accounting.columns if accounting.got_kiss_of_death else ():
                     run.describe(name, period_s=None)
                 if records[_RTT_WIRE]:
-                    run.describe(_RTT_WIRE, details={**wire_details, "timestamps": ledger.timestamps()})
+                    run.describe(_RTT_WIRE, details={**wire_details, "timestamps": accounting.timestamps()})
 
             job.before_sending()
             sender.tell("begin")
@@ -88,15 +88,15 @@ def record(job: Job) -> None:
                 if isinstance(message, dict):
                     all_sent = True
                     continue
-                ledger.error_ns = sync.error_ns
-                write(ledger.read(message))
-                show_progress(ledger)
-                if all_sent and not ledger.awaits(ledger.now_ns - LINGER_NS):
+                accounting.error_ns = sync.error_ns
+                write(accounting.read(message))
+                show_progress(accounting)
+                if all_sent and not accounting.awaits(accounting.now_ns - LINGER_NS):
                     break
                 if job.stop.is_set():
                     sender.stop()
-            write(ledger.finish())
-            notes = ledger.notes()
+            write(accounting.finish())
+            notes = accounting.notes()
             if rate_hz < settings[RATE]:
                 text = f"The rate was lowered to {rate_hz:g} Hz, the most that is polite to this NTP server."
                 notes.append(Finding("rate-lowered", "info", text))

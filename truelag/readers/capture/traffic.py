@@ -8,6 +8,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from truelag.core.clock_log import MessageStats
+from truelag.core.counters import skipped_numbers
 from truelag.core.units import SECOND
 
 _MAX_MISSED = 1000  # a longer jump of a sequence number is a restart
@@ -31,7 +32,7 @@ class Traffic:
         summary: dict[str, MessageStats] = {}
         for kind, senders in self._seen.items():
             gaps, seq_steps = np.concatenate([np.diff(seen, axis=0) for seen in senders.values()]).T
-            missed = (seq_steps - 1) % 2**16
+            missed = skipped_numbers(seq_steps, 2**16)
             has_intervals = len(gaps) > 0 and gaps.sum() > 0
             summary[kind] = {
                 "count": sum(map(len, senders.values())),
