@@ -5,24 +5,18 @@ ROS_VENV ?= .venv-ros
 BIN := $(VENV)/bin
 UNPACKED := $(VENV)/unpacked
 PIP := $(BIN)/python -m pip --disable-pip-version-check
-INSTALL ?= $(PIP) install -q
+# uv installs ten times as fast as pip, but does not read pip's configuration. If it fails, as behind a mirror, pip takes over.
+install = $(BIN)/uv pip install -q --python $(BIN)/python $(1) || $(PIP) install -q --no-compile $(1)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest
 # Live tests mostly wait, so there are more workers than cores. A file stays in one worker, and shares its recordings.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 2, 12))')
 PYTEST_IN_PARALLEL = $(PYTEST) -q -n $(WORKERS) --dist loadfile
 
-# Compiling every installed module takes longer than installing it. For the large environments, Python compiles only
-# the modules that get imported, and must be allowed to keep the result.
+# Compiling every installed module takes longer than installing it. Python compiles only the modules that get imported,
+# and must be allowed to keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Runs the tests that a marker expression selects: most in parallel, and then those marked `alone` one at a time.
-# pytest exits with 5 if there are none of the second kind.
-define run_tests
-$(PYTEST_IN_PARALLEL) -m '$(1) and not alone'
-$(PYTEST) -q -m '$(1) and alone' || [ $$? = 5 ]
-endef
-
-.PHONY: demo setup test test-quick test-extras lint docs fuzz bench extras unpacked ros lab
+.PHONY: demo setup test test-slow test-extras test-alone test-all lint docs fuzz bench extras unpacked ros lab
 
 demo: $(VENV)/.base
 	$(BIN)/truelag demo --force
@@ -30,23 +24,29 @@ demo: $(VENV)/.base
 # The command alone, for the guides.
 setup: $(VENV)/.base
 
-# The tests that need nothing more than the package. With ARGS, one plain run of pytest, which may select any test.
+# Each test belongs to one of the next four targets. With ARGS, `make test` is one plain run of pytest, on any tests.
 ifdef ARGS
 test: $(VENV)/.test
 	$(PYTEST) $(ARGS)
 else
 test: $(VENV)/.compiled
-	$(call run_tests,not extra)
+	$(PYTEST_IN_PARALLEL) -m 'not (slow or extra or alone)'
 endif
 
-# `make test` without its slow and serial tests.
-test-quick: $(VENV)/.compiled
-	$(PYTEST_IN_PARALLEL) -m 'not extra and not alone and not slow'
+# Monte Carlo trials, long recordings, the guides, and other tests that take seconds of CPU each.
+SLOW ?= slow
+test-slow: $(VENV)/.compiled
+	$(PYTEST_IN_PARALLEL) -m '($(SLOW)) and not (extra or alone)'
 
-# The tests that `make test` leaves out. Those that need a missing system program are skipped, with the reason.
-test-extras: export TRUELAG_ROS_PYTHON ?= $(abspath $(ROS_VENV))/bin/python
+# Tests that need the simulators, ROS or a system program. Those whose program is missing are skipped, with the reason.
+test-extras test-alone: export TRUELAG_ROS_PYTHON ?= $(abspath $(ROS_VENV))/bin/python
 test-extras: extras unpacked ros $(VENV)/.compiled
-	$(call run_tests,extra)
+	$(PYTEST_IN_PARALLEL) -m 'extra and not alone'
+
+test-alone: ros $(VENV)/.test
+	$(PYTEST) -q -m alone
+
+test-all: test test-slow test-extras test-alone
 
 lint: extras
 	$(BIN)/ruff check .
@@ -59,7 +59,7 @@ docs: $(VENV)/.base
 	$(BIN)/python docs/refresh.py
 
 fuzz: $(VENV)/.test
-	$(INSTALL) atheris
+	$(call install,atheris)
 	$(BIN)/python fuzz/run.py $(ARGS)
 
 BENCHMARKS ?= startup delay_line emulate link timesync loop gates findings lab chain scale bags motion ros mjlab_cost prediction training
@@ -88,14 +88,15 @@ $(VENV)/.venv:
 	@$(PYTHON) -m venv $(VENV) >/dev/null 2>&1 || { $(PYTHON) -m venv --clear --without-pip $(VENV) \
 		&& $(PYTHON) -m pip install -q --ignore-installed --target "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" pip; } \
 		|| { echo "This Python has neither venv's pip nor its own. Install python3-venv, or give another: make PYTHON=..."; exit 1; }
+	@$(PIP) install -q uv
 	@touch $@
 
 $(VENV)/.base: pyproject.toml $(VENV)/.venv
-	$(INSTALL) $(PIP_ARGS) -e .
+	$(call install,$(PIP_ARGS) -e .)
 	@touch $@
 
 $(VENV)/.test: pyproject.toml $(VENV)/.venv
-	$(INSTALL) --no-compile $(PIP_ARGS) -e '.[test]'
+	$(call install,$(PIP_ARGS) -e '.[test]')
 	@touch $@ $(VENV)/.base
 
 # Compiles what the tests import, once and on two cores. Otherwise every worker would compile all of it.
@@ -104,12 +105,14 @@ $(VENV)/.compiled: $(VENV)/.test
 	@$(BIN)/python -c 'import matplotlib.figure, pandas, scipy.signal' & $(PYTEST) --collect-only >/dev/null; wait
 	@touch $@
 
+# torch comes through pip, whose configuration may point to a build for the CPU alone.
 $(VENV)/.extras: .ci/extras.txt $(VENV)/.test
-	$(INSTALL) --no-compile -r .ci/extras.txt
+	$(PIP) download -q --no-deps -d $(VENV)/wheels $$(grep '^torch==' .ci/extras.txt)
+	$(call install,--find-links $(VENV)/wheels -r .ci/extras.txt)
 	@touch $@
 
 $(VENV)/.ros: .ci/ros.txt pyproject.toml $(VENV)/.venv
-	$(INSTALL) --no-compile -r .ci/ros.txt -e .
+	$(call install,-r .ci/ros.txt -e .)
 	@touch $@
 
 # Isaac Lab's managers and buffers run without the simulator, so its wheels are unpacked with no dependencies.
@@ -118,5 +121,5 @@ $(UNPACKED)/isaaclab-%: | $(VENV)/.venv
 
 # The libraries of Isaac Gym's day, for Python 3.8.
 $(UNPACKED)/python38: | $(VENV)/.venv
-	PIP_IGNORE_REQUIRES_PYTHON=1 $(INSTALL) --no-deps --no-compile --only-binary :all: --python-version 3.8 \
-		--target $@ numpy==1.21.2 torch==1.10.2 typing_extensions==4.12.2
+	export PIP_IGNORE_REQUIRES_PYTHON=1; $(call install,--no-deps --only-binary :all: --python-version 3.8 \
+		--target $@ numpy==1.21.2 torch==1.10.2 typing_extensions==4.12.2)

@@ -1,4 +1,5 @@
 import collections
+import gc
 import os
 import shutil
 import subprocess
@@ -18,11 +19,18 @@ hypothesis.settings.load_profile("seeded")
 
 MARKERS = (
     "extra: needs more than the package and its test dependencies, so `make test-extras` runs it",
-    "alone: measures real delays or looks at the whole host, so no other test may run beside it",
-    "slow: takes seconds, so its file starts early, and CI does not repeat it with the oldest dependencies",
+    "alone: no other test may run beside it, so `make test-alone` runs it",
+    "slow: takes seconds of CPU, so `make test-slow` runs it",
+    "dependencies: leans on other libraries, so CI also runs it with their oldest versions",
 )
 EXTRA_FIXTURES = {"browser", "clang", "extra", "namespace", "promtool", "python38", "ros_python", "torch"}
 """A test that uses one of these is marked `extra`."""
+DEPENDENCY_TESTS = (
+    *("tests/core/", "tests/readers/", "tests/analysis/report/", "tests/analysis/profiling/test_export.py"),
+    *("tests/injectors/test_released.py", "tests/lab/test_lab_file.py", "tests/lab/watch/test_window_checks.py"),
+    *("tests/test_docs.py", "tests/test_released.py"),
+)
+"""A test in one of these is marked `dependencies`."""
 
 
 def pytest_configure(config):
@@ -38,12 +46,15 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if EXTRA_FIXTURES.intersection(item.fixturenames):
             item.add_marker("extra")
+        if item.nodeid.startswith(DEPENDENCY_TESTS):
+            item.add_marker("dependencies")
     if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
         config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
         items[:] = [item for item in items if "corpus" not in item.fixturenames]
     yield
     if hasattr(config, "workerinput"):
         sort_slow_files_first(items)
+    gc.freeze()  # or every full collection would walk through all the imported modules
 
 
 def sort_slow_files_first(items):

@@ -10,6 +10,7 @@ TRIES = dict.fromkeys(("array", "bag", "join", "manifest", "ping", "sheet", "too
 
 
 @pytest.mark.parametrize("name", [pytest.param(one, marks=[pytest.mark.extra] * (one == "parquet")) for one in TARGETS])
+@pytest.mark.slow
 def test_good_input_is_taken_and_damaged_input_is_taken_or_refused(name, tmp_path):
     if name == "parquet":
         pytest.importorskip("pyarrow", reason="needs pyarrow: make extras")

@@ -135,10 +135,10 @@ SOURCES = {
         "among its 0 frames",
     ),
 }
-SLOW = {"a cell far along each row", "a chunk of empty records", "counters that leap together", "too many series"}
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in SOURCES])
+@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.slow
 def test_a_recording(write, refusal, name):
     content, said = SOURCES[name]
     line = refusal("stats", path := write(content(), "input"))

@@ -70,6 +70,7 @@ def faulty_stream(sent=0, delay=0):
         ("regime-change", {"delay": lambda t: (t > 70) * (t * 1000 % 7) * 2 * MS}),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_is_found_across_blocks(code, fault):
     assert code in codes(
         in_one_block_and_in_many(lambda: COMMANDS["stats"](run_of(faulty_stream(**fault))))["findings"]
@@ -77,6 +78,7 @@ def test_a_fault_is_found_across_blocks(code, fault):
 
 
 @pytest.mark.parametrize("period_s", [0.001, None])
+@pytest.mark.slow
 def test_a_reduced_profile_is_the_same(period_s):
     def reduced():
         stream = replace(faulty_stream(), kind="round_trip", period_s=period_s)

@@ -40,6 +40,7 @@ def bash(tmp_path):
     return bash
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_flags_and_choices_and_leaves_files_to_the_shell(bash):
     assert "bash completion installed" in bash("truelag --install-completion && true")
     replies = {

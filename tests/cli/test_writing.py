@@ -95,6 +95,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.slow
 def test_kill_9_leaves_the_old_file_or_the_whole_new_one(folder, name):
     whole = run_counting_steps(FILES[name], folder)
     assert whole.status == 0, whole.errors
@@ -107,6 +108,7 @@ def test_kill_9_leaves_the_old_file_or_the_whole_new_one(folder, name):
 
 
 @pytest.mark.parametrize("name", RECORDERS)
+@pytest.mark.slow
 def test_kill_9_loses_no_record_and_leaves_a_run_that_opens(folder, reflector, name):
     random, run = Random(name), folder / OUT / "run"
     for moment, is_late in ((random.randrange(12), False), *((random.randrange(60), late) for late in (False, True))):
@@ -124,6 +126,7 @@ def test_kill_9_loses_no_record_and_leaves_a_run_that_opens(folder, reflector, n
         assert [file for file, count in outcome.recorded.items() if count > kept.get(file, 0)] == []
 
 
+@pytest.mark.slow
 def test_kill_9_while_a_run_is_replaced_leaves_the_old_one_or_the_new(folder, reflector):
     run, sizes = folder / OUT / "run", set()
     for moment in range(11):
@@ -134,6 +137,7 @@ def test_kill_9_while_a_run_is_replaced_leaves_the_old_one_or_the_new(folder, re
     assert sizes == {True, False}
 
 
+@pytest.mark.slow
 def test_kill_9_leaves_no_chain_that_passes_for_whole(folder):
     steps = len(run_counting_steps(FOLDERS["chain"], folder).steps)
     for moment in Random(0).sample(range(20, steps - 10), 4):
@@ -161,6 +165,7 @@ def reopen_keys(run):
 
 
 @pytest.mark.parametrize(("name", "reopen"), [("watch", reopen_watch), ("sweep", reopen_sweep), ("keys", reopen_keys)])
+@pytest.mark.slow
 def test_kill_9_leaves_a_folder_that_can_be_carried_on_with(folder, name, reopen):
     for moment in (3, *Random(name).sample(range(4, 11), 2)):
         shutil.rmtree(folder / OUT / "run", ignore_errors=True)

@@ -52,6 +52,7 @@ def test_a_link_a_loop_and_a_failed_budget_and_then_a_forced_run_with_a_running_
     assert reflector.answered >= result["streams"]["own/rtt"]["count"] > 0
 
 
+@pytest.mark.slow
 def test_a_missing_host_gives_a_partial_run_and_no_profile(write, tmp_path):
     hosts = on_loopback("desk", "robot", "gone")
     hosts["gone"] |= {"reach": "agent", "agent_port": free_port(socket.SOCK_STREAM)}

@@ -95,7 +95,6 @@ def test_a_tcp_arrival_has_the_kernel_s_time_however_late_it_is_read():
     assert (data, before_ns <= kernel_ns <= after_ns) == (b"frame", True)
 
 
-@pytest.mark.slow
 @overlapped
 def test_a_vicon_server_that_sends_junk_stalls_and_restarts(start, tmp_path):
     folder, faults, began = tmp_path / "run", [], time.monotonic()

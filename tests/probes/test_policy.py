@@ -65,7 +65,6 @@ def test_the_wrapper_tells_queue_from_inference_and_other_clients_notice_nothing
     assert queue[3:].max() > waited_ns[3:].max() / 2  # behind the slow call
 
 
-@pytest.mark.slow
 @overlapped
 def test_a_plain_rep_server_that_falls_behind_is_late_and_loses_nothing(tmp_path):
     def serve(stop):

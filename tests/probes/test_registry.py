@@ -98,7 +98,6 @@ def test_settings_survive_a_plan(target, options):
     assert decode_probe(encode_probe(settings)) == settings
 
 
-@pytest.mark.slow
 def test_a_new_probe_has_its_flag_its_table_and_its_stream(extended, tmp_path):
     run = tmp_path / "run"
     recorded = cli_json("probe", "sleep:nap", "--pause-ms", PAUSE_MS, "--duration", "0.3s", "-o", run, **extended)
@@ -134,7 +133,6 @@ def test_a_new_probe_runs_from_the_bundle_with_no_packages(extended, tmp_path):
     assert cli_json("stats", tmp_path / "run", **extended)["streams"]["nap"]["min_s"] > SHORTEST_S
 
 
-@pytest.mark.slow
 def test_a_new_probe_runs_in_a_lab_locally_and_behind_an_agent(extended, start, write, tmp_path):
     port, hosts = free_port(socket.SOCK_STREAM), on_loopback("desk", "robot")
     start(*TRUELAG, "agent", "--listen", f"127.0.0.2:{port}", **extended).address()

@@ -143,7 +143,6 @@ def test_a_round_trip_through_an_echo_node(namespace, start, ros_python, tmp_pat
     assert "Answered" in echo.interrupt()[0]
 
 
-@pytest.mark.slow
 @overlapped
 def test_an_echo_in_a_lab(namespace, start, ros_python, tmp_path):
     ros = ros_host(namespace, start, ros_python, tmp_path)

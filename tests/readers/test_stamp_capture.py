@@ -75,7 +75,6 @@ def test_the_reflector_s_capture_has_no_round_trip(tmp_path):
     assert (stream.name, stream.error_bound_s, codes(stream.notes)) == ("forward", None, {"capture-point"})
 
 
-@pytest.mark.slow
 def test_a_live_probe_and_its_capture_agree(namespace, start, tmp_path):
     address = start(*namespace.prefix, *TRUELAG, "reflect").address()
     namespace.filter("udp dport 8620 @th,64,32 { 10, 20, 21 } drop")

@@ -63,6 +63,7 @@ def test_two_policies_side_by_side_with_known_margins(sweep, tmp_path):
     assert (tmp_path / "out/sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_ctrl_c_and_a_torn_line_but_not_after_a_change(sweep, tmp_path, start):
     command, journal = (*sweep, "--policy", "walkers:waiting", "--seeds", 2), tmp_path / "out/trials.jsonl"
     running = start(*TRUELAG, *command)
@@ -117,6 +118,7 @@ def test_mistakes(sweep, options, message):
 
 
 @pytest.mark.parametrize("alike", [1, 20])
+@pytest.mark.slow
 def test_the_interval_holds_the_true_margin_even_when_a_seeds_episodes_are_alike(alike):
     random, levels, held = np.random.default_rng(0), np.arange(10, 110, 5), 0
     truth = 50 - 8 * np.log(9)

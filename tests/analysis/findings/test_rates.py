@@ -19,6 +19,7 @@ def test_healthy_and_merely_bursty_links_raise_few_false_alarms(code):
 
 
 @pytest.mark.parametrize(("code", "case"), [(code, case) for code in DETECTION for case in DETECTION[code]])
+@pytest.mark.slow
 def test_a_known_cause_is_found_and_reported_correctly(code, case):
     verdicts = [DETECTION[code][case](np.random.default_rng(seed)) for seed in range(10)]
     assert verdicts.count(True) >= 8

@@ -45,6 +45,7 @@ def test_a_joint_s_angle_stands_in_for_a_gyro():
         (lambda: (body(0)[0], [one._replace(values=0 * one.values) for one in body(0)[1]]), "agree poorly"),
     ],
 )
+@pytest.mark.slow
 def test_a_motion_that_cannot_tell_says_why(signals, why):
     result = offset_between(*signals())
     assert not result["reliable"]
@@ -70,6 +71,7 @@ def test_two_tables_and_into_a_profile(write, tmp_path):
     assert "the 4 of a quaternion" in refusal(*arguments, "--mocap", "qx,qy")
 
 
+@pytest.mark.slow
 def test_two_topics_of_a_bag_by_their_stamps(tmp_path):
     def messages(topic, name, signals, fields, late_ns):
         for time_ns, *values in zip(START_NS + signals[0].times_ns, *(one.values for one in signals)):
@@ -96,6 +98,7 @@ def test_a_real_gyro_beside_real_motion_capture(corpus, shift_ms):
 
 
 @pytest.mark.parametrize("names", [("primesense2_vicon", "primesense2_camera"), ("arm_kinematics", "arm_camera")])
+@pytest.mark.slow
 def test_a_real_camera_s_noisy_poses_are_flagged_as_weak(corpus, names):
     files = (corpus / f"mocap/handeye/{name}.csv" for name in names)
     result = cli_json("offset", *files, "--mocap", "5,6,7,8", "--robot", "5,6,7,8")

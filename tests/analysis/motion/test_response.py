@@ -66,6 +66,7 @@ def test_a_mujoco_actuator_under_gravity(extra, delay_s):
         (lambda: joint(0.9, 0.01), ""),
     ],
 )
+@pytest.mark.slow
 def test_a_motion_that_cannot_tell_says_why(signals, why):
     response = fit_response(*signals())
     assert not response.reliable
@@ -90,6 +91,7 @@ def two_joints():
     return signals
 
 
+@pytest.mark.slow
 def test_all_joints_of_a_table_with_a_plot_and_into_a_profile(two_joints, write, tmp_path):
     arguments = ("response", write(csv_of(two_joints)), "--command", "cmd_*", "--measured", "pos_*")
     result = cli_json(*arguments, "-o", tmp_path / "joints.png")
@@ -113,6 +115,7 @@ def test_all_joints_of_a_table_with_a_plot_and_into_a_profile(two_joints, write,
 
 
 @pytest.mark.parametrize("writer", [write_mcap, write_ros1])
+@pytest.mark.slow
 def test_a_bag_s_joints_are_paired_by_name(two_joints, tmp_path, writer):
     messages = [
         Message(topic, JOINTS, {"header": {"stamp": at}, "name": names, "position": values}, at + late_ns)
@@ -156,6 +159,7 @@ def test_the_excitation_stays_within_its_amplitude_and_ends_at_rest(tmp_path):
     assert "--amplitude must be" in refusal(*arguments, "--amplitude", "nan")
 
 
+@pytest.mark.slow
 def test_a_real_go2(corpus):
     arguments = ("--time", "t", "--command", "cmd_*", "--measured", "pos_*")
     joints = cli_json("response", corpus / "go2/go2_traj_0.csv", *arguments)["joints"].values()

@@ -157,7 +157,6 @@ def test_against_a_plain_reflector(tmp_path, stateful):
     assert result["streams"]["rtt_wire"]["details"]["timestamps"]["t3"] == "reflector"
 
 
-@pytest.mark.slow
 @overlapped
 def test_it_keeps_sending_when_nothing_comes_back(tmp_path):
     with serving(PlainReflector(copies=lambda seq: seq >= 2**31)) as reflector:

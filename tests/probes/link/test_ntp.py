@@ -73,7 +73,6 @@ def planned_times_ns(tmp_path):
     return lateness.sent_ns[~lateness.lost]
 
 
-@pytest.mark.slow
 @overlapped
 def test_rate_slows_the_probe_and_is_no_loss(tmp_path):
     server = Server(kisses={3: b"RATE"})

@@ -92,7 +92,6 @@ class AsymmetricLink:
             queue.append((raw_ns() + delay_ns, seq, packet))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("size", [256, 44], ids=["steps seen directly", "bare stamps"])
 @overlapped
 def test_a_wrong_clock_behind_a_3_ms_and_1_ms_link(tmp_path, size):

@@ -88,7 +88,6 @@ def test_a_duration_ends_it_and_the_host_is_recorded_beside_it(tmp_path):
     assert run.info["clocks"]["local"]["sync"]
 
 
-@pytest.mark.slow
 @overlapped
 def test_a_loop_that_hangs_is_not_taken_for_a_punctual_one(tmp_path, start):
     code = "import time, truelag; loop = truelag.Loop('arm', 0.001); loop.tick(); loop.tick(); time.sleep(1.2); "
