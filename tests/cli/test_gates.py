@@ -158,14 +158,16 @@ def test_the_example_budget_catches_a_stall_in_either_controller(build, tmp_path
 
     def record_and_check(name):
         cli("record", "-o", tmp_path / name, "--", *programs[name], 2, 400)
-        return cli_json("check", tmp_path / name, "--budget", EXAMPLES / "budget.toml", status=1)
+        result = cli_json("check", tmp_path / name, "--budget", EXAMPLES / "budget.toml", status=1)
+        return result, truelag.load(tmp_path / name)["balance/lateness"].delay_ns
 
-    for result in concurrently(record_and_check, programs):
+    for result, lateness_ns in concurrently(record_and_check, programs):
+        assert lateness_ns[1501] - lateness_ns[1500] >= 399_000_000  # the stall, less one period
         failed = {(one["stream"], one["metric"]) for one in result["results"] if one["verdict"] == "fail"}
         assert ("balance/lateness", "max") in failed
         worst = result["loops"]["balance"]["worst_cycles"][0]
-        assert 1501 <= worst["cycle"] < 1520
-        assert worst["cycle"] > 1501 or worst["coincided_with"][0].startswith("'policy' took 4")
+        assert worst["cycle"] == lateness_ns.argmax()  # 1501, unless a busy machine held the loop up for longer
+        assert worst["cycle"] != 1501 or any(cause.startswith("'policy' took") for cause in worst["coincided_with"])
 
 
 def test_every_gate_passes_on_what_the_reader_warned_of(logs):
