@@ -63,7 +63,7 @@ def render(
         with step(0.8 / len(runs)):
             analyses.append(Analysis({}, warnings_first(quality.findings), {}) if quality and not run else analyse(run))
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."),
+        loader=jinja2.PackageLoader("truelag.analysis.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
