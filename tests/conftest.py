@@ -91,6 +91,12 @@ def corpus():
 
 
 @pytest.fixture(scope="session")
+def cases(corpus):
+    """Return the folder of inputs that the first release misread. Its README.md has the right values."""
+    return corpus.parent / "cases"
+
+
+@pytest.fixture(scope="session")
 def torch():
     return pytest.importorskip("torch", reason="needs torch: make extras")
 
