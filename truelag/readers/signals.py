@@ -17,7 +17,7 @@ from truelag.readers.bags.files import Bag
 from truelag.readers.options import Options
 from truelag.readers.tables.opening import open_table
 from truelag.readers.tables.table import Table
-from truelag.readers.tables.values import epoch_unit, header_unit, read_numbers, read_times, words
+from truelag.readers.tables.values import read_numbers, read_times, timestamp_unit, words
 
 STAMP, RECEIPT = "stamp", "receipt"
 """The two times of a bag's messages."""
@@ -112,7 +112,7 @@ def _read_sample_times(table: Table, name: str | None, unit_ns: int | None, note
     if len(columns) != 1:
         raise TruelagError(f"{table.path}: which column holds the times is not clear. Name it with --time.")
     (column,) = columns
-    if unit_ns := header_unit(table.name(column)) or epoch_unit(table.head(column)) or unit_ns:
+    if unit_ns := timestamp_unit(table, column, unit_ns):
         return read_times(table, column, unit_ns)
     times = read_times(table, column, SECOND)
     gaps = np.diff(np.unique(times[times != MISSING]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import itertools
 import re
+import statistics
 from decimal import ROUND_HALF_UP, Decimal
 
 import numpy as np
@@ -26,7 +27,11 @@ _NOT_SECONDS = re.compile(r"['\u2019?\ufffd]s\b")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 _EPOCH_S = range(631_152_000, 4_102_444_800)  # 1990 to 2100
+_RECENT_S = range(1_262_304_000, 2_208_988_800)  # 2010 to 2040
 _MAX_MEDIAN_GAP_NS = 900 * SECOND
+# The least spacing of rows at which --unit wins over an epoch: over any date, and over a recent one. A count since boot
+# is usually an integer.
+_MIN_GAP_NS, _MIN_WHOLE_UPTIME_GAP_NS, _MIN_UPTIME_GAP_NS = 10 * US, 400 * US, 4 * MS
 _DECIMALS = {10**power: power for power in range(10)}
 _DATE_LENGTH = len("2000-01-01T00:00:00")
 
@@ -50,36 +55,66 @@ def header_unit(name: str) -> int | None:
 
 def epoch_unit(cells: list[str]) -> int | None:
     """Return the unit, in nanoseconds, that makes a column's first values dates from 1990 to 2100, or None."""
-    sample = [cell.replace(",", ".") for cell in cells if cell.lower() not in NO_VALUE][:100]
-    if sample and _ISO_DATE.fullmatch(sample[0]):
+    if _ISO_DATE.fullmatch(_first_value(cells)):
         return 1
-    values = [Decimal(cell) for cell in sample if (match := _QUANTITY.fullmatch(cell)) and not match[2]]
-    gaps = sorted(abs(later - earlier) for earlier, later in itertools.pairwise(values)) or [Decimal(0)]
+    values = _plain_numbers(cells)
     for unit in (SECOND, MS, US, 1) if values else ():
         # Microseconds since boot look like epoch seconds for an hour, but their rows would be hours apart.
-        if int(values[0] * unit / SECOND) in _EPOCH_S and gaps[(len(gaps) - 1) // 2] * unit <= _MAX_MEDIAN_GAP_NS:
+        if int(values[0] * unit / SECOND) in _EPOCH_S and _median_gap(values) * unit <= _MAX_MEDIAN_GAP_NS:
             return unit
     return None
 
 
+def timestamp_unit(table: Table, column: int, unit_ns: int | None, other: int | None = None) -> int | None:
+    """Return the unit of a column of timestamps in nanoseconds: its title's, else an epoch's, else `unit_ns`.
+
+    Weeks of uptime look like an epoch in a coarser unit, so a finer `unit_ns` wins where the rows' spacing favours it.
+    `other` is a column that times the same rows. If its unit is clear, the two must advance alike.
+    """
+    head = table.head(column)
+    if (stated := header_unit(table.name(column))) or (epoch := epoch_unit(head)) is None:
+        return stated or unit_ns
+    if unit_ns is None or unit_ns >= epoch:
+        return epoch
+    values = _plain_numbers(head)
+    gap = _mean_gap(values)
+    if other is not None and (header_unit(table.name(other)) or (epoch_unit(table.head(other)) or 0) <= unit_ns):
+        other_gap_ns = _mean_gap(_plain_numbers(table.head(other))) * (timestamp_unit(table, other, unit_ns) or 0)
+        for unit in (epoch, unit_ns):
+            if other_gap_ns / 2 < gap * unit < other_gap_ns * 2:
+                return unit
+    if int(values[0] * epoch / SECOND) not in _RECENT_S:
+        return epoch if 0 < gap * unit_ns < _MIN_GAP_NS else unit_ns
+    is_whole = not any(value % 1 for value in values)
+    return unit_ns if gap * unit_ns >= (_MIN_WHOLE_UPTIME_GAP_NS if is_whole else _MIN_UPTIME_GAP_NS) else epoch
+
+
 def read_timestamps(table: Table, column: int, unit_ns: int | None) -> Ints:
-    """Return timestamps in nanoseconds. The unit is the title's, else `unit_ns`, else the one that makes them dates."""
-    return read_times(table, column, header_unit(table.name(column)) or unit_ns or epoch_unit(table.head(column)))
+    """Return timestamps in nanoseconds, in the unit that `timestamp_unit` finds."""
+    return read_times(table, column, timestamp_unit(table, column, unit_ns))
 
 
 def guessed_unit_findings(table: Table, column: int, unit_ns: int | None) -> list[Finding]:
     """Return a finding if integers were taken as dates, since in a finer unit they could be weeks of uptime."""
-    head = table.head(column)
-    if header_unit(table.name(column)) or unit_ns or (unit := epoch_unit(head)) in (None, 1) or not head[0].isdigit():
+    unit, first = timestamp_unit(table, column, unit_ns), _first_value(table.head(column))
+    if header_unit(table.name(column)) or unit is None or unit in (1, unit_ns) or not first.isdecimal():
         return []
-    first = _EPOCH + datetime.timedelta(seconds=min(int(head[0]) * (unit or 0) // SECOND, _EPOCH_S.stop))
-    message = f"The stamps were taken as dates, from {first:%Y-%m-%d}. If they count from a boot, give their --unit."
+    date = _EPOCH + datetime.timedelta(seconds=int(first) * unit // SECOND)
+    remedy = "put their unit in the column's title, like time_ns"
+    message = f"The timestamps were taken as dates, from {date:%Y-%m-%d}. If they count from a boot, {remedy}."
     return [Finding("guessed-unit", "info", message)]
+
+
+def read_labels(table: Table, column: int) -> tuple[list[str], Ints]:
+    """Return a column's distinct texts in order of appearance, and each row's index among them. "" is a text too."""
+    indices: dict[str, int] = {}
+    codes = np.fromiter((indices.setdefault(cell, len(indices)) for cell in table.cells(column)), np.int64)
+    return list(indices), codes
 
 
 def has_own_unit(cells: list[str]) -> bool:
     """Return whether the first value needs no unit: it has its own, or is a time of day."""
-    first = next((_normalise(cell) for cell in cells if cell.lower() not in NO_VALUE), "")
+    first = _first_value(cells)
     return bool(_TIME_OF_DAY.fullmatch(first) or ((match := _QUANTITY.fullmatch(first)) and match[2].lower() in UNITS))
 
 
@@ -164,6 +199,28 @@ def _parse_integer(cell: str) -> int | None:
     return None if number is None or abs(number) >= MAX_MAGNITUDE or number % 1 else int(number)
 
 
+def _first_value(cells: list[str]) -> str:
+    """Return the first cell that has a value, normalised, or ""."""
+    return next((_normalise(cell) for cell in cells if cell.lower() not in NO_VALUE), "")
+
+
+def _plain_numbers(cells: list[str]) -> list[Decimal]:
+    """Return those of the first 100 values that are numbers with no unit."""
+    sample = [_normalise(cell) for cell in cells if cell.lower() not in NO_VALUE][:100]
+    return [Decimal(cell) for cell in sample if (match := _QUANTITY.fullmatch(cell)) and not match[2]]
+
+
+def _median_gap(values: list[Decimal]) -> Decimal:
+    """Return the median distance between consecutive values, or 0 if there is none."""
+    return statistics.median_low([abs(later - earlier) for earlier, later in itertools.pairwise(values)] or [Decimal()])
+
+
+def _mean_gap(values: list[Decimal]) -> Decimal:
+    """Return the mean spacing of the middle half of the values, which neither ties nor a few outliers change."""
+    middle = sorted(values)[len(values) // 4 : len(values) - len(values) // 4]
+    return (middle[-1] - middle[0]) / (len(middle) - 1) if len(middle) > 1 else Decimal()
+
+
 def _normalise(cell: str) -> str:
     """Return the cell with a decimal point for a comma, and an ASCII minus sign."""
     return cell.replace(",", ".").replace("−", "-")
@@ -171,7 +228,7 @@ def _normalise(cell: str) -> str:
 
 def _parse_vectorised(cells: Cells, unit_ns: int | None) -> Numbers:
     """Parse, in one vectorised pass, the cells that have the first one's unit or time zone, as nanoseconds."""
-    first = next((_normalise(cell) for cell in cells.head() if cell.lower() not in NO_VALUE), "")
+    first = _first_value(cells.head())
     if date := _ISO_DATE.fullmatch(first):
         return _parse_dates(cells, first[max(date.end(2), date.end(3)) :])
     ending = b""
