@@ -6,7 +6,7 @@ Every caller finds its steps here, marks the restarts by whatever evidence its s
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
@@ -18,6 +18,8 @@ MAX_REORDERING = 50
 """The number of messages by which one may overtake others. A longer step back is not reordering."""
 
 _ROWS_TO_CONFIRM_RESTART = 3
+_MAX_PLAIN_WRAP_STEP = 8  # a step this short across the top of the range is a wrap, whatever the time says
+_HIGHEST_FIRST_NUMBER = 1
 _MIN_PING_WRAP_FALL = 60_001  # of ICMP's 65,536 sequence numbers
 
 
@@ -95,42 +97,88 @@ def rebuild(first: int, steps: Ints, restarts: Bools | bool = False, restart_ste
     return numbers
 
 
-def unwrap(seq: Ints, delay_ns: Ints, *, in_send_order: bool = False) -> tuple[Ints, int]:
+def unwrap(
+    seq: Ints, delay_ns: Ints, *, in_send_order: bool = False, times_ns: Sequence[Ints] = ()
+) -> tuple[Ints, int]:
     """Return a log's sequence numbers continued across wraps and restarts, and the number of restarts.
 
     `delay_ns` is MISSING in the rows of messages that did not arrive. If the rows are `in_send_order`, none can be
-    late, so every step back that is not a wrap is a restart.
+    late, so every step back that is not a wrap is a restart. `times_ns` holds the rows' send times and then any
+    other times, MISSING where unknown. They only explain a fall: a counter that rises is never overruled.
     """
-    if not len(seq):
+    if not np.any((steps := np.diff(seq)) < 0):
         return seq, 0
-    steps, counter = np.diff(seq), CounterRange.smallest_holding(seq)
-    if counter and counter.low == 0:
+    if (counter := CounterRange.smallest_holding(seq)) and counter.low == 0:
         # A wrap goes from near the top to near the bottom. A late message from before a wrap goes the other way.
+        wraps = _find_wraps(seq, counter.size, times_ns)
         shortest = shortest_steps(steps, counter.size)
-        is_short = np.abs(shortest) <= counter.size // 8
-        has_wrapped = np.cumsum(is_short & forward_wraps(steps, counter.size)) > 0
-        steps = np.where(is_short & has_wrapped, shortest, steps)
+        is_late = (np.cumsum(wraps) > 0) & (steps > 0) & (shortest < 0) & (shortest >= -counter.size // 8)
+        steps = np.where(is_late, shortest, steps + counter.size * wraps)
     numbers = rebuild(seq[0], steps)
-    if np.all(steps >= 0):
-        return numbers, 0
-    restart_steps = _find_restarts(numbers.tolist(), (delay_ns != MISSING).tolist(), in_send_order)
-    return rebuild(seq[0], steps, restart_steps > 0, restart_steps), int(np.count_nonzero(restart_steps))
+    restart_steps = _find_restarts(numbers, delay_ns != MISSING, in_send_order, next(iter(times_ns), None))
+    restarts = restart_steps > 0
+    return rebuild(seq[0], steps, restarts, restart_steps), int(np.count_nonzero(restarts))
 
 
-def _find_restarts(numbers: list[int], arrived: list[bool], in_send_order: bool) -> Ints:
-    """Return a value for each step: 0, or at a restart, the step to the number after the highest so far."""
+def _find_wraps(seq: Ints, size: int, times_ns: Sequence[Ints]) -> Bools:
+    """Return which steps wrap: they fall, and the time that passed fits the numbers that a wrap would skip.
+
+    With no times, a wrap starts near the top. A long fall to 0 or 1 is a restart in either case.
+    """
+    steps = np.diff(seq)
+    falls = np.flatnonzero(steps < 0)
+    forward = steps[falls] + size
+    is_near_top, is_from_start = forward <= size // 8, seq[falls + 1] <= _HIGHEST_FIRST_NUMBER
+    is_timed, fits = np.zeros((2, len(falls)), dtype=bool)
+    for times in times_ns:
+        is_known = (times[1:] != MISSING) & (times[:-1] != MISSING)
+        gaps = np.diff(times).astype(np.float64)
+        if len(usual := gaps[is_known & (steps == 1) & (gaps >= 0)]) < _MAX_PLAIN_WRAP_STEP:
+            continue
+        usual = usual[usual <= 10 * np.quantile(usual, 0.9)]  # without pauses
+        tolerance = (0.02 * forward + 1) * usual.mean() + 4 * usual.std() * np.sqrt(forward)
+        is_timed |= is_known[falls]
+        fits |= is_known[falls] & (np.abs(gaps[falls] - forward * usual.mean()) <= tolerance)
+    is_restart = is_from_start & (forward > np.where(fits, MAX_REORDERING, _MAX_PLAIN_WRAP_STEP))
+    is_plain = forward <= np.where(is_from_start, _MAX_PLAIN_WRAP_STEP, min(MAX_REORDERING, size // 8))
+    wraps = np.zeros(len(steps), dtype=bool)
+    wraps[falls] = is_plain | (np.where(is_timed, fits, is_near_top) & ~is_restart)
+    return wraps
+
+
+def _find_restarts(numbers: Ints, arrived: Bools, in_send_order: bool, sent_ns: Ints | None) -> Ints:
+    """Return a value for each step: 0, or at a restart, the step to the number after the highest so far.
+
+    A late message fills a gap, and a duplicate comes alone or with its first copy's send time. After a restart, the
+    count rises from there, through numbers that were seen before or lie below them all.
+    """
     restart_steps = np.zeros(len(numbers) - 1, dtype=np.int64)
-    seen: set[int] = set()  # arrivals only, because a time-out may be followed by its late reply
-    first = highest = numbers[0]
-    for row, number in enumerate(numbers):
-        if row and number < numbers[row - 1]:
-            # A late message fills a gap, and a duplicate comes alone. After a restart, the count rises from there.
-            following = numbers[row : row + _ROWS_TO_CONFIRM_RESTART]
-            rises = len(following) == _ROWS_TO_CONFIRM_RESTART and following == sorted(set(following))
-            if in_send_order or (rises and (len(seen.intersection(following)) > 1 or number < first - MAX_REORDERING)):
-                restart_steps[row - 1] = highest + 1 - numbers[row - 1]
-                seen, first, highest = set(), number, number
-        if arrived[row]:
-            seen.add(number)
-        highest = max(highest, number)
+    falls = np.flatnonzero(np.diff(numbers) < 0) + 1
+    earlier = _earlier_arrivals(numbers, arrived) if len(falls) else falls
+    start = 0
+    for row in falls.tolist():
+        following = numbers[row : row + _ROWS_TO_CONFIRM_RESTART].tolist()
+        seen = [one >= start for one in earlier[row : row + _ROWS_TO_CONFIRM_RESTART].tolist()]
+        rises = len(following) == _ROWS_TO_CONFIRM_RESTART and following == sorted(set(following))
+        is_restart = rises and (sum(seen) > 1 or following[0] < numbers[start] - MAX_REORDERING)
+        if sent_ns is not None and sent_ns[row] != MISSING:
+            is_new = sent_ns[row] > sent_ns[row - 1] != MISSING and (seen[0] or following[0] < numbers[start])
+            is_copy = seen[0] and sent_ns[row] == sent_ns[earlier[row]]
+            stays_low = all(number <= numbers[row - 1] for number in following[1:2])
+            is_restart = (is_restart or is_new) and stays_low and not is_copy
+        if is_restart or in_send_order:
+            restart_steps[row - 1] = numbers[start:row].max() + 1 - numbers[row - 1]
+            start = row
     return restart_steps
+
+
+def _earlier_arrivals(numbers: Ints, arrived: Bools) -> Ints:
+    """Return for each row the last earlier one in which its number arrived, or -1.
+
+    Only arrivals count, because a time-out may be followed by its late reply.
+    """
+    order = np.argsort(numbers, kind="stable")
+    last = np.maximum.accumulate(np.where(arrived[order], np.arange(len(order)), -1))[:-1]
+    earlier = np.full(len(order), -1)
+    earlier[order[1:]] = np.where((last >= 0) & (numbers[order[last]] == numbers[order[1:]]), order[last], -1)
+    return earlier

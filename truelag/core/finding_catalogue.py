@@ -54,6 +54,11 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
             "loops.md#findings",
             Effect.INVALID,
         ),
+        Entry(
+            "bad-stamps",
+            "some timestamps jump, freeze or are stale. Those messages count as received, and have no delay",
+            "reading.md#bad-timestamps",
+        ),
         Entry("unreliable", "a dead time or a motion capture offset is too uncertain to use", "actuators.md"),
     ),
     "The recording is incomplete": (
@@ -242,7 +247,7 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
         Entry("same-runs", "a run is on both sides of a comparison", "gates.md"),
         Entry("new-streams", "only the new runs have these streams, so they are not judged", "gates.md"),
         Entry("estimates-only", "one-way delays are compared as estimated, without their bounds", "gates.md"),
-        Entry("loss-unknown", "today's file cannot show loss", "gates.md"),
+        Entry("loss-unknown", "the source cannot show loss, or its evidence conflicts", "reading.md#loss"),
         Entry("assumed", "some delays were assumed, and not measured", "replay.md"),
         Entry("reduced", "only part of a long recording was kept or analysed", "replay.md"),
     ),

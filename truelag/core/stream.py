@@ -122,6 +122,16 @@ class Stream:
         lost: Bools = self.delay_ns == MISSING
         return lost
 
+    @property
+    def message_count(self) -> int:
+        """Return the number of messages, including those that have no record because of their bad timestamps."""
+        return len(self) + self.info.bad_stamps
+
+    @property
+    def loss_share(self) -> float:
+        """Return the share of the messages that never arrived. There must be at least one message."""
+        return int(np.count_nonzero(self.lost)) / self.message_count
+
     @cached_property
     def arrivals(self) -> Selection:
         """Return the selection of the messages that arrived."""

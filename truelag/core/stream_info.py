@@ -18,6 +18,7 @@ RTT: Direction = "rtt"
 FORWARD: Direction = "forward"
 BACK: Direction = "back"
 SEND_LATENESS = "send_lateness"
+EVENT_TO_EVENT = "event_to_event"
 ROLE_KEY = "stream_role"
 """The key of `details` under which a stream may state its `Role`. Without it, the role is inferred."""
 
@@ -126,6 +127,9 @@ class StreamInfo:
     format: str | None  # of an imported file
     columns: Mapping[str, str | int]  # the table's columns that were used, by their purpose
     has_order: bool  # False if the file held only a histogram
+    bad_stamps: int  # messages that arrived, and are not in the records because their timestamps are unusable
+    resolution_s: float  # of timestamps that are too coarse for the delays. 0 for all others
+    on_request: bool  # the gates judge it only where a pattern asks for a period, and profiles only by name
 
     @classmethod
     def parse(cls, name: str, details: Mapping[str, Any]) -> StreamInfo:
@@ -151,7 +155,15 @@ class StreamInfo:
             format=details.get("format"),
             columns=details.get("columns", {}),
             has_order=details.get("has_order", True),
+            bad_stamps=details.get("bad_stamps", 0),
+            resolution_s=details.get("timestamp_step_s", 0),
+            on_request=bool(details.get("on_request")),
         )
+
+    @property
+    def is_event_log(self) -> bool:
+        """Return whether the values are the periods between the events of a file that holds no delays."""
+        return self.covers == EVENT_TO_EVENT
 
     @property
     def is_above_floor(self) -> bool:
@@ -180,7 +192,7 @@ def _classify(name: str, details: Mapping[str, Any]) -> tuple[Role, Leg | None, 
     elif "target" in details:
         role = Role.REQUEST if details["target"].startswith(_REQUEST_SCHEMES) else Role.LINK
     else:
-        role = Role.MOCAP if "covers" in details else Role.IMPORTED
+        role = Role.MOCAP if details.get("covers", EVENT_TO_EVENT) != EVENT_TO_EVENT else Role.IMPORTED
     is_probe = role in (Role.LINK, Role.REQUEST)
     leg = Leg.parse(name) if is_probe or role is Role.IMPORTED else None
     return role, leg, is_probe and name.rpartition("/")[2] == SEND_LATENESS

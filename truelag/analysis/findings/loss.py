@@ -18,7 +18,7 @@ _MIN_LENGTH_RATIO = 1.25  # of the mean run length to that of independent losses
 
 def check_loss(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
     """Report lost messages with their direction, and whether they come in bursts."""
-    sent, lost, bursts = len(stream), stats["lost"], stats["loss_bursts"]
+    sent, lost, bursts = stream.message_count, stats["lost"], stats["loss_bursts"]
     if not stats["count"]:
         message = f"Nothing arrived: {count_of(sent, 'message')} sent, and no delay to state."
         yield Finding("no-replies", "warning", message)

@@ -81,7 +81,7 @@ def check_tail_evidence(stream: Stream, stats: StreamStats) -> Iterator[Finding]
         why = f"it holds only {count_of(stalls, 'stall')}, and the next may be longer"
     elif tail["high_s"] is not None:
         return
-    elif stats["count"] < (needed := samples_needed(0.99)) or tail["bursts"] is None:
+    elif stats["count"] - stream.info.bad_stamps < (needed := samples_needed(0.99)) or tail["bursts"] is None:
         why = f"an upper limit for p99 needs {needed} independent samples"
     else:
         why = f"its slowest 1% comes from only {count_of(tail['bursts'], 'burst')}, so p99 has no upper limit"

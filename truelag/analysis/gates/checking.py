@@ -39,7 +39,7 @@ def check(run: Run, budget: Budget) -> Result:
 
 def _judge_section(run: Run, section: Section) -> Iterator[Judgement]:
     """Yield a judgement for each of a section's limits on each matching stream. A missing or empty stream fails."""
-    names = evidence.matching(section.pattern, run)
+    names = evidence.selected(section.pattern, run)
     if not names:
         message = str(UnknownNameError(run.source, "stream", section.pattern, run))
         yield Judgement(section.pattern, PRESENCE, FAIL, message=message)
@@ -69,7 +69,7 @@ def _judge(run: Run, stream: Stream, limit: Limit, deadline_s: float | None) -> 
     over = sign * best > sign * limit.value
 
     share = 1 - (limit.value or _ZERO_LIMIT_SHARE) if metric.unit == SHARE else metric.percentile
-    count = max(len(stream) if metric.unit == SHARE else 0, evidence.sample_count(stream))
+    count = max(stream.message_count if metric.unit == SHARE else 0, evidence.sample_count(stream))
     if (
         share
         and count < (needed := samples_needed(share))
@@ -132,7 +132,7 @@ def _last_cycle_decides(stream: Stream, limit: Limit) -> bool:
 def _fails_regardless(stream: Stream, limit: Limit, best: float, needed: int) -> bool:
     """Return whether a recording that is too short would fail even if all the samples that it lacks were perfect."""
     if limit.metric.unit == SHARE:
-        return best * len(stream) > limit.value * needed
+        return best * stream.message_count > limit.value * needed
     if limit.metric.is_age or limit.metric.percentile is None:
         return False
     over = np.count_nonzero(stream.delay_ns > (limit.value + (stream.error_bound_s or 0)) * SECOND)
@@ -149,6 +149,6 @@ def _caveats(stream: Stream, limit: Limit) -> str:
         low, high, _ = quantile_interval(delays, np.sort(delays), metric.percentile)
         if low is not None and high is not None and low <= limit.value * SECOND < high:
             remarks.append("The limit is within this figure's noise, so another run may go the other way.")
-        if (lost := float(stream.lost.mean())) > 1 - metric.percentile:
+        if (lost := stream.loss_share) > 1 - metric.percentile:
             remarks.append(f"It is of the messages that arrived, and {format_share(lost)} did not.")
     return " ".join(remarks)

@@ -112,12 +112,12 @@ def _stream_names(before: Sequence[Run], after: Sequence[Run], patterns: Sequenc
         if not names:
             raise TruelagError(f"{before[0].source}: holds no stream to compare. Record it again.")
         return names
-    known = list(dict.fromkeys(name for run in (*before, *after) for name in run))
+    known = {name: stream for run in (*before, *after) for name, stream in run.items()}
     patterns = [patterns] if isinstance(patterns, str) else patterns
     for pattern in patterns:
-        if not evidence.matching(pattern, known):
+        if not evidence.selected(pattern, known):
             raise UnknownNameError("--stream", "stream", pattern, known)
-    return list(dict.fromkeys(name for pattern in patterns for name in evidence.matching(pattern, known)))
+    return list(dict.fromkeys(name for pattern in patterns for name in evidence.selected(pattern, known)))
 
 
 def _test_stream(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from truelag.analysis.findings.registry import VALIDITY, run_checks
 from truelag.core.findings import Finding
@@ -23,9 +23,19 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
     return exact or [name for name in plain if any(fnmatch.fnmatchcase(one, pattern) for one in (name, plain[name]))]
 
 
+def selected(pattern: str, streams: Mapping[str, Stream]) -> list[str]:
+    """Return the names of the streams that a pattern selects. A topic's period needs one that ends in `:period`."""
+    names = [name for name, one in streams.items() if pattern.endswith(":period") or not one.info.on_request]
+    return matching(pattern, names)
+
+
 def main_streams(run: Run) -> list[str]:
     """Name the streams with data of their own: a link's `rtt`, but not its directions or its send lateness."""
-    return [name for name, one in run.items() if (one.loop or one.is_delay) and one.info.same_messages_as is None]
+    return [
+        name
+        for name, one in run.items()
+        if (one.loop or one.is_delay or one.info.is_event_log) and one.info.same_messages_as is None
+    ]
 
 
 def is_empty(stream: Stream) -> bool:

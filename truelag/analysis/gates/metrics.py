@@ -94,7 +94,7 @@ def _loss(stream: Stream, _: float | None) -> float:
         raise MetricUnavailable(
             "A loop loses nothing: limit its misses." if stream.loop else "Loss needs sequence numbers."
         )
-    return float(stream.lost.mean())
+    return stream.loss_share
 
 
 def _misses(key: Literal["count", "share", "longest_run"]) -> Callable[[Stream, float | None], float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from truelag.core.stream import Stream
-from truelag.core.stream_info import BACK, FORWARD, RTT
+from truelag.core.stream_info import BACK, EVENT_TO_EVENT, FORWARD, RTT
 
 _LEG_MEANINGS = {  # by direction, and by whether it is timed from kernel to kernel
     (RTT, False): (
@@ -30,6 +30,7 @@ _COVERS_MEANINGS = {
     "transfer": "The round trip less the server's queue and inference: ZeroMQ and the network, both ways.",
     "queue": "How long each request waited in the server for those before it.",
     "inference": "How long the server's own function took.",
+    EVENT_TO_EVENT: "From each event to the next.",
     "receipt_to_receipt": "From each message's receipt to the next one's.",
 }
 _CHAIN_MEANINGS = {

@@ -25,7 +25,7 @@ from truelag.core.channel import PERCENTILES
 from truelag.core.columns.lazy import Column, Values, apply, concatenate
 from truelag.core.columns.quantiles import median
 from truelag.core.imported_histogram import ImportedHistogram
-from truelag.core.stream import Stream, cached_per_stream
+from truelag.core.stream import Ints, Stream, cached_per_stream
 from truelag.core.units import SECOND
 from truelag.derive.loss_direction import lost_by_direction
 
@@ -41,7 +41,7 @@ def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
         loss = loss_stats(stream)
     with step(0.2, "percentiles"):
         delays = _histogram_stats(stream.histogram) if stream.histogram else _delay_stats(stream)
-        rate = _rate_stats(None if stream.histogram else timeline)
+        rate = _rate_stats(stream, None if stream.histogram else timeline)
     min_s, loop = delays["min_s"], stream.info.loop
     has_receiver = stream.is_delay and not loop and count > 0 and min_s is not None and min_s >= 0
     with step(0.25, "age"):
@@ -51,7 +51,7 @@ def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
     return {
         "kind": stream.kind,
         "origin": stream.origin,
-        "count": stream.histogram.total if stream.histogram else count - restored,
+        "count": stream.histogram.total if stream.histogram else count - restored + stream.info.bad_stamps,
         "restored": restored,
         **loss,
         "duplicates": None if "duplicates" in stream.blind_to else stream.duplicates,
@@ -72,9 +72,9 @@ def brief_stats(stream: Stream) -> BriefStats:
     delays = stream.ranked_ns
     p50_s, p99_s, max_s = (delays.quantile([0.5, 0.99, 1]) / SECOND).tolist() if len(delays) else [None] * 3
     return {
-        "count": len(delays),
+        "count": len(delays) + stream.info.bad_stamps,
         "lost": len(stream) - len(delays),
-        "loss_share": float(stream.lost.mean()) if len(stream) else None,
+        "loss_share": stream.loss_share if len(stream) else None,
         "p50_s": p50_s,
         "p99_s": p99_s,
         "max_s": max_s,
@@ -87,8 +87,16 @@ def timeline_of(stream: Stream) -> Timeline | None:
     """Return a stream's timeline, or None if the stream has no send times or spans no time."""
     if stream.sent_ns is None or len(stream) < 2:
         return None
-    timeline = Timeline.of(stream.sent_ns, stream.delay_ns, stream.ranked_ns)
+    sent = _close_gaps(stream.sent_ns, stream.column("seq")) if stream.info.bad_stamps else stream.sent_ns
+    timeline = Timeline.of(sent, stream.delay_ns, stream.ranked_ns)
     return timeline if timeline.duration_ns else None
+
+
+def _close_gaps(sent_ns: Ints, seq: Ints) -> Ints:
+    """Return send times without the time of the messages that were left out, in which the receiver did not wait."""
+    gaps, steps = np.diff(sent_ns), np.diff(seq)
+    shorter = np.maximum(gaps - (steps - 1) * int(np.median(gaps // steps)), gaps // steps)
+    return np.cumsum(np.append(sent_ns[0], shorter))
 
 
 def age_stats(timeline: Timeline) -> AgeStats | None:
@@ -149,7 +157,7 @@ def loss_stats(stream: Stream) -> LossStats:
     forward, back = (int(np.count_nonzero(flags)) for flags in directions) if directions else (None, None)
     return {
         "lost": lost,
-        "loss_share": lost / len(stream) if len(stream) else None,
+        "loss_share": stream.loss_share if len(stream) else None,
         "lost_forward": forward,
         "lost_back": back,
         "loss_bursts": {
@@ -210,13 +218,13 @@ def _histogram_stats(histogram: ImportedHistogram) -> DelayStats:
     }
 
 
-def _rate_stats(timeline: Timeline | None) -> RateStats:
+def _rate_stats(stream: Stream, timeline: Timeline | None) -> RateStats:
     """Return the duration, which includes pauses, and the send period and rate, which leave them out."""
-    if timeline is None:
+    if timeline is None or stream.elapsed_ns is None:
         return {"duration_s": None, "period_s": None, "rate_hz": None, "pauses": None}
     paused_ns = int(timeline.pauses.lengths_ns.sum())
     return {
-        "duration_s": (int(timeline.sent_ns[-1]) + paused_ns) / SECOND,
+        "duration_s": int(stream.elapsed_ns[-1]) / SECOND,
         "period_s": median(timeline.sent_ns.diff()) / SECOND,
         "rate_hz": len(timeline.sent_ns) * SECOND / timeline.duration_ns,
         "pauses": {"count": len(timeline.pauses.lengths_ns), "total_s": paused_ns / SECOND},

@@ -1,0 +1,145 @@
+"""Find the messages whose timestamps jump, freeze or go stale, and leave them out of a stream's delays.
+
+A slow network never makes a sender's timestamps run backwards against its counter, or stand still while its messages
+keep arriving. Only such evidence counts here, so a real stall is never removed. A jump that lasts is a clock step,
+which `delay_steps.py` finds.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from truelag.core.findings import Finding
+from truelag.core.stream import Bools, Ints, Stream
+from truelag.core.units import MISSING, MS, SECOND, count_of
+
+_MIN_MESSAGES = 8
+_MIN_JUMP_NS, _MIN_JUMP_TO_JITTER = MS, 10
+_MAX_DELAY_NS = 2 * 3600 * SECOND  # above the hour by which daylight saving steps a local clock
+_MAX_EDGE_SHARE = 0.02  # a jump with more messages than this between it and an end of the recording is lasting
+_LONG_FREEZE = 3  # in usual steps of the timestamp
+
+
+def find_bad_stamps(sent_ns: Ints, received_ns: Ints, seq: Ints | None) -> Bools:
+    """Return which rows arrived with no usable timestamp. All arrays have shape (n,), in the order of the log.
+
+    `received_ns` is MISSING for a message that did not arrive, and `sent_ns` for one with no timestamp. `seq` is the
+    unwrapped counter, if there is one. Without it, a timestamp that falls back may be that of an overtaken message,
+    and is bad only if it is off by hours.
+    """
+    bad: Bools = (sent_ns == MISSING) & (received_ns != MISSING)
+    rows = np.flatnonzero((sent_ns != MISSING) & (received_ns != MISSING))
+    if seq is not None and np.any(seq[1:] <= seq[:-1]):
+        rows = rows[np.unique(seq[rows], return_index=True)[1]]
+    if len(rows) < _MIN_MESSAGES:
+        return bad
+    sent, received = (
+        (sent_ns, received_ns) if len(rows) == len(bad) and seq is None else (sent_ns[rows], received_ns[rows])
+    )
+    if (frozen := _find_frozen(sent, received)).any():
+        bad[rows[frozen]] = True
+        rows, sent, received = rows[~frozen], sent[~frozen], received[~frozen]
+    if len(rows) >= _MIN_MESSAGES:
+        bad[rows[_find_excursions(sent, received, in_send_order=seq is not None)]] = True
+    return bad if seq is None or not bad.any() else np.isin(seq, seq[bad]) & (received_ns != MISSING)
+
+
+def without_bad_stamps(stream: Stream, is_bad: Bools, first_place: str = "") -> Stream:
+    """Return the stream without the flagged records, which still count as received, and with a warning about them.
+
+    `is_bad` has a flag for each of the first records. `first_place` says where the first one is, like "line 7".
+    """
+    if not is_bad.any():
+        return stream
+    count = len(np.unique(stream.records["seq"][: len(is_bad)][is_bad]))
+    message = (
+        f"The timestamps of {count_of(count, 'message')}{f', the first on {first_place},' if first_place else ''} "
+        "jump, freeze, are stale or are missing. Those count as received, but are left out of the delays. Check the "
+        "clock or the driver that sets them."
+    )
+    return replace(
+        stream,
+        records=np.delete(stream.records, np.flatnonzero(is_bad)),
+        details={**stream.details, "bad_stamps": count},
+        notes=(Finding("bad-stamps", "warning", message), *stream.notes),
+    )
+
+
+def _find_frozen(sent: Ints, received: Ints) -> Bools:
+    """Return which messages repeat an earlier one's timestamp because it stopped, and not because it is coarse."""
+    is_first = np.append(True, sent[1:] != sent[:-1])
+    if is_first.all():
+        return ~is_first
+    firsts = np.flatnonzero(is_first)
+    lengths, steps = np.diff(firsts, append=len(sent)), np.diff(sent[firsts])
+    spans = received[firsts + lengths - 1] - received[firsts]
+    if not np.any(steps > 0):
+        return np.full(len(sent), len(firsts) == 1 and spans[0] > 0)
+    usual_step, usual_length = np.median(steps[steps > 0]), np.median(lengths)
+    is_long = (lengths > _LONG_FREEZE * usual_length) & (spans > _LONG_FREEZE * usual_step)
+    # After a short freeze, the timestamp leaps to catch up, and the delay is as it was.
+    delay_changes = np.diff(received[firsts] - sent[firsts])
+    catches_up = np.append((steps > 1.5 * usual_step) & (delay_changes < spans[:-1] / 2), False)
+    is_short = catches_up & (lengths > usual_length) & (spans > usual_step / 2)
+    frozen: Bools = np.repeat(is_long | is_short, lengths) & ~is_first
+    return frozen
+
+
+def _find_excursions(sent: Ints, received: Ints, *, in_send_order: bool) -> Bools:
+    """Return which messages lie between a jump of their timestamps and its reversal.
+
+    The jumps cut the messages into segments, and a segment's level is its least delay. Consecutive segments that are
+    off the main level make an excursion.
+    """
+    delays, gaps = received - sent, np.diff(sent)
+    changes = np.diff(delays)
+    is_impossible = np.abs(changes) > _MAX_DELAY_NS
+    if not (is_impossible.any() or (in_send_order and gaps.min() < 0)):
+        return np.zeros(len(sent), dtype=bool)
+    is_jump = np.abs(changes) > max(_MIN_JUMP_NS, _MIN_JUMP_TO_JITTER * np.median(np.abs(changes)))
+    is_impossible |= in_send_order & is_jump & (gaps < 0)
+    is_leap = is_jump & (changes < 0) & (gaps - np.median(gaps) > -changes / 2)
+    cuts = np.flatnonzero(is_impossible | is_leap)
+    starts = np.append(0, cuts + 1)
+    lengths, levels = np.diff(starts, append=len(sent)), np.minimum.reduceat(delays, starts)
+    is_off = _find_off_level(levels, lengths, np.abs(changes[cuts]))
+
+    excursion = np.cumsum(~is_off)  # segments of one excursion share a number
+    borders_impossible = np.append(False, is_impossible[cuts]) | np.append(is_impossible[cuts], False)
+    is_bad = is_off & np.isin(excursion, excursion[is_off & borders_impossible])
+    edges = [is_off & (excursion == excursion[end]) for end in (0, -1) if is_off[end]]
+    for edge in edges:
+        is_bad &= ~edge
+    offsets = levels - levels[~is_off][0]
+    known_offsets = offsets[is_bad]
+    for edge in edges:  # with no reversal to see, it takes more to tell bad timestamps from a clock step
+        offset = offsets[edge][lengths[edge].argmax()]
+        is_brief = borders_impossible[edge].any() and lengths[edge].sum() <= _MAX_EDGE_SHARE * len(sent)
+        if is_brief or np.any(np.abs(known_offsets - offset) < abs(offset) / 10):
+            is_bad |= edge
+        is_bad |= edge & (np.abs(offsets) > _MAX_DELAY_NS)
+    return np.repeat(is_bad, lengths)
+
+
+def _find_off_level(levels: Ints, lengths: Ints, jumps: Ints) -> Bools:
+    """Return which segments are off the main level. `jumps[i]` is the size of the jump between segments i and i + 1.
+
+    The main level is the median message's, among those with a possible delay if there are any. It is followed outwards
+    from there, so that the clocks may drift.
+    """
+    is_possible = np.abs(levels) < _MAX_DELAY_NS
+    by_level = np.argsort(levels, kind="stable")
+    weights = np.cumsum((lengths * (is_possible | ~is_possible.any()))[by_level])
+    main = int(by_level[np.searchsorted(weights, weights[-1] / 2)])
+    is_off, level_of, jump_at = np.zeros(len(levels), dtype=bool), levels.tolist(), jumps.tolist()
+    for segments, side in ((range(main + 1, len(levels)), -1), (range(main - 1, -1, -1), 0)):
+        reference = level_of[main]
+        for segment in segments:
+            distance = abs(level_of[segment] - reference)
+            if distance < min(jump_at[segment + side] / 4, _MAX_DELAY_NS):  # the jump into it led back
+                reference = level_of[segment]
+            else:
+                is_off[segment] = True
+    return is_off
