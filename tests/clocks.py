@@ -22,6 +22,7 @@ class World(NamedTuple):
     jitters: tuple = (0.0002, 0.0002)
     loss: float = 0
     stalls: int = 0
+    congestion: float = 0  # the share of the time in which a direction has a queue of milliseconds, as on poor Wi-Fi
 
     HOLD_S = 30e-6
 
@@ -45,6 +46,9 @@ class World(NamedTuple):
             for begin, length in rng.uniform((0, 0.02), (self.duration, 0.5), (self.stalls, 2)):
                 sent[(sent >= begin) & (sent < begin + length)] = begin + length
             arrived = sent + floor + rng.exponential(jitter, len(sent))
+            if self.congestion:
+                is_queued = np.repeat(rng.random(len(sent)) < self.congestion, rng.geometric(0.3, len(sent)))
+                arrived += is_queued[: len(sent)] * rng.lognormal(-6, 1.4, len(sent)).clip(max=0.15)
             times += [arrived, arrived + self.HOLD_S]
         kept = rng.random(len(times[0])) >= self.loss
         t1, t2, t3, t4 = (START + np.rint(t[kept] * 1e9).astype(np.int64) for t in times[:4])
@@ -69,4 +73,22 @@ def random_world(seed):
         jitters=tuple(floors.sum() * 10 ** rng.uniform(-2, 0, 2)),
         loss=rng.uniform(0, 0.2),
         stalls=rng.integers(20),
+    )
+
+
+def wifi_world(seed, *, step_count=0):
+    """Return three minutes of poor Wi-Fi, between clocks that drift, and step by 0.1 ms to 10 s."""
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice([-1, 1], step_count) * 10 ** rng.uniform(-4, 1, step_count)
+    return World(
+        seed,
+        duration=180,
+        rate=rng.choice([5, 20, 50]),
+        offset=rng.uniform(-200, 200) * 86400,
+        skew_ppm=rng.uniform(-100, 100),
+        wander_ppm=1,
+        steps=tuple(zip(rng.uniform(10, 170, step_count), sizes)),
+        floors=tuple(rng.uniform(0.0005, 0.0015, 2)),
+        jitters=tuple(rng.uniform(0.0001, 0.0005, 2)),
+        congestion=rng.uniform(0.1, 0.6),
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from clocks import START, World, random_world
+from clocks import START, World, random_world, wifi_world
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,8 +13,14 @@ fit = truelag.timesync.fit
 ASYMMETRIC = (0.0001, 0.003)
 
 
+def assert_causal(clock, t1, t2, t3, t4):
+    """Assert that the estimate gives no request and no reply a negative delay."""
+    assert (t2 - clock.offset(t1) - t1).min() >= -clock.resolution_ns
+    assert (t4 - (t3 - clock.offset(t4))).min() >= -clock.resolution_ns
+
+
 def checked_fit(world, exchanges=None, **options):
-    """Fit a world, and assert that the bound holds the truth throughout. Return the fit and its relative width."""
+    """Fit a world, and assert a true bound and a causal estimate. Return the fit and its relative width."""
     t1, t2, t3, t4 = exchanges or world.exchanges()
     clock = fit(t1, t2, t3, t4, **options)
     times = np.concatenate((t1, t4, np.linspace(0, t4[-1] - t1[0], 5000).astype(np.int64) + t1[0]))
@@ -23,6 +29,7 @@ def checked_fit(world, exchanges=None, **options):
     assert np.all((low <= truth) & (truth <= high))
     assert np.all((low <= estimate) & (estimate <= high))
     trips = (t4 - t1) - (t3 - t2)
+    assert_causal(clock, *(stamps[trips > 0] for stamps in (t1, t2, t3, t4)))
     return clock, np.median(high - low) / trips[trips > 0].min()
 
 
@@ -30,6 +37,36 @@ def checked_fit(world, exchanges=None, **options):
 @pytest.mark.parametrize("seed", range(0, 200, 25))
 def test_the_truth_is_inside_a_bound_little_wider_than_the_least_round_trip(seed):
     assert max(checked_fit(random_world(one))[1] for one in range(seed, seed + 25)) <= 1.1
+
+
+@pytest.mark.parametrize("step_count", [0, 1, 3])
+def test_on_poor_wifi_the_estimate_is_causal_and_queueing_does_not_move_it(step_count):
+    for seed in range(20):
+        world = wifi_world(seed, step_count=step_count)
+        clock, width = checked_fit(world)
+        times = world.exchanges()[0]
+        errors = np.abs(clock.offset(times) - world.truth(times))
+        assert width < 1.1
+        assert np.quantile(errors, 0.99) < sum(world.floors) * SECOND
+
+
+def test_queueing_is_not_taken_for_a_step():
+    """Check the middle of each recording. In the first or last exchanges, a queue and a step do look alike."""
+    doubts = [doubt for seed in range(100) for doubt in fit(*wifi_world(seed).exchanges()).doubts]
+    assert [doubt for doubt in doubts if START + 5 * SECOND < doubt.begin_ns < START + 175 * SECOND] == []
+
+
+@pytest.mark.parametrize("length_s", [0.6, 1, 3])
+def test_a_step_that_is_soon_undone_is_still_found(length_s):
+    assert checked_fit(World(steps=((200.01, 0.002), (200.01 + length_s, -0.002)), floors=ASYMMETRIC))[0].doubts
+
+
+def test_a_real_recording_of_poor_wifi_has_no_step(corpus):
+    stamps = np.loadtxt(corpus / "traces/four_stamps_poor_wifi.csv", np.int64, delimiter=",", skiprows=1).T
+    clock = fit(*stamps)
+    assert_causal(clock, *stamps)
+    assert (clock.doubts, clock.resolution_ns) == ([], 0)
+    assert truelag.load(corpus / "traces/four_stamps_poor_wifi.csv")["back"].error_bound_s < 0.0016
 
 
 def test_a_remote_clock_that_is_behind_gives_no_negative_delay_and_is_not_dropped():
@@ -116,11 +153,13 @@ def test_lost_and_impossible_exchanges_are_left_out():
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 10**8)] * 4), min_size=1, max_size=60), st.integers(-(10**18), 10**18))
-def test_whatever_the_delays_a_constant_offset_is_inside(spans, offset):
+def test_whatever_the_delays_a_constant_offset_is_inside_and_the_estimate_is_causal(spans, offset):
     t1 = START + np.cumsum([gap for gap, *_ in spans])
     t2, t3, t4 = t1 + np.cumsum([legs for _, *legs in spans], axis=1).T
-    low, high = fit(t1, t2 + offset, t3 + offset, t4).bounds(np.concatenate((t1, t4)))
+    clock = fit(t1, t2 + offset, t3 + offset, t4)
+    low, high = clock.bounds(np.concatenate((t1, t4)))
     assert np.all((low <= offset) & (offset <= high))
+    assert_causal(clock, t1, t2 + offset, t3 + offset, t4)
 
 
 @pytest.mark.parametrize(

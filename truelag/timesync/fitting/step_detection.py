@@ -17,6 +17,7 @@ _FIRST_BLOCK, _GROWTH, _MIN_BLOCKS = 8, 4, 5
 _NOISE_FACTOR = 4  # multiplies the median roughness of a floor
 _RAMP_BLOCKS = 4
 _MIN_BLOCKS_FOR_MATCH = 16  # with fewer, the estimate of a floor's roughness is too uncertain
+_CONTEXT_BLOCKS = 8  # on each side of a move. Their floor is rarely all queued
 _MAX_MARGIN = 4  # exchanges
 
 
@@ -105,5 +106,19 @@ def _opposite_moves(
         half = min(ups[stop + 1] - rising_part.min(), downs[start] - falling_part.min()) / 2
         before = begin + np.flatnonzero(rising_part <= rising_part.min() + min(up_noise, half))[-1]
         after = begin + np.flatnonzero(falling_part <= falling_part.min() + min(down_noise, half))[0]
-        if before <= after:  # otherwise both floors were low at once, which no clock can cause
+        if before > after:  # both floors were low at once, which no clock can cause
+            continue
+        first, last = edges[max(start - _CONTEXT_BLOCKS, 0)], edges[min(stop + 2 + _CONTEXT_BLOCKS, len(edges) - 1)]
+        lasting = max(
+            _floor_rise(rising[first:last], after - first), _floor_rise(falling[first:last][::-1], last - 1 - before)
+        )
+        if lasting > np.minimum(rise, fall)[start:stop].max() / 2:
             yield SuspectedStep(int(before), int(after), is_gradual=stop - start >= _RAMP_BLOCKS)
+
+
+def _floor_rise(values: Floats, at: int) -> float:
+    """Return how much higher the lowest value from index `at` on is than the lowest one up to it.
+
+    Queues can lift the floor of a block or two, which looks like a move. Over a longer time, only a real move shows.
+    """
+    return float(values[at:].min() - values[: at + 1].min())

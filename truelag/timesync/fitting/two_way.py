@@ -16,6 +16,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING, MS
 from truelag.timesync.fitting.convex_hull import PPM, WANDER_PPM, as_int64_arrays, wander_from_ppm
+from truelag.timesync.fitting.nearest_exchanges import NearestExchanges
 from truelag.timesync.fitting.segment import MAX_SKEW, Exchanges, Segment
 from truelag.timesync.fitting.step_detection import SuspectedStep, contradictions_ns, find_suspected_steps, median_skew
 
@@ -101,6 +102,7 @@ class ClockFit:
         longest = max((segment for *_, segment in found), key=lambda segment: segment.count, default=None)
         self.skew_ppm = (longest.skew if longest else skew) / PPM
         self.wander_ppm = max((segment.wander for *_, segment in found), default=wander) / PPM
+        self._nearest = NearestExchanges(self._exchanges, self._completed_ns, self.skew_ppm * PPM)
         ends = [(0, 0, None), *found, (count, count, None)]
         self.doubts = [
             self._doubt(first, end - 1, earlier, later)
@@ -111,15 +113,15 @@ class ClockFit:
     def offset(self, t: ArrayLike) -> Any:
         """Return the estimated offset in ns at local times `t`, as an int or an array of the same shape.
 
-        The estimate assumes that the minimum delays in both directions are equal.
+        The estimate assumes that the minimum delays in both directions are equal. It keeps every exchange causal, to
+        within `resolution_ns`: `t2 - offset(t1)` is not before t1, and `t3 - offset(t4)` is not after t4.
         """
         times = _as_times(t)
-        sent, _, low, high = self._exchanges
-        near = np.minimum(np.searchsorted(sent, times), len(sent) - 1)
-        estimate = low[near] + (high - low)[near] // 2
+        estimate, doubtful = np.empty_like(times), np.ones(len(times), dtype=bool)
         for inside, segment in self._group_by_segment(times):
-            estimate[inside] = segment.offset(times[inside])
-        return _shaped_like(np.clip(estimate, *self.bounds(times)), t)
+            estimate[inside], doubtful[inside] = segment.offset(times[inside]), False
+        estimate[doubtful] = self._nearest.offset(times[doubtful])
+        return _shaped_like(np.clip(self._nearest.make_causal(estimate, times), *self.bounds(times)), t)
 
     def bounds(self, t: ArrayLike) -> tuple[Any, Any]:
         """Return the lowest and highest possible offset in ns at local times `t`, as ints or arrays like `t`."""
@@ -132,7 +134,7 @@ class ClockFit:
             shortfall = np.maximum(segment.min_width - (proven_high - proven_low), 0) * self._steered
             low[inside], high[inside] = proven_low - shortfall, proven_high + shortfall
             doubtful[inside] = False
-        low[doubtful], high[doubtful] = self._nearest_bounds(times[doubtful])
+        low[doubtful], high[doubtful] = self._nearest.bounds(times[doubtful])
         return _shaped_like(low, t), _shaped_like(high, t)
 
     def __repr__(self) -> str:
@@ -183,15 +185,6 @@ class ClockFit:
                 order[np.searchsorted(sorted_times, begin) : np.searchsorted(sorted_times, end, side="right")],
                 segment,
             )
-
-    def _nearest_bounds(self, times: Ints) -> tuple[Ints, Ints]:
-        """Return bounds that span the last completed exchange and the next, and so hold on either side of a step."""
-        sent, received, low, high = self._exchanges
-        previous = np.searchsorted(self._completed_ns, times, side="right") - 1
-        near = np.clip([previous, np.searchsorted(sent, times)], 0, len(sent) - 1)
-        distance = np.maximum(np.abs(times - sent[near]), np.abs(times - received[near]))
-        drift = np.ceil(distance * (abs(self.skew_ppm) * PPM + MAX_SKEW)).astype(np.int64)
-        return (low[near] - drift).min(axis=0), (high[near] + drift).max(axis=0)
 
     def _doubt(self, first: int, last: int, earlier: Segment | None, later: Segment | None) -> Doubt:
         """Return the doubt over the exchanges from `first` to `last`, which lie between these two segments."""
