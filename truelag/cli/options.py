@@ -61,6 +61,7 @@ _READING_OPTIONS = {
     "received": ("COL", "Its column of arrival times."),
     "seq": ("COL", "Its column of sequence numbers, or 'none'."),
     "stamps": ("COL,COL,COL,COL", "Its columns of a request's sending and arrival, and then its reply's."),
+    "events": ("COL", "Its column of event times, such as loop ticks. Gives the periods between them."),
     "join": ("FILE", "A table of arrivals, to join on an id with the sendings in SOURCE."),
     "sheet": ("NAME", "A workbook's sheet."),
     "unit": ("UNIT", "s, ms, us or ns, for columns that state no unit."),

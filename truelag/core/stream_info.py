@@ -22,6 +22,7 @@ EVENT_TO_EVENT = "event_to_event"
 ROLE_KEY = "stream_role"
 """The key of `details` under which a stream may state its `Role`. Without it, the role is inferred."""
 
+_MIN_STALL_RESOLUTION_S = 0.01  # half of the least wait that counts as a stall
 _WIRE = "_wire"
 _LEG_NAME = re.compile(rf"(.*/)?({RTT}|{FORWARD}|{BACK})({_WIRE})?", re.DOTALL)
 _REQUEST_SCHEMES = ("zmq://", "ros2-echo:")
@@ -159,6 +160,11 @@ class StreamInfo:
             resolution_s=details.get("timestamp_step_s", 0),
             on_request=bool(details.get("on_request")),
         )
+
+    @property
+    def hides_stalls(self) -> bool:
+        """Return whether the timestamps are so coarse that their rounding would pass for stalls."""
+        return self.resolution_s >= _MIN_STALL_RESOLUTION_S
 
     @property
     def is_event_log(self) -> bool:

@@ -19,6 +19,7 @@ _MIN_MESSAGES = 8
 _MIN_JUMP_NS, _MIN_JUMP_TO_JITTER = MS, 10
 _MAX_DELAY_NS = 2 * 3600 * SECOND  # above the hour by which daylight saving steps a local clock
 _MAX_EDGE_SHARE = 0.02  # a jump with more messages than this between it and an end of the recording is lasting
+_MIN_STRAY_PERIODS = 4  # a time that is off by fewer may be that of a row that was logged late
 _LONG_FREEZE = 3  # in usual steps of the timestamp
 
 
@@ -30,20 +31,41 @@ def find_bad_stamps(sent_ns: Ints, received_ns: Ints, seq: Ints | None) -> Bools
     and is bad only if it is off by hours.
     """
     bad: Bools = (sent_ns == MISSING) & (received_ns != MISSING)
-    rows = np.flatnonzero((sent_ns != MISSING) & (received_ns != MISSING))
-    if seq is not None and np.any(seq[1:] <= seq[:-1]):
-        rows = rows[np.unique(seq[rows], return_index=True)[1]]
+    rows = _first_copies(np.flatnonzero((sent_ns != MISSING) & (received_ns != MISSING)), seq)
     if len(rows) < _MIN_MESSAGES:
         return bad
-    sent, received = (
-        (sent_ns, received_ns) if len(rows) == len(bad) and seq is None else (sent_ns[rows], received_ns[rows])
-    )
+    sent, received = sent_ns[rows], received_ns[rows]
     if (frozen := _find_frozen(sent, received)).any():
         bad[rows[frozen]] = True
         rows, sent, received = rows[~frozen], sent[~frozen], received[~frozen]
     if len(rows) >= _MIN_MESSAGES:
         bad[rows[_find_excursions(sent, received, in_send_order=seq is not None)]] = True
     return bad if seq is None or not bad.any() else np.isin(seq, seq[bad]) & (received_ns != MISSING)
+
+
+def find_stray_times(times_ns: Ints, seq: Ints, *, in_send_order: bool = True) -> Bools:
+    """Return which times jump away and back, where there is no second clock and only the numbers `seq` show it.
+
+    If those are not `in_send_order`, a message may have been overtaken, and only a jump of hours counts.
+    """
+    bad = np.zeros(len(seq), dtype=bool)
+    rows = _first_copies(np.flatnonzero(times_ns != MISSING), seq)
+    gaps, steps = np.diff(times := times_ns[rows]), np.diff(seq[rows])
+    if len(rows) < _MIN_MESSAGES or gaps.min() >= 0 or (period := int(np.median(gaps / steps))) <= 0:
+        return bad
+    # The second clock is made of the same gaps, with the usual period in place of each jump.
+    is_jump = np.abs(gaps - steps * period) > _MIN_STRAY_PERIODS * period
+    steady = np.cumsum(np.append(0, np.where(is_jump, steps * period, gaps)))
+    steady += np.sort(times - steady)[len(times) // 2]
+    bad[rows[_find_excursions(times, steady, in_send_order=in_send_order)]] = True
+    return bad
+
+
+def _first_copies(rows: Ints, seq: Ints | None) -> Ints:
+    """Return the rows in the counter's order, with the first one alone of each number."""
+    if seq is None or np.all(seq[1:] > seq[:-1]):
+        return rows
+    return rows[np.unique(seq[rows], return_index=True)[1]]
 
 
 def without_bad_stamps(stream: Stream, is_bad: Bools, first_place: str = "") -> Stream:

@@ -10,6 +10,7 @@ from truelag.core.lab_run import select_phase
 from truelag.core.run import Run
 from truelag.core.stream import KINDS
 from truelag.core.units import UNITS, parse_duration, parse_unit, to_ns
+from truelag.readers.option_sets import apply_options, options_of_open_run
 from truelag.readers.options import Options
 from truelag.readers.registry import read_source
 
@@ -25,6 +26,7 @@ def load(
     sent: str | None = None,
     received: str | None = None,
     seq: str | None = None,
+    events: str | None = None,
     stamps: str | None = None,
     join: PathLike | None = None,
     sheet: str | None = None,
@@ -38,10 +40,12 @@ def load(
 ) -> Run:
     """Open a run folder, a ROS bag, a table, a capture, a sync daemon's log or another tool's output as a run.
 
-    The format is recognised by content. "-" is standard input.
+    The format is recognised by content. "-" is standard input. An option that cannot apply to the source, as most
+    cannot to a run that is already open, adds the warning `unused-option` to the run's notes.
 
     Args:
         delay, sent, received, seq: a table's columns, by name or by number from 1. Guessed from the header otherwise.
+        events: a table's column of event times, such as loop ticks. It gives the stream `period`.
         stamps: the four columns of an exchange's timestamps, like "t1,t2,t3,t4".
         join: a table of arrivals, whose ids match those of the sent messages in `source`.
         sheet: the name of a workbook's sheet.
@@ -53,8 +57,6 @@ def load(
         floor: remove offset, drift and steps, and give the fastest messages this delay.
         phase: only this phase of a lab's run.
     """
-    if isinstance(source, Run):
-        return source if phase is None else select_phase(source, phase)
     if kind is not None and (kind := kind.replace("-", "_")) not in (*KINDS, _PHASE):
         raise UnknownNameError("--kind", "kind", kind, (*KINDS, _PHASE))
     options = Options(
@@ -62,6 +64,7 @@ def load(
         sent=sent,
         received=received,
         seq=seq,
+        events=events,
         stamps=stamps,
         join=None if join is None else os.fspath(join),
         sheet=sheet,
@@ -73,7 +76,10 @@ def load(
         clock_offset_ns=_parse_ns(clock_offset, "--clock-offset", signed=True),
         floor_ns=_parse_ns(floor, "--floor", min_ns=0),
     )
-    run = read_source(os.fspath(source), options)
+    if not isinstance(source, Run):
+        run = read_source(os.fspath(source), options)
+    else:
+        run = source if options == Options() else apply_options(source, options, options_of_open_run(source))
     return run if phase is None else select_phase(run, phase)
 
 

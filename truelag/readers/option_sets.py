@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
@@ -15,7 +16,20 @@ from truelag.readers.corrections import correct_feeds, correct_stream
 from truelag.readers.options import Options
 
 OptionName = Literal[
-    "delay", "sent", "received", "seq", "stamps", "sheet", "unit_ns", "period_ns", "kind", "closed_loop"
+    "delay",
+    "sent",
+    "received",
+    "seq",
+    "events",
+    "stamps",
+    "join",
+    "sheet",
+    "unit_ns",
+    "period_ns",
+    "kind",
+    "closed_loop",
+    "clock_offset_ns",
+    "floor_ns",
 ]
 """The fields of `Options` that get a warning if a format does not take them, in the order of that warning."""
 
@@ -36,21 +50,42 @@ def apply_options(run: Run, options: Options, accepted: OptionSet) -> Run:
 
     Streams that were derived from a feed are treated as a recording's, whichever format held the feed.
     """
-    accepted = RECORDING if "feed" in run.info else accepted
-    return _warn_unused_options(accepted.adjust(run, options), options, accepted.names)
+    if "feed" in run.info:
+        accepted = RECORDING
+    elif run and all(stream.info.is_event_log for stream in run.values()):
+        accepted = OptionSet(accepted.names & _EVENT_OPTIONS, lambda run, options: run)
+    names = accepted.names
+    if run and not options.closed_loop and all(stream.period_s is None for stream in run.values()):
+        names -= {"period_ns"}  # the file has send times of its own
+    return _warn_unused_options(accepted.adjust(run, options), options, names)
+
+
+def options_of_open_run(run: Run) -> OptionSet:
+    """Return the options that still apply to a run after it was read."""
+    if run.clock_log and not run:
+        return CLOCK_LOG
+    if all(stream.info.format for stream in run.values() if stream.info.same_messages_as is None):
+        return TOOL_OUTPUT._replace(names=TOOL_OUTPUT.names - {"period_ns"})
+    return RECORDING
 
 
 def _warn_unused_options(run: Run, options: Options, accepted: frozenset[OptionName]) -> Run:
     """Add a warning that names the unused options. They are no error, since they may be meant for another source."""
-    unused = [name for name in get_args(OptionName) if name not in accepted and getattr(options, name)]
-    if flags := ["--" + name.removesuffix("_ns").replace("_", "-") for name in unused]:
-        message = f"{run.name} was read without {', '.join(flags)}, which a source of its kind does not take."
-        note = Finding("unused-option", "warning", message)
-        if run.clock_log and not run:
-            run.clock_log.notes.append(note)
-        else:
-            run.notes += (note,)
-    return run
+    given = [
+        name for name in get_args(OptionName) if (value := getattr(options, name)) is not None and value is not False
+    ]
+    flags = ["--" + name.removesuffix("_ns").replace("_", "-") for name in given if name not in accepted]
+    if options.is_phase_data and not run.clock_log:
+        flags.append("--kind phase")
+    if not flags:
+        return run
+    message = f"{run.name} was read without {', '.join(flags)}, which cannot apply to it."
+    note, clock_log = Finding("unused-option", "warning", message), run.clock_log
+    if clock_log and not run:
+        clock_log = copy.copy(clock_log)
+        clock_log.notes = [*clock_log.notes, note]
+        return Run(run.source, [], run.info, run.notes, clock_log, run.tables)
+    return Run(run.source, run.values(), run.info, (*run.notes, note), clock_log, run.tables)
 
 
 def _adjust_imported(run: Run, options: Options) -> Run:
@@ -79,11 +114,13 @@ def _with_kind(stream: Stream, kind: str) -> Stream:
     return replace(stream, kind=kind, error_bound_s=None if kind == "one_way" else 0.0)
 
 
-RECORDING = OptionSet(frozenset(), _adjust_recording)
+_EVENT_OPTIONS = frozenset(("events", "sheet", "unit_ns"))
+
+RECORDING = OptionSet(frozenset(("clock_offset_ns", "floor_ns")), _adjust_recording)
 """The options of a run folder or a bag: only --clock-offset and --floor."""
 CLOCK_LOG = OptionSet(frozenset(), lambda run, options: run)
 """The options of a source that has no streams: none."""
-TOOL_OUTPUT = OptionSet(frozenset(("period_ns", "kind", "closed_loop")), _adjust_imported)
+TOOL_OUTPUT = OptionSet(RECORDING.names | {"period_ns", "kind", "closed_loop"}, _adjust_imported)
 """The options of another tool's delays. The reader itself applies --period to a file that has no send times."""
-TABLE = TOOL_OUTPUT.plus("delay", "sent", "received", "seq", "stamps", "unit_ns")
+TABLE = TOOL_OUTPUT.plus("delay", "sent", "received", "seq", "events", "stamps", "unit_ns")
 """The options of a table, whose columns and unit can be named."""

@@ -13,6 +13,7 @@ class Options:
     sent: str | None = None
     received: str | None = None
     seq: str | None = None
+    events: str | None = None
     stamps: str | None = None
     join: str | None = None
     sheet: str | None = None

@@ -47,9 +47,12 @@ class StreamCheck:
     roles: Collection[Role] = MESSAGE_ROLES
     kinds: Collection[str] = (DELAY,)  # `DELAY`, or any of `NON_DELAY_KINDS`
     scope: Scope = Scope.PRIMARY
+    needs_fine_stamps: bool = False  # rounded timestamps would give it a false pattern
 
     def applies_to(self, stream: Stream, *, alone: bool) -> bool:
         """Return whether to check a stream. `alone` says that no other stream of the same messages is shown."""
+        if self.needs_fine_stamps and stream.info.hides_stalls:
+            return False
         is_secondary = stream.info.same_messages_as is not None
         in_scope = {Scope.ALL: True, Scope.PRIMARY: alone or not is_secondary, Scope.SECONDARY: is_secondary}
         kind = DELAY if stream.is_delay else stream.kind
@@ -84,8 +87,8 @@ STREAM_CHECKS = (
     StreamCheck(measurement.check_origin, ["not-measured"]),
     StreamCheck(measurement.check_clocks, [*_CLOCK_FAULTS, "above-floor", "unbounded"]),
     StreamCheck(delivery.check_stalls, ["stalls"]),
-    StreamCheck(periodic.check_periodic_stalls, ["periodic-stall"]),
-    StreamCheck(regimes.check_regime_changes, ["regime-change"]),
+    StreamCheck(periodic.check_periodic_stalls, ["periodic-stall"], needs_fine_stamps=True),
+    StreamCheck(regimes.check_regime_changes, ["regime-change"], needs_fine_stamps=True),
     StreamCheck(loss.check_loss, ["no-replies", "loss-burst", "loss"]),
     StreamCheck(loss.check_unanswered_at_end, ["unanswered-at-end"]),
     StreamCheck(measurement.check_closed_loop, ["restored", "closed-loop"]),

@@ -47,7 +47,7 @@ def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
     with step(0.25, "age"):
         ages = age_stats(timeline) if timeline and has_receiver and with_age else None
     with step(0.05, "stalls"):
-        stalled = stall_stats(timeline) if timeline and has_receiver else None
+        stalled = stall_stats(timeline) if timeline and has_receiver and not stream.info.hides_stalls else None
     return {
         "kind": stream.kind,
         "origin": stream.origin,

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import shlex
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.units import UNITS
+from truelag.core.units import MISSING, MS, UNITS
 from truelag.readers.options import Options
 from truelag.readers.tables.table import Table
-from truelag.readers.tables.values import are_times, epoch_unit, header_unit, is_counter, words
+from truelag.readers.tables.values import are_times, epoch_unit, header_unit, is_counter, read_times, words
 
 ROUND_TRIP_WORDS = {"rtt", "roundtrip", "round", "ping"}
 ONE_WAY_WORDS = {"owd", "oneway", "way"}
@@ -41,6 +45,8 @@ _TIME_FILLER = {
     "msg",
     "message",
     "field",
+    "rosbag",
+    "log",
     *UNITS,
 }
 SENT_WORDS = {
@@ -70,7 +76,8 @@ RECEIVED_WORDS = {
     "receipt",
 }
 _TIME_WORDS = {"time", "timestamp", "stamp", "ts", "t"}
-_MIN_ROWS_TO_DETECT_COUNTER = 5
+_MIN_ROWS_TO_DETECT_COUNTER, _MIN_ROWS_TO_DETECT_EVENTS = 5, 9
+_SAMPLE_ROWS, _MAX_SEARCHED_COLUMNS = 1000, 200
 _SEQ_WORDS = {"seq", "sequence", "seqno", "seqnum", "counter"}
 _SEQ_FILLER = {"no", "num", "number", "id", "icmp", "msg", "message", "packet", "header", "frame", "index", "field"}
 
@@ -101,7 +108,11 @@ def choose_columns(table: Table, options: Options) -> Columns:
     columns = Columns(**chosen)
     if columns.delay is None and (columns.sent is None or columns.received is None):
         hint = table.describe_columns()
-        if (stamps := sum(bool(epoch_unit(table.head(column))) for column in range(table.width))) == 1:
+        stamps = sum(bool(epoch_unit(table.head(column))) for column in range(table.width))
+        if len(times := _event_candidates(table)) == 1:
+            name = shlex.quote(table.name(times[0]) or str(times[0] + 1))
+            hint += f" For the periods between its rows, give --events {name}."
+        if stamps == 1:
             hint += " If the other end's times are in a second file, add it with --join."
         elif stamps >= 4:
             hint += " If four are a request's and its reply's, name them with --stamps."
@@ -119,6 +130,60 @@ def choose_columns(table: Table, options: Options) -> Columns:
             "its own. If each has one, name the column of delays with --delay."
         )
     return columns
+
+
+def find_events(table: Table, options: Options) -> int | None:
+    """Return the column of event times: the one named by --events, or that of a table that can hold no delays.
+
+    That is a table of rising times, alone or with a counter or a pose.
+    """
+    named = [role for role in ("delay", "sent", "received", "stamps") if getattr(options, role) is not None]
+    if options.events is not None:
+        if named:
+            raise TruelagError(
+                f"--events: reads one column of times, and no delays. Leave out --{named[0]} or --events."
+            )
+        return find_column(table, "events", options.events)
+    titles = [set(words(table.name(column))) for column in range(table.width)]
+    if named or any(title & _DELAY_WORDS for title in titles) or len(times := _event_candidates(table)) != 1:
+        return None
+    others = [column for column in range(table.width) if column != times[0] and any(table.head(column))]
+    is_pose = sum(_is_axis(table, column) for column in others) >= 2
+    return times[0] if is_pose or all(is_counter(table.head(column)) for column in others) else None
+
+
+def _event_candidates(table: Table) -> list[int]:
+    """Return the columns that hold dates or, by their titles or as the only column, rising times."""
+    columns = range(min(table.width, _MAX_SEARCHED_COLUMNS))
+    titled = [column for column in columns if _TIME_WORDS.intersection(words(table.name(column)))]
+    dates = [column for column in columns if epoch_unit(table.head(column))]
+    rising = [column for column in ([0] if table.width == 1 else titled) if _rises(table, column, column in titled)]
+    return sorted({*dates, *rising})
+
+
+def _rises(table: Table, column: int, is_titled: bool) -> bool:
+    """Return whether a column's first values rise as event times do. Sorted delays also rise, but not steadily."""
+    first = replace(table, lines=table.lines[:_SAMPLE_ROWS], cells=lambda at: table.cells(at).take(slice(_SAMPLE_ROWS)))
+    try:
+        times = read_times(first, column, header_unit(table.name(column)) or MS)
+    except TruelagError:
+        return False
+    gaps = np.diff(times[times != MISSING])
+    if len(gaps) < _MIN_ROWS_TO_DETECT_EVENTS or np.mean(gaps < 0) > 0.05 or np.mean(gaps > 0) < 0.8:
+        return False
+    low, median, high = np.quantile(gaps, [0.25, 0.5, 0.75])
+    return is_titled or bool(high - low < median)
+
+
+def _is_axis(table: Table, column: int) -> bool:
+    """Return whether a title is like `tx` or `pos.y`, beside one for another axis. Such a `tx` is no send time."""
+    title, header = table.name(column).lower(), [name.lower() for name in table.header or ()]
+    return any(
+        title[:at] + other + title[at + 1 :] in header
+        for at, axis in enumerate(title)
+        if axis in "xyz"
+        for other in "xyz".replace(axis, "")
+    )
 
 
 def has_delays(table: Table) -> bool:
@@ -186,7 +251,10 @@ def _guess_by_name(table: Table) -> dict[str, list[int]]:
     delay = [column for column, title in enumerate(titles) if title & _DELAY_WORDS and title != {"lat"}]
     if len(table) > _MIN_ROWS_TO_DETECT_COUNTER:  # such as "Ping #"
         delay = [column for column in delay if header_unit(table.name(column)) or not is_counter(table.head(column))]
-    sent, received = titled(SENT_WORDS, _TIME_FILLER), titled(RECEIVED_WORDS, _TIME_FILLER)
+    sent, received = (
+        [column for column in titled(ends, _TIME_FILLER) if not _is_axis(table, column)]
+        for ends in (SENT_WORDS, RECEIVED_WORDS)
+    )
     plain_times = titled(_TIME_WORDS, _TIME_FILLER)
     if len(plain_times) == 1 and not sent:
         sent = plain_times

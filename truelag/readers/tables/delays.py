@@ -2,55 +2,77 @@
 
 from __future__ import annotations
 
+import shlex
+from typing import NamedTuple
+
 import numpy as np
 
-from truelag.core.counters import unwrap
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.sequence import arrival_order, remove_backward_steps, with_losses
 from truelag.core.stream import Bools, Ints, Stream
-from truelag.core.stream_info import RTT
-from truelag.core.units import MISSING, MS, SECOND, US, count_of, format_duration
-from truelag.readers.exchanges import timestamp_resolution
+from truelag.core.stream_info import RTT, Details
+from truelag.core.units import MISSING, SECOND, US, format_duration
+from truelag.derive.bad_stamps import find_bad_stamps, find_stray_times, without_bad_stamps
 from truelag.readers.options import Options
+from truelag.readers.tables import loss_markers
 from truelag.readers.tables.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose_columns, is_send_title
+from truelag.readers.tables.numbering import counted_numbers, ranks_in_send_order
 from truelag.readers.tables.table import Table
+from truelag.readers.tables.timestamps import (
+    COARSE_NS,
+    coarse_findings,
+    coarse_step_ns,
+    difference,
+    shift_of_appended_runs,
+    unwrap_clocks,
+)
+from truelag.readers.tables.units import unused_unit_findings
 from truelag.readers.tables.values import (
-    epoch_unit,
     guessed_unit_findings,
     has_own_unit,
     header_unit,
     may_be_thousands,
-    read_counter,
     read_times,
+    timestamp_unit,
     words,
 )
 
-_COARSE_NS = 100 * MS
-_MAX_RELATIVE_NS = 86_400 * SECOND
-_MIN_RUN_ROWS = 16
-_MAX_REPEATS_SHARE = 0.25
-_MIN_DELAYS, _MAX_SAMPLED_ROWS = 5, 100_000
+
+class _Times(NamedTuple):
+    """Hold each row's times in nanoseconds. A time is None if the table has none, and MISSING where a row has none."""
+
+    sent: Ints | None
+    received: Ints | None
+    delay: Ints
+    is_sentinel: Bools  # the row had a stand-in for "lost", which is now MISSING
 
 
 def read(table: Table, options: Options) -> Stream:
     """Return the table's stream, named `rtt` if the delay column's title means a round trip, and otherwise `delay`."""
     columns, notes = choose_columns(table, options), list(table.notes)
-    sent, received, delay = _read_time_columns(table, columns, options, notes)
-    sent = sent if sent is not None and np.any(sent != MISSING) else None
-    if sent is not None and sent[0] <= _MAX_RELATIVE_NS and (shift := _shift_appended_runs(sent, notes)).any():
+    table = loss_markers.without_other_topics(table, columns, notes)
+    read_columns = _read_two_timestamps if columns.delay is None else _read_delays_and_timestamps
+    sent, received, delay, is_sentinel = read_columns(table, columns, options, notes)
+    if sent is not None and (shift := shift_of_appended_runs(sent, notes)) is not None:
         sent, received = sent + shift, None
-    notes += empty_row_findings(table, delay == MISSING)
-    counter = None if columns.seq is None else read_counter(table, columns.seq)
-    monotonic_sent = None if sent is None else remove_backward_steps(sent, counter)
-    seq = sequence_numbers(table, columns.seq, counter, monotonic_sent, delay, notes)
 
-    rows = np.arange(len(seq))
-    stepped = monotonic_sent is not sent or (
-        received is not None and remove_backward_steps(received, counter) is not received
-    )
-    if sent is not None and not stepped:
-        rows = arrival_order(sent + delay, (delay != MISSING) & (sent != MISSING))
+    # A row with a time of arrival has arrived, even if it has no send time.
+    is_lost = (delay if columns.delay is not None or received is None else received) == MISSING
+    marked = loss_markers.read_status(table, columns, delay, notes)
+    notes += loss_markers.empty_row_findings(table, is_lost & ~is_sentinel & (True if marked is None else ~marked))
+    if marked is not None:
+        is_lost |= marked
+        delay = np.where(marked, MISSING, delay)
+    arrival = None if sent is None else np.where(is_lost, MISSING, _arrival_times(sent, received, delay))
+    counter = counted_numbers(table, columns.seq, sent, arrival, delay, notes)
+
+    is_bad, rows = np.zeros(len(table), dtype=bool), np.arange(len(table))
+    if sent is not None and arrival is not None:
+        is_bad = _find_bad_rows(table, columns, sent, arrival, counter)
+        sent = np.where(is_bad, MISSING, sent)
+        rows = _arrival_order(sent, arrival, counter)
+    seq = ranks_in_send_order(sent, len(table)) if counter is None else counter
     records = with_losses(
         seq[rows],
         None if sent is None else sent[rows],
@@ -62,14 +84,20 @@ def read(table: Table, options: Options) -> Stream:
 
     title = set(words(table.name(columns.delay))) if columns.delay is not None else ONE_WAY_WORDS
     kind = "round_trip" if title & ROUND_TRIP_WORDS else "one_way" if title & ONE_WAY_WORDS else None
+    has_conflict = any(note.code == "loss-unknown" for note in notes)
     can_detect = {
-        "lost": columns.seq is not None or np.any(delay == MISSING),
-        "duplicates": columns.seq is not None,
-        "reordered": columns.seq is not None or sent is not None,
+        "lost": (counter is not None or marked is not None or is_lost.any()) and not has_conflict,
+        "duplicates": counter is not None,
+        "reordered": counter is not None or sent is not None,
     }
     taken = columns if sent is not None else columns._replace(sent=None, received=None)
     used = {role: table.name(at) or at + 1 for role, at in taken._asdict().items() if at is not None}
-    return Stream(
+    details: Details = {"format": "table", "columns": used}
+    if columns.delay is None and sent is not None and received is not None:
+        if step_ns := coarse_step_ns(table.path, sent, received):
+            details["timestamp_step_s"] = step_ns / SECOND
+        notes += coarse_findings(step_ns)
+    stream = Stream(
         RTT if kind == "round_trip" else "delay",
         records,
         kind=kind,
@@ -77,37 +105,90 @@ def read(table: Table, options: Options) -> Stream:
         error_bound_s=0.0 if kind == "round_trip" else None,
         period_s=options.period_ns / SECOND if options.period_ns and sent is None else None,
         blind_to=tuple(what for what, seen in can_detect.items() if not seen),
-        details={"format": "table", "columns": used},
+        details=details,
         notes=tuple(notes),
     )
+    return without_bad_stamps(stream, is_bad[rows], table.place(int(is_bad.argmax())))
 
 
-def _read_time_columns(
-    table: Table, columns: Columns, options: Options, notes: list[Finding]
-) -> tuple[Ints | None, Ints | None, Ints]:
-    """Return each row's send time, receive time and delay, in nanoseconds. Either time is None if it is unknown."""
-    if columns.delay is None:
-        ends = [column for column in (columns.sent, columns.received) if column is not None]
-        notes += guessed_unit_findings(table, ends[0], options.unit_ns)
-        first, last = (
-            read_times(table, at, _stated_unit(table, at, options, notes) or epoch_unit(table.head(at))) for at in ends
+def _arrival_times(sent: Ints, received: Ints | None, delay: Ints) -> Ints:
+    """Return each row's send time plus its delay or, where it lacks either, its own time of arrival."""
+    return np.where((sent == MISSING) | (delay == MISSING), MISSING if received is None else received, sent + delay)
+
+
+def _find_bad_rows(table: Table, columns: Columns, sent: Ints, arrival: Ints, counter: Ints | None) -> Bools:
+    """Return which rows arrived with an unusable send time. Raise an error if all did."""
+    is_bad = find_bad_stamps(sent, arrival, counter)
+    if columns.delay is not None:  # the delays may come from another clock, and then do not show the jump
+        numbers = np.arange(len(sent)) if counter is None else counter
+        is_stray = find_stray_times(np.where(is_bad, MISSING, sent), numbers, in_send_order=counter is not None)
+        is_bad |= is_stray & (arrival != MISSING)
+    if is_bad.any() and np.all(is_bad | (arrival == MISSING)):
+        name = columns.received if columns.received is not None else columns.sent
+        assert name is not None
+        problem = "is empty" if np.all(sent == MISSING) else "never changes"
+        raise TruelagError(
+            f"{table.path}: the send time {problem}, so there is no delay to state. Set it for each message. For the "
+            f"periods between arrivals, give only --events {shlex.quote(table.name(name) or str(name + 1))}."
         )
-        notes += check_resolution(table.path, first, last)
-        return first, last, _difference(last, first)
+    return is_bad
 
-    delay = _read_delays(table, columns.delay, options, notes)
-    # Where the delays state their own unit, --unit can only be meant for the timestamps that were named.
-    is_for_stamps = bool((options.sent or options.received) and header_unit(table.name(columns.delay)))
-    sent, received = (
-        _read_optional_timestamps(table, at, options, notes, is_for_stamps) for at in (columns.sent, columns.received)
-    )
+
+def _arrival_order(sent: Ints, arrival: Ints, counter: Ints | None) -> Ints:
+    """Return the rows in order of arrival. If a clock was stepped back, only the file's own order shows it."""
+    is_timed = (sent != MISSING) & (arrival != MISSING)
+    numbers = None if counter is None else counter[is_timed]
+    for times in (sent[is_timed], arrival[is_timed]):
+        if np.any(times[1:] < times[:-1]) and remove_backward_steps(times, numbers) is not times:
+            return np.arange(len(sent))
+    return arrival_order(arrival, is_timed)
+
+
+def _read_two_timestamps(table: Table, columns: Columns, options: Options, notes: list[Finding]) -> _Times:
+    """Return the times of a table that has a column for each end, and none of delays."""
+    assert columns.sent is not None
+    assert columns.received is not None
+    ends = columns.sent, columns.received
+    units = [timestamp_unit(table, column, options.unit_ns, other) for column, other in (ends, ends[::-1])]
+    notes += guessed_unit_findings(table, columns.sent, options.unit_ns)
+    notes += unused_unit_findings(table, dict(zip(ends, units)), options.unit_ns)
+    sent, received = (read_times(table, column, unit) for column, unit in zip(ends, units))
+    is_sentinel = loss_markers.sentinel_times(received, units[1])
+    notes += loss_markers.sentinel_findings(table, columns.received, is_sentinel)
+    received[is_sentinel] = MISSING
+    sent[loss_markers.sentinel_times(sent, units[0])] = MISSING
+    sent, received = unwrap_clocks([sent, received], units)
+    return _Times(sent, received, difference(received, sent), is_sentinel)
+
+
+def _read_delays_and_timestamps(table: Table, columns: Columns, options: Options, notes: list[Finding]) -> _Times:
+    """Return the times of a table that has a column of delays, and perhaps a timestamp of one end or both."""
+    assert columns.delay is not None
+    stated = header_unit(table.name(columns.delay))
+    units = {columns.delay: stated or options.unit_ns}
+    delay = _read_delays(table, columns.delay, units[columns.delay], notes)
+    is_sentinel = loss_markers.sentinel_delays(delay, units[columns.delay])
+    notes += loss_markers.sentinel_findings(table, columns.delay, is_sentinel)
+    delay[is_sentinel] = MISSING
+
+    # --unit is the delay's. It is also that of timestamps that the user named, if they need one.
+    is_named = bool(options.sent or options.received)
+    stamps: list[Ints | None] = [None, None]
+    for end, column in enumerate((columns.sent, columns.received)):
+        if column is not None:
+            unit_ns = timestamp_unit(table, column, options.unit_ns if is_named and stated else None)
+            unit_ns = unit_ns or (options.unit_ns if is_named else None)
+            stamps[end] = _read_optional_timestamps(table, column, unit_ns, notes, is_named=is_named)
+            units |= {column: unit_ns} if stated and is_named and unit_ns == options.unit_ns else {}
+    notes += unused_unit_findings(table, units, options.unit_ns)
+    sent, received = stamps
     if sent is not None and received is not None:
-        notes += _check_agreement(delay, _difference(received, sent))
+        notes += _check_agreement(delay, difference(received, sent))
     elif (
         sent is not None and columns.sent is not None and not (options.sent or is_send_title(table.name(columns.sent)))
     ):
         # A bare time may be that of logging the reply. A sender has less jitter than a link, which decides it.
-        if _interval_jitter(_difference(sent, delay)) < _interval_jitter(sent):
+        if _interval_jitter(difference(sent, delay)) < _interval_jitter(sent):
             sent, received = None, sent
         message = (
             f"The {table.label(columns.sent)} was taken as the time of {'arrival' if sent is None else 'sending'}, "
@@ -115,108 +196,40 @@ def _read_time_columns(
         )
         notes.append(Finding("guessed-column", "info", message))
     if sent is None and received is not None:
-        sent = _difference(received, delay)
-    return sent, received, delay
+        sent = difference(received, delay)
+    return _Times(sent if sent is not None and np.any(sent != MISSING) else None, received, delay, is_sentinel)
 
 
-def _read_delays(table: Table, column: int, options: Options, notes: list[Finding]) -> Ints:
-    """Return a column of delays in nanoseconds. Among otherwise positive delays, -1 marks a loss."""
-    unit_ns = _stated_unit(table, column, options, notes)
+def _read_delays(table: Table, column: int, unit_ns: int | None, notes: list[Finding]) -> Ints:
+    """Return a column of delays in nanoseconds."""
     delay = read_times(table, column, unit_ns)
     if unit_ns and unit_ns <= US and may_be_thousands(table, column):
         message = (
             f"{table.head(column)[0]!r} was read with a decimal mark. If that separates thousands, save it without."
         )
         notes.append(Finding("decimal-mark", "warning", message))
-    is_loss_marker = delay == -(unit_ns or 0)
-    if (
-        unit_ns
-        and is_loss_marker.any()
-        and np.all(is_loss_marker | (delay == MISSING) | (delay > 0))
-        and not is_loss_marker.all()
-    ):
-        delay[is_loss_marker] = MISSING  # -1, with nothing near it
     return delay
 
 
-def _shift_appended_runs(sent: Ints, notes: list[Finding]) -> Ints:
-    """Return the shift, per row, that puts appended runs in sequence when each counts from its own start."""
-    gaps, shift = np.diff(sent), np.zeros_like(sent)
-    if (
-        not len(gaps)
-        or np.any(sent == MISSING)
-        or sent.max() > _MAX_RELATIVE_NS
-        or (median_gap := int(np.median(gaps))) <= 0
-    ):
-        return shift
-    starts = np.flatnonzero((gaps < -_MIN_RUN_ROWS * median_gap) & (np.abs(sent[1:] - sent[0]) <= 2 * median_gap))
-    shift[starts + 1] = median_gap - gaps[starts]
-    if len(starts):
-        notes.append(Finding("pooled-runs", "info", f"Its times show {len(starts) + 1:,} runs, taken as one."))
-    return np.cumsum(shift)
-
-
-def empty_row_findings(table: Table, is_empty: Bools) -> list[Finding]:
-    """Return a finding about the rows that have no value and count as lost, if there are any."""
-    if not is_empty.any():
-        return []
-    rows, place = count_of(int(is_empty.sum()), "row"), table.place(int(is_empty.argmax()))
-    message = f"{rows} with no value, the first on {place}, counted as lost."
-    if is_empty.mean() > _MAX_REPEATS_SHARE and len(is_empty) > _MIN_RUN_ROWS:
-        return [Finding("empty-cells", "warning", f"{message} If they are of other events or topics, delete them.")]
-    return [Finding("empty-cells", "info", message)]
-
-
-def check_resolution(path: str, sent: Ints, received: Ints) -> list[Finding]:
-    """Return a warning if the timestamps are no finer than the delays, as after a spreadsheet has saved them.
-
-    Raise an error if they are so coarse that most delays are zero.
-    """
-    delays = _difference(received, sent)[:_MAX_SAMPLED_ROWS]
-    step, delays = max(timestamp_resolution(sent), timestamp_resolution(received)), np.abs(delays[delays != MISSING])
-    if len(delays) < _MIN_DELAYS or step == 1 or np.median(delays) > step:
-        return []
-    if step >= _COARSE_NS and not np.median(delays):
-        raise TruelagError(
-            f"{path}: its stamps are too coarse for any delay to show. A spreadsheet rounds them when it saves. Use "
-            "the original file, or name a column of delays with --delay."
-        )
-    message = f"The stamps go in steps of {format_duration(step / SECOND)}, and each delay may be off by as much."
-    return [Finding("coarse-stamps", "warning", message)]
-
-
-def _stated_unit(table: Table, column: int, options: Options, notes: list[Finding]) -> int | None:
-    """Return a column's unit in nanoseconds, from its title or else from --unit. Warn if the two differ."""
-    stated = header_unit(table.name(column))
-    if stated and options.unit_ns and stated != options.unit_ns:
-        message = f"The {table.label(column)} states its own unit, so --unit was not applied to it."
-        notes.append(Finding("unit-ignored", "warning", message))
-    return stated or options.unit_ns
-
-
 def _read_optional_timestamps(
-    table: Table, column: int | None, options: Options, notes: list[Finding], is_for_stamps: bool
+    table: Table, column: int, unit_ns: int | None, notes: list[Finding], *, is_named: bool
 ) -> Ints | None:
     """Return the timestamps that stand beside a delay column, or None.
 
     The delays can do without them, so doubtful ones are left out, with a finding.
     """
-    if column is None:
-        return None
-    unit = (
-        header_unit(table.name(column))
-        or (options.unit_ns if is_for_stamps else None)
-        or epoch_unit(table.head(column))
-    )
-    # --unit is the delay's. Times since the start, in a column that we only guessed, may well have another.
-    if unit is None and options.sent is None and options.received is None and not has_own_unit(table.head(column)):
+    if unit_ns is None and not is_named and not has_own_unit(table.head(column)):
         problem = "is no ISO date, and has no unit. Put one in its header, like time_s"
     else:
-        stamps = read_times(table, column, unit or options.unit_ns)
+        stamps = read_times(table, column, unit_ns)
+        stamps[loss_markers.sentinel_times(stamps, unit_ns)] = MISSING
         gaps = np.diff(stamps[stamps != MISSING])
-        if not gaps.any() or np.median(gaps) or np.gcd.reduce(gaps) < _COARSE_NS:
-            return stamps
-        problem = "is too coarse to tell most messages apart"
+        if len(gaps) > 1 and not gaps.any():
+            problem = "never changes"
+        elif not gaps.any() or 2 * np.count_nonzero(gaps) >= len(gaps) or np.gcd.reduce(gaps) < COARSE_NS:
+            return unwrap_clocks([stamps], [unit_ns])[0]
+        else:
+            problem = "is too coarse to tell most messages apart"
     notes.append(Finding("unused-column", "info", f"The {table.label(column)} was not used, as it {problem}."))
     return None
 
@@ -225,11 +238,6 @@ def _interval_jitter(times: Ints) -> float:
     """Return the mean absolute change between consecutive intervals, in nanoseconds."""
     changes = np.abs(np.diff(times[times != MISSING], 2).astype(np.float64))
     return float(changes.mean()) if len(changes) else np.inf
-
-
-def _difference(later: Ints, earlier: Ints) -> Ints:
-    """Return `later - earlier`, or MISSING where either is."""
-    return np.where((later == MISSING) | (earlier == MISSING), MISSING, later - earlier)
 
 
 def _check_agreement(delay: Ints, stamped: Ints) -> list[Finding]:
@@ -245,41 +253,3 @@ def _check_agreement(delay: Ints, stamped: Ints) -> list[Finding]:
         f"{format_duration(other)}. Check the unit, or use the stamps with --sent and --received."
     )
     return [Finding("columns-disagree", "warning", message)]
-
-
-def sequence_numbers(
-    table: Table, column: int | None, counter: Ints | None, sent: Ints | None, delay: Ints, notes: list[Finding]
-) -> Ints:
-    """Return each row's sequence number: the unwrapped counter if there is one, or else its rank in send order."""
-    timed = sent is not None and not np.any(sent == MISSING)
-    order = np.argsort(sent, kind="stable") if sent is not None and timed else np.arange(len(table))
-    numbers = np.empty(len(order), dtype=np.int64)
-    if counter is None or column is None:
-        numbers[order] = np.arange(len(order))
-        return numbers
-    counter = counter[order]
-    numbers[order], restarts = unwrap(
-        counter, delay[order], in_send_order=sent is not None and timed and _has_no_ties(sent, counter)
-    )
-    repeats = int(np.count_nonzero(np.diff(np.sort(numbers, kind="stable")) == 0))
-    if not timed and len(numbers) > _MIN_RUN_ROWS and np.mean(np.diff(counter) < 0) > 0.4:
-        raise TruelagError(
-            f"{table.path}: {table.label(column)} goes up and down, as if the rows were sorted by another or mixed "
-            "several topics. Sort them by it, or say --seq none."
-        )
-    if repeats + restarts > max(_MAX_REPEATS_SHARE * len(numbers), 2):
-        raise TruelagError(
-            f"{table.path}: {table.label(column)} repeats or falls back in {repeats + restarts:,} of "
-            f"{len(numbers):,} rows, too many to be duplicates. If the table mixes several topics or hosts, keep the "
-            "rows of one. Otherwise name the counter with --seq, or say --seq none."
-        )
-    if restarts:
-        message = f"The counter starts again {count_of(restarts, 'time')}. Losses at those places cannot be seen."
-        notes.append(Finding("counter-restart", "info", message))
-    return numbers
-
-
-def _has_no_ties(sent: Ints, counter: Ints) -> bool:
-    """Return whether sorting by send time gives the true order, with no ties between different messages."""
-    ties = np.diff(np.sort(sent, kind="stable")) == 0
-    return not np.any(np.diff(counter)[ties])

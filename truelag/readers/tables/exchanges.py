@@ -11,9 +11,12 @@ from truelag.core.units import MISSING
 from truelag.readers.exchanges import round_trip_stream, with_one_way_streams
 from truelag.readers.options import Options
 from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, find_column, find_counter, has_delays
-from truelag.readers.tables.delays import empty_row_findings, sequence_numbers
+from truelag.readers.tables.loss_markers import empty_row_findings, sentinel_findings, sentinel_times
+from truelag.readers.tables.numbering import counted_numbers, ranks_in_send_order
 from truelag.readers.tables.table import Table
-from truelag.readers.tables.values import epoch_unit, guessed_unit_findings, read_counter, read_timestamps, words
+from truelag.readers.tables.timestamps import unwrap_clocks
+from truelag.readers.tables.units import unused_unit_findings
+from truelag.readers.tables.values import epoch_unit, guessed_unit_findings, read_times, timestamp_unit, words
 
 _CLIENT_WORDS, _SERVER_WORDS = {"client", "sender", "local"}, {"server", "reflector", "remote"}
 # The naming conventions. For each timestamp, its title must have a word from each of the sets.
@@ -57,7 +60,10 @@ def find_columns(table: Table, options: Options) -> list[int] | None:
 
 def read(table: Table, columns: list[int], options: Options) -> Run:
     """Return the round trips and, through the clock fit, the one-way delays."""
-    stamps = np.array([read_timestamps(table, column, options.unit_ns) for column in columns])
+    units = [timestamp_unit(table, column, options.unit_ns) for column in columns]
+    stamps = np.array([read_times(table, column, unit) for column, unit in zip(columns, units)])
+    is_sentinel = np.array([sentinel_times(times, unit) for times, unit in zip(stamps, units)])
+    stamps = np.array(unwrap_clocks(list(np.where(is_sentinel, MISSING, stamps)), units))
     t1, t2, t3, t4 = stamps[:, np.all(stamps != MISSING, axis=0)]
     labels = ", ".join(table.label(column).removeprefix("column ") for column in columns)
     if np.all(stamps[0] == MISSING) or 2 * np.count_nonzero((t3 < t2) | (t3 - t2 > t4 - t1)) > len(t1):
@@ -65,15 +71,22 @@ def read(table: Table, columns: list[int], options: Options) -> Run:
             f"{table.path}: the columns {labels} are not a request's sending and arrival, and then its reply's. Name "
             "those in order with --stamps, or two with --sent and --received."
         )
-    notes = [*table.notes, *empty_row_findings(table, (stamps[0] == MISSING) | (stamps[3] == MISSING))]
+    notes = [
+        *table.notes,
+        *empty_row_findings(table, (stamps[0] == MISSING) | ((stamps[3] == MISSING) & ~is_sentinel[3])),
+    ]
+    notes += sentinel_findings(table, columns[3], is_sentinel[3])
+    notes += unused_unit_findings(table, dict(zip(columns, units)), options.unit_ns)
     notes += guessed_unit_findings(table, columns[0], options.unit_ns)
     if options.stamps is None:
         message = f"The columns {labels} were taken as a request's sending and arrival, and then its reply's."
         notes.append(Finding("guessed-column", "info", message))
-    at = find_counter(table, options)
     trips = np.where(stamps[3] == MISSING, MISSING, 0)
-    seq = sequence_numbers(table, at, None if at is None else read_counter(table, at), stamps[0], trips, notes)
-    blind_to = () if at is not None else ("duplicates",) if np.any(trips) else ("lost", "duplicates")
+    counter = counted_numbers(table, at := find_counter(table, options), stamps[0], stamps[3], trips, notes)
+    seq = ranks_in_send_order(stamps[0], len(table)) if counter is None else counter
+    blind_to = (
+        () if counter is not None else ("duplicates",) if at is None and np.any(trips) else ("lost", "duplicates")
+    )
     details = {"format": "table", "columns": {f"t{n}": table.name(at) or at + 1 for n, at in enumerate(columns, 1)}}
     rtt = round_trip_stream(table.path, seq, stamps, blind_to=blind_to, details=details, notes=tuple(notes))
     return with_one_way_streams(table.path, rtt)

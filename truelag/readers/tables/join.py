@@ -16,12 +16,20 @@ from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
 from truelag.readers.source import Source
 from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, find_column, find_counter, time_columns
-from truelag.readers.tables.delays import check_resolution
 from truelag.readers.tables.opening import open_table
 from truelag.readers.tables.table import Table
-from truelag.readers.tables.values import are_integers, guessed_unit_findings, read_counter, read_timestamps, words
+from truelag.readers.tables.timestamps import coarse_findings, coarse_step_ns, unwrap_clocks
+from truelag.readers.tables.units import unused_unit_findings
+from truelag.readers.tables.values import (
+    are_integers,
+    guessed_unit_findings,
+    read_counter,
+    read_times,
+    timestamp_unit,
+    words,
+)
 
-OPTIONS = TOOL_OUTPUT.plus("sent", "received", "seq", "sheet", "unit_ns")
+OPTIONS = TOOL_OUTPUT.plus("sent", "received", "seq", "join", "sheet", "unit_ns")
 
 _ID_WORDS = {"id", "uuid", "key", "index", "frame"}
 _MAX_LOST_AT_END = 10
@@ -34,6 +42,10 @@ class _Log(NamedTuple):
     table: Table
     time: int
     key: int
+
+    def unit_ns(self, options: Options) -> int | None:
+        """Return the unit of the column of times."""
+        return timestamp_unit(self.table, self.time, options.unit_ns)
 
     def title_has(self, keywords: set[str]) -> bool:
         """Return whether the title of the column of times has any of these words."""
@@ -65,7 +77,10 @@ def _join(first: Table, second: Table, options: Options) -> Stream:
             f"{first.path} and {second.path}: only {count_of(int(known.sum()), 'id')} in common, by "
             f"{first.label(sender.key)} and {second.label(receiver.key)}. Name the column of ids with --seq."
         )
-    notes = [*first.notes, *second.notes, *check_resolution(first.path, sent[seq[known]], received[known])]
+    step_ns = coarse_step_ns(first.path, sent[seq[known]], received[known])
+    notes = [*first.notes, *second.notes, *coarse_findings(step_ns)]
+    if options.unit_ns not in (units := [log.unit_ns(options) for log in (sender, receiver)]):
+        notes += unused_unit_findings(first, {sender.time: units[0]}, options.unit_ns)
     notes += guessed_unit_findings(first, sender.time, options.unit_ns)
     if unmatched := int(np.count_nonzero(~known)):
         message = f"{count_of(unmatched, 'arrival')} in {second.path} had no sending in {first.path}, and do not count."
@@ -85,7 +100,11 @@ def _join(first: Table, second: Table, options: Options) -> Stream:
     )
     used = {"sent": (first, sender.time), "received": (second, receiver.time), "seq": (first, sender.key)}
     columns = {role: table.name(column) or column + 1 for role, (table, column) in used.items()}
-    details = {"format": "joined tables", "columns": columns}
+    details = {
+        "format": "joined tables",
+        "columns": columns,
+        **({"timestamp_step_s": step_ns / SECOND} if step_ns else {}),
+    }
     return Stream("delay", records, "one_way", "imported", details=details, notes=tuple(notes))
 
 
@@ -124,8 +143,9 @@ def _read_sorted_rows(logs: tuple[_Log, _Log], options: Options) -> list[tuple[I
         keys = [np.array(list(log.table.cells(log.key)), dtype=object) for log in logs]
     numbers = np.split(np.unique(np.concatenate(keys), return_inverse=True)[1], [len(keys[0])])
     rows = []
-    for log, ids in zip(logs, numbers):
-        times = read_timestamps(log.table, log.time, options.unit_ns)
+    units = [log.unit_ns(options) for log in logs]
+    clocks = unwrap_clocks([read_times(log.table, log.time, unit) for log, unit in zip(logs, units)], units)
+    for log, ids, times in zip(logs, numbers, clocks):
         if np.any(times == MISSING):
             place = f"{log.table.path}, {log.table.place(int(np.argmax(times == MISSING)))}"
             raise TruelagError(f"{place}: {log.table.label(log.time)} has no time. Mend or delete the line.")
