@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, overload
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, overload
 
 import typer
 
@@ -52,8 +52,18 @@ Source = Annotated[
 ]
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, or files that truelag reads.")]
 
-Loader = Callable[..., "Run"]
-"""A function that loads a SOURCE with the reading options applied. Keyword arguments give their defaults."""
+
+class Loader(NamedTuple):
+    """Load a SOURCE with the reading options that the user gave."""
+
+    given: dict[str, Any]  # by their keywords in `load`
+
+    def __call__(self, source: str, **defaults: Any) -> Run:
+        """Return the source as a run. Keyword arguments give defaults for the options."""
+        from truelag.readers import load
+
+        return load(source, **{**defaults, **self.given})
+
 
 _READING_OPTIONS = {
     "delay": ("COL", "A table's column of delays, by name or by number from 1."),
@@ -80,10 +90,8 @@ def reads_sources(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_loader(**arguments: Any) -> None:
-        from truelag.readers import load
-
         given = {name: value for name in _READING_OPTIONS if (value := arguments.pop(name)) is not None}
-        command(load=lambda source, **defaults: load(source, **{**defaults, **given}), **arguments)
+        command(load=Loader(given), **arguments)
 
     own = [one for one in inspect.signature(command, eval_str=True).parameters.values() if one.name != "load"]
     added = [

@@ -125,6 +125,7 @@ class StreamInfo:
     clock: ClockSummary | None
     clocks_trusted: bool  # the user said that sender and receiver share a clock
     corrected: str | None  # what --clock-offset or --floor did to the delays
+    assumed: str | None  # what was assumed and not measured, for a profile to repeat
     format: str | None  # of an imported file
     columns: Mapping[str, str | int]  # the table's columns that were used, by their purpose
     has_order: bool  # False if the file held only a histogram
@@ -153,6 +154,7 @@ class StreamInfo:
             clock=details.get("clock"),
             clocks_trusted=bool(details.get("clocks_trusted")),
             corrected=details.get("corrected"),
+            assumed=details.get("assumed"),
             format=details.get("format"),
             columns=details.get("columns", {}),
             has_order=details.get("has_order", True),
