@@ -44,7 +44,7 @@ def test_a_new_reader_is_one_module_and_one_line(write, monkeypatch):
     assert run["toy"].sent_ns.tolist() == [0, 10**9, 2 * 10**9]
     assert (run["toy"].kind, run["toy"].delay_ns.tolist()) == ("one_way", [1000, 2000, 254_000])
     assert codes(run.notes) == {"unused-option"}
-    assert "without --unit, --period, which" in run.notes[0].message
+    assert "without --unit, which" in run.notes[0].message
     assert truelag.load(write("rtt_ms\n1\n2\n"))["rtt"].delay_ns.tolist() == [10**6, 2 * 10**6]
 
 

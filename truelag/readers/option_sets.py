@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
 
+from truelag.core.columns.lazy import Column
+from truelag.core.columns.quantiles import median
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
@@ -55,9 +57,17 @@ def apply_options(run: Run, options: Options, accepted: OptionSet) -> Run:
     elif run and all(stream.info.is_event_log for stream in run.values()):
         accepted = OptionSet(accepted.names & _EVENT_OPTIONS, lambda run, options: run)
     names = accepted.names
-    if run and not options.closed_loop and all(stream.period_s is None for stream in run.values()):
+    period_ns = None if options.closed_loop else options.period_ns
+    if run and period_ns and not any(_has_period(stream, period_ns) for stream in run.values()):
         names -= {"period_ns"}  # the file has send times of its own
     return _warn_unused_options(accepted.adjust(run, options), options, names)
+
+
+def _has_period(stream: Stream, period_ns: int) -> bool:
+    """Return whether the stream's messages were sent on this period, to within 1%."""
+    if stream.sent_ns is None or len(stream) < 2:
+        return stream.sent_ns is not None
+    return bool(abs(median(Column.of(stream.sent_ns).diff()) - period_ns) <= period_ns / 100)
 
 
 def options_of_open_run(run: Run) -> OptionSet:

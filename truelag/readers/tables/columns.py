@@ -99,9 +99,11 @@ def choose_columns(table: Table, options: Options) -> Columns:
     if known.get("sent") is not None and known.get("received") is not None:
         guesses["delay"] = []
     chosen = dict(known)
+    delay, sent, received = (guesses.get(role) or known.get(role) is not None for role in Columns._fields[:3])
+    has_times = delay or (sent and received)  # without them, the choice of a counter is not the fault to report
     for role, candidates in guesses.items():
         free = [column for column in candidates if column not in known.values()]
-        if role not in known and len(free) > 1:
+        if role not in known and len(free) > 1 and (role != "seq" or has_times):
             labels = " and ".join(table.label(column) for column in free)
             raise TruelagError(f"{table.path}: {labels} could each be the {role} column. Name one with --{role}.")
         chosen.setdefault(role, free[0] if free else None)
@@ -148,6 +150,8 @@ def find_events(table: Table, options: Options) -> int | None:
     if named or any(title & _DELAY_WORDS for title in titles) or len(times := _event_candidates(table)) != 1:
         return None
     others = [column for column in range(table.width) if column != times[0] and any(table.head(column))]
+    if others and titles[times[0]] & (SENT_WORDS | RECEIVED_WORDS):  # one end of a path, whose other needs --join
+        return None
     is_pose = sum(_is_axis(table, column) for column in others) >= 2
     return times[0] if is_pose or all(is_counter(table.head(column)) for column in others) else None
 
