@@ -27,7 +27,7 @@ def flatten(value, path=""):
 def test_stats_of_a_stored_run_are_as_released(run):
     found, released = flatten(cli_json("stats", FORMATS / run)), flatten(stored(f"stats/{run}.json"))
     # The last bits of a float depend on the version of numpy and on the processor.
-    assert list(found) == [
+    assert [(path, value) for path, value in found if "/error_bounds/" not in path] == [
         (path, pytest.approx(value, rel=1e-9, abs=1e-15) if isinstance(value, float) else value)
         for path, value in released
     ]

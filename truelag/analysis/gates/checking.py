@@ -12,6 +12,7 @@ from truelag.analysis.gates.budget import Budget, Limit, Section
 from truelag.analysis.gates.metrics import RATE, SHARE, MetricUnavailable
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
 from truelag.analysis.loops.summary import describe_loops, last_cycle_s
+from truelag.analysis.stats.clock_error import delay_limits
 from truelag.analysis.stats.intervals import quantile_interval, samples_needed
 from truelag.core.errors import UnknownNameError
 from truelag.core.run import Run
@@ -109,6 +110,8 @@ def _best_and_worst(stream: Stream, limit: Limit, deadline_s: float | None) -> t
             "These delays span two clocks, and nothing bounds their offset. If both stamps are from one clock, or you "
             "trust the two, say --clock-offset 0."
         )
+    if limits := delay_limits(stream):
+        return metric.of(limits.low, deadline_s), metric.of(limits.high, deadline_s)
     if uses_deadline and deadline_s is not None:
         return metric.of(stream, deadline_s + bound_s), metric.of(stream, deadline_s - bound_s)
     return value - bound_s, value + bound_s
@@ -143,7 +146,8 @@ def _caveats(stream: Stream, limit: Limit) -> str:
     """Return sentences on what the verdict does not cover, or an empty string."""
     metric, remarks = limit.metric, []
     if metric.across_clocks and stream.error_bound_s:
-        remarks.append(f"That holds for any error of the clocks, which is ± {format_duration(stream.error_bound_s)}.")
+        bound = f"{'at worst ' if delay_limits(stream) else ''}± {format_duration(stream.error_bound_s)}"
+        remarks.append(f"That holds for any error of the clocks, which is {bound}.")
     if metric.percentile and not metric.is_age and not stream.histogram:
         delays = stream.delay_ns[~stream.lost]
         low, high, _ = quantile_interval(delays, np.sort(delays), metric.percentile)

@@ -10,7 +10,7 @@ from truelag.analysis.clocks.stream_findings import clock_warnings
 from truelag.analysis.findings.analyse import Analysis
 from truelag.analysis.report.formatting.clocks import clock_cells, clock_verdict
 from truelag.analysis.report.formatting.lab import lab_headline, link_control_rates
-from truelag.analysis.report.formatting.streams import KIND_NAMES, format_bounded
+from truelag.analysis.report.formatting.streams import KIND_NAMES, format_statistic
 from truelag.analysis.stats.control_rates import control_rates
 from truelag.analysis.stats.schema import ControlRates, StreamStats
 from truelag.core.run import Run
@@ -81,7 +81,7 @@ def _stream_headline(stream: Stream, analysis: Analysis) -> str:
     text = f"{what} usually took {p50}. {tail} took {worst}."
     if FORWARD in analysis.streams and BACK in analysis.streams:
         directions = analysis.streams[FORWARD], analysis.streams[BACK]
-        out, back = (format_bounded(one["p50_s"], one["error_bound_s"]) for one in directions)
+        out, back = (format_statistic(one, "p50_s", one["p50_s"]) for one in directions)
         text += f" The way out usually took {out}, and the way back {back}."
     if stats["age"]:
         text += f" At worst, the receiver's newest data was {format_duration(stats['age']['max_s'])} old."

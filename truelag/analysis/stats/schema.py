@@ -101,7 +101,13 @@ class StallStats(TypedDict):
     time_share: float
 
 
-class StreamStats(DelayStats, LossStats, RateStats):
+class UnevenClockError(TypedDict, total=False):
+    """Hold the key that a stream has only if its `error_bound_s` is far wider than most of its messages need."""
+
+    error_bounds: dict[str, float]  # by statistic, such as `p99_s`
+
+
+class StreamStats(DelayStats, LossStats, RateStats, UnevenClockError):
     """Hold all statistics of one stream."""
 
     kind: str | None

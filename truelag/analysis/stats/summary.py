@@ -7,9 +7,11 @@ from collections import Counter
 
 import numpy as np
 
+from truelag.analysis.stats.clock_error import DelayLimits, delay_limits
 from truelag.analysis.stats.intervals import quantile_interval
 from truelag.analysis.stats.progress import preload, step
 from truelag.analysis.stats.schema import (
+    PERCENTILE_KEYS,
     AgeStats,
     BriefStats,
     DelayStats,
@@ -19,6 +21,7 @@ from truelag.analysis.stats.schema import (
     RateStats,
     StallStats,
     StreamStats,
+    UnevenClockError,
 )
 from truelag.analysis.stats.timeline import Timeline
 from truelag.core.channel import PERCENTILES
@@ -48,6 +51,9 @@ def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
         ages = age_stats(timeline) if timeline and has_receiver and with_age else None
     with step(0.05, "stalls"):
         stalled = stall_stats(timeline) if timeline and has_receiver and not stream.info.hides_stalls else None
+    bounds: UnevenClockError = {}
+    if limits := delay_limits(stream):
+        bounds["error_bounds"] = _error_bounds(limits, stream.error_bound_s or 0, delays, ages)
     return {
         "kind": stream.kind,
         "origin": stream.origin,
@@ -59,6 +65,7 @@ def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
         **delays,
         "misses": None if loop is None or loop.deadline_s is None else miss_stats(stream, loop.deadline_s),
         "error_bound_s": stream.error_bound_s,
+        **bounds,
         "size_bytes": stream.size_bytes,
         **rate,
         "age": ages,
@@ -184,6 +191,28 @@ def _delay_stats(stream: Stream) -> DelayStats:
         "jitter_s": jitter_s(delays) if count > 1 else None,
         "intervals": _percentile_intervals(stream) if count else dict.fromkeys(PERCENTILES),
     }
+
+
+def _error_bounds(limits: DelayLimits, widest_s: float, delays: DelayStats, ages: AgeStats | None) -> dict[str, float]:
+    """Return how far the clocks can have moved each statistic. A percentile's bound also covers its interval."""
+    bounds, estimates = {"typical_s": limits.typical_error_s}, _clock_dependent_values(delays, ages)
+    for limit in (limits.low, limits.high):
+        timeline = timeline_of(limit) if ages else None
+        values = _clock_dependent_values(_delay_stats(limit), age_stats(timeline) if timeline else None)
+        for (key, part), estimate in estimates.items():
+            error_s = abs(values[key, part] - estimate) if (key, part) in values else math.inf
+            bounds[key] = min(max(bounds.get(key, 0), error_s), widest_s)
+    return bounds
+
+
+def _clock_dependent_values(delays: DelayStats, ages: AgeStats | None) -> dict[tuple[str, str], float]:
+    """Return the known statistics that a clock error shifts, with the limits of each percentile's interval."""
+    values = {(key, "value"): value for key, value in delays.items() if key not in ("std_s", "jitter_s")}
+    for name, key in PERCENTILE_KEYS.items():
+        if interval := delays["intervals"][name]:
+            values |= {(key, "low"): interval["low_s"], (key, "high"): interval["high_s"]}
+    values |= {(f"age_{key}", "value"): value for key, value in (ages or {}).items()}
+    return {key: value for key, value in values.items() if isinstance(value, float)}
 
 
 def _percentile_intervals(stream: Stream) -> dict[str, PercentileInterval | None]:

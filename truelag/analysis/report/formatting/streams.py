@@ -24,6 +24,15 @@ def format_bounded(delay_s: float | None, bound_s: float | None) -> str:
     return f"{text} ± {format_duration(bound_s)}" if bound_s and delay_s is not None else text
 
 
+def format_statistic(stats: StreamStats, key: str, value_s: float | None) -> str:
+    """Return one of a stream's statistics as text, with the clocks' error bound for the statistic with this key."""
+    return format_bounded(value_s, _error_bound_s(stats, key))
+
+
+def _error_bound_s(stats: StreamStats, key: str) -> float | None:
+    return stats.get("error_bounds", {}).get(key, stats["error_bound_s"])
+
+
 def format_clock_error(bound_s: float | None) -> str:
     """Return an error bound as text. None is unbounded, and 0 means that one clock took both timestamps."""
     return "unbounded" if bound_s is None else f"± {format_duration(bound_s)}" if bound_s else "none"
@@ -70,15 +79,14 @@ def channel_cells(channel: Channel) -> Cells:
 
 
 def _delay_cells(stats: StreamStats, *, with_intervals: bool) -> Cells:
-    bound_s = stats["error_bound_s"]
-    cells = {"min": format_bounded(stats["min_s"], bound_s)}
+    cells = {"min": format_statistic(stats, "min_s", stats["min_s"])}
     for percentile, key in PERCENTILE_KEYS.items():
-        cells[PERCENTILE_NAMES[percentile]] = format_bounded(stats[key], bound_s)
+        cells[PERCENTILE_NAMES[percentile]] = format_statistic(stats, key, stats[key])
         if with_intervals and (interval := stats["intervals"][percentile]):
-            cells[_INTERVAL_LABEL_OF[percentile]] = _format_interval(interval, bound_s or 0)
+            cells[_INTERVAL_LABEL_OF[percentile]] = _format_interval(interval, _error_bound_s(stats, key) or 0)
     return cells | {
-        "max": format_bounded(stats["max_s"], bound_s),
-        "mean": format_bounded(stats["mean_s"], bound_s),
+        "max": format_statistic(stats, "max_s", stats["max_s"]),
+        "mean": format_statistic(stats, "mean_s", stats["mean_s"]),
         "jitter": format_duration(stats["jitter_s"]),
     }
 
@@ -95,7 +103,7 @@ def _format_interval(interval: PercentileInterval, bound_s: float) -> str:
 
 def _delivery_cells(stats: StreamStats) -> Cells:
     """Return the cells for loss, duplicates, reordering, stalls and age."""
-    share, bound_s = stats["loss_share"], stats["error_bound_s"]
+    share = stats["loss_share"]
     cells = {"lost": "unknown" if share is None else f"{stats['lost']:,} ({format_share(share)})"}
     if stats["lost"] and (bursts := stats["loss_bursts"]):
         if stats["lost_forward"] is not None:
@@ -107,12 +115,15 @@ def _delivery_cells(stats: StreamStats) -> Cells:
         longest = f", longest {format_duration(stalls['longest_s'])}" if stalls["count"] else ""
         cells["stalls"] = f"{stalls['count']:,}{longest}"
     if age := stats["age"]:
-        cells["age p50, p99"] = f"{format_duration(age['p50_s'])}, {format_bounded(age['p99_s'], bound_s)}"
-        cells["age max"] = format_bounded(age["max_s"], bound_s)
+        cells["age p50, p99"] = f"{format_duration(age['p50_s'])}, {format_statistic(stats, 'age_p99_s', age['p99_s'])}"
+        cells["age max"] = format_statistic(stats, "age_max_s", age["max_s"])
     return cells
 
 
 def _clock_error_cells(stats: StreamStats) -> Cells:
+    if bounds := stats.get("error_bounds"):
+        usual, worst = format_duration(bounds["typical_s"]), format_duration(stats["error_bound_s"])
+        return {"clock error": f"± {usual}, at worst {worst}"}
     return {} if stats["error_bound_s"] == 0 else {"clock error": format_clock_error(stats["error_bound_s"])}
 
 
