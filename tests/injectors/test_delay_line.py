@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import os
 import subprocess
 import sys
@@ -119,6 +120,37 @@ def test_every_way_to_name_an_environment(ids):
     assert line.step(np.full(3, 10.0)).tolist() == [5, 10, 5]
 
 
+def check_nonzero(indices_of, shape):
+    """Check that every set of four environments can be reset by the result of a `nonzero`, and no other with it."""
+    for flags in itertools.product([False, True], repeat=4):
+        line = DelayLine(channel_of([0.05]), 4, 0.01)
+        counter(line, 10, 4)
+        line.reset(indices_of(np.reshape(flags, shape)))
+        assert (line.age == 0).tolist() == list(flags)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1)])
+@pytest.mark.parametrize("indices_of", [np.nonzero, np.argwhere, np.asarray])
+def test_reset_takes_the_result_of_numpys_nonzero(indices_of, shape):
+    check_nonzero(indices_of, shape)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1)])
+@pytest.mark.parametrize("as_tuple", [False, True])
+def test_reset_takes_the_result_of_torchs_nonzero(torch, device, as_tuple, shape):
+    check_nonzero(lambda done: torch.from_numpy(done).to(device).nonzero(as_tuple=as_tuple), shape)
+
+
+@pytest.mark.parametrize("indices_of", [np.nonzero, np.argwhere])
+def test_indices_on_several_axes_are_refused(indices_of):
+    line, done = DelayLine(channel_of([0.05]), 3, 0.01), np.array([[False, False], [False, True], [False, False]])
+    counter(line, 10, 3)
+    with pytest.raises(TruelagError, match=r"like done\.any\(-1\)"):
+        line.reset(indices_of(done))
+    line.reset(done.any(-1))
+    assert line.age.tolist() == [0.05, 0, 0.05]
+
+
 @pytest.mark.parametrize(("shape", "dtype"), [((), bool), ((4, 5, 3), np.uint8), ((0,), np.float16), ((2,), np.int64)])
 def test_any_shape_and_dtype_and_no_output_changes_later(shape, dtype):
     line, value = DelayLine(channel_of([0.02]), 2, 0.01), np.zeros((2, *shape), dtype)
@@ -217,6 +249,12 @@ class TestCompiled:
         outputs = [step(torch.full((2,), float(count), device=device))[0].item() for count in range(12)]
         assert outputs == [2 * (max(count - 3, 0) + 1) for count in range(12)]
 
+    def test_reset_takes_a_tuple_of_indices_for_each_axis(self, torch):
+        line = DelayLine(channel_of([0.05]), 3, 0.01)
+        counter(line, 10, 3)
+        torch.compile(line.reset, backend="aot_eager", fullgraph=True)((torch.tensor([1]), torch.tensor([0])))
+        assert line.age.tolist() == [0.05, 0, 0.05]
+
     def test_a_copy_is_a_line_of_its_own(self, torch):
         line = DelayLine(channel_of([0.01]), 1, 0.01)
         twin, step = copy.deepcopy(line), torch.compile(DelayLine.step, backend="aot_eager", fullgraph=True)
@@ -271,6 +309,23 @@ class TestWarnings:
         lines = [DelayLine(channel, 1, 0.01)]
         with pytest.warns(TruelagWarning, match="counts the delay twice"):
             lines.append(DelayLine(channel, 1, 0.01))
+
+    @pytest.mark.filterwarnings("error")
+    @pytest.mark.parametrize("argument", ["seed", "env_offset"])
+    def test_a_round_trip_for_each_seed_is_used_once(self, argument):
+        channel = channel_of([0.01], kind="round_trip")
+        lines = [DelayLine(channel, 2, 0.01, **{argument: number}) for number in range(4)]
+        assert [line.step(np.ones((2, 3))).sum() for line in lines] == [6] * 4
+
+    def test_a_round_trip_used_twice_with_two_seeds(self):
+        channel = channel_of([0.01], kind="round_trip")
+        observation, action = (DelayLine(channel, 2, 0.01, seed=seed) for seed in (1, 2))
+        observation.step(np.zeros((2, 48)))
+        with pytest.warns(TruelagWarning, match="counts the delay twice"):
+            action.step(np.zeros((2, 12)))
+        lines = [DelayLine(channel, 3, 0.01, seed=1, direction="observation")]
+        with pytest.warns(TruelagWarning, match="counts the delay twice"):
+            lines.append(DelayLine(channel, 3, 0.01, seed=2, direction="action"))
 
 
 def stepped(**options):

@@ -101,3 +101,12 @@ def test_pytrees_keys_and_a_traced_curriculum(jax, pure):
         line.step(state, {**value, "image": np.zeros(2, np.uint8)})
     with pytest.raises(TruelagError, match="vmap"):
         line.step(jax.vmap(line.init, (None, 0))(value, keys), value)
+
+
+def test_reset_takes_a_column_of_flags_and_no_indices(jax, pure):
+    line, done = pure(channel_of([0.05]), 0.01), np.array([[False], [True], [False]])
+    states = jax.vmap(line.init)(np.zeros(3), np.arange(3))
+    for reset in (line.reset, jax.vmap(line.reset)):
+        assert reset(states, done).resets.tolist() == [0, 1, 0]
+    with pytest.raises(TruelagError, match="one flag for each environment"):
+        line.reset(states, done.nonzero())

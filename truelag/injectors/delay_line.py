@@ -117,7 +117,7 @@ class DelayLine:
         self._initial = None if initial is None else backend_of(initial).copy(initial)
         self._may_wait = bool(may_wait)
         self._clear(seed)
-        self._config.warn_of_misuse(self._num_envs, direction)
+        self._config.warn_of_misuse(self._num_envs, direction, (self._seed, self._env_offset))
         self._handle = handles.register(self)
 
     def step(self, value: Array, *, advance: bool = True) -> Array:
@@ -174,8 +174,10 @@ class DelayLine:
     def reset(self, env_ids: Any = None) -> None:
         """Discard these environments' messages and move them to new positions.
 
-        `env_ids` are indices, a boolean mask, a slice, or None for all.
+        `env_ids` are indices, a boolean mask, a slice, or None for all. They may also be `done.nonzero()`, for a
+        `done` of shape (num_envs,) or (num_envs, 1).
         """
+        env_ids = _first_axis(env_ids)
         if is_compiling():
             from truelag.injectors._engine import torch_ops
 
@@ -324,10 +326,34 @@ class DelayLine:
             except (ValueError, RuntimeError, TypeError) as error:
                 raise TruelagError(f"initial= does not fit input of shape {tuple(first.shape)}: {error}") from error
             self._initial = initial
+        self._config.note_input(tuple(first.shape))
         self._move_indices_to(xp.index_backend)
         self._backend, self._input_spec, self._example = xp, (xp, first.shape, first.dtype), xp.copy(first[:0])
         self._buffer = self._buffer_type(xp, first, max_lag, schedule)
         return self._buffer
+
+
+def _first_axis(env_ids: Any) -> Any:
+    """Return the environments' indices from a result of `nonzero`, and any other argument of `reset` as it is.
+
+    That result has an index for each axis: in a tuple of arrays, or in the columns of one array. Values on a device are
+    not checked, because reading them would wait for it.
+    """
+    if isinstance(env_ids, tuple) and env_ids and all(getattr(axis, "ndim", 0) == 1 for axis in env_ids):
+        first, *others = env_ids
+    elif getattr(env_ids, "ndim", 0) == 2 and not str(env_ids.dtype).endswith(("bool", "torch.uint8")):
+        rows, columns = env_ids.shape
+        if columns < 2 or (rows == 1 and columns > 2):  # a column or a row of indices
+            return env_ids
+        first, others = env_ids[:, 0], [env_ids[:, 1:]]
+    else:
+        return env_ids
+    if not is_compiling() and any(backend_of(axis).index_backend is NUMPY and axis.any() for axis in others):
+        raise TruelagError(
+            "reset was given indices on several axes. Give it one flag for each environment, like done.any(-1), "
+            "or a flat list of indices."
+        )
+    return first
 
 
 def _to_mask(xp: Backend, env_ids: Any, like: Array) -> Array:

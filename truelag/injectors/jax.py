@@ -102,7 +102,7 @@ class DelayLine:
         self._config.warn_of_late_messages()
         self._seed, self._initial = check_int(seed, "seed", 0), initial
         self._build_tables()
-        self._config.warn_of_misuse(None, direction)
+        self._config.warn_of_misuse(None, direction, (self._seed,))
 
     def init(self, example: Any, env: Any = 0) -> State:
         """Return the initial state for values like `example`, an array or a pytree.
@@ -112,6 +112,7 @@ class DelayLine:
         if not jnp.issubdtype(jnp.asarray(env).dtype, jnp.integer) or jnp.ndim(env):
             env = jax.random.bits(env, dtype=jnp.uint32)
         zero, shown = jnp.int32(0), jax.tree.map(lambda one: jnp.zeros(jnp.shape(one), jnp.result_type(one)), example)
+        self._config.note_input([one.shape for one in jax.tree.leaves(shown)])
         return State(
             step=zero,
             identity=env_keys(self._seed, jnp.asarray(env).astype(jnp.uint32), np.uint32),
@@ -153,7 +154,10 @@ class DelayLine:
 
     def reset(self, state: State, done: Any = True) -> State:
         """Return a state that, if `done`, discards its messages and moves to a new position."""
-        done = jnp.asarray(done) != 0
+        shape = jnp.shape(state.fresh)
+        if isinstance(done, tuple) or jnp.size(done := jnp.asarray(done)) not in (1, jnp.size(state.fresh)):
+            raise TruelagError(f"reset takes one flag for each environment, of shape {shape}, and no indices.")
+        done = done.reshape(() if done.size == 1 else shape) != 0
         return state._replace(resets=state.resets + done, fresh=state.fresh | done)
 
     def age(self, state: State) -> Any:

@@ -64,6 +64,28 @@ class SendSchedule(NamedTuple):
         return step % self.steps * self.messages % self.steps < self.messages
 
 
+class _Use(NamedTuple):
+    """Describe what a line is used for, as far as that is known."""
+
+    channel: str
+    num_envs: int | None
+    direction: str | None
+    draws: tuple[int, ...]
+    shape: object = None  # of its input, from the first step on
+
+    def is_opposite(self, other: _Use) -> bool:
+        """Return whether two lines seem to carry the two directions of one simulation.
+
+        Lines that differ only in their seeds are copies for separate simulations.
+        """
+        if self.num_envs != other.num_envs:
+            return False
+        if self.direction and other.direction:
+            return self.direction != other.direction
+        carry_other_signals = None not in (self.shape, other.shape) and self.shape != other.shape
+        return self.draws == other.draws or self.channel != other.channel or carry_other_signals
+
+
 class PickledConfig(TypedDict):
     """Describe a `ReplayConfig` in a pickle. The keys are a stored format."""
 
@@ -104,8 +126,8 @@ class ReplayConfig:
             raise TruelagError(f"offset={offset!r} is in seconds, and beyond max_delay, which is {max_delay:g} s.")
         start_ns = None if start is None else to_ns(start, "start", min_ns=0)
         self.trace = TraceTable(channel, to_ns(dt, "dt"), start_ns)
-        self._num_envs: int | None = None
-        self._direction: str | None = None
+        self._use: _Use | None = None
+        self._has_warned = False  # of a double count
 
         delays_ns = self._longest_randomised(self.trace.delays_ns[self.trace.delays_ns != MISSING])
         if self.is_randomised:
@@ -207,22 +229,32 @@ class ReplayConfig:
                 f"{format_duration(delays_ns.max() / SECOND)}."
             )
 
-    def warn_of_misuse(self, num_envs: int | None, direction: str | None) -> None:
+    def warn_of_misuse(self, num_envs: int | None, direction: str | None, draws: tuple[int, ...]) -> None:
         """Warn of a send rate far from the measured one, and of a round trip that another line replays too.
 
-        Lines are compared if they have the same number of environments, unless both name the same direction.
+        `draws` are the arguments that decide the line's random positions.
         """
-        self._num_envs, self._direction = num_envs, direction
-        others = [
-            other
-            for other in _LIVE_CONFIGS
-            if other._num_envs == num_envs and not (direction and other._direction == direction)
-        ]
-        doubled = next(filter(None, (self.channel.double_count_warning(other.channel) for other in others)), None)
+        self._use = _Use(self.channel.name, num_envs, direction, draws)
         rate_hz = self.schedule.messages / (self.dt * self.schedule.steps)
-        for message in filter(None, (self.channel.rate_warning(rate_hz), doubled)):
+        if message := self.channel.rate_warning(rate_hz):
             warn(message)
+        self._warn_of_double_count()
         _LIVE_CONFIGS.add(self)
+
+    def note_input(self, shape: object) -> None:
+        """Take the shape of the first input, which may show that a line with another seed is the other direction."""
+        if self._use and self._use.shape is None and not self._has_warned:
+            self._use = self._use._replace(shape=shape)
+            self._warn_of_double_count()
+
+    def _warn_of_double_count(self) -> None:
+        """Warn if this line and another seem to be the two directions of one round trip."""
+        for other in list(_LIVE_CONFIGS):
+            is_opposite = other is not self and self._use and other._use and self._use.is_opposite(other._use)
+            if is_opposite and (message := self.channel.double_count_warning(other.channel)):
+                self._has_warned = other._has_warned = True
+                warn(message)
+                return
 
     def _longest_randomised(self, delays_ns: Ints) -> Array:
         """Return the delays, in ns, under the largest scale and offset that can be drawn."""
