@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from truelag.core.chain import END_TO_END, group_by_chain
 from truelag.core.clock_log import ClockLog
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.files import PathLike, read_document, wrap_os_errors
+from truelag.core.files import PathLike, read_document
 from truelag.core.findings import Finding, FindingJson, findings_to_json
 from truelag.core.limits import MAX_STREAMS
 from truelag.core.manifest import StreamDescription, StreamEntry, TableEntry, check_manifest, stream_columns
 from truelag.core.plugins import find_feed_format, probe_tables
 from truelag.core.recording import MANIFEST, RUN_FORMAT, RunWriter
+from truelag.core.stored_records import StoredRecords, read_stream, read_table
 from truelag.core.stream import Stream
-from truelag.core.table_schemas import HOST_TABLES, declared_columns
+from truelag.core.table_schemas import ALIVE, HOST_TABLES, OCCLUDED, STAGE, declared_columns
 
 
 class Run(Mapping[str, Stream]):
@@ -64,7 +65,7 @@ class Run(Mapping[str, Stream]):
 
 
 def open_run(folder: PathLike) -> Run:
-    """Open a run's folder as it was stored, with its records mapped into memory. No stream is derived."""
+    """Open a run's folder as it was stored, less any damaged records. No stream is derived."""
     manifest = Path(folder) / MANIFEST
     if not manifest.exists():
         raise TruelagError(
@@ -78,11 +79,12 @@ def open_run(folder: PathLike) -> Run:
     if (count := len(info["streams"]) + len(info.get("tables", ()))) > MAX_STREAMS:
         raise TruelagError(f"{manifest}: names {count:,} streams and tables. Keep a run to {MAX_STREAMS:,}.")
     streams = [_open_stream(Path(folder), name, entry) for name, entry in info.pop("streams").items()]
-    tables = {
-        name: _map_records(Path(folder), entry, "table", _table_columns(name, info, str(folder)))[0]
+    stored = {
+        name: read_table(_path_of(Path(folder), entry), _table_columns(name, info, str(folder)))
         for name, entry in info.pop("tables", {}).items()
     }
-    notes = _parse_notes(info.pop("notes", ()))
+    tables = _consistent_tables(stored, "lab" in info)
+    notes = [*_parse_notes(info.pop("notes", ())), *(note for one in stored.values() for note in one.findings)]
     for chain in group_by_chain(streams).values():
         if not (info.get("complete") and _is_complete_chain(chain)):
             raise TruelagError(f"{folder}: its chain is cut short or damaged. Make it again with `truelag chain`.")
@@ -133,13 +135,26 @@ def _table_columns(table: str, manifest: Mapping[str, Any], source: str) -> tupl
 
 
 def _open_stream(folder: Path, name: str, entry: StreamEntry) -> Stream:
-    """Return a stored stream, with a warning if its file is truncated."""
-    records, declared_count = _map_records(folder, entry, "stream", stream_columns(entry))
-    notes = []
-    if len(records) < declared_count:
-        message = f"{entry['file']} holds {len(records):,} of its {declared_count:,} records. Was it copied in full?"
-        notes.append(Finding("truncated-file", "warning", message))
-    return stream_from_entry(name, records, entry, notes)
+    """Return a stored stream, with a warning if its file is truncated or damaged."""
+    stored = read_stream(_path_of(folder, entry), stream_columns(entry), entry.get("kind"))
+    return stream_from_entry(name, stored.records, entry, stored.findings)
+
+
+def _path_of(folder: Path, entry: TableEntry) -> Path:
+    return folder / Path(entry["file"]).name
+
+
+def _consistent_tables(stored: Mapping[str, StoredRecords], is_lab: bool) -> dict[str, NDArray[np.void]]:
+    """Return the tables, less those of a feed that would give false results beside a damaged one."""
+    tables = {name: one.records for name, one in stored.items()}
+    for name in (name for name, one in stored.items() if one.findings):
+        prefix = name[: name.find("/") + 1] if is_lab else ""
+        tables.pop(prefix + ALIVE, None)  # or the time after the last row would count as an outage
+        if name.startswith(prefix + OCCLUDED):  # a missing row says that the subject was visible
+            del tables[name]
+        elif name.startswith(prefix + STAGE):  # a missing row says that the stage took no time, in the sum too
+            tables = {other: table for other, table in tables.items() if not other.startswith(prefix + STAGE)}
+    return tables
 
 
 def stream_from_entry(
@@ -158,27 +173,3 @@ def stream_from_entry(
         details=dict(entry.get("details", {})),
         notes=(*_parse_notes(entry.get("notes", ())), *notes),
     )
-
-
-def _map_records(folder: Path, entry: TableEntry, noun: str, required: tuple[str, ...]) -> tuple[NDArray[np.void], int]:
-    """Return the complete records in an entry's file, and the number of records that its header declares."""
-    path = folder / Path(entry["file"]).name
-    remedy = "Restore it from a copy of the run."
-    with wrap_os_errors(path, "read it", remedy), path.open("rb") as file:
-        try:
-            np.lib.format.read_magic(file)
-            (declared_count,), _, dtype = np.lib.format.read_array_header_1_0(file)
-        except Exception as error:  # numpy passes on whatever its parsers raise
-            raise TruelagError(f"{path}: its header is damaged. {remedy}") from error
-        names = dtype.names or ()
-        if (
-            declared_count < 0
-            or not names
-            or not set(required) <= set(names)
-            or any(dtype[name] != "<i8" for name in names)
-        ):
-            included = f" and include {', '.join(required)}" if required else ""
-            raise TruelagError(f"{path}: not a {noun} whose columns are int64{included}. {remedy}")
-        count = min(declared_count, (path.stat().st_size - file.tell()) // dtype.itemsize)
-        records = np.memmap(file, dtype, "r", file.tell(), (count,)) if count else np.empty(0, dtype)
-    return np.asarray(records), declared_count
