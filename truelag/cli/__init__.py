@@ -40,9 +40,8 @@ from truelag.cli import (
     watch,
 )
 from truelag.cli.usage import Command, CommandGroup
-from truelag.core.errors import TruelagError
-from truelag.core.files import printable
 from truelag.core.version import __version__
+from truelag.system.standard_streams import run_command
 
 _COMMANDS_BY_JOB: dict[str, tuple[Callable[..., None], ...]] = {
     "Start": (demo.demo, doctor.doctor),
@@ -84,14 +83,7 @@ def _truelag(
 
 
 def main() -> None:
-    """Run the command line. Report a `TruelagError` or a lack of memory without a traceback, and exit with 2."""
+    """Run the command line. Any error gives the exit status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal without µ must not cost anyone their results
-    try:
-        app(prog_name="truelag")
-    except TruelagError as error:
-        print(*map(printable, f"Error: {error}".expandtabs().split("\n")), sep="\n", file=sys.stderr)
-        sys.exit(2)
-    except MemoryError:
-        print("Error: out of memory. Give a shorter recording, or run it where there is more.", file=sys.stderr)
-        sys.exit(2)
+    run_command(lambda: app(prog_name="truelag"))

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from truelag.cli.options import Force, Json
+from truelag.cli.overwrite import PROFILE_MARK, REPORT_MARK, check_free, check_same_kind
 from truelag.core.units import SECOND, format_share
 
 _RATE_HZ, _DURATION_S = 250, 18
@@ -33,6 +34,9 @@ def demo(
 
     paths = {"run": output / "run", "profile": output / "profile.json", "report": output / "report.html"}
     check_output(paths["run"], force=force)
+    for kind, mark in (("profile", PROFILE_MARK), ("report", REPORT_MARK)):
+        check_same_kind(paths[kind], kind, mark)
+        check_free(paths[kind], force=force)  # it may be of a real link
     print_status(
         f"1/4 Probing a reflector with a wrong clock, over emulated Wi-Fi, at {_RATE_HZ} Hz for {_DURATION_S} s"
     )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, NoReturn
 import typer
 
 from truelag.cli.overwrite import REPORT_MARK, check_same_kind
+from truelag.core.errors import TruelagError
 from truelag.core.files import replace_file, wrap_os_errors
 
 if TYPE_CHECKING:
@@ -33,9 +34,12 @@ class GateOutputs(NamedTuple):
         """Refuse, before any work is done, to replace files that truelag did not write."""
         from truelag.analysis.gates.summaries import JUNIT_MARK, MARKDOWN_MARK
 
+        files = [path.resolve() for path in (self.junit, self.markdown, self.report) if path]
+        if shared := [path for path in files if files.count(path) > 1 and (path.is_file() or not path.exists())]:
+            raise TruelagError(f"{shared[0]}: is named for two outputs. Give each its own file.")
         for path, kind, mark, flag in (
             (self.junit, "summary", JUNIT_MARK, "--junit"),
-            (self.markdown, "summary", MARKDOWN_MARK, "--markdown"),
+            (self.markdown, "summary", rf"(?m)^{MARKDOWN_MARK}(check|compare|drift|)$", "--markdown"),
             (self.report, "report", REPORT_MARK, "--report"),
         ):
             if path is not None and not _is_job_summary(path):

@@ -3,35 +3,48 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike, wrap_os_errors
+from truelag.core.recording import run_files
 
-REPORT_MARK, PROFILE_MARK = "<title>Timing report", '"truelag-profile"'
-"""Text near the start of a file by which it is recognised as one of truelag's."""
+# A mark is a regular expression that is found near the start of a file which truelag wrote.
+REPORT_MARK = "<title>Timing report"
+PROFILE_MARK = r'"truelag-profile"(?![^{]*(?<!"summary": ){)'  # one that was written by hand begins with no summary
+PLOT_MARK = r"(?s)Matplotlib(?!.*pHYs(?!\0\0\x12t))"  # not at a resolution other than truelag's 120 dpi
+
+_BAG_FILE = re.compile(r"metadata\.yaml|.*\.(db3|mcap)(\.zstd)?")
 
 
 def check_free(output: Path | None, *, force: bool, read: Iterable[PathLike] = (), why: str = "exists") -> None:
-    """Refuse to replace a file without --force. Refuse even with it if the file is among those that are `read`."""
+    """Refuse to replace a file without --force. Refuse even with it if the file is `read`, or is part of a run."""
     if output and os.path.isfile(output):
-        if any(os.path.exists(source) and output.samefile(source) for source in read):
+        path = output.resolve()
+        inputs = (path, path.parent) if _BAG_FILE.fullmatch(path.name) else (path,)
+        if any(os.path.exists(source) and one.samefile(source) for source in read for one in inputs):
             raise TruelagError(f"{output}: is read by this command, so it stays. Give -o another name.")
+        if path in run_files(path.parent):
+            raise TruelagError(f"{output}: is part of a run, so it stays. Give -o another name.")
         if not force:
             raise TruelagError(f"{output}: {why}, so it stays. Give -o another name, or replace it with --force.")
 
 
 def check_replaceable(output: Path, kind: str, mark: str, *, force: bool, read: Iterable[PathLike] = ()) -> None:
     """Refuse as `check_free` does, but allow an earlier file of this kind, since it can be made again."""
-    if _is_foreign(output, mark, "-o"):
-        check_free(output, force=force, read=read, why=f"exists and is not a truelag {kind}")
+    check_free(output, force=force or not _is_foreign(output, mark, "-o"), read=read, why=_not_ours(kind))
 
 
 def check_same_kind(output: Path, kind: str, mark: str, flag: str = "-o") -> None:
     """Refuse to replace any file but an earlier one of this kind. Use it for outputs that --force does not cover."""
     if _is_foreign(output, mark, flag):
-        raise TruelagError(f"{output}: exists and is not a truelag {kind}, so it stays. Give {flag} another name.")
+        raise TruelagError(f"{output}: {_not_ours(kind)}, so it stays. Give {flag} another name.")
+
+
+def _not_ours(kind: str) -> str:
+    return f"exists and is not a truelag {kind}" + ", or was written by hand" * (kind == "profile")
 
 
 def _is_foreign(path: Path, mark: str, flag: str) -> bool:
@@ -41,4 +54,4 @@ def _is_foreign(path: Path, mark: str, flag: str) -> bool:
             return False
         with path.open(errors="replace") as file:
             start = file.read(1024)
-    return bool(start) and mark not in start
+    return bool(start) and not re.search(mark, start)

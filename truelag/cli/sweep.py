@@ -1,6 +1,8 @@
 """Implement `truelag sweep`: find the delay that a policy tolerates."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -57,7 +59,7 @@ def sweep(
         for axis in levels
         for level in levels[axis]
     ]
-    with stop_on_signals() as stop, count_progress("trials") as show:
+    with stop_on_signals() as stop, _locked(output), count_progress("trials") as show:
         results = run_sweep(trials, profile, swept, output, jobs=jobs, force=force, stop=stop, watch=show)
     curves, plot = margin.curves(results, share), output / "sweep.png"
     replace_file(plot, draw(curves, share))
@@ -77,6 +79,25 @@ def sweep(
         print(f"To fall is to do so in {format_share(share)} of episodes or more.")
         print(*(printable(margin.verdict(name, own)) for name, own in curves.items()), sep="\n", flush=True)
     print_status(f"Wrote {plot}")
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keep a second sweep out of the folder. A folder that was made for this and stays empty is removed."""
+    from truelag.core.files import lock_folder, wrap_os_errors
+
+    is_new = not folder.exists()
+    with contextlib.ExitStack() as stack:
+        with wrap_os_errors(folder, "keep a sweep there", "Give -o another folder."):
+            if is_new:
+                folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(lock_folder(folder, "another command is writing there. End that, or give -o another."))
+        try:
+            yield
+        finally:
+            if is_new:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
 
 
 def _parse_delay(text: str) -> float:

@@ -14,7 +14,7 @@ from rich.live import Live
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from truelag.core.files import printable, wrap_os_errors
+from truelag.core.files import printable
 from truelag.core.findings import Finding
 
 Table = Mapping[str, Mapping[str, str]]
@@ -45,8 +45,7 @@ def print_status(text: str) -> None:
 
 
 def print_json(result: Mapping[str, object]) -> None:
-    with wrap_os_errors("Standard output", "write to it", "Send it somewhere else."):
-        print(json.dumps(result, indent=2, allow_nan=False), flush=True)
+    print(json.dumps(result, indent=2, allow_nan=False), flush=True)
 
 
 def print_table(table: Table, corner: str = "", dimmed: Container[str] = ()) -> None:

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import errno
 import json
 import os
 import re
+import sys
+import time
 from pathlib import Path
 from typing import Any, Iterator, Union
 
 from truelag.core.errors import TruelagError
 from truelag.core.limits import MAX_TEXT_BYTES, MB, parse_json
+
+if sys.platform != "win32":
+    import fcntl
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -20,6 +26,14 @@ _UTF_8_MULTIBYTE = re.compile(rb"[\xc2-\xf4][\x80-\xbf]")
 _MAX_STRETCH_BYTES = 4096
 _NUMBERS_PER_LINE = 40
 _DRAFT = re.compile(r"\..+\.\d+\.part")
+_LOCK_PATIENCE_S = 0.5  # the collector of a program that was just killed holds its lock for a moment longer
+
+_SYSTEM_LIMITS = {
+    errno.EMFILE: "Raise the limit of open files, with `ulimit -n`.",
+    errno.ENFILE: "The system has no more to give. Close other programs.",
+    errno.ENOMEM: "Free some memory, or raise `ulimit -v`.",
+}
+"""The remedy for each error that says nothing about the file."""
 
 
 @contextlib.contextmanager
@@ -28,7 +42,12 @@ def wrap_os_errors(path: PathLike, action: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise TruelagError(f"{path}: cannot {action}: {error.strerror or error}. {remedy}") from error
+        raise TruelagError(f"{path}: cannot {action}: {describe_os_error(error, remedy)}") from error
+
+
+def describe_os_error(error: OSError, remedy: str) -> str:
+    """Return the error's reason and the remedy. A limit of the operating system has a remedy of its own."""
+    return f"{error.strerror or error}. {_SYSTEM_LIMITS.get(error.errno or 0, remedy)}".strip()
 
 
 def read_bytes(path: PathLike, max_bytes: int | None = None) -> bytes:
@@ -100,6 +119,36 @@ def replace_file(path: PathLike, content: str | bytes, *, mode: int = 0o666) -> 
 def is_empty_folder(folder: Path) -> bool:
     """Return whether a folder is absent, or holds only the drafts that `replace_file` leaves when it is killed."""
     return not folder.exists() or (folder.is_dir() and all(_DRAFT.fullmatch(one.name) for one in folder.iterdir()))
+
+
+@contextlib.contextmanager
+def lock_folder(folder: PathLike, refusal: str) -> Iterator[None]:
+    """Hold an existing folder's lock, or raise `refusal` if another writer holds it.
+
+    The system releases the lock however its holder ends. Windows and some file systems have no such locks, and there
+    this does nothing.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_PATIENCE_S
+    try:
+        while not _try_lock(descriptor):
+            if time.monotonic() > deadline:
+                raise TruelagError(f"{folder}: {refusal}")
+            time.sleep(0.02)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    """Lock a file where the file system can, and return False only if another holds the lock."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def append_line(path: Path, line: str) -> None:

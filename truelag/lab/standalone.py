@@ -19,19 +19,19 @@ from truelag.probes.options import KEY, TIMESTAMPS, Option
 from truelag.probes.registry import OPTIONS, settings_from_arguments
 from truelag.probes.runner import record
 from truelag.system.signals import Stop, stop_on_signals
+from truelag.system.standard_streams import run_command
 from truelag.wire.stamp import PORT
 
 
 def main() -> None:
     """Run the command that `sys.argv` names, and exit with its status."""
+    run_command(_run)
+
+
+def _run() -> int:
     arguments = _make_parser().parse_args()
-    try:
-        with stop_on_signals() as stop:
-            status = arguments.run(arguments, stop)
-    except TruelagError as error:
-        _say(f"Error: {error}")
-        status = 2
-    sys.exit(status)
+    with stop_on_signals() as stop:
+        return int(arguments.run(arguments, stop))
 
 
 def _reflect(arguments: argparse.Namespace, stop: Stop) -> int:

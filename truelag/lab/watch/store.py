@@ -5,10 +5,8 @@ from __future__ import annotations
 import contextlib
 import datetime
 import json
-import os
 import re
 import shutil
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypedDict, cast
@@ -19,6 +17,7 @@ from truelag.core.files import (
     append_line,
     format_document,
     is_empty_folder,
+    lock_folder,
     read_document,
     replace_file,
     wrap_os_errors,
@@ -83,7 +82,7 @@ class Store:
                 raise TruelagError(f"{folder}: exists and is not a watch's, so it stays. Give -o another folder.")
             if not (folder / _STATE).exists():
                 replace_file(folder / _STATE, format_document("watch", WATCH_FORMAT, {"alerts": []}))
-            self._lock()
+            self._stack.enter_context(lock_folder(folder, "another watch is using it. End that, or give -o another."))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -130,20 +129,6 @@ class Store:
             self.incidents += 1
             self._has_warned = False
             self._say(f"Kept the raw samples in {incidents / name}")
-
-    def _lock(self) -> None:
-        """Lock the folder against a second watch, except on Windows."""
-        if sys.platform != "win32":
-            import fcntl
-
-            descriptor = os.open(self._folder, os.O_RDONLY)
-            self._stack.callback(os.close, descriptor)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise TruelagError(
-                    f"{self._folder}: another watch is using it. End that, or give -o another."
-                ) from None
 
     @contextlib.contextmanager
     def _tolerate_write_errors(self) -> Iterator[None]:

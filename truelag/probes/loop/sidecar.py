@@ -71,8 +71,10 @@ def _collect(parent: Parent, output: str, force: bool, lenient: bool) -> None:
         parent.send({"folder": folder})
         while not parent.stop.wait(COLLECT_EVERY_S):
             collector.collect(folder)
-        if parent.gone:
-            time.sleep(_EXIT_GRACE_S)
+        deadline = time.monotonic() + _EXIT_GRACE_S
+        while parent.gone and collector.following and time.monotonic() < deadline:
+            time.sleep(0.01)  # briefly, since a program that is restarted at once waits for this run's lock
+            collector.collect(folder)
         if lenient:
             collector.stop(grace_ns=SECOND)
         collector.collect(folder)
