@@ -70,8 +70,7 @@ def test_json_lines_keep_every_nanosecond(write):
 
 
 @pytest.mark.parametrize("as_dates", [False, True])
-def test_parquet(tmp_path, as_dates, extra):
-    extra("pyarrow")
+def test_parquet(tmp_path, as_dates):
     dates = {name: pd.to_datetime(TABLE[name], utc=True) for name in ("sent", "received")}
     TABLE.assign(**dates if as_dates else {}).to_parquet(tmp_path / "log")
     assert matches_table(tmp_path / "log")

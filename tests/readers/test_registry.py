@@ -60,11 +60,16 @@ def test_a_source_is_unpacked_read_and_decoded_once(write, monkeypatch):
     assert calls == ["unpacked", "read_whole", "decode_text"]
 
 
-def test_sniffing_imports_no_heavy_package(write):
-    code = "import sys, truelag; truelag.load(sys.argv[1]); print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code, write("rtt_ms\n1\n2\n")], text=True).split()
-    assert set(registry.READERS) <= set(modules)
-    assert not {"openpyxl", "pandas", "pyarrow", "rosbags", "scapy", "scipy"} & set(modules)
+def test_sniffing_imports_no_heavy_package_and_a_table_only_its_parser(write):
+    def imported(content):
+        code = "import contextlib, sys, truelag\nwith contextlib.suppress(truelag.TruelagError):\n"
+        code += "    truelag.load(sys.argv[1])\nprint(*sys.modules)"
+        modules = subprocess.check_output([sys.executable, "-c", code, write(content)], text=True).split()
+        assert set(registry.READERS) <= set(modules)
+        return {"openpyxl", "pandas", "pyarrow", "rosbags", "scapy", "scipy"} & set(modules)
+
+    assert not imported("<html>")
+    assert imported("seq,sent,rtt_ms\n0,2024-07-22T10:00:00Z,1.5\n1,2024-07-22T10:00:01Z,nan\n") == {"pyarrow"}
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from functools import cached_property
 from pathlib import Path
 
@@ -45,7 +44,8 @@ class Source:
     def text(self) -> str:
         """Return the whole content as text. Carriage returns become line feeds if it has no other line ends."""
         # A log that was truncated while its writer had it open begins with zero bytes in place of what was cut.
-        text = decode_text(re.sub(rb"\A\0{2,}", b"", self.read_bytes()))
+        data = self.read_bytes()
+        text = decode_text(data.lstrip(b"\0") if data.startswith(b"\0\0") else data)
         return text if "\n" in text else text.replace("\r", "\n")
 
     def read_bytes(self) -> bytes:

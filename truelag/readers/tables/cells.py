@@ -1,189 +1,220 @@
-"""Parse a column whose cells stay in the file's bytes, so that millions are read without a Python object for each."""
+"""Hold a column of text in pyarrow, which parses millions of cells without a Python object for each.
+
+Import this module only once a table is being read. Arrays pass to and from numpy as buffers, because pyarrow's own
+conversions import pandas, which would double the time that a small file takes.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import DTypeLike, NDArray
 
-from truelag.core.stream import Bools, Ints
+from truelag.core.stream import Bools, Floats, Ints
+from truelag.core.units import MISSING
+from truelag.readers.tables.table import MAX_MAGNITUDE
 
-Bytes = NDArray[np.uint8]
-
-MAX_MAGNITUDE = 2**62
-_MAX_CELL_BYTES = 40
-_BLOCK_ROWS = 1 << 15  # so that each pass over a block stays in the cache
-_MAX_DIGITS = 19  # 64 bits always hold this many
-_POWERS = 10 ** np.arange(_MAX_DIGITS + 1, dtype=np.uint64)
-_ZERO, _SPACE, _POINT, _COMMA, _PLUS, _MINUS, _E = b"0 .,+-e"
-
-
-class Numbers(NamedTuple):
-    """Hold a column's parsed integers, and which of them are valid."""
-
-    values: Ints
-    is_parsed: Bools  # the other cells are left to a slower and more tolerant parser
-
-
-def padded(*parts: bytes | memoryview) -> Bytes:
-    """Return the parts joined, with zeros after them so that a fixed-width window fits over any cell."""
-    return np.frombuffer(b"".join((*parts, bytes(_MAX_CELL_BYTES))), dtype=np.uint8)
+# A number that fits a 128-bit decimal at any scale used here. pyarrow does not check every overflow.
+_NUMBER = r"^[-+]?(\d{1,19}(\.\d{0,19})?|\d?\.\d{1,30}|\d(\.\d{0,19})?[eE][-+]?(0?\d|1[0-8]))$"
+_DATE = r"^(19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?$"
 
 
 class Cells:
-    """Hold a column as byte ranges of one buffer. `absent_bytes` occur in no cell, which saves searching for them."""
+    """Hold a column's cells. White space around a cell is no part of it.
 
-    def __init__(self, data: Bytes, starts: Ints, ends: Ints, absent_bytes: bytes = b"") -> None:
-        self._data, self._starts, self._ends, self._absent_bytes = data, starts, ends, absent_bytes
+    The methods that parse give MISSING or NaN for a cell that is not plainly written, and leave it to the caller.
+    """
+
+    def __init__(self, blocks: Iterable[Any]) -> None:
+        self._blocks = list(blocks)  # pyarrow arrays of text, plain or dictionary-encoded, without nulls
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Cells:
         """Return cells that hold these texts."""
         encoded = [text.encode(errors="replace") for text in texts]
         edges = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-        return cls(padded(*encoded), edges[:-1], edges[1:])
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(b"".join(encoded))]
+        return cls([pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)])
+
+    @classmethod
+    def concatenate(cls, parts: Iterable[Cells]) -> Cells:
+        """Return the cells of all the parts, in order."""
+        return cls(block for part in parts for block in part._blocks)
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return sum(map(len, self._blocks))
 
     def __getitem__(self, row: int) -> str:
-        return next(iter(self.take(slice(row, row + 1))))
+        return next(iter(self.take(np.array([row]))))
 
     def __iter__(self) -> Iterator[str]:
-        view = self._data.data
-        for offset in range(0, len(self), _BLOCK_ROWS):
-            for start, end in zip(
-                self._starts[offset : offset + _BLOCK_ROWS].tolist(), self._ends[offset : offset + _BLOCK_ROWS].tolist()
-            ):
-                yield str(view[start:end], "utf-8", "replace").strip()
-
-    def take(self, rows: Ints | Bools | slice) -> Cells:
-        """Return the cells of these rows, without copying their bytes."""
-        return Cells(self._data, self._starts[rows], self._ends[rows], self._absent_bytes)
+        return itertools.chain.from_iterable(texts.to_pylist() for texts in self._texts())
 
     def head(self, count: int = 1000) -> list[str]:
-        """Return the first `count` cells as text."""
-        return list(self.take(slice(count)))
+        """Return the first `count` cells."""
+        cells: list[str] = []
+        for block in self._blocks:
+            if len(cells) == count:
+                break
+            cells += Cells([block[: count - len(cells)]])
+        return cells
+
+    def take(self, rows: Ints | Bools) -> Cells:
+        """Return the cells of these rows, in the order of the table."""
+        is_taken = np.zeros(len(self), dtype=np.uint8)
+        is_taken[rows] = 1
+        masks = np.split(is_taken, np.cumsum([len(block) for block in self._blocks]))
+        return Cells(block.filter(_to_mask(mask)) for block, mask in zip(self._blocks, masks) if mask.any())
+
+    def replace(self, pattern: str, replacement: str) -> Cells:
+        """Return the cells with the first match of an RE2 pattern replaced in each."""
+        return Cells(pc.replace_substring_regex(one, pattern, replacement, max_replacements=1) for one in self._texts())
+
+    def matches(self, pattern: str) -> Bools:
+        """Return whether an RE2 pattern is found in each cell."""
+        return self._map(lambda texts: _to_numpy(pc.match_substring_regex(texts, pattern), bool), bool)
 
     @property
-    def lengths(self) -> Ints:
-        """Return each cell's length in bytes."""
-        return self._ends - self._starts
+    def is_empty(self) -> Bools:
+        """Return whether each cell is empty."""
+        return self._map(lambda texts: _to_numpy(pc.binary_length(texts).cast("int64"), np.int64) == 0, bool)
 
-    def byte(self, offset: int) -> Bytes:
-        """Return each cell's byte at an offset, from its end if negative, or 0 where the cell is too short."""
-        positions = self._starts + offset if offset >= 0 else np.maximum(self._ends + offset, 0)
-        found: Bytes = self._data[positions] * (self.lengths > max(offset, ~offset))
-        return found
+    def begin_with_digits(self) -> bool:
+        """Return whether every cell begins with a digit, far faster than `matches` can."""
+        extremes = (pc.min_max(block).as_py() for block in self._blocks if len(block))
+        return all(one["min"] >= "0" and one["max"] < ":" for one in extremes)
 
-    def trim(self, first: int | Ints, last: int | Ints) -> Cells:
-        """Return the cells without their `first` leading and `last` trailing bytes."""
-        if not (np.any(first) or np.any(last)):
-            return self
-        starts = np.minimum(self._starts + first, self._ends)
-        return Cells(self._data, starts, np.maximum(self._ends - last, starts), self._absent_bytes)
+    def labels(self) -> tuple[list[str], Ints]:
+        """Return the distinct texts in order of appearance, and each cell's index among them."""
+        found: dict[str, int] = {}
 
-    def stripped(self) -> Cells:
-        """Return the cells without leading and trailing spaces."""
-        if _SPACE in self._absent_bytes:
-            return self
-        starts, ends = self._starts.copy(), self._ends.copy()
-        for edge, step, inside in ((starts, 1, 0), (ends, -1, -1)):
-            rows = np.flatnonzero(self._data[edge + inside] == _SPACE)
-            for _ in range(_MAX_CELL_BYTES):
-                rows = rows[(starts[rows] < ends[rows]) & (self._data[edge[rows] + inside] == _SPACE)]
-                edge[rows] += step
-        return Cells(self._data, starts, ends, self._absent_bytes)
+        def encode(texts: Any) -> Ints:
+            encoded = texts.dictionary_encode()
+            indices = [found.setdefault(text, len(found)) for text in encoded.dictionary.to_pylist()]
+            codes: Ints = np.array(indices, dtype=np.int64)[_to_numpy(encoded.indices, np.int32)]
+            return codes
 
-    def ends_with(self, ending: bytes) -> Bools:
-        """Return whether each cell ends with these bytes."""
-        found = np.ones(len(self), dtype=bool)
-        for offset, byte in enumerate(ending, -len(ending)):
-            found &= self.byte(offset) == byte
-        return found
+        codes = self._map(encode, np.int64)
+        return list(found), codes
 
-    def prefixes(self, width: int) -> NDArray[np.bytes_]:
-        """Return the first `width` bytes of each cell. They run past the end of a shorter one."""
-        return sliding_window_view(self._data, width)[self._starts].view(f"S{width}")[:, 0]
+    def numbers(self, decimals: int) -> Ints:
+        """Return each number times 10 ** decimals, rounded half away from zero. A comma counts as the point."""
+        return self._map(lambda texts: _parse_numbers(texts, decimals), np.int64)
 
-    def contains_any(self, characters: bytes) -> Bools:
-        """Return whether each cell has any of these bytes among its first 40."""
-        if set(characters) <= set(self._absent_bytes):
-            return np.zeros(len(self), dtype=bool)
-        blocks = (block._characters() for block in self._blocks())
-        return np.concatenate([np.any([block == mark for mark in characters], axis=(0, 1)) for block in blocks])
+    def integers(self) -> Ints:
+        """Return each integer, which may have a point and zeros after it."""
 
-    def numbers(self, decimals: int) -> Numbers:
-        """Return each plain number times 10 ** decimals, rounded to an integer. A comma counts as the point."""
-        return Numbers(*map(np.concatenate, zip(*(block._parse_block(decimals) for block in self._blocks()))))
+        def parse(texts: Any) -> Ints:
+            values = _parse_numbers(texts, 0)
+            if not _are_digits(texts):
+                values[~_to_numpy(pc.match_substring_regex(texts, r"^[-+]?\d+([.,]0*)?$"), bool)] = MISSING
+            return values
 
-    def _blocks(self) -> Iterator[Cells]:
-        """Yield the cells in blocks that fit in the cache."""
-        return (self.take(slice(offset, offset + _BLOCK_ROWS)) for offset in range(0, max(len(self), 1), _BLOCK_ROWS))
+        return self._map(parse, np.int64)
 
-    def _characters(self) -> Bytes:
-        """Return the bytes with shape (width, cells), and zeros after each cell's end."""
-        lengths = np.minimum(self.lengths, _MAX_CELL_BYTES).astype(np.uint8)
-        width = int(lengths.max(initial=1))
-        characters = np.ascontiguousarray(sliding_window_view(self._data, width)[self._starts].T)
-        characters *= np.arange(width, dtype=np.uint8)[:, None] < lengths
-        return characters
+    def floats(self) -> Floats:
+        """Return each number as a float."""
+        return self._map(lambda texts: _cast_matching(texts, _NUMBER, pa.float64(), np.nan), np.float64)
 
-    def _split_exponents(self) -> tuple[Cells, Ints]:
-        """Return the cells without any exponent like printf's e-05, and each one's exponent or 0."""
-        if not (has_exponent := self.byte(-4) | 0x20 == _E).any():
-            return self, np.zeros(len(self), dtype=np.int64)
-        sign, tens, ones = self.byte(-3), self.byte(-2) - _ZERO, self.byte(-1) - _ZERO
-        has_exponent &= ((sign == _PLUS) | (sign == _MINUS)) & (tens < 10) & (ones < 10)
-        return self.trim(0, 4 * has_exponent), np.where(sign == _MINUS, -1, 1) * (10 * tens + ones) * has_exponent
+    def dates(self) -> Ints:
+        """Return each ISO date that has no time zone, as nanoseconds since the epoch in UTC."""
+        return self._map(lambda texts: _cast_matching(texts, _DATE, pa.timestamp("ns"), MISSING), np.int64)
 
-    def _parse_fixed_width(self, decimals: int) -> Ints | None:
-        """Return the numbers if all cells have the same length and point position, and otherwise None.
+    def contain(self, character: str) -> Bools:
+        """Return whether each cell has an ASCII character."""
 
-        Most blocks do. They need no rounding, and are parsed far faster.
-        """
-        if not len(self) or np.ptp(lengths := self.lengths) or not 0 < (width := int(lengths[0])) <= _MAX_CELL_BYTES:
+        def search(texts: Any) -> Bools:
+            if not _may_contain(texts, character):
+                return np.zeros(len(texts), dtype=bool)
+            return _to_numpy(pc.match_substring(texts, character), bool)
+
+        return self._map(search, bool)
+
+    def _texts(self) -> Iterator[Any]:
+        """Yield each block as an array of stripped texts."""
+        for block in self._blocks:
+            texts = block.dictionary_decode() if pa.types.is_dictionary(block.type) else block
+            yield texts if _are_digits(texts) else pc.utf8_trim_whitespace(texts)
+
+    def _map(self, convert: Callable[[Any], NDArray[Any]], dtype: DTypeLike) -> NDArray[Any]:
+        """Return the converted blocks as one array."""
+        result, start = np.empty(len(self), dtype), 0
+        for texts in filter(len, self._texts()):
+            result[start : start + len(texts)] = convert(texts)
+            start += len(texts)
+        return result
+
+
+class CsvParser:
+    """Parse lines of CSV that have no header, and the same number of cells."""
+
+    def __init__(self, delimiter: str, width: int) -> None:
+        self._names = [str(column) for column in range(width)]
+        self._dialect = pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False)
+        self._types = pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(self._names, pa.string()))
+
+    def parse(self, text: str) -> list[Cells] | None:
+        """Return the columns, or None if a row has another number of cells."""
+        copy = pa.BufferOutputStream()  # a thread of pyarrow's that frees Python's memory during exit would abort
+        copy.write(text.encode(errors="replace"))
+        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=copy.tell() + 1, column_names=self._names)
+        try:
+            table = pyarrow.csv.read_csv(pa.BufferReader(copy.getvalue()), reading, self._dialect, self._types)
+        except pa.ArrowInvalid:
             return None
-        digits, scale = np.ascontiguousarray(sliding_window_view(self._data, width)[self._starts].T), decimals
-        if len(points := np.flatnonzero(np.isin(digits[:, 0], (_POINT, _COMMA)))) == 1 and not np.ptp(digits[points]):
-            digits, scale = np.delete(digits, points, axis=0), decimals - (width - 1 - int(points[0]))
-        digits -= _ZERO
-        if scale < 0 or not 0 < len(digits) <= _MAX_DIGITS - scale or digits.max() > 9:
-            return None
-        values = np.zeros(len(self), dtype=np.uint64)
-        for group in np.array_split(digits, -(-len(digits) // 4)):
-            part = functools.reduce(lambda high, low: high * 10 + low, group[1:], group[0].astype(np.uint16))
-            values = values * _POWERS[len(group)] + part
-        values *= _POWERS[scale]
-        return values.view(np.int64) if values.max() < MAX_MAGNITUDE else None
+        return [Cells(column.chunks) for column in table.columns]
 
-    def _parse_block(self, decimals: int) -> Numbers:
-        """Return `numbers` for one block."""
-        if (whole := self._parse_fixed_width(decimals)) is not None:
-            return Numbers(whole, np.ones(len(self), dtype=bool))
-        mantissas, exponents = self._split_exponents()
-        is_negative = mantissas.byte(0) == _MINUS
-        mantissas = mantissas.trim(is_negative.astype(np.int64), 0)
-        characters = mantissas._characters()
-        digits, is_point = characters - _ZERO, (characters == _POINT) | (characters == _COMMA)
-        is_digit = digits < 10
-        count, points = is_digit.sum(axis=0, dtype=np.int8), is_point.sum(axis=0, dtype=np.int8)
-        positions = np.arange(len(digits), dtype=np.int8)[:, None]
-        wanted = np.where(points > 0, (is_point * positions).sum(axis=0, dtype=np.int8), count) + exponents + decimals
-        is_parsed = (count > 0) & (points <= 1) & (count + points == mantissas.lengths) & (wanted <= _MAX_DIGITS)
 
-        values, (seen, next_digit) = np.zeros(len(self), dtype=np.uint64), np.zeros((2, len(self)), dtype=np.int8)
-        kept = np.clip(wanted, -1, _MAX_DIGITS).astype(np.int8)
-        for digit, is_one in zip(digits.view(np.int8), is_digit):
-            is_kept = is_one & (seen < kept)
-            next_digit += digit * (is_one & (seen == kept))
-            seen += is_one
-            values *= 1 + 9 * is_kept.view(np.uint8)
-            values += (digit * is_kept).view(np.uint8)
-        values = values * _POWERS[np.maximum(kept - count, 0)] + (next_digit >= 5)
-        signed = values.view(np.int64)
-        return Numbers(np.where(is_negative, -signed, signed), is_parsed & (values < MAX_MAGNITUDE))
+def _parse_numbers(texts: Any, decimals: int) -> Ints:
+    """Return `Cells.numbers` for one block."""
+    if _are_digits(texts) and pc.max(pc.binary_length(texts)).as_py() <= 19:
+        digits = _to_numpy(texts.cast("uint64"), np.uint64)
+        return np.where(
+            digits < np.uint64(MAX_MAGNITUDE // 10**decimals), digits.view(np.int64) * 10**decimals, MISSING
+        )
+    texts = pc.replace_substring(texts, ",", ".") if _may_contain(texts, ",") else texts
+    is_number = pc.match_substring_regex(texts, _NUMBER)
+    # An unsafe cast drops digits, so keep one more than is needed, and round by that.
+    longer = texts.filter(is_number).cast(pa.decimal128(38, decimals + 1), safe=False).view(pa.decimal128(38, 1))
+    rounded = pc.round(longer, round_mode="half_towards_infinity").cast(pa.decimal128(38, 0), safe=False)
+    low, high = _to_numpy(rounded, np.dtype((np.int64, 2))).T
+    values = np.full(len(texts), MISSING)
+    fits = (high == low >> 63) & (low > -MAX_MAGNITUDE) & (low < MAX_MAGNITUDE)
+    values[_to_numpy(is_number, bool)] = np.where(fits, low, MISSING)
+    return values
+
+
+def _cast_matching(texts: Any, pattern: str, kind: Any, otherwise: float) -> NDArray[Any]:
+    """Return the texts that match a pattern as a 64-bit type, and `otherwise` for the rest."""
+    values, is_match = np.full(len(texts), otherwise), pc.match_substring_regex(texts, pattern)
+    with contextlib.suppress(pa.ArrowInvalid):  # such as the 30th of February
+        values[_to_numpy(is_match, bool)] = _to_numpy(texts.filter(is_match).cast(kind), values.dtype)
+    return values
+
+
+def _are_digits(texts: Any) -> bool:
+    """Return whether every text is made of digits alone."""
+    return bool(pc.ascii_is_decimal(texts).false_count == 0)
+
+
+def _may_contain(texts: Any, character: str) -> bool:
+    """Return False if a quick search of their buffer shows that no text has an ASCII character."""
+    return character.encode() in bytes(texts.buffers()[2] or b"")
+
+
+def _to_numpy(array: Any, dtype: DTypeLike) -> NDArray[Any]:
+    """Return a view of a pyarrow array that has no nulls."""
+    array = array.cast("uint8") if dtype is bool else array
+    return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[array.offset :]
+
+
+def _to_mask(flags: NDArray[np.uint8]) -> Any:
+    """Return flags of 0 and 1 as a pyarrow array of booleans."""
+    return pa.Array.from_buffers(pa.uint8(), len(flags), [None, pa.py_buffer(flags)]).cast("bool")

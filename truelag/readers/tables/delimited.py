@@ -1,28 +1,39 @@
-"""Split delimited text into cells. numpy splits the regular lines, and the csv module the few irregular ones."""
+"""Read delimited text with pyarrow's CSV parser, a block of lines at a time.
+
+A block with anything but plain rows in it, such as comments, short rows or a repeated header, is tidied first.
+"""
 
 from __future__ import annotations
 
 import csv
-import functools
 import itertools
 import re
 from collections.abc import Iterator
-from typing import cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.stream import Bools, Ints
-from truelag.readers.tables.cells import Bytes, Cells, padded
-from truelag.readers.tables.dialect import Layout, find_layout, is_content, split, trailing_row_problem
-from truelag.readers.tables.table import Table, check_size, skipped_line_finding
+from truelag.core.stream import Ints
+from truelag.readers.tables.dialect import QUOTED_EMPTY, Layout, find_layout, is_content, split, trailing_row_problem
+from truelag.readers.tables.frames import remove_frame
+from truelag.readers.tables.table import Table, check_size, empty_rows_finding, skipped_line_finding
 
-_MAX_LINE_BYTES = 1 << 20
+if TYPE_CHECKING:
+    from truelag.readers.tables.cells import Cells
+
+_BLOCK_LENGTH = 1 << 20  # also the limit of a line's length
 _MAX_LINES_PER_CELL = 100
 _MAX_TRAILING_LINES = 50
-_BLOCK_BYTES = 1 << 22
-_SEPARATOR = "\x1f"  # stands between the cells of a line that the csv module has split
+
+
+class _Block(NamedTuple):
+    """Locate some whole lines in the text."""
+
+    start: int
+    end: int
+    lines: range  # their numbers, from 1
 
 
 def matches(text: str) -> bool:
@@ -31,168 +42,169 @@ def matches(text: str) -> bool:
 
 
 def parse(text: str, path: str, delimiter: str | None = None) -> Table:
-    """Return the text as a table. The delimiter is detected unless it is given."""
+    """Return the text as a table. Unless the delimiter is given, it is detected, and a frame is removed."""
+    # Files that were joined keep their byte order marks, and one whose writer lost power may end in zeros.
+    text = text.replace("\ufeff", "").rstrip("\0\x1a")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return _DelimitedText(text, path).table(delimiter)
+        return _parse(text if delimiter else remove_frame(text), path, delimiter)
     except csv.Error as error:
         raise TruelagError(f"{path}: not a table that can be read ({error}). Save it as CSV.") from error
 
 
-class _DelimitedText:
-    """Hold the text as UTF-8 bytes, with the positions of its line breaks."""
+def _parse(text: str, path: str, delimiter: str | None) -> Table:
+    """Return the table in a text whose lines end with line feeds."""
+    from truelag.readers.tables.cells import Cells
 
-    def __init__(self, text: str, path: str) -> None:
-        # Files that were joined keep their byte order marks, and one whose writer lost power may end in zeros.
-        text = text.replace("\ufeff", "").rstrip("\0\x1a")
-        if "\r" in text:
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-        check_size(path, len(text), text.count("\n"))
-        self._path, self._ends_with_newline, self._has_quotes = path, text.endswith("\n"), '"' in text
-        self._data = padded(b"\n", text.encode(errors="replace"), b"" if self._ends_with_newline else b"\n")
-        self._breaks = _find_positions(self._data, "\n")
-        self._lines = Cells(self._data, self._breaks[:-1] + 1, self._breaks[1:])
-        if (lengths := self._lines.lengths).max() > _MAX_LINE_BYTES:
-            raise TruelagError(f"{path}, line {lengths.argmax() + 1}: over 1 MB long. Give each message its own line.")
+    blocks = list(_cut_blocks(text, path))
+    count = sum(len(block.lines) for block in blocks)
+    check_size(path, len(text), count)
+    layout = find_layout((line for block in blocks for line in _lines(text, block)), delimiter)
+    if layout is None:
+        raise TruelagError(f"{path}: no row of numbers. Give a table of delays, or see `truelag stats -h`.")
+    check_size(path, len(text), count, max(layout.width, layout.modal_width))
+    last, notes = _find_last_line(text, blocks, layout)
+    reader = _RowReader(path, layout)
+    parts = [part for block in blocks if (part := reader.read(*_clip(text, block, layout.start + 1, last)))]
+    if not parts:
+        raise TruelagError(f"{path}: no row of numbers under its header. Record for longer.")
+    lines = np.concatenate([numbers for numbers, _ in parts])
+    columns = [Cells.concatenate(column) for column in zip(*(cells for _, cells in parts))]
+    if layout.width == 1 and not delimiter:
+        notes += _blank_line_findings(lines, reader.blank_lines)
+    return Table(path, layout.header, layout.width, lines, columns.__getitem__, layout.delimiter, notes=notes)
 
-    def table(self, delimiter: str | None) -> Table:
-        """Return the table, whose columns are located only when they are asked for."""
-        layout = find_layout(map(self._line, range(len(self._lines))), delimiter)
-        if layout is None:
-            raise TruelagError(f"{self._path}: no row of numbers. Give a table of delays, or see `truelag stats -h`.")
-        check_size(self._path, len(self._data), len(self._lines), max(layout.width, layout.modal_width))
-        end, notes = self._find_data_end(layout)
-        absent_bytes = self._find_absent_bytes(layout)
-        separators, first, is_regular = self._find_separators(layout, absent_bytes)
-        is_row = self._lines.lengths > 0
-        is_row[: layout.start] = is_row[end:] = False
-        rewritten = "".join(self._rewrite_irregular_rows(layout, is_row, is_row & ~is_regular)).encode()
-        rows = np.flatnonzero(is_row)
-        if not len(rows):
-            raise TruelagError(f"{self._path}: no row of numbers under its header. Record for longer.")
-        data = padded(self._data.data, rewritten) if rewritten else self._data
-        first, counts = first[rows], np.full(len(rows), layout.modal_width, dtype=np.int16)
-        if rewritten:
-            irregular = np.flatnonzero(~is_regular[rows])
-            first[irregular] = len(separators) + layout.width * np.arange(len(irregular))
-            counts[irregular] = layout.width
-            separators = np.concatenate(
-                (
-                    separators,
-                    len(self._data) + _find_positions(data[len(self._data) :], _SEPARATOR),
-                    [len(self._data) + len(rewritten)],
-                )
-            )
 
-        @functools.lru_cache(8)
-        def cells(column: int) -> Cells:
-            before = first + np.minimum(column, counts - 1)
-            ends = separators[before + 1]
-            return Cells(data, np.where(column < counts, separators[before] + 1, ends), ends, absent_bytes).stripped()
+def _cut_blocks(text: str, path: str) -> Iterator[_Block]:
+    """Yield the text in blocks of whole lines, which end outside quoted cells."""
+    start, number = 0, 1
+    while start < len(text):
+        is_last = len(text) - start <= _BLOCK_LENGTH
+        if not (end := len(text) if is_last else text.rfind("\n", start, start + _BLOCK_LENGTH + 1) + 1):
+            raise TruelagError(f"{path}, line {number}: over 1 MB long. Give each message its own line.")
+        if not is_last and text.find('"', start, end) >= 0 and text.count('"', start, end) % 2:
+            last_lines = text[start : end - 1].rsplit("\n", _MAX_LINES_PER_CELL)[1:]
+            opening = max((at for at, line in enumerate(last_lines) if line.count('"') % 2), default=len(last_lines))
+            end -= sum(len(line) + 1 for line in last_lines[opening:])
+        count = text.count("\n", start, end) + (text[end - 1] != "\n")
+        yield _Block(start, end, range(number, number + count))
+        start, number = end, number + count
 
-        return Table(self._path, layout.header, layout.width, rows + 1, cells, layout.delimiter, notes=notes)
 
-    def _line(self, index: int) -> str:
-        """Return the line with this index, without its line break."""
-        return str(self._data.data[self._breaks[index] + 1 : self._breaks[index + 1]], "utf-8")
+def _lines(text: str, block: _Block) -> list[str]:
+    """Return a block's lines, without their line feeds."""
+    return text[block.start : block.end].split("\n")[: len(block.lines)]
 
-    def _find_data_end(self, layout: Layout) -> tuple[int, list[Finding]]:
-        """Return the index after the last line of data, and a finding for each trailing line that is skipped."""
-        end, notes = len(self._lines), []
-        last = [
-            index for index in range(max(end - _MAX_TRAILING_LINES, layout.start), end) if is_content(self._line(index))
-        ]
-        rows = [
-            (index, row)
-            for index, row in zip(last, split(map(self._line, last), layout.delimiter))
-            if row != layout.header
-        ]
-        for (index, row), (_, before) in itertools.pairwise(reversed(rows)):
-            is_ended = self._ends_with_newline or index + 1 < len(self._lines)
-            if not (why := trailing_row_problem(row, before, layout, is_ended=is_ended)):
-                break
-            end = index
-            notes.append(skipped_line_finding(index + 1, why))
-        return end, notes
 
-    def _find_absent_bytes(self, layout: Layout) -> bytes:
-        """Return those of the bytes ` .,eE` that no data cell contains."""
-        whole, start = cast(bytes, self._data.base), int(self._breaks[layout.start])
-        between = b"," if layout.delimiter == "," and not self._has_quotes else b""
-        return bytes(byte for byte in b" .,eE" if byte in between or whole.find(byte, start) < 0)
+def _clip(text: str, block: _Block, first: int, last: int) -> tuple[str, range]:
+    """Return the text and the numbers of those of a block's lines that lie from line `first` to line `last`."""
+    kept = slice(max(first - block.lines.start, 0), max(last + 1 - block.lines.start, 0))
+    if block.lines[kept] == block.lines:
+        return text[block.start : block.end], block.lines
+    return "\n".join([*_lines(text, block)[kept], ""]), block.lines[kept]
 
-    def _find_separators(self, layout: Layout, absent_bytes: bytes) -> tuple[Ints, Ints, Bools]:
-        """Return all separators' positions, the index of the one before each line, and which lines are regular."""
-        separators = (
-            _find_word_separators(self._data)
-            if layout.delimiter == " "
-            else _find_positions(self._data, layout.delimiter + "\n")
-        )
-        breaks = np.flatnonzero(self._data[separators] == ord("\n"))
-        first, is_regular = breaks[:-1], np.diff(breaks) == layout.modal_width
-        if layout.delimiter == " ":
-            is_regular &= layout.modal_width == layout.width
-        elif layout.modal_width > layout.width:  # the surplus cells must be empty
-            is_regular &= (
-                self._breaks[1:] - separators[np.minimum(first + layout.width, breaks[1:])]
-                == layout.modal_width - layout.width
-            )
-        before = np.minimum(first + layout.numeric_column, len(separators) - 2)
-        lead = Cells(self._data, separators[before] + 1, separators[before + 1], absent_bytes).stripped().byte(0)
-        is_regular &= (lead - ord("0") < 10) | (lead == ord("-"))
-        lines = self._lines if b" " in absent_bytes else self._lines.stripped()
-        opening = lines.byte(0)
-        is_regular &= (opening != ord("#")) & (opening != ord("\t"))
-        is_regular[(slashed := np.flatnonzero(opening == ord("/")))[lines.take(slashed).byte(1) == ord("/")]] = False
-        if self._has_quotes:
-            is_regular[np.searchsorted(self._breaks, _find_positions(self._data, '"')) - 1] = False
-        return separators, first, is_regular
 
-    def _rewrite_irregular_rows(self, layout: Layout, is_row: Bools, is_irregular: Bools) -> Iterator[str]:
-        """Yield each irregular row, with `_SEPARATOR` before every cell. Clear `is_row` for lines that are no data."""
-        for index in np.flatnonzero(is_irregular).tolist():
-            line = self._line(index)
-            if not (is_row[index] and (is_content(line) or (line == '""' and layout.width == 1))):
-                is_row[index] = False
+def _find_last_line(text: str, blocks: list[_Block], layout: Layout) -> tuple[int, list[Finding]]:
+    """Return the number of the last line of data, and a finding for each trailing line that is skipped."""
+    last, notes = blocks[-1].lines[-1], []
+    backwards = (pair for block in reversed(blocks) for pair in zip(block.lines[::-1], _lines(text, block)[::-1]))
+    tail = [pair for pair in itertools.islice(backwards, _MAX_TRAILING_LINES) if is_content(pair[1])]
+    if tail and tail[0][1].count('"') % 2 and any(line.count('"') % 2 for _, line in tail[1:]):
+        return last, notes  # the last line closes a cell of several lines
+    rows = [
+        (number, row)
+        for number, line in tail
+        for row in split([line], layout.delimiter)
+        if number > layout.start and row != layout.header
+    ]
+    for (number, row), (_, before) in itertools.pairwise(rows):
+        is_ended = text.endswith("\n") or number < blocks[-1].lines[-1]
+        if not (why := trailing_row_problem(row, before, layout, is_ended=is_ended)):
+            break
+        last = number - 1
+        notes.append(skipped_line_finding(number, why))
+    return last, notes
+
+
+def _blank_line_findings(rows: Ints, blank_lines: list[int]) -> list[Finding]:
+    """Return a warning about blank lines among the rows of a single column, since each may be a lost message.
+
+    Double spacing is none, nor are lines that stand beside a comment or only at the end.
+    """
+    if not blank_lines or len(rows) < 2:
+        return []
+    steps = np.diff(rows)
+    blanks = np.diff(np.searchsorted(blank_lines, rows))
+    spacing = blanks.min() if len(rows) > 2 else 0
+    extra = np.where(blanks == steps - 1, (blanks - spacing) // (spacing + 1), 0)
+    if not extra.any():
+        return []
+    at_end = max(np.count_nonzero(np.array(blank_lines) > rows[-1]) - spacing, 0) // (spacing + 1)
+    return [empty_rows_finding(int(extra.sum() + at_end), f"line {rows[(extra > 0).argmax()] + 1 + spacing}")]
+
+
+class _RowReader:
+    """Turn blocks of lines into columns, and remember which lines were blank."""
+
+    def __init__(self, path: str, layout: Layout) -> None:
+        from truelag.readers.tables.cells import CsvParser
+
+        self._path, self._layout, self._parser = path, layout, CsvParser(layout.delimiter, layout.width)
+        word = re.search(r"[A-Za-z0-9]+", "\n".join(layout.header or ()))
+        self._first_word = word[0] if word else "$"
+        # How a line begins that may be blank, a comment or a repeated header. Python and RE2 both take this pattern.
+        self._suspect = f'^[ \t"]*(?:#|//)|^[^A-Za-z0-9]*(?:$|{self._first_word}(?:[^A-Za-z0-9]|$))'
+        self.blank_lines: list[int] = []
+
+    def read(self, text: str, numbers: range) -> tuple[Ints, list[Cells]] | None:
+        """Return the line number of each row in the text, and the columns. Return None if there is no row."""
+        if numbers and self._may_be_plain(text) and (columns := self._parser.parse(text)):
+            first = columns[0]
+            is_data = first.begin_with_digits() and not self._first_word[0].isdigit()
+            if len(first) == len(numbers) and (is_data or not first.matches(self._suspect).any()):
+                return np.arange(numbers.start, numbers.stop), columns
+        if not (rows := dict(self._tidy(text.split("\n"), numbers))):
+            return None
+        columns = self._parser.parse("\n".join([*rows.values(), ""]))
+        assert columns is not None
+        return np.fromiter(rows, np.int64), columns
+
+    def _may_be_plain(self, text: str) -> bool:
+        """Return False if pyarrow would take white space in the text for a cell, or for the start of one."""
+        if self._layout.delimiter == " ":
+            return not any(mark in text for mark in ("  ", " \n", "\t"))
+        return '"' not in text or ' "' not in text
+
+    def _tidy(self, lines: list[str], numbers: range) -> Iterator[tuple[int, str]]:
+        """Yield the number of each line that is a row, and the row as strict CSV."""
+        layout, is_suspect, resume = self._layout, re.compile(self._suspect).match, 0
+        delimiter, width = layout.delimiter, layout.width
+        for index, (number, line) in enumerate(zip(numbers, lines)):
+            if index < resume:
                 continue
-            if line.count('"') % 2:
-                line = self._join_quoted_lines(index, line, layout.delimiter, is_row)
-            (row,) = split([line.replace(_SEPARATOR, " ")], layout.delimiter)
-            if row == layout.header:  # appended logs repeat the header
-                is_row[index] = False
-            elif remedy := layout.misalignment_remedy(row):
-                problem = f"{len(row)} cells, where the table has {layout.width} columns"
-                raise TruelagError(f"{self._path}, line {index + 1}: {problem}. {remedy}")
-            else:
-                yield _SEPARATOR + _SEPARATOR.join(row[: layout.width]) + _SEPARATOR * (layout.width - len(row))
+            plain = " ".join(line.split()) if delimiter == " " else line.rstrip(delimiter)
+            missing = width - 1 - plain.count(delimiter)
+            if (missing == 0 or (missing > 0 and delimiter != " ")) and '"' not in line and not is_suspect(line):
+                yield number, plain + delimiter * missing
+            elif is_content(line) or (line == QUOTED_EMPTY and width == 1):
+                resume = index + self._count_row_lines(lines, index)
+                (row,) = split([" ".join(lines[index:resume])], delimiter)
+                if row == layout.header:  # appended logs repeat the header
+                    continue
+                if remedy := layout.misalignment_remedy(row):
+                    problem = f"{len(row)} cells, where the table has {width} columns"
+                    raise TruelagError(f"{self._path}, line {number}: {problem}. {remedy}")
+                quoted = ('"' + cell.replace('"', '""') + '"' for cell in row[:width])
+                yield number, delimiter.join(quoted) + delimiter * (width - len(row))
+            elif not line.strip():
+                self.blank_lines.append(number)
 
-    def _join_quoted_lines(self, index: int, line: str, delimiter: str, is_row: Bools) -> str:
-        """Return the line, joined with those that follow if its last cell opens a quotation that they close."""
-        if re.search(rf'(?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*$', line):
-            parts = [line]
-            for following in range(index + 1, min(index + _MAX_LINES_PER_CELL, len(is_row))):
-                parts.append(self._line(following))
-                if parts[-1].count('"') % 2:
-                    if not re.match(rf'(?:[^"]|"")*" *(?:$|{re.escape(delimiter)})', parts[-1]):
-                        break
-                    is_row[index + 1 : following + 1] = False
-                    return " ".join(parts)
-        return line
-
-
-def _find_positions(data: Bytes, characters: str) -> Ints:
-    """Return the positions in `data` of any of these ASCII characters."""
-    blocks = ((index, data[index : index + _BLOCK_BYTES]) for index in range(0, len(data), _BLOCK_BYTES))
-    found = (
-        index + np.flatnonzero(functools.reduce(np.logical_or, (block == byte for byte in characters.encode())))
-        for index, block in blocks
-    )
-    return np.concatenate(list(found))
-
-
-def _find_word_separators(data: Bytes) -> Ints:
-    """Return the positions of every line break, and of the first space after each word but a line's last."""
-    is_word = data > ord(" ")
-    after, before = np.flatnonzero(is_word[:-1] & ~is_word[1:]) + 1, np.flatnonzero(~is_word[:-1] & is_word[1:])
-    breaks = _find_positions(data, "\n")
-    is_inner = breaks[np.searchsorted(breaks, after[:-1])] > before[1:]
-    return np.sort(np.concatenate((after[:-1][is_inner], breaks)), kind="stable")
+    def _count_row_lines(self, lines: list[str], index: int) -> int:
+        """Return how many lines a row has: one, unless its last cell opens a quotation that a later line closes."""
+        delimiter = re.escape(self._layout.delimiter)
+        if lines[index].count('"') % 2 and re.search(rf'(?:^|{delimiter}) *"(?:[^"]|"")*$', lines[index]):
+            for count, line in enumerate(lines[index + 1 : index + _MAX_LINES_PER_CELL], 2):
+                if line.count('"') % 2:
+                    return count if re.match(rf'(?:[^"]|"")*" *(?:$|{delimiter})', line) else 1
+        return 1

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from truelag.core.units import UNITS
 
 NO_VALUE = frozenset(("", "-", "--", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "inf", "lost", "timeout"))
+QUOTED_EMPTY = '""'  # how pandas and the csv module write a row of one empty cell
 SAMPLE_LINES = 200
 _MAX_LINES_SEARCHED = 100_000
 _MAX_TITLE_ROWS = 6
@@ -19,6 +20,7 @@ _BLANK = ' \t,;|"'
 _EPOCH_DIGITS = 10
 _MAX_DROPPED_ZEROS = 3  # the trailing zeros that a writer may have left off a fraction
 _COMMENT = re.compile(r'[ \t"]*(?://|#(?!N/A|[A-Z/0]+[!?]))[#/ \t]*')  # but not a spreadsheet's #DIV/0!
+_UNDERLINE = re.compile(r"[#/ ]+[-=]{3}[-=+\s]*")  # in a comment
 _NUMERIC = re.compile(r"(?:\d+ days? )?[-+−]?[.,]?\d[\d.,:/+\-eETZ '\u00a0\u202f]*(?:[a-zµμ]{1,7})?", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"(total[es]?|sum|mean|average|avg|median|min|minimum|max|maximum|std[ .]?(dev)?|count"
@@ -26,6 +28,13 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _LABEL = re.compile(r"(?i)(?![\da-f-]+$)[^\W\d].*")  # and no id in hexadecimal
+# What a logger writes in place of a value. Unlike NO_VALUE, it is not known to mean a loss.
+_FAILURE = re.compile(
+    r"(?i)#\S+|\W*(?:err|error|fail|failed|failure|invalid|unknown|undefined|missing|dropped|overflow|ovf|unreachable"
+    r"|(?:request )?timed?[ _-]?out|no[ _](?:reply|response|data|answer))(?:\W*\d*|:.*)"
+)
+_TITLE_WORD = re.compile(r"(?i)delay|laten|\blag|rtt|ping|time|stamp|period|sent|send|rec(?:eive|v)|seq")
+_UNIT_WORD = re.compile(r"(?i)(?<![^\W_])(?:milli|micro|nano|[munµμ])?s(?:ec(?:ond)?s?)?(?![^\W_])|(?-i:[a-z][MUN]s\b)")
 _SPACE_BEFORE_UNIT = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
 
 
@@ -36,7 +45,6 @@ class Layout(NamedTuple):
     header: list[str] | None
     start: int  # the first line of data, from 0
     modal_width: int  # how many cells most lines have
-    numeric_column: int  # the index of a column of numbers
     ends_in_words: bool  # the last column is free text, which matters between spaces
     begins_with_numbers: bool  # the first column is numeric
 
@@ -88,8 +96,10 @@ def find_layout(lines: Iterable[str], delimiter: str | None = None) -> Layout | 
         index for row in data for index, cell in enumerate(row[: min(modal_width, last + 1)]) if _is_data([cell])
     )
     ends_in_words = last not in numbers and any(len(row) > last for row in data)
-    numeric, begins = max(numbers, key=numbers.__getitem__, default=0), 2 * numbers[0] > len(data)
-    return Layout(delimiter, header, content[start], modal_width, numeric, ends_in_words, begins)
+    first_line, is_single = content[start], (len(header) if header else modal_width) == 1
+    while is_single and first_line and seen[first_line - 1] == QUOTED_EMPTY:
+        first_line -= 1
+    return Layout(delimiter, header, first_line, modal_width, ends_in_words, 2 * numbers[0] > len(data))
 
 
 def trailing_row_problem(last: list[str], before: list[str], layout: Layout, *, is_ended: bool) -> str | None:
@@ -139,11 +149,20 @@ def _first_data_row(rows: list[list[str]]) -> int | None:
     columns = range(_mode(map(len, data)))
     numeric = [column for column in columns if 2 * sum(_is_data(row[column : column + 1]) for row in data) >= len(data)]
 
+    below = {pair for row in data for pair in enumerate(row)}
+
     def numeric_cells(row: list[str]) -> list[str]:
         return [row[column] if column < len(row) else "" for column in numeric]
 
+    def is_junk(row: list[str]) -> bool:
+        """Return whether no cell of a row is a title: each is a value, a report of failure or a label of the data."""
+        return all(
+            _is_data([cell]) or cell.lower() in NO_VALUE or _FAILURE.fullmatch(cell) or (column, cell) in below
+            for column, cell in enumerate(row)
+        )
+
     def is_header(row: list[str]) -> bool:
-        return not _is_data(row) and all(numeric_cells(row)) and not all(cell.lower() in NO_VALUE for cell in row)
+        return not _is_data(row) and all(numeric_cells(row)) and not is_junk(row)
 
     def fits(row: list[str]) -> bool:
         return _is_data(row) and all(_is_data([cell]) or cell.lower() in NO_VALUE for cell in numeric_cells(row))
@@ -153,9 +172,26 @@ def _first_data_row(rows: list[list[str]]) -> int | None:
     if not headers and len(columns) > 1:  # a title such as `run,3` looks like data, and has the header under it
         searched = sample[: min(first + _MAX_TITLE_ROWS, len(sample) - 1)]
         headers = [index for index, row in enumerate(searched) if is_header(row)][:1]
+    # Words under a header that names timings, which name none themselves, stand in place of values.
+    titled = [index for index in headers if len(sample[index]) == len(columns) and _names_timings(sample[index])]
+    if titled and not any(_is_timing_title(cell) for index in headers if index > titled[-1] for cell in sample[index]):
+        headers = titled
     # Rows between the header and the first good one are data too: messages that were lost, or mistakes to report.
     start = headers[-1] + 1 if headers else first
+    while not headers and start and len(sample[start - 1]) == len(columns) and is_junk(sample[start - 1]):
+        start -= 1
     return start + (start < len(rows) - 1 and _is_units(rows[start]) and not _is_data(rows[start]))
+
+
+def _is_timing_title(cell: str) -> bool:
+    """Return whether a cell mentions a timing or a unit of time, and is no report of a failure."""
+    return bool(_TITLE_WORD.search(cell) or _UNIT_WORD.search(cell)) and not _FAILURE.fullmatch(cell)
+
+
+def _names_timings(row: list[str]) -> bool:
+    """Return whether a row has a column's title like `rtt_us` or `Latency (ms)`, rather than a phrase or a unit."""
+    names = (_SPACE_BEFORE_UNIT.sub("", cell) for cell in row)
+    return not _is_units(row) and any(" " not in name and _is_timing_title(name) for name in names)
 
 
 def _is_index_header(first: list[str], second: list[str]) -> bool:
@@ -184,6 +220,8 @@ def _find_header(above: list[str], delimiter: str, data: list[list[str]]) -> lis
     width = _mode(len(row) - (not row[-1] and len(row) > 1) for row in data)
     units: list[str] = []
     for line in reversed(above):
+        if _UNDERLINE.fullmatch(line):
+            continue
         comment = _COMMENT.match(line)
         (names,) = split([line[comment.end() :] if comment else line], delimiter)
         if _is_units(names) and line != above[0]:

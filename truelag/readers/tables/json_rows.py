@@ -10,7 +10,6 @@ import numpy as np
 
 from truelag.core.errors import TruelagError
 from truelag.readers.documents import iter_json_values
-from truelag.readers.tables.cells import Cells
 from truelag.readers.tables.table import Table, check_size, skipped_line_finding
 
 _MAX_DEPTH = 8
@@ -23,6 +22,8 @@ def matches(text: str) -> bool:
 
 def parse(text: str, path: str) -> Table:
     """Return the objects as a table, with a column for each key that any of them has."""
+    from truelag.readers.tables.cells import Cells
+
     notes, (before, _, last) = [], text.rpartition("\n")
     if before.rstrip().endswith("}") and last.startswith("{") and last.count("{") > last.count("}"):
         text, notes = before, [skipped_line_finding(before.count("\n") + 2, "is cut off")]

@@ -5,22 +5,26 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from truelag.core.errors import TruelagError, optional_import
+from truelag.core.errors import TruelagError
 from truelag.core.limits import MB, SOURCE_UNPACKED
 from truelag.core.run import Run
+from truelag.core.stream import Floats
 from truelag.readers.option_sets import TABLE
 from truelag.readers.options import Options
 from truelag.readers.source import Source
-from truelag.readers.tables.cells import Cells, padded
 from truelag.readers.tables.streams import table_to_run
 from truelag.readers.tables.table import Table, check_size
 
+if TYPE_CHECKING:
+    from truelag.readers.tables.cells import Cells
+
 OPTIONS = TABLE
 
+_BLOCK_ROWS = 1 << 16
 _MAX_CELL_CHARACTERS = 100
 _CELL_LIMIT_FACTOR = 20  # Parquet may have more cells per byte than text, since a constant column takes no space
 
@@ -36,11 +40,10 @@ def read(source: Source, options: Options) -> Run:
 
 
 def parse(source: Source, options: Options) -> Table:
-    """Return the file's columns, other than nested ones, as a table."""
-    data, path = source.read_bytes(), source.name
-    with optional_import("pyarrow", f"{path}: reading Parquet"):
-        import pyarrow.parquet
+    """Return the file as a table. Of the nested columns, only lists of numbers are kept."""
+    import pyarrow.parquet
 
+    data, path = source.read_bytes(), source.name
     with _wrap_parquet_errors(path):
         stored = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
         fields = [field for field in stored.schema_arrow if not pyarrow.types.is_nested(field.type)]
@@ -56,16 +59,38 @@ def parse(source: Source, options: Options) -> Table:
             raise TruelagError(f"{path}: a Parquet file with no rows of plain values. Record again.")
         texts = [field.name for field in fields if pyarrow.types.is_string(field.type)]
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data), read_dictionary=texts)
+        lists = [field.name for field in stored.schema_arrow if _is_list_of_numbers(field.type)]
 
     @functools.cache
     def cells(column: int) -> Cells:
         with _wrap_parquet_errors(path):
-            found = _column_cells(file.read([fields[column].name]).column(0))
+            found = _column_cells(file.read([fields[column].name], use_threads=False).column(0))
         if len(found) != rows:
             raise TruelagError(f"{path}: the column {fields[column].name!r} lacks rows. Write the file again.")
         return found
 
-    return Table(path, [_title(field) for field in fields], len(fields), np.arange(rows) + 1, cells, noun="row")
+    def items(name: str) -> Floats:
+        with _wrap_parquet_errors(path):
+            chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+            count = sum(chunk.num_values for chunk in chunks if chunk.path_in_schema.startswith(f"{name}."))
+            check_size(path, len(data), rows, count // rows)
+            column = file.read([name], use_threads=False).column(0).combine_chunks()
+            lengths = column.value_lengths().fill_null(0).to_numpy()
+            check_size(path, len(data), rows, width := int(lengths.max(initial=1)))
+            values = np.full((rows, width), np.nan)
+            values[np.arange(width) < lengths[:, None]] = column.flatten().to_numpy(zero_copy_only=False)
+        return values
+
+    header, readers = [_title(field) for field in fields], {name: functools.partial(items, name) for name in lists}
+    return Table(path, header, len(fields), np.arange(rows) + 1, cells, noun="row", lists=readers)
+
+
+def _is_list_of_numbers(kind: Any) -> bool:
+    """Return whether a pyarrow type is a list of integers or floats, of fixed length or not."""
+    from pyarrow import types
+
+    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    return bool(is_list and (types.is_floating(kind.value_type) or types.is_integer(kind.value_type)))
 
 
 def _title(field: Any) -> str:
@@ -78,16 +103,18 @@ def _column_cells(column: Any) -> Cells:
     """Return a pyarrow column as cells of text. Nulls become empty cells."""
     import pyarrow
 
-    if pyarrow.types.is_dictionary(column.type):  # one long text may stand in every row
+    from truelag.readers.tables.cells import Cells
+
+    if pyarrow.types.is_dictionary(column.type):  # one long text may stand in every row, so it is not expanded here
         column = column.unify_dictionaries().combine_chunks()
-        words = Cells.of([*(str(word)[:_MAX_CELL_CHARACTERS] for word in column.dictionary.to_pylist()), ""])
-        return words.take(column.indices.cast("int64").fill_null(len(words) - 1).to_numpy())
-    if getattr(column.type, "unit", None):
-        column = column.cast(f"int{column.type.bit_width}")
-    column = column.cast("large_string").fill_null("").combine_chunks()
-    _, offsets, text = column.buffers()
-    edges = np.frombuffer(offsets, dtype=np.int64)[column.offset : column.offset + len(column) + 1]
-    return Cells(padded(memoryview(text or b"")), edges[:-1], edges[1:])
+        words = [*(str(word)[:_MAX_CELL_CHARACTERS] for word in column.dictionary.to_pylist()), ""]
+        column = pyarrow.DictionaryArray.from_arrays(column.indices.cast("int64").fill_null(len(words) - 1), words)
+    else:
+        if getattr(column.type, "unit", None):
+            column = column.cast(f"int{column.type.bit_width}")
+        column = column.cast("large_string").fill_null("").combine_chunks()
+        column.validate(full=True)
+    return Cells(column[start : start + _BLOCK_ROWS] for start in range(0, len(column), _BLOCK_ROWS))
 
 
 @contextlib.contextmanager

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.limits import CELLS
-from truelag.core.stream import Ints
-from truelag.readers.tables.cells import Cells
+from truelag.core.stream import Floats, Ints
+from truelag.core.units import count_of
 
+if TYPE_CHECKING:
+    from truelag.readers.tables.cells import Cells
+
+MAX_MAGNITUDE = 2**62
+"""The limit of any integer in a table, so that the difference of two fits in 64 bits."""
 _MAX_ROWS, _MAX_COLUMNS, _MAX_LISTED = 50_000_000, 10_000, 60
 
 
@@ -28,6 +34,8 @@ class Table:
     notes: list[Finding] = field(default_factory=list)
     # Returns why a column's numbers are in no known unit of time, or None.
     unit_problem: Callable[[int], str | None] = lambda column: None
+    # Columns whose cells are lists of numbers, by name. Each function returns an array of shape (rows, items).
+    lists: dict[str, Callable[[], Floats]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -58,6 +66,12 @@ class Table:
 def skipped_line_finding(line: int, why: str) -> Finding:
     """Return the finding that a line was skipped. `why` completes "Line N ..."."""
     return Finding("skipped-lines", "warning", f"Line {line} {why}, and was left out.")
+
+
+def empty_rows_finding(count: int, place: str) -> Finding:
+    """Return the finding that empty rows, which may stand for lost messages, were skipped from `place` on."""
+    message = f"Left out: {count_of(count, 'empty row')}, from {place}. To count one as lost, write NaN in it."
+    return Finding("skipped-lines", "warning", message)
 
 
 def check_size(path: str, size_bytes: int, rows: int, columns: int = 1) -> None:

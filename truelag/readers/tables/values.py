@@ -7,6 +7,7 @@ import itertools
 import re
 import statistics
 from decimal import ROUND_HALF_UP, Decimal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,12 +15,15 @@ from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.stream import Bools, Floats, Ints
 from truelag.core.units import MISSING, MS, SECOND, UNITS, US
-from truelag.readers.tables.cells import MAX_MAGNITUDE, Cells, Numbers
 from truelag.readers.tables.dialect import NO_VALUE
-from truelag.readers.tables.table import Table
+from truelag.readers.tables.table import MAX_MAGNITUDE, Table
+
+if TYPE_CHECKING:
+    from truelag.readers.tables.cells import Cells
 
 _QUANTITY = re.compile(r"([-+]?(?:\d{1,400}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*([^\W\d]*)")
-_ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d+)? ?(?:Z|UTC|([-+]\d\d):?(\d\d)?)?")
+# ISO 8601, or the same order with slashes, as rosbag_to_csv writes it.
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d{4}/\d\d/\d\d)[T /](\d\d:\d\d:\d\d)(\.\d+)? ?(?:Z|UTC|([-+]\d\d):?(\d\d)?)?")
 _TIME_OF_DAY = re.compile(r"(?:(\d{1,5}) days?,? )?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")
 _SPLIT_UNIT = re.compile(r"\b(milli|micro|nano|mu|[muµμn]) (s)(?=(?:ec|ecs|econd|econds)?\b)")
 # A possessive, or a `µs` whose first letter the saving program replaced. Neither may pass for seconds.
@@ -33,7 +37,6 @@ _MAX_MEDIAN_GAP_NS = 900 * SECOND
 # is usually an integer.
 _MIN_GAP_NS, _MIN_WHOLE_UPTIME_GAP_NS, _MIN_UPTIME_GAP_NS = 10 * US, 400 * US, 4 * MS
 _DECIMALS = {10**power: power for power in range(10)}
-_DATE_LENGTH = len("2000-01-01T00:00:00")
 
 
 def words(name: str) -> list[str]:
@@ -55,7 +58,7 @@ def header_unit(name: str) -> int | None:
 
 def epoch_unit(cells: list[str]) -> int | None:
     """Return the unit, in nanoseconds, that makes a column's first values dates from 1990 to 2100, or None."""
-    if _ISO_DATE.fullmatch(_first_value(cells)):
+    if _DATE.fullmatch(_first_value(cells)):
         return 1
     values = _plain_numbers(cells)
     for unit in (SECOND, MS, US, 1) if values else ():
@@ -107,9 +110,7 @@ def guessed_unit_findings(table: Table, column: int, unit_ns: int | None) -> lis
 
 def read_labels(table: Table, column: int) -> tuple[list[str], Ints]:
     """Return a column's distinct texts in order of appearance, and each row's index among them. "" is a text too."""
-    indices: dict[str, int] = {}
-    codes = np.fromiter((indices.setdefault(cell, len(indices)) for cell in table.cells(column)), np.int64)
-    return list(indices), codes
+    return table.cells(column).labels()
 
 
 def has_own_unit(cells: list[str]) -> bool:
@@ -129,10 +130,9 @@ def read_times(table: Table, column: int, unit_ns: int | None) -> Ints:
     if problem := table.unit_problem(column):
         raise TruelagError(f"{table.path}, {table.label(column)}: {problem}")
     cells = table.cells(column)
-    values, is_parsed = _parse_vectorised(cells, unit_ns)
-    is_empty = cells.lengths == 0
-    values[is_empty] = MISSING
-    others = np.flatnonzero(~is_parsed & ~is_empty)
+    values = _parse_vectorised(cells, unit_ns)
+    others = np.flatnonzero(values == MISSING)
+    others = others[~cells.take(others).is_empty]
     for row, cell in zip(others.tolist(), cells.take(others)):
         try:
             values[row] = _to_ns(cell, unit_ns)
@@ -145,8 +145,8 @@ def read_times(table: Table, column: int, unit_ns: int | None) -> Ints:
 def read_counter(table: Table, column: int) -> Ints:
     """Return a column of integers, or raise an error that names the first cell that is none."""
     cells = table.cells(column)
-    values, is_parsed = cells.numbers(0)
-    others = np.flatnonzero(~is_parsed | _may_be_fractions(cells))
+    values = cells.integers()
+    others = np.flatnonzero(values == MISSING)
     for row, cell in zip(others.tolist(), cells.take(others)):
         if (number := _parse_integer(cell)) is None:
             raise _cell_error(
@@ -158,8 +158,10 @@ def read_counter(table: Table, column: int) -> Ints:
 
 def read_numbers(table: Table, column: int) -> Floats:
     """Return a column of values other than times as floats, with NaN for an empty cell."""
-    values = np.empty(len(table))
-    for row, cell in enumerate(table.cells(column)):
+    cells = table.cells(column)
+    values = cells.floats()
+    others = np.flatnonzero(np.isnan(values) & ~cells.is_empty)
+    for row, cell in zip(others.tolist(), cells.take(others)):
         try:
             values[row] = np.nan if cell.lower() in NO_VALUE else float(cell.replace(",", ".").replace("−", "-"))
         except ValueError:
@@ -175,7 +177,7 @@ def is_counter(cells: list[str]) -> bool:
 
 def are_integers(cells: Cells) -> bool:
     """Return whether all cells are plainly written integers."""
-    return bool(np.all(cells.numbers(0).is_parsed & ~_may_be_fractions(cells)))
+    return bool(np.all(cells.integers() != MISSING))
 
 
 def are_times(cells: list[str]) -> bool:
@@ -184,12 +186,6 @@ def are_times(cells: list[str]) -> bool:
     return has_own_unit(cells) or 2 * sum(bool(match and match[2].lower() in ("", *UNITS)) for match in matches) >= len(
         matches
     )
-
-
-def _may_be_fractions(cells: Cells) -> Bools:
-    """Return whether each cell has a decimal mark or an exponent, other than a final `.0`."""
-    marked = cells.contains_any(b".,eE")
-    return marked & ~cells.ends_with(b".0") if marked.any() else marked
 
 
 def _parse_integer(cell: str) -> int | None:
@@ -226,33 +222,25 @@ def _normalise(cell: str) -> str:
     return cell.replace(",", ".").replace("−", "-")
 
 
-def _parse_vectorised(cells: Cells, unit_ns: int | None) -> Numbers:
-    """Parse, in one vectorised pass, the cells that have the first one's unit or time zone, as nanoseconds."""
+def _parse_vectorised(cells: Cells, unit_ns: int | None) -> Ints:
+    """Return, in nanoseconds, the plain cells that have the first one's unit or time zone, and MISSING for the rest."""
     first = _first_value(cells.head())
-    if date := _ISO_DATE.fullmatch(first):
-        return _parse_dates(cells, first[max(date.end(2), date.end(3)) :])
-    ending = b""
+    if date := _DATE.fullmatch(first):
+        zone = first[max(date.end(2), date.end(3)) :]
+        cells = _remove_ending(cells, zone)
+        if "/" in first:
+            cells = cells.replace(r"^(\d{4})/(\d\d)/(\d\d)[T /]", r"\1-\2-\3T")
+        values, hours = cells.dates(), date[4] or "+00"
+        ahead_ns = int(f"{hours[0]}1") * (int(hours[1:]) * 60 + int(date[5] or 0)) * 60 * SECOND
+        return np.where(values == MISSING, MISSING, values - ahead_ns)
     if (quantity := _QUANTITY.fullmatch(first)) and quantity[2]:
-        ending, unit_ns = first[quantity.end(1) :].encode(), UNITS.get(quantity[2].lower())
-    values, is_parsed = cells.trim(0, len(ending)).numbers(_DECIMALS.get(unit_ns or 0, 0))
-    return Numbers(values, is_parsed & cells.ends_with(ending) & (unit_ns in _DECIMALS))
+        cells, unit_ns = _remove_ending(cells, first[quantity.end(1) :]), UNITS.get(quantity[2].lower())
+    return cells.numbers(_DECIMALS[unit_ns]) if unit_ns in _DECIMALS else np.full(len(cells), MISSING)
 
 
-def _parse_dates(cells: Cells, zone: str) -> Numbers:
-    """Parse the ISO dates that end with `zone` as epoch nanoseconds. Each run of equal whole seconds is parsed once."""
-    fractions = cells.trim(_DATE_LENGTH, len(zone))
-    values, is_parsed = fractions.numbers(9)
-    is_parsed &= np.isin(fractions.byte(0), list(b".,")) & cells.ends_with(zone.encode())
-    seconds = cells.prefixes(_DATE_LENGTH)
-    is_new = np.append(True, seconds[1:] != seconds[:-1])
-    wholes = []
-    for second in seconds[is_new].tolist():
-        try:
-            wholes.append(_to_ns(f"{second.decode()}.0{zone}", None))
-        except ValueError:
-            wholes.append(MISSING)
-    whole_ns = np.array(wholes)[np.cumsum(is_new) - 1]
-    return Numbers(whole_ns + values, is_parsed & (whole_ns != MISSING))
+def _remove_ending(cells: Cells, ending: str) -> Cells:
+    """Return the cells without this ending. Those that lack it become empty."""
+    return cells.replace(rf"(?s)^(?:(.*\d)\Q{ending}\E|.*)$", r"\1") if ending else cells
 
 
 def _check_separators(table: Table, column: int, has_value: Bools) -> None:
@@ -261,11 +249,11 @@ def _check_separators(table: Table, column: int, has_value: Bools) -> None:
     A decimal-comma locale may write three decimals in every number. Only a few such numbers are suspect.
     """
     cells = table.cells(column)
-    commas, head = cells.contains_any(b","), cells.head()
+    commas, head = cells.contain(","), cells.head()
     has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in head)  # like 803 beside 1.230
     if not (commas.any() or has_hundreds):
         return
-    suspects = [cells.contains_any(b"."), *([commas] if table.delimiter == "," or np.any(has_value & ~commas) else [])]
+    suspects = [cells.contain("."), *([commas] if table.delimiter == "," or np.any(has_value & ~commas) else [])]
     for rows in suspects:
         if rows.any() and all(_THOUSANDS.fullmatch(cell) for cell in cells.take(rows)):
             problem = (
@@ -290,9 +278,11 @@ def _to_ns(cell: str, unit_ns: int | None) -> int:
         ns = _round_half_up(
             (((int(time[1] or 0) * 24 + int(time[2])) * 60 + int(time[3])) * 60 + Decimal(time[4])) * SECOND
         )
-    elif date := _ISO_DATE.fullmatch(text):
+    elif date := _DATE.fullmatch(text):
         try:
-            moment = datetime.datetime.fromisoformat(f"{date[1]}T{date[2]}{date[4] or '+00'}:{date[5] or '00'}")
+            moment = datetime.datetime.fromisoformat(
+                f"{date[1].replace('/', '-')}T{date[2]}{date[4] or '+00'}:{date[5] or '00'}"
+            )
         except ValueError:
             raise ValueError("is no date of the calendar. Mend or delete the line") from None
         ns = (moment - _EPOCH) // datetime.timedelta(seconds=1) * SECOND + _round_half_up(

@@ -16,14 +16,13 @@ from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.findings import Finding
 from truelag.core.limits import MB, WORKBOOK_UNPACKED
 from truelag.core.run import Run
-from truelag.core.units import count_of
 from truelag.readers.option_sets import TABLE
 from truelag.readers.options import Options
 from truelag.readers.source import Source
 from truelag.readers.tables import delimited
 from truelag.readers.tables.dialect import SAMPLE_LINES, find_layout
 from truelag.readers.tables.streams import table_to_run
-from truelag.readers.tables.table import Table, check_size
+from truelag.readers.tables.table import Table, check_size, empty_rows_finding
 
 OPTIONS = TABLE.plus("sheet")
 
@@ -100,11 +99,7 @@ def _empty_row_findings(sheet: Any, table: Table, rows: list[str]) -> list[Findi
         for number, cells in enumerate(sheet.iter_rows(max_row=max(others)), 1):
             if number in others and not all(getattr(cell, "has_style", True) for cell in cells):
                 suspects.add(number)
-    if not suspects:
-        return []
-    count = count_of(len(suspects), "empty row")
-    message = f"Left out: {count}, from row {min(suspects)}. To count one as lost, write NaN in it."
-    return [Finding("skipped-lines", "warning", message)]
+    return [empty_rows_finding(len(suspects), f"row {min(suspects)}")] if suspects else []
 
 
 def _open_workbook(data: bytes, path: str) -> Any:
