@@ -89,7 +89,7 @@ def check_tail_evidence(stream: Stream, stats: StreamStats) -> Iterator[Finding]
 
 
 def check_cycle_count(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
-    """Report a loop's stream that has too few samples for p99."""
+    """Report a loop's stream, or a log of events, that has too few samples for p99."""
     if 0 < stats["count"] < (needed := samples_needed(0.99)):
         message = f"With {count_of(stats['count'], 'sample')}, p99 means little: it needs {needed}. Record for longer."
         yield Finding("short-recording", "warning", message)

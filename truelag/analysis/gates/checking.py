@@ -80,13 +80,18 @@ def _judge(run: Run, stream: Stream, limit: Limit, deadline_s: float | None) -> 
     if over:
         return pending._replace(verdict=FAIL, message=_caveats(stream, limit))
     if sign * worst > sign * limit.value:
+        cause, remedy = "clocks", "Limit the round trip, or measure over a faster link."
+        if stream.info.resolution_s:
+            cause, remedy = "coarse timestamps", "Log them with more digits."
         message = (
-            f"The clocks leave it between {metric.format(max(best, 0))} and {metric.format(worst)}, on both sides of "
-            "the limit. Limit the round trip, or measure over a faster link."
+            f"The {cause} leave it between {metric.format(max(best, 0))} and {metric.format(worst)}, on both sides of "
+            f"the limit. {remedy}"
         )
         return pending._replace(message=message)
     for gap in evidence.incompleteness(run, stream):
         return pending._replace(message=gap.message)
+    if (metric.uses_deadline or metric.is_age) and evidence.loss_conflicts(stream):
+        return pending._replace(message="Loss is unknown, and any lost message would add to this.")
     if _last_cycle_decides(stream, limit):
         message = (
             f"The loop was open for {format_duration(last_cycle_s(stream))} after its last tick. If that was a stall, "
@@ -112,6 +117,7 @@ def _best_and_worst(stream: Stream, limit: Limit, deadline_s: float | None) -> t
         )
     if limits := delay_limits(stream):
         return metric.of(limits.low, deadline_s), metric.of(limits.high, deadline_s)
+    bound_s += stream.info.resolution_s
     if uses_deadline and deadline_s is not None:
         return metric.of(stream, deadline_s + bound_s), metric.of(stream, deadline_s - bound_s)
     return value - bound_s, value + bound_s

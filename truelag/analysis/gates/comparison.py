@@ -228,6 +228,8 @@ def _findings(
     for name, (base, new) in pairs.items():
         if any(stream.kind == "one_way" and stream.error_bound_s != 0 for stream in (*base, *new)):
             yield estimates_only(name)
+        if any(stream.is_delay and not stream.loop and "lost" in stream.blind_to for stream in (*base, *new)):
+            yield Finding("loss-unknown", "info", "Loss is unknown in at least one run, so it is not judged.", name)
         for what, values in zip(_SETTING_NAMES, zip(*map(_settings, (*base, *new)))):
             if len(set(values)) > 1:
                 yield Finding("unlike-runs", "warning", f"The runs differ in their {what}.", name)

@@ -237,7 +237,7 @@ def _findings(matches: Sequence[_Match], run: Run) -> Iterator[Finding]:
         if stream.kind == "one_way" and stream.error_bound_s != 0:
             yield estimates_only(match.label)
         if "lost" in stream.blind_to and not stream.loop:
-            yield Finding("loss-unknown", "info", "Today's file cannot show loss, so that is not judged.", match.label)
+            yield Finding("loss-unknown", "info", "Today's loss is unknown, so it is not judged.", match.label)
         if stream.period_s and channel.rate_warning(1 / stream.period_s):
             message = f"The profile was measured at {channel.rate_hz:.4g} Hz, and today at {1 / stream.period_s:.4g}."
             yield Finding(

@@ -58,6 +58,11 @@ def incompleteness(run: Run, stream: Stream) -> list[Finding]:
     return [note for note in (*run.notes, *stream.notes) if note.marks_incomplete]
 
 
+def loss_conflicts(stream: Stream) -> list[Finding]:
+    """Return the warnings that the stream's evidence of loss conflicts. Whatever counts losses then cannot pass."""
+    return [note for note in stream.notes if note.code == "loss-unknown" and note.is_warning]
+
+
 def cautions(runs: Sequence[Run], names: Collection[str]) -> Iterator[Finding]:
     """Yield the warnings of readers and recorders about these runs and streams. They change no verdict.
 

@@ -91,9 +91,10 @@ def _jitter(stream: Stream, _: float | None) -> float:
 
 def _loss(stream: Stream, _: float | None) -> float:
     if "lost" in stream.blind_to:
-        raise MetricUnavailable(
-            "A loop loses nothing: limit its misses." if stream.loop else "Loss needs sequence numbers."
-        )
+        if stream.loop or stream.kind == "period":
+            raise MetricUnavailable(f"A {'loop' if stream.loop else 'period'} loses nothing: limit its misses.")
+        conflicts = (note.message for note in stream.notes if note.code == "loss-unknown")
+        raise MetricUnavailable(next(conflicts, "Loss is unknown: it needs sequence numbers."))
     return stream.loss_share
 
 

@@ -25,6 +25,7 @@ _KEYS = {
     "compute": ("p50", "p99"),
 }
 _MESSAGE_KEYS = ("p50", "p99", "max", "loss")
+_EVENT_KEYS = ("p99", "max", "min_rate")  # a log of events has no lateness to limit beside its period
 _SPARE_EVENTS = 3  # the rule of three: a run with no events cannot rule out this many
 _MIN_S = 5e-6
 _MAX_LIMITED_SHARE = 0.1
@@ -69,7 +70,8 @@ def _limits(streams: Sequence[Stream], headroom: float) -> Iterator[str]:
     """Yield the lines of one stream's table, given that stream in each run. A limit that cannot be set is a comment."""
     min_samples = min(map(evidence.sample_count, streams))
     bounds = [evidence.clock_error_s(stream) for stream in streams]
-    keys = _KEYS.get(streams[0].kind or "", _MESSAGE_KEYS) if None not in bounds else ("jitter", "loss")
+    keys = _EVENT_KEYS if streams[0].info.is_event_log else _KEYS.get(streams[0].kind or "", _MESSAGE_KEYS)
+    keys = keys if None not in bounds else ("jitter", "loss")
     for metric in (find_metric(key, "") for key in keys):
         try:
             values = np.array([metric.of(stream, None) for stream in streams])
@@ -80,7 +82,7 @@ def _limits(streams: Sequence[Stream], headroom: float) -> Iterator[str]:
             continue
         seen = f"{metric.format(values.min())} to {metric.format(values.max())}"
         if metric.across_clocks:
-            values = values + [bound or 0 for bound in bounds]
+            values = values + [(bound or 0) + stream.info.resolution_s for bound, stream in zip(bounds, streams)]
         if metric.unit == SHARE and values.max() > _MAX_LIMITED_SHARE:
             yield f"# {metric.name} is too common to limit: the runs had {seen}"
             continue

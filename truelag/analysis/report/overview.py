@@ -47,7 +47,7 @@ def main_stream(run: Run, analysis: Analysis) -> Stream | None:
 
 
 def summarise(run: Run, analysis: Analysis, quality: Quality | None) -> Overview:
-    """Return the overview of the first that a source has of: a lab, a chain, delays, loops, wake-ups and clocks."""
+    """Return the overview of the first that a source has of: a lab, a chain, delays, loops, periods, wake-ups, clocks."""
     if analysis.lab:
         return Overview(lab_headline(analysis.lab), control_rates=link_control_rates(analysis.lab))
     if analysis.chains:  # each waterfall has its own headline
@@ -58,6 +58,13 @@ def summarise(run: Run, analysis: Analysis, quality: Quality | None) -> Overview
     if loops := {name: loop for name, loop in analysis.loops.items() if loop["cycles"] > 1}:
         worst = max(loops, key=lambda name: loops[name]["misses"]["count"] / loops[name]["cycles"])
         return Overview(" ".join(_loop_headline(name, analysis) for name in loops), _loop_tiles(worst, analysis))
+    if periods := [name for name, one in analysis.streams.items() if one["kind"] == "period" and one["count"]]:
+        busiest = max(periods, key=lambda name: analysis.streams[name]["count"])
+        stats, where = analysis.streams[busiest], f" of {busiest}" if len(run) > 1 else ""
+        usual, longest = format_duration(stats["p50_s"]), format_duration(stats["max_s"])
+        return Overview(
+            f"The period{where} was usually {usual}, and at most {longest}.", _stream_tiles(stats, "period")
+        )
     if wakeups := next(
         (one for one in analysis.streams.values() if one["origin"] == "imported" and one["count"]), None
     ):

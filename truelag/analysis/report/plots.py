@@ -54,7 +54,7 @@ def draw(stream: Stream, stats: StreamStats) -> list[Plot]:
 
 def _is_of_cycles(stream: Stream) -> bool:
     """Return whether a stream's samples are cycles, which cannot be lost, and not messages."""
-    return bool(stream.loop) or stream.kind == "age"
+    return bool(stream.loop) or stream.kind in ("age", "period")
 
 
 def _plot_over_time(times: Column, stream: Stream, timed: bool, stats: StreamStats) -> Plot:
@@ -130,9 +130,9 @@ def _plot_loss(times: Column, stream: Stream, timed: bool, stats: StreamStats) -
     """Plot the share of lost messages over time, or say why there is nothing to plot."""
     title, verb = ("Probes not sent", "skipped") if stream.kind == "lateness" else ("Loss", "lost")
     if stats["lost"] is None:
-        return Plot(title, "The file has no sequence numbers, so it cannot show what was lost.", None)
+        return Plot(title, "Loss is unknown: there are no sequence numbers, or they conflict with the times.", None)
     if not stats["lost"]:
-        return Plot(title, f"None of the {len(stream):,} messages was {verb}.", None)
+        return Plot(title, f"None of the {stream.message_count:,} messages was {verb}.", None)
     axes = new_axes(5.2, 2.8)
     edges = np.histogram_bin_edges([times[0], times[-1]], min(_LOSS_COLUMNS, len(times)))
     sent, lost = (np.diff(one.searchsorted(edges[:-1]), append=len(one)) for one in (times, times[stream.lost]))

@@ -46,6 +46,8 @@ def stream_cells(stats: StreamStats) -> Cells:
         "origin": stats["origin"],
         "count": f"{stats['count']:,}",
     }
+    if info.bad_stamps:
+        cells["bad timestamps"] = f"{info.bad_stamps:,}"
     if stats["restored"]:
         cells["restored"] = f"{stats['restored']:,}"
     if stats["rate_hz"]:
@@ -58,6 +60,8 @@ def stream_cells(stats: StreamStats) -> Cells:
         cells["most in a row"] = f"{misses['longest_run']:,}"
     if info.loop:
         return cells
+    if stats["kind"] == "period":
+        return cells | _method_cells(info)
     if stats["kind"] == "age":
         return cells | _clock_error_cells(stats)
     if stats["kind"] == "lateness":
