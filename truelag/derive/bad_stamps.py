@@ -16,10 +16,10 @@ from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of
 
 _MIN_MESSAGES = 8
-_MIN_JUMP_NS, _MIN_JUMP_TO_JITTER = MS, 10
+_MIN_JUMP_NS, _MIN_JUMP_TO_JITTER = 3 * MS, 20
 _MAX_DELAY_NS = 2 * 3600 * SECOND  # above the hour by which daylight saving steps a local clock
 _MAX_EDGE_SHARE = 0.02  # a jump with more messages than this between it and an end of the recording is lasting
-_MIN_STRAY_PERIODS = 4  # a time that is off by fewer may be that of a row that was logged late
+STRAY_PERIODS = 4  # a time that is off by fewer may be that of a row that was logged late
 _LONG_FREEZE = 3  # in usual steps of the timestamp
 
 
@@ -54,7 +54,7 @@ def find_stray_times(times_ns: Ints, seq: Ints, *, in_send_order: bool = True) -
     if len(rows) < _MIN_MESSAGES or gaps.min() >= 0 or (period := int(np.median(gaps / steps))) <= 0:
         return bad
     # The second clock is made of the same gaps, with the usual period in place of each jump.
-    is_jump = np.abs(gaps - steps * period) > _MIN_STRAY_PERIODS * period
+    is_jump = np.abs(gaps - steps * period) > STRAY_PERIODS * period
     steady = np.cumsum(np.append(0, np.where(is_jump, steps * period, gaps)))
     steady += np.sort(times - steady)[len(times) // 2]
     bad[rows[_find_excursions(times, steady, in_send_order=in_send_order)]] = True
@@ -89,6 +89,11 @@ def without_bad_stamps(stream: Stream, is_bad: Bools, first_place: str = "") -> 
     )
 
 
+def _least_jump_ns(delays: Ints) -> float:
+    """Return the change in delay above which it is no jitter. Most changes may be those of bad timestamps."""
+    return max(_MIN_JUMP_NS, _MIN_JUMP_TO_JITTER * float(np.quantile(np.abs(np.diff(delays)), 0.25)))
+
+
 def _find_frozen(sent: Ints, received: Ints) -> Bools:
     """Return which messages repeat an earlier one's timestamp because it stopped, and not because it is coarse."""
     is_first = np.append(True, sent[1:] != sent[:-1])
@@ -101,10 +106,11 @@ def _find_frozen(sent: Ints, received: Ints) -> Bools:
         return np.full(len(sent), len(firsts) == 1 and spans[0] > 0)
     usual_step, usual_length = np.median(steps[steps > 0]), np.median(lengths)
     is_long = (lengths > _LONG_FREEZE * usual_length) & (spans > _LONG_FREEZE * usual_step)
-    # After a short freeze, the timestamp leaps to catch up, and the delay is as it was.
-    delay_changes = np.diff(received[firsts] - sent[firsts])
-    catches_up = np.append((steps > 1.5 * usual_step) & (delay_changes < spans[:-1] / 2), False)
-    is_short = catches_up & (lengths > usual_length) & (spans > usual_step / 2)
+    # After a short freeze, the timestamp leaps by a period for each message, and the delay is as it was.
+    periods = steps / lengths[:-1]
+    catches_up = (steps > 1.5 * usual_step) & (np.abs(spans[:-1] + periods - steps) < steps / 5)
+    catches_up &= np.diff(received[firsts] - sent[firsts]) < spans[:-1] / 2
+    is_short = np.append(catches_up, False) & (lengths > usual_length) & (spans > _least_jump_ns(received - sent))
     frozen: Bools = np.repeat(is_long | is_short, lengths) & ~is_first
     return frozen
 
@@ -120,13 +126,16 @@ def _find_excursions(sent: Ints, received: Ints, *, in_send_order: bool) -> Bool
     is_impossible = np.abs(changes) > _MAX_DELAY_NS
     if not (is_impossible.any() or (in_send_order and gaps.min() < 0)):
         return np.zeros(len(sent), dtype=bool)
-    is_jump = np.abs(changes) > max(_MIN_JUMP_NS, _MIN_JUMP_TO_JITTER * np.median(np.abs(changes)))
+    is_jump = np.abs(changes) > _least_jump_ns(delays)
     is_impossible |= in_send_order & is_jump & (gaps < 0)
     is_leap = is_jump & (changes < 0) & (gaps - np.median(gaps) > -changes / 2)
     cuts = np.flatnonzero(is_impossible | is_leap)
     starts = np.append(0, cuts + 1)
     lengths, levels = np.diff(starts, append=len(sent)), np.minimum.reduceat(delays, starts)
-    is_off = _find_off_level(levels, lengths, np.abs(changes[cuts]))
+    jumps, main = np.abs(changes[cuts]), _main_segment(levels, lengths)
+    # A recording that ends on the level on which it began has no lasting step, however long the excursion is.
+    returns = len(cuts) > 1 and abs(levels[-1] - levels[0]) < min(jumps[0], jumps[-1]) / 4
+    is_off = _find_off_level(levels, jumps, 0 if returns and abs(levels[0]) < abs(levels[main]) / 2 else main)
 
     excursion = np.cumsum(~is_off)  # segments of one excursion share a number
     borders_impossible = np.append(False, is_impossible[cuts]) | np.append(is_impossible[cuts], False)
@@ -139,22 +148,25 @@ def _find_excursions(sent: Ints, received: Ints, *, in_send_order: bool) -> Bool
     for edge in edges:  # with no reversal to see, it takes more to tell bad timestamps from a clock step
         offset = offsets[edge][lengths[edge].argmax()]
         is_brief = borders_impossible[edge].any() and lengths[edge].sum() <= _MAX_EDGE_SHARE * len(sent)
-        if is_brief or np.any(np.abs(known_offsets - offset) < abs(offset) / 10):
+        if is_brief or (returns and is_impossible.any()) or np.any(np.abs(known_offsets - offset) < abs(offset) / 10):
             is_bad |= edge
         is_bad |= edge & (np.abs(offsets) > _MAX_DELAY_NS)
     return np.repeat(is_bad, lengths)
 
 
-def _find_off_level(levels: Ints, lengths: Ints, jumps: Ints) -> Bools:
-    """Return which segments are off the main level. `jumps[i]` is the size of the jump between segments i and i + 1.
-
-    The main level is the median message's, among those with a possible delay if there are any. It is followed outwards
-    from there, so that the clocks may drift.
-    """
+def _main_segment(levels: Ints, lengths: Ints) -> int:
+    """Return the segment of the message with the median level, among those with a possible delay if there are any."""
     is_possible = np.abs(levels) < _MAX_DELAY_NS
     by_level = np.argsort(levels, kind="stable")
     weights = np.cumsum((lengths * (is_possible | ~is_possible.any()))[by_level])
-    main = int(by_level[np.searchsorted(weights, weights[-1] / 2)])
+    return int(by_level[np.searchsorted(weights, weights[-1] / 2)])
+
+
+def _find_off_level(levels: Ints, jumps: Ints, main: int) -> Bools:
+    """Return which segments are off the main one's level. `jumps[i]` is the size of the jump after segment i.
+
+    The level is followed outwards from the main segment, so that the clocks may drift.
+    """
     is_off, level_of, jump_at = np.zeros(len(levels), dtype=bool), levels.tolist(), jumps.tolist()
     for segments, side in ((range(main + 1, len(levels)), -1), (range(main - 1, -1, -1), 0)):
         reference = level_of[main]

@@ -45,8 +45,6 @@ _TIME_FILLER = {
     "msg",
     "message",
     "field",
-    "rosbag",
-    "log",
     *UNITS,
 }
 SENT_WORDS = {
@@ -75,6 +73,7 @@ RECEIVED_WORDS = {
     "end",
     "receipt",
 }
+_RECORDER_WORDS = {"rosbag", "bag", "log"}
 _TIME_WORDS = {"time", "timestamp", "stamp", "ts", "t"}
 _MIN_ROWS_TO_DETECT_COUNTER, _MIN_ROWS_TO_DETECT_EVENTS = 5, 9
 _SAMPLE_ROWS, _MAX_SEARCHED_COLUMNS = 1000, 200
@@ -260,6 +259,8 @@ def _guess_by_name(table: Table) -> dict[str, list[int]]:
         for ends in (SENT_WORDS, RECEIVED_WORDS)
     )
     plain_times = titled(_TIME_WORDS, _TIME_FILLER)
+    recorded = titled(_RECORDER_WORDS, _TIME_FILLER)  # a bag's own time, beside the header's
+    received = received or [column for column in recorded if epoch_unit(table.head(column))]
     if len(plain_times) == 1 and not sent:
         sent = plain_times
     elif len(plain_times) == 1 and not (received or delay):  # as in `rostopic echo -p`

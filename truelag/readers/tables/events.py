@@ -8,10 +8,9 @@ import numpy as np
 
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
-from truelag.core.sequence import remove_backward_steps
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, SECOND, count_of, format_duration
-from truelag.derive.bad_stamps import find_stray_times
+from truelag.derive.bad_stamps import STRAY_PERIODS, find_stray_times
 from truelag.derive.events import period_stream
 from truelag.readers.options import Options
 from truelag.readers.tables.table import Table
@@ -49,11 +48,13 @@ def read(table: Table, column: int, options: Options) -> Stream:
         times = times + shift
 
     is_bad = find_stray_times(times, np.arange(len(times)))
-    steady = remove_backward_steps(good := times[~is_bad], None)
+    gaps = np.diff(times[~is_bad])
+    usual_ns = int(np.median(np.abs(gaps)))
+    is_step = gaps < -STRAY_PERIODS * usual_ns  # a shorter fall is a row that was logged late, which sorting mends
+    steady = np.cumsum(np.append(times[~is_bad][0], np.where(is_step, usual_ns, gaps)))
     stream = period_stream("period", np.sort(steady, kind="stable"), "imported", _details(table, column))
     # The time across a bad timestamp, a clock step or the start of a run is not a period.
-    is_unknown = np.diff(np.flatnonzero(~is_bad)) > 1
-    is_unknown |= np.diff(steady - good) != 0
+    is_unknown = is_step | (np.diff(np.flatnonzero(~is_bad)) > 1)
     if is_unknown.any() or is_bad.any():
         row = int(is_bad.argmax()) if is_bad.any() else int(is_unknown.argmax()) + 1
         periods = count_of(int(is_unknown.sum() + is_bad.sum()), "period")
