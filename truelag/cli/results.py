@@ -27,7 +27,11 @@ def print_analysis(analysis: Analysis, as_json: bool) -> None:
     if as_json:
         print_json(analysis.to_json())
         return
-    streams = analysis.streams
+    streams = {
+        name: stats
+        for name, stats in analysis.streams.items()
+        if not StreamInfo.parse(name, stats["details"]).on_request
+    }
     if analysis.lab:  # its tables replace the seven streams of each link, which would fill many screens
         streams = {name: stats for name, stats in streams.items() if not is_link_stream(name, stats)}
         for title, rows in lab_tables(analysis.lab).items():

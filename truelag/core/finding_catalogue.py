@@ -94,6 +94,7 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
         Entry("loss", "messages were lost", "findings.md", Effect.REPLAYED),
         Entry("regime-change", "the usual delay changes, and stays changed", "findings.md"),
         Entry("asymmetry", "one direction is worse than the other", "findings.md", Effect.REPLAYED),
+        Entry("withheld", "a reliable topic's messages waited behind a lost one", "ros.md#reliable-topics"),
         Entry("silence", "a steady source stopped for a time", "ros.md#bags"),
         Entry("server-stall", "no motion capture frame arrived for over 0.5 s", "mocap.md"),
         Entry(
@@ -171,7 +172,7 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
         Entry("load-short", "less load arrived than the lab file asks for", "lab.md"),
         Entry("kiss-of-death", "an NTP server asked for a lower rate, or for no more requests", "probing.md"),
         Entry("reflector-stamps", "the reflector's timestamps are implausible", "probing.md#timestamps"),
-        Entry("unstamped", "a topic's messages have no timestamp, or some lack theirs and are left out", "ros.md#bags"),
+        Entry("unstamped", "a topic's messages have no timestamp that gives a delay", "ros.md#bags"),
         Entry("host-cut-off", "a host's records were delayed, and arrived later", "lab.md#when-a-host-fails"),
         Entry("port-taken", "another program already listens on a station's port, and stands in for it", "lab.md"),
         Entry("rate-lowered", "the rate was lowered to what an NTP server allows", "probing.md"),

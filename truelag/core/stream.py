@@ -125,12 +125,18 @@ class Stream:
     @property
     def message_count(self) -> int:
         """Return the number of messages, including those that have no record because of their bad timestamps."""
-        return len(self) + self.info.bad_stamps
+        silent = int(np.count_nonzero(self.records["silent"])) if self.has("silent") else 0
+        return len(self) - silent + self.info.bad_stamps
+
+    @property
+    def counted_lost(self) -> Bools:
+        """Return `lost` without the `silent` rows, which mark a time in which the source may have sent nothing."""
+        return self.lost & (self.column("silent") == 0) if self.has("silent") else self.lost
 
     @property
     def loss_share(self) -> float:
-        """Return the share of the messages that never arrived. There must be at least one message."""
-        return int(np.count_nonzero(self.lost)) / self.message_count
+        """Return the share of the messages that never arrived, or 0 if there are none."""
+        return int(np.count_nonzero(self.counted_lost)) / max(self.message_count, 1)
 
     @cached_property
     def arrivals(self) -> Selection:

@@ -38,6 +38,7 @@ ECHO_COLUMNS = ("t1_ns", "t2_ns", "t4_ns")
 STAGE_COLUMNS = ("row", "delay_ns")
 OCCLUDED_COLUMNS = ("row",)
 TOPIC_COLUMNS = ("received_ns", "stamp_ns", "published_ns", "seq", "tick", "size", "time_ns")
+"""On a topic of transforms, `tick` is the index of the message's frame in the feed's `frames`."""
 
 MARK_COLUMNS = ("time_ns", "id")
 COLLECTION_COLUMNS = ("began_ns", "ended_ns", "generation")

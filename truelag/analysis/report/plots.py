@@ -135,7 +135,8 @@ def _plot_loss(times: Column, stream: Stream, timed: bool, stats: StreamStats) -
         return Plot(title, f"None of the {stream.message_count:,} messages was {verb}.", None)
     axes = new_axes(5.2, 2.8)
     edges = np.histogram_bin_edges([times[0], times[-1]], min(_LOSS_COLUMNS, len(times)))
-    sent, lost = (np.diff(one.searchsorted(edges[:-1]), append=len(one)) for one in (times, times[stream.lost]))
+    lost_times = times[stream.counted_lost]
+    sent, lost = (np.diff(one.searchsorted(edges[:-1]), append=len(one)) for one in (times, lost_times))
     axes.stairs(lost / np.maximum(sent, 1), edges, fill=True, color=RED)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: format_share(share)))
     axes.set_ylabel(verb)

@@ -80,7 +80,7 @@ def brief_stats(stream: Stream) -> BriefStats:
     p50_s, p99_s, max_s = (delays.quantile([0.5, 0.99, 1]) / SECOND).tolist() if len(delays) else [None] * 3
     return {
         "count": len(delays) + stream.info.bad_stamps,
-        "lost": len(stream) - len(delays),
+        "lost": int(np.count_nonzero(stream.counted_lost)),
         "loss_share": stream.loss_share if len(stream) else None,
         "p50_s": p50_s,
         "p99_s": p99_s,
@@ -157,9 +157,9 @@ def loss_stats(stream: Stream) -> LossStats:
     if "lost" in stream.blind_to:
         return {"lost": None, "loss_share": None, "lost_forward": None, "lost_back": None, "loss_bursts": None}
     lengths: Counter[int] = sum(
-        (Column.of(end - first).value_counts() for first, end in Column.of(stream.lost).runs()), Counter()
+        (Column.of(end - first).value_counts() for first, end in Column.of(stream.counted_lost).runs()), Counter()
     )
-    lost = int(np.count_nonzero(stream.lost))
+    lost = int(np.count_nonzero(stream.counted_lost))
     directions = lost_by_direction(stream)
     forward, back = (int(np.count_nonzero(flags)) for flags in directions) if directions else (None, None)
     return {

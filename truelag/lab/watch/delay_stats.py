@@ -41,13 +41,13 @@ class DelayStats:
             delays = np.sort(stream.delay_ns[~stream.lost]) / SECOND
             within = np.searchsorted(delays, [*BUCKETS_S, np.inf], side="right")
             old, sum_s = totals.get(name, Totals(0 * within, 0, 0)), float(np.maximum(delays, 0).sum())
-            totals[name] = Totals(old.within + within, old.sum_s + sum_s, old.lost + len(stream) - len(delays))
+            totals[name] = Totals(old.within + within, old.sum_s + sum_s, old.lost + int(stream.counted_lost.sum()))
         summaries = {name: brief_stats(stream) for name, stream in streams.items()}
         self.totals, self.latest = totals, self.latest | summaries if is_partial else summaries
         return summaries
 
 
 def _is_reported(stream: Stream) -> bool:
-    """Return whether a stream goes into logs and metrics. A link's kernel timings and its send lateness do not."""
+    """Return whether a stream goes into logs and metrics. Kernel timings, send lateness and `TOPIC:period` do not."""
     info = stream.info
-    return not (info.is_send_lateness or (info.leg and info.leg.is_wire))
+    return not (info.is_send_lateness or info.on_request or (info.leg and info.leg.is_wire))
