@@ -1,6 +1,7 @@
 """Compare today's output with what the release gave. The files in `released/` are never rewritten."""
 
 import json
+import re
 
 import pytest
 from support import ROOT, cli_json
@@ -8,6 +9,7 @@ from support import ROOT, cli_json
 from truelag.lab.lab_file import load_lab
 
 FORMATS, RELEASED = ROOT / "tests/formats", ROOT / "tests/released"
+ADDED = re.compile(r"^/streams/.*(/error_bounds|:period)/")  # keys and streams that the release did not have
 
 
 def stored(name):
@@ -27,7 +29,7 @@ def flatten(value, path=""):
 def test_stats_of_a_stored_run_are_as_released(run):
     found, released = flatten(cli_json("stats", FORMATS / run)), flatten(stored(f"stats/{run}.json"))
     # The last bits of a float depend on the version of numpy and on the processor.
-    assert [(path, value) for path, value in found if "/error_bounds/" not in path] == [
+    assert [(path, value) for path, value in found if not ADDED.search(path)] == [
         (path, pytest.approx(value, rel=1e-9, abs=1e-15) if isinstance(value, float) else value)
         for path, value in released
     ]

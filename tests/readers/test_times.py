@@ -87,7 +87,9 @@ def test_events_are_gated_and_reported_and_never_replayed(write, tmp_path):
     )
     assert truelag.compare(base, new).verdict == "fail"
     cli("report", slow, "-o", tmp_path / "report.html")
-    assert re.search(r"period was usually 2.15\sms, and at most 52", (tmp_path / "report.html").read_text())
+    assert (
+        f"period was usually {np.median(PERIODS) / MS:.2f} ms, and at most 52" in (tmp_path / "report.html").read_text()
+    )
     refusal("profile", good, "-o", tmp_path / "profile.json")
 
 
