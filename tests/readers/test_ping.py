@@ -128,6 +128,40 @@ def test_the_counter_wraps(write):
     assert (stats["count"], stats["lost"], stats["reordered"]) == (4, 1, 0)
 
 
+REPLIES = {
+    "ping": "[{:.6f}] 64 bytes from 10.0.0.2: icmp_seq={} ttl=64 time=2.00 ms\n",
+    "fping": "[{:.5f}] robot : [{}], 64 bytes, 2.00 ms (2.00 avg, 0% loss)\n",
+}
+
+
+@pytest.mark.parametrize("tool", REPLIES)
+@pytest.mark.parametrize(("last", "first"), [(64_000, 700), (50_000, 700), (65_400, 3)])
+@pytest.mark.parametrize("is_wrap", [True, False])
+def test_the_time_that_passed_tells_a_wrap_from_a_restart(write, tool, last, first, is_wrap):
+    skipped = 2**16 + first - last - 1
+    resumed = last + (skipped + 1 if is_wrap else 30)
+    sent = [(seq, seq) for seq in range(last - 99, last + 1)] + [(resumed + at, first + at) for at in range(100)]
+    text = "".join(REPLIES[tool].format(1.7e9 + tick / 100, seq) for tick, seq in sent)
+    stats = describe(truelag.load(write(text))["rtt"])
+    assert (stats["count"], stats["lost"], stats["reordered"]) == (200, skipped * is_wrap, 0)
+
+
+@pytest.mark.parametrize("is_wrap", [True, False])
+def test_the_time_decides_where_numbers_come_again(write, is_wrap):
+    sent = [(seq, seq) for seq in (*range(300), *range(63_000, 63_300))]
+    sent += [((2**16 + 100 if is_wrap else 63_400) + at, 100 + at) for at in range(100)]
+    text = "".join(REPLIES["ping"].format(1.7e9 + tick / 100, seq) for tick, seq in sent)
+    stats = describe(truelag.load(write(text))["rtt"])
+    assert (stats["count"], stats["lost"]) == (700, 62_700 + 2_336 * is_wrap)
+
+
+@pytest.mark.parametrize("tool", REPLIES)
+def test_colours_change_nothing(write, tool):
+    lines = [REPLIES[tool].format(1.7e9 + seq, seq) for seq in range(1, 5)]
+    lines[1] = f"\x1b[32m{lines[1][:-1]}\x1b[0m\n"
+    assert truelag.load(write("".join(lines)))["rtt"].delay_ns.tolist() == [2_000_000] * 4
+
+
 @given(st.sampled_from([LINUX, WINDOWS]), st.integers(0, 600), st.integers(0, 600))
 def test_a_log_with_any_part_cut_out_is_read_or_refused_clearly(write, text, start, length):
     try:

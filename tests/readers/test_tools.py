@@ -206,3 +206,26 @@ def test_irtt_s_wall_clock_may_step_and_its_losses_have_a_direction(write):
     assert [describe(run["rtt"])[key] for key in ("lost", "lost_forward", "lost_back")] == [3, 1, 2]
     del document["round_trips"][7]["seqno"]
     assert "'seqno' is missing" in refusal("stats", write(json.dumps(document)))
+
+
+@pytest.mark.parametrize(
+    ("sample", "save"),
+    [
+        ("sockperf.csv", lambda text: text.replace(", ", ";")),
+        ("sockperf.csv", lambda text: text.replace("txTime", "TXTIME").replace("rxTime", "RXTIME")),
+        ("sockperf.csv", lambda text: "".join('"' + line.replace(", ", '","') + '"\n' for line in text.splitlines())),
+        ("cyclictest-H.txt", lambda text: text.replace("\t", ",")),
+        ("cyclictest-v.txt", str.rstrip),
+    ],
+    ids=["semicolons", "capitals", "quotes", "commas", "no last line end"],
+)
+def test_a_log_that_an_editor_or_a_spreadsheet_saved(write, sample, save):
+    plain, saved = truelag.load(SAMPLES / sample), truelag.load(write(save((SAMPLES / sample).read_text())))
+    assert [describe(one) for one in saved.values()] == [describe(one) for one in plain.values()]
+    assert saved.notes == plain.notes
+
+
+def test_cyclictests_json_says_that_it_ignores_a_unit(write):
+    thread = {"histogram": {"5": 2}, "cycles": 2, "min": 5, "max": 5, "avg": 5}
+    run = truelag.load(write(json.dumps({"resolution_in_ns": 0, "thread": {"0": thread}})), unit="ns")
+    assert ("unit-ignored" in codes(run.notes), microseconds(run["all"])) == (True, [5, 5])

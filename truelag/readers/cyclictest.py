@@ -23,13 +23,15 @@ from truelag.readers.wakeups import lateness_stream
 
 OPTIONS = TOOL_OUTPUT.plus("unit_ns")
 
-_CYCLE = re.compile(r"(?m)^ {0,8}(\d{1,4}): {0,8}(\d{1,10}): {0,8}(\d{1,9})(?: +\d+)? *\r?\n")
+_CYCLE = re.compile(r"(?m)^ {0,8}(\d{1,4}): {0,8}(\d{1,10}): {0,8}(\d{1,9})(?: +\d+)?(?: *\r?\n|(?<=:[ \d]{8})\Z)")
 _VERBOSE = re.compile(r"(?m)^ +\d+: +\d+: *\d+")
 _TOTALS = re.compile(
     r"T: *(\d{1,4}) \(.{1,60}I: *(\d{1,9}) C: *(\d{1,12}) Min: *(\d{1,9}) .{1,20}Avg: *(\d{1,9}) Max: *(\d{1,9})\s"
 )
 _TASK = re.compile(r"T: *(\d{1,4}) \( *([1-9]\d{0,9})\)")
-_BIN = re.compile(r"(?m)^(\d{6,9})((?:[ \t]+\d{6,12})+)[ \t]*\r?$")
+_BIN = re.compile(
+    r'(?m)^"?(\d{6,9})((?:[ \t,;"]+\d{6,12})+)(?:[ \t,;"]+[^\d\n]*)?\r?$'
+)  # a spreadsheet may have saved it
 _FOOTER = re.compile(
     r"(?m)^# (Total|Min Latencies|Avg Latencies|Max Latencies|Histogram Overflows):((?: +\d{1,12})+)\s"
 )
@@ -56,8 +58,12 @@ def read(source: Source, options: Options) -> Run:
     if len(tasks := set(_TASK.findall(text))) > len(dict(tasks)):
         raise _several_runs_error(path)
     periods = {int(line[1]): int(line[2]) * US for line in _TOTALS.finditer(text)}
+    notes = []
     if _JSON.match(text[:8192]):
         threads = _parse_json(text, path)
+        if options.unit_ns is not None:
+            message = "cyclictest's JSON states its own unit, so --unit was not applied."
+            notes.append(Finding("unit-ignored", "warning", message))
     elif _CYCLE.search(text):
         return _read_cycles(text, path, options, periods)
     elif _BIN.search(text) or _FOOTER.search(text):
@@ -85,7 +91,7 @@ def read(source: Source, options: Options) -> Run:
     return Run(
         path,
         [_histogram_stream("all", merged, _MAX_ROWS, options.period_ns), *streams],
-        notes=_histogram_findings(merged),
+        notes=[*notes, *_histogram_findings(merged)],
     )
 
 
@@ -138,7 +144,7 @@ def _parse_histogram(text: str, path: str, options: Options) -> _Threads:
     if len(lines) > len(footer):
         raise _several_runs_error(path)
     keys = ("Min Latencies", "Avg Latencies", "Max Latencies", "Histogram Overflows")
-    rows = [(int(value), counts.split()) for value, counts in _BIN.findall(text)]
+    rows = [(int(value), re.findall(r"\d+", counts)) for value, counts in _BIN.findall(text)]
     count = len(footer.get(keys[0], ()))
     columns = (
         *(footer.get(key, []) for key in keys),
@@ -220,7 +226,8 @@ def _read_cycles(text: str, path: str, options: Options, periods: dict[int, int]
     late = np.concatenate([stream.delay_ns for stream in streams])
     period_s = streams[0].period_s if len({stream.period_s for stream in streams}) == 1 else None
     planned = np.arange(len(late)) * round(period_s * SECOND) if period_s else None
-    notes = [] if text.endswith("\n") else [skipped_line_finding(text.count("\n") + 1, "is cut off")]
+    is_whole = text.endswith("\n") or _CYCLE.match(text, text.rfind("\n") + 1)
+    notes = [] if is_whole else [skipped_line_finding(text.count("\n") + 1, "is cut off")]
     if skipped:
         message = f"The numbers skip {count_of(skipped, 'cycle')}, which may have been the worst."
         notes.append(Finding("dropped-records", "warning", message))

@@ -61,7 +61,7 @@ def _series_stream(name: str, rows: list[Any], path: str) -> Stream:
     delay = np.array([to_integer(row["val"], MS) if "val" in row else MISSING for row in rows])
     sent = np.where(delay == MISSING, times, times - delay)
     rows_by_arrival = arrival_order(times, delay != MISSING)
-    seq = unwrap(seq, delay)[0]
+    seq = unwrap(seq, delay, times_ns=(sent,))[0]
     is_one_way = "size" in rows[0]
     return Stream(
         name,

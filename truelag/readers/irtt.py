@@ -27,8 +27,9 @@ _EVENTS = (("client", "send"), ("server", "receive"), ("server", "send"), ("clie
 
 def sniff(source: Source, options: Options) -> bool:
     """Return whether the text is irtt's JSON, or its printed output, which `read` refuses with advice."""
-    is_json = re.match(r'\s*\{.*"irtt"\s*:', source.text[:4096], re.DOTALL) and '"round_trips"' in source.text
-    return bool(is_json or _PRINTED.search(source.text[:4096]))
+    text = source.text
+    is_json = re.match(r"\s*\{", text[:4096]) and '"round_trips"' in text and re.search(r'"irtt"\s*:', text)
+    return bool(is_json or _PRINTED.search(text[:4096]))
 
 
 def read(source: Source, options: Options) -> Run:

@@ -16,17 +16,17 @@ from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
 from truelag.readers.source import Source
 from truelag.readers.tables import delimited
-from truelag.readers.tables.values import read_times, words
+from truelag.readers.tables.values import read_times
 
 OPTIONS = TOOL_OUTPUT
 
-_HEADER = re.compile(r"(?m)^(?:packet, *)?txTime")
-_COMMENT = re.compile(r"(?m)^(?:sockperf:|-{10}|test was performed).*")
+_HEADER = re.compile(r"(?im)^(?!\W*sockperf:).{0,80}\btxTime")
+_COMMENT = re.compile(r"(?m)^\"?(?:sockperf:|-{10}|test was performed).*")
 
 
 def sniff(source: Source, options: Options) -> bool:
     """Return whether the text begins like sockperf's output."""
-    return bool(re.search(r"(?m)^(sockperf: |test was performed using the following)", source.text[:4096]))
+    return bool(re.search(r'(?m)^"?(sockperf: |test was performed using the following)', source.text[:4096]))
 
 
 def read(source: Source, options: Options) -> Run:
@@ -37,7 +37,7 @@ def read(source: Source, options: Options) -> Run:
     table = delimited.parse(
         "\n" * text.count("\n", 0, header.start()) + _COMMENT.sub("#", text[header.start() :]), path
     )
-    titles = [words(table.name(column))[:1] for column in range(table.width)]
+    titles = [re.findall("[tr]x(?=time)|rtt", table.name(column).lower())[:1] for column in range(table.width)]
     if ["tx"] not in titles or ["rx"] not in titles:
         raise TruelagError(f"{path}: sockperf's log lacks txTime or rxTime. Give the file unedited.")
     sent, received = (read_times(table, titles.index([end]), SECOND) for end in ("tx", "rx"))

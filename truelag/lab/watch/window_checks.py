@@ -8,7 +8,7 @@ from pathlib import Path
 
 from truelag.analysis.gates.checking import check
 from truelag.analysis.gates.drifting import drift
-from truelag.analysis.gates.evidence import main_streams, matching
+from truelag.analysis.gates.evidence import main_streams, matching, selected
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PRESENCE, Judgement
 from truelag.analysis.stats.summary import timeline_of
 from truelag.core.chain import END_TO_END
@@ -163,7 +163,7 @@ class WindowChecker:
 
     def _check_stalls(self, run: Run, links: dict[str, Stream]) -> None:
         """Make an incident of a stall on any link whose probe has no budget."""
-        budgeted = {probe_name(name) for section in self._sections for name in matching(section.pattern, run)}
+        budgeted = {probe_name(name) for section in self._sections for name in selected(section.pattern, run)}
         for name, stream in links.items():
             timeline = None if probe_name(name) in budgeted or not stream.is_delay else timeline_of(stream)
             if timeline and len(lengths := timeline.stalls.lengths_ns):

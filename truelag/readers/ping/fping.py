@@ -11,7 +11,7 @@ from truelag.core.sequence import collect_within_limits
 from truelag.core.stream_info import RTT, Leg
 from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
-from truelag.readers.ping.sessions import Session, session_for, sessions_to_stream, split_lines
+from truelag.readers.ping.sessions import Session, plain_text, session_for, sessions_to_stream, split_lines
 from truelag.readers.source import Source
 
 OPTIONS = TOOL_OUTPUT
@@ -35,13 +35,13 @@ def read(source: Source, options: Options) -> Run:
     """Return a stream of round trips for each target."""
     text, path = source.text, source.name
     targets: dict[str, list[Session]] = defaultdict(lambda: [Session(numbered_from=0)])
-    for line in map(str.strip, text.replace("\xa0", " ").splitlines()):
+    for line in map(str.strip, plain_text(text).splitlines()):
         if not (match := _PROBE.match(line) or _TOTALS.match(line) or _ALL_TIMES.match(line)):
             continue
         sessions = targets[match[1]]
         session = sessions[-1]
         if match.re is _PROBE and not match[2]:
-            session = session_for(sessions, int(match[3]))
+            session = session_for(sessions, int(match[3]), match[4], line)
         if match.re is _PROBE and match[4]:
             session.add_reply(int(match[3]), match[4], line)
         elif match.re is _PROBE:

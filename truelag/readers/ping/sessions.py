@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from truelag.core.counters import is_ping_wrap, unwrap
+from truelag.core.counters import MAX_REORDERING, is_ping_wrap, unwrap
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.sequence import with_losses
@@ -17,6 +17,9 @@ from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of
 
 _TIMESTAMP = re.compile(r"\s*\[(\d{1,10}[.,]\d+)\]")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+_COUNTER_SIZE = 2**16
+_ROWS_FOR_PERIOD = 200  # before a fall of the counter
 
 
 @dataclass
@@ -44,18 +47,35 @@ class Session:
 
     def add_reply(self, seq: int, milliseconds: str, line: str) -> None:
         """Add a reply. Its send time is known if `line` begins with the time of printing, as with -D."""
-        delay_ns, stamp = _to_ns(milliseconds, MS), _TIMESTAMP.match(line)
-        sent_ns = _to_ns(stamp[1], SECOND) - delay_ns if stamp else MISSING
-        self.add(seq, delay_ns, sent_ns if sent_ns < 2**62 else MISSING)
+        self.add(seq, _to_ns(milliseconds, MS), send_time(milliseconds, line))
+
+    def has_wrapped(self, seq: int, sent_ns: int) -> bool:
+        """Return whether the counter wrapped before this number. The time that passed decides, where it is known."""
+        if not self.seq or self.seq[-1] - seq <= MAX_REORDERING or self.seq[-1] < 2**8:
+            return False
+        numbers, times = (np.array(column[-_ROWS_FOR_PERIOD:]) for column in (self.seq, self.sent_ns))
+        numbers, times = np.append(numbers[times != MISSING], seq), np.append(times[times != MISSING], sent_ns)
+        if sent_ns == MISSING or len(numbers) < 2:
+            return is_ping_wrap(self.seq[-1], seq)
+        unwrapped = unwrap(numbers, np.zeros_like(numbers), in_send_order=True, times_ns=(times,))[0]
+        return bool(unwrapped[-1] - unwrapped[-2] == (seq - numbers[-2]) % _COUNTER_SIZE)
 
 
-def session_for(sessions: list[Session], seq: int) -> Session:
-    """Return the session to which a reply belongs, and start a new one if its number was already used.
+def send_time(milliseconds: str | None, line: str) -> int:
+    """Return when a reply's probe was sent, or MISSING unless `line` begins with the time of printing."""
+    if milliseconds is None or not (stamp := _TIMESTAMP.match(line)):
+        return MISSING
+    sent_ns = _to_ns(stamp[1], SECOND) - _to_ns(milliseconds, MS)
+    return sent_ns if sent_ns < 2**62 else MISSING
+
+
+def session_for(sessions: list[Session], seq: int, milliseconds: str | None, line: str) -> Session:
+    """Return the session to which a probe's line belongs, and start a new one if its number was already used.
 
     Runs that were appended with no heading show only by a repeated number that is not marked as a duplicate.
     """
     session = sessions[-1]
-    if session.seq and is_ping_wrap(session.seq[-1], seq):
+    if session.seq and seq < session.seq[-1] and session.has_wrapped(seq, send_time(milliseconds, line)):
         session.settled.clear()
     if seq in session.settled:
         sessions.append(session := Session(numbered_from=session.numbered_from))
@@ -64,11 +84,13 @@ def session_for(sessions: list[Session], seq: int) -> Session:
 
 
 def split_lines(text: str) -> list[str]:
-    """Return the lines, stripped and cut to 300 characters, which is more than ping prints.
+    """Return the lines, stripped and cut to 300 characters, which is more than ping prints."""
+    return [line.strip()[:300] for line in plain_text(text).splitlines()]
 
-    No-break spaces, which text that was copied from a web page has, become plain ones.
-    """
-    return [line.strip()[:300] for line in text.replace("\xa0", " ").splitlines()]
+
+def plain_text(text: str) -> str:
+    """Return text that was copied from a terminal or a web page without its colours and no-break spaces."""
+    return _COLOUR.sub("", text).replace("\xa0", " ")
 
 
 def sessions_to_stream(
@@ -119,7 +141,8 @@ def _pool_sessions(sessions: list[Session], period_ns: int | None) -> Ints:
     pooled: list[Ints] = []
     next_seq = elapsed_ns = 0
     for session, period in zip(sessions, periods):
-        seq = unwrap(*np.array([session.seq, session.delay_ns], dtype=np.int64))[0].tolist()
+        numbers, delays, times = np.array([session.seq, session.delay_ns, session.sent_ns], dtype=np.int64)
+        seq = unwrap(numbers, delays, times_ns=(times,))[0].tolist()
         first = 0 if 0 in seq else 1 if session.numbered_from is None else session.numbered_from
         # Only the summary reveals the first and last probes, if they were lost.
         if session.transmitted and max(seq, default=first) < first + session.transmitted:

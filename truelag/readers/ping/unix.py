@@ -50,7 +50,7 @@ def parse_sessions(lines: list[str]) -> list[Session]:
             if time := _TIME.search(line):
                 is_repeat = session.numbered_from is not None and int(seq[1]) in session.settled  # under one heading
                 if not (is_repeat or "(" in line[time.end() :]):  # a bracket marks (DUP!), in any language
-                    session = session_for(sessions, int(seq[1]))
+                    session = session_for(sessions, int(seq[1]), time[1], line)
                     session.hosts.update(_HOST.findall(line))
                 session.add_reply(int(seq[1]), time[1], line)
             elif not _REPLY.match(line):  # a time-out or an error. A reply that was cut off says nothing.
