@@ -114,6 +114,9 @@ def tables() -> list[bytes]:
         + _six_lines('0.{n},{n}e+02,"a,b"')
         + b'1,5,"a\nb"\nSum,9,\n',
         b"seq latency\n" + _six_lines("{n}0  {n}.5 ms") + b"70 lost\n",
+        b"+--+---+\n| seq | rtt_ms |\n+===+===+\n" + _six_lines("| {n} | 1.{n} |") + b"+---+---+\n(6 rows)\n",
+        b"seq  delay in ms\n---  -----------\n" + _six_lines("  {n}          1.{n}"),
+        b"time,header,stamp,secs,nsecs\n" + _six_lines("2027/01/15/09:00:0{n}.00{n},,,180000000{n},5.0"),
         b"t1\tt2\tt3\tt4\n" + _six_lines("\t".join(stamps)),
         _six_lines("{n}|" + "|".join(stamps[:2])).decode().encode("utf-16"),
         b"iteration timestamp latency minor_pagefaults major_pagefaults\n" + _six_lines("{n} {n}000000 4{n}00 0 0"),
@@ -131,8 +134,25 @@ def joined_tables() -> list[bytes]:
 
 
 def signal_tables() -> list[bytes]:
-    """Return a table of a value over time."""
-    return [b"time,angle\n" + b"".join(b"%.2f,0.%d\n" % (index / 100, index) for index in range(60))]
+    """Return tables of a value over time, in one episode and in two."""
+    rows = [b"%.2f,0.%d" % (index / 100, index) for index in range(60)]
+    episodes = (b"%s,%d" % (row, episode) for episode in (0, 1) for row in rows)
+    return [b"\n".join((b"time,angle", *rows)), b"\n".join((b"time,angle,episode_index", *episodes))]
+
+
+def joint_lists() -> list[bytes]:
+    """Return a Parquet file with a list of joints' angles in each row."""
+    return [pd.DataFrame({"time_s": range(60), "action": [[0.5, n] for n in range(60)]}).to_parquet(compression=None)]
+
+
+def can_logs() -> list[bytes]:
+    """Return candump's log file, and what it prints."""
+    return [
+        _six_lines("(180000000{n}.000100) can0 141#0{n}FF\n(180000000{n}.000200) can1 12345678##1AA T")
+        + b"DROPCOUNT: dropped 2 CAN frames on 'can0' socket (total drops 2)\n",
+        _six_lines(" (00{n}.000100)  can0  RX - -  141   [2]  0{n} FF"),
+        _six_lines(" (2027-01-15 09:00:0{n}.000100)  can0  141   [0]  remote request"),
+    ]
 
 
 def pings() -> list[bytes]:

@@ -121,6 +121,10 @@ TARGETS = {
     "table": Target(_SOURCE, seeds.tables, "traces/*.[ct]*"),
     "join": Target(_join, seeds.joined_tables),
     "signals": Target(_file_target(_signals), seeds.signal_tables),
+    "lists": Target(
+        _file_target(lambda path: read_signals(str(path), ["action"], None, None, STAMP)), seeds.joint_lists
+    ),
+    "candump": Target(_SOURCE, seeds.can_logs),
     "packed": Target(_SOURCE, seeds.packed_tables),
     "sheet": Target(lambda data, folder: _SOURCE(seeds.as_workbook(data), folder), seeds.sheets),
     "parquet": Target(_SOURCE, seeds.parquet_files),

@@ -42,6 +42,21 @@ def load_stream(path, **options):
         + "".join(
             f"{EPOCH + k * 10**9 + d},{k},{EPOCH + k * 10**9}\n" for k, d in enumerate((1500000, 20000000, 3250000))
         ),
+        "delay_ms\n========\n1.5\n20\n3.25\n",
+        "Results\n=======\n\nseq,delay_ms\n---,--------\n0,1.5\n1,20\n2,3.25\n",
+        "# delay_ms\n# --------\n1.5\n20\n3.25\n",
+        "seq delay_ms\n--- --------\n0 1.5\n1 20\n2 3.25\n",
+        "seq delay_ms\n------------\n0 1.5\n1 20\n2 3.25\n------------\n",
+        "    delay in ms  a note\n--  -----------  ------\n 0          1.5  a b\n 1           20\n 2         3.25  c\n",
+        "=== ========\nseq delay_ms\n=== ========\n0   1.5\n1   20\n2   3.25\n=== ========\n",
+        " seq | delay_ms \n-----+----------\n   0 |      1.5\n   1 |       20\n   2 |     3.25\n(3 rows)\n\n",
+        "| seq | delay_ms |\n|:-|-:|\n| 0 | 1.5 |\n| 1 | 20 |\n| 2 | 3.25 |\n",
+        "+------+\n| took_ms |\n+======+\n| 1.5 |\n+------+\n| 20 |\n+------+\n| 3.25 |\n+------+\n",
+        "delay_ms\n\n1.5\n\n20\n\n3.25\n\n\n",
+        "rosbagTimestamp,header,seq,stamp,secs,nsecs,frame_id\n1781000000001500005,,0,,1781000000,5,a\n"
+        "1781000001020000000,,1,,1781000001,0,a\n1781000002003250000,,2,,1781000002,0,a\n",
+        "time,.header.stamp.secs,.header.stamp.nsecs\n2026/06/09/10:13:20.001505,1781000000,5000\n"
+        "2026/06/09/10:13:21.020000,1781000001,0\n2026/06/09/10:13:22.003250,1781000002,0\n",
         "1.5 ms\n0.02s\n3250 µs\n",
         "node,delay_ms\nminimal_publisher,1.5\nminimal_publisher,20\nminimal_publisher,3.25\n",
         "delay ms\n1,5\n20\n3,25\n",
@@ -57,6 +72,13 @@ def load_stream(path, **options):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_the_same_delays_however_they_were_saved(write, text, encoding):
     assert load_stream(write(text, encoding=encoding)).delay_ns.tolist() == [1_500_000, 20_000_000, 3_250_000]
+
+
+def test_a_frame_of_box_drawing_characters(write):
+    text = (
+        "╒═════╤════════╕\n│ seq │ rtt_ms │\n╞═════╪════════╡\n│   0 │    1.5 │\n├─────┼────────┤\n│   1 │      2 │\n"
+    )
+    assert load_stream(write(text), delay="2").delay_ns.tolist() == [1_500_000, 2_000_000]
 
 
 @pytest.mark.parametrize("text", ["delay (µs),note\n1500,a\n20,caf", "delay,note\n1500 µs,a\n20 µs,caf"])
@@ -143,6 +165,10 @@ def test_what_a_table_cannot_show_is_null(write):
         ("time_s,delay_ms\n0,5\n0,5\n0,5\n1,5\n", 4, "unused-column"),
         ("seq,delay_ms\n0,5\n1,-1\n2,5\n", 2, "empty-cells"),
         ('delay_ms\n5\n""\n5\n', 2, "empty-cells"),
+        ('delay_ms\n""\n""\n5\n5\n', 2, "empty-cells"),
+        ("timeout\n5 ms\n5 ms\n", 2, "empty-cells"),
+        ("delay_ms\n5\n5\n\n5\n", 3, "skipped-lines"),
+        ("delay_ms\n\n5\n\n5\n\n\n\n5\n\n", 3, "skipped-lines"),
         ("delay_us\tnote\n12,308\ta\n1,261\tb\n", 2, "decimal-mark"),
         ("sent,received\n1728000000000,1728000000012\n1728000000020,1728000000032\n", 2, "guessed-unit"),
         ("sent,received\n1728000000.000000,1728000000.012345\n1728000000.020000,1728000000.", 1, "skipped-lines"),
@@ -160,6 +186,16 @@ def test_nothing_is_dropped_or_assumed_in_silence(write, text, count, code):
     ("text", "message"),
     [
         ("16.1\n6.9\n", "line 1.*--unit"),
+        ("rtt_us\nERR\n6359\n7039\n", "line 2.*'ERR'"),
+        ("Latency (ms)\nnot ready yet\n6.3\n7.0\n", "line 2.*'not ready yet'"),
+        ("seq,rtt_ms\nboot,boot\n0,6.3\n1,7.0\n", "line 2.*'boot'"),
+        ("Request timed out.\n6.3 ms\n7.0 ms\n", "line 1.*'Request timed out.'"),
+        ("rtt_ms\n5\n---\n6\n", "line 3.*'---'"),
+        ("| rtt_ms |\n|---|\n| 5 |\n| fast |\n| 6 |\n", "line 4.*'fast'"),
+        ("sent,received\n2024-02-28T10:00:00,2024-02-30T10:00:00\n", "line 2.*calendar"),
+        ("sent.sec,sent.nsec,recv_s\n5,0,6\n6,0.5,7\n", "line 3.*'6 \\+ 0.5'"),
+        ("delay_s\n1\n9999999999999999999\n", "line 3.*century"),
+        ("delay_s\n1.0\n9.9e18\n", "line 3.*century"),
         ("delay_ms\n1\nfast\n2\n", "line 3.*'fast'"),
         ("delay_ms,note\n1,a\n#DIV/0!,b\n2,c\n", "line 3.*#DIV/0!"),
         ("delay_ms,note\n1,a\n1,5,b\n2,c\n", "line 3: 3 cells"),

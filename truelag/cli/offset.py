@@ -35,6 +35,8 @@ def offset(
     if {signals.time for signals in read} == {STAMP, RECEIPT}:  # only one has header stamps, so use receipt in both
         read = [read_signals(file, names, time, parse_unit(unit), RECEIPT) for file, names in zip(files, wanted)]
     mocap_group, robot_group = (group for signals in read for group in signals.groups)
+    if mocap_group[0].episode_starts_ns != robot_group[0].episode_starts_ns:
+        raise TruelagError(f"{' and '.join(files)}: their episodes do not line up. Keep the rows of one episode.")
     result = offset_between(
         mocap_group, robot_group, list(dict.fromkeys(note for signals in read for note in signals.notes))
     )

@@ -9,12 +9,12 @@ from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.units import SECOND, format_duration
-from truelag.readers.option_sets import CLOCK_LOG, TABLE
+from truelag.readers.option_sets import CLOCK_LOG
 from truelag.readers.options import Options
 from truelag.readers.source import Source
 from truelag.timesync.daemons.common import NUMBER
 
-OPTIONS = CLOCK_LOG.plus(*TABLE.names, "sheet")  # it reads --period and --unit, and warns about no option
+OPTIONS = CLOCK_LOG.plus("period_ns", "unit_ns")
 
 _VALUE = re.compile(NUMBER, re.IGNORECASE)
 _RESULTS = re.compile(r"(?m)^# *Sigma Type:")
@@ -29,7 +29,7 @@ def sniff(source: Source, options: Options) -> bool:
     lines = [line.strip() for line in start.splitlines() if line.strip()]
     data = [line for line in lines if not line.startswith("#")]
     mentions_phase = any(re.match(r"#.*\bphase\b", line, re.IGNORECASE) for line in lines)
-    is_one_column = bool(data) and bool(_VALUE.fullmatch(data[0])) and options.delay is None
+    is_one_column = bool(data) and bool(_VALUE.fullmatch(data[0])) and not (options.delay or options.events)
     return bool(_RESULTS.search(start)) or (is_one_column and (mentions_phase or options.is_phase_data))
 
 

@@ -38,6 +38,7 @@ READERS = [
     "truelag.readers.tables.workbook",
     # Text.
     "truelag.readers.non_recordings",
+    "truelag.readers.candump",
     "truelag.readers.daemon_log",
     "truelag.readers.phase",
     "truelag.readers.irtt",
@@ -47,6 +48,7 @@ READERS = [
     "truelag.readers.sockperf",
     "truelag.readers.ping.fping",
     "truelag.readers.ping.reader",
+    "truelag.readers.summaries",
     "truelag.readers.tables.text",  # last, because it accepts nearly any text
 ]
 """The module of each `Reader`, in the order in which they are tried."""

@@ -17,12 +17,14 @@ from truelag.readers.bags.files import Bag
 from truelag.readers.options import Options
 from truelag.readers.tables.opening import open_table
 from truelag.readers.tables.table import Table
-from truelag.readers.tables.values import read_numbers, read_times, timestamp_unit, words
+from truelag.readers.tables.values import read_labels, read_numbers, read_times, timestamp_unit, words
 
 STAMP, RECEIPT = "stamp", "receipt"
 """The two times of a bag's messages."""
 
 _TIME_WORDS = {"t", "time", "timestamp", "stamp"}
+_EPISODE_TITLES = ("episode_index", "episode_id", "episode")
+_EPISODE_GAP_NS = 2 * SECOND
 _MIN_SAMPLES = 50
 _PLAUSIBLE_GAPS_S = (2e-5, 0.11)  # in milliseconds, these would be over 9 kHz
 
@@ -33,6 +35,8 @@ class Signal(NamedTuple):
     name: str
     times_ns: Ints
     values: Floats
+    # When each episode but the first begins. Episodes are separate motions, which were put in sequence with gaps.
+    episode_starts_ns: tuple[int, ...] = ()
 
 
 class Signals(NamedTuple):
@@ -46,7 +50,8 @@ class Signals(NamedTuple):
 def read_signals(path: str, names: Sequence[str], time: str | None, unit_ns: int | None, usual_time: str) -> Signals:
     """Return a group of signals for each name.
 
-    A name may be a comma-separated list. In a table it may also be a pattern, or a column number from 1. `time` names a
+    A name may be a comma-separated list. In a table it may also be a pattern, a column number from 1, or a
+    column of lists, which stands for all its items. `time` names a
     table's column of times, or is STAMP or RECEIPT for a bag, where `usual_time` is its default.
     """
     parts = [[part.strip() for part in name.split(",")] for name in names]
@@ -55,11 +60,16 @@ def read_signals(path: str, names: Sequence[str], time: str | None, unit_ns: int
     table = open_table(path, Options())
     notes = list(table.notes)
     times = _read_sample_times(table, time, unit_ns, notes)
+    times, starts = _separate_episodes(table, times)
+    if starts:
+        gap = format_duration(_EPISODE_GAP_NS / SECOND)
+        message = f"Its {len(starts) + 1:,} episodes were taken as separate motions, with {gap} between them."
+        notes.append(Finding("pooled-runs", "info", message))
     groups = [
         [
-            _make_signal(path, table.name(column) or f"column {column + 1}", times, read_numbers(table, column))
+            _make_signal(path, label, times, values)._replace(episode_starts_ns=starts)
             for part in group
-            for column in _select_columns(table, part)
+            for label, values in _read_values(table, part)
         ]
         for group in parts
     ]
@@ -93,16 +103,48 @@ def _read_bag_signals(bag: Bag, parts: list[list[str]], time: str | None, usual_
     return Signals(groups, [*bag.notes, *guess], STAMP if by_stamp else RECEIPT)
 
 
+def _read_values(table: Table, name: str) -> list[tuple[str, Floats]]:
+    """Return the name and the values of each column that `name` selects, or of the items of a column of lists."""
+    stem, _, item = name.partition("[")
+    if stem not in table.lists or name in (table.header or ()):
+        columns = _select_columns(table, name)
+        return [(table.name(column) or f"column {column + 1}", read_numbers(table, column)) for column in columns]
+    items = {f"{stem}[{index}]": values for index, values in enumerate(table.lists[stem]().T)}
+    if item and name not in items:
+        raise UnknownNameError(table.path, "item", name, items)
+    return [(name, items[name])] if item else list(items.items())
+
+
+def _separate_episodes(table: Table, times: Ints) -> tuple[Ints, tuple[int, ...]]:
+    """Return the times with the episodes in sequence, and when each but the first begins.
+
+    LeRobot numbers the episodes of a file in a column, and begins each one's times at zero. Times that run on through
+    the episodes are left as they are.
+    """
+    column = next((at for at in range(table.width) if table.name(at).lower() in _EPISODE_TITLES), None)
+    if column is None:
+        return times, ()
+    known = np.flatnonzero(times != MISSING)
+    firsts = np.flatnonzero(np.diff(read_labels(table, column)[1][known])) + 1
+    steps = np.diff(times[known], prepend=0)
+    if not np.any(steps[firsts] < 0):
+        return times, ()
+    steps[firsts] = _EPISODE_GAP_NS
+    times[known] = np.cumsum(steps)
+    return times, tuple(times[known[firsts]].tolist())
+
+
 def _select_columns(table: Table, name: str) -> list[int]:
     """Return the indices of the columns that a title, a number from 1 or a pattern selects."""
     header = table.header or []
-    if name in header:
-        return [header.index(name)]
+    for title in (name, f"{name}_ns"):  # the second is that of a timestamp whose parts were merged
+        if title in header:
+            return [header.index(title)]
     if name.isdecimal() and 1 <= int(name) <= table.width:
         return [int(name) - 1]
     if matching := [at for at, title in enumerate(header) if fnmatch.fnmatchcase(title.lower(), name.lower())]:
         return matching
-    raise UnknownNameError(table.path, "column", name, header or map(str, range(1, table.width + 1)))
+    raise UnknownNameError(table.path, "column", name, [*header, *table.lists] or map(str, range(1, table.width + 1)))
 
 
 def _read_sample_times(table: Table, name: str | None, unit_ns: int | None, notes: list[Finding]) -> Ints:

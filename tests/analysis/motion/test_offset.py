@@ -104,3 +104,17 @@ def test_a_real_camera_s_noisy_poses_are_flagged_as_weak(corpus, names):
     result = cli_json("offset", *files, "--mocap", "5,6,7,8", "--robot", "5,6,7,8")
     assert (result["reliable"], "unreliable" in codes(result["findings"])) == (False, True)
     assert result["high_s"] - result["low_s"] > 0.01
+
+
+@pytest.mark.parametrize("days", [12, 20.6])
+def test_an_uptime_that_looks_like_a_date_takes_the_unit_that_is_given(write, days):
+    seen, felt = ([one._replace(times_ns=one.times_ns + int(days * 864e11)) for one in side] for side in body(0.03))
+    files = write(csv_of(seen, "t"), "mocap.csv"), write(csv_of(felt), "gyro.csv")
+    result = cli_json("offset", *files, "--mocap", "q*", "--robot", "gyro_*", "--unit", "ns")
+    assert result["offset_s"] == pytest.approx(0.03, abs=5e-4)
+
+
+def test_the_uptimes_that_began_decades_apart(cases):
+    files = cases / "tables/uptime_mocap.csv", cases / "tables/uptime_gyro.csv"
+    result = cli_json("offset", *files, "--mocap", "2,3,4,5", "--robot", "g*", "--unit", "ns")
+    assert result["offset_s"] == pytest.approx(0.03, abs=1e-4)

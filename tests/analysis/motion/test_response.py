@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from bags import JOINTS, START_NS, Message, write_mcap, write_ros1
 from hypothesis import given, settings
@@ -167,3 +168,38 @@ def test_a_real_go2(corpus):
     assert (len(lags_ms), lags_ms[0], lags_ms[-1]) == pytest.approx((12, 90, 119), abs=2.5)
     assert not any(one["reliable"] for one in joints)  # its commands are smooth ramps
     assert all(one["dead_time_s"] < one["lag_s"] / 2 for one in joints)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [pyarrow.list_(pyarrow.float32()), pyarrow.list_(pyarrow.float32(), 2)], ids=str)
+def test_lerobot_s_episodes_are_separate_motions(tmp_path, kind):
+    random, times_s, dead_s = np.random.default_rng(0), np.arange(120) / 30, np.array([2 / 30, 0.1])
+    actions, states = [], []
+    for start in random.uniform(-9, 9, (5, 2)):  # each far from where the one before ended
+        changes = random.normal(0, 0.1, (120, 2)) * (random.random((120, 2)) < 0.3)
+        noise = random.normal(0, 2e-4, (120, 2))
+        since = np.maximum(times_s[:, None, None] - times_s[:, None] - dead_s, 0)
+        actions += (start + changes.cumsum(axis=0)).tolist()
+        states += (start + (-np.expm1(-since / 0.06) * changes).sum(axis=1) + noise).tolist()
+    columns = {
+        "action": pyarrow.array(actions, kind),
+        "observation.state": pyarrow.array(states, kind),
+        "timestamp": np.tile(times_s, 5).astype(np.float32),
+        "episode_index": np.repeat(np.arange(5), 120),
+    }
+    pyarrow.parquet.write_table(pyarrow.table(columns), path := tmp_path / "file-000.parquet", row_group_size=120)
+    joints = cli_json("response", path, "--command", "action", "--measured", "observation.state")["joints"]
+    assert list(joints) == ["observation.state[0]", "observation.state[1]"]
+    assert [one["dead_time_s"] for one in joints.values()] == pytest.approx(dead_s.tolist(), abs=1e-3)
+    for interval, truth_s in zip((one["intervals"]["dead_time_s"] for one in joints.values()), dead_s):
+        assert interval["low_s"] <= truth_s <= interval["high_s"]
+    assert all(one["reliable"] and one["explained_share"] > 0.9999 for one in joints.values())
+    assert "action[1]" in refusal("response", path, "--command", "action[2]", "--measured", "observation.state")
+    assert "Did you mean 'action'" in refusal("response", path, "--command", "acton", "--measured", "action")
+
+
+@pytest.mark.slow
+def test_the_lerobot_episode_that_was_refused(cases):
+    path = cases / "tables/lerobot_episode.parquet"
+    joints = cli_json("response", path, "--command", "action", "--measured", "observation.state")["joints"]
+    assert [one["dead_time_s"] for one in joints.values()] == pytest.approx([0.0667, 0.1], abs=2e-4)

@@ -17,6 +17,7 @@ from truelag.readers.signals import Signal
 
 _SETTLE_S, _MIN_DURATION_S, _MAX_DURATION_S = 0.5, 2.0, 120.0
 _STEP_S = 0.001
+_MAX_GAP_S = 2.0  # in the measurements. A longer one is not interpolated
 _MIN_EXPLAINED = 0.9
 _MAX_HALF_WIDTH_S, _MAX_HALF_WIDTH_SHARE = 0.002, 0.1
 _ADVICE = "Record it on the steps of `truelag excite`, well above friction and backlash and below its limits."
@@ -140,6 +141,7 @@ def summary(responses: Sequence[Response], notes: Sequence[Finding]) -> Response
 
 def _trace(command: Signal, measured: Signal) -> tuple[Trace, list[Finding]]:
     """Return the part of the two signals to fit: all that they share, or its busiest two minutes."""
+    command, measured = _separate_episodes(command, measured)
     sent_s, times_s = ((signal.times_ns - command.times_ns[0]) / SECOND for signal in (command, measured))
     begin, end, findings = max(times_s[0] - _SETTLE_S, 0), min(sent_s[-1], times_s[-1]), []
     if end - begin > _MAX_DURATION_S:
@@ -161,11 +163,36 @@ def _trace(command: Signal, measured: Signal) -> tuple[Trace, list[Finding]]:
     return Trace(sent_s[sent] - first_s, command.values[sent], times_s[used] - first_s, measured.values[used]), findings
 
 
+def _separate_episodes(command: Signal, measured: Signal) -> tuple[Signal, Signal]:
+    """Return the signals with each later episode begun as the first is: from rest, and with time to settle.
+
+    The model comes to rest on the episode's first command in the gap before it, where nothing is measured.
+    """
+    if not command.episode_starts_ns:
+        return command, measured
+    firsts = np.unique(np.searchsorted(command.times_ns, command.episode_starts_ns))
+    firsts = firsts[(firsts > 0) & (firsts < len(command.times_ns))]
+    starts_ns, ends_ns = command.times_ns[firsts], command.times_ns[firsts - 1]
+    rests_ns = ends_ns + (starts_ns - ends_ns) * 3 // 5
+    command = command._replace(
+        times_ns=np.insert(command.times_ns, firsts, rests_ns),
+        values=np.insert(command.values, firsts, command.values[firsts]),
+    )
+    begun = np.searchsorted(rests_ns, measured.times_ns)
+    settled = np.searchsorted(starts_ns + round(_SETTLE_S * SECOND), measured.times_ns, side="right")
+    used = (begun == settled) | (np.arange(len(begun)) == 0)
+    return command, measured._replace(times_ns=measured.times_ns[used], values=measured.values[used])
+
+
 def _lag_s(trace: Trace) -> float:
     """Return the lag of the motion behind its command, by cross-correlation. The joint may move the opposite way."""
     grid = np.arange(trace.times_s[0], trace.times_s[-1], _STEP_S)
     signals = np.interp(grid, trace.sent_s, trace.commands), np.interp(grid, trace.times_s, trace.measured)
-    values = correlations(*signals, round(MAX_DEAD_TIME_S / _STEP_S))
+    is_gap = (
+        np.diff(trace.times_s, append=trace.times_s[-1])[np.searchsorted(trace.times_s, grid, side="right") - 1]
+        > _MAX_GAP_S
+    )
+    values = correlations(signals[0], np.where(is_gap, np.nan, signals[1]), round(MAX_DEAD_TIME_S / _STEP_S))
     is_mirrored = -values.min() > values.max() + 0.1
     return find_peak(-values if is_mirrored else values).steps * _STEP_S
 

@@ -49,14 +49,22 @@ def _find_titled_pairs(table: Table) -> tuple[list[str], dict[int, int]]:
         partners = (at for at in (*range(column, len(names)), *range(column)) if names[at] in wanted)
         if (partner := next((at for at in partners if header[at]), None)) is None:
             continue
-        stem = match[1]
-        if not stem:  # bag_to_csv gives each level of a nested field an empty column: header, seq, stamp, secs, nsecs
-            stem = header[column - 1] if column and not any(table.head(column - 1)) else ""
-            for parent in range(max(column - 3, 0), column):
-                if (parent == column - 1 or names[parent] == "header") and not any(table.head(parent)):
-                    header[parent] = ""
-        pairs[column], header[column], header[partner] = partner, f"{stem or 'stamp'}_ns", ""
+        stem = match[1] or _take_parent_titles(table, header, column) or "stamp"
+        pairs[column], header[column], header[partner] = partner, f"{stem}_ns", ""
     return header, pairs
+
+
+def _take_parent_titles(table: Table, header: list[str], column: int) -> str:
+    """Return the name of the field that a bare `secs` belongs to, or "", and clear its parts in `header`.
+
+    bag_to_csv gives each level of a nested field an empty column: `header,seq,stamp,secs,nsecs`.
+    """
+    above = range(max(column - 3, 0), column)
+    parents = [at for at in above if (at == column - 1 or header[at] == "header") and table.cells(at).is_empty.all()]
+    name = ".".join(header[at] for at in parents)
+    for at in parents:
+        header[at] = ""
+    return name
 
 
 def _is_ros2_echo(table: Table) -> bool:

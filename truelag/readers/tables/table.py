@@ -60,7 +60,7 @@ class Table:
         """Return a sentence that lists the columns, for an error message."""
         if not self.header or self.width > _MAX_LISTED:
             return f"Its columns are 1 to {self.width:,}."
-        return f"Its columns are: {', '.join(self.header)}."
+        return f"Its columns are: {', '.join(title or str(at) for at, title in enumerate(self.header, 1))}."
 
 
 def skipped_line_finding(line: int, why: str) -> Finding:

@@ -119,6 +119,12 @@ def has_own_unit(cells: list[str]) -> bool:
     return bool(_TIME_OF_DAY.fullmatch(first) or ((match := _QUANTITY.fullmatch(first)) and match[2].lower() in UNITS))
 
 
+def are_local_dates(cells: list[str]) -> bool:
+    """Return whether the first value is a date that states no time zone. It is read as UTC."""
+    first = _first_value(cells)
+    return bool((date := _DATE.fullmatch(first)) and max(date.end(2), date.end(3)) == len(first))
+
+
 def may_be_thousands(table: Table, column: int) -> bool:
     """Return whether every value is like 12,308, or like 12.308 where semicolons suggest such a locale."""
     cells = [cell for cell in table.head(column) if cell]
