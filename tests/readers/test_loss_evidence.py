@@ -85,7 +85,7 @@ def test_real_faults_are_never_taken_for_bad_timestamps(write, seed, shape, reso
         sent = EPOCH + np.cumsum(random.exponential(2 * MS, 400).astype(np.int64))
     elif shape == "batches":
         sent = sent[seq // 8 * 8]
-    delay[slow := random.choice(400, 5, replace=False)] += random.integers(30 * MS, 2 * SECOND, len(slow))
+    delay[random.choice(400, 5, replace=False)] += random.integers(30 * MS, 2 * SECOND, 5)
     if shape == "closed loop":
         sent = EPOCH + np.cumsum(delay) - delay
     received = sent + delay if shape == "reordering" else np.maximum.accumulate(sent + delay)
@@ -118,6 +118,17 @@ def test_the_time_that_passed_tells_a_restart_from_a_wrap(write, resumed, pause_
     sent = EPOCH + MS * np.append(np.arange(200), 199 + pause_periods + np.arange(200))
     stats, found = analysed(write(csv(seq=seq, sent_ns=sent, received_ns=sent + 3 * MS + seq % 7)))
     assert (stats["count"], stats["lost"], "counter-restart" in found) == (400, lost, not lost)
+
+
+def test_an_outage_that_hides_a_whole_wrap_counts_in_full(write):
+    seq, sent, delay = (np.delete(column, np.arange(300, 600)) for column in recording(0, 800))
+    assert analysed(write(csv(seq=seq % 256, sent_ns=sent, rtt_ns=delay)))[0]["lost"] == 300
+
+
+def test_a_counter_that_nobody_set_is_not_used(write):
+    seq, sent, delay = recording(0)
+    stats, found = analysed(write(csv(seq=0 * seq, sent_ns=sent, rtt_ns=delay)))
+    assert (stats["count"], stats["lost"], "unused-column" in found) == (400, None, True)
 
 
 def test_two_recordings_with_no_times_lose_nothing(write):
@@ -202,10 +213,56 @@ def test_real_values_are_no_markers(write, columns):
     assert (stats["count"], stats["lost"]) == (400, 0)
 
 
-def test_a_status_that_is_not_understood_makes_loss_unknown(write):
+@pytest.mark.parametrize(
+    ("title", "label", "stand_in", "mended"),
+    [
+        ("status", "E17", None, ("E17", "lost")),
+        ("status", "ok", "", (",,ok", ",,lost")),
+        ("note", "", SECOND, (f",{SECOND},", ",timeout,")),
+    ],
+)
+def test_a_doubtful_marker_makes_loss_unknown_until_it_is_mended_as_advised(write, title, label, stand_in, mended):
     seq, _, delay = recording(4)
-    stats, found = analysed(write(csv(seq=seq, rtt_ns=delay, status=np.where(IS_LOST, "E17", "ok"))))
-    assert (stats["count"], stats["lost"], "loss-unknown" in found) == (400, None, True)
+    cells = [stand_in if lost and stand_in is not None else ns for ns, lost in zip(delay, IS_LOST)]
+    text = csv(seq=seq, rtt_ns=cells, **{title: np.where(IS_LOST, label, "ok")})
+    stats, found = analysed(write(text))
+    assert (stats["lost"], "loss-unknown" in found) == (None, True)
+    assert analysed(write(text.replace(*mended)))[0]["lost"] == 40
+
+
+@pytest.mark.parametrize(
+    ("damage", "bad"),
+    [
+        (lambda seq, sent, delay: (sent - SECOND * (seq % 2), sent + delay), 200),
+        (lambda seq, sent, delay: (sent[seq // 5 * 5], sent + delay), 320),
+        (lambda seq, sent, delay: np.array([sent, sent + delay]) - 10**18 * (seq // 40 == 3), 40),
+        (lambda seq, sent, delay: (np.where(seq < 250, sent - EPOCH, sent), sent + delay), 250),
+    ],
+    ids=["every other is stale", "updated every fifth", "one clock at both ends", "1970 until synchronised"],
+)
+def test_other_patterns_of_bad_timestamps(write, damage, bad):
+    seq, sent, delay = recording(6)
+    sent, received = damage(seq, sent, delay)
+    stats, _ = analysed(write(csv(seq=seq, sent_ns=sent, received_ns=received)))
+    assert (stats["count"], stats["lost"], stats["details"]["bad_stamps"]) == (400, 0, bad)
+    assert (stats["max_s"] < 0.01, stats["duration_s"] < 8) == (True, True)
+
+
+def test_days_between_recordings_are_a_pause_and_decades_are_not(write):
+    seq, sent, delay = recording(6)
+    for jump, bad in ((3 * 86_400 * SECOND, 1), (10**18, 101)):
+        stats, _ = analysed(
+            write(csv(seq=seq, sent_ns=sent - jump * (seq < 100) - SECOND * (seq == 200), rtt_ns=delay))
+        )
+        assert (stats["count"], stats["details"]["bad_stamps"]) == (400, bad)
+
+
+def test_a_column_of_topics_says_which_rows_count(write):
+    _, _, delay = recording(7)
+    topics = np.where(IS_LOST, "/battery", "/imu")
+    stats, found = analysed(write(csv(topic=topics, latency_ns=np.where(IS_LOST, "", delay.astype(str)))))
+    assert (stats["count"], stats["lost"], "pooled-runs" in found) == (360, None, False)
+    assert "pooled-runs" in analysed(write(csv(topic=topics, latency_ns=delay)))[1]
 
 
 @pytest.mark.parametrize("has_counter", [False, True])

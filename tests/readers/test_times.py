@@ -75,6 +75,12 @@ def test_sorted_delays_are_no_events(write):
         assert truelag.load(write(table(header, str, delays)), unit="ns")["delay"].delay_ns.tolist() == delays.tolist()
 
 
+def test_irregular_rising_values_with_no_telling_title_get_a_warning_whose_remedy_works(write):
+    path = write(table("x_ns\n", str, np.cumsum(np.random.default_rng(0).exponential(10 * MS, 500).astype(int))))
+    assert [note for note in truelag.load(path)["delay"].notes if note.is_warning and "--events 1" in note.message]
+    assert truelag.load(path, events="1")["period"].ranked_ns.median() < 10 * MS
+
+
 def test_events_are_gated_and_reported_and_never_replayed(write, tmp_path):
     good, budget = write(table("time_ns\n", str, TICKS)), tmp_path / "budget.toml"
     slow = write(table("time_ns\n", str, TICKS + 50 * MS * (TICKS > SECOND)), "slow.csv")

@@ -110,7 +110,7 @@ def unwrap(
         return seq, 0
     if (counter := CounterRange.smallest_holding(seq)) and counter.low == 0:
         # A wrap goes from near the top to near the bottom. A late message from before a wrap goes the other way.
-        wraps = _find_wraps(seq, counter.size, times_ns)
+        wraps = _count_wraps(seq, counter.size, times_ns)
         shortest = shortest_steps(steps, counter.size)
         is_late = (np.cumsum(wraps) > 0) & (steps > 0) & (shortest < 0) & (shortest >= -counter.size // 8)
         steps = np.where(is_late, shortest, steps + counter.size * wraps)
@@ -120,29 +120,34 @@ def unwrap(
     return rebuild(seq[0], steps, restarts, restart_steps), int(np.count_nonzero(restarts))
 
 
-def _find_wraps(seq: Ints, size: int, times_ns: Sequence[Ints]) -> Bools:
-    """Return which steps wrap: they fall, and the time that passed fits the numbers that a wrap would skip.
+def _count_wraps(seq: Ints, size: int, times_ns: Sequence[Ints]) -> Ints:
+    """Return how often the counter wraps in each step: as often as the time that passed fits the numbers skipped.
 
     With no times, a wrap starts near the top. A long fall to 0 or 1 is a restart in either case.
     """
     steps = np.diff(seq)
-    falls = np.flatnonzero(steps < 0)
-    forward = steps[falls] + size
-    is_near_top, is_from_start = forward <= size // 8, seq[falls + 1] <= _HIGHEST_FIRST_NUMBER
-    is_timed, fits = np.zeros((2, len(falls)), dtype=bool)
+    rows = np.flatnonzero((steps < 0) | (steps > 1))
+    falls, forward = steps[rows] < 0, steps[rows] % size
+    is_from_start = falls & (seq[rows + 1] <= _HIGHEST_FIRST_NUMBER)
+    is_plain = falls & (forward <= np.where(is_from_start, _MAX_PLAIN_WRAP_STEP, min(MAX_REORDERING, size // 8)))
+    (is_timed, fits), hidden = np.zeros((2, len(rows)), dtype=bool), np.zeros(len(rows), dtype=np.int64)
     for times in times_ns:
-        is_known = (times[1:] != MISSING) & (times[:-1] != MISSING)
-        gaps = np.diff(times).astype(np.float64)
-        if len(usual := gaps[is_known & (steps == 1) & (gaps >= 0)]) < _MAX_PLAIN_WRAP_STEP:
+        is_known, gaps = (times[1:] != MISSING) & (times[:-1] != MISSING), np.diff(times).astype(np.float64)
+        usual = gaps[is_known & (steps == 1) & (gaps >= 0)]
+        if len(usual) < _MAX_PLAIN_WRAP_STEP or not (usual := usual[usual <= 10 * np.quantile(usual, 0.9)]).any():
             continue
-        usual = usual[usual <= 10 * np.quantile(usual, 0.9)]  # without pauses
-        tolerance = (0.02 * forward + 1) * usual.mean() + 4 * usual.std() * np.sqrt(forward)
-        is_timed |= is_known[falls]
-        fits |= is_known[falls] & (np.abs(gaps[falls] - forward * usual.mean()) <= tolerance)
+        expected = gaps[rows] / usual.mean()
+        # Only a counter that was seen to wrap has a known size, and can hide whole wraps in an outage.
+        more = hidden_wraps(forward, expected, size) * (is_plain.any() & (forward > 1))
+        count = forward + more * size
+        tolerance = 0.02 * count + 1 + 4 * usual.std() / usual.mean() * np.sqrt(count)
+        agrees = is_known[rows] & (np.abs(expected - count) <= tolerance) & ((more == 0) | (tolerance < size / 16))
+        hidden = np.where(agrees, np.where(fits, np.minimum(hidden, more), more), hidden)
+        is_timed, fits = is_timed | is_known[rows], fits | agrees
     is_restart = is_from_start & (forward > np.where(fits, MAX_REORDERING, _MAX_PLAIN_WRAP_STEP))
-    is_plain = forward <= np.where(is_from_start, _MAX_PLAIN_WRAP_STEP, min(MAX_REORDERING, size // 8))
-    wraps = np.zeros(len(steps), dtype=bool)
-    wraps[falls] = is_plain | (np.where(is_timed, fits, is_near_top) & ~is_restart)
+    is_wrap = is_plain | (falls & np.where(is_timed, fits, forward <= size // 8) & ~is_restart)
+    wraps = np.zeros(len(steps), dtype=np.int64)
+    wraps[rows] = is_wrap + hidden * (is_wrap | ~falls)
     return wraps
 
 

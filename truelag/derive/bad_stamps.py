@@ -17,6 +17,7 @@ from truelag.core.units import MISSING, MS, SECOND, count_of
 
 _MIN_MESSAGES = 8
 _MIN_JUMP_NS, _MIN_JUMP_TO_JITTER = 3 * MS, 20
+_MAX_STALL_NS, _MAX_PAUSE_NS = 600 * SECOND, 365 * 86_400 * SECOND
 _MAX_DELAY_NS = 2 * 3600 * SECOND  # above the hour by which daylight saving steps a local clock
 _MAX_EDGE_SHARE = 0.02  # a jump with more messages than this between it and an end of the recording is lasting
 STRAY_PERIODS = 4  # a time that is off by fewer may be that of a row that was logged late
@@ -51,13 +52,15 @@ def find_stray_times(times_ns: Ints, seq: Ints, *, in_send_order: bool = True) -
     bad = np.zeros(len(seq), dtype=bool)
     rows = _first_copies(np.flatnonzero(times_ns != MISSING), seq)
     gaps, steps = np.diff(times := times_ns[rows]), np.diff(seq[rows])
-    if len(rows) < _MIN_MESSAGES or gaps.min() >= 0 or (period := int(np.median(gaps / steps))) <= 0:
+    if len(rows) < _MIN_MESSAGES or (gaps.min() >= 0 and gaps.max() < _MAX_PAUSE_NS):
+        return bad
+    if (period := int(np.median(gaps / steps))) <= 0:
         return bad
     # The second clock is made of the same gaps, with the usual period in place of each jump.
     is_jump = np.abs(gaps - steps * period) > STRAY_PERIODS * period
     steady = np.cumsum(np.append(0, np.where(is_jump, steps * period, gaps)))
     steady += np.sort(times - steady)[len(times) // 2]
-    bad[rows[_find_excursions(times, steady, in_send_order=in_send_order)]] = True
+    bad[rows[_find_excursions(times, steady, in_send_order=in_send_order, may_pause=True)]] = True
     return bad
 
 
@@ -108,25 +111,32 @@ def _find_frozen(sent: Ints, received: Ints) -> Bools:
     is_long = (lengths > _LONG_FREEZE * usual_length) & (spans > _LONG_FREEZE * usual_step)
     # After a short freeze, the timestamp leaps by a period for each message, and the delay is as it was.
     periods = steps / lengths[:-1]
-    catches_up = (steps > 1.5 * usual_step) & (np.abs(spans[:-1] + periods - steps) < steps / 5)
-    catches_up &= np.diff(received[firsts] - sent[firsts]) < spans[:-1] / 2
-    is_short = np.append(catches_up, False) & (lengths > usual_length) & (spans > _least_jump_ns(received - sent))
+    catches_up = np.abs(spans[:-1] + periods - steps) < steps / 5
+    catches_up &= (np.diff(received[firsts] - sent[firsts]) < spans[:-1] / 2) & (lengths[:-1] > 1)
+    if np.mean(catches_up) > 0.9 and np.gcd.reduce(steps) < usual_step / 10:  # it always freezes, and is not rounded
+        return ~is_first
+    is_short = np.append(catches_up & (steps > 1.5 * usual_step), False) & (lengths > usual_length)
+    is_short &= spans > _least_jump_ns(received - sent)
     frozen: Bools = np.repeat(is_long | is_short, lengths) & ~is_first
     return frozen
 
 
-def _find_excursions(sent: Ints, received: Ints, *, in_send_order: bool) -> Bools:
+def _find_excursions(sent: Ints, received: Ints, *, in_send_order: bool, may_pause: bool = False) -> Bools:
     """Return which messages lie between a jump of their timestamps and its reversal.
 
     The jumps cut the messages into segments, and a segment's level is its least delay. Consecutive segments that are
-    off the main level make an excursion.
+    off the main level make an excursion. With `may_pause`, a leap of less than a year may be a pause.
     """
     delays, gaps = received - sent, np.diff(sent)
     changes = np.diff(delays)
-    is_impossible = np.abs(changes) > _MAX_DELAY_NS
+    max_step_ns = _MAX_PAUSE_NS if may_pause else _MAX_DELAY_NS
+    is_impossible = (changes > _MAX_STALL_NS) | (-changes > (_MAX_PAUSE_NS if may_pause else _MAX_STALL_NS))
     if not (is_impossible.any() or (in_send_order and gaps.min() < 0)):
         return np.zeros(len(sent), dtype=bool)
-    is_jump = np.abs(changes) > _least_jump_ns(delays)
+    least_jump_ns = _least_jump_ns(delays)
+    if in_send_order and len(falls := -gaps[gaps < -_MIN_JUMP_NS]):  # they may be so many that they pass for jitter
+        least_jump_ns = min(least_jump_ns, float(np.median(falls)) / 2)
+    is_jump = np.abs(changes) > least_jump_ns
     is_impossible |= in_send_order & is_jump & (gaps < 0)
     is_leap = is_jump & (changes < 0) & (gaps - np.median(gaps) > -changes / 2)
     cuts = np.flatnonzero(is_impossible | is_leap)
@@ -150,7 +160,7 @@ def _find_excursions(sent: Ints, received: Ints, *, in_send_order: bool) -> Bool
         is_brief = borders_impossible[edge].any() and lengths[edge].sum() <= _MAX_EDGE_SHARE * len(sent)
         if is_brief or (returns and is_impossible.any()) or np.any(np.abs(known_offsets - offset) < abs(offset) / 10):
             is_bad |= edge
-        is_bad |= edge & (np.abs(offsets) > _MAX_DELAY_NS)
+        is_bad |= edge & (np.abs(offsets) > max_step_ns)
     return np.repeat(is_bad, lengths)
 
 

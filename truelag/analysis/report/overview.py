@@ -47,7 +47,7 @@ def main_stream(run: Run, analysis: Analysis) -> Stream | None:
 
 
 def summarise(run: Run, analysis: Analysis, quality: Quality | None) -> Overview:
-    """Return the overview of the first that a source has of: a lab, a chain, delays, loops, periods, wake-ups, clocks."""
+    """Return the overview of the first that applies: a lab, a chain, delays, loops, periods, wake-ups or clocks."""
     if analysis.lab:
         return Overview(lab_headline(analysis.lab), control_rates=link_control_rates(analysis.lab))
     if analysis.chains:  # each waterfall has its own headline

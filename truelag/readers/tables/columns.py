@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.stream import Ints
 from truelag.core.units import MISSING, MS, UNITS
 from truelag.readers.options import Options
 from truelag.readers.tables.table import Table
@@ -73,6 +74,7 @@ RECEIVED_WORDS = {
     "end",
     "receipt",
 }
+_EVENT_WORDS = {"time", "times", "timestamp", "timestamps", "stamp", "stamps", "ts", "t", "tick", "ticks", "arrival"}
 _RECORDER_WORDS = {"rosbag", "bag", "log"}
 _TIME_WORDS = {"time", "timestamp", "stamp", "ts", "t"}
 _MIN_ROWS_TO_DETECT_COUNTER, _MIN_ROWS_TO_DETECT_EVENTS = 5, 9
@@ -146,7 +148,9 @@ def find_events(table: Table, options: Options) -> int | None:
             )
         return find_column(table, "events", options.events)
     titles = [set(words(table.name(column))) for column in range(table.width)]
-    if named or any(title & _DELAY_WORDS for title in titles) or len(times := _event_candidates(table)) != 1:
+    if named or any(has_delay_title(table, column) for column in range(table.width)):
+        return None
+    if len(times := _event_candidates(table)) != 1:
         return None
     others = [column for column in range(table.width) if column != times[0] and any(table.head(column))]
     if others and titles[times[0]] & (SENT_WORDS | RECEIVED_WORDS):  # one end of a path, whose other needs --join
@@ -158,24 +162,36 @@ def find_events(table: Table, options: Options) -> int | None:
 def _event_candidates(table: Table) -> list[int]:
     """Return the columns that hold dates or, by their titles or as the only column, rising times."""
     columns = range(min(table.width, _MAX_SEARCHED_COLUMNS))
-    titled = [column for column in columns if _TIME_WORDS.intersection(words(table.name(column)))]
+    titled = [column for column in columns if _EVENT_WORDS.intersection(words(table.name(column)))]
     dates = [column for column in columns if epoch_unit(table.head(column))]
-    rising = [column for column in ([0] if table.width == 1 else titled) if _rises(table, column, column in titled)]
+    rising = [
+        column for column in ([0] if table.width == 1 else titled) if _holds_events(table, column, column in titled)
+    ]
     return sorted({*dates, *rising})
 
 
-def _rises(table: Table, column: int, is_titled: bool) -> bool:
+def _holds_events(table: Table, column: int, is_titled: bool) -> bool:
     """Return whether a column's first values rise as event times do. Sorted delays also rise, but not steadily."""
     first = replace(table, lines=table.lines[:_SAMPLE_ROWS], cells=lambda at: table.cells(at).take(slice(_SAMPLE_ROWS)))
     try:
         times = read_times(first, column, header_unit(table.name(column)) or MS)
     except TruelagError:
         return False
-    gaps = np.diff(times[times != MISSING])
-    if len(gaps) < _MIN_ROWS_TO_DETECT_EVENTS or np.mean(gaps < 0) > 0.05 or np.mean(gaps > 0) < 0.8:
+    if not rises(times):
         return False
-    low, median, high = np.quantile(gaps, [0.25, 0.5, 0.75])
+    low, median, high = np.quantile(np.diff(times[times != MISSING]), [0.25, 0.5, 0.75])
     return is_titled or bool(high - low < median)
+
+
+def rises(values: Ints) -> bool:
+    """Return whether the values rise often, and hardly ever fall."""
+    gaps = np.diff(values[values != MISSING])
+    return bool(np.count_nonzero(gaps > 0) >= max(_MIN_ROWS_TO_DETECT_EVENTS, 20 * np.count_nonzero(gaps < 0)))
+
+
+def has_delay_title(table: Table, column: int) -> bool:
+    """Return whether a column's title speaks of a delay."""
+    return bool(_DELAY_WORDS.intersection(words(table.name(column))))
 
 
 def _is_axis(table: Table, column: int) -> bool:

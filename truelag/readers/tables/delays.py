@@ -16,8 +16,17 @@ from truelag.core.units import MISSING, SECOND, US, format_duration
 from truelag.derive.bad_stamps import find_bad_stamps, find_stray_times, without_bad_stamps
 from truelag.readers.options import Options
 from truelag.readers.tables import loss_markers
-from truelag.readers.tables.columns import ONE_WAY_WORDS, ROUND_TRIP_WORDS, Columns, choose_columns, is_send_title
+from truelag.readers.tables.columns import (
+    ONE_WAY_WORDS,
+    ROUND_TRIP_WORDS,
+    Columns,
+    choose_columns,
+    has_delay_title,
+    is_send_title,
+    rises,
+)
 from truelag.readers.tables.numbering import counted_numbers, ranks_in_send_order
+from truelag.readers.tables.other_topics import without_other_topics
 from truelag.readers.tables.table import Table
 from truelag.readers.tables.timestamps import (
     COARSE_NS,
@@ -51,7 +60,7 @@ class _Times(NamedTuple):
 def read(table: Table, options: Options) -> Stream:
     """Return the table's stream, named `rtt` if the delay column's title means a round trip, and otherwise `delay`."""
     columns, notes = choose_columns(table, options), list(table.notes)
-    table = loss_markers.without_other_topics(table, columns, notes)
+    table = without_other_topics(table, columns, notes)
     read_columns = _read_two_timestamps if columns.delay is None else _read_delays_and_timestamps
     sent, received, delay, is_sentinel = read_columns(table, columns, options, notes)
     if sent is not None and (shift := shift_of_appended_runs(sent, notes)) is not None:
@@ -119,10 +128,10 @@ def _arrival_times(sent: Ints, received: Ints | None, delay: Ints) -> Ints:
 def _find_bad_rows(table: Table, columns: Columns, sent: Ints, arrival: Ints, counter: Ints | None) -> Bools:
     """Return which rows arrived with an unusable send time. Raise an error if all did."""
     is_bad = find_bad_stamps(sent, arrival, counter)
-    if columns.delay is not None:  # the delays may come from another clock, and then do not show the jump
-        numbers = np.arange(len(sent)) if counter is None else counter
-        is_stray = find_stray_times(np.where(is_bad, MISSING, sent), numbers, in_send_order=counter is not None)
-        is_bad |= is_stray & (arrival != MISSING)
+    # The delays do not show a jump if they come from another clock, or if one clock timed both ends.
+    numbers = np.arange(len(sent)) if counter is None else counter
+    is_stray = find_stray_times(np.where(is_bad, MISSING, sent), numbers, in_send_order=counter is not None)
+    is_bad |= is_stray & (arrival != MISSING)
     if is_bad.any() and np.all(is_bad | (arrival == MISSING)):
         name = columns.received if columns.received is not None else columns.sent
         assert name is not None
@@ -170,6 +179,10 @@ def _read_delays_and_timestamps(table: Table, columns: Columns, options: Options
     is_sentinel = loss_markers.sentinel_delays(delay, units[columns.delay])
     notes += loss_markers.sentinel_findings(table, columns.delay, is_sentinel)
     delay[is_sentinel] = MISSING
+    notes += loss_markers.time_out_findings(table, columns, delay)
+    if table.width == 1 and options.delay is None and not has_delay_title(table, 0) and rises(delay):
+        message = "The values only rise. If they are the times of events, and not sorted delays, give --events 1."
+        notes.append(Finding("guessed-column", "warning", message))
 
     # --unit is the delay's. It is also that of timestamps that the user named, if they need one.
     is_named = bool(options.sent or options.received)

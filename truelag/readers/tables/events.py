@@ -13,6 +13,7 @@ from truelag.core.units import MISSING, SECOND, count_of, format_duration
 from truelag.derive.bad_stamps import STRAY_PERIODS, find_stray_times
 from truelag.derive.events import period_stream
 from truelag.readers.options import Options
+from truelag.readers.tables.other_topics import mixed_topic_findings
 from truelag.readers.tables.table import Table
 from truelag.readers.tables.timestamps import shift_of_appended_runs, unwrap_clocks
 from truelag.readers.tables.units import unused_unit_findings
@@ -26,7 +27,7 @@ def read(table: Table, column: int, options: Options) -> Stream:
     """Return the stream `period`, of the time from each event to the next. A row with no time is no event."""
     unit_ns = timestamp_unit(table, column, options.unit_ns)
     (times,) = unwrap_clocks([read_times(table, column, unit_ns)], [unit_ns])
-    notes = [*table.notes, *guessed_unit_findings(table, column, options.unit_ns)]
+    notes = [*table.notes, *guessed_unit_findings(table, column, options.unit_ns), *mixed_topic_findings(table)]
     notes += unused_unit_findings(table, {column: unit_ns}, options.unit_ns)
     if options.events is None:
         message = (

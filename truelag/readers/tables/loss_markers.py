@@ -1,17 +1,15 @@
-"""Tell which of a table's rows mark a lost message, and which belong to another topic."""
+"""Tell which of a table's rows mark a lost message."""
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 import numpy as np
 
 from truelag.core.findings import Finding
 from truelag.core.stream import Bools, Ints
-from truelag.core.units import MISSING, count_of
+from truelag.core.units import MISSING, MS, count_of
 from truelag.readers.tables.columns import Columns
 from truelag.readers.tables.table import Table
-from truelag.readers.tables.values import are_times, read_labels, words
+from truelag.readers.tables.values import read_labels, words
 
 _STATUS_WORDS = {"status", "result", "outcome"}
 _ARRIVED_WORDS = {
@@ -33,48 +31,6 @@ _MAX_LABELS = 50
 _SENTINELS = (*(10**digits - 1 for digits in range(3, 10)), 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
 _LOWEST_DELAYS = 10
 _MIN_ROWS, _MAX_EMPTY_SHARE = 16, 0.25
-_MAX_SHARED_ROWS = 0.1  # the share of our rows in which another topic may have a value too
-
-
-def without_other_topics(table: Table, columns: Columns, notes: list[Finding]) -> Table:
-    """Return the table without the rows of other topics, as in PlotJuggler's export, and say how many there were.
-
-    Such a row lacks our value, and either lacks our counter too or has a number in a column that our rows leave empty.
-    """
-    own = [columns.delay] if columns.delay is not None else [columns.sent, columns.received]
-    is_empty = np.logical_or.reduce([_is_empty(table, column) for column in own if column is not None])
-    if is_empty.all() or not is_empty.any():
-        return table
-    if columns.seq is not None:
-        is_other = is_empty & _is_empty(table, columns.seq)
-    else:
-        is_other = np.zeros(len(table), dtype=bool)
-        for column in range(table.width):
-            if column in columns or _status_polarity(table.name(column)) is not None:
-                continue
-            is_filled = ~_is_empty(table, column)
-            rows = np.flatnonzero(is_filled & is_empty)
-            is_rare = np.mean(is_filled[~is_empty]) <= _MAX_SHARED_ROWS
-            if (
-                len(rows)
-                and is_rare
-                and ("/" in table.name(column) or are_times(table.cells(column).take(rows).head()))
-            ):
-                is_other[rows] = True
-    if not is_other.any():
-        return table
-    message = (
-        f"{count_of(int(is_other.sum()), 'row')} of other topics, the first on {table.place(int(is_other.argmax()))}, "
-        "did not count."
-    )
-    notes.append(Finding("skipped-lines", "info", message))
-    kept = np.flatnonzero(~is_other)
-    return replace(table, lines=table.lines[kept], cells=lambda column: table.cells(column).take(kept))
-
-
-def _is_empty(table: Table, column: int) -> Bools:
-    texts, codes = read_labels(table, column)
-    return codes == (texts.index("") if "" in texts else -1)
 
 
 def sentinel_delays(delay: Ints, unit_ns: int | None) -> Bools:
@@ -135,6 +91,23 @@ def sentinel_findings(table: Table, column: int, is_sentinel: Bools) -> list[Fin
     return [Finding("empty-cells", "info", message)]
 
 
+def time_out_findings(table: Table, columns: Columns, delay: Ints) -> list[Finding]:
+    """Return a warning if the longest delays all have one round value, as time-outs do, and no status explains them."""
+    top = int(delay.max(initial=0))
+    if top <= 0 or top % (100 * MS) or columns.delay is None:
+        return []
+    is_top, rest = delay == top, delay[(delay != MISSING) & (delay < top)]
+    has_status = any(status_polarity(table.name(column)) is not None for column in range(table.width))
+    if has_status or is_top.sum() < 3 or len(np.unique(rest[:1000])) < _MIN_ROWS or top < 5 * rest.max():
+        return []
+    row = int(is_top.argmax())
+    message = (
+        f"Loss is unknown: {count_of(int(is_top.sum()), 'row')} have exactly {table.cells(columns.delay)[row]!r}, as "
+        f"on {table.place(row)}, which may be a time-out. If so, write 'timeout' there."
+    )
+    return [Finding("loss-unknown", "warning", message)]
+
+
 def empty_row_findings(table: Table, is_empty: Bools) -> list[Finding]:
     """Return a finding about the rows that have no value and count as lost, if there are any."""
     if not is_empty.any():
@@ -154,7 +127,7 @@ def read_status(table: Table, columns: Columns, delay: Ints, notes: list[Finding
     """
     marked = None
     for column in range(table.width):
-        if column in columns or (polarity := _status_polarity(table.name(column))) is None:
+        if column in columns or (polarity := status_polarity(table.name(column))) is None:
             continue
         labels, codes = read_labels(table, column)
         verdicts = [_means_lost(label, polarity) for label in labels[: _MAX_LABELS + 1]]
@@ -172,6 +145,14 @@ def read_status(table: Table, columns: Columns, delay: Ints, notes: list[Finding
             )
             notes.append(Finding("loss-unknown", "warning", message))
         is_lost = np.array([bool(verdict) for verdict in verdicts])[codes]
+        says_arrived = np.array([verdict is False and bool(label) for verdict, label in zip(verdicts, labels)])[codes]
+        if polarity >= 0 and columns.delay is not None and (conflicts := says_arrived & (delay == MISSING)).any():
+            row = int(conflicts.argmax())
+            message = (
+                f"Loss is unknown: {table.label(column)} says {labels[codes[row]]!r} on {table.place(row)}, which has "
+                "no delay. Write 'lost' there, or delete such rows."
+            )
+            notes.append(Finding("loss-unknown", "warning", message))
         if is_lost.any():
             row = int(is_lost.argmax())
             message = (
@@ -184,7 +165,7 @@ def read_status(table: Table, columns: Columns, delay: Ints, notes: list[Finding
     return marked
 
 
-def _status_polarity(title: str) -> int | None:
+def status_polarity(title: str) -> int | None:
     """Return 1 for a title like `received`, -1 for one like `lost`, 0 for one like `status`, and otherwise None."""
     own = set(words(title)) - _TITLE_FILLER
     for polarity, known in (

@@ -30,6 +30,9 @@ def counted_numbers(
     counter = read_counter(table, column)
     if np.all(np.diff(counter) == 1):
         return counter
+    if len(counter) > _MIN_ROWS and not np.ptp(counter):  # as in a ROS header whose seq nobody sets
+        notes.append(Finding("unused-column", "info", f"The {table.label(column)} was not used, as it never changes."))
+        return None
     order = _log_order(counter, sent, received)
     clocks = [times[order] for times in (sent, received) if times is not None]
     logged, restarts = unwrap(counter[order], delay[order], times_ns=clocks)
