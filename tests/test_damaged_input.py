@@ -9,11 +9,9 @@ from targets import TARGETS
 TRIES = dict.fromkeys(("array", "bag", "join", "manifest", "ping", "sheet", "tool"), 100)
 
 
-@pytest.mark.parametrize("name", [pytest.param(one, marks=[pytest.mark.extra] * (one == "parquet")) for one in TARGETS])
+@pytest.mark.parametrize("name", TARGETS)
 @pytest.mark.slow
 def test_good_input_is_taken_and_damaged_input_is_taken_or_refused(name, tmp_path):
-    if name == "parquet":
-        pytest.importorskip("pyarrow", reason="needs pyarrow: make extras")
     target, random = TARGETS[name], Random(0)
     seeds = target.seeds()
     assert {target.accepts(seed, tmp_path) for seed in seeds} == {True}

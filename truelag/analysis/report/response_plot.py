@@ -33,7 +33,7 @@ def draw(responses: Sequence[Response]) -> bytes:
 def _panel(axes: Axes, response: Response) -> None:
     (sent_s, commands, times_s, measured), fitted = response.trace, response.fitted
     moved = np.append(0, np.cumsum(np.abs(np.diff(commands))))
-    starts = np.linspace(times_s[0], times_s[-1] - _SHOWN_S, 500)
+    starts = times_s[times_s <= max(times_s[-1] - _SHOWN_S, times_s[0])]  # never in a gap between episodes
     begin = starts[np.argmax(np.interp(starts + _SHOWN_S, sent_s, moved) - np.interp(starts, sent_s, moved))]
     held = slice(max(np.searchsorted(sent_s, begin) - 1, 0), np.searchsorted(sent_s, begin + _SHOWN_S) + 1)
     shown = (times_s >= begin) & (times_s <= begin + _SHOWN_S)

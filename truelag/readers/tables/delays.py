@@ -46,6 +46,7 @@ from truelag.readers.tables.values import (
     timestamp_unit,
     words,
 )
+from truelag.readers.tables.zones import to_utc
 
 
 class _Times(NamedTuple):
@@ -167,6 +168,8 @@ def _read_two_timestamps(table: Table, columns: Columns, options: Options, notes
     received[is_sentinel] = MISSING
     sent[loss_markers.sentinel_times(sent, units[0])] = MISSING
     sent, received = unwrap_clocks([sent, received], units)
+    if options.clock_offset_ns is None:  # which would already hold the zone
+        sent, received = to_utc(table, ends, [sent, received], notes)
     return _Times(sent, received, difference(received, sent), is_sentinel)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from truelag.analysis.profiling.export.form import Exported, Request
-from truelag.core.errors import optional_import
 from truelag.core.units import MISSING
 
 
@@ -17,8 +16,6 @@ def csv(request: Request) -> Exported:
 
 
 def parquet(request: Request) -> Exported:
-    with optional_import("pyarrow", "Parquet"):
-        import pyarrow  # noqa: F401
     file = io.BytesIO()
     _table(request).to_parquet(file, engine="pyarrow", index=False)
     return Exported(file.getvalue(), _loses(request))
