@@ -108,7 +108,9 @@ def _find_frozen(sent: Ints, received: Ints) -> Bools:
     if not np.any(steps > 0):
         return np.full(len(sent), len(firsts) == 1 and spans[0] > 0)
     usual_step, usual_length = np.median(steps[steps > 0]), np.median(lengths)
-    is_long = (lengths > _LONG_FREEZE * usual_length) & (spans > _LONG_FREEZE * usual_step)
+    # A burst whose last messages met a stall looks like a freeze, but no jump of the timestamp follows it.
+    jumps = np.append((steps > spans[:-1] / 2) | (steps < 0), True) | (lengths > _LONG_FREEZE**3 * usual_length)
+    is_long = (lengths > _LONG_FREEZE * usual_length) & (spans > _LONG_FREEZE * usual_step) & jumps
     # After a short freeze, the timestamp leaps by a period for each message, and the delay is as it was.
     periods = steps / lengths[:-1]
     catches_up = np.abs(spans[:-1] + periods - steps) < steps / 5
@@ -116,7 +118,9 @@ def _find_frozen(sent: Ints, received: Ints) -> Bools:
     if np.mean(catches_up) > 0.9 and np.gcd.reduce(steps) < usual_step / 10:  # it always freezes, and is not rounded
         return ~is_first
     is_short = np.append(catches_up & (steps > 1.5 * usual_step), False) & (lengths > usual_length)
-    is_short &= spans > _least_jump_ns(received - sent)
+    is_short &= spans > max(_least_jump_ns(received - sent), 0.8 * usual_step)
+    is_on_period = np.abs(periods - usual_step) < usual_step / 4
+    is_short &= np.append(is_on_period, False) & (np.mean(is_on_period) > 0.75)  # an irregular sender has real ties
     frozen: Bools = np.repeat(is_long | is_short, lengths) & ~is_first
     return frozen
 
