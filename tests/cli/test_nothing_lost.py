@@ -158,6 +158,8 @@ def test_a_plot_of_the_users_is_not_taken_for_truelags(work):
         ("profile log.csv -o run/rtt.npy --force", "is part of a run"),
         ("init -o run/run.json --force", "is part of a run"),
         ("budget bag -o bag/metadata.yaml --force", "is read by this command"),
+        ("budget sent.csv --join log.csv -o log.csv --force", "is read by this command"),
+        ("report sent.csv --join log.csv -o log.csv --force", "is read by this command"),
         ("check log.csv --budget b.toml --markdown README.md", "not a truelag summary"),
         ("check log.csv --budget b.toml --markdown new --junit ./new", "named for two outputs"),
     ],

@@ -27,7 +27,7 @@ def budget(
     from truelag.core.files import printable, replace_file
     from truelag.core.units import parse_share
 
-    check_free(output, force=force, read=sources)
+    check_free(output, force=force, read=[*sources, load.given.get("join")])
     runs = [load(source) for source in sources]
     text = propose(runs, parse_share(headroom, "--headroom"))
     replace_file(output, text)

@@ -19,12 +19,12 @@ PLOT_MARK = r"(?s)Matplotlib(?!.*pHYs(?!\0\0\x12t))"  # not at a resolution othe
 _BAG_FILE = re.compile(r"metadata\.yaml|.*\.(db3|mcap)(\.zstd)?")
 
 
-def check_free(output: Path | None, *, force: bool, read: Iterable[PathLike] = (), why: str = "exists") -> None:
+def check_free(output: Path | None, *, force: bool, read: Iterable[PathLike | None] = (), why: str = "exists") -> None:
     """Refuse to replace a file without --force. Refuse even with it if the file is `read`, or is part of a run."""
     if output and os.path.isfile(output):
         path = output.resolve()
         inputs = (path, path.parent) if _BAG_FILE.fullmatch(path.name) else (path,)
-        if any(os.path.exists(source) and one.samefile(source) for source in read for one in inputs):
+        if any(source and os.path.exists(source) and one.samefile(source) for source in read for one in inputs):
             raise TruelagError(f"{output}: is read by this command, so it stays. Give -o another name.")
         if path in run_files(path.parent):
             raise TruelagError(f"{output}: is part of a run, so it stays. Give -o another name.")
@@ -32,7 +32,7 @@ def check_free(output: Path | None, *, force: bool, read: Iterable[PathLike] = (
             raise TruelagError(f"{output}: {why}, so it stays. Give -o another name, or replace it with --force.")
 
 
-def check_replaceable(output: Path, kind: str, mark: str, *, force: bool, read: Iterable[PathLike] = ()) -> None:
+def check_replaceable(output: Path, kind: str, mark: str, *, force: bool, read: Iterable[PathLike | None] = ()) -> None:
     """Refuse as `check_free` does, but allow an earlier file of this kind, since it can be made again."""
     check_free(output, force=force or not _is_foreign(output, mark, "-o"), read=read, why=_not_ours(kind))
 

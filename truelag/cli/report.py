@@ -23,7 +23,7 @@ def report(
     from truelag.cli.terminal import print_json, print_status
     from truelag.core.files import replace_file
 
-    check_replaceable(output, "report", REPORT_MARK, force=force, read=sources)
+    check_replaceable(output, "report", REPORT_MARK, force=force, read=[*sources, load.given.get("join")])
     runs = [load(source) for source in sources]
     with analysis_progress():
         page, analyses = render(runs)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Iterator
 
+from truelag.core.errors import TruelagError
+from truelag.core.files import describe_os_error
 from truelag.core.findings import Finding, findings_to_json
 from truelag.core.recording import Output, Recording, make_opener, this_host
 from truelag.core.table_schemas import HOST_COLUMNS
@@ -135,6 +137,8 @@ class Collector:
                 text = "A loop ran as another user, and was not recorded. Run truelag as the program's own user."
                 self.notes.append(Finding("loop-missed", "warning", text))
                 continue
+            except OSError as error:
+                raise TruelagError(f"Cannot record one more loop: {describe_os_error(error, '')}") from error
             if reader is not None:
                 try:
                     os.unlink(path)
