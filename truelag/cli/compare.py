@@ -77,7 +77,7 @@ def compare(
     comparison.check_options(share, metrics)
 
     def compare_runs(*sides: Sequence[PathLike]) -> Result:
-        before, after = ([load(source) for source in side] for side in sides)
+        before, after = ([load(str(source)) for source in side] for side in sides)
         return comparison.compare(before, after, margin=share, metrics=metrics, streams=stream)
 
     if base and new and not (base_command or new_command or output or duration):
