@@ -10,6 +10,7 @@ from truelag.core.stream_info import ClockSummary
 LOCKED, LOCKING, STEPPED = "locked", "not locked", "stepped"
 UNSYNCHRONISED, LOST, SILENT, REFERENCE = "unsynchronised", "lost its master", "silent", "reference"
 OBSERVED = "observed"  # the source steers no clock, or does not report whether it is locked
+FALSETICKER = "falseticker"  # a source that the daemon rejects, because it disagrees with the others
 UNREADABLE = "unreadable"  # the daemon runs, but cannot be queried
 
 SyncInterval = TypedDict(
@@ -102,6 +103,9 @@ class ClockLog:
         self.tracks: dict[str, Track] = {}
         self.is_cascade = False  # each track passes its time on to another, so all must be locked
         self.skipped = 0  # lines or packets that could not be read
+        self.unrecognised = 0  # the daemon's messages of an unknown kind that follow its last reading
+        self.unrelated = 0  # other programs' lines in a system log
+        self.is_mostly_unread = False  # too little was understood to show that a clock is synchronised
         self.details: LogDetails = {}
         self.notes: list[Finding] = []
 

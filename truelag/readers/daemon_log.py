@@ -14,12 +14,16 @@ from truelag.core.run import Run
 from truelag.readers.option_sets import CLOCK_LOG
 from truelag.readers.options import Options
 from truelag.readers.source import Source
-from truelag.timesync.daemons import chrony, linuxptp, ntpd, pmc, timesyncd
+from truelag.timesync.daemons import chrony, linuxptp, ntpd, pmc, ptpd, timesyncd
 from truelag.timesync.daemons.common import clean_lines
 
 OPTIONS = CLOCK_LOG
 
-_FORMATS = (pmc, timesyncd, chrony, ntpd, linuxptp)
+_FORMATS = (pmc, timesyncd, chrony, ntpd, ptpd, linuxptp)
+_NO_READING_REMEDIES = {
+    pmc: "pmc got no answer: run it as root, with -s and -d as ptp4l has them",
+    ptpd: "Give its statistics file, which `ptpd -S FILE` writes",
+}
 _SNIFFED_CHARACTERS = 20_000
 _NTP_MESSAGE = re.compile(r" (?:chronyd|ntpd|systemd-timesyncd)\[\d+\]: ")
 _SYSTEM_LOG = re.compile(r'(?m)^\S+ (?:\S+ +){1,3}[\w.-]+\[\d+\]: |"__CURSOR"')
@@ -39,12 +43,13 @@ def read(source: Source, options: Options) -> Run:
             f"{path}: an NTP daemon's messages, which hold no offsets. Give chrony's tracking.log, ntpd's loopstats, "
             "or the output of `timedatectl timesync-status`."
         )
-    daemon.read(clean_lines(text), log)
+    lines = list(clean_lines(text))
+    daemon.read(lines, log)
+    log.is_mostly_unread = 2 * (log.skipped + log.unrecognised) > len(lines) - log.unrelated
     if not any(track.samples or track.details for track in log.tracks.values()):
-        remedy = "pmc got no answer: run it as root, with -s and -d as ptp4l has them" if daemon is pmc else None
         raise TruelagError(
             f"{path}: looks like the output of {log.format}, but holds no whole reading of a clock. "
-            f"{remedy or 'Give more of it, as it was written'}."
+            f"{_NO_READING_REMEDIES.get(daemon, 'Give more of it, as it was written')}."
         )
     return Run(path, [], clock_log=log)
 

@@ -16,7 +16,17 @@ import enum
 import math
 from typing import NamedTuple, Sequence
 
-from truelag.core.clock_log import LOCKED, LOST, OBSERVED, REFERENCE, SILENT, UNREADABLE, SyncInterval
+from truelag.core.clock_log import (
+    FALSETICKER,
+    LOCKED,
+    LOCKING,
+    LOST,
+    OBSERVED,
+    REFERENCE,
+    SILENT,
+    UNREADABLE,
+    SyncInterval,
+)
 from truelag.core.findings import Finding
 from truelag.core.units import MS, SECOND, US, count_of, format_duration
 from truelag.timesync.sync_state import KERNEL, STEP_THRESHOLD_S, first_sync_failure
@@ -26,6 +36,7 @@ MAX_QUARTZ_PPM = 1000
 """The largest difference in rate that two oscillators explain. A faster change is a step, a slew or simulated time."""
 
 _COMPETING_PPM = 5000  # a frequency correction ten times what any oscillator needs
+_MIN_PATH_DELAY_S = -1e-6  # over a short cable, the cards' latency corrections can leave nanoseconds below zero
 _TIME_ZONE_TOLERANCE_S = 30
 
 
@@ -360,7 +371,7 @@ def unsynchronised_now(daemon: str, state: str, offset_s: float | None, remark: 
     return [Finding("not-synchronised", "warning", message)]
 
 
-def unsynchronised_at_end(state: str, *, ever_locked: bool, heard_master: bool) -> list[Finding]:
+def unsynchronised_at_end(state: str, *, ever_locked: bool, heard_master: bool, is_ntp: bool) -> list[Finding]:
     """Report that a daemon's log ends in a state in which nothing keeps its clock right."""
     if state in (LOCKED, OBSERVED, REFERENCE):
         return []
@@ -376,10 +387,53 @@ def unsynchronised_at_end(state: str, *, ever_locked: bool, heard_master: bool) 
     else:
         problem = "is not locked at the end" if ever_locked else "never locks"
         hint = "It has heard no master: check the address, the domain and the firewall."
-        if heard_master:
+        if heard_master and is_ntp:
+            hint = "The daemon follows none of its sources. That takes a few polls, and most sources must agree."
+        elif heard_master:
             hint = "Give it a minute, and see that nothing tells it only to measure, as ptp4l's `free_running 1` does."
         message = f"The clock {problem}, so nothing keeps it right. {hint}"
     return [Finding("not-synchronised", "warning", message)]
+
+
+class SourceReading(NamedTuple):
+    """Hold the latest reading of one of an NTP daemon's sources."""
+
+    name: str
+    state: str
+    offset_s: float  # the clock minus the source
+    uncertainty_s: float
+    is_refclock: bool  # it is attached to this host, as a GPS receiver is
+
+
+def falsetickers(sources: Sequence[SourceReading]) -> list[Finding]:
+    """Report the sources that chrony rejects for disagreeing with its best one. That is harmless if it is locked."""
+    measured = [source for source in sources if source.state in (LOCKED, LOCKING, FALSETICKER)]
+    measured.sort(key=lambda source: (source.state != LOCKED, source.state == FALSETICKER, source.uncertainty_s))
+    findings = []
+    for source in (source for source in measured[1:] if source.state == FALSETICKER):
+        best = measured[0]
+        late_s = source.offset_s - best.offset_s
+        remedy = "Repair or remove that server, or add a third to outvote it."
+        if source.is_refclock:
+            change = f"{round(late_s, 4) or late_s:.9g}"
+            remedy = f"Correct the refclock's offset: add {change} to `offset` on its `refclock` line in chrony.conf."
+        message = (
+            f"{source.name} is a falseticker: it is {format_duration(abs(late_s))} "
+            f"{'behind' if late_s > 0 else 'ahead of'} {best.name}, which is good to "
+            f"± {format_duration(best.uncertainty_s)}. {remedy}"
+        )
+        findings.append(Finding("falseticker", "info" if best.state == LOCKED else "warning", message))
+    return findings
+
+
+def negative_path(delay_s: float) -> list[Finding]:
+    """Report a median path delay that is below zero."""
+    message = (
+        f"A path delay of {format_duration(delay_s)} is impossible, so the timestamps are wrong, and the offset cannot "
+        "be trusted. Check that nothing else steers the network card's clock, and any `ingressLatency` or "
+        "`egressLatency`. If software timestamps (`ptp4l -S`) cure it, the card or its driver is at fault."
+    )
+    return [Finding("negative-path", "warning", message)] if delay_s < _MIN_PATH_DELAY_S else []
 
 
 def sync_problems_during_run(intervals: Sequence[SyncInterval], local: str) -> list[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from truelag.analysis.clocks.series import Series
-from truelag.core.clock_log import LOCKED, LOCKING, OBSERVED, REFERENCE, STEPPED, ClockLog, Track
+from truelag.core.clock_log import FALSETICKER, LOCKED, LOCKING, OBSERVED, REFERENCE, STEPPED, ClockLog, Track
 from truelag.core.findings import Finding
 from truelag.core.units import SECOND, count_of, format_duration
 from truelag.timesync import clock_findings
@@ -21,7 +21,13 @@ _RECENT_SAMPLES = 5
 
 def log_findings(log: ClockLog) -> Iterator[Finding]:
     """Yield the findings on a source as a whole: skipped lines, and messages missing from a capture."""
-    if log.skipped:
+    if log.is_mostly_unread:
+        message = (
+            f"Most of this log was not understood ({count_of(log.skipped + log.unrecognised, 'line')}), and those "
+            "lines may show a fault. Read them, or give the log as the daemon wrote it."
+        )
+        yield Finding("skipped-lines", "warning", message)
+    elif log.skipped:
         what = count_of(log.skipped, "packet" if log.format == "capture" else "line")
         yield Finding("skipped-lines", "warning", f"Skipped {what}, cut off or garbled. The rest was read.")
     for kind, traffic in log.details.get("messages", {}).items():
@@ -34,27 +40,27 @@ def log_findings(log: ClockLog) -> Iterator[Finding]:
             yield Finding("message-gaps", "warning", message)
 
 
-def track_findings(track: Track, series: Series, *, ends_synchronised: bool) -> list[Finding]:
+def track_findings(track: Track, series: Series, *, ends_synchronised: bool, is_ntp: bool) -> list[Finding]:
     """Return the findings on one clock.
 
     `ends_synchronised` says that the daemon is synchronised at the end, though perhaps to another source than this.
     """
-    checks = _CHECKS if ends_synchronised else (_final_state, *_CHECKS)
-    return [finding for check in checks for finding in check(track, series)]
+    findings = [] if ends_synchronised else list(_final_state(track, series, is_ntp))
+    return findings + [finding for check in _CHECKS for finding in check(track, series)]
 
 
-def _final_state(track: Track, series: Series) -> Iterator[Finding]:
+def _final_state(track: Track, series: Series, is_ntp: bool) -> Iterator[Finding]:
     state = track.samples[-1].state if track.samples else LOCKING if track.details else OBSERVED
     if state == REFERENCE:
         yield Finding("reference-clock", "info", "This clock is the reference. It follows none, and has no offset.")
     yield from clock_findings.unsynchronised_at_end(
-        state, ever_locked=bool(series.locked.any()), heard_master=not np.isnan(series.offsets_s).all()
+        state, ever_locked=bool(series.locked.any()), heard_master=not np.isnan(series.offsets_s).all(), is_ntp=is_ntp
     )
 
 
 def _offset(track: Track, series: Series) -> Iterator[Finding]:
     offsets = series.offsets_s
-    if len(offsets) and not np.isnan(offsets[-1]):
+    if len(offsets) and not np.isnan(offsets[-1]) and track.samples[-1].state != FALSETICKER:
         recent_s = float(np.median(offsets[~np.isnan(offsets)][-_RECENT_SAMPLES:]))
         yield from clock_findings.offset_from_reference(recent_s, offsets[-1], is_rms=bool(series.summary[-1]))
 
@@ -101,9 +107,11 @@ def _reference_changes(track: Track, series: Series) -> Iterator[Finding]:
         yield Finding("reference-changed", "info", message)
 
 
-def _long_path(track: Track, series: Series) -> Iterator[Finding]:
+def _path_delay(track: Track, series: Series) -> Iterator[Finding]:
     delays = series.delays_s[~np.isnan(series.delays_s)]
-    if len(delays) and (delay := float(np.median(delays))) > _LONG_PATH_S:
+    delay = float(np.median(delays)) if len(delays) else 0
+    yield from clock_findings.negative_path(delay)
+    if delay > _LONG_PATH_S:
         message = (
             f"The offset assumes that both ways take {format_duration(delay)}. On a lopsided path, as Wi-Fi often is, "
             "it is wrong by up to that much, and the daemon cannot tell. Synchronise over a cable."
@@ -117,5 +125,5 @@ _CHECKS: tuple[Callable[[Track, Series], Iterator[Finding]], ...] = (
     _step_before_lock,
     _drift,
     _reference_changes,
-    _long_path,
+    _path_delay,
 )

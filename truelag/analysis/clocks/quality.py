@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from truelag.analysis.clocks.daemon_findings import log_findings, track_findings
 from truelag.analysis.clocks.series import Series
 from truelag.analysis.clocks.stream_findings import clock_faults
 from truelag.core.clock_log import (
+    FALSETICKER,
     OBSERVED,
     REFERENCE,
     UNSYNCHRONISED,
@@ -27,6 +29,8 @@ from truelag.core.units import SECOND
 from truelag.timesync.daemons.status import Survey
 from truelag.timesync.stability import Stability, stability
 from truelag.timesync.sync_state import KERNEL, is_synchronised, synchronised_throughout
+
+_NTP_FORMATS = ("chrony", "ntpd", "timedatectl")
 
 
 class OffsetStats(TypedDict):
@@ -121,9 +125,14 @@ def assess(log: ClockLog) -> Quality:
         has_warning = any(finding.is_warning for finding in findings)
         synchronised = False if has_warning else synchronised_throughout(log.details["sync"])
     else:
+        is_ntp, is_far_off = log.format in _NTP_FORMATS, False
         for name in required or [main]:
-            found = track_findings(tracks[name], series[name], ends_synchronised=bool(synchronised))
+            found = track_findings(tracks[name], series[name], ends_synchronised=bool(synchronised), is_ntp=is_ntp)
             findings += [finding._replace(stream=name) for finding in found]
+            if not is_ntp and synchronised and any(finding.code == "clock-offset" for finding in found):
+                is_far_off = True  # a PTP daemon stays locked at offsets that only NTP may take for normal
+        if synchronised and (is_far_off or log.is_mostly_unread):
+            synchronised = False if is_far_off else None
     return Quality(log, main, clocks, synchronised, findings, {})
 
 
@@ -161,10 +170,16 @@ def _main_clock(clocks: dict[str, ClockStats], log: ClockLog) -> str:
     """Return the name of the clock with the most locked samples, or of the source that a daemon follows."""
     max_count = max(stats["count"] for stats in clocks.values())
     if log.is_cascade or not max_count:
-        return max(clocks, key=lambda name: (clocks[name]["count"], clocks[name]["all"]["count"]))
+        return max(clocks, key=lambda name: _rank(clocks[name]))
     # Among sources that were sampled about equally often, the clock follows the one that it is nearest to.
     frequent = (name for name in clocks if 2 * clocks[name]["count"] >= max_count)
     return min(frequent, key=lambda name: clocks[name]["rms_s"] or 0.0)
+
+
+def _rank(stats: ClockStats) -> tuple[int, int, bool, float]:
+    """Return a key that is greatest for the clock with the most samples, and then for the most credible source."""
+    error_s = math.inf if stats["error_s"] is None else stats["error_s"]
+    return stats["count"], stats["all"]["count"], stats["state"] != FALSETICKER, -error_s
 
 
 def _clock_stats(track: Track, series: Series, log: ClockLog) -> ClockStats:

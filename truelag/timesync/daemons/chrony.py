@@ -7,8 +7,10 @@ import re
 from decimal import Decimal
 from typing import Callable, Iterable
 
-from truelag.core.clock_log import LOCKING, LOST, REFERENCE, UNSYNCHRONISED, ClockLog, Sample
+from truelag.core.clock_log import FALSETICKER, LOCKING, LOST, REFERENCE, UNSYNCHRONISED, ClockLog, Sample
 from truelag.core.units import SECOND, UNITS
+from truelag.timesync import clock_findings
+from truelag.timesync.clock_findings import SourceReading
 from truelag.timesync.daemons.common import NUMBER
 from truelag.timesync.sync_state import state_from_offset
 
@@ -28,11 +30,11 @@ _TRACKING_CSV = re.compile(
     rf"{_N},{_N},(?P<delay>{_N}),(?P<dispersion>{_N}),{_N},(?P<leap>Normal|Not synchronised|\w+ second)"
 )
 _SOURCE_CSV = re.compile(
-    rf"[\^=#],(?P<state>.),(?P<source>[^,]+),\d+,-?\d+,(?P<reach>[0-7]+),\d+,(?P<offset>{_N}),{_N},(?P<error>{_N})"
+    rf"(?P<mode>[\^=#]),(?P<state>.),(?P<source>[^,]+),\d+,-?\d+,(?P<reach>[0-7]+),\d+,(?P<offset>{_N}),{_N},(?P<error>{_N})"
 )
 _SOURCE_TEXT = re.compile(
-    rf"[\^=#](?P<state>[-*+?x~]) (?P<source>\S+) +\d+ +-?\d+ +(?P<reach>[0-7]+) +\S+ +(?P<offset>{_N})(?P<unit>[num]?s)"
-    rf"\[.*\] \+/- +(?P<error>{_N})(?P<error_unit>[num]?s)"
+    rf"(?P<mode>[\^=#])(?P<state>[-*+?x~]) (?P<source>\S+) +\d+ +-?\d+ +(?P<reach>[0-7]+) +\S+ +"
+    rf"(?P<offset>{_N})(?P<unit>[num]?s)\[.*\] \+/- +(?P<error>{_N})(?P<error_unit>[num]?s)"
 )
 _TRACKING_TEXT = {
     "Reference ID": r"(?P<id>[0-9A-F]{8}|[\d.]+) \((?P<source>.*)\)",
@@ -53,6 +55,7 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
     """Add the samples in these lines to the log, and count the lines that cannot be parsed."""
     log.format = "chrony"
     block: dict[str, str] = {}
+    sources: dict[str, SourceReading] = {}
     for line in lines:
         label, _, value = (part.strip() for part in line.partition(" :" if " :" in line else ":"))
         if label in _TRACKING_TEXT and (field := re.fullmatch(_TRACKING_TEXT[label], value)):
@@ -61,6 +64,9 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
                 _read_tracking_text(block, log)
                 block = {}
             continue
+        if row := _SOURCE_CSV.fullmatch(line) or _SOURCE_TEXT.fullmatch(line):
+            sources[row["source"]] = _read_source(row, log)
+            continue
         for pattern, read_row in _ROW_READERS:
             if row := pattern.fullmatch(line):
                 read_row(row, log)
@@ -68,6 +74,7 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
         else:
             log.skipped += not _HEADING.match(line)
     log.skipped += bool(block)
+    log.notes += clock_findings.falsetickers(list(sources.values()))
 
 
 def _date_ns(row: re.Match[str]) -> int:
@@ -134,16 +141,18 @@ def _read_measurement(row: re.Match[str], log: ClockLog) -> None:
     log.track(f"{_NAME} {row['source']}").samples.append(Sample(_date_ns(row), state, offset, float(row["delay"]) / 2))
 
 
-def _read_source(row: re.Match[str], log: ClockLog) -> None:
-    """Add a sample of one source. chrony keeps a dead source selected, so its last four polls decide."""
+def _read_source(row: re.Match[str], log: ClockLog) -> SourceReading:
+    """Add a sample of one source, and return it. chrony keeps a dead source selected, so its last four polls decide."""
     units = row.groupdict()
     offset = float(row["offset"]) * UNITS[units.get("unit", "s")] / SECOND
-    error = abs(offset) + float(row["error"]) * UNITS[units.get("error_unit", "s")] / SECOND
-    if not int(row["reach"], 8) & 0b1111:
+    error = float(row["error"]) * UNITS[units.get("error_unit", "s")] / SECOND
+    if not int(row["reach"], 8) & 0b1111 or (row["state"] == "?" and not error):  # zeros stand for no measurement
         sample = Sample(None, LOST if row["state"] == "*" else UNSYNCHRONISED)
     else:
-        sample = Sample(None, state_from_offset(offset) if row["state"] == "*" else LOCKING, offset, error_s=error)
+        state = {"*": state_from_offset(offset), "x": FALSETICKER}.get(row["state"], LOCKING)
+        sample = Sample(None, state, offset, error_s=abs(offset) + error)
     log.track(f"{_NAME} {row['source']}").samples.append(sample)
+    return SourceReading(row["source"], sample.state, offset, error, is_refclock=row["mode"] == "#")
 
 
 _ROW_READERS: tuple[tuple[re.Pattern[str], Callable[[re.Match[str], ClockLog], None]], ...] = (
@@ -151,9 +160,8 @@ _ROW_READERS: tuple[tuple[re.Pattern[str], Callable[[re.Match[str], ClockLog], N
     (_STATISTICS_LOG, _read_statistics),
     (_MEASUREMENTS_LOG, _read_measurement),
     (_TRACKING_CSV, _read_tracking_csv),
-    (_SOURCE_CSV, _read_source),
-    (_SOURCE_TEXT, _read_source),
 )
+_ROWS = (*(row for row, _ in _ROW_READERS), _SOURCE_CSV, _SOURCE_TEXT)
 SIGNATURE = re.compile(
-    "|".join(["Reference ID +:", "MS Name/IP", *(re.sub(r"\?P<\w+>", "?:", row.pattern) for row, _ in _ROW_READERS)])
+    "|".join(["Reference ID +:", "MS Name/IP", *(re.sub(r"\?P<\w+>", "?:", row.pattern) for row in _ROWS)])
 )

@@ -34,6 +34,12 @@ _SYSLOG = re.compile(
 _MESSAGE = re.compile(
     rf"(?:(?P<program>{_PROGRAM})(?:\[\d+\]: )?)?{_UPTIME}:? (?:\[(?P<tag>[^\]]*?)(?::\d)?\] )?(?P<text>.*)"
 )
+# `message_tag` is free text, printed without brackets, so it ends where a known message begins.
+_BARE_TAG = r"(?:(?P<tag>.{{1,80}}?)(?::\d)? )??(?={}|clockcheck)"
+_PTP4L_TAG = re.compile(
+    _BARE_TAG.format(r"master offset |rms \d|port \d+(?: \(\S+\))?: |selected (?:best|local|/dev)|assuming the grand")
+)
+_OTHER_TAG = re.compile(_BARE_TAG.format(r"(?:\S+ )?(?:(?:master|phc|sys|pps) )?(?:offset|rms) -?\d|Waiting for ptp4l"))
 _N = r"[-+]?\d{1,20}"
 _SAMPLE = re.compile(
     rf"(?:(?P<clock>\S+) )??(?:(?P<of>master|phc|sys|pps) )?offset +(?P<offset>{_N}) s(?P<state>[0-3]) "
@@ -64,15 +70,19 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
         named = re.search(_PROGRAM, logger)
         if message is None or (logger and not named and not message["program"]):
             # A syslog also holds other programs' lines, which are not counted as skipped.
-            log.skipped += not line.startswith("-- ") and (not logger or bool(named))
+            is_unrelated = line.startswith("-- ") or bool(logger and not named)
+            log.unrelated, log.skipped = log.unrelated + is_unrelated, log.skipped + (not is_unrelated)
             continue
         text, time_ns = message["text"].rstrip(), int(message["uptime"].replace(".", "")) * MS
-        values = _SAMPLE.fullmatch(text) or _SUMMARY.fullmatch(text)
         program = message["program"] or (named[0] if named else _infer_program(text))
-        name = " ".join(filter(None, (host, program, message["tag"], values and values["clock"])))
+        known = (_PTP4L_TAG if program == "ptp4l" else _OTHER_TAG).match(text)
+        tag, text = (known["tag"], text[known.end() :]) if known else (None, text)
+        values = _SAMPLE.fullmatch(text) or _SUMMARY.fullmatch(text)
+        name = " ".join(filter(None, (host, program, message["tag"], tag, values and values["clock"])))
         hosts[name], latest[host] = host, time_ns
         if values and (sample := _parse_sample(values, program, time_ns, bool(port_locked.get(name, True)))):
             _add_sample(log.track(name), sample)
+            log.unrecognised = 0
             port_locked[name] = port_locked.get(name) is not False
             waiting.pop(name.rpartition(" ")[0], None)
         elif text.startswith("Waiting for ptp4l"):
@@ -80,10 +90,12 @@ def read(lines: Iterable[str], log: ClockLog) -> None:
         elif values or _DAMAGED.match(text):
             log.skipped += 1
         elif text.startswith("clockcheck"):
-            for track in [track for known, track in log.tracks.items() if known.startswith(name)] or [log.track(name)]:
+            for track in [track for other, track in log.tracks.items() if other.startswith(name)] or [log.track(name)]:
                 track.external_adjustments += 1
-        elif program == "ptp4l":
-            _read_event(text, time_ns, log.track(name))
+        elif program != "ptp4l":
+            log.unrecognised += 1
+        else:
+            log.unrecognised += not _read_event(text, time_ns, log.track(name))
             if (port := _PORT.match(text)) and (port["old"] in _FOLLOWING or port["new"] in _FOLLOWING):
                 port_locked[name] = None if port["new"] in _FOLLOWING and port["new"] != "UNCALIBRATED" else False
     for name, time_ns in waiting.items():
@@ -121,8 +133,10 @@ def _strip_syslog_header(line: str) -> tuple[str, str, str]:
 
 def _infer_program(text: str) -> str:
     """Infer the program from its message, because `journalctl -o cat` omits the name."""
-    if re.search(r"(?:phc|sys) offset|^\S+ rms ", text):
+    if re.search(r"(?:phc|sys) offset|^\S+ rms |Waiting for ptp4l", text):
         return "phc2sys"
+    if "path delay" in text:
+        return "ptp4l"
     return "ts2phc" if re.match(r"(?!master)\S+ (?:master )?offset", text) else "ptp4l"
 
 
@@ -140,8 +154,8 @@ def _parse_sample(values: re.Match[str], program: str, time_ns: int, port_locked
     return Sample(time_ns, _STATES[int(values["state"])], int(values["offset"]) / 1e9, delay, frequency)
 
 
-def _read_event(text: str, time_ns: int, track: Track) -> None:
-    """Record a change of ptp4l's port state or master in its track."""
+def _read_event(text: str, time_ns: int, track: Track) -> bool:
+    """Record a change of ptp4l's port state or master in its track, and return whether the message is about either."""
     if track.start_ns is None and not track.samples:
         track.start_ns = time_ns
     if _ANY_PORT.match(text):
@@ -154,3 +168,4 @@ def _read_event(text: str, time_ns: int, track: Track) -> None:
         track.samples.append(Sample(time_ns, REFERENCE))
     elif (master := _MASTER.match(text)) and master["foreign"]:
         track.follow(time_ns, master["foreign"])
+    return bool(_ANY_PORT.match(text) or _MASTER.match(text) or "grand master" in text)

@@ -165,6 +165,8 @@ def _query_chrony(process: Process) -> Status:
         sources = [track.samples[-1] for track in log.tracks.values()][1:]
         if all(source.offset_s is None for source in sources):
             return Status("chronyd", LOST, reference=status.reference)
+    if log and status.state != LOCKED and (reasons := [note.message for note in log.notes if note.is_warning]):
+        return status._replace(remark=" ".join(reasons))
     if process.is_passive and status.state == LOCKED:
         return status._replace(remark="It runs with -x, so it only measures.")
     return status

@@ -29,6 +29,8 @@ def clock_verdict(quality: Quality) -> str:
     if quality.log.format == "table":
         looks = "show that two clocks disagree" if quality.synchronised is False else "show no sign of wrong clocks"
         return f"The stamps {looks}. They cannot show the offset itself: `truelag probe` does."
+    if quality.synchronised is None and quality.log.is_mostly_unread:
+        return "Too little of this log was understood to tell whether the clock is locked."
     if quality.synchronised is None:
         known = "the reference for other clocks" if stats["state"] != OBSERVED else None
         return f"This clock is {known}." if known else "This source does not show whether a clock is locked."
