@@ -12,6 +12,7 @@ from truelag.core.run import Run
 from truelag.core.stream import Stream, make_records
 from truelag.core.units import MISSING, MS, SECOND, US
 from truelag.derive.link import with_one_way
+from truelag.derive.loss_direction import lost_by_direction
 
 SHORT = World(duration=60, skew_ppm=30)
 
@@ -56,6 +57,25 @@ def test_delays_are_within_their_bounds_and_losses_go_their_own_way(seed, losses
     assert np.all((low <= truth) & (truth <= high) & (np.abs(delay - truth) <= out.error_bound_s * SECOND))
     assert (out.lost.sum(), run["back"].lost.sum()) == ((losses == 1).sum(), (losses == 2).sum())
     assert len(out) + len(run["back"]) == len(losses) + (losses == 0).sum()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_direction_of_loss_follows_the_counter_whatever_the_reflectors_clock_does(seed):
+    rng, seq = np.random.default_rng(seed), np.arange(2000)
+    fates = np.where(seq % 10 == 5, rng.choice([0, 1, 2], len(seq)), 0)  # 1 is lost forward, and 2 lost back
+    restart, back_ns = 1200 if seed % 2 else len(seq), 50 * MS if seed % 4 == 3 else MS
+    t1 = START + seq * MS + 10 * MS * (seq >= restart)
+    arrived = t1 + rng.integers(MS, 4 * MS, len(seq))  # so probes overtake each other
+    order = np.argsort(arrived)
+    counts = np.empty_like(seq)
+    counts[order] = np.cumsum(fates[order] != 1)
+    counts[restart:] -= counts[restart:].min(initial=counts.max())
+    t2 = arrived + 5 * SECOND * rng.choice([-1, 0, 1], len(seq), p=[0.02, 0.96, 0.02]) - 7 * SECOND * (seq > 700)
+    replies = {"delay_ns": arrived + back_ns - t1, "t2_ns": t2, "t4_ns": arrived + back_ns, "reflector_seq": counts}
+    replies = {name: np.where(fates == 0, column, MISSING) for name, column in replies.items()}
+    rtt = Stream("rtt", make_records(seq=seq, sent_ns=t1, t1_ns=t1, **replies), "round_trip", "measured")
+    forward, back = lost_by_direction(rtt)
+    assert (forward.tolist(), back.tolist()) == ((fates == 1).tolist(), (fates == 2).tolist())
 
 
 def test_a_loss_whose_direction_is_unknown_counts_both_ways_and_says_so():

@@ -49,6 +49,8 @@ STARTUP = [
 FORMS = {
     "stdout": "ptp4l[{t}.000]: {m}",
     "tagged": "ptp4l[{t}.000]: [ptp4l.0.config:6] {m}",
+    "bare tag": "ptp4l[{t}.000]: eth0 {m}",
+    "bare tag of two words": "Jan 05 10:00:00 robot ptp4l[812]: [{t}.000] front lidar {m}",
     "kubectl": "2026-01-05T10:00:00.123456789Z ptp4l[{t}.000]: {m}",
     "syslog": "Jan  5 10:00:00 robot ptp4l: [{t}.000] {m}",
     "rsyslog": "2026-01-05T10:00:00.000001+01:00 robot ptp4l: [{t}.000] {m}",
@@ -177,6 +179,96 @@ def test_a_reboot_is_no_jump(write):
     assert (result["count"], result["findings"]) == (80, [])
 
 
+def test_daemons_with_bare_tags_are_told_apart(write):
+    lost = "port 1 (eth0): SLAVE to LISTENING on ANNOUNCE_RECEIPT_TIMEOUT_EXPIRES"
+    text = log_text("ptp4l", [f"{tag} {ptp4l(5)}" for tag in ("left", "right")] * 3 + [f"right {lost}"])
+    result = clock_json(write(text + log_text("phc2sys", [f"to system {phc2sys(7)}"] * 7)))
+    assert {name: one["state"] for name, one in result["clocks"].items()} == {
+        "ptp4l left": "locked",
+        "ptp4l right": "lost its master",
+        "phc2sys to system CLOCK_REALTIME": "locked",
+    }
+    assert (result["synchronised"], result["skipped"]) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    ("rest", "synchronised"),
+    [
+        ("\ufffd\ufffd garbled\n" * 4, None),
+        (log_text("ptp4l", ["timed out while polling for tx timestamp"] * 4), None),
+        (log_text("ptp4l", ["port 1: delay timeout"] * 9 + [ptp4l(5)]), True),
+        ("Jan 05 10:00:00 robot systemd[1]: Started Daily apt.\n" * 9, True),
+    ],
+    ids=["garbled", "ends in unknown messages", "debug messages between readings", "other programs"],
+)
+def test_a_log_that_is_mostly_not_understood_is_not_called_synchronised(write, rest, synchronised):
+    path = write(log_text("ptp4l", [ptp4l(5)] * 3) + rest)
+    result = clock_json(path)
+    assert (result["synchronised"], "skipped-lines" in codes(result["findings"])) == (synchronised, not synchronised)
+    assert cli("clock", path).stdout.startswith("Synchronised") == bool(synchronised)
+
+
+@pytest.mark.parametrize(("delay_ns", "expected"), [(-371_000, {"negative-path"}), (-14, set())])
+def test_a_negative_path_delay_is_impossible_beyond_the_cards_calibration(write, delay_ns, expected):
+    text = log_text("ptp4l", [f"master offset 5 s2 freq +1 path delay {delay_ns}"] * 5)
+    assert codes(clock_json(write(text))["findings"]) == expected
+
+
+@pytest.mark.parametrize(("mark", "severity"), [("*", "info"), ("-", "warning"), ("x", "warning")])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_falseticker_is_blamed_and_not_the_clock(write, mark, severity, order):
+    rows = ["#x GPS 0 4 377 7 -250ms[ -250ms] +/- 90ms\n", f"#{mark} PPS 0 4 377 6 +540ns[ +540ns] +/- 210ns\n"]
+    result = clock_json(write("".join(rows[::order]) + "^? 10.0.0.2 0 6 377 - +0ns[ +0ns] +/- 0ns\n"))
+    (finding,) = [one for one in result["findings"] if one["code"] != "not-synchronised"]
+    assert (finding["code"], finding["severity"], result["clock"]) == ("falseticker", severity, "chrony PPS")
+    assert all(words in finding["message"] for words in ("GPS is", "250 ms ahead of PPS", "add -0.25 to `offset`"))
+
+
+PTPD_TIMES = {
+    "datetime": "2026-06-09 08:00:{s:02}.{us:06}, {state}, ",
+    "unix": "17809920{s:02}.{us}000, {state},",  # ptpd 2.3.1 drops the nanoseconds' leading zeros
+    "both": "2026-06-09 08:00:{s:02}.{us:06}, {state}, 17809920{s:02}.{us}000, {state},",
+}
+
+
+def ptpd_log(offset_s, times="datetime", ending=()):
+    """Return ptpd's statistics of a slave that starts, and then follows its master for 10 s."""
+    row = "020000fffe000002(unknown)/1, {0:12.9f}, {1:12.9f}, 0.000090000, 0.000090000, -1500.5, {2}, 00017".format
+    rows = [("init", ""), ("lstn_init", " 1"), ("slv", row(0, 0, "I")), ("slv", row(0, 1, "S"))]
+    rows += [("slv", row(90e-6, offset_s, packet)) for packet in "SD" * 5]
+    lines = (
+        PTPD_TIMES[times].format(s=at, us=5000 * at + 1, state=state) + rest
+        for at, (state, rest) in enumerate([*rows, *ending])
+    )
+    message = "2026-06-09 08:00:00.000001 ptpd2[77].startup (info)      (___) Configuration OK"
+    return "\n".join([message, "# Timestamp, State, Clock ID, One Way Delay, Offset From Master", *lines])
+
+
+@pytest.mark.parametrize("times", PTPD_TIMES)
+def test_ptpd(write, times):
+    result = clock_json(write(ptpd_log(-3e-6, times, [("dsbl", "")])))
+    assert (result["synchronised"], result["count"], result["skipped"]) == (True, 5, 0)
+    assert (result["offset_s"], result["path_delay_s"], result["frequency_ppm"]) == (-3e-6, 90e-6, -1.5005)
+    assert (result["time_to_lock_s"], result["grandmaster"]) == (4.02, "020000fffe000002")
+    assert clock_json(write(ptpd_log(-3e-6, times, [("lstn_reset", " 2")])))["state"] == "lost its master"
+    far = clock_json(write(ptpd_log(0.04, times)))
+    assert (far["synchronised"], "clock-offset" in codes(far["findings"])) == (False, True)
+
+
+def test_the_logs_that_the_first_release_misread(cases):
+    tagged, negative, chrony, ptpd = (
+        clock_json(cases / "clocks" / name)
+        for name in ("ptp4l_message_tag.log", "ptp_negative_path.log", "chrony_falseticker.txt", "ptpd_stats.csv")
+    )
+    assert (tagged["synchronised"], tagged["state"]) == (False, "lost its master")
+    assert [(one["severity"], "-371 µs is impossible" in one["message"]) for one in negative["findings"]] == [
+        ("warning", True)
+    ]
+    assert codes(chrony["findings"]) == {"falseticker", "not-synchronised"}
+    assert "NMEA is a falseticker: it is 310 ms behind PPS" in chrony["findings"][0]["message"]
+    assert (ptpd["synchronised"], ptpd["p50_s"]) == (False, pytest.approx(0.04, abs=5e-5))
+
+
 LOOPSTATS = """61000 86390.031 0.000006019 13.778 0.000351733 0.013380 6
 61001 54.031 -0.000008000 13.779 0.000351733 0.013380 6
 """
@@ -229,7 +321,8 @@ def test_a_garbled_log_gives_what_can_be_read_and_counts_the_rest(write):
 
 
 @given(
-    st.sampled_from([log_text("ptp4l", STARTUP), LOOPSTATS, PEERSTATS, SOURCES.format(7), NTPQ.format(7)]), st.data()
+    st.sampled_from([log_text("ptp4l", STARTUP), LOOPSTATS, PEERSTATS, SOURCES.format(7), NTPQ.format(7), ptpd_log(0)]),
+    st.data(),
 )
 def test_no_damage_gives_anything_but_figures_or_a_refusal(tmp_path_factory, text, data):
     begin = data.draw(st.integers(0, len(text)))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from truelag.cli.options import Json, Loader, reads_sources
+from truelag.core.errors import TruelagError
 
 if TYPE_CHECKING:
     from truelag.analysis.clocks.quality import Quality
@@ -25,6 +26,8 @@ def clock(
     from truelag.cli.terminal import print_json
     from truelag.timesync.daemons.status import survey
 
+    if source is None and (flags := [f"--{name.replace('_', '-')}" for name, value in load.given.items() if value]):
+        raise TruelagError(f"{', '.join(flags)}: applies to a SOURCE. Name one, or leave that out to check this host.")
     quality = assess_live(survey()) if source is None else assess_run(load(source, kind="phase"))
     if as_json:
         print_json(quality.to_json())

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple
+import collections
+from typing import NamedTuple
 
 import numpy as np
 
-from truelag.core.columns.lazy import Column, Selection
+from truelag.core.columns.lazy import Column, Selection, apply
 from truelag.core.columns.send_order import Batches
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING
 
 LOST_FORWARD, LOST_BACK = 1, 2
 """The values of the column `lost_way`, which holds the direction of each loss if another tool reported it."""
+
+_COUNT_BITS = 32
+
+
+class _Replies(NamedTuple):
+    """Hold the columns of the replies that carry the reflector's counter, in the order of the log."""
+
+    seq: Column
+    reflector_seq: Column
+    t1_ns: Column
+    t2_ns: Column
+    t4_ns: Column
 
 
 class _CountRange(NamedTuple):
@@ -45,10 +58,10 @@ def lost_by_direction(stream: Stream) -> tuple[Bools, Bools] | None:
         skipped = np.minimum(count.gaps, end - first)
         preceding = np.sort(np.repeat(count.before_gaps, skipped)[: end - first])  # the reply before each gap
         rank = np.arange(len(preceding))
-        # Each missing reply is assigned the next free loss, leaving enough losses for the later ones.
-        assigned = (
-            np.minimum(np.maximum.accumulate(np.searchsorted(lost_seq, preceding) - rank), end - len(preceding)) + rank
-        )
+        # Each missing reply is assigned the nearest free loss, leaving enough losses for the later ones.
+        own = lost_seq[first:end]
+        nearest = first + np.searchsorted((own[:-1] + own[1:]) // 2, preceding, side="right")
+        assigned = np.minimum(np.maximum.accumulate(nearest - rank), end - len(preceding)) + rank
         back[lost_rows[assigned]] = True
         forward[lost_rows[first:end]] = True
     forward[back] = False
@@ -57,30 +70,43 @@ def lost_by_direction(stream: Stream) -> tuple[Bools, Bools] | None:
 
 def _count_ranges(stream: Stream) -> list[_CountRange]:
     """Return the ranges between restarts of the reflector's counter, reading the stream in batches."""
-    parts: list[list[_CountRange]] = []
-    counted = seq = np.empty(0, dtype=np.int64)
-    for batch in _replies(stream):
-        continues = len(counted) > 0  # if so, this batch starts with the last reply of the one before
-        counted, seq = (np.append(old[-1:], new) for old, new in zip((counted, seq), batch))
-        breaks = np.flatnonzero(np.diff(counted) < 0) + 1
-        for index, (numbers, probe_seq) in enumerate(zip(np.split(counted, breaks), np.split(seq, breaks))):
-            gaps = np.diff(numbers) - 1
-            if index or not continues:
-                parts.append([])
-            parts[-1].append(_CountRange(probe_seq.min(), probe_seq.max(), probe_seq[:-1][gaps > 0], gaps[gaps > 0]))
+    replies = Selection((Column.of(stream.records["reflector_seq"]) != MISSING).to_array())
+    columns = _Replies(*(replies.of(Column.of(stream.records[name])) for name in _Replies._fields))
+    restarts = _restarts(columns)
+    # Between restarts, the counter itself gives the reflector's order, whatever its clock does.
+    keys = apply(lambda seq, count: (np.searchsorted(restarts, seq, "right") << _COUNT_BITS) + count, *columns[:2])
+    batches, parts = Batches(keys), collections.defaultdict(list)
+    key = seq = np.empty(0, dtype=np.int64)
+    for index in range(len(batches)):
+        rows, new_keys = batches[index]
+        order = np.argsort(new_keys, kind="stable")
+        key, seq = np.append(key[-1:], new_keys[order]), np.append(seq[-1:], columns.seq[rows][order])
+        breaks = np.flatnonzero(np.diff(key >> _COUNT_BITS)) + 1
+        for counts, probe_seq in zip(np.split(key, breaks), np.split(seq, breaks)):
+            gaps = np.diff(counts) - 1
+            part = _CountRange(probe_seq.min(), probe_seq.max(), probe_seq[:-1][gaps > 0], gaps[gaps > 0])
+            parts[counts[0] >> _COUNT_BITS].append(part)
     return [
         _CountRange(min(min_seqs), max(max_seqs), np.concatenate(before), np.concatenate(gaps))
-        for min_seqs, max_seqs, before, gaps in (zip(*pieces) for pieces in parts)
+        for min_seqs, max_seqs, before, gaps in (zip(*pieces) for pieces in parts.values())
     ]
 
 
-def _replies(stream: Stream) -> Iterator[tuple[Ints, Ints]]:
-    """Yield batches of the reflector's counter and the probe's seq for each reply, in the reflector's order."""
-    counted, seq, times = (Column.of(stream.records[name]) for name in ("reflector_seq", "seq", "t2_ns"))
-    replies = Selection((counted != MISSING).to_array())
-    counted, seq, batches = replies.of(counted), replies.of(seq), Batches(replies.of(times))
+def _restarts(replies: _Replies) -> Ints:
+    """Return the sorted seq of each probe at which the reflector's counter starts again.
+
+    The counter also falls where a probe overtook the one before. That needs the earlier one to be still under way,
+    which the sender's own clock shows. A restart quicker than a round trip shows as a fall to near zero at a later t2.
+    """
+    batches, restarts = Batches(replies.seq), [np.empty(0, dtype=np.int64)]
+    rows = counts = restarts[0]
     for index in range(len(batches)):
-        rows, arrival_ns = batches[index]
-        numbers = counted[rows]
-        order = np.lexsort((numbers, arrival_ns))
-        yield numbers[order], seq[rows][order]
+        new_rows, seq = batches[index]
+        new_counts = replies.reflector_seq[new_rows]
+        order = np.lexsort((new_counts, seq))
+        rows, counts = np.append(rows[-1:], new_rows[order]), np.append(counts[-1:], new_counts[order])
+        if len(falls := np.flatnonzero(np.diff(counts) < 0)):
+            earlier, later = rows[falls], rows[falls + 1]
+            is_quick = (2 * counts[falls + 1] < counts[falls]) & (replies.t2_ns[later] > replies.t2_ns[earlier])
+            restarts.append(replies.seq[later][(replies.t1_ns[later] > replies.t4_ns[earlier]) | is_quick])
+    return np.concatenate(restarts)

@@ -9,7 +9,7 @@ import numpy as np
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.sequence import arrival_order, with_losses
+from truelag.core.sequence import arrival_order, remove_backward_steps, with_losses
 from truelag.core.stream import Ints, Stream
 from truelag.core.stream_info import RTT, Details
 from truelag.core.units import MISSING
@@ -40,7 +40,9 @@ def round_trip_stream(
     delay = np.where(answered, t4 - t1 - np.where(has_hold_time, t3 - t2, 0), MISSING)
     if 2 * np.count_nonzero(answered & (delay < 0)) > np.count_nonzero(answered):
         raise TruelagError(f"{path}: most replies come before their requests. Give the stamps in order with --stamps.")
-    rows = arrival_order(t4, answered)
+    sent = t1[answered]  # if the sender's clock was stepped back, only the order of the log shows that of arrival
+    is_stepped = np.any(sent[1:] < sent[:-1]) and remove_backward_steps(sent, seq[answered]) is not sent
+    rows = np.arange(len(seq)) if is_stepped else arrival_order(t4, answered)
     columns = {name: column[rows] for name, column in {**dict(zip(TIMESTAMP_COLUMNS, stamps)), **(extra or {})}.items()}
     records = with_losses(seq[rows], t1[rows], delay[rows], None, path, **columns)
     return Stream(

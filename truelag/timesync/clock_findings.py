@@ -35,6 +35,9 @@ TAI_MINUS_UTC_S = 37
 MAX_QUARTZ_PPM = 1000
 """The largest difference in rate that two oscillators explain. A faster change is a step, a slew or simulated time."""
 
+MAX_SLEW = 0.1
+"""The most by which a kernel lets a daemon change a clock's rate, as a ratio. No clock drifts faster."""
+
 _COMPETING_PPM = 5000  # a frequency correction ten times what any oscillator needs
 _MIN_PATH_DELAY_S = -1e-6  # over a short cable, the cards' latency corrections can leave nanoseconds below zero
 _TIME_ZONE_TOLERANCE_S = 30
@@ -111,10 +114,28 @@ DAEMON = Thresholds(
     drift_per_delay=0,
 )
 
-_FLOOR_OPTION = (
-    "--floor with the least delay that the path can have (half of ping's best; 0 for delays above an unknown floor)"
-)
-_TRUST_OPTION = "If these delays are real, say --clock-offset 0."
+
+class Remedies(NamedTuple):
+    """Say which options can mend a stream, so that a finding names only those."""
+
+    can_correct: bool  # --floor and --clock-offset apply to it
+    can_trust: bool  # --clock-offset 0 would clear its findings
+    has_offset: bool  # --clock-offset was given, which --floor cannot be combined with
+
+    def floor(self, lead: str) -> str:
+        """Return a sentence, after a space, that begins with `lead` and advises --floor, or nothing."""
+        instead = " in place of --clock-offset" if self.has_offset else ""
+        advice = (
+            f" {lead} --floor 0{instead} for delays above an unknown floor, or --floor with the least delay that the "
+            "path can have (half of ping's best)."
+        )
+        return advice if self.can_correct else ""
+
+    def trust(self) -> str:
+        """Return a sentence, after a space, that advises --clock-offset 0, or nothing."""
+        return " If these delays are real, say --clock-offset 0." if self.can_trust else ""
+
+
 _LINK_IMPACT = "The delays here allow for that, but stamps that other programs compare between the hosts do not."
 _DAEMON_REMEDIES = {
     "chronyd": "Check its servers with `chronyc sources -v`.",
@@ -127,23 +148,25 @@ _DAEMON_REMEDIES = {
 # Offsets: clock-offset, tai-utc and sim-time.
 
 
-def offset_in_delays(floor_s: float, median_s: float) -> list[Finding]:
+def offset_in_delays(floor_s: float, median_s: float, remedies: Remedies) -> list[Finding]:
     """Report an offset between a stream's two clocks, from its lowest and its median delays."""
     subject, ahead = f"Delays are about {format_duration(median_s)}", "sender" if floor_s < 0 else "receiver"
     kind = DELAYS.classify_offset(floor_s)
     if kind is OffsetKind.SIMULATED_TIME:
         message = (
             f"{subject}: the {ahead} stamps with wall time, and the other end with simulated time or its uptime. No "
-            "latency can be stated. Put both on one clock (in ROS, the same use_sim_time on every node). If both run "
-            f"in real time, give {_FLOOR_OPTION}."
+            "latency can be stated. Put both on one clock (in ROS, the same use_sim_time on every node)."
         )
-        return [Finding("sim-time", "warning", message)]
+        return [Finding("sim-time", "warning", message + remedies.floor("If both run in real time, give"))]
     if kind is OffsetKind.TAI_UTC:
         offset_s = _tai_utc_part(floor_s)
+        option = f" Nothing was corrected: to do so, give --clock-offset={offset_s}s."
+        if remedies.has_offset:
+            option = " Check the sign of --clock-offset, and that it suits this stream."
         message = (
             f"{subject}: the {ahead} stamps in TAI, as PTP does, which is {TAI_MINUS_UTC_S} s ahead of UTC. Without "
-            f"that, {format_duration(median_s - offset_s)} remains. Nothing was corrected: to do so, give "
-            f"--clock-offset={offset_s}s. At the source, have the driver or phc2sys apply the UTC offset."
+            f"that, {format_duration(median_s - offset_s)} remains.{option if remedies.can_correct else ''} At the "
+            "source, have the driver or phc2sys apply the UTC offset."
         )
         return [Finding("tai-utc", "warning", message)]
     if median_s >= 0 and floor_s <= DELAYS.offset_s:
@@ -151,24 +174,21 @@ def offset_in_delays(floor_s: float, median_s: float) -> list[Finding]:
     hours = round(abs(floor_s) / 3600)
     is_time_zone = hours and abs(abs(floor_s) - 3600 * hours) < _TIME_ZONE_TOLERANCE_S
     zone = " (whole hours suggest local time against UTC)" if is_time_zone else ""
-    swapped = "If the columns are the wrong way round, name them with --sent and --received."
+    swapped = " If the columns are the wrong way round, name them with --sent and --received."
     message = (
         f"{subject}, so the {ahead}'s clock is ahead by about {format_duration(abs(floor_s))}{zone}, and no latency "
-        f"can be stated. Synchronise the two, or give --clock-offset if you know it, or {_FLOOR_OPTION}. "
-        f"{_TRUST_OPTION if median_s > 0 else swapped}"
+        f"can be stated. Synchronise the two.{remedies.floor('Give --clock-offset if you know it, or else')}"
+        f"{remedies.trust() if median_s > 0 else swapped}"
     )
     return [Finding("clock-offset", "warning", message)]
 
 
-def negative_delays(min_s: float, count: int, *, is_bounded: bool) -> list[Finding]:
+def negative_delays(min_s: float, count: int, remedies: Remedies) -> list[Finding]:
     """Report that `count` of a stream's delays are below zero, down to `min_s`."""
-    if not count:
-        return []
-    remedy = "" if is_bounded else f" For two clocks, give {_FLOOR_OPTION}."
     message = (
         f"Delays go down to {format_duration(min_s)}, with {count:,} below zero. Two clocks disagree, the columns are "
         "the wrong way round, or a value like -1 marks a loss (leave that cell empty). Do not trust this stream's "
-        f"figures.{remedy}"
+        f"figures.{remedies.floor('For two clocks, give')}"
     )
     return [Finding("clock-offset", "warning", message)]
 
@@ -216,7 +236,9 @@ class Drift(NamedTuple):
     change_ns: float  # its absolute size over the span in which it was measured
 
 
-def drift_in_delays(drift: Drift, noise_ns: float, floor_s: float, duration_s: float) -> list[Finding]:
+def drift_in_delays(
+    drift: Drift, noise_ns: float, floor_s: float, duration_s: float, remedies: Remedies
+) -> list[Finding]:
     """Report a steady change in the minimum delay of a stream that lasts `duration_s`."""
     delay_ns = floor_s * SECOND if 0 < floor_s < DELAYS.offset_s else 0
     if drift.change_ns < DELAYS.min_drift_ns(noise_ns=noise_ns, delay_ns=delay_ns):
@@ -228,9 +250,34 @@ def drift_in_delays(drift: Drift, noise_ns: float, floor_s: float, duration_s: f
     message = (
         f"The least delay {'grows' if drift.ppm > 0 else 'shrinks'} steadily by {abs(drift.ppm):,.1f} ppm, or "
         f"{format_duration(abs(drift.ppm) * 1e-6 * duration_s)} over the recording: {cause}. Synchronise "
-        f"them. To take it out, give {_FLOOR_OPTION}. {_TRUST_OPTION}"
+        f"them.{remedies.floor('To take it out, give')}{remedies.trust()}"
     )
     return [Finding("clock-drift", "warning", message)]
+
+
+def explain_impossible_rate(rate: float, *, is_table: bool) -> str:
+    """Return the likely cause and the remedy of receive times that advance `rate` times as fast as the send times."""
+    fast, slow = ("receive", "send") if rate > 1 else ("send", "receive")
+    factor = rate if rate > 1 else 1 / rate if rate > 0 else math.inf
+    times = f"{float(f'{factor:.3g}'):,.12g}"
+    subject = f"The {fast} times advance {times} times as fast as the {slow} times, which no two clocks do."
+    if factor == math.inf:
+        subject = "The receive times do not advance with the send times."
+    causes = "one clock is simulated" + (", or a queue is filling" if rate > 1 else "")
+    if not is_table:
+        return f"{subject} Either one end stamps in the wrong unit, or {causes}."
+    return (
+        f"{subject} One column probably has another unit: correct --unit, or end each column's header with its own, "
+        f"like `_ms` or `_s`. Otherwise {causes}."
+    )
+
+
+def impossible_drift(rate: float, floor_s: float, remedies: Remedies, *, is_table: bool) -> list[Finding]:
+    """Report receive times that advance `rate` times as fast as the send times, which --floor cannot mend."""
+    code = "sim-time" if DELAYS.classify_offset(floor_s) is OffsetKind.SIMULATED_TIME else "clock-drift"
+    advice = remedies.trust() if code == "clock-drift" else ""
+    message = f"{explain_impossible_rate(rate, is_table=is_table)} No latency can be stated.{advice}"
+    return [Finding(code, "warning", message)]
 
 
 def drift_on_link(low_ns: float, high_ns: float, elapsed_ns: float, local: str, remote: str) -> list[Finding]:
@@ -267,7 +314,7 @@ class Step(NamedTuple):
     size_s: float
 
 
-def step_in_delays(first: Step, count: int, *, is_slew: bool, by_sender: bool) -> list[Finding]:
+def step_in_delays(first: Step, count: int, remedies: Remedies, *, is_slew: bool, by_sender: bool) -> list[Finding]:
     """Report the first of `count` lasting changes in a stream's minimum delay."""
     if is_slew:
         speed, cause = "little by little", "a clock was slewed, unless a queue filled or drained for good"
@@ -278,8 +325,8 @@ def step_in_delays(first: Step, count: int, *, is_slew: bool, by_sender: bool) -
     more = f" That happens {count_of(count, 'time')} in all." if count > 1 else ""
     message = (
         f"After {format_duration(first.time_s)}, every delay {'rises' if first.size_s > 0 else 'falls'} by "
-        f"{format_duration(abs(first.size_s))} {speed}: {cause}.{more} Let the sync daemon step only at boot. To "
-        f"take it out, give {_FLOOR_OPTION}. {_TRUST_OPTION}"
+        f"{format_duration(abs(first.size_s))} {speed}: {cause}.{more} Let the sync daemon step only at boot."
+        f"{remedies.floor('To take it out, give')}{remedies.trust()}"
     )
     return [Finding("clock-step", "warning", message)]
 

@@ -1,6 +1,7 @@
 """Check tables whose timestamps come from two clocks, with the mistakes that people report."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -35,6 +36,95 @@ def table(write):
 def clock_findings_and_stats(path, **options):
     analysis = analyse(truelag.load(path, **options))
     return {one.code: one for one in analysis.findings if one.code in CLOCK_CODES}, analysis.streams["delay"]
+
+
+def advised_flags(message):
+    """Return each option with a value that a message advises, as command-line arguments."""
+    return [flag.split(" ") for flag in re.findall(r"--(?:floor|clock-offset)[ =]-?\d\w*", message)]
+
+
+def clock_warnings(*arguments):
+    findings = cli_json("stats", *arguments)["findings"]
+    return [one for one in findings if one["code"] in CLOCK_CODES and one["severity"] == "warning"]
+
+
+def assert_every_remedy_works(*arguments, given=()):
+    """Assert that a source has a clock warning, and that each option which it advises clears them all."""
+    warnings = clock_warnings(*arguments, *given)
+    assert warnings
+    for warning in warnings:
+        assert advised_flags(warning["message"])
+        assert not given or "in place of --clock-offset" in warning["message"]
+    for flag in {tuple(flag) for warning in warnings for flag in advised_flags(warning["message"])}:
+        assert clock_warnings(*arguments, *flag) == [], flag
+
+
+@pytest.mark.parametrize(
+    ("errors", "given"),
+    [
+        ({"receiver": 3600}, ()),
+        ({"sender": 3600}, ()),
+        ({"sender": 37}, ()),
+        ({"sender": 0.0032}, ()),
+        ({"sender": -START / 1e9 + 100}, ()),
+        ({"receiver": 0.05 * LATER}, ()),
+        ({"receiver": -5 * LATER}, ()),
+        ({"sender": 100e-6 * TIMES}, ()),
+        ({"receiver": 0.02 * TIMES}, ()),
+        ({"receiver": 0.5 * TIMES}, ()),
+        ({"sender": 0.0032}, ("--clock-offset", "0")),
+        ({"receiver": 37 + 40e-6 * TIMES}, ("--clock-offset", "37s")),
+    ],
+)
+def test_every_option_that_a_finding_advises_works(table, errors, given):
+    assert_every_remedy_works(table(**errors), given=given)
+
+
+@pytest.mark.parametrize("unit", ["s", "us"])
+def test_floor_refuses_the_drift_of_a_wrong_unit_and_its_remedies_work(write, unit):
+    stalled = np.maximum(TIMES + 0.003 + JITTER, 30.15 * (TIMES >= 30))
+    rows = "".join(f"{round(sent * 1000) + 10**6},{1.8e9 + at:.6f}\n" for sent, at in zip(TIMES, stalled))
+    path, columns = write(f"tick,arrived\n{rows}"), ("--sent", "1", "--received", "2")
+    error = refusal("stats", path, *columns, "--unit", unit, "--floor", "3ms")
+    assert all(words in error for words in ("1,000 times as fast", "--unit", "`_ms`"))
+    (warning,) = clock_warnings(path, *columns, "--unit", unit)
+    assert ("1,000 times as fast" in warning["message"], "--floor" in warning["message"]) == (True, False)
+    for mended in ((path, "--unit", "ms"), (write(f"tick_ms,arrived\n{rows}"), "--unit", unit)):
+        stats = cli_json("stats", *mended, *columns, "--floor", "3ms")["streams"]["delay"]
+        assert stats["max_s"] == pytest.approx(0.15, abs=0.001)
+
+
+def test_a_tick_against_the_epoch(cases):
+    arguments = "stats", cases / "tables/tick_and_epoch.csv", "--sent", "tick", "--received", "recv_time"
+    stats = cli_json(*arguments, "--unit", "ms", "--floor", "1ms")["streams"]["delay"]
+    assert (stats["max_s"], stats["stalls"]["count"]) == (pytest.approx(0.151, abs=0.0005), 13)
+    assert "--unit" in refusal(*arguments, "--unit", "s", "--floor", "1ms")
+
+
+def test_floor_takes_out_the_drift_of_a_cheap_oscillator_and_says_how_large_it_was(table):
+    stream = truelag.load(table(receiver=0.02 * TIMES), floor="3ms")["delay"]
+    assert np.abs(stream.delay_ns / 1e9 - 0.003 - JITTER).max() < 30e-6
+    assert "+2.00%" in stream.notes[-1].message
+
+
+def test_rounding_of_coarse_timestamps_is_no_clock_fault(write):
+    sent, received = (np.float32(300_000 + t).tolist() for t in (TIMES[:800:2], (TIMES + 0.006 + JITTER)[:800:2]))
+    rows = "".join(f"{seq},{one!r},{other!r}\n" for seq, (one, other) in enumerate(zip(sent, received)))
+    assert clock_warnings(write(f"seq,sent_s,received_s\n{rows}")) == []
+
+
+def test_float32_timestamps_show_no_clock_step(cases):
+    assert clock_warnings(cases / "tables/float32_stamps.csv") == []
+
+
+@pytest.mark.parametrize("flag", [("--floor", "0"), ("--clock-offset", "0"), ("--clock-offset", "5ms")])
+def test_a_correction_that_cannot_apply_is_never_ignored(write, flag):
+    log = write("ptp4l[1.000]: master offset 5 s2 freq +1 path delay 800\n")
+    assert "unused-option" in codes(cli_json("clock", log, *flag)["findings"])
+    events = write("time_s\n" + "".join(f"{t}\n" for t in TIMES))
+    assert "unused-option" in codes(cli_json("stats", events, "--events", "time_s", *flag)["findings"])
+    assert "one clock" in refusal("stats", write("rtt_ms\n1\n2\n"), *flag)
+    assert flag[0] in refusal("clock", *flag)
 
 
 def test_ages_of_minus_an_hour(table):

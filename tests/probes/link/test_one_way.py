@@ -120,10 +120,7 @@ def test_a_wrong_clock_behind_a_3_ms_and_1_ms_link(tmp_path, size):
     trips = answered(run["rtt"])
     assert np.all(trips.delay_s <= (trips.t4_ns - trips.t1_ns) / SECOND)  # the step is in no delay
     assert run["rtt"].column("seq")[run["rtt"].lost].tolist() == sorted(link.dropped)
-    # Directions follow from the order of t2. A bare packet has one t2, which is the program's and not the kernel's
-    # around a step, so a reflector that has a backlog just then puts it out of order.
-    if size > 44 or trips.t2_ns.is_monotonic_increasing:
-        assert 0 < streams["rtt"]["lost_forward"] <= streams["forward"]["lost"] < streams["back"]["lost"]
+    assert 0 < streams["rtt"]["lost_forward"] <= streams["forward"]["lost"] < streams["back"]["lost"]
     summary = streams["forward"]["details"]["clock"]
     assert summary["offset_low_s"] - gained_s < -86400 + 5 < summary["offset_high_s"]
     assert {"clock-offset", "clock-step"} <= codes(result["findings"])

@@ -3,10 +3,14 @@
 None may steer it: ptp4l runs with `free_running 1`, and chronyd with -x.
 """
 
+import contextlib
 import re
 import shlex
 import shutil
+import socket
+import struct
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -75,7 +79,7 @@ def samples_in(log):
 
 def test_ptp4l_follows_then_loses_its_master_and_is_never_offset_0(namespace, daemons, tmp_path):
     master, robot = joined_by_cable(namespace)
-    daemons.ptp4l(robot, "robot")
+    daemons.ptp4l(robot, "robot", "--message_tag 'left arm'")
     alone = wait_for_clock(robot, lambda seen: seen["clock"] == "ptp4l" and seen["state"] != "unreadable")
     assert (alone["synchronised"], alone["state"], alone["offset_s"]) == (False, "unsynchronised", None)
 
@@ -102,6 +106,33 @@ def test_ptp4l_follows_then_loses_its_master_and_is_never_offset_0(namespace, da
         None,
         "unreadable",
     )
+
+
+def test_the_offset_advised_for_a_falseticker_makes_chrony_lock(namespace, daemons, tmp_path):
+    def feed_refclocks():
+        """Send each refclock a sample, as gpsd does. NMEA's are 310 ms late."""
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            for name, offset_s in (("NMEA", -0.31), ("PPS", 0)):
+                seconds, microseconds = divmod(time.time_ns() // 1000, 10**6)
+                with contextlib.suppress(OSError):  # chronyd has not made its socket yet
+                    sample = struct.pack("lldiiii", seconds, microseconds, offset_s, 0, 0, 0, 0x534F434B)
+                    sender.sendto(sample, str(tmp_path / name))
+        return True
+
+    def start_chronyd(nmea_offset):
+        lines = [
+            f"refclock SOCK {tmp_path}/NMEA refid NMEA poll 0 filter 1 delay 0.1 offset {nmea_offset}",
+            f"refclock SOCK {tmp_path}/PPS refid PPS poll 0 filter 1",
+        ]
+        return daemons.chronyd(namespace, "robot", *lines)
+
+    advice = re.compile(r"NMEA is a falseticker.* add (\S+) to `offset`")
+    chronyd = start_chronyd(0)
+    seen = wait_for_clock(namespace, lambda seen: feed_refclocks() and advice.search(str(seen["findings"])))
+    assert seen["synchronised"] is False
+    chronyd.interrupt()
+    start_chronyd(advice.search(str(seen["findings"]))[1])
+    assert wait_for_clock(namespace, lambda seen: feed_refclocks() and seen["synchronised"])["findings"] == []
 
 
 def test_captures_of_real_ptp_over_ethernet_and_udp(namespace, daemons, tmp_path):

@@ -7,17 +7,20 @@ import numpy as np
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.units import MISSING
-from truelag.readers.exchanges import round_trip_stream, with_one_way_streams
+from truelag.core.stream import Bools, Ints
+from truelag.core.units import MISSING, MS
+from truelag.derive.bad_stamps import find_bad_stamps, find_stray_times, without_bad_stamps
+from truelag.readers.exchanges import round_trip_stream, timestamp_resolution, with_one_way_streams
 from truelag.readers.options import Options
-from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, find_column, find_counter, has_delays
-from truelag.readers.tables.loss_markers import empty_row_findings, sentinel_findings, sentinel_times
+from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, Columns, find_column, find_counter, has_delays
+from truelag.readers.tables.loss_markers import empty_row_findings, read_status, sentinel_findings, sentinel_times
 from truelag.readers.tables.numbering import counted_numbers, ranks_in_send_order
 from truelag.readers.tables.table import Table
 from truelag.readers.tables.timestamps import unwrap_clocks
 from truelag.readers.tables.units import unused_unit_findings
 from truelag.readers.tables.values import epoch_unit, guessed_unit_findings, read_times, timestamp_unit, words
 
+_MAX_TICK_NS = 20 * MS  # old Windows clocks tick every 15.6 ms
 _CLIENT_WORDS, _SERVER_WORDS = {"client", "sender", "local"}, {"server", "reflector", "remote"}
 # The naming conventions. For each timestamp, its title must have a word from each of the sets.
 _NAMINGS = (
@@ -71,22 +74,47 @@ def read(table: Table, columns: list[int], options: Options) -> Run:
             f"{table.path}: the columns {labels} are not a request's sending and arrival, and then its reply's. Name "
             "those in order with --stamps, or two with --sent and --received."
         )
-    notes = [
-        *table.notes,
-        *empty_row_findings(table, (stamps[0] == MISSING) | ((stamps[3] == MISSING) & ~is_sentinel[3])),
-    ]
+    notes, at = list(table.notes), find_counter(table, options)
+    has_reply = stamps[3] != MISSING
+    trips = np.where(has_reply, stamps[3] - np.where(stamps[0] == MISSING, stamps[3], stamps[0]), MISSING)
+    marked = read_status(table, Columns(None, columns[0], columns[3], at), trips, notes)
+    notes += empty_row_findings(table, ~has_reply & ~is_sentinel[3] & (True if marked is None else ~marked))
+    if marked is not None:
+        stamps[1:, marked] = trips[marked] = MISSING
     notes += sentinel_findings(table, columns[3], is_sentinel[3])
     notes += unused_unit_findings(table, dict(zip(columns, units)), options.unit_ns)
     notes += guessed_unit_findings(table, columns[0], options.unit_ns)
     if options.stamps is None:
         message = f"The columns {labels} were taken as a request's sending and arrival, and then its reply's."
         notes.append(Finding("guessed-column", "info", message))
-    trips = np.where(stamps[3] == MISSING, MISSING, 0)
-    counter = counted_numbers(table, at := find_counter(table, options), stamps[0], stamps[3], trips, notes)
+    counter = counted_numbers(table, at, stamps[0], stamps[3], trips, notes)
+    is_bad = _find_bad_rows(stamps, counter)
+    if is_bad.any() and np.all(is_bad | (stamps[3] == MISSING)):
+        raise TruelagError(f"{table.path}: the timestamps in {labels} stand still, so there is no delay to state.")
+    stamps[:, is_bad] = MISSING
     seq = ranks_in_send_order(stamps[0], len(table)) if counter is None else counter
-    blind_to = (
-        () if counter is not None else ("duplicates",) if at is None and np.any(trips) else ("lost", "duplicates")
-    )
+    shows_loss = counter is not None or marked is not None or np.any(trips == MISSING)
+    blind_to = ("lost",) * (not shows_loss or any(note.code == "loss-unknown" for note in notes))
+    blind_to += ("duplicates",) * (counter is None)
     details = {"format": "table", "columns": {f"t{n}": table.name(at) or at + 1 for n, at in enumerate(columns, 1)}}
     rtt = round_trip_stream(table.path, seq, stamps, blind_to=blind_to, details=details, notes=tuple(notes))
+    rtt = without_bad_stamps(rtt, np.isin(rtt.records["seq"], seq[is_bad]), table.place(int(is_bad.argmax())))
     return with_one_way_streams(table.path, rtt)
+
+
+def _find_bad_rows(stamps: Ints, counter: Ints | None) -> Bools:
+    """Return which exchanges got a reply, but have timestamps that cannot give its round trip.
+
+    `stamps` has shape (4, n). A jump of both the far end's timestamps is left to the clock fit.
+    """
+    t1, t2, t3, t4 = stamps
+    is_bad, has_reply = find_bad_stamps(t1, t4, counter), t4 != MISSING
+    numbers = np.arange(len(t1)) if counter is None else counter
+    is_bad |= find_stray_times(np.where(is_bad, MISSING, t1), numbers, in_send_order=counter is not None)
+    is_whole = np.all(stamps != MISSING, axis=0)
+    tolerance_ns = max(_MAX_TICK_NS, timestamp_resolution(stamps[1:3]), timestamp_resolution(stamps[[0, 3]]))
+    is_impossible = (t4 < t1) | (is_whole & ((t3 - t2 < -tolerance_ns) | (t3 - t2 > t4 - t1 + tolerance_ns)))
+    is_bad |= is_impossible & (2 * np.count_nonzero(has_reply & (t4 < t1)) <= np.count_nonzero(has_reply))
+    for own, other in ((t2, t4), (t1, t3)):  # one host's clock stands still while the other's runs
+        is_bad |= is_whole & np.append(False, own[1:] == own[:-1]) & find_bad_stamps(own, other, None)
+    return is_bad & has_reply
