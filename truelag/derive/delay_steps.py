@@ -16,7 +16,7 @@ from truelag.timesync.fitting.convex_hull import PPM, WANDER_PPM, lower_tangent_
 from truelag.timesync.fitting.minimum_delay import find_jumps, find_slew, heights_above_floor, split
 
 _MAX_STALL_NS = 600 * SECOND
-_MIN_DRIFT_TO_JITTER = 10
+_MIN_DRIFT_TO_JITTER, _MIN_DRIFT_MESSAGES = 10, 8
 
 
 class DelayStep(NamedTuple):
@@ -90,7 +90,7 @@ def impossible_rate(stream: Stream) -> float | None:
     pieces = split(delay_points(stream), break_indices(find_steps(stream)))
     times, lags = map(Column.of, max(pieces, key=lambda piece: len(piece[0])))
     middle = int(times.searchsorted(np.array([times.mean()]))[0])
-    if not 0 < middle < len(times):
+    if len(times) < _MIN_DRIFT_MESSAGES or not 0 < middle < len(times):
         return None
     slope = lower_tangent_slope((times[:middle], lags[:middle]), (times[middle:], lags[middle:]))
     if abs(slope) <= MAX_SLEW:

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from bags import points, write_mcap
 from clocks import START
 from hypothesis import given
 from hypothesis import strategies as st
@@ -78,6 +79,17 @@ def assert_every_remedy_works(*arguments, given=()):
 )
 def test_every_option_that_a_finding_advises_works(table, errors, given):
     assert_every_remedy_works(table(**errors), given=given)
+
+
+@pytest.mark.parametrize("offset_s", [37, 3600])
+@pytest.mark.parametrize("wrong_clock", ["sensor", "publisher"])
+def test_the_advised_options_mend_each_leg_of_a_topic(tmp_path, wrong_clock, offset_s):
+    messages = points()[0]
+    for at, message in enumerate(messages):
+        stamp = message.fields["header"]["stamp"]
+        message.fields["header"]["stamp"] = stamp + offset_s * 10**9
+        messages[at] = message._replace(published_ns=int(stamp) + 10**6 + offset_s * 10**9 * (wrong_clock != "sensor"))
+    assert_every_remedy_works(write_mcap(tmp_path / "topic.mcap", messages))
 
 
 @pytest.mark.parametrize("unit", ["s", "us"])
