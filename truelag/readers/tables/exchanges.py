@@ -117,4 +117,5 @@ def _find_bad_rows(stamps: Ints, counter: Ints | None) -> Bools:
     is_bad |= is_impossible & (2 * np.count_nonzero(has_reply & (t4 < t1)) <= np.count_nonzero(has_reply))
     for own, other in ((t2, t4), (t1, t3)):  # one host's clock stands still while the other's runs
         is_bad |= is_whole & np.append(False, own[1:] == own[:-1]) & find_bad_stamps(own, other, None)
-    return is_bad & has_reply
+    is_bad &= has_reply
+    return is_bad
