@@ -139,6 +139,8 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
             "clocks.md#findings",
         ),
         Entry("competing-daemons", "several programs steer one clock", "clocks.md#findings"),
+        Entry("falseticker", "chrony rejects a source that disagrees with the others", "clocks.md#findings"),
+        Entry("negative-path", "a daemon measures a path delay below zero", "clocks.md#findings"),
         Entry("paths-disagree", "two paths between the same hosts show different clocks", "lab.md"),
         Entry("message-gaps", "PTP messages are missing from a capture", "clocks.md#findings"),
         Entry("unbounded", "the delays span two clocks whose offset is unknown", "one-way.md#from-a-table"),

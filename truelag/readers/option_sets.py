@@ -14,7 +14,7 @@ from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.readers.closed_loop import restore_omitted
-from truelag.readers.corrections import correct_feeds, correct_stream
+from truelag.readers.corrections import correct_feeds, correct_streams
 from truelag.readers.options import Options
 
 OptionName = Literal[
@@ -109,8 +109,8 @@ def _adjust_imported(run: Run, options: Options) -> Run:
         if options.closed_loop:
             stream = restore_omitted(stream, options.period_ns, run.source)
             stream = _with_kind(stream, stream.kind or "round_trip")  # a sender that waits does so for a reply
-        stream = _with_kind(stream, kind) if kind else stream
-        streams.append(correct_stream(stream, options.clock_offset_ns, options.floor_ns, run.source))
+        streams.append(_with_kind(stream, kind) if kind else stream)
+    streams = correct_streams(streams, options.clock_offset_ns, options.floor_ns, run.source)
     return Run(run.source, streams, run.info, run.notes, run.clock_log)
 
 

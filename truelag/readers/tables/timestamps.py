@@ -80,7 +80,8 @@ def coarse_step_ns(path: str, sent: Ints, received: Ints) -> int:
         return 0
     step, sent_step = _step_ns(received), _step_ns(sent)
     # Exact times on a schedule also lie on a grid. Times that were rounded to one spread the delays over its step.
-    gaps, spread = np.diff(sent), np.subtract(*np.quantile(delays, [0.75, 0.25]))
+    gaps, parts = np.diff(sent), np.array_split(delays, 5)  # in parts, so that a clock step is not taken for spread
+    spread = np.median([np.subtract(*np.quantile(part, [0.75, 0.25])) for part in parts])
     is_schedule = (
         np.all(gaps > 0) and not np.any(gaps % gaps.min()) and (gaps.min() > sent_step or spread < 0.4 * sent_step)
     )
