@@ -145,3 +145,12 @@ def test_a_limit_of_the_system_is_not_called_damage(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "open", exhausted)
     with pytest.raises(truelag.TruelagError, match=r"Too many open files\. Raise the limit .* `ulimit -n`\.$"):
         open_run(tmp_path)
+
+
+@pytest.mark.parametrize("file", ["rtt.npy", "rtt_wire.npy"])
+def test_a_direction_of_a_damaged_link_passes_no_gate(tmp_path, file):
+    run, budget = shutil.copytree(ROOT / "tests/formats/run-1", tmp_path / "run"), tmp_path / "budget.toml"
+    budget.write_text('[streams.forward]\nmax = "1s"')
+    cli("check", run, "--budget", budget)
+    spoil(run / file, 4 * np.load(run / file).dtype.itemsize, None, "zeros")
+    cli("check", run, "--budget", budget, status=3)

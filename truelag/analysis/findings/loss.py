@@ -20,6 +20,8 @@ def check_loss(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
     """Report lost messages with their direction, and whether they come in bursts."""
     sent, lost, bursts = stream.message_count, stats["lost"], stats["loss_bursts"]
     if not stats["count"]:
+        if not sent and any(note.marks_incomplete for note in stream.notes):
+            return  # its records were damaged, which says nothing of the link
         message = f"Nothing arrived: {count_of(sent, 'message')} sent, and no delay to state."
         yield Finding("no-replies", "warning", message)
     elif lost and bursts:

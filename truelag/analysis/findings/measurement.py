@@ -68,7 +68,7 @@ def check_send_times(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
         if stats["lost"] is None:
             message += "If the sender went on meanwhile, they are outages: log a sequence number, so that they count."
             yield Finding("pauses", "warning", message)
-        else:
+        elif not any(note.marks_incomplete for note in stream.notes):  # or else the gaps may be missing records
             yield Finding("pauses", "info", message + "Nothing was sent in them.")
 
 

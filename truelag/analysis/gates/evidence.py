@@ -55,7 +55,9 @@ def too_few_message(count: int, needed: int) -> str:
 
 def incompleteness(run: Run, stream: Stream) -> list[Finding]:
     """Return the findings that say the stream may lack its worst moments. It can then fail, and cannot pass."""
-    return [note for note in (*run.notes, *stream.notes) if note.marks_incomplete]
+    source = run.get(stream.info.same_messages_as or "")  # such as `rtt`, from which `forward` is derived
+    inherited = () if source is None else (*source.notes, *run.get(f"{source.name}_wire", source).notes)
+    return [note for note in dict.fromkeys((*run.notes, *stream.notes, *inherited)) if note.marks_incomplete]
 
 
 def loss_conflicts(stream: Stream) -> list[Finding]:

@@ -132,8 +132,18 @@ def _phase_stats(lab: RecordedLab, phase: Phase) -> PhaseStats:
     return {
         "begin_s": (phase.begin_ns - lab.info.phases[0].begin_ns) / SECOND,
         "duration_s": duration_s,
-        "loads": [_load_stats(load, lab.run.tables.get(load.table), duration_s) for load in phase.loads],
+        "loads": [
+            _load_stats(load, lab.run.tables.get(load.table), _counted_s(lab.run, load, phase)) for load in phase.loads
+        ],
     }
+
+
+def _counted_s(run: Run, load: Load, phase: Phase) -> float:
+    """Return the time that a load's byte counts cover: the phase, or in a damaged run up to their last row."""
+    rows, end_ns = run.tables.get(load.table, ()), phase.end_ns
+    if len(rows) and any(note.code == "truncated-file" for note in run.notes):
+        end_ns = min(end_ns, int(run.tables[load.table]["time_ns"][-1]))
+    return (end_ns - phase.begin_ns) / SECOND
 
 
 def _load_stats(load: Load, byte_counts: NDArray[np.void] | None, duration_s: float) -> LoadStats:
