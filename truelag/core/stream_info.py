@@ -131,7 +131,8 @@ class StreamInfo:
     has_order: bool  # False if the file held only a histogram
     bad_stamps: int  # messages that arrived, and are not in the records because their timestamps are unusable
     resolution_s: float  # of timestamps that are too coarse for the delays. 0 for all others
-    on_request: bool  # the gates judge it only where a pattern asks for a period, and profiles only by name
+    on_request: bool  # gates and profiles take it only by name, or by a pattern with `:period` or `:frame/`
+    is_pooled: bool  # its messages come from several sources with delays of their own, as the frames of /tf do
 
     @classmethod
     def parse(cls, name: str, details: Mapping[str, Any]) -> StreamInfo:
@@ -161,6 +162,7 @@ class StreamInfo:
             bad_stamps=details.get("bad_stamps", 0),
             resolution_s=details.get("timestamp_step_s", 0),
             on_request=bool(details.get("on_request")),
+            is_pooled="pooled_frames" in details,
         )
 
     @property

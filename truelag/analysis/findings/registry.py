@@ -47,11 +47,11 @@ class StreamCheck:
     roles: Collection[Role] = MESSAGE_ROLES
     kinds: Collection[str] = (DELAY,)  # `DELAY`, or any of `NON_DELAY_KINDS`
     scope: Scope = Scope.PRIMARY
-    needs_fine_stamps: bool = False  # rounded timestamps would give it a false pattern
+    needs_fine_stamps: bool = False  # rounded timestamps, or those of several sources, would give it a false pattern
 
     def applies_to(self, stream: Stream, *, alone: bool) -> bool:
         """Return whether to check a stream. `alone` says that no other stream of the same messages is shown."""
-        if self.needs_fine_stamps and stream.info.hides_stalls:
+        if self.needs_fine_stamps and (stream.info.hides_stalls or stream.info.is_pooled):
             return False
         is_secondary = stream.info.same_messages_as is not None
         in_scope = {Scope.ALL: True, Scope.PRIMARY: alone or not is_secondary, Scope.SECONDARY: is_secondary}

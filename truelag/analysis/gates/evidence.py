@@ -24,8 +24,9 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def selected(pattern: str, streams: Mapping[str, Stream]) -> list[str]:
-    """Return the names of the streams that a pattern selects. A topic's period needs one that ends in `:period`."""
-    names = [name for name, one in streams.items() if pattern.endswith(":period") or not one.info.on_request]
+    """Return the names of the streams that a pattern selects. One that is on request needs its own suffix."""
+    is_requested = pattern.endswith(":period") or ":frame/" in pattern
+    names = [name for name, one in streams.items() if is_requested or not one.info.on_request]
     return matching(pattern, names)
 
 
