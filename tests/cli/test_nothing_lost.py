@@ -16,6 +16,7 @@ import truelag
 from truelag.cli.overwrite import PLOT_MARK, check_replaceable
 from truelag.core.files import lock_folder
 from truelag.core.recording import RunWriter, check_output
+from truelag.lab.watch.store import Store
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -107,6 +108,13 @@ def test_force_replaces_a_run_whose_manifest_is_cut_off(work):
     with RunWriter("run", force=True, hosts={}, clocks={}):
         pass
     assert truelag.load("run").info["complete"]
+
+
+def test_a_watch_that_makes_room_spares_a_users_file_in_an_incident(work):
+    oldest, old = (shutil.copytree(STORED, work / f"out/incidents/2020010{day}T000000.000Z") for day in (1, 2))
+    (oldest / "notes.txt").write_text("keep")
+    Store(work / "out", 25_000, print).keep_incident(lambda folder: shutil.copytree(STORED, folder))
+    assert ([path.name for path in oldest.iterdir()], old.exists()) == (["notes.txt"], False)
 
 
 def test_force_spares_a_sweep_that_is_running(work):

@@ -22,6 +22,7 @@ from truelag.core.files import (
     replace_file,
     wrap_os_errors,
 )
+from truelag.core.recording import run_files
 
 WATCH_FORMAT = 1
 
@@ -122,7 +123,7 @@ class Store:
                 incidents.mkdir(exist_ok=True)
                 for earlier in sorted(incidents.iterdir(), reverse=True):
                     if _INCIDENT_NAME.fullmatch(earlier.name) and (room := room - _disk_usage(earlier)) < 0:
-                        shutil.rmtree(earlier)
+                        _delete_run(earlier)
                 draft.replace(incidents / name)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
@@ -143,5 +144,13 @@ class Store:
 
 
 def _disk_usage(folder: Path) -> int:
-    """Return the bytes that a folder's files take, each rounded up to whole blocks."""
-    return sum(-(-file.stat().st_size // _BLOCK_BYTES) * _BLOCK_BYTES for file in folder.iterdir())
+    """Return the bytes that a run's files take, each rounded up to whole blocks."""
+    return sum(-(-file.stat().st_size // _BLOCK_BYTES) * _BLOCK_BYTES for file in run_files(folder))
+
+
+def _delete_run(folder: Path) -> None:
+    """Delete a run's files, and its folder too unless the user has put other files there."""
+    for file in reversed(run_files(folder)):  # the manifest goes last, since it names the others
+        file.unlink()
+    with contextlib.suppress(OSError):
+        folder.rmdir()
