@@ -22,7 +22,10 @@ def chain(
     load: Loader,
     stages: Annotated[
         str | None,
-        typer.Option(metavar="A,B,C", help="In order, with constants like floor=5ms at the ends. Or a lab's chain."),
+        typer.Option(
+            metavar="A,B,C",
+            help="Marks, topics or columns in order, with constants like floor=5ms at the ends. Or a lab's chain.",
+        ),
     ] = None,
     policy: Annotated[
         str | None, typer.Option(metavar="STAGE", help="Where the policy takes its input. By default the slowest.")
@@ -55,8 +58,7 @@ def chain(
         check_same_kind(report, "report", REPORT_MARK, "--report")
     if trace:
         check_same_kind(trace, "trace", TRACE_SIGNATURE, "--trace")
-    runs = [load(source) for source in sources]
-    run = as_run(runs, _select_chain(runs, stages, policy))
+    run = as_run(*_read_chain(sources, load, stages, policy))
     if output:
         save_run(run, output, force=force)
     if trace:
@@ -71,6 +73,27 @@ def chain(
         print_status(f"Wrote {path}")
 
 
+def _read_chain(sources: list[str], load: Loader, stages: str | None, policy: str | None) -> tuple[list[Run], Chain]:
+    """Return the sources as runs, and the chain to trace through them. A table's stages are its columns."""
+    from truelag.readers.tables.stages import open_for_chain, read_stages
+    from truelag.readers.tables.table import Table
+
+    runs = []
+    for source in sources:
+        if isinstance(opened := open_for_chain(source, load.given, load.__call__), Table):
+            if len(sources) > 1:
+                raise TruelagError(f"{opened.path}: a table must hold all of the stages. Give it alone.")
+            if stages is None:
+                raise TruelagError(
+                    f"{opened.path}: set --stages to its columns of times, like A,B,C, in the order that messages "
+                    f"take. {opened.describe_columns()}"
+                )
+            chain = _select_chain([], stages, policy)
+            return [read_stages(opened, chain.stages, load.given)], chain
+        runs.append(opened)
+    return runs, _select_chain(runs, stages, policy)
+
+
 def _select_chain(runs: list[Run], stages: str | None, policy: str | None) -> Chain:
     """Return the chain that --stages lists or names, or else the lab's only chain, with --policy applied."""
     from truelag.analysis.chains.stage_spec import parse_stages, with_policy
@@ -79,7 +102,7 @@ def _select_chain(runs: list[Run], stages: str | None, policy: str | None) -> Ch
     from truelag.derive.chains.stages import known_stages
 
     declared = {name: one for run in runs if (lab := lab_info(run)) for name, one in lab.chains.items()}
-    if not declared and all(group_by_chain(run.values()) for run in runs):
+    if runs and not declared and all(group_by_chain(run.values()) for run in runs):
         raise TruelagError(f"{runs[0].source}: is a chain that was followed already. Give it to `truelag stats`.")
     stages = next(iter(declared)) if stages is None and len(declared) == 1 else stages
     if stages is None:

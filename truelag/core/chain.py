@@ -9,6 +9,10 @@ from truelag.core.stream import Stream
 END_TO_END, AGE, OBSERVATION, ACTION = OWN_STREAMS = "end_to_end", "age", "observation", "action"
 TRANSPORT, WAITING, COMPUTE = PARTS = "transport", "waiting", "compute"
 CONSTANT = "constant"
+COLUMN_PREFIX = "column:"
+"""The prefix of the tables in which a run holds the stages of an imported table."""
+ONE_CLOCK_KEY = "columns_share_a_clock"
+"""The key of such a run's `info` that says whether the user vouched for its clocks."""
 
 
 class Chain(NamedTuple):

@@ -62,7 +62,7 @@ class Channel:
     source: str | None = None
     rate_hz: float | None = None
     size_bytes: int | None = None
-    error_bound_s: float | None = None  # the clock error of a measured one-way delay
+    error_bound_s: float | None = None  # the clocks' error: 0 for one clock, and None if it is unbounded or unknown
     assumed: str | None = None  # what was assumed rather than measured, in words
     parameters: dict[str, float] | None = None  # of the distribution that a synthetic channel was drawn from
 
@@ -180,7 +180,7 @@ class Channel:
             waits = np.rint(np.where(seen == never, 0, seen - sent) * float(factor)).astype(np.int64)
             delays = np.maximum(delays, np.maximum.accumulate(sent + waits) - sent)
         assumed = "; ".join(filter(None, [self.assumed, f"delays{' and stalls' * stalls} scaled by {factor:g}"]))
-        bound_s = (self.error_bound_s or 0) * float(factor) or None
+        bound_s = None if self.error_bound_s is None else self.error_bound_s * float(factor)
         return replace(
             self, delays_ns=np.where(lost, MISSING, delays), error_bound_s=bound_s, assumed=assumed, parameters=None
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Dict, Iterator, Mapping, cast
+from typing import Any, Dict, Iterable, Iterator, Mapping, cast
 
 import numpy as np
 
@@ -34,7 +34,7 @@ _LABELS = {
     "source": TEXT,
     "rate_hz": _POSITIVE,
     "size_bytes": _POSITIVE,
-    "error_bound_s": _POSITIVE,
+    "error_bound_s": Rule("0 or a positive number", lambda value: _POSITIVE.fits(value) or repr(value) in ("0", "0.0")),
     "assumed": TEXT,
 }
 _SAMPLE_KEYS = ("tick_ns", "unit_ns", "delays", "gaps", "segment_ticks", "segment_order")
@@ -49,7 +49,7 @@ def encode(channel: Channel) -> ChannelJson:
     """Return the channel's entry. Delays are stored as multiples of their greatest common divisor."""
     if isinstance(channel, Mix):
         return {"mix": [{"weight": weight, **encode(part)} for weight, part in channel.parts]}
-    entry: ChannelJson = {**labels_of(channel)}
+    entry: ChannelJson = {**labels_of(channel), "error_bound_s": channel.error_bound_s or None}  # see `one_clock_parts`
     if channel.parameters is not None:
         return {**entry, "parameters": channel.parameters}
     lost = channel.delays_ns == MISSING
@@ -62,6 +62,27 @@ def encode(channel: Channel) -> ChannelJson:
     if channel.segments:
         entry.update(segment_ticks=channel.segments.ticks, segment_order=channel.segments.order.tolist())
     return entry
+
+
+def one_clock_parts(channels: Iterable[Channel]) -> dict[str, list[int]]:
+    """Return the indices of each channel's parts that were timed on one clock, by its name.
+
+    Version 0.1.0 refuses an entry with a bound of 0 or with a new key, so a file lists these apart from its entries.
+    """
+    indices = {one.name: [at for at, (_, part) in enumerate(one.parts) if part.error_bound_s == 0] for one in channels}
+    return {name: found for name, found in indices.items() if found}
+
+
+def with_one_clock(channel: Channel, indices: object) -> Channel:
+    """Return the channel with a bound of 0 on the parts that `one_clock_parts` listed."""
+    parts = [
+        (weight, replace(part, error_bound_s=part.error_bound_s or 0.0) if at in indices else part)
+        for at, (weight, part) in enumerate(channel.parts)
+        if isinstance(indices, list)
+    ]
+    if not parts:
+        return channel
+    return replace(channel, mixed=tuple(parts)) if isinstance(channel, Mix) else parts[0][1]
 
 
 def decode_all(entries: Mapping[str, object], path: str) -> list[Channel]:

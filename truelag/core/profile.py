@@ -20,6 +20,7 @@ from truelag.core.units import MISSING, SECOND, to_ns
 
 PROFILE_FORMAT = 1
 MAX_BYTES = 2_000_000
+_ONE_CLOCK = "one_clock"  # a key of the file's provenance
 
 
 class Profile(Mapping[str, Channel]):
@@ -44,7 +45,10 @@ class Profile(Mapping[str, Channel]):
             raise TruelagError(f'{path}: "channels" must be an object that names at least one channel.')
         if not isinstance(provenance, dict):
             raise TruelagError(f'{path}: "provenance" must be an object.')
-        return cls(channel_json.decode_all(entries, str(path)), provenance)
+        if not isinstance(one_clock := provenance.pop(_ONE_CLOCK, {}), dict):
+            raise TruelagError(f'{path}: "{_ONE_CLOCK}" must be an object.')
+        channels = channel_json.decode_all(entries, str(path))
+        return cls((channel_json.with_one_clock(one, one_clock.get(one.name)) for one in channels), provenance)
 
     @classmethod
     def from_delays(
@@ -111,9 +115,10 @@ class Profile(Mapping[str, Channel]):
 
 def to_json(profile: Profile) -> str:
     """Return the text of a profile's file."""
+    one_clock = channel_json.one_clock_parts(profile.values())
     body = {
         "summary": {name: channel.summary() for name, channel in profile.items()},
-        "provenance": profile.provenance,
+        "provenance": {**profile.provenance, **({_ONE_CLOCK: one_clock} if one_clock else {})},
         "channels": {name: channel_json.encode(channel) for name, channel in profile.items()},
     }
     return format_document("profile", PROFILE_FORMAT, body)

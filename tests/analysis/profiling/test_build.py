@@ -1,3 +1,6 @@
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import codes, run_of, stream_of
@@ -152,3 +155,51 @@ def test_refusals(stream, options, message):
 def test_clocks_are_judged_by_the_whole_recording_and_not_by_its_first_half(corpus):
     """The floor of this IMU's first half looks like a drift."""
     assert make_profile([load(corpus / "bags" / "husky_ros1.bag")]).held_out["/imu/data"]
+
+
+def test_one_clock_stays_apart_from_unbounded(tmp_path):
+    bounds = {"one": 0.0, "two": 0.001, "any": None}
+    streams = [
+        replace(stream_of([2] * 5, name=name), kind="one_way", error_bound_s=one) for name, one in bounds.items()
+    ]
+    made = make_profile([run_of(*streams)]).profile
+    for profile in (made, made.scaled(1), made.mix(made)):
+        profile.save(tmp_path / "lab.json")
+        loaded = Profile.load(tmp_path / "lab.json")
+        assert {name: one.parts[-1][1].error_bound_s for name, one in loaded.items()} == bounds
+        assert loaded.provenance == profile.provenance
+        assert not re.search(
+            r'"error_bound_s": 0(\.0)?\b(?!\.)', (tmp_path / "lab.json").read_text()
+        )  # 0.1.0 refuses it
+    halves = make_profile([run_of(replace(streams[0], kind="round_trip"))], splits=["a,b"]).profile
+    assert halves["a"].error_bound_s is None
+
+
+def test_unknown_loss_is_stated():
+    made = make_profile([run_of(replace(stream_of([2] * 50), blind_to=("lost",)))])
+    assert "loss-unknown" in codes(made.findings)
+    assert "loss is unknown" in made.profile["link"].assumed
+
+
+@pytest.mark.parametrize("has_period", [True, False])
+def test_messages_with_bad_timestamps_are_no_stall_and_no_loss(has_period):
+    delays = np.full(1000, 2.0)
+    delays[99::100] = np.nan
+    whole, other = stream_of(delays, 5), stream_of(np.full(2000, 2.0), 2.5, name="other")
+    kept = (np.arange(1000) % 100 >= 8) | (np.arange(1000) < 100)
+    stream = replace(
+        whole, records=whole.records[kept], details={"bad_stamps": 72}, period_s=0.005 * has_period or None
+    )
+    for streams in ([stream], [stream, other]):
+        channel = make_profile([run_of(*streams)]).profile["link"]
+        line = DelayLine(channel, 100, 0.005, direction="action")
+        assert max(line.step(np.zeros(100)).any() or line.age.max() for _ in range(300)) == pytest.approx(0.01)
+        assert channel.summary()["lost"] == 10
+
+
+def test_event_times_are_never_replayed_as_delays(tmp_path):
+    (path := tmp_path / "ticks.csv").write_text("time_s\n" + "".join(f"{0.01 * row:.3f}\n" for row in range(200)))
+    run = load(path, events="time_s")
+    for options in ({}, {"channels": [f"action={next(iter(run))}"]}):
+        with pytest.raises(TruelagError, match="never replayed as delays"):
+            make_profile([run], **options)

@@ -138,7 +138,9 @@ def test_a_queue_is_waiting_and_stays_in_the_profile():
     run = followed("in,b,c", program("b", ticks, b=taken, c=taken.later(1), **{"in": arrived}), policy="b")
     assert run["b:compute"].delay_ns.max() == 0
     assert median_ms(run["b:waiting"]) == pytest.approx(56.5, abs=1)
-    assert median_ms(run["observation"]) == 40
+    until_first_tick = (ticks[0] - arrived.times) % (20 * MS)
+    true_ns = taken.times - until_first_tick - sent.times - MS  # the floor of 1 ms cannot be seen
+    assert run["observation"].delay_ns[3:] == pytest.approx(true_ns[3:], abs=0.5 * MS)
 
 
 def test_heavy_loss_is_no_pace():

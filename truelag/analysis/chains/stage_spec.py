@@ -30,7 +30,10 @@ def parse_stages(entries: Sequence[str], folder: Path = Path()) -> Chain:
         elif chain.after_ns:
             raise TruelagError(f"a constant stands before {name!r}. Put it first or last: all between is measured.")
         elif name in OWN_STREAMS:
-            raise TruelagError(f"a chain has a stream {name!r} of its own. Name that stage with its loop: LOOP:{name}.")
+            raise TruelagError(
+                f"a chain has a stream {name!r} of its own. Name a mark with its loop, like LOOP:{name}, or a column "
+                "by its number."
+            )
         else:
             chain.stages.append(name)
     if not 2 <= len(chain.stages) <= MAX_STAGES:

@@ -13,7 +13,9 @@ from truelag.analysis.profiling.constant_delays import add_constant
 from truelag.analysis.profiling.draft import Draft
 from truelag.analysis.profiling.reduce import Reduction
 from truelag.analysis.stats.progress import preload, step
+from truelag.analysis.stats.summary import timeline_of
 from truelag.analysis.stats.timeline import find_pauses
+from truelag.core.chain import OBSERVATION, with_role
 from truelag.core.channel import Channel
 from truelag.core.columns.lazy import Column, concatenate, where
 from truelag.core.columns.quantiles import Ranking, median
@@ -26,6 +28,11 @@ from truelag.core.units import MISSING, MS, SECOND
 _MAX_SAMPLES = MAX_BYTES // 2  # a sample takes at least a digit and a comma
 _TICKS_PER_GAP = 8
 _FINE_TICKS = 2_000_000
+
+NO_DELAYS_IN_EVENTS = (
+    "holds the times between events, which are never replayed as delays. Give it to `truelag stats` or `check`. "
+    "A profile needs each message's delay, or when it was sent and received."
+)
 
 
 class Pick(NamedTuple):
@@ -52,7 +59,7 @@ def fit(
             preload(pick.stream)
         with step(0.05 / len(picks)):
             _check_replayable(pick)
-    sources = {id(pick.run): [other for other in picks if other.run is pick.run] for pick in picks}
+    sources = {_time_axis(pick): [one for one in picks if _time_axis(one) == _time_axis(pick)] for pick in picks}
     with step(0.05):
         drafts = [_aligned_drafts(together, messages) for together in sources.values()]
     for name, amount in additions:
@@ -85,6 +92,23 @@ def fit(
     raise TruelagError(f"{len(names)} channels do not fit in one profile. Choose fewer with --channel.")
 
 
+def send_times(stream: Stream) -> Column:
+    """Return a stream's send times, which never decrease, without the time of its messages with bad timestamps."""
+    assert stream.sent_ns is not None
+    timeline = timeline_of(stream) if stream.info.bad_stamps else None
+    return make_monotonic(stream.sent_ns) if timeline is None else timeline.sent_ns
+
+
+def is_loss_unknown(stream: Stream) -> bool:
+    """Return whether a stream's messages could have been lost without its showing it."""
+    return "lost" in stream.blind_to and stream.is_delay and stream.kind != "compute"
+
+
+def _time_axis(pick: Pick) -> tuple[int, str | None]:
+    """Return a key that the streams of one time axis share. One with bad timestamps, whose time is cut, has its own."""
+    return id(pick.run), pick.stream.name if pick.stream.info.bad_stamps else None
+
+
 def _sample_count(group: Sequence[Draft | Channel]) -> int:
     return sum(len(channel.delays_ns) for channel in group)
 
@@ -92,6 +116,8 @@ def _sample_count(group: Sequence[Draft | Channel]) -> int:
 def _check_replayable(pick: Pick) -> None:
     """Raise an error if the stream cannot become a channel."""
     stream, where = pick.stream, f"{pick.run.source}, stream {pick.stream.name!r}"
+    if stream.info.is_event_log:
+        raise TruelagError(f"{where}: {NO_DELAYS_IN_EVENTS}")
     if stream.histogram and not stream.histogram.bins:
         raise TruelagError(f"{where}: the file holds no percentiles to replay. Run cyclictest with -h or -v.")
     if stream.sent_ns is None:
@@ -116,7 +142,7 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
     period_s = streams[0].period_s
     starts: Sequence[Column | None]
     same_messages = len({stream.info.same_messages_as or stream.name for stream in streams}) == 1
-    if period_s and same_messages and messages is None:
+    if period_s and same_messages and messages is None and not streams[0].info.bad_stamps:
         # One direction has no sample for a probe that was lost in the other.
         numbers = [stream.lazy("seq") for stream in streams]
         first, last = min(seq[0] for seq in numbers), max(seq[-1] for seq in numbers)
@@ -127,9 +153,11 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
         tick_ns, starts = round(period_s * SECOND), [None] * len(streams)
         rates = [1 / period_s] * len(streams)
     else:
-        times = [make_monotonic(stream.sent_ns[:messages]) for stream in streams if stream.sent_ns is not None]
+        times = [send_times(stream)[:messages] for stream in streams]
         densest = max(range(len(streams)), key=lambda at: len(times[at]))
-        pauses = find_pauses(times[densest], delays[densest])
+        # A policy that waits for a stalled sensor sends no action, and that is no pause of the recording.
+        clock = next((at for at, one in enumerate(streams) if with_role([one], OBSERVATION)), densest)
+        pauses = find_pauses(times[clock], delays[clock])
         if len(pauses.lengths_ns):
             times = [pauses.remove_from(sent).accumulate(np.maximum) for sent in times]
         begin, end = min(sent[0] for sent in times), max(sent[-1] for sent in times)
@@ -141,8 +169,6 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
 
     drafts = []
     for (names, run, stream), own_delays, own_starts, rate_hz in zip(picks, delays, starts, rates):
-        assumed = ["the sender waited for each reply" * stream.has("restored"), stream.info.corrected]
-        assumed.append("the file held no order, so its values were shuffled" * bool(stream.histogram))
         labels = Channel(
             names[0],
             np.empty(0, dtype=np.int64),
@@ -152,12 +178,25 @@ def _aligned_drafts(picks: Sequence[Pick], messages: int | None) -> list[Draft]:
             source=f"{run.name}:{stream.name}",
             rate_hz=float(f"{rate_hz:.6g}"),
             size_bytes=stream.size_bytes,
-            error_bound_s=stream.error_bound_s or None,
-            assumed="; ".join(filter(None, assumed)) or None,
+            error_bound_s=stream.error_bound_s,
+            assumed=_assumptions(stream),
         )
         draft = Draft(labels, own_delays, own_starts)
         drafts += [draft] if len(names) == 1 else _split_round_trip(draft, names)
     return drafts
+
+
+def _assumptions(stream: Stream) -> str | None:
+    """Return, in words, what a channel of this stream rests on that was not measured."""
+    assumed = [
+        "the sender waited for each reply" * stream.has("restored"),
+        stream.info.corrected,
+        "the file held no order, so its values were shuffled" * bool(stream.histogram),
+        "the delays are above an unknown floor" * (stream.info.is_above_floor and not stream.info.corrected),
+        stream.info.assumed,
+        "loss is unknown, and none was added" * is_loss_unknown(stream),
+    ]
+    return "; ".join(filter(None, assumed)) or None
 
 
 def _starts(ticks: Column, length: int) -> Column:
@@ -193,7 +232,11 @@ def _split_round_trip(round_trip: Draft, names: tuple[str, ...]) -> list[Draft]:
     assumed = "half of a round trip, with stalls and losses taking turns"
     return [
         round_trip.changed(
-            where(in_second == bool(direction), affected, unaffected), assumed, name=name, kind="one_way"
+            where(in_second == bool(direction), affected, unaffected),
+            assumed,
+            name=name,
+            kind="one_way",
+            error_bound_s=None,
         )
         for direction, name in enumerate(names)
     ]

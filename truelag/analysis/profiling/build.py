@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from truelag.analysis.findings.analyse import check_has_delays, findings_of
-from truelag.analysis.profiling.align import Pick, fit
+from truelag.analysis.motion.constant_delays import parse_addition
+from truelag.analysis.profiling.align import NO_DELAYS_IN_EVENTS, Pick, fit, is_loss_unknown
+from truelag.analysis.profiling.fidelity import check_ages
 from truelag.analysis.profiling.holdout import HeldOut, held_out, mismatch_findings
 from truelag.analysis.stats.progress import step
 from truelag.analysis.stats.summary import describe
@@ -43,13 +45,15 @@ class BuiltProfile(NamedTuple):
 def make_profile(
     runs: Sequence[Run], channels: Sequence[str] = (), splits: Sequence[str] = (), additions: Sequence[str] = ()
 ) -> BuiltProfile:
-    """Build a profile from the runs, and test it on the second half of each stream.
+    """Build a profile from the runs, and test it against their ages and on the second half of each stream.
 
     `channels` are like `action=rtt`, `splits` like `observation,action=rtt`, and `additions` like `action=5ms`. With
     neither channels nor splits, every stream becomes a channel, or only a chain's observation and action.
     """
     for run in runs:
         check_has_delays(run)
+        if run and all(stream.info.is_event_log for stream in run.values()):
+            raise TruelagError(f"{run.source}: {NO_DELAYS_IN_EVENTS}")
     streams = _streams_by_label(runs)
     asked = [_parse_channel(text, "--channel", streams) for text in channels] + [
         _parse_channel(text, "--split", streams) for text in splits
@@ -72,15 +76,20 @@ def make_profile(
     sources = [{"name": run.name, "created": run.info.get("created")} for run in runs]
     picks = [streams[label]._replace(names=names) for names, label in asked]
     amounts = [_parse_addition(text, picks) for text in additions]
-    with step(0.45, "fitting the profile"):
+    with step(0.4, "fitting the profile"):
         profile = fit(picks, {**provenance(), "sources": sources}, additions=amounts)
+    added_ns: Counter[str] = Counter()
+    for name, amount in amounts:
+        added_ns[name] += parse_addition(amount, "--add")[0]
+    with step(0.1, "replaying it against the measured age"):
+        check_ages(picks, profile, added_ns)
 
     held_out_by_stream: dict[str, HeldOut | None] = dict.fromkeys(label for _, label in asked)
     findings = [note for run in runs for note in run.notes if not run.clock_log or note not in run.clock_log.notes]
     for label in held_out_by_stream:
         stream = streams[label].stream
         alone = stream.info.same_messages_as not in held_out_by_stream
-        with step(0.4 / len(held_out_by_stream), f"{label}: testing it on the second half"):
+        with step(0.35 / len(held_out_by_stream), f"{label}: testing it on the second half"):
             held_out_by_stream[label] = held_out(streams[label])
         with step(0.1 / len(held_out_by_stream), label):
             stats = describe(stream, with_age=False)
@@ -88,6 +97,9 @@ def make_profile(
             found = findings_of(stream, stats, alone=alone, unwanted=codes_with(Effect.REPLAYED))
         if alone:
             found += mismatch_findings(held_out_by_stream[label])
+        if is_loss_unknown(stream) and all(finding.code != "loss-unknown" for finding in found):
+            message = "The source cannot show whether messages were lost, so replay may lack losses that the robot has."
+            found.append(Finding("loss-unknown", "info", message))
         findings += [finding._replace(stream=label) for finding in found]
     findings += _double_count_findings(profile) if channels else []
     findings += _channel_findings(profile)
@@ -121,7 +133,7 @@ def _chain_channels(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str
 
 def _wakeup_channels(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:
     """Return the one channel of another tool's file of wake-up lateness: its first stream, which pools all threads."""
-    labels = [label for label, pick in streams.items() if pick.stream.origin == "imported"]
+    labels = [label for label, (_, _, one) in streams.items() if one.origin == "imported" and one.kind == "lateness"]
     return [((label,), label) for label in labels[:1]]
 
 

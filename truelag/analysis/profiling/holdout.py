@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from truelag.analysis.profiling.align import Pick, fit
+from truelag.analysis.profiling.align import Pick, fit, send_times
 from truelag.analysis.stats import summary
 from truelag.analysis.stats.progress import step
 from truelag.analysis.stats.timeline import Timeline
@@ -47,7 +47,10 @@ def held_out(pick: Pick) -> HeldOut | None:
     with step(0.25):
         replay = _statistics(Timeline.of(*channel.played()), sees_loss)
     with step(0.25):
-        return {"replay": replay, "recorded": _statistics(Timeline.of(sent[middle:], delays[middle:]), sees_loss)}
+        return {
+            "replay": replay,
+            "recorded": _statistics(Timeline.of(send_times(stream)[middle:], delays[middle:]), sees_loss),
+        }
 
 
 def format_statistics(statistics: Statistics) -> dict[str, str]:
@@ -65,7 +68,7 @@ def mismatch_findings(result: HeldOut | None) -> list[Finding]:
     if not (replayed and recorded) or max(replayed / recorded, recorded / replayed) <= _FAR_RATIO:
         return []
     message = (
-        f"The first half of the recording foretells the second badly: the age at p99 is {format_duration(replayed)} "
+        f"The first half of the recording predicts the second badly: the age at p99 is {format_duration(replayed)} "
         f"in replay, and was {format_duration(recorded)}. The link changes, or its stalls are too rare for a recording "
         "this short. Record for longer, or train with a margin, as profile.scaled(1.5) gives."
     )

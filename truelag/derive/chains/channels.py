@@ -11,12 +11,14 @@ import numpy as np
 
 from truelag.core.chain import COMPUTE, WAITING
 from truelag.core.stream import Ints
-from truelag.core.units import MISSING
-from truelag.derive.chains.tick_schedule import median_period_ns
+from truelag.core.units import MISSING, SECOND
+from truelag.derive.chains.ticks import median_period_ns
 from truelag.derive.chains.tracing import ChainTrace
 
 _NEVER = np.iinfo(np.int64).max
 _MAX_MISSED_TICKS = 1000  # in a row. A longer silence is a pause
+_MAX_SILENCE_NS = 2 * SECOND  # of the first stage, while no stage acts. A longer one is a pause
+_MAX_UNSEEN_RATIO = 10  # to the messages that were seen
 
 
 class Delays(NamedTuple):
@@ -24,6 +26,13 @@ class Delays(NamedTuple):
 
     sent_ns: Ints
     delay_ns: Ints
+
+
+class Unseen(NamedTuple):
+    """Hold the send times of messages that the first stage never marked."""
+
+    lost_ns: Ints  # a gap in the sender's counter proves these
+    other_ns: Ints  # these were late, skipped, lost or never sent
 
 
 def infer_policy(trace: ChainTrace) -> int:
@@ -37,28 +46,89 @@ def infer_policy(trace: ChainTrace) -> int:
     return int(np.argmax([_median_ns(hop.parts[COMPUTE]) if COMPUTE in hop.parts else 0 for hop in trace.hops]))
 
 
-def observation(trace: ChainTrace, policy: int) -> Delays:
-    """Return the delays from the first stage until each message is ready for the policy's tick."""
-    path, kept = _path_delays(trace, 0, policy, -time_into_cycle(trace, policy))
-    return Delays(path.sent_ns[kept], path.delay_ns[kept])
+def observation(trace: ChainTrace, policy: int, unseen: Unseen) -> Delays:
+    """Return the delays from the sending of each message until it is ready for the policy's tick.
+
+    A simulated sensor never falls silent, so a gap at the first stage is filled with the messages that it would send.
+    """
+    (sent, delays), kept = _path_delays(trace, 0, policy, -time_into_cycle(trace, policy))
+    upstream = trace.sender.delay_ns
+    path = Delays((sent - upstream)[kept], np.where(delays == MISSING, MISSING, delays + upstream)[kept])
+    return _merged(path, Delays(unseen.lost_ns, np.full(len(unseen.lost_ns), MISSING)), _held(path, unseen.other_ns))
 
 
-def action(trace: ChainTrace, policy: int) -> Delays:
-    """Return the delays from the policy's tick to the last stage. A missed tick counts as a lost action."""
+def unseen_messages(trace: ChainTrace, policy: int) -> Unseen:
+    """Return the send times of the messages that are missing from the gaps at the first stage."""
+    first, sender = trace.visits[0], trace.sender
+    order = np.argsort(first.times_ns - sender.delay_ns, kind="stable")
+    sent, counts_on = (first.times_ns - sender.delay_ns)[order], sender.counts_on[order][1:]
+    period = sender.step_ns or median_period_ns(sent)
+    # A long gap is a pause, except for as long as the last stage went on acting.
+    last = trace.visits[-1].stage
+    acted = np.sort(np.append(last.times_ns, last.ticks_ns + (last.times_ns - last.own_ns)[0]))
+    acted_until = acted[np.maximum(np.searchsorted(acted, sent[1:]) - 1, 0)] + round(period)
+    is_outage = np.diff(sent) <= _MAX_SILENCE_NS
+    times, gaps = _fill_gaps(sent[:-1], np.where(is_outage, sent[1:], np.minimum(acted_until, sent[1:])), period)
+    is_lost = counts_on[gaps] & (sender.step_ns is not None)
+    # A policy that is the first stage sees nothing while it computes, and that time belongs to the action.
+    is_busy = (policy == 0) & (times < (trace.done_ns(0) - first.own_ns + first.times_ns)[order][gaps])
+    return Unseen(times[is_lost & ~is_busy], times[~is_lost & ~is_busy])
+
+
+def action(trace: ChainTrace, policy: int, silent_ns: Ints) -> Delays:
+    """Return the delays from the policy's tick to the last stage.
+
+    A planned tick that the policy missed is a lost action. With no plan nothing is lost, and the action is late.
+    So it is at the times `silent_ns`, for a policy that is the first stage.
+    """
     (sent, delays), kept = _path_delays(trace, policy, len(trace.hops), cycle_time := time_into_cycle(trace, policy))
-    sent, delays = (sent - cycle_time)[kept], delays[kept]
-    if policy and (ticks := trace.hops[policy - 1].schedule.ticks_ns) is not None:
-        stage, period = trace.visits[policy].stage, median_period_ns(ticks)
-        ticks = ticks + (stage.times_ns - stage.own_ns)[np.searchsorted(stage.own_ns[:-1], ticks)]
-        missed_counts = np.rint(np.diff(ticks) / period).astype(np.int64) - 1
-        gaps = np.flatnonzero(
-            (missed_counts > 0) & (missed_counts < _MAX_MISSED_TICKS) & (ticks[1:] > sent.min(initial=_NEVER))
-        )
-        missed = [ticks[index] + round(period) * np.arange(1, missed_counts[index] + 1) for index in gaps]
-        sent = np.concatenate((sent, *missed))
-        delays = np.append(delays, np.full(len(sent) - len(delays), MISSING))
+    path = _merged(Delays((sent - cycle_time)[kept], delays[kept]))
+    if not policy:
+        return _merged(path, _held(path, silent_ns))
+    if (ticks := trace.hops[policy - 1].schedule.ticks_ns) is None or not len(kept):
+        return path
+    stage, period = trace.visits[policy].stage, median_period_ns(ticks)
+    ticks = ticks + (stage.times_ns - stage.own_ns)[np.searchsorted(stage.own_ns[:-1], ticks)]
+    is_missed = (np.diff(ticks) < _MAX_MISSED_TICKS * period) & (ticks[1:] > path.sent_ns[0])
+    missed, _ = _fill_gaps(ticks[:-1][is_missed], ticks[1:][is_missed], period)
+    if stage.is_planned:
+        return _merged(path, Delays(missed, np.full(len(missed), MISSING)))
+    # While the policy computes, replay repeats that action's delay. While it has no input, the observation is late.
+    previous = np.maximum(np.searchsorted(path.sent_ns, missed) - 1, 0)
+    missed = missed[missed - path.sent_ns[previous] > path.delay_ns[previous]]
+    offered = np.sort(trace.visits[policy - 1].times_ns[trace.hops[policy - 1].skipped])
+    had_input = np.searchsorted(offered, missed) > np.searchsorted(offered, missed - round(period))
+    return _merged(path, _held(path, missed[had_input]))
+
+
+def _fill_gaps(begin_ns: Ints, end_ns: Ints, period_ns: float) -> tuple[Ints, Ints]:
+    """Return the times, one period apart, that fit between each begin and end, and the index of each one's gap."""
+    lengths = np.maximum(end_ns - begin_ns, 0)
+    period_ns = max(period_ns, lengths.sum() / (_MAX_UNSEEN_RATIO * len(lengths) + _MAX_MISSED_TICKS), 1)
+    counts = np.maximum(lengths / period_ns - 0.75, 0).astype(np.int64)
+    gaps = np.repeat(np.arange(len(counts)), counts)
+    places = np.arange(1, len(gaps) + 1) - (np.cumsum(counts) - counts)[gaps]
+    return begin_ns[gaps] + np.rint(places * period_ns).astype(np.int64), gaps
+
+
+def _held(path: Delays, sent_ns: Ints) -> Delays:
+    """Return messages with these send times that arrive with the path's next one, and so leave its age as it is."""
+    sent, delays = _merged(path)
+    arrivals = np.append(_first_arrivals(np.where(delays == MISSING, _NEVER, sent + delays)), _NEVER)
+    arrivals = arrivals[np.searchsorted(sent, sent_ns)]
+    return Delays(sent_ns[arrivals != _NEVER], (arrivals - sent_ns)[arrivals != _NEVER])
+
+
+def _merged(*paths: Delays) -> Delays:
+    """Return the messages of these paths in send order."""
+    sent, delays = map(np.concatenate, zip(*paths))
     order = np.argsort(sent, kind="stable")
     return Delays(sent[order], delays[order])
+
+
+def _first_arrivals(arrivals_ns: Ints) -> Ints:
+    """Return when each message, or a newer one, first arrived."""
+    return np.minimum.accumulate(arrivals_ns[::-1])[::-1]
 
 
 def time_into_cycle(trace: ChainTrace, policy: int) -> Ints:
@@ -87,7 +157,7 @@ def _path_delays(trace: ChainTrace, begin: int, end: int, added_ns: Ints) -> tup
         delays += np.where(received, work, _median_ns(work))
     # A message that a newer one superseded on the path arrives together with that one, and so is never used.
     arrives = in_flight | waiting
-    arrivals = np.minimum.accumulate(np.where(arrives, sent + delays, _NEVER)[::-1])[::-1]
+    arrivals = _first_arrivals(np.where(arrives, sent + delays, _NEVER))
     superseded &= arrivals != _NEVER
     delays = np.where(arrives, delays, np.where(superseded, arrivals - sent, MISSING))
     return Delays(sent, delays), np.flatnonzero(arrives | superseded | lost)

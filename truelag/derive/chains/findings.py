@@ -8,10 +8,12 @@ import numpy as np
 
 from truelag.core.chain import WAITING, Chain
 from truelag.core.findings import Finding
-from truelag.core.units import MISSING, SECOND, count_of, format_duration
+from truelag.core.stream import true_runs
+from truelag.core.units import MISSING, MS, SECOND, count_of, format_duration, format_share
 from truelag.derive.chains.tracing import ChainTrace, Hop, StageVisits
 
 _MAX_SILENCE_NS = 2 * SECOND
+_MIN_STALL_NS = 20 * MS
 _MIN_GROWTH = 0.002  # seconds per second, which is more than any two clocks drift
 
 
@@ -31,8 +33,32 @@ def chain_findings(trace: ChainTrace, chain: Chain) -> Iterator[Finding]:
         yield Finding("above-floor", "warning", message)
 
 
+def sender_findings(trace: ChainTrace, chain: Chain, lost: int) -> Iterator[Finding]:
+    """Yield what the ids show of the path to the first stage, on which `lost` messages were lost."""
+    name, delays = trace.visits[0].name, trace.sender.delay_ns
+    if trace.sender.is_above_floor:
+        message = (
+            f"The ids at {name!r} advance steadily, so age and observation count from them, as the sender's clock. "
+            f"That adds up to {_format_ns(delays.max())} above the fastest messages"
+        )
+        remedy = ", whose own delay is unknown. If you know it, begin the stages with it, like floor=4ms."
+        yield Finding("above-floor", "info", message + ("." if chain.before_ns else remedy))
+    if stalls := len(true_runs(delays > max(3 * np.median(delays), np.median(delays) + _MIN_STALL_NS))[0]):
+        message = (
+            f"{count_of(stalls, 'stall')} held messages up before they reached {name!r}, by up to "
+            f"{_format_ns(delays.max())}. end_to_end begins after that. Probe the link to the sender."
+        )
+        yield Finding("stalls", "warning", message)
+    if lost:
+        share = lost / (lost + len(delays))
+        message = (
+            f"By the gaps in their ids, {count_of(lost, 'message')} ({format_share(share)}) never got to {name!r}."
+        )
+        yield Finding("chain-loss", "warning" if share > 0.01 else "info", message)
+
+
 def hop_findings(hop: Hop, before: StageVisits, after: StageVisits) -> Iterator[Finding]:
-    """Yield the findings on one hop: unmatched messages, and phase-locked rates."""
+    """Yield the findings on one hop: unmatched messages, unknown loss, and phase-locked rates."""
     received = np.flatnonzero(hop.span.delay_ns != MISSING)
     if unmatched := int(np.count_nonzero((after.reached & ~before.reached)[received[0] : received[-1]])):
         message = (
@@ -40,7 +66,13 @@ def hop_findings(hop: Hop, before: StageVisits, after: StageVisits) -> Iterator[
             "another path. They are left out of these two stages."
         )
         yield Finding("unmatched", "warning" if unmatched > len(received) / 100 else "info", message)
-    if hop.is_phase_locked:
+    if hop.is_loss_unknown:
+        message = (
+            f"{after.name!r} sometimes took nothing for several cycles. Its messages were lost or held up, or it was "
+            "held up itself. Mark each message's arrival in this loop, as a stage before this one."
+        )
+        yield Finding("loss-unknown", "warning", message)
+    elif hop.is_phase_locked:
         message = (
             f"Its ticks keep in step with {before.name!r}, so some waiting may count as transport, in a profile too. "
             "Mark each message's arrival in this loop, as a stage before this one."
@@ -77,7 +109,7 @@ def _incomplete_ends(hop: Hop, before: StageVisits, after: StageVisits) -> Itera
             "there. They are left out, as it may have been starting up. Begin the recording when everything runs."
         )
         yield Finding("stage-late", "warning", message)
-    if (early_ns := int(departures.max()) + min_delay_ns - after.stage.end_ns) > _MAX_SILENCE_NS:
+    if (early_ns := int(departures.max()) + min_delay_ns - hop.schedule.end_ns) > _MAX_SILENCE_NS:
         message = (
             f"The recording of {after.name!r} ends {_format_ns(early_ns)} before that of {before.name!r}. The messages "
             "after that are left out."

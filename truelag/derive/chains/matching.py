@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from truelag.core.counters import CounterRange, forward_wraps
+from truelag.core.counters import CounterRange, forward_wraps, infer_size, rebuild, shortest_steps
 from truelag.core.stream import Bools, Ints
 
 UNMATCHED = -1
@@ -21,8 +21,11 @@ def id_changes(ids: Ints) -> Bools:
 def first_occurrences(ids: Ints) -> Ints:
     """Return the indices of the first stage's events that begin a message."""
     rows = np.flatnonzero(id_changes(ids))
-    order = np.argsort(ids[rows], kind="stable")
-    duplicates = order[1:][(np.diff(ids[rows][order]) == 0) & (np.diff(order) <= _DUPLICATE_WINDOW)]
+    numbers = ids[rows]
+    if size := infer_size(numbers):  # a stage that sees only some of the messages soon meets a short counter again
+        numbers = rebuild(numbers[0], shortest_steps(np.diff(numbers), size))
+    order = np.argsort(numbers, kind="stable")
+    duplicates = order[1:][(np.diff(numbers[order]) == 0) & (np.diff(order) <= _DUPLICATE_WINDOW)]
     # Many repeats mean a very short counter, and not duplicates.
     return np.delete(rows, duplicates) if 4 * len(duplicates) < len(rows) else rows
 

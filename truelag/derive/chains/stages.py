@@ -1,4 +1,4 @@
-"""Find a recording's stages, where messages were seen with an id: marks, motion capture frames and topics."""
+"""Find a recording's stages, where messages were seen with an id: marks, frames, topics and columns."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from truelag.core import table_schemas
+from truelag.core.chain import COLUMN_PREFIX, ONE_CLOCK_KEY
 from truelag.core.errors import TruelagError, unknown_name_message
 from truelag.core.lab_run import lab_info, probe_name
 from truelag.core.run import Run
@@ -36,6 +37,8 @@ class Stage(NamedTuple):
     is_planned: bool = False  # that loop gives the planned times of its ticks
     topic: str | None = None
     is_above_floor: bool = False  # its times are late by an unknown constant
+    has_sender: bool = True  # its messages may have travelled before it saw them
+    is_column: bool = False  # of a table
 
 
 class _StageSource(NamedTuple):
@@ -100,7 +103,9 @@ class _RunStages:
         """Yield the run's stages: its loops' marks, then its motion capture frames and stamped topics."""
         for key, table in self._run.tables.items():
             loop, _, stage = key.partition(":mark:")
-            if stage and len(table):
+            if key.startswith(COLUMN_PREFIX) and ONE_CLOCK_KEY in self._run.info:
+                yield _StageSource((key.removeprefix(COLUMN_PREFIX),), functools.partial(self._read_column, key))
+            elif stage and len(table):
                 names = stage, f"{loop.rpartition('/')[2]}:{stage}", f"{loop}:{stage}"
                 yield _StageSource(names, functools.partial(self._read_marks, loop, key))
         for name, stream in self._run.items():
@@ -163,6 +168,17 @@ class _RunStages:
             is_planned=lateness is not None and lateness.info.loop is not None and lateness.info.loop.is_planned,
         )
 
+    def _read_column(self, key: str) -> Stage:
+        """Return the stage of a table's column. Each column has a clock of its own, unless the user said otherwise."""
+        run = self._run
+        records = run.tables[key][np.argsort(run.tables[key]["time_ns"], kind="stable")]
+        clock = {run.source if run.info[ONE_CLOCK_KEY] else f"{run.source}:{key}": unbounded_conversion()}
+        recorded_range = _recorded_range([table["time_ns"] for table in run.tables.values()], np.asarray)
+        times = records["time_ns"]
+        return Stage(
+            records["id"], times, times, *recorded_range, _NO_TICKS, clock, "imported", has_sender=False, is_column=True
+        )
+
     def _read_messages(self, stream: Stream, column: str, upstream: Stream | None = None) -> Stage:
         """Return the stage at which a stream's messages arrived, with their ids from `column`.
 
@@ -196,6 +212,7 @@ class _RunStages:
             stream.origin,
             topic=topic,
             is_above_floor=is_above_floor,
+            has_sender=upstream is None,
         )
 
 

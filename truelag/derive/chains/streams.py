@@ -7,12 +7,12 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
-from truelag.core.chain import ACTION, AGE, COMPUTE, END_TO_END, OBSERVATION, TRANSPORT, WAITING, Chain
+from truelag.core.chain import ACTION, AGE, COMPUTE, END_TO_END, OBSERVATION, ONE_CLOCK_KEY, TRANSPORT, WAITING, Chain
 from truelag.core.errors import TruelagError
 from truelag.core.findings import ChainNotFollowed, Finding
 from truelag.core.run import Run
 from truelag.core.stream import ORIGINS, Ints, Stream, make_records
-from truelag.core.units import MISSING, SECOND
+from truelag.core.units import MISSING, SECOND, count_of
 from truelag.derive.chains import channels, findings
 from truelag.derive.chains.clocks import ClockOffset
 from truelag.derive.chains.matching import UNMATCHED
@@ -22,9 +22,16 @@ from truelag.derive.chains.tracing import ChainTrace, Hop, StageVisits
 
 
 def as_run(runs: Sequence[Run], chain: Chain) -> Run:
-    """Trace a chain through these runs, and return its streams as a run, with the notes on incomplete recordings."""
+    """Trace a chain through these runs, and return its streams as a run.
+
+    It keeps the notes on incomplete recordings and unused options, and all notes on a table.
+    """
     notes = [
-        note for run in runs for note in run.notes if note.marks_incomplete and not isinstance(note, ChainNotFollowed)
+        note
+        for run in runs
+        for note in run.notes
+        if (note.marks_incomplete or note.code == "unused-option" or ONE_CLOCK_KEY in run.info)
+        and not isinstance(note, ChainNotFollowed)
     ]
     return Run(runs[0].source, trace_chain(runs, chain), {"sources": [run.name for run in runs]}, dict.fromkeys(notes))
 
@@ -41,26 +48,27 @@ def trace_chain(runs: Sequence[Run], chain: Chain) -> list[Stream]:
     """Return a chain's streams, from runs whose own streams have been derived."""
     trace = ChainTrace(chain.stages, find_stages(runs, chain.stages), ", ".join(run.source for run in runs))
     policy = channels.infer_policy(trace) if chain.policy is None else chain.stages.index(chain.policy)
-    builder = _StreamBuilder(trace, chain)
+    builder = _StreamBuilder(trace, chain, policy)
     hops = (
         stream
         for index, hop in enumerate(trace.hops)
         for stream in builder.hop_streams(hop, *trace.visits[index : index + 2])
     )
-    return [builder.end_to_end(policy), builder.age(), *hops, *builder.channels(policy)]
+    return [builder.end_to_end(), builder.age(), *hops, *builder.channels()]
 
 
 class _StreamBuilder:
-    """Turn a trace into streams, and add the chain's constant delays."""
+    """Turn a trace into streams, and add the chain's constant delays. `policy` indexes the stages."""
 
-    def __init__(self, trace: ChainTrace, chain: Chain) -> None:
-        self._trace, self._chain = trace, chain
+    def __init__(self, trace: ChainTrace, chain: Chain, policy: int) -> None:
+        self._trace, self._chain, self._policy = trace, chain, policy
+        self._unseen = channels.unseen_messages(trace, policy)
         self._before_ns, self._after_ns = sum(chain.before_ns.values()), sum(chain.after_ns.values())
         self._end_to_end = trace.span(0, len(trace.hops))
         self._origin = max((visit.stage.origin for visit in trace.visits), key=ORIGINS.index)
 
-    def end_to_end(self, policy: int) -> Stream:
-        """Return the delay from the first stage until the last first had each message. `policy` indexes the stages."""
+    def end_to_end(self) -> Stream:
+        """Return the delay from the first stage until the last first had each message."""
         trace, chain, (delays, offset) = self._trace, self._chain, self._end_to_end
         rows = np.flatnonzero((delays != MISSING) | trace.lost_end_to_end())
         delays = _add_unless_lost(delays[rows], self._before_ns + self._after_ns)
@@ -70,12 +78,15 @@ class _StreamBuilder:
         details = {
             **{key: value for key, value in stream.details.items() if key != "same_messages_as"},
             "stages": list(chain.stages),
-            "policy": chain.stages[policy],
+            "policy": chain.stages[self._policy],
             "source_period_s": trace.period_ns / SECOND,
             "before_s": {name: ns / SECOND for name, ns in chain.before_ns.items()},
             "after_s": {name: ns / SECOND for name, ns in chain.after_ns.items()},
         }
-        return replace(stream, details=details, notes=tuple(findings.chain_findings(trace, chain)))
+        return _blind_if(
+            any(hop.is_loss_unknown for hop in trace.hops),
+            replace(stream, details=details, notes=tuple(findings.chain_findings(trace, chain))),
+        )
 
     def age(self) -> Stream:
         """Return the age of the message in use at every actuation."""
@@ -85,10 +96,10 @@ class _StreamBuilder:
         times, messages = times[messages != UNMATCHED], messages[messages != UNMATCHED]
         ages = times - (trace.visits[0].own_ns + offset.estimate)[messages]
         sent = trace.visits[0].times_ns[messages] + ages + self._after_ns
-        stream = self._stream(
-            AGE, AGE, np.arange(len(ages)), sent, ages + self._before_ns + self._after_ns, offset, messages
-        )
-        return replace(stream, kind=AGE, blind_to=("lost", *stream.blind_to))
+        ages += trace.sender.delay_ns[messages] + self._before_ns + self._after_ns
+        stream = self._stream(AGE, AGE, np.arange(len(ages)), sent, ages, offset, messages)
+        notes = findings.sender_findings(trace, self._chain, len(self._unseen.lost_ns))
+        return replace(stream, kind=AGE, blind_to=("lost", *stream.blind_to), notes=tuple(notes))
 
     def hop_streams(self, hop: Hop, before: StageVisits, after: StageVisits) -> Iterator[Stream]:
         """Yield the stream of one hop, and then one for each of its parts if it has several."""
@@ -101,31 +112,61 @@ class _StreamBuilder:
         period_s = hop.schedule.period_ns / SECOND if WAITING in hop.parts and hop.schedule.period_ns else None
         details = {**stream.details, "stage": after.name, "parts": list(hop.parts), "pace_s": period_s}
         kind = "one_way" if TRANSPORT in hop.parts or not hop.span.offset.is_exact else COMPUTE
-        yield replace(stream, kind=kind, details=details, notes=tuple(findings.hop_findings(hop, before, after)))
+        notes = tuple(findings.hop_findings(hop, before, after))
+        yield _blind_if(hop.is_loss_unknown, replace(stream, kind=kind, details=details, notes=notes))
         # The residual part is what the others leave, so it carries all of the clocks' error.
         residual_part = TRANSPORT if TRANSPORT in hop.parts else COMPUTE
         for part, delays in hop.parts.items() if len(hop.parts) > 1 else ():
             offset = hop.span.offset if part == residual_part else None
             stream = self._stream(f"{after.name}:{part}", "part", rows, sent, delays[rows], offset, rows)
             details = {**stream.details, "stage": after.name, "part": part}
-            yield replace(stream, kind=kind if part == residual_part else COMPUTE, details=details)
+            stream = replace(stream, kind=kind if part == residual_part else COMPUTE, details=details)
+            yield _blind_if(hop.is_loss_unknown, stream)
 
-    def channels(self, policy: int) -> Iterator[Stream]:
+    def channels(self) -> Iterator[Stream]:
         """Yield the observation and action streams, leaving out either if the chain has no such path."""
-        trace, end = self._trace, len(self._trace.hops)
-        paths = []
-        if policy or self._before_ns:
-            sent, delays = channels.observation(trace, policy)
-            delays = _add_unless_lost(delays, self._before_ns)
-            paths.append((OBSERVATION, sent - self._before_ns, delays, trace.span(0, policy)))
+        trace, policy, end = self._trace, self._policy, len(self._trace.hops)
+        has_observation = policy or self._before_ns or trace.sender.is_above_floor or len(self._unseen.lost_ns)
+        streams = [self._observation()] if has_observation else []
         if policy < end or self._after_ns or channels.time_into_cycle(trace, policy).any():
-            sent, delays = channels.action(trace, policy)
-            paths.append((ACTION, sent, _add_unless_lost(delays, self._after_ns), trace.span(policy, end)))
-        for name, sent, delays, span in paths:
-            stream = self._stream(name, name, np.arange(len(sent)), sent, delays, None)
-            bound_s = _bound_s(span.offset, np.flatnonzero(span.delay_ns != MISSING))
-            notes = findings.policy_findings(trace, self._chain, policy) if name == paths[-1][0] else ()
-            yield replace(stream, error_bound_s=bound_s, notes=tuple(notes))
+            sent, delays = channels.action(trace, policy, self._unseen.other_ns[: 0 if has_observation else None])
+            streams.append(self._channel(ACTION, sent, _add_unless_lost(delays, self._after_ns), policy, end))
+        yield from streams[:-1]
+        yield replace(streams[-1], notes=tuple(findings.policy_findings(trace, self._chain, policy)))
+
+    def _observation(self) -> Stream:
+        """Return the observation stream, labelled with what is not known of the path before the first stage."""
+        trace, held = self._trace, len(self._unseen.other_ns)
+        sent, delays = channels.observation(trace, self._policy, self._unseen)
+        delays = _add_unless_lost(delays, self._before_ns)
+        stream = self._channel(OBSERVATION, sent - self._before_ns, delays, 0, self._policy)
+        details = dict(stream.details)
+        if (trace.sender.is_above_floor or trace.visits[0].stage.is_above_floor) and not self._before_ns:
+            details["covers"] = "above_floor"
+        if assumed := "; ".join(self._assumptions()):
+            details["assumed"] = assumed
+        # A first stage that samples its input shows no loss before it.
+        is_blind = held > 0 and trace.sender.is_clock and trace.sender.step_ns is None
+        return _blind_if(is_blind, replace(stream, details=details))
+
+    def _assumptions(self) -> Iterator[str]:
+        """Yield, in words, what the observation stream rests on that was not measured."""
+        trace = self._trace
+        if held := len(self._unseen.other_ns):
+            yield (
+                f"gaps at {trace.visits[0].name!r} were filled with {count_of(held, 'message')}, "
+                "each as late as the next that arrived"
+            )
+        for hop, visit in zip(trace.hops[: self._policy], trace.visits[1:]):
+            if TRANSPORT in hop.parts and WAITING in hop.parts and hop.lost.any():
+                yield f"messages that never reached {visit.name!r} count as lost, though some may only have been late"
+
+    def _channel(self, name: str, sent_ns: Ints, delay_ns: Ints, begin: int, end: int) -> Stream:
+        """Return the stream of the path between the stages with these indices."""
+        span = self._trace.span(begin, end)
+        stream = self._stream(name, name, np.arange(len(sent_ns)), sent_ns, delay_ns, None)
+        stream = replace(stream, error_bound_s=_bound_s(span.offset, np.flatnonzero(span.delay_ns != MISSING)))
+        return _blind_if(any(hop.is_loss_unknown for hop in self._trace.hops[begin:end]), stream)
 
     def _stream(
         self,
@@ -149,6 +190,12 @@ class _StreamBuilder:
         details = {"chain": END_TO_END, "role": role, "same_messages_as": END_TO_END}
         blind_to = ("duplicates", "reordered")
         return Stream(name, records, "one_way", self._origin, bound_s, blind_to=blind_to, details=details)
+
+
+def _blind_if(is_loss_unknown: bool, stream: Stream) -> Stream:
+    """Return the stream, marked as unable to show loss if that is so."""
+    is_new = is_loss_unknown and "lost" not in stream.blind_to
+    return replace(stream, blind_to=("lost", *stream.blind_to)) if is_new else stream
 
 
 def _bound_s(offset: ClockOffset, messages: Ints) -> float | None:

@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from truelag.core.stream import Bools, Ints
 from truelag.derive.chains.matching import UNMATCHED, id_changes
 from truelag.derive.chains.stages import Stage
+from truelag.derive.chains.ticks import cycle_of, iqr, is_synchronous, median_period_ns
 
 _SLOWER_RATIO = 1.08  # three quarters of a slower stage's gaps exceed this many periods of its input
 _MIN_REPEAT_SHARE = 0.1
@@ -48,22 +49,27 @@ class TickSchedule:
     ):
         self._stage, self._messages, self._departed, self._received = stage, messages, departed_ns, received_ns
         self._in_one_loop = stage.loop is not None and stage.loop == before.loop
+        self._repeats_input = self._in_one_loop and len(stage.ids) <= len(before.ids) + 1 and _repeats(before)
         self._input_period = median_period_ns(input_ns)
         self.ticks_ns = self._find_ticks() if len(received_ns) > 2 and self._input_period else None
         self.period_ns = None if self.ticks_ns is None else median_period_ns(self.ticks_ns)
+        # A loop's other threads may go on marking after the one that polls has stopped.
+        self.end_ns = stage.end_ns
+        if self.ticks_ns is not None:
+            self.end_ns = max(int(stage.own_ns[-1]), int(stage.ticks_ns.max(initial=stage.begin_ns)))
 
     def waits(self) -> Waits | None:
         """Return each received message's waiting and compute time, or None if the stage does not poll."""
         if self.ticks_ns is None:
             return None
-        cycle = _cycle_of(self.ticks_ns, self._received)
+        cycle = cycle_of(self.ticks_ns, self._received)
         cycle_start, last = np.minimum(self.ticks_ns[cycle], self._received), self.ticks_ns[np.maximum(cycle - 1, 0)]
         spans = cycle_start - self._departed
         if self._in_one_loop and np.median(spans) <= 0:
             return None  # both marks belong to the same cycle
         compute = self._received - np.maximum(cycle_start, self._departed)
         if self._in_one_loop and (
-            np.median(self._departed - last) >= 0 or not _is_synchronous(self._departed, self.ticks_ns)
+            np.median(self._departed - last) >= 0 or not is_synchronous(self._departed, self.ticks_ns)
         ):
             first = self.ticks_ns[np.searchsorted(self.ticks_ns[:-1], self._departed)]
             return Waits(waiting := np.maximum(spans, 0), np.clip(first - self._departed, 0, waiting), compute, False)
@@ -74,16 +80,14 @@ class TickSchedule:
         return Waits(cycle_start - arrived, cycle_start - arrived, compute, high - low < self._max_wait_ns / 2)
 
     def skipped(self, missing: Ints, departed_ns: Ints) -> Bools:
-        """Return which missing messages were skipped: the first poll that each was in time for took a newer one."""
+        """Return which messages from another loop were skipped: the first poll after each one took a newer one."""
         stage = self._stage
-        if self.ticks_ns is None or self._drains_queue():
+        if self.ticks_ns is None or self.drains_queue():
             return np.zeros(len(missing), dtype=bool)
-        polls, cycles = self.ticks_ns.copy(), _cycle_of(self.ticks_ns, stage.own_ns)
+        polls, cycles = self.ticks_ns, cycle_of(self.ticks_ns, stage.own_ns)
         newest = np.full(len(polls), UNMATCHED)
         np.maximum.at(newest, cycles, self._messages)
-        if self._in_one_loop:  # the cycle's own marks count as having arrived
-            polls[cycles] = stage.own_ns
-        floor, jitter = self._transit_ns(polls[_cycle_of(self.ticks_ns, self._received)] - self._departed, bias=1)
+        floor, jitter = self._transit_ns(polls[cycle_of(self.ticks_ns, self._received)] - self._departed, bias=1)
         replaced = np.searchsorted(np.maximum.accumulate(newest), missing, side="right")
         overdue = np.where(replaced > 0, polls[replaced - 1] - departed_ns - floor, -1)  # at the last poll without it
         is_skipped: Bools = (replaced < len(polls)) & (
@@ -119,33 +123,49 @@ class TickSchedule:
         floor = _min_span_ns(spans)
         return floor, int(max(np.median(spans) - floor - self._max_wait_ns * (0.5 - bias * len(spans) ** -0.5), 0))
 
-    def _drains_queue(self) -> bool:
+    def drains_queue(self) -> bool:
         """Return whether the stage takes every queued message in each cycle, and so skips none."""
-        assert self.ticks_ns is not None
-        return bool(np.mean(np.diff(np.sort(_cycle_of(self.ticks_ns, self._received))) == 0) > 0.25)
+        ticks = self._stage.ticks_ns if self.ticks_ns is None else self.ticks_ns
+        if len(ticks) < 3 or len(self._received) < 2:
+            return False
+        return bool(np.mean(np.diff(np.sort(cycle_of(ticks, self._received))) == 0) > 0.25)
+
+    @property
+    def follows_input(self) -> bool:
+        """Return whether messages take equally long to reach the stage, as when it waits for each one."""
+        return iqr(self._received - self._departed) < self._input_period / 4
+
+    def _has_dead_time(self) -> bool:
+        """Return whether the stage takes consecutive messages far more rarely than any random loss would let it."""
+        gaps = np.diff(self._stage.own_ns)
+        expected = len(gaps) * self._input_period / gaps.mean()
+        return bool(np.count_nonzero(gaps < 1.5 * self._input_period) < expected / 2 - np.sqrt(expected))
 
     def _find_ticks(self) -> Ints | None:
         """Return the times at which the stage polls, or None if it takes each message as that arrives."""
         stage = self._stage
         marks, ticks = stage.own_ns, stage.ticks_ns
         is_slower = min(np.quantile(np.diff(marks), 0.25), median_period_ns(marks)) > _SLOWER_RATIO * self._input_period
-        delay_iqr = _iqr(self._received - self._departed)
-        # Heavy loss also makes marks rare, but they are then uneven, and follow their input.
-        is_slower &= not (delay_iqr < self._input_period / 4 and _iqr(np.diff(marks)) > self._input_period / 2)
-        is_polling = is_slower or np.mean(~id_changes(stage.ids)) > _MIN_REPEAT_SHARE
+        delay_iqr = iqr(self._received - self._departed)
+        # Heavy loss also makes marks rare, but they are then uneven, follow their input, and can come back to back.
+        if is_slower and self.follows_input and iqr(np.diff(marks)) > self._input_period / 2:
+            is_slower = self._has_dead_time() or (
+                self._in_one_loop and len(ticks) < 1.5 * len(marks) and len(ticks) > 2
+            )
+        is_polling = is_slower or (_repeats(stage) and not self._repeats_input)
         if len(ticks) < 3:
             return self._infer_ticks(marks) if is_polling else None
-        cycles, period = _cycle_of(ticks, marks), median_period_ns(ticks)
+        cycles, period = cycle_of(ticks, marks), median_period_ns(ticks)
         phases = marks - ticks[cycles]
-        computes_unevenly = np.ptp(np.quantile(phases, [0.01, 0.99])) < 0.8 * period and _iqr(phases) < 0.8 * delay_iqr
-        follows_ticks = _is_synchronous(marks, ticks) or computes_unevenly
+        computes_unevenly = np.ptp(np.quantile(phases, [0.01, 0.99])) < 0.8 * period and iqr(phases) < 0.8 * delay_iqr
+        follows_ticks = is_synchronous(marks, ticks) or computes_unevenly
         if is_polling:
             if not 0.67 < (ratio := median_period_ns(marks) / period) < 1.5:  # as when it acts in every tenth cycle
                 return np.unique(ticks[cycles]) if follows_ticks and ratio > 1 else self._infer_ticks(marks)
             return ticks
         # A loop that ticks for each message has no empty cycle, and leaves none of them waiting.
         has_idled = np.count_nonzero(np.diff(cycles) > 1) > len(marks) / 1000
-        has_waited = _iqr(ticks[_cycle_of(ticks, self._received)] - self._departed) > self._input_period / 4
+        has_waited = iqr(ticks[cycle_of(ticks, self._received)] - self._departed) > self._input_period / 4
         return ticks if follows_ticks and (stage.is_planned or has_idled or has_waited) else None
 
     def _infer_ticks(self, marks: Ints) -> Ints:
@@ -161,39 +181,23 @@ class TickSchedule:
         return ticks
 
 
-def median_period_ns(times_ns: Ints) -> float:
-    """Return the median period, or 0 without a gap. It spans several gaps, so that bursts do not shorten it."""
-    stride = min(8, len(times_ns) // 4) or 1
-    return float(np.median(times_ns[stride:] - times_ns[:-stride])) / stride if len(times_ns) > 1 else 0.0
-
-
 def actuations(stage: Stage, messages: Ints, ticks_ns: Ints | None) -> tuple[Ints, Ints]:
     """Return the time and message index of each actuation: every mark, and every later tick whose cycle has none."""
     if ticks_ns is None:
         return stage.own_ns, messages
-    cycles = _cycle_of(ticks_ns, stage.own_ns)
+    cycles = cycle_of(ticks_ns, stage.own_ns)
     is_empty = np.arange(len(ticks_ns)) > cycles[0]
     is_empty[cycles] = False
     idle = ticks_ns[is_empty] + int(np.median(stage.own_ns - ticks_ns[cycles]))
     times = np.sort(np.concatenate((stage.own_ns, idle)), kind="stable")
-    return times, messages[_cycle_of(stage.own_ns, times)]
+    return times, messages[cycle_of(stage.own_ns, times)]
 
 
-def _cycle_of(ticks_ns: Ints, times_ns: Ints) -> Ints:
-    """Return the index of the last tick at or before each time, or 0 if there is none."""
-    return np.maximum(np.searchsorted(ticks_ns, times_ns, side="right") - 1, 0)
-
-
-def _is_synchronous(times_ns: Ints, ticks_ns: Ints) -> bool:
-    """Return whether these times keep a steady phase after the ticks."""
-    return _iqr(times_ns - ticks_ns[_cycle_of(ticks_ns, times_ns)]) < median_period_ns(ticks_ns) / 4
+def _repeats(stage: Stage) -> bool:
+    """Return whether a stage often marks the same message again."""
+    return bool(np.mean(~id_changes(stage.ids)) > _MIN_REPEAT_SHARE)
 
 
 def _min_span_ns(spans_ns: Ints) -> int:
     """Return the minimum span, ignoring the lowest 0.2% as outliers."""
     return int(np.partition(spans_ns, rank := len(spans_ns) // 500)[rank])
-
-
-def _iqr(values: Ints) -> float:
-    """Return the interquartile range."""
-    return float(np.ptp(np.quantile(values, [0.25, 0.75])))

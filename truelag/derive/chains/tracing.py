@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple, Sequence
 
 import numpy as np
@@ -11,11 +12,15 @@ from truelag.core.errors import TruelagError
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import MISSING, MS, SECOND, format_duration
 from truelag.derive.chains.clocks import ClockOffset, offset_between
-from truelag.derive.chains.matching import UNMATCHED, first_occurrences, match_events
+from truelag.derive.chains.matching import UNMATCHED, first_occurrences, id_changes, match_events
+from truelag.derive.chains.sender import fit_sender
+from truelag.derive.chains.skipping import Taken, replaced_before_its_turn, skipped_in_one_loop, skipped_while_busy
 from truelag.derive.chains.stages import Stage
-from truelag.derive.chains.tick_schedule import TickSchedule, median_period_ns
+from truelag.derive.chains.tick_schedule import TickSchedule
+from truelag.derive.chains.ticks import median_period_ns
 
 _MIN_EVENTS_FOR_ID_CHECK = 100
+_MAX_IDLE_PERIODS = 2
 _MAX_RECORDER_LAG_NS = MS  # a node may receive a message this long before a recorder does
 
 
@@ -55,6 +60,7 @@ class Hop(NamedTuple):
     lost: Bools
     schedule: TickSchedule
     is_phase_locked: bool
+    is_loss_unknown: bool  # some of the skipped messages may have been lost
 
 
 class ChainTrace:
@@ -71,6 +77,15 @@ class ChainTrace:
             self.hops = [self._hop(index) for index in range(len(stages) - 1)]
         except TruelagError as error:
             raise TruelagError(f"{where}: {error}") from None
+        matched = np.flatnonzero(self.visits[1].messages != UNMATCHED)
+        self.sender = fit_sender(first, rows, has_every_mark=matched[-1] - matched[0] < len(matched))
+
+    def done_ns(self, index: int) -> Ints:
+        """Return when the loop of the stage with this index last marked each message, before it passed it on."""
+        loop = self.visits[index].stage.loop
+        same = itertools.takewhile(lambda visit: loop and visit.stage.loop == loop, self.visits[index + 1 :])
+        done: Ints = np.max([visit.own_ns for visit in (self.visits[index], *same)], axis=0)
+        return done
 
     def lost_end_to_end(self) -> Bools:
         """Return which messages count as lost. Of those lost before a slower stage, only its share of them do."""
@@ -120,9 +135,14 @@ class ChainTrace:
         missing = before.reached & ~np.any([visit.reached for visit in self.visits[index + 1 :]], axis=0)
         first, last = np.flatnonzero(received)[[0, -1]]
         missing[:first] &= departed[:first] > departed[first] - (schedule.period_ns or 0)
-        missing[last:] &= departed[last:] + span.delay_ns.max() + (schedule.period_ns or 0) < after.stage.end_ns
+        missing[last:] &= departed[last:] + span.delay_ns.max() + (schedule.period_ns or 0) < schedule.end_ns
         skipped = np.zeros_like(missing)
-        skipped[missing] = schedule.skipped(np.flatnonzero(missing), departed[missing])
+        done = self.done_ns(index + 1)
+        order = np.flatnonzero(received)[np.argsort(departed[received], kind="stable")]
+        taken = Taken(departed[order], after.own_ns[order], done[order])
+        is_loss_unknown = False
+        if missing.any():
+            skipped[missing], is_loss_unknown = _skipped(before, after, schedule, taken, missing, departed)
         missing[:first] = False
 
         own = COMPUTE if _is_one_program(before.stage, after.stage) else TRANSPORT
@@ -132,9 +152,33 @@ class ChainTrace:
             parts[WAITING][received], parts[COMPUTE][received] = waits.waiting_ns, waits.compute_ns
             parts[own][received] += span.delay_ns[received] - waits.waiting_ns - waits.compute_ns
             until_tick[received] = waits.until_tick_ns
-        return Hop(
-            span, parts, until_tick, skipped, missing & ~skipped, schedule, waits is not None and waits.is_phase_locked
-        )
+        is_locked = waits is not None and waits.is_phase_locked
+        return Hop(span, parts, until_tick, skipped, missing & ~skipped, schedule, is_locked, is_loss_unknown)
+
+
+def _skipped(
+    before: StageVisits, after: StageVisits, schedule: TickSchedule, taken: Taken, missing: Bools, departed_ns: Ints
+) -> tuple[Bools, bool]:
+    """Return which of the missing messages were skipped, and whether a loss would have looked the same."""
+    stage, rows, input_ns = after.stage, np.flatnonzero(missing), np.sort(departed_ns[before.reached])
+    in_one_loop = stage.loop is not None and stage.loop == before.stage.loop
+    departed, ticks = departed_ns[rows], stage.ticks_ns if schedule.ticks_ns is None else schedule.ticks_ns
+    if schedule.drains_queue():
+        return np.zeros(len(rows), dtype=bool), False
+    was_busy = skipped_while_busy(taken, departed, input_ns, in_one_loop=in_one_loop)
+    if in_one_loop and len(ticks) >= 3:
+        is_replaced = skipped_in_one_loop(stage, after.messages, ticks, taken, rows, departed, input_ns)
+        return is_replaced | (was_busy & (schedule.ticks_ns is None)), False
+    if schedule.period_ns is None:
+        return was_busy | (in_one_loop and replaced_before_its_turn(taken, departed, input_ns)), False
+    is_skipped = schedule.skipped(rows, departed)
+    if len(stage.ticks_ns) < 3 and id_changes(stage.ids).all():  # nothing shows a poll that found no input
+        is_skipped |= was_busy
+    # A stage that waits for its input is silent both when messages are lost and when it is held up itself.
+    previous = np.maximum(np.searchsorted(taken.departed_ns, departed) - 1, 0)
+    idle_ns = departed - (taken.departed_ns + taken.done_ns - taken.received_ns)[previous]
+    is_waiting = schedule.follows_input and not stage.is_planned
+    return is_skipped, is_waiting and bool(np.any(is_skipped & (idle_ns > _MAX_IDLE_PERIODS * schedule.period_ns)))
 
 
 def _check_hop(before: StageVisits, after: StageVisits, span: Span) -> None:
@@ -149,6 +193,11 @@ def _check_hop(before: StageVisits, after: StageVisits, span: Span) -> None:
             f"({_format_id_range(after.stage)}). {remedy}"
         )
     longest_ns = np.median((span.delay_ns + span.offset.estimate - span.offset.low)[received])
+    if before.stage.is_column and longest_ns < 0:
+        raise TruelagError(
+            f"{after.name!r} is usually {format_duration(-longest_ns / SECOND)} before {before.name!r}. List the "
+            "columns in the order that messages take, and only those that one clock timed."
+        )
     if span.offset.is_bounded and not before.stage.is_above_floor and longest_ns < -_MAX_RECORDER_LAG_NS:
         raise TruelagError(
             f"messages are at {after.name!r} {format_duration(-np.median(span.delay_ns[received]) / SECOND)} before "

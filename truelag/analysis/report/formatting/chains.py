@@ -26,7 +26,7 @@ def stage_rows(chain: ChainStats) -> Rows:
             "pace": f"{1 / stage['pace_s']:,.4g} Hz" if stage["pace_s"] else "",
             "came": f"{stage['count']:,}",
             "skipped": f"{stage['skipped']:,}",
-            "lost": f"{stage['lost']:,}",
+            "lost": "unknown" if stage["lost"] is None else f"{stage['lost']:,}",
         }
         for stage in chain["stages"]
     ]
