@@ -248,6 +248,17 @@ def test_other_patterns_of_bad_timestamps(write, damage, bad):
     assert (stats["max_s"] < 0.01, stats["duration_s"] < 8) == (True, True)
 
 
+@pytest.mark.parametrize("kind", ["early", "1980", "frozen"])
+def test_bad_timestamps_in_the_first_of_two_files(write, kind):
+    seq, sent, delay = recording(8)
+    logged, rows = sent.copy(), np.arange(200, 210)
+    logged[rows] = DAMAGES[kind](sent, rows)
+    arrivals = write(csv(id=seq[5:], received_ns=(sent + delay)[5:]), "received.csv")
+    stats, found = analysed(write(csv(id=seq, sent_ns=logged)), join=arrivals)
+    assert (stats["count"], stats["lost"], stats["reordered"], stats["max_s"] < 0.01) == (395, 5, 0, True)
+    assert "bad-stamps" in found
+
+
 def test_days_between_recordings_are_a_pause_and_decades_are_not(write):
     seq, sent, delay = recording(6)
     for jump, bad in ((3 * 86_400 * SECOND, 1), (10**18, 101)):

@@ -174,6 +174,24 @@ def test_the_option_that_a_refusal_names_works(write, text, flag, stream):
     assert cli_json("stats", path, *shlex.split(remedy[0]))["streams"][stream]["count"]
 
 
+@pytest.mark.parametrize(
+    ("text", "code", "flags"),
+    [
+        ("rtt_ms\n5\n6\n", "no-send-times", {"period": "10ms"}),
+        ("sent_ms,received_ms,delay_s\n0,5,5\n9,14,5\n", "columns-disagree", {"sent": "1", "received": "2"}),
+        ("time_s,rtt_ms\n0,5\n1,6\n2,5\n", "guessed-column", {"received": "time"}),
+        (table("time_ns\n", str, TICKS), "guessed-column", {"delay": "1"}),
+        (table("seq,rtt_ms\n", "{},5".format, 20 * np.arange(50)), "loss-unknown", {"seq": "none"}),
+        ("rtt_ms\n" + "5\n" * 50 + "900\n" + "5\n" * 50, "closed-loop", {"closed_loop": True, "period": "10ms"}),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_the_options_that_a_finding_names_remove_it(write, text, code, flags):
+    (finding,) = (one for one in analyse(truelag.load(write(text))).findings if one.code == code)
+    assert all(f"--{flag.replace('_', '-')}" in finding.message for flag in flags)
+    assert not codes(analyse(truelag.load(write(text), **flags)).findings) & {code, "unused-option"}
+
+
 def test_cases(cases):
     def stats(name, *flags):
         (only,) = cli_json("stats", cases / "tables" / name, *flags)["streams"].values()

@@ -12,6 +12,7 @@ from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Ints, Stream, make_records
 from truelag.core.units import MISSING, SECOND, count_of
+from truelag.derive.bad_stamps import find_bad_stamps, without_bad_stamps
 from truelag.readers.option_sets import TOOL_OUTPUT
 from truelag.readers.options import Options
 from truelag.readers.source import Source
@@ -33,6 +34,7 @@ OPTIONS = TOOL_OUTPUT.plus("sent", "received", "seq", "join", "sheet", "unit_ns"
 
 _ID_WORDS = {"id", "uuid", "key", "index", "frame"}
 _MAX_LOST_AT_END = 10
+_MIN_IN_ORDER_SHARE = 0.75
 _MIN_ID_REUSE_FACTOR = 4  # the time between two uses of one id, over the median delay
 
 
@@ -69,7 +71,7 @@ def _join(first: Table, second: Table, options: Options) -> Stream:
     sender, receiver = _find_columns(first, "sent", options), _find_columns(second, "received", options)
     if sender.title_has(RECEIVED_WORDS) and receiver.title_has(SENT_WORDS):
         raise TruelagError(f"{first.path}: has times of arrival. Give the sender's file first, and this after --join.")
-    (sent, sent_ids), (received, received_ids) = _read_sorted_rows((sender, receiver), options)
+    (sent, sent_ids, sent_rows), (received, received_ids, _) = _read_sorted_rows((sender, receiver), options)
     seq = _match_arrivals(sent, sent_ids, received, received_ids, first.path)
     known = seq >= 0
     if 2 * np.count_nonzero(known) < min(len(sent), len(received)):
@@ -105,7 +107,16 @@ def _join(first: Table, second: Table, options: Options) -> Stream:
         "columns": columns,
         **({"timestamp_step_s": step_ns / SECOND} if step_ns else {}),
     }
-    return Stream("delay", records, "one_way", "imported", details=details, notes=tuple(notes))
+    # The sender's log is in send order, unless somebody has sorted it by something else.
+    is_in_order = np.mean(np.diff(sent_rows) > 0) > _MIN_IN_ORDER_SHARE if len(sent) > 1 else True
+    is_bad = find_bad_stamps(sent[seq], received, sent_rows[seq] if is_in_order else None)
+    stream = Stream("delay", records, "one_way", "imported", details=details, notes=tuple(notes))
+    if not is_bad.any():
+        return stream
+    if is_bad.all():
+        raise TruelagError(f"{first.path}: the send time never changes, so there is no delay. Set it for each message.")
+    records["seq"] = sent_rows[all_seq] if is_in_order else all_seq
+    return without_bad_stamps(stream, is_bad, first.place(int(sent_rows[seq[is_bad]].min())))
 
 
 def _find_columns(table: Table, role: str, options: Options) -> _Log:
@@ -134,8 +145,8 @@ def _find_columns(table: Table, role: str, options: Options) -> _Log:
     return _Log(table, times[0], key)
 
 
-def _read_sorted_rows(logs: tuple[_Log, _Log], options: Options) -> list[tuple[Ints, Ints]]:
-    """Return each log's times in nanoseconds, sorted, with integers that are equal where the ids are."""
+def _read_sorted_rows(logs: tuple[_Log, _Log], options: Options) -> list[tuple[Ints, Ints, Ints]]:
+    """Return each log's times in nanoseconds, sorted, with integers for their ids, and their rows in the file."""
     keys: list[NDArray[np.generic]]
     if all(are_integers(log.table.cells(log.key)) for log in logs):
         keys = [read_counter(log.table, log.key) for log in logs]
@@ -150,7 +161,7 @@ def _read_sorted_rows(logs: tuple[_Log, _Log], options: Options) -> list[tuple[I
             place = f"{log.table.path}, {log.table.place(int(np.argmax(times == MISSING)))}"
             raise TruelagError(f"{place}: {log.table.label(log.time)} has no time. Mend or delete the line.")
         order = np.argsort(times, kind="stable")
-        rows.append((times[order], ids[order]))
+        rows.append((times[order], ids[order], order))
     return rows
 
 
