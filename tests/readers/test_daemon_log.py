@@ -255,6 +255,14 @@ def test_ptpd(write, times):
     assert (far["synchronised"], "clock-offset" in codes(far["findings"])) == (False, True)
 
 
+def test_ptpds_statistics_from_a_spreadsheet_are_never_read_as_delays(write):
+    text = ptpd_log(0.04)
+    for separator in (";", "\t", '","'):
+        assert clock_json(write(text.replace(",", separator)))["offset_s"] == 0.04
+    swapped = text.replace("One Way Delay, Offset From Master", "Offset From Master, One Way Delay")
+    assert "as `ptpd -S FILE` writes it" in refusal("clock", write(swapped), "--unit", "s")
+
+
 def test_the_logs_that_the_first_release_misread(cases):
     tagged, negative, chrony, ptpd = (
         clock_json(cases / "clocks" / name)

@@ -22,7 +22,7 @@ OPTIONS = CLOCK_LOG
 _FORMATS = (pmc, timesyncd, chrony, ntpd, ptpd, linuxptp)
 _NO_READING_REMEDIES = {
     pmc: "pmc got no answer: run it as root, with -s and -d as ptp4l has them",
-    ptpd: "Give its statistics file, which `ptpd -S FILE` writes",
+    ptpd: "Give its statistics file as `ptpd -S FILE` writes it",
 }
 _SNIFFED_CHARACTERS = 20_000
 _NTP_MESSAGE = re.compile(r" (?:chronyd|ntpd|systemd-timesyncd)\[\d+\]: ")
