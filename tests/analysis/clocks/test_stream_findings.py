@@ -1,6 +1,7 @@
 """Check tables whose timestamps come from two clocks, with the mistakes that people report."""
 
 import itertools
+import json
 import re
 
 import numpy as np
@@ -79,6 +80,12 @@ def assert_every_remedy_works(*arguments, given=()):
 )
 def test_every_option_that_a_finding_advises_works(table, errors, given):
     assert_every_remedy_works(table(**errors), given=given)
+
+
+def test_the_advised_options_work_on_a_file_that_also_holds_round_trips(write):
+    ping = [{"seq": seq, "t": 1.8e9 + t, "val": 3 + 1000 * JITTER[seq]} for seq, t in enumerate(TIMES[:500])]
+    one_way = [{**row, "val": row["val"] - 500, "size": 100} for row in ping]
+    assert_every_remedy_works(write(json.dumps({"x_values": [], "raw_values": {"ping": ping, "voip": one_way}})))
 
 
 @pytest.mark.parametrize("offset_s", [37, 3600])
