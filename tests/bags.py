@@ -9,6 +9,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 START_NS = 1_800_000_000 * 10**9
+TRANSFORMS = "tf2_msgs/msg/TFMessage"
 POINT, JOINTS = "geometry_msgs/msg/PointStamped", "sensor_msgs/msg/JointState"
 
 
@@ -26,6 +27,8 @@ class Message(NamedTuple):
 def store_of(ros=2, **definitions):
     """Return the type store of ROS 1 or 2, with each further definition registered as `lab/msg/NAME`."""
     store = get_typestore(Stores.ROS2_JAZZY if ros == 2 else Stores.ROS1_NOETIC)
+    if TRANSFORMS not in store.types:
+        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TRANSFORMS))
     for name, text in definitions.items():
         store.register(get_types_from_msg(text, f"lab/msg/{name}"))
     return store
@@ -59,10 +62,34 @@ def points(count=500, topic="/point", seed=0):
     ], delays
 
 
+def transform(child, stamp_ns, received_ns, published_ns=None, topic="/tf"):
+    """Return a message with a transform to this child frame, and a second one after it."""
+    header = {"stamp": stamp_ns, "frame_id": "world"}
+    transforms = [{"header": header, "child_frame_id": name} for name in (child, "other")]
+    return Message(topic, TRANSFORMS, {"transforms": transforms}, int(received_ns), published_ns)
+
+
+def offered_qos(reliabilities, is_latched=False):
+    """Return the YAML that rosbag2 keeps of a topic's publishers."""
+    durability = f"- durability: {'transient_local' if is_latched else 2}"
+    return "".join(f"{durability}\n  reliability: {one}\n" for one in reliabilities) or durability
+
+
 def write_mcap(
-    path, messages, store=None, compression="ZSTD", defined=True, little_endian=True, latched=None, **options
+    path,
+    messages,
+    store=None,
+    compression="ZSTD",
+    defined=True,
+    little_endian=True,
+    latched=None,
+    offered=(),
+    **options,
 ):
-    """Write an MCAP file, and return its path. `latched` names a topic, and `options` go to mcap's writer."""
+    """Write an MCAP file, and return its path.
+
+    `latched` names a topic, `offered` has each publisher's reliability, and `options` go to mcap's writer.
+    """
     store, channels = store or store_of(), {}
     with open(path, "wb") as file:
         writer = McapWriter(file, **{"chunk_size": 4000, "compression": CompressionType[compression], **options})
@@ -71,7 +98,7 @@ def write_mcap(
             if one.topic not in channels:
                 text = store.generate_msgdef(one.type, ros_version=2)[0] if defined else ""
                 schema = writer.register_schema(one.type, "ros2msg", text.encode())
-                qos = {"offered_qos_profiles": f"- durability: {'transient_local' if one.topic == latched else 2}"}
+                qos = {"offered_qos_profiles": offered_qos(offered, one.topic == latched)}
                 channels[one.topic] = writer.register_channel(one.topic, "cdr", schema, qos)
             data = store.serialize_cdr(
                 build_message(store, one.type, one.fields), one.type, little_endian=little_endian

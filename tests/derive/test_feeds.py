@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from support import cli_json, codes
 
 import truelag
+from truelag.analysis.stats.summary import describe
 from truelag.core import table_schemas as tables
 from truelag.core.run import Run
+from truelag.core.units import MISSING
 from truelag.derive.feeds import with_feed
 
 
@@ -86,10 +88,40 @@ def test_a_change_of_the_frame_rate_is_allowed_for_if_it_is_stated_and_else_susp
     assert "frame rate was changed" in frames_stream(times, count).notes[0].message
 
 
-def test_a_server_that_pauses_or_dies_loses_the_frames_of_that_time():
+def test_a_server_that_pauses_loses_nothing_and_one_that_dies_the_frames_that_were_due():
     count = np.arange(500)
     frames = frames_stream((count + 100 * (count > 250)) * 10**7, count, alive=table(["time_ns"], [899 * 10**7]))
     assert (frames.lost.sum(), frames.lost[-1], codes(frames.notes)) == (100 + 299, True, {"silence"})
+    stats = describe(frames)
+    assert (stats["count"], stats["lost"], stats["stalls"]["count"]) == (500, 299, 2)
+
+
+@pytest.mark.parametrize("has_echoes", [True, False])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda ns: 0 * ns + MISSING,
+        lambda ns: 0 * ns,
+        lambda ns: ns - 10**9,
+        lambda ns: ns + 10**9,
+        lambda ns: ns[0] + 0 * ns,
+    ],
+    ids=["missing", "zero", "early", "late", "frozen"],
+)
+def test_a_frame_with_bad_timestamps_is_received_and_has_no_delay(damage, has_echoes):
+    rows, requested = np.arange(1000), np.arange(0, 10**10, 47 * 10**6)
+    received = rows * 10**7
+    stamps = [received + 10**14 - ns for ns in (5_100_000, 10**6, 10**5)]
+    for column in stamps:
+        column[301:340] = damage(column[300:340])[1:]
+    echoes = table(tables.ECHO_COLUMNS, requested - 10**5, requested + 10**14, requested + 10**5)
+    frames = table(tables.NATNET_COLUMNS, received, rows, rows, 1, received, *stamps)
+    run = derived_run(frames=frames, echoes=echoes[: len(echoes) * has_echoes])
+    stats = describe(run["frames"])
+    assert (stats["count"], stats["lost"], stats["stalls"]["count"]) == (1000, 0, 0)
+    assert (codes(run["frames"].notes), run["frames"].info.bad_stamps) == ({"bad-stamps"}, 39)
+    assert stats["max_s"] == pytest.approx(0.0051 * has_echoes, abs=1e-5)
+    assert set(run["server"].delay_ns) == {5_000_000}
 
 
 def test_motive_s_clock_may_begin_anew():

@@ -16,6 +16,15 @@ AS_ON_CYCLONE = """
 import rclpy.utilities
 rclpy.utilities.get_rmw_implementation_identifier = lambda: "rmw_cyclonedds_cpp"
 """
+STRINGS_AS_TRANSFORMS = """
+import truelag.wire.ros
+truelag.wire.ros.TRANSFORM_TYPES += ("std_msgs/msg/String",)  # there is no wheel of tf2_msgs
+"""
+AS_ON_KILTED = """
+from truelag.probes.ros.node import Node
+take = Node.take
+Node.take = lambda *given: (one._replace(received_ns=one.published_ns + 100_000) for one in take(*given))
+"""
 
 
 class Host:
@@ -46,6 +55,11 @@ class Host:
         assert np.array_equal(before_ns[rows], table["stamp_ns"] + age_ns)
         delays_ns = stream.delay_ns[~stream.lost]
         assert np.all((age_ns < delays_ns) & (delays_ns <= age_ns + (after_ns - before_ns)[rows]))
+
+    def customise(self, code):
+        """Have each of truelag's processes run this code first."""
+        (self.folder / "sitecustomize.py").write_text(code)
+        self.environment["PYTHONPATH"] += f":{self.folder}"
 
     def truelag(self, *arguments):
         return self._start(*self.prefix, self.python, "-m", "truelag", *arguments, env=self.environment)
@@ -90,6 +104,52 @@ def test_topics_by_name_and_pattern_with_either_qos(namespace, start, ros_python
     assert "Did you mean '/imu'" in missing
 
 
+@pytest.mark.parametrize(("is_sent_again", "stamps_arrival"), [(True, False), (False, False), (False, True)])
+@overlapped
+def test_a_reliable_topic_s_delays_are_a_plain_subscriber_s_when_packets_are_dropped(
+    namespace, start, ros_python, tmp_path, is_sent_again, stamps_arrival
+):
+    """Fast DDS 3.2.3 (Kilted) stamps a packet's arrival, and 2.14.5 (Jazzy) the release. Run this with either."""
+    ros = ros_host(namespace, start, ros_python, tmp_path)
+    if stamps_arrival:
+        ros.customise(AS_ON_KILTED)
+    over_udp = ("env", "FASTDDS_BUILTIN_TRANSPORTS=UDPv4")
+    marked = "meta l4proto udp @th,4000,32 0x55555555"
+    if is_sent_again:  # each subscriber loses its first copy, and gets one that is sent 0.3 s later or more
+        namespace.run("nft 'add table inet t; add set inet t lost { type inet_service; flags dynamic, timeout; }'")
+        namespace.run("nft 'add set inet t losing { type inet_service; flags dynamic, timeout; }'")
+        first = "add @lost { udp dport timeout 1200ms } add @losing { udp dport timeout 300ms }"
+        namespace.filter(f"{marked} udp dport != @lost {first}")
+    namespace.filter(f"{marked} {'udp dport @losing' * is_sent_again} drop")
+    ros.peer("mark", "/arm", 100, words=over_udp)
+    ros.peer("listen", "/arm", tmp_path / "seen.log", words=over_udp)
+    result = ros.probe("ros2:/arm", "--duration", "10s")
+
+    *lines, _ = (tmp_path / "seen.log").read_text().split("\n")
+    stamps_ns, seen_ns = np.array([line.split() for line in lines], dtype=np.int64).T
+    stream = truelag.load(tmp_path / "run")["/arm"]
+    # The message behind a dropped one is the first of its burst, so a busy subscriber has no backlog before it.
+    behind = np.intersect1d(ros.published_ns("/arm")[0][150::150], np.intersect1d(stamps_ns, stream.column("stamp_ns")))
+    plain_ns = (seen_ns - stamps_ns)[np.isin(stamps_ns, behind)]
+    own_ns = stream.delay_ns[np.isin(stream.column("stamp_ns"), behind)]
+    assert np.median(plain_ns) > 100_000_000
+    assert np.median(own_ns / plain_ns) == pytest.approx(1, abs=0.5)
+    assert np.abs(own_ns / plain_ns - 1).min() < 0.1
+    assert result["streams"]["/arm"]["reordered"] == 0
+    assert not codes(result["findings"]) & {"reordering", "clock-step", "bad-stamps"}
+
+
+@overlapped
+def test_each_frame_of_a_topic_of_transforms_has_its_own_delays(namespace, start, ros_python, tmp_path):
+    ros = ros_host(namespace, start, ros_python, tmp_path)
+    ros.customise(STRINGS_AS_TRANSFORMS)
+    ros.peer("transforms", "/tf")
+    streams = ros.probe("ros2:/tf")["streams"]
+    assert 0 < streams["/tf:frame/base"]["min_s"] < 0.005
+    assert 0.06 < streams["/tf:frame/tag"]["min_s"] < 0.065
+    assert streams["/tf"]["count"] == streams["/tf:frame/base"]["count"] + streams["/tf:frame/tag"]["count"]
+
+
 @pytest.mark.parametrize(("target", "is_warned"), [("ros2:/i*", True), ("ros2:/imu,/arm", True), ("ros2:/imu", False)])
 @overlapped
 def test_a_run_too_short_to_find_every_topic_says_so(namespace, start, ros_python, tmp_path, target, is_warned):
@@ -111,8 +171,7 @@ def test_a_topic_whose_type_is_not_installed_is_left_out_and_counts_as_found(nam
 @overlapped
 def test_where_the_middleware_stamps_no_receipt_each_message_is_taken_at_once(namespace, start, ros_python, tmp_path):
     ros = ros_host(namespace, start, ros_python, tmp_path)
-    (tmp_path / "sitecustomize.py").write_text(AS_ON_CYCLONE)
-    ros.environment["PYTHONPATH"] += f":{tmp_path}"
+    ros.customise(AS_ON_CYCLONE)
     ros.peer("publish", "/imu", "sensor_msgs/Imu", 100, "RELIABLE", 0)
     stream = ros.probe("ros2:/imu")["streams"]["/imu:publish_to_receipt"]
     assert stream["details"]["receipt_stamped_by"] == "user"

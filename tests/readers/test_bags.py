@@ -16,6 +16,7 @@ from support import cli, cli_json, codes, refusal, run_of
 
 import truelag
 from truelag.analysis.findings.analyse import analyse
+from truelag.analysis.stats.timeline import Timeline
 from truelag.readers.bags.batch import Channel
 from truelag.readers.bags.types import find_field_offsets
 from truelag.wire.ros import KNOWN_OFFSETS
@@ -51,7 +52,7 @@ def bags(tmp_path_factory):
 def test_every_kind_gives_the_same_delays_as_a_file_or_a_folder(bags, kind):
     for source in (bags[kind], bags[kind].parent):
         run = truelag.load(source)
-        assert (list(run), run.notes) == (["/point"], ())
+        assert (list(run), run.notes) == (["/point", "/point:period"], ())
         assert run["/point"].delay_ns.tolist() == DELAYS.tolist()
         assert run["/point"].sent_ns[0] == START_NS
         assert run["/point"].error_bound_s is None
@@ -116,6 +117,7 @@ def test_a_publish_time_splits_the_way_and_a_counter_shows_loss(tmp_path):
         "/point": ("stamp_to_receipt", 3),
         "/point:stamp_to_publish": ("stamp_to_publish", 3),
         "/point:publish_to_receipt": ("publish_to_receipt", 3),
+        "/point:period": ("receipt_to_receipt", None),
     }
     assert streams["/point:stamp_to_publish"]["max_s"] == 0.0015
     assert streams["/point:publish_to_receipt"]["min_s"] == (DELAYS[kept].min() - 1_500_000) / 1e9
@@ -148,18 +150,22 @@ def test_two_publishers_counters_are_not_taken_for_loss(tmp_path, number):
 
 
 @pytest.mark.parametrize("counts", [False, True])
-def test_a_steady_topic_s_silence_is_an_outage(tmp_path, counts):
+def test_a_steady_topic_s_silence_leaves_stale_data_and_is_no_loss(tmp_path, counts):
     messages = [one._replace(seq=counts * (at + 1)) for at, one in enumerate([*MESSAGES[:100], *MESSAGES[400:]])]
-    result = analyse(truelag.load(write_mcap(tmp_path / "walk.mcap", messages)))
+    result = analyse(truelag.load(bag := write_mcap(tmp_path / "walk.mcap", messages)))
     stats = result.streams["/point"]
     assert (stats["age"]["max_s"], stats["stalls"]["count"]) == (pytest.approx(3.01, abs=0.005), 1)
-    assert (stats["lost"], stats["count"], "silence" in codes(result.findings)) == (300 if counts else None, 200, True)
+    assert (stats["lost"], stats["count"], "silence" in codes(result.findings)) == (0 if counts else None, 200, True)
+    assert not codes(result.findings) & {"loss", "loss-burst"}
+    cli("profile", bag, "-o", tmp_path / "lab.json")
+    replayed = Timeline.of(*truelag.Profile.load(tmp_path / "lab.json")["/point"].played())
+    assert replayed.age.max_ns == pytest.approx(3.01e9, abs=1e7)
 
 
 def test_what_was_latched_before_the_recording_is_left_out(tmp_path):
     old = [Message("/map", one.type, {"header": {"stamp": START_NS - 10**12}}, one.received_ns) for one in MESSAGES[:2]]
     run = truelag.load(write_mcap(tmp_path / "walk.mcap", [*old, *MESSAGES], latched="/map"))
-    assert (list(run), run.notes[0].message.endswith(": /map.")) == (["/point"], True)
+    assert (list(run), run.notes[0].message.endswith(": /map.")) == (["/point", "/point:period"], True)
 
 
 def test_the_chunks_after_a_damaged_one_are_read(bags, write):
@@ -172,7 +178,7 @@ def test_the_chunks_after_a_damaged_one_are_read(bags, write):
 
 def test_a_floor_moves_a_topic_s_whole_way_as_it_does_the_last_part(tmp_path):
     messages = [one._replace(published_ns=START_NS + at * 10**7 + 1_500_000) for at, one in enumerate(MESSAGES)]
-    whole, first, last = truelag.load(write_mcap(tmp_path / "walk.mcap", messages), floor="100us").values()
+    whole, first, last, _ = truelag.load(write_mcap(tmp_path / "walk.mcap", messages), floor="100us").values()
     assert (last.delay_ns.min(), whole.delay_ns.tolist()) == (100_000, (first.delay_ns + last.delay_ns).tolist())
 
 
@@ -213,7 +219,11 @@ def test_a_type_that_the_bag_does_not_define_is_judged_by_its_bytes(tmp_path):
     numbers = [Message("/n", "lab/msg/Numbers", {"a": at, "b": 5}, one.received_ns) for at, one in enumerate(MESSAGES)]
     run = truelag.load(write_mcap(tmp_path / "walk.mcap", [*MESSAGES, *scans, *numbers], store, defined=False))
     assert run["/scan"].delay_ns.tolist() == run["/point"].delay_ns.tolist() == DELAYS.tolist()
-    assert [codes(stream.notes) for stream in run.values()] == [{"unstamped"}, set(), {"guessed-column"}]
+    assert [codes(run[topic].notes) for topic in ("/n", "/point", "/scan")] == [
+        {"unstamped"},
+        set(),
+        {"guessed-column"},
+    ]
 
 
 def test_a_wrong_clock_is_named_and_corrected_only_when_asked(tmp_path):

@@ -20,6 +20,8 @@ from truelag.core.stream import Stream
 from truelag.core.stream_info import Details
 from truelag.core.validation import TEXT, check
 from truelag.derive import mocap, topics
+from truelag.derive.arrivals import Arrivals, Topic
+from truelag.derive.withholding import Qos, as_delivered
 from truelag.timesync.offset_interpolation import OffsetFunction
 
 
@@ -58,13 +60,13 @@ def derive_mocap(feed: RecordedFeed) -> list[Stream]:
 
 def derive_topics(feed: RecordedFeed) -> list[Stream]:
     """Return the streams of every ROS topic on which a message was received, in order of name."""
-    shared = {key: value for key, value in feed.details.items() if key != "types"}
-    streams = []
+    shared = {key: value for key, value in feed.details.items() if key not in ("types", "frames")}
+    frames_by_topic, streams = dict(feed.details.get("frames", {})), []
     for topic, type_name in sorted(dict(feed.details["types"]).items()):
         if (table := feed.tables.get(tables.TOPIC + topic)) is not None and len(table):
-            arrivals = topics.Arrivals(*(table[column] for column in tables.TOPIC_COLUMNS))
-            details = {**shared, "type": type_name}
+            arrivals, notes = as_delivered(Arrivals(*(table[column] for column in tables.TOPIC_COLUMNS)), Qos())
+            details, frames = {**shared, "type": type_name}, list(map(str, frames_by_topic.get(topic, ())))
             streams += topics.streams_of(
-                topic, arrivals, feed.origin, details, wall_offset=feed.wall_offset, end_ns=feed.end_ns
+                Topic(topic, arrivals, feed.origin, details, notes, frames, feed.wall_offset, feed.end_ns)
             )
     return streams

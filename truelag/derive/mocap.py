@@ -14,9 +14,10 @@ from truelag.core import table_schemas as tables
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.sequence import with_losses
-from truelag.core.stream import Ints, Stream, true_runs
+from truelag.core.stream import Bools, Ints, Stream, true_runs
 from truelag.core.stream_info import Details
 from truelag.core.units import MISSING, SECOND, US, count_of, format_duration, format_share
+from truelag.derive.bad_stamps import find_bad_stamps, without_bad_stamps
 from truelag.derive.outages import fill_outages
 from truelag.timesync.fitting.counter import fit_counter
 from truelag.timesync.fitting.two_way import fit
@@ -29,20 +30,24 @@ def streams_of(recorded: Mapping[str, NDArray[np.void]], origin: str, feed: Deta
     """Return the streams of a recording that ended at `end_ns`, from its tables. `feed` goes into their details."""
     if tables.FRAMES not in recorded or len(recorded[tables.FRAMES]) < 2:
         return []
-    frames, start_event, notes = _drop_invalid_frames(recorded[tables.FRAMES])
+    frames, notes = _drop_stray_frames(recorded[tables.FRAMES])
     times = np.ascontiguousarray(frames["time_ns"])
     seq, restarts = _unwrap_frame_numbers(frames)
     if len(restarts):
         how_often = count_of(len(restarts), "time")
         message = f"The frame numbers begin anew {how_often}. The time between counts as lost frames."
         notes.append(Finding("server-restart", "warning", message))
-    start_ns = frames[f"{start_event}_ns"] if start_event else None
-    bounded = None if start_ns is None else _bounded_delays(frames, start_ns, recorded.get(tables.ECHOES), notes)
+    breaks = np.union1d(restarts, np.flatnonzero(np.diff(frames["connection"])) + 1)
+    start_event, start_ns, bounded, is_bad = _start_event(frames), None, None, np.zeros(len(frames), dtype=bool)
+    if start_event:
+        boots = _split_at_reboots(recorded.get(tables.ECHOES))
+        is_bad = _mend_stamps(frames, f"{start_event}_ns", seq, breaks, boots)
+        start_ns = frames[f"{start_event}_ns"]
+        bounded = _bounded_delays(frames, start_ns, boots, notes) if boots else None
     if bounded:
         delays, low, high = bounded
         bound_s = int(np.maximum(delays - low, high - delays).max()) / SECOND
     else:
-        breaks = np.union1d(restarts, np.flatnonzero(np.diff(frames["connection"])) + 1)
         delays, low, high, bound_s = _delays_above_floor(seq, times, breaks, notes), None, None, None
 
     records = with_losses(
@@ -59,24 +64,63 @@ def streams_of(recorded: Mapping[str, NDArray[np.void]], origin: str, feed: Deta
         Stream(name, with_losses(seq, times - delays, durations, None, name), "compute", origin, 0.0, details=details)
         for name, durations in spans.items()
     )
-    return fill_outages([main, *server, *_subject_streams(recorded, frames["row"], main)], end_ns - int(times[-1]))
+    streams = [main, *server, *_subject_streams(recorded, frames["row"], main)]
+    main, *others = fill_outages(streams, end_ns - int(times[-1]), is_scheduled=True)
+    return [
+        without_bad_stamps(main, is_bad),
+        *(replace(without_bad_stamps(other, is_bad), notes=other.notes) for other in others),
+    ]
 
 
-def _drop_invalid_frames(frames: NDArray[np.void]) -> tuple[NDArray[np.void], str | None, list[Finding]]:
-    """Drop frames with a stray number or no timestamp, and return the rest.
-
-    Also return the name of the server's earliest event that most frames have a timestamp for, and a note on the drops.
-    """
+def _drop_stray_frames(frames: NDArray[np.void]) -> tuple[NDArray[np.void], list[Finding]]:
+    """Return a copy of the frames without those whose number is far from their neighbours', and a note on them."""
     steps = np.diff(frames["frame"])
     step_in, step_out = np.append(0, steps), np.append(steps, 0)
-    invalid = (np.abs(step_in) > counters.MAX_REORDERING) & (np.abs(step_in + step_out) <= counters.MAX_REORDERING)
-    stamps = [name for name in ("exposure", "processing") if f"{name}_ns" in (frames.dtype.names or ())]
-    start_event = next((name for name in stamps if np.mean(frames[f"{name}_ns"] != MISSING) > 0.9), None)
-    invalid |= frames[f"{start_event}_ns"] == MISSING if start_event else False
-    message = (
-        f"{count_of(int(invalid.sum()), 'frame')} had a stray number, or lacked the others' stamps, and were left out."
+    stray = (np.abs(step_in) > counters.MAX_REORDERING) & (np.abs(step_in + step_out) <= counters.MAX_REORDERING)
+    message = f"{count_of(int(stray.sum()), 'frame')} had a stray number, and were left out."
+    return frames[~stray], [Finding("junk", "warning", message)] if stray.any() else []
+
+
+def _start_event(frames: NDArray[np.void]) -> str | None:
+    """Return the name of the server's earliest event that most frames have a timestamp for, if there is one."""
+    events = [name for name in ("exposure", "processing") if f"{name}_ns" in (frames.dtype.names or ())]
+    return next(
+        (name for name in events if np.mean(frames[f"{name}_ns"] > 0) > 0.5 and np.ptp(frames[f"{name}_ns"])), None
     )
-    return frames[~invalid], start_event, [Finding("junk", "warning", message)] if invalid.any() else []
+
+
+def _mend_stamps(frames: NDArray[np.void], start: str, seq: Ints, breaks: Ints, boots: list[NDArray[np.void]]) -> Bools:
+    """Return which frames have bad server timestamps, and give those in place the delays of a neighbour.
+
+    `start` is the column at which the delays begin. The server's clock may begin anew at `breaks`, and in each boot.
+    """
+    received, is_bad = frames["t4_ns"], np.zeros(len(frames), dtype=bool)
+    reboots = np.flatnonzero(np.diff(_nearest_boots(frames, boots))) + 1 if boots else breaks
+    for rows in np.split(np.arange(len(frames)), np.union1d(breaks, reboots)):
+        for column in (start, "transmit_ns"):
+            stamps = frames[column][rows]
+            is_bad[rows] |= find_bad_stamps(np.where(stamps > 0, stamps, MISSING), received[rows], seq[rows])
+    if is_bad.all():
+        return ~is_bad
+    good, bad = np.flatnonzero(~is_bad), np.flatnonzero(is_bad)
+    neighbours = good[np.maximum(np.searchsorted(good, bad) - 1, 0)]
+    for column in (start, "transmit_ns"):
+        frames[column][bad] = frames[column][neighbours] + received[bad] - received[neighbours]
+    return is_bad
+
+
+def _split_at_reboots(echoes: NDArray[np.void] | None) -> list[NDArray[np.void]]:
+    """Return the echoes of each boot of the server's host, at which its clock restarts."""
+    if echoes is None or not len(echoes):
+        return []
+    return np.split(echoes, np.flatnonzero(np.abs(np.diff(echoes["t2_ns"] - echoes["t1_ns"])) > _REBOOT_JUMP_NS) + 1)
+
+
+def _nearest_boots(frames: NDArray[np.void], boots: list[NDArray[np.void]]) -> Ints:
+    """Return for each frame the index of the boot whose clock its timestamp is nearest to."""
+    offsets = frames["transmit_ns"] - frames["t4_ns"]
+    nearest: Ints = np.argmin([np.abs(offsets - int(np.median(one["t2_ns"] - one["t1_ns"]))) for one in boots], axis=0)
+    return nearest
 
 
 def _unwrap_frame_numbers(frames: NDArray[np.void]) -> tuple[Ints, Ints]:
@@ -105,20 +149,14 @@ def _delays_above_floor(seq: Ints, times: Ints, breaks: Ints, notes: list[Findin
 
 
 def _bounded_delays(
-    frames: NDArray[np.void], start_ns: Ints, echoes: NDArray[np.void] | None, notes: list[Finding]
-) -> tuple[Ints, Ints, Ints] | None:
-    """Return each frame's delay from `start_ns` with its low and high bound, in ns, or None without echoes.
+    frames: NDArray[np.void], start_ns: Ints, boots: list[NDArray[np.void]], notes: list[Finding]
+) -> tuple[Ints, Ints, Ints]:
+    """Return each frame's delay from `start_ns` with its low and high bound, in ns.
 
-    The echoes bound the server's clock, which restarts when its host reboots. Add to `notes` if they cover only a part.
+    The echoes of each boot bound the server's clock. Add to `notes` if they cover only a part of the recording.
     """
-    if echoes is None or not len(echoes):
-        return None
-    received, echo_offsets = np.ascontiguousarray(frames["t4_ns"]), echoes["t2_ns"] - echoes["t1_ns"]
-    boots = np.split(echoes, np.flatnonzero(np.abs(np.diff(echo_offsets)) > _REBOOT_JUMP_NS) + 1)
-    distances = [
-        np.abs(frames["transmit_ns"] - received - int(np.median(boot["t2_ns"] - boot["t1_ns"]))) for boot in boots
-    ]
-    offsets, nearest_boot = np.zeros((3, len(received)), dtype=np.int64), np.argmin(distances, axis=0)
+    received, nearest_boot = np.ascontiguousarray(frames["t4_ns"]), _nearest_boots(frames, boots)
+    offsets = np.zeros((3, len(received)), dtype=np.int64)
     for index, boot in enumerate(boots):
         sent, there, back = (np.ascontiguousarray(boot[name]) for name in tables.ECHO_COLUMNS)
         clock, rows = fit(sent, there, there, back, resolution_ns=US, steered=False), nearest_boot == index
@@ -126,7 +164,7 @@ def _bounded_delays(
     estimate, low, high = received - start_ns + offsets
     min_delay = np.maximum(low, frames["transmit_ns"] - start_ns)  # no frame arrives before it was sent
     max_delay = np.maximum(high, min_delay)
-    if max(received[-1] - echoes["t4_ns"][-1], echoes["t1_ns"][0] - received[0]) > SECOND:
+    if max(received[-1] - boots[-1]["t4_ns"][-1], boots[0]["t1_ns"][0] - received[0]) > SECOND:
         best = format_duration(int((max_delay - min_delay).min()) / 2 / SECOND)
         message = f"Echoes cover only a part of the recording. The bound is ± {best} there, and widens away from it."
         notes.append(Finding("not-recorded", "info", message))

@@ -3,143 +3,135 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from truelag.core import counters
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.sequence import remove_backward_steps, with_losses
-from truelag.core.stream import Bools, Ints, Stream, make_records
+from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.stream_info import Details
 from truelag.core.units import SECOND, count_of, format_duration
+from truelag.derive.arrivals import Arrivals, Topic, publisher_counter
+from truelag.derive.bad_stamps import without_bad_stamps
+from truelag.derive.events import period_stream
+from truelag.derive.header_stamps import has_simulated_stamps, rows_by_frame, with_usable_stamps
 from truelag.derive.outages import MIN_GAPS_FOR_PERIOD, fill_outages
 from truelag.timesync.fitting.counter import fit_counter
-from truelag.timesync.offset_interpolation import OffsetFunction
 
 CROSS_CLOCK_SPANS = ("stamp_to_receipt", "publish_to_receipt", "above_floor")
 """The values of a stream's `covers` for which its delays lead from the sender's clock to the receiver's."""
 
-_MIN_RESTART_INTERVAL = 20  # in messages
-_MAX_LOST_PER_RECEIVED = 100
+
+def streams_of(topic: Topic) -> list[Stream]:
+    """Return a topic's streams. The first has the topic's name, and covers the longest span that its messages show."""
+    arrivals = topic.arrivals
+    if np.any(np.diff(arrivals.received_ns) < 0):
+        arrivals = arrivals.rows(np.argsort(arrivals.time_ns, kind="stable"))
+    else:  # the conversion to the timeline must not reorder the messages of a burst
+        arrivals = arrivals._replace(time_ns=np.maximum.accumulate(arrivals.time_ns))
+    topic = with_usable_stamps(topic._replace(arrivals=arrivals))
+    details = {**topic.details, "topic": topic.name, "covers": "receipt_to_receipt"}
+    periods = period_stream(topic.name, arrivals.time_ns, topic.origin, details)
+    periods = replace(periods, size_bytes=int(np.median(arrivals.size)))
+    frames = rows_by_frame(topic) if topic.arrivals.stamp_ns.any() else {}
+    if not (streams := _delay_streams(topic, pooled_frames=list(frames) if len(frames) > 1 else ())):
+        message = "Its messages hold no time of their own, so these are the times between them, and no delays."
+        return [replace(periods, notes=(*topic.notes, Finding("unstamped", "info", message)))]
+    if len(streams) == 1 and has_simulated_stamps(arrivals):  # budgets know this span by its full name too
+        details = {**streams[0].details, "same_messages_as": topic.name}
+        streams.append(replace(streams[0], name=f"{topic.name}:publish_to_receipt", details=details, notes=()))
+    extras = {"period": periods, **dict(_frame_streams(topic, frames) if len(frames) > 1 else ())}
+    on_request = {"same_messages_as": topic.name, "on_request": True}
+    return streams + [
+        replace(one, name=f"{topic.name}:{suffix}", details={**one.details, **on_request}, notes=())
+        for suffix, one in extras.items()
+        if len(one)
+    ]
 
 
-class Arrivals(NamedTuple):
-    """Hold a topic's messages as arrays of shape (n,). A field that the topic lacks is MISSING or 0."""
-
-    received_ns: Ints
-    stamp_ns: Ints
-    published_ns: Ints
-    seq: Ints
-    tick: Ints
-    size: Ints
-    time_ns: Ints  # also the time of receipt, but on the run's timeline
-
-    def rows(self, which: Ints | Bools | slice) -> Arrivals:
-        """Return the messages that these indices, this mask or this slice select."""
-        return Arrivals(*(column[which] for column in self))
+def _frame_streams(topic: Topic, frames: Mapping[str, Ints]) -> Iterator[tuple[str, Stream]]:
+    """Yield the suffix and the stream of each of the frames on a topic of transforms, given their rows."""
+    unnumbered = topic.arrivals._replace(seq=0 * topic.arrivals.seq)  # a publisher counts over all its frames
+    for name, rows in frames.items():
+        if np.count_nonzero(unnumbered.stamp_ns[rows]) > 1:
+            yield f"frame/{name}", _delay_streams(topic._replace(arrivals=unnumbered.rows(rows), end_ns=0))[0]
 
 
-def streams_of(
-    topic: str,
-    arrivals: Arrivals,
-    origin: str,
-    details: Details,
-    *,
-    stamp_is_guessed: bool = False,
-    wall_offset: OffsetFunction | None = None,
-    end_ns: int = 0,
-) -> list[Stream]:
-    """Return a topic's streams. The first has the topic's name, and covers the longest span that its messages show.
+def _delay_streams(topic: Topic, pooled_frames: Sequence[str] = ()) -> list[Stream]:
+    """Return a stream for each span that a topic's messages show, the longest first. Stamps are usable, or 0.
 
-    `wall_offset` gives the offset between the publisher's wall clock and the receiver's, if it is known. The
-    recording ended at `end_ns`.
+    The stamps of `pooled_frames` come from several sources, so their order says nothing.
     """
-    arrivals, notes = arrivals.rows(np.argsort(arrivals.time_ns, kind="stable")), []
-    stamped = arrivals.stamp_ns > 0
-    has_stamps = 2 * stamped.sum() > len(stamped) and (stamped.sum() == 1 or np.ptp(arrivals.stamp_ns[stamped]) > 0)
-    if has_stamps and not stamped.all():
-        left_out = count_of(int(np.count_nonzero(~stamped)), "message")
-        notes.append(Finding("unstamped", "warning", f"{left_out} with no stamp in the header could not be counted."))
-        arrivals = arrivals._replace(seq=0 * arrivals.seq).rows(stamped)  # or the others would count as lost
-    if has_stamps and stamp_is_guessed:
-        message = f"The bag does not define {details['type']}. Its messages begin as a header does, so that was taken."
-        notes.append(Finding("guessed-column", "info", message))
+    arrivals, spans = topic.arrivals, {}
     received, stamps, published = arrivals[:3]
-    # A recorder that does not know the time of publishing writes the time of receipt in its place.
-    has_published = bool(np.all(published > 0) and np.any(published != received))
-
-    spans = {}
-    if has_stamps:
-        spans["stamp_to_receipt"] = stamps, received
-    if has_stamps and has_published:
-        spans["stamp_to_publish"] = stamps, published
-    if not has_stamps and (above_floor := _delays_above_floor(arrivals)) is not None:
-        spans["above_floor"] = received - above_floor, received
-    if has_published:
-        spans["publish_to_receipt"] = published, received
-    size_bytes = int(np.median(arrivals.size))
+    is_bad = (stamps == 0) & stamps.any()
+    if stamps.any():
+        stamps = _fill_stamps(arrivals, is_bad)
+        spans[""] = "stamp_to_receipt", stamps, received
+        if arrivals.has_published:
+            spans[":stamp_to_publish"] = "stamp_to_publish", stamps, published
+    elif not topic.frames and (above_floor := _delays_above_floor(arrivals)) is not None:
+        spans[""] = "above_floor", received - above_floor, received
+    if arrivals.has_published:
+        spans[":publish_to_receipt" if spans else ""] = "publish_to_receipt", published, received
     if not spans:
-        return [_period_stream(topic, arrivals.time_ns, origin, details, size_bytes)]
+        return []
+    if is_pooled := bool(pooled_frames):
+        topic = topic._replace(details={**topic.details, "pooled_frames": pooled_frames})
+    streams = fill_outages(_span_streams(topic, spans, is_pooled=is_pooled), topic.end_ns - int(arrivals.time_ns[-1]))
+    gaps = [] if is_pooled else _report_gaps(np.sort(streams[0].column("sent_ns")), streams[0].details)
+    main, *parts = (without_bad_stamps(stream, is_bad) for stream in streams)
+    return [replace(main, notes=(*main.notes, *topic.notes, *gaps)), *(replace(part, notes=()) for part in parts)]
 
-    (main_span, (sent, _)), *_ = spans.items()
-    counter = _unwrap_publisher_seq(arrivals.seq, sent)
-    seq = counter if counter is not None else np.argsort(np.argsort(remove_backward_steps(sent, None), kind="stable"))
-    offsets = wall_offset(arrivals.time_ns) if wall_offset else None
-    if origin != "imported":  # keep a live run's send times on its timeline, even if the publisher's clock is wrong
-        transit_ns = received - sent + (offsets[0] if offsets and main_span != "above_floor" else 0)
+
+def _span_streams(topic: Topic, spans: Mapping[str, tuple[str, Ints, Ints]], *, is_pooled: bool) -> list[Stream]:
+    """Return a stream for each span, given by the suffix of its name: what it covers, its beginnings and its ends."""
+    arrivals, (main_span, sent, _) = topic.arrivals, spans[""]
+    blind_to: tuple[str, ...] = ("duplicates",)
+    if is_pooled or (seq := publisher_counter(arrivals)) is None:
+        seq = np.argsort(np.argsort(sent if is_pooled else remove_backward_steps(sent, None), kind="stable"))
+        blind_to = ("lost", "duplicates", "reordered") if is_pooled else ("lost", "duplicates")
+    offsets = topic.wall_offset(arrivals.time_ns) if topic.wall_offset else None
+    if (
+        topic.origin != "imported"
+    ):  # keep a live run's send times on its timeline, even if the publisher's clock is wrong
+        transit_ns = arrivals.received_ns - sent + (offsets[0] if offsets and main_span != "above_floor" else 0)
         median_ns = np.median(transit_ns)
         clock_error_ns = 0 if offsets or 0 <= median_ns < SECOND else int(median_ns)
         sent = arrivals.time_ns - transit_ns + clock_error_ns
-    streams = []
-    for span, (begin, end) in spans.items():
+    streams, size_bytes = [], int(np.median(arrivals.size))
+    for suffix, (span, begin, end) in spans.items():
         delays, bound_s, limits = end - begin, 0.0 if offsets and span not in CROSS_CLOCK_SPANS else None, {}
         if offsets and span in CROSS_CLOCK_SPANS and span != "above_floor":
             estimate, low, high = offsets
             delays, limits = delays + estimate, {"low_ns": delays + low, "high_ns": delays + high}
             bound_s = int(np.maximum(estimate - low, high - estimate).max()) / SECOND
-        raw = {"stamp_ns": stamps, "time_ns": arrivals.time_ns} if span == "stamp_to_receipt" else {}
+        raw = {"stamp_ns": begin, "time_ns": arrivals.time_ns} if span == "stamp_to_receipt" else {}
+        details = {**topic.details, "topic": topic.name, "covers": span}
         streams.append(
             Stream(
-                topic if span == main_span else f"{topic}:{span}",
-                with_losses(seq, sent, delays, None, topic, received_ns=received, **raw, **limits),
+                topic.name + suffix,
+                with_losses(seq, sent, delays, None, topic.name, received_ns=arrivals.received_ns, **raw, **limits),
                 kind="one_way",
                 error_bound_s=bound_s,
-                blind_to=("duplicates",) if counter is not None else ("lost", "duplicates"),
-                details={
-                    **details,
-                    "topic": topic,
-                    "covers": span,
-                    **({} if span == main_span else {"same_messages_as": topic}),
-                },
-                origin=origin,
+                blind_to=blind_to,
+                details={**details, "same_messages_as": topic.name} if suffix else details,
+                origin=topic.origin,
                 size_bytes=size_bytes,
             )
         )
-    main, *parts = fill_outages(streams, end_ns - int(arrivals.time_ns[-1]))
-    notes += _report_gaps(np.sort(main.column("sent_ns")), main.details)
-    return [replace(main, notes=(*main.notes, *notes)), *parts]
+    return streams
 
 
-def _unwrap_publisher_seq(seq: Ints, sent: Ints) -> Ints | None:
-    """Return the sequence numbers continued across wraps and restarts, or None unless they are one publisher's.
-
-    One publisher's messages never overtake each other. The numbers of several jump ahead with no time for the messages
-    between.
-    """
-    steps, gaps = np.diff(seq), np.diff(sent)
-    if not len(steps) or seq.min() < 0 or 2 * np.count_nonzero(steps == 1) < len(steps):
-        return None
-    has_jumps = np.any((steps > 1) & ((steps - 2) * np.median(gaps[steps == 1]) > 1.5 * gaps))
-    restarts = np.flatnonzero(steps < 1)
-    is_one_publisher = (
-        not has_jumps
-        and len(restarts) <= max(len(seq) // 1000, 2)
-        and np.all(np.diff(restarts) > _MIN_RESTART_INTERVAL)
-    )
-    numbers = counters.rebuild(seq[0], steps, restarts=steps < 1)
-    return numbers if is_one_publisher and np.ptp(numbers) < _MAX_LOST_PER_RECEIVED * len(seq) else None
+def _fill_stamps(arrivals: Arrivals, is_bad: Bools) -> Ints:
+    """Return the stamps, with each bad one replaced by one that keeps its message's place among the others."""
+    if not is_bad.any():
+        return arrivals.stamp_ns
+    elapsed, delays = arrivals.time_ns - arrivals.time_ns[0], (arrivals.received_ns - arrivals.stamp_ns)[~is_bad]
+    usual = delays[0] + np.interp(elapsed, elapsed[~is_bad], delays - delays[0]).astype(np.int64)
+    return np.where(is_bad, arrivals.received_ns - usual, arrivals.stamp_ns)
 
 
 def _delays_above_floor(arrivals: Arrivals) -> Ints | None:
@@ -150,17 +142,6 @@ def _delays_above_floor(arrivals: Arrivals) -> Ints | None:
         return fit_counter(arrivals.tick, arrivals.time_ns).delay_ns
     except TruelagError:  # a simulator's tick may never advance
         return None
-
-
-def _period_stream(topic: str, received: Ints, origin: str, details: Details, size_bytes: int) -> Stream:
-    """Return the stream of times between arrivals, for a topic whose messages hold no time of their own."""
-    records = make_records(seq=np.arange(len(received) - 1), sent_ns=received[:-1], delay_ns=np.diff(received))
-    message = "Its messages hold no time of their own, so these are the times between them, and no delays."
-    note, blind_to = Finding("unstamped", "info", message), ("lost", "duplicates", "reordered")
-    details = {**details, "topic": topic, "covers": "receipt_to_receipt"}
-    return Stream(
-        topic, records, "period", origin, 0.0, size_bytes=size_bytes, blind_to=blind_to, details=details, notes=(note,)
-    )
 
 
 def _report_gaps(sent: Ints, details: Details) -> list[Finding]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from typing import NamedTuple
 
-from truelag.core.units import SECOND
+from truelag.core.units import MISSING, SECOND
 
 CDR, ROS_1 = "cdr", "ros1"
 CDR_PREFIX = 4
 """The length of CDR's encapsulation header. Its second byte is even for big-endian. Alignment counts from its end."""
 
 _CDR_HEADER = "iII"  # seconds, nanoseconds, and the length of the frame's name with its NUL
-_MAX_FRAME_NAME_BYTES = 256
+_MAX_FRAME_NAME_BYTES, _MAX_FRAMES = 256, 32
+_PARENT_FRAME_OFFSET = 16  # in a message of transforms
 
 
 class FieldOffsets(NamedTuple):
@@ -25,6 +27,34 @@ class FieldOffsets(NamedTuple):
 
 KNOWN_OFFSETS = {"unitree_hg/msg/LowState": FieldOffsets(tick=16), "unitree_go/msg/LowState": FieldOffsets(tick=1100)}
 """Field offsets by message type, for recordings that hold no type definitions."""
+
+TRANSFORM_TYPES = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")
+TRANSFORM_OFFSETS = FieldOffsets(stamp=8)
+"""The stamp of a message's first transform. ROS 1 puts it at the same offset, after a `seq` that stays 0."""
+
+
+class ChildFrames:
+    """Number the child frames of one topic's transforms, in the order in which they first appear."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self._indices: dict[bytes, int] = {}
+
+    def index_of(self, message: bytes, encoding: str = CDR) -> int:
+        """Return the index in `names` of the child frame of a message's first transform, or MISSING."""
+        length_format = ">I" if encoding == CDR and message[1:2] == b"\0" else "<I"
+        try:
+            offset = _PARENT_FRAME_OFFSET + 4 + struct.unpack_from(length_format, message, _PARENT_FRAME_OFFSET)[0]
+            offset += -offset % 4 if encoding == CDR else 0
+            (length,) = struct.unpack_from(length_format, message, offset)
+        except struct.error:
+            return MISSING
+        stored = message[offset + 4 : offset + 4 + min(length, _MAX_FRAME_NAME_BYTES)]
+        if stored not in self._indices and len(self._indices) < _MAX_FRAMES:
+            name = re.sub(r"[^\w/.-]", "_", stored.strip(b"/\0").decode("ascii", "replace"))
+            self.names += [name] * (name not in self.names)
+            self._indices[stored] = self.names.index(name)
+        return self._indices.get(stored, MISSING)
 
 
 def begins_with_header(message: bytes) -> bool:

@@ -15,7 +15,7 @@ from truelag.core.findings import Finding
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.probes.base import Feed
 from truelag.probes.ros.node import Node, TopicOffer, find_field_offsets
-from truelag.wire.ros import FieldOffsets
+from truelag.wire.ros import TRANSFORM_TYPES, ChildFrames, FieldOffsets
 
 DISCOVERY_NS = 10 * SECOND
 """The time that the first message may take to arrive."""
@@ -24,6 +24,8 @@ _FULL_DISCOVERY_NS = 5 * SECOND
 """Fast DDS announces a node every 3 s, and a publisher often stays unknown until then."""
 
 _DRAIN_EVERY_NS, _DISCOVER_EVERY_NS = 20 * MS, 500 * MS
+_DRAIN_OFTEN_NS = 2 * MS
+"""The period of fetching once a message was withheld unstamped, since the end of such a wait is known only to that."""
 _SYSTEM_TOPICS = ("/rosout", "/parameter_events")
 
 
@@ -46,7 +48,7 @@ def record(feed: Feed) -> None:
                 discovered_ns = feed.clock.now()
                 listener.discover()
             # A message can wait in its queue only if the middleware has timestamped its receipt.
-            node.wait([] if node.stamps_receipt else listener.subscriptions, _DRAIN_EVERY_NS)
+            node.wait([] if node.stamps_receipt else listener.subscriptions, listener.drain_every_ns)
             listener.drain()
         listener.finish()
 
@@ -58,6 +60,9 @@ class _Listener:
         self._feed, self._node, self._patterns = feed, node, feed.settings.name.split(",")
         self._topics: dict[str, _Topic] = {}
         self._types: dict[str, str] = {}  # of the topics on which a message was received
+        self._frames: dict[str, ChildFrames] = {}  # of the topics of transforms
+        self._drained_ns = 0  # when the last drain began
+        self.drain_every_ns = _DRAIN_EVERY_NS
 
     @property
     def subscriptions(self) -> list[Any]:
@@ -81,9 +86,15 @@ class _Listener:
                     self._node.unsubscribe(old.subscription)
 
     def drain(self) -> None:
-        """Write a row for every message that is waiting."""
-        feed = self._feed
-        wall_offset_ns = time.time_ns() - feed.clock.now()
+        """Write a row for every message that is waiting.
+
+        No message counts as received before the last drain, which would have taken it. Some versions of Fast DDS stamp
+        the arrival of a packet, though they then withhold its message behind a lost one, or until it is complete.
+        """
+        feed, wall_ns = self._feed, time.time_ns()
+        last_drained_ns, self._drained_ns = self._drained_ns, feed.clock.now()
+        wall_offset_ns = wall_ns - self._drained_ns
+        earliest_ns = last_drained_ns + wall_offset_ns
         for name, topic in self._topics.items():
             table, (stamp_at, _, tick_at) = tables.TOPIC + name, topic.places
             for data, received_ns, published_ns, seq in self._node.take(topic.subscription):
@@ -95,6 +106,12 @@ class _Listener:
                     stamp_ns = seconds * SECOND + ns
                 if tick_at and abs(len(data) - topic.empty_size) < 4:  # some middlewares pad to whole words
                     (tick,) = struct.unpack_from(f"{byte_order}I", data, tick_at)
+                if name in self._frames:
+                    tick = self._frame_index(name, data)
+                if received_ns < earliest_ns:
+                    if received_ns < earliest_ns - _DRAIN_OFTEN_NS:
+                        self.drain_every_ns = _DRAIN_OFTEN_NS
+                    received_ns = earliest_ns
                 feed.add_row(
                     table, received_ns, stamp_ns, published_ns, seq, tick, len(data), received_ns - wall_offset_ns
                 )
@@ -127,9 +144,28 @@ class _Listener:
         if not feed.add_table(tables.TOPIC + name):
             return False
         self._types[name] = offer.type
-        receipt = "middleware" if self._node.stamps_receipt else "user"
-        feed.describe(types={**self._types}, middleware=self._node.middleware, receipt_stamped_by=receipt)
+        if offer.type in TRANSFORM_TYPES:
+            self._frames[name] = ChildFrames()
+        self._describe()
         return True
+
+    def _frame_index(self, name: str, data: bytes) -> int:
+        """Return the index of the frame of a message of transforms, and record the frame's name if it is new."""
+        frames = self._frames[name]
+        known = len(frames.names)
+        if (index := frames.index_of(data)) >= known:
+            self._describe()
+        return index
+
+    def _describe(self) -> None:
+        """Record what the derivation needs besides the tables."""
+        frames = {name: [*one.names] for name, one in self._frames.items()}
+        self._feed.describe(
+            types={**self._types},
+            middleware=self._node.middleware,
+            receipt_stamped_by="middleware" if self._node.stamps_receipt else "user",
+            **({"frames": frames} if frames else {}),
+        )
 
     def _is_wanted(self, name: str) -> bool:
         """Return whether the target names the topic. A wildcard does not match ROS's own topics."""

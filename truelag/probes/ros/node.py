@@ -14,12 +14,12 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.units import MISSING
-from truelag.wire.ros import CDR_PREFIX, FieldOffsets
+from truelag.wire.ros import CDR_PREFIX, TRANSFORM_OFFSETS, TRANSFORM_TYPES, FieldOffsets
 
 DEPTH = 2000
 """The depth of each queue. A shallow one overflows between two polls, and the topic then seems slower than it is."""
 
-_STAMP_TYPES = ("std_msgs/Header", "builtin_interfaces/Time")
+_HEADER_TYPE, _TIME_FIELDS = "std_msgs/Header", [("sec", "int32"), ("nanosec", "uint32")]
 _TICK_MARKER = 0x1A2B3C4D
 
 
@@ -122,6 +122,8 @@ def find_field_offsets(type_name: str) -> tuple[FieldOffsets, int]:
     """
     from rclpy.serialization import serialize_message
 
+    if type_name in TRANSFORM_TYPES:
+        return TRANSFORM_OFFSETS, 0
     message_class = _message_class(type_name)
     fields, message = message_class.get_fields_and_field_types(), message_class()
     if fields.get("tick") == "uint32":
@@ -129,8 +131,14 @@ def find_field_offsets(type_name: str) -> tuple[FieldOffsets, int]:
     empty = serialize_message(message)
     tick = empty.find(struct.pack("<I", _TICK_MARKER))
     name, first = next(iter(fields.items()), ("", ""))
-    has_stamp = first in _STAMP_TYPES and name in ("header", "stamp")
+    # Unitree's SportModeState begins with a stamp of its own type, which has the fields of a Time.
+    has_stamp = first == _HEADER_TYPE if name == "header" else name == "stamp" and _is_time(message.stamp)
     return FieldOffsets(stamp=CDR_PREFIX if has_stamp else None, tick=tick if tick > 0 else None), len(empty)
+
+
+def _is_time(value: Any) -> bool:
+    """Return whether a field's value is a message of seconds and nanoseconds."""
+    return list(getattr(value, "get_fields_and_field_types", dict)().items()) == _TIME_FIELDS
 
 
 def _message_class(type_name: str) -> Any:

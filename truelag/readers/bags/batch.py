@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from truelag.core.limits import MB
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING
+from truelag.derive.withholding import Qos
 
 MAX_RECORD_BYTES = 512 * MB
 """The limit on one record or chunk, decompressed."""
@@ -32,6 +33,7 @@ class Channel(NamedTuple):
     definition: str  # empty in older sqlite3 bags
     is_idl: bool = False
     is_latched: bool = False
+    qos: Qos = Qos()
 
 
 class Batch(NamedTuple):
@@ -67,9 +69,11 @@ class Batch(NamedTuple):
             yield self.channels[number], rows
 
 
-def is_latched_qos(offered_qos: str) -> bool:
-    """Return whether a topic is latched, from the QoS YAML that rosbag2 keeps of its publishers."""
-    return re.search(r"durability: *(1|transient_local)\b", offered_qos) is not None
+def parse_offered_qos(offered_qos: str) -> tuple[bool, Qos]:
+    """Return whether a topic is latched, and its reliability, from the YAML that rosbag2 keeps of its publishers."""
+    policies = re.findall(r"reliability: *(\w+)", offered_qos)
+    is_reliable = not {"2", "best_effort"}.intersection(policies) if policies else None
+    return re.search(r"durability: *(1|transient_local)\b", offered_qos) is not None, Qos(is_reliable, len(policies))
 
 
 def integers_at(data: bytes, offsets: Ints, dtype: str) -> Ints:

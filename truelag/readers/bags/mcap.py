@@ -17,7 +17,7 @@ from truelag.readers.bags.batch import (
     Channel,
     CorruptBagError,
     integers_at,
-    is_latched_qos,
+    parse_offered_qos,
     read_up_to,
 )
 from truelag.readers.bags.unpacking import BagUnpacker
@@ -119,7 +119,7 @@ class _RecordParser:
                 (topic, encoding, metadata), _ = _read_strings(body, 4, 3)
                 name, language, definition = self._schemas.get(schema, ("", "", ""))
                 self._channels[number] = Channel(
-                    topic, name, encoding, definition, language == "ros2idl", is_latched_qos(metadata)
+                    topic, name, encoding, definition, language == "ros2idl", *parse_offered_qos(metadata)
                 )
         except struct.error:
             raise CorruptBagError("has a damaged record") from None

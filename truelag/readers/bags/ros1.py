@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from truelag.core.units import SECOND, count_of
+from truelag.derive.withholding import Qos
 from truelag.readers.bags.batch import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Channel, CorruptBagError, read_up_to
 from truelag.readers.bags.unpacking import BagUnpacker
 from truelag.wire.ros import ROS_1
@@ -16,6 +17,7 @@ MAGIC = b"#ROSBAG V2.0\n"
 
 _MESSAGE, _BAG_HEADER, _CHUNK, _CONNECTION = b"\x02", b"\x03", b"\x05", b"\x07"
 _LENGTH = struct.Struct("<I")
+_NEVER_WITHHELD = Qos(is_reliable=False)  # the recorder stamps a message when TCP has delivered it
 
 Fields = dict[bytes, bytes]
 
@@ -71,9 +73,8 @@ def _chunk_batches(data: bytes, channels: dict[int, Channel]) -> Iterator[Batch]
             topic, name, text = (
                 connection[key].decode(errors="replace") for key in (b"topic", b"type", b"message_definition")
             )
-            channel = Channel(
-                topic, name.replace("/", "/msg/", 1), ROS_1, text, is_latched=connection.get(b"latching") == b"1"
-            )
+            is_latched = connection.get(b"latching") == b"1"
+            channel = Channel(topic, name.replace("/", "/msg/", 1), ROS_1, text, False, is_latched, _NEVER_WITHHELD)
             channels[_LENGTH.unpack(fields[b"conn"])[0]] = channel
     yield Batch.of(messages, ids, channels, logged_ns)
 

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from truelag.readers.bags.batch import BATCH_BYTES, Batch, Channel, CorruptBagError, is_latched_qos
+from truelag.readers.bags.batch import BATCH_BYTES, Batch, Channel, CorruptBagError, parse_offered_qos
 
 MAGIC = b"SQLite format 3\0"
 
@@ -74,7 +74,7 @@ def _read_channels(database: sqlite3.Connection) -> dict[int, Channel]:
     query = "SELECT id, name, type, serialization_format, * FROM topics"  # the oldest have no column for QoS
     return {
         number: Channel(
-            str(topic), str(name), str(encoding), *definitions.get(name, ("", False)), is_latched_qos(str(rest))
+            str(topic), str(name), str(encoding), *definitions.get(name, ("", False)), *parse_offered_qos(str(rest))
         )
         for number, topic, name, encoding, *rest in database.execute(query)
     }

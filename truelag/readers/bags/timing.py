@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 
@@ -10,48 +11,82 @@ from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.sequence import remove_backward_steps
-from truelag.core.stream import Bools, Ints
-from truelag.core.units import MISSING, SECOND
-from truelag.derive.topics import Arrivals, streams_of
+from truelag.core.stream import Ints
+from truelag.core.units import MISSING, SECOND, count_of
+from truelag.derive.arrivals import Arrivals, Topic, are_years_apart
+from truelag.derive.topics import streams_of
+from truelag.derive.withholding import as_delivered
 from truelag.readers.bags.batch import Batch, Channel, integers_at
 from truelag.readers.bags.files import Bag
+from truelag.readers.bags.latched import find_backlog
 from truelag.readers.bags.types import find_field_offsets
-from truelag.wire.ros import CDR, FieldOffsets
-
-_STARTUP_NS = 10 * SECOND
+from truelag.wire.ros import CDR, TRANSFORM_OFFSETS, TRANSFORM_TYPES, ChildFrames, FieldOffsets
 
 
 def read(bag: Bag) -> Run:
     """Return the streams of every topic that has at least two messages."""
-    reader, pieces, types, latched = TimeReader(), defaultdict(list), {}, set()
+    reader, pieces, channels, latched = TimeReader(), defaultdict(list), {}, set()
     for channel, batch, rows in bag:
-        types[channel.topic] = channel.type
+        channels[channel.topic] = channel
         latched |= {channel.topic} if channel.is_latched else set()
         pieces[channel.topic].append(reader.read(channel, batch, rows))
-    topics = {topic: Arrivals(*map(np.concatenate, zip(*pieces.pop(topic)))) for topic in sorted(pieces)}
+    topics = {name: Arrivals(*map(np.concatenate, zip(*pieces.pop(name)))) for name in sorted(pieces)}
     began_ns = min(int(arrivals.received_ns.min()) for arrivals in topics.values())
-    streams, skipped = [], []
-    for topic, arrivals in topics.items():
-        arrivals = arrivals._replace(time_ns=remove_backward_steps(arrivals.time_ns, None))
-        arrivals = arrivals.rows(~_is_latched_backlog(arrivals, began_ns)) if topic in latched else arrivals
-        if len(arrivals.size) < 2:
-            skipped.append(topic)
+    run_notes, streams, skipped = [*bag.notes], [], []
+    if _is_simulated(topics.values()):
+        topics = {name: _without_wall_times(arrivals) for name, arrivals in topics.items()}
+        message = (
+            "The bag's log times are simulated, as with --use-sim-time, and its publish times are not, so no delay "
+            "lies between them. Delays and periods are in simulated time, and no finer than the steps of /clock."
+        )
+        run_notes.append(Finding("sim-time", "info", message))
+    for name, recorded in topics.items():
+        is_old = find_backlog(recorded, began_ns) if name in latched else np.zeros(len(recorded.size), dtype=bool)
+        if np.count_nonzero(~is_old) < 2:
+            skipped.append(name)
             continue
-        details = {"format": bag.format, "type": types[topic]}
-        streams += streams_of(topic, arrivals, "imported", details, stamp_is_guessed=topic in reader.guessed)
+        arrivals, notes = as_delivered(recorded.rows(~is_old) if is_old.any() else recorded, channels[name].qos)
+        arrivals = arrivals._replace(time_ns=remove_backward_steps(arrivals.time_ns, None))
+        if is_old.any():
+            message = f"Left out, as latched before the recorder subscribed: {count_of(int(is_old.sum()), 'message')}."
+            notes.append(Finding("not-recorded", "info", message))
+        if name in reader.guessed and arrivals.has_stamps:
+            kind = channels[name].type
+            message = f"The bag does not define {kind}. Its messages begin as a header does, so that was taken."
+            notes.append(Finding("guessed-column", "info", message))
+        details = {"format": bag.format, "type": channels[name].type}
+        streams += streams_of(Topic(name, arrivals, "imported", details, notes, reader.frames[name].names))
     message = f"Left out, with under two messages that are not latched from before: {', '.join(skipped)}."
     if not streams:
         raise TruelagError(f"{bag.source}: no topic has timing to tell. {message} Record for longer.")
     return Run(
-        str(bag.source), streams, notes=[*bag.notes, *[Finding("not-recorded", "info", message)] * bool(skipped)]
+        str(bag.source), streams, notes=[*run_notes, *[Finding("not-recorded", "info", message)] * bool(skipped)]
     )
 
 
-def _is_latched_backlog(arrivals: Arrivals, began_ns: int) -> Bools:
-    """Return which messages a latched topic had published before the recording began."""
-    sent = np.where(arrivals.stamp_ns > 0, arrivals.stamp_ns, arrivals.published_ns)
-    old: Bools = (sent > 0) & (sent < began_ns) & (arrivals.received_ns < began_ns + _STARTUP_NS)
-    return old
+def _is_simulated(topics: Collection[Arrivals]) -> bool:
+    """Return whether the recorder kept simulated time: its log times are years before every topic's publish times.
+
+    If every stamp keeps the date too, the recorder's clock may only have been unset, and `--floor` allows for that.
+    """
+    are_early = [
+        one.received_ns[0] < one.published_ns[0] and are_years_apart(one.received_ns, one.published_ns)
+        for one in topics
+        if one.has_published
+    ]
+    stamped = [one for one in topics if one.has_stamps]
+    return bool(are_early) and all(are_early) and not (stamped and all(map(_has_foreign_stamps, stamped)))
+
+
+def _has_foreign_stamps(arrivals: Arrivals) -> bool:
+    """Return whether a topic's stamps are years from its log times."""
+    return arrivals.has_stamps and are_years_apart(np.maximum(arrivals.stamp_ns, 0), arrivals.received_ns)
+
+
+def _without_wall_times(arrivals: Arrivals) -> Arrivals:
+    """Return the messages of a simulated-time bag without their publish times, or stamps that keep the date too."""
+    none = 0 * arrivals.size
+    return arrivals._replace(published_ns=none, stamp_ns=none if _has_foreign_stamps(arrivals) else arrivals.stamp_ns)
 
 
 class TimeReader:
@@ -60,6 +95,7 @@ class TimeReader:
     def __init__(self) -> None:
         self._places: dict[Channel, FieldOffsets] = {}
         self.guessed: set[str] = set()  # the topics whose type is not defined
+        self.frames: dict[str, ChildFrames] = defaultdict(ChildFrames)  # by topic
 
     def read(self, channel: Channel, batch: Batch, rows: Ints) -> Arrivals:
         """Return the timestamps, counters and sizes of these rows of a batch, which are all of one channel."""
@@ -83,5 +119,8 @@ class TimeReader:
         seconds, ns = read_uint32(places.stamp), read_uint32(places.stamp, 4)
         stamps = np.where((ns >= 0) & (ns < SECOND), np.maximum(seconds, 0) * SECOND + ns, MISSING)
         seq = batch.seq[rows] if places.seq is None else read_uint32(places.seq)
-        received = batch.logged_ns[rows]
-        return Arrivals(received, stamps, batch.published_ns[rows], seq, read_uint32(places.tick), sizes, received)
+        received, ticks = batch.logged_ns[rows], read_uint32(places.tick)
+        if channel.type in TRANSFORM_TYPES and places == TRANSFORM_OFFSETS:
+            index_of, bounds = self.frames[channel.topic].index_of, zip(starts.tolist(), (starts + sizes).tolist())
+            ticks[:] = [index_of(batch.data[start:end], channel.encoding) for start, end in bounds]
+        return Arrivals(received, stamps, batch.published_ns[rows], seq, ticks, sizes, received)

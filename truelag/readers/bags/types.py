@@ -11,7 +11,16 @@ from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_from_msg, get_typestore
 
 from truelag.readers.bags.batch import Channel
-from truelag.wire.ros import CDR, CDR_PREFIX, KNOWN_OFFSETS, ROS_1, FieldOffsets, begins_with_header
+from truelag.wire.ros import (
+    CDR,
+    CDR_PREFIX,
+    KNOWN_OFFSETS,
+    ROS_1,
+    TRANSFORM_OFFSETS,
+    TRANSFORM_TYPES,
+    FieldOffsets,
+    begins_with_header,
+)
 
 Types = dict[str, Any]
 """The constants and fields of each message type, by its name."""
@@ -31,6 +40,8 @@ def find_field_offsets(channel: Channel, message: bytes) -> tuple[FieldOffsets, 
     """
     if channel.encoding not in (CDR, ROS_1):
         return FieldOffsets(), False
+    if channel.type in TRANSFORM_TYPES:
+        return TRANSFORM_OFFSETS, False
     if types := load_types(channel):
         fields = list(_fixed_fields(types, channel.type, channel.encoding == CDR))
         found = {
