@@ -237,3 +237,22 @@ def test_the_reference_loop_makes_every_cycle_where_it_is_told_to(tmp_path, star
 def test_the_reference_loop_refuses(tmp_path, option):
     assert option[0] in refusal("reference", "-o", tmp_path / "run", *option)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_more_loops_than_half_the_open_files(tmp_path):
+    program = """
+import time, truelag
+loops = [truelag.Loop(f"joint{number}", 0.1) for number in range(120)]
+for cycle in range(3):
+    time.sleep(0.1)
+    for loop in loops:
+        loop.tick()
+        with loop.span("work"):
+            pass
+for loop in loops:
+    loop.close()
+"""
+    cli("record", "--json", "-o", tmp_path / "run", "--", *PYTHON, program, prefix=("prlimit", "--nofile=256"))
+    run = truelag.load(tmp_path / "run")
+    assert {(len(run[f"joint{n}/period"]), len(run[f"joint{n}/work"])) for n in range(120)} == {(2, 3)}

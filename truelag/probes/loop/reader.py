@@ -13,9 +13,11 @@ from truelag.wire.ring import RECORD, RECORDS_AT
 
 Record = Tuple[int, ...]
 
+_STATUS = slice(ring.STATUS_AT, ring.STATUS_AT + ring.STATUS.size)
 _CHUNK_RECORDS = 1024
 _MAX_LAPS = 4  # how often a faster writer may overtake the reader in one read
 _MAX_WAITS = 10  # how many reads to wait for a slot that a thread has claimed and not yet filled
+_MAX_MAPPED_DESCRIPTOR = 64  # a mapping holds a second descriptor, which a process with many open cannot spare
 
 
 class RingReader:
@@ -26,7 +28,8 @@ class RingReader:
         self.pid = pid or header.pid  # they differ for a program in a container
         self.dropped = 0
         self._descriptor = descriptor
-        self._memory = mmap.mmap(descriptor, header.size, access=mmap.ACCESS_READ)
+        is_mapped = descriptor < _MAX_MAPPED_DESCRIPTOR or not hasattr(os, "pread")
+        self._memory = mmap.mmap(descriptor, header.size, access=mmap.ACCESS_READ) if is_mapped else None
         self._next = self._waited = 0
 
     @classmethod
@@ -57,17 +60,17 @@ class RingReader:
     def state(self) -> int | None:
         """Return `ring.OPEN`, `ring.CLOSED` or `ring.FAILED`, or None if the program died with the loop open."""
         alive = memory.is_locked(self._descriptor)
-        state: int = ring.STATUS.unpack_from(self._memory, ring.STATUS_AT)[1]
+        state: int = ring.STATUS.unpack(self._copy(_STATUS))[1]
         return state if alive or state != ring.OPEN else None
 
     @property
     def closed_ns(self) -> int:
         """Return when the loop was closed, or 0 if it has not been."""
-        return int(ring.STATUS.unpack_from(self._memory, ring.STATUS_AT)[0])
+        return int(ring.STATUS.unpack(self._copy(_STATUS))[0])
 
     def name(self, number: int) -> str | None:
         """Return the span or stage name with this number, or None if the number is outside the table."""
-        return ring.decode_name(self._memory[ring.name_at(number)]) if 0 <= number < ring.NAMES else None
+        return ring.decode_name(self._copy(ring.name_at(number))) if 0 <= number < ring.NAMES else None
 
     def skip_to_now(self) -> None:
         """Skip the records that have been written so far, without counting them as dropped."""
@@ -94,14 +97,21 @@ class RingReader:
         return records
 
     def close(self) -> None:
-        self._memory.close()
+        if self._memory is not None:
+            self._memory.close()
         os.close(self._descriptor)
+
+    def _copy(self, part: slice) -> bytes:
+        """Return the bytes that a part of the ring holds now."""
+        if self._memory is not None:
+            return self._memory[part]
+        return os.pread(self._descriptor, min(part.stop, self.header.size) - part.start, part.start)
 
     def _copy_chunk(self) -> list[Record]:
         """Copy the slots from the next record on. A slot that changed during the copy becomes `(0,)`."""
         slot = self._next % self.header.capacity
         window = slice(RECORDS_AT + slot * RECORD.size, RECORDS_AT + (slot + _CHUNK_RECORDS) * RECORD.size)
-        first, second = self._memory[window], self._memory[window]
+        first, second = self._copy(window), self._copy(window)
         if first == second:
             return list(RECORD.iter_unpack(first))
         pairs = zip(RECORD.iter_unpack(first), RECORD.iter_unpack(second))
@@ -129,4 +139,4 @@ class RingReader:
     def _written_count(self) -> int:
         """Return how many records have been written, which is the highest sequence stamp."""
         fields = RECORD.size // 8
-        return max(memoryview(self._memory[RECORDS_AT:]).cast("q")[fields - 1 :: fields])
+        return max(memoryview(self._copy(slice(RECORDS_AT, self.header.size))).cast("q")[fields - 1 :: fields])
