@@ -1,6 +1,10 @@
 """Say what another tool's summary is, and which command records the single messages."""
 
+import os
+import re
+
 import pytest
+from support import ROOT
 
 import truelag
 
@@ -20,6 +24,27 @@ IROBOT = "node;topic;received_msgs;too_late_msgs;mean_us\narm;joints;3000;0;210\
 def test_a_summary_is_named(write, text, message):
     with pytest.raises(truelag.TruelagError, match=rf"{message}.*`truelag probe ros2"):
         truelag.load(write(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "stream"),
+    [("average rate: 9.98\n", "/imu"), ("[77] 1.000  size 4 total 9 lost 0\n", "rtt")],
+    ids=["topic", "echo"],
+)
+def test_the_commands_that_are_named_record_single_messages(
+    write, namespace, start, ros_python, tmp_path, text, stream
+):
+    with pytest.raises(truelag.TruelagError) as refusal:
+        truelag.load(write(text))
+    said = str(refusal.value).replace("/TOPIC", "/imu").replace("run/", f"{tmp_path}/run/")
+    *servers, probe = (command.split() for command in re.findall(r"`(truelag .*?)`", said))
+    namespace.run("mount -t tmpfs none /dev/shm")
+    python, environment = (*namespace.prefix, ros_python), {**os.environ, "PYTHONPATH": str(ROOT)}
+    start(*python, ROOT / "tests/ros_peers.py", "publish", "/imu", "sensor_msgs/Imu", 50, "RELIABLE", 1)
+    for server in servers:
+        start(*python, "-m", *server, env=environment).address()
+    start(*python, "-m", *probe, "--duration", "8s", env=environment).result()  # a publisher can take 3 s to be found
+    assert len(truelag.load(tmp_path / "run")[stream]) > 10
 
 
 def test_a_summary_s_column_can_still_be_named(write):

@@ -42,6 +42,7 @@ def load_stream(path, **options):
         + "".join(
             f"{EPOCH + k * 10**9 + d},{k},{EPOCH + k * 10**9}\n" for k, d in enumerate((1500000, 20000000, 3250000))
         ),
+        "name,delay_ms,note\n,-,\na,1.5,b\na,20,b\na,3.25,b\n",
         "delay_ms\n========\n1.5\n20\n3.25\n",
         "Results\n=======\n\nseq,delay_ms\n---,--------\n0,1.5\n1,20\n2,3.25\n",
         "# delay_ms\n# --------\n1.5\n20\n3.25\n",

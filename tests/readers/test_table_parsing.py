@@ -86,6 +86,20 @@ def test_two_columns_of_the_same_rows_advance_alike(step, wanted):
     assert timestamp_unit(table, 1, MS, other=0) == wanted
 
 
+@pytest.mark.parametrize(
+    ("times", "wanted"),
+    [
+        ([0, *(1_781_000_000 + np.arange(9) / 4)], SECOND),
+        ([*[0] * 1200, *(1_781_000_000_000 + np.arange(200))], MS),
+        ([*(5 + np.arange(1500) / 4), *(1_781_000_000 + np.arange(200) / 4)], SECOND),
+        (630_000_000 + 500 * np.arange(5000), None),  # microseconds since boot
+    ],
+    ids=["a zero", "many zeros", "a clock that is set", "an uptime"],
+)
+def test_an_epoch_is_known_though_the_first_rows_have_none(times, wanted):
+    assert timestamp_unit(table_of(n=range(len(times)), t=times), 1, None) == wanted
+
+
 def test_plotjuggler_s_split_timestamps_are_floats_between_other_topics_rows(write):
     rows = "".join(f"170000000{n}.25,170000000{n}.000000,240000001.000000,\n170000000{n}.5,,,24\n" for n in range(3))
     path = write("__time,/imu/header/stamp/sec,/imu/header/stamp/nanosec,/battery/voltage\n" + rows)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from truelag.cli.options import ForceOther, Json, Time, TimeUnit
-from truelag.cli.overwrite import check_replaceable
+from truelag.cli.overwrite import PLOT_MARK, check_replaceable
 from truelag.core.findings import Finding
 from truelag.core.units import format_duration, format_share, parse_unit
 
@@ -38,7 +38,7 @@ def response(
     from truelag.readers.signals import RECEIPT, read_signals
 
     if output:
-        check_replaceable(output, "plot", "Matplotlib", force=force, read=[file])
+        check_replaceable(output, "plot", PLOT_MARK, force=force, read=[file])
     groups, notes, _ = read_signals(file, (command, measured), time, parse_unit(unit), RECEIPT)
     pairs, responses = pair_signals(*groups), []
     with count_progress("joints") as show:

@@ -180,7 +180,7 @@ def _first_data_row(rows: list[list[str]]) -> int | None:
     start = headers[-1] + 1 if headers else first
     while not headers and start and len(sample[start - 1]) == len(columns) and is_junk(sample[start - 1]):
         start -= 1
-    return start + (start < len(rows) - 1 and _is_units(rows[start]) and not _is_data(rows[start]))
+    return start + (bool(headers) and start < len(rows) - 1 and _is_units(rows[start]) and not _is_data(rows[start]))
 
 
 def _is_timing_title(cell: str) -> bool:
@@ -208,7 +208,9 @@ def _is_truncated(last: list[str], before: list[str]) -> bool:
 
 
 def _is_units(row: list[str]) -> bool:
-    """Return whether a row is a second header of units, like `s, ms, -`."""
+    """Return whether a row is a second header of units, like `s, ms, -` or `-, -`."""
+    if len(row) > 1 and {"-"} <= set(row) <= {"-", ""}:
+        return True
     return any(cell.strip("[]()").lower() in UNITS for cell in row) and all(len(cell) <= 7 for cell in row)
 
 

@@ -36,6 +36,7 @@ _MAX_MEDIAN_GAP_NS = 900 * SECOND
 # The least spacing of rows at which --unit wins over an epoch: over any date, and over a recent one. A count since boot
 # is usually an integer.
 _MIN_GAP_NS, _MIN_WHOLE_UPTIME_GAP_NS, _MIN_UPTIME_GAP_NS = 10 * US, 400 * US, 4 * MS
+_MIN_LEAP_FACTOR = 10
 _DECIMALS = {10**power: power for power in range(10)}
 
 
@@ -60,10 +61,13 @@ def epoch_unit(cells: list[str]) -> int | None:
     """Return the unit, in nanoseconds, that makes a column's first values dates from 1990 to 2100, or None."""
     if _DATE.fullmatch(_first_value(cells)):
         return 1
-    values = _plain_numbers(cells)
+    values = [value for value in _plain_numbers(cells) if value > 0]  # 0 and -1 stand for no timestamp
     for unit in (SECOND, MS, US, 1) if values else ():
         # Microseconds since boot look like epoch seconds for an hour, but their rows would be hours apart.
-        if int(values[0] * unit / SECOND) in _EPOCH_S and _median_gap(values) * unit <= _MAX_MEDIAN_GAP_NS:
+        if (
+            int(statistics.median_low(values) * unit / SECOND) in _EPOCH_S
+            and _median_gap(values) * unit <= _MAX_MEDIAN_GAP_NS
+        ):
             return unit
     return None
 
@@ -74,19 +78,21 @@ def timestamp_unit(table: Table, column: int, unit_ns: int | None, other: int | 
     Weeks of uptime look like an epoch in a coarser unit, so a finer `unit_ns` wins where the rows' spacing favours it.
     `other` is a column that times the same rows. If its unit is clear, the two must advance alike.
     """
-    head = table.head(column)
-    if (stated := header_unit(table.name(column))) or (epoch := epoch_unit(head)) is None:
-        return stated or unit_ns
+    if stated := header_unit(table.name(column)):
+        return stated
+    sample = _epoch_sample(table, column)
+    if (epoch := epoch_unit(sample)) is None:
+        return unit_ns
     if unit_ns is None or unit_ns >= epoch:
         return epoch
-    values = _plain_numbers(head)
+    values = _plain_numbers(sample)
     gap = _mean_gap(values)
     if other is not None and (header_unit(table.name(other)) or (epoch_unit(table.head(other)) or 0) <= unit_ns):
         other_gap_ns = _mean_gap(_plain_numbers(table.head(other))) * (timestamp_unit(table, other, unit_ns) or 0)
         for unit in (epoch, unit_ns):
             if other_gap_ns / 2 < gap * unit < other_gap_ns * 2:
                 return unit
-    if int(values[0] * epoch / SECOND) not in _RECENT_S:
+    if int(statistics.median_low(values) * epoch / SECOND) not in _RECENT_S:
         return epoch if 0 < gap * unit_ns < _MIN_GAP_NS else unit_ns
     is_whole = not any(value % 1 for value in values)
     return unit_ns if gap * unit_ns >= (_MIN_WHOLE_UPTIME_GAP_NS if is_whole else _MIN_UPTIME_GAP_NS) else epoch
@@ -99,10 +105,10 @@ def read_timestamps(table: Table, column: int, unit_ns: int | None) -> Ints:
 
 def guessed_unit_findings(table: Table, column: int, unit_ns: int | None) -> list[Finding]:
     """Return a finding if integers were taken as dates, since in a finer unit they could be weeks of uptime."""
-    unit, first = timestamp_unit(table, column, unit_ns), _first_value(table.head(column))
+    unit, first = timestamp_unit(table, column, unit_ns), _first_value(_epoch_sample(table, column))
     if header_unit(table.name(column)) or unit is None or unit in (1, unit_ns) or not first.isdecimal():
         return []
-    date = _EPOCH + datetime.timedelta(seconds=int(first) * unit // SECOND)
+    date = _EPOCH + datetime.timedelta(seconds=min(int(first[:30]) * unit // SECOND, _EPOCH_S.stop))
     remedy = "put their unit in the column's title, like time_ns"
     message = f"The timestamps were taken as dates, from {date:%Y-%m-%d}. If they count from a boot, {remedy}."
     return [Finding("guessed-unit", "info", message)]
@@ -199,6 +205,18 @@ def _parse_integer(cell: str) -> int | None:
     match = _QUANTITY.fullmatch(_normalise(cell))
     number = Decimal(match[1]) if match and not match[2] else None
     return None if number is None or abs(number) >= MAX_MAGNITUDE or number % 1 else int(number)
+
+
+def _epoch_sample(table: Table, column: int) -> list[str]:
+    """Return a column's first cells that are not 0, or its last if the clock leapt to a date, as when NTP set it."""
+    head = [cell for cell in table.head(column) if cell.strip("0.,")]
+    if epoch_unit(head):
+        return head
+    tail = [cell for cell in table.cells(column).take(slice(-100, None)) if cell.strip("0.,")]
+    first, last = _plain_numbers(head) or [Decimal()], _plain_numbers(tail)
+    # A count since boot may also grow to the size of a date, but by its usual steps.
+    has_leapt = last and statistics.median_low(last) - first[0] > _MIN_LEAP_FACTOR * len(table) * _mean_gap(last) > 0
+    return tail if has_leapt else head
 
 
 def _first_value(cells: list[str]) -> str:
