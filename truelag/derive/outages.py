@@ -67,7 +67,7 @@ def fill_outages(streams: Sequence[Stream], final_gap_ns: int, *, is_scheduled: 
     message = (
         f"It fell silent {count_of(int(np.count_nonzero(missing)), 'time')}, for up to "
         f"{format_duration(int(gaps[missing > 0].max()) / SECOND)}{', and stayed so to the end' if missing[-1] else ''}"
-        f". {loss} Age, stalls and profiles include the silence."
+        f". {loss} Age and stalls include the silence, and a profile replays it as lost samples."
     )
     return [replace(first, notes=(*first.notes, Finding("silence", "warning", message))), *others]
 
