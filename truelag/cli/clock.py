@@ -22,17 +22,28 @@ def clock(
     as_json: Json = False,
 ) -> None:
     """Say how well this host's clock, or a log's, is synchronised."""
-    from truelag.analysis.clocks.quality import assess_live, assess_run
+    from truelag.analysis.clocks.quality import assess_live
     from truelag.cli.terminal import print_json
     from truelag.timesync.daemons.status import survey
 
     if source is None and (flags := [f"--{name.replace('_', '-')}" for name, value in load.given.items() if value]):
         raise TruelagError(f"{', '.join(flags)}: applies to a SOURCE. Name one, or leave that out to check this host.")
-    quality = assess_live(survey()) if source is None else assess_run(load(source, kind="phase"))
+    quality = assess_live(survey()) if source is None else _assess_source(load, source)
     if as_json:
         print_json(quality.to_json())
     else:
         _print_quality(quality)
+
+
+def _assess_source(load: Loader, source: str) -> Quality:
+    """Assess a source, and warn of the options that did not apply. A bare column is phase data by default."""
+    from truelag.analysis.clocks.quality import assess_run
+    from truelag.readers.option_sets import PHASE_OPTION, unused_option
+
+    run = load(source, kind="phase")
+    quality, default = assess_run(run), None if "kind" in load.given else unused_option(run, PHASE_OPTION)
+    unused = [note for note in run.notes if note.code == "unused-option" and note != default]
+    return quality._replace(findings=[*quality.findings, *unused])
 
 
 def _print_quality(quality: Quality) -> None:

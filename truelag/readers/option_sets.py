@@ -54,6 +54,8 @@ def apply_options(run: Run, options: Options, accepted: OptionSet) -> Run:
     """
     if "feed" in run.info:
         accepted = RECORDING
+    elif run.clock_log and not run and accepted is TOOL_OUTPUT:  # a capture of clock traffic alone
+        accepted = CLOCK_LOG
     elif run and all(stream.info.is_event_log for stream in run.values()):
         accepted = OptionSet(accepted.names & _EVENT_OPTIONS, lambda run, options: run)
     names = accepted.names
@@ -85,17 +87,21 @@ def _warn_unused_options(run: Run, options: Options, accepted: frozenset[OptionN
         name for name in get_args(OptionName) if (value := getattr(options, name)) is not None and value is not False
     ]
     flags = ["--" + name.removesuffix("_ns").replace("_", "-") for name in given if name not in accepted]
-    if options.is_phase_data and not run.clock_log:
-        flags.append("--kind phase")
-    if not flags:
+    notes, clock_log = [unused_option(run, ", ".join(flags))] if flags else [], run.clock_log
+    if options.is_phase_data and not clock_log:
+        notes.append(unused_option(run, PHASE_OPTION))
+    if not notes:
         return run
-    message = f"{run.name} was read without {', '.join(flags)}, which cannot apply to it."
-    note, clock_log = Finding("unused-option", "warning", message), run.clock_log
     if clock_log and not run:
         clock_log = copy.copy(clock_log)
-        clock_log.notes = [*clock_log.notes, note]
+        clock_log.notes = [*clock_log.notes, *notes]
         return Run(run.source, [], run.info, run.notes, clock_log, run.tables)
-    return Run(run.source, run.values(), run.info, (*run.notes, note), clock_log, run.tables)
+    return Run(run.source, run.values(), run.info, (*run.notes, *notes), clock_log, run.tables)
+
+
+def unused_option(run: Run, flags: str) -> Finding:
+    """Return the warning that these options could not apply to a run."""
+    return Finding("unused-option", "warning", f"{run.name} was read without {flags}, which cannot apply to it.")
 
 
 def _adjust_imported(run: Run, options: Options) -> Run:
@@ -124,6 +130,7 @@ def _with_kind(stream: Stream, kind: str) -> Stream:
     return replace(stream, kind=kind, error_bound_s=None if kind == "one_way" else 0.0)
 
 
+PHASE_OPTION = "--kind phase"
 _EVENT_OPTIONS = frozenset(("events", "sheet", "unit_ns"))
 
 RECORDING = OptionSet(frozenset(("clock_offset_ns", "floor_ns")), _adjust_recording)

@@ -146,6 +146,19 @@ def test_a_correction_that_cannot_apply_is_never_ignored(write, flag):
     assert flag[0] in refusal("clock", *flag)
 
 
+def test_clock_warns_of_unused_options_but_not_of_its_own_default(table, corpus):
+    assert cli_json("clock", table())["findings"] == []
+    assert codes(cli_json("clock", table(), "--period", "1s")["findings"]) == {"unused-option"}
+    assert "unused-option" in codes(
+        cli_json("clock", corpus / "captures/ntp_exchange.pcap", "--floor", "0")["findings"]
+    )
+
+
+def test_clock_does_not_overlook_timestamps_that_the_reader_left_out(table):
+    result = cli_json("clock", table(sender=-1.0 * (np.abs(TIMES - 30) < 1)))
+    assert (result["synchronised"], codes(result["findings"])) == (False, {"bad-stamps"})
+
+
 def test_ages_of_minus_an_hour(table):
     findings, stats = clock_findings_and_stats(table(sender=3600, floor=2.4))
     assert set(findings) == {"clock-offset"}

@@ -145,6 +145,7 @@ def assess_run(run: Run) -> Quality:
             f"{run.source}: says nothing of two clocks. Give a daemon's log, a capture or a probe's run."
         )
     found = [finding._replace(stream=name) for name, stream in run.items() for finding in clock_faults(stream)]
+    found += [note._replace(stream=name) for name in run for note in run[name].notes if note.code == "bad-stamps"]
     has_warning = any(finding.is_warning for finding in found)
     return assess(ClockLog("table"))._replace(synchronised=False if has_warning else None, findings=found)
 
