@@ -37,7 +37,8 @@ def profile(
     from truelag.cli.terminal import print_findings, print_json, print_status, print_table
     from truelag.core.units import format_duration
 
-    check_replaceable(output, "profile", PROFILE_MARK, force=force, read=sources)
+    inputs = [*sources, load.given.get("join"), *(one.partition("=")[2] for one in add or ())]
+    check_replaceable(output, "profile", PROFILE_MARK, force=force, read=inputs)
     runs = [load(source) for source in sources]
     with analysis_progress():
         built = make_profile(runs, channel or (), split or (), add or ())

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from chains import MS, Marks, followed, program, source, ticks_of
-from pipelines import NUMBERINGS, Shape, simulated
+from pipelines import NUMBERINGS, POLICIES, Shape, simulated
 from support import codes
 
 from truelag.analysis.profiling.build import make_profile
@@ -61,6 +61,11 @@ def test_a_first_stage_that_samples_shows_an_outage_and_no_loss():
     assert observation.delay_ns.max() / MS == pytest.approx(150, abs=25)
 
 
+def test_a_first_stage_that_is_busy_now_and_then_loses_nothing():
+    shape = Shape(sensor_ms=2, policy=POLICIES[3], policy_ms=10, has_ticks=False, stages="observed,sent")
+    assert not any(stream.lost.any() for stream in simulated(shape).chain.values())
+
+
 def test_ids_that_wander_are_no_clock():
     """A sender that sleeps after each message falls ever further behind any steady rate."""
     rng = np.random.default_rng(0)
@@ -84,3 +89,11 @@ def test_a_long_silence_is_an_outage_only_while_the_policy_acts():
     assert sampled(received)["observation"].lost.sum() == pytest.approx(2500, abs=10)
     paused = followed("a,b,c", program("x", a=received, b=received.later(0.1), c=received.later(1)), policy="b")
     assert not paused["observation"].lost.any()
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_stall_of_the_state_is_no_late_action(policy):
+    profile = make_profile([simulated(Shape(stall_ms=400, policy=policy)).chain]).profile
+    assert profile["observation"].summary()["max_s"] == pytest.approx(0.4, abs=0.003)
+    assert profile["action"].summary()["max_s"] < 0.02
+    assert profile["action"].duration_s == pytest.approx(15, abs=0.1)

@@ -194,6 +194,7 @@ def _assumptions(stream: Stream) -> str | None:
         "the file held no order, so its values were shuffled" * bool(stream.histogram),
         "the delays are above an unknown floor" * (stream.info.is_above_floor and not stream.info.corrected),
         stream.info.assumed,
+        "a silence of the source is replayed as loss" * (stream.has("silent") and bool(stream.lazy("silent").any())),
         "loss is unknown, and none was added" * is_loss_unknown(stream),
     ]
     return "; ".join(filter(None, assumed)) or None

@@ -61,7 +61,11 @@ def make_profile(
     asked = (
         asked
         or _chain_channels(streams)
-        or [((label,), label) for label, one in streams.items() if one.stream.is_delay]
+        or [
+            ((label,), label)
+            for label, one in streams.items()
+            if one.stream.is_delay and not one.stream.info.on_request
+        ]
     )
     asked = asked or _wakeup_channels(streams)
     if not asked:

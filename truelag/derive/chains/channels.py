@@ -11,12 +11,13 @@ import numpy as np
 
 from truelag.core.chain import COMPUTE, WAITING
 from truelag.core.stream import Ints
-from truelag.core.units import MISSING, SECOND
+from truelag.core.units import MISSING, MS, SECOND
 from truelag.derive.chains.ticks import median_period_ns
 from truelag.derive.chains.tracing import ChainTrace
 
 _NEVER = np.iinfo(np.int64).max
 _MAX_MISSED_TICKS = 1000  # in a row. A longer silence is a pause
+_MIN_OUTAGE_NS = 50 * MS
 _MAX_SILENCE_NS = 2 * SECOND  # of the first stage, while no stage acts. A longer one is a pause
 _MAX_UNSEEN_RATIO = 10  # to the messages that were seen
 
@@ -97,8 +98,13 @@ def action(trace: ChainTrace, policy: int, silent_ns: Ints) -> Delays:
     previous = np.maximum(np.searchsorted(path.sent_ns, missed) - 1, 0)
     missed = missed[missed - path.sent_ns[previous] > path.delay_ns[previous]]
     offered = np.sort(trace.visits[policy - 1].times_ns[trace.hops[policy - 1].skipped])
-    had_input = np.searchsorted(offered, missed) > np.searchsorted(offered, missed - round(period))
-    return _merged(path, _held(path, missed[had_input]))
+    earlier, now, later = (np.searchsorted(offered, missed + round(shift * period)) for shift in (-1, 0, 1))
+    return _merged(path, _held(path, missed[(earlier < now) & (now < later)]))
+
+
+def has_only_outages(trace: ChainTrace) -> bool:
+    """Return whether the first stage fell silent at times, and never for long enough to count as a pause."""
+    return bool(_MIN_OUTAGE_NS < np.diff(trace.visits[0].own_ns).max(initial=0) <= _MAX_SILENCE_NS)
 
 
 def _fill_gaps(begin_ns: Ints, end_ns: Ints, period_ns: float) -> tuple[Ints, Ints]:

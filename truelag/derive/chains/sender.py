@@ -37,10 +37,11 @@ class Sender(NamedTuple):
         return bool(self.delay_ns.any())
 
 
-def fit_sender(stage: Stage, rows: Ints, *, has_every_mark: bool) -> Sender:
+def fit_sender(stage: Stage, rows: Ints, done_ns: Ints, *, has_every_mark: bool) -> Sender:
     """Return the sender of the messages that begin at these rows of the first stage's events.
 
-    `has_every_mark` says that no later stage saw a message that this one lacks.
+    `done_ns` is when the stage's loop last marked each message. `has_every_mark` says that no later stage saw a message
+    that this one lacks.
     """
     ids, times = stage.ids[rows], stage.own_ns[rows]
     fit = _steady_fit(ids, times) if stage.has_sender and not _counts_own_cycles(stage, ids, times) else None
@@ -48,7 +49,7 @@ def fit_sender(stage: Stage, rows: Ints, *, has_every_mark: bool) -> Sender:
         return Sender(np.zeros_like(times), False, np.zeros(len(times), dtype=bool), None)
     counts_on = np.ones(len(times), dtype=bool)
     counts_on[fit.resets] = False
-    step = _counter_step(fit, times) if has_every_mark and _marks_arrivals(stage, rows) else None
+    step = _counter_step(fit, times, done_ns) if has_every_mark and _marks_arrivals(stage, rows) else None
     delays = fit.delay_ns if fit.delay_ns.max() > US else np.zeros_like(times)
     return Sender(delays, True, counts_on, None if step is None else step * fit.tick_ns)
 
@@ -90,19 +91,22 @@ def _marks_arrivals(stage: Stage, rows: Ints) -> bool:
     return is_faster or not is_synchronous(stage.own_ns, stage.ticks_ns)
 
 
-def _counter_step(fit: CounterFit, times_ns: Ints) -> int | None:
-    """Return by how much the ids rise with each message, or None if that varies.
+def _counter_step(fit: CounterFit, times_ns: Ints, done_ns: Ints) -> int | None:
+    """Return by how much the ids rise with each message, or None if a longer step need not be a loss.
 
-    A tick in milliseconds at 750 Hz takes steps of 1, 1 and 2. Unlike a loss, its long step takes no longer.
+    A tick in milliseconds at 750 Hz takes steps of 1, 1 and 2, and its long step takes no longer than the others. A
+    stage that takes the newest message when it is free makes its long steps just after it was busy.
     """
-    steps, gaps = np.diff(fit.unwrapped), np.diff(times_ns)
-    steps, gaps = steps[steps > 0], gaps[steps > 0]
+    steps = np.diff(fit.unwrapped)
+    steps, gaps, idle = (values[steps > 0] for values in (steps, np.diff(times_ns), times_ns[1:] - done_ns[:-1]))
     values, counts = np.unique(steps, return_counts=True)
     step = int(values[0])
     if counts.argmax() or np.mean(steps % step == 0) < 0.99:
         return None
-    is_long = steps > step
-    return None if is_long.any() and np.median(gaps[is_long]) < 1.4 * np.median(gaps[~is_long]) else step
+    if not (is_long := steps > step).any():
+        return step
+    usual_ns = np.median(gaps[~is_long])
+    return step if np.median(gaps[is_long]) > 1.4 * usual_ns and np.median(idle[is_long]) > usual_ns else None
 
 
 def _span(values: Ints) -> int:

@@ -62,6 +62,7 @@ class _StreamBuilder:
 
     def __init__(self, trace: ChainTrace, chain: Chain, policy: int) -> None:
         self._trace, self._chain, self._policy = trace, chain, policy
+        self._pauses = {"can_pause": False} if channels.has_only_outages(trace) else {}
         self._unseen = channels.unseen_messages(trace, policy)
         self._before_ns, self._after_ns = sum(chain.before_ns.values()), sum(chain.after_ns.values())
         self._end_to_end = trace.span(0, len(trace.hops))
@@ -187,7 +188,7 @@ class _StreamBuilder:
                 columns["low_ns"] = _add_unless_lost(delay_ns, (offset.estimate - offset.high)[messages])
                 columns["high_ns"] = _add_unless_lost(delay_ns, (offset.estimate - offset.low)[messages])
         records = make_records(seq=seq, sent_ns=sent_ns, delay_ns=delay_ns, **columns)
-        details = {"chain": END_TO_END, "role": role, "same_messages_as": END_TO_END}
+        details = {"chain": END_TO_END, "role": role, "same_messages_as": END_TO_END, **self._pauses}
         blind_to = ("duplicates", "reordered")
         return Stream(name, records, "one_way", self._origin, bound_s, blind_to=blind_to, details=details)
 

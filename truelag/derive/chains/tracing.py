@@ -78,7 +78,7 @@ class ChainTrace:
         except TruelagError as error:
             raise TruelagError(f"{where}: {error}") from None
         matched = np.flatnonzero(self.visits[1].messages != UNMATCHED)
-        self.sender = fit_sender(first, rows, has_every_mark=matched[-1] - matched[0] < len(matched))
+        self.sender = fit_sender(first, rows, self.done_ns(0), has_every_mark=matched[-1] - matched[0] < len(matched))
 
     def done_ns(self, index: int) -> Ints:
         """Return when the loop of the stage with this index last marked each message, before it passed it on."""
