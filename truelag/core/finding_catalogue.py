@@ -95,7 +95,7 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
         Entry("regime-change", "the usual delay changes, and stays changed", "findings.md"),
         Entry("asymmetry", "one direction is worse than the other", "findings.md", Effect.REPLAYED),
         Entry("withheld", "a reliable topic's messages waited behind a lost one", "ros.md#reliable-topics"),
-        Entry("silence", "a steady source stopped for a time", "ros.md#bags"),
+        Entry("silence", "a steady source stopped for a time", "ros.md#loss-silence-and-bad-timestamps"),
         Entry("server-stall", "no motion capture frame arrived for over 0.5 s", "mocap.md"),
         Entry(
             "server-restart",
@@ -103,7 +103,11 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
             "mocap.md",
         ),
         Entry("occluded", "a subject was missing from frames", "mocap.md"),
-        Entry("gaps", "a steady topic has gaps, and no counter to say whether messages were lost", "ros.md#bags"),
+        Entry(
+            "gaps",
+            "a steady topic has gaps, and no counter to say whether messages were lost",
+            "ros.md#loss-silence-and-bad-timestamps",
+        ),
         Entry("junk", "some packets could not be read", "mocap.md"),
         Entry("weak-signal", "a Wi-Fi signal is weak", "lab.md"),
         Entry("interface-errors", "a network interface counted errors", "lab.md"),

@@ -172,7 +172,8 @@ def _event_candidates(table: Table) -> list[int]:
 
 def _holds_events(table: Table, column: int, is_titled: bool) -> bool:
     """Return whether a column's first values rise as event times do. Sorted delays also rise, but not steadily."""
-    first = replace(table, lines=table.lines[:_SAMPLE_ROWS], cells=lambda at: table.cells(at).take(slice(_SAMPLE_ROWS)))
+    rows = np.arange(min(len(table), _SAMPLE_ROWS))
+    first = replace(table, lines=table.lines[rows], cells=lambda at: table.cells(at).take(rows))
     try:
         times = read_times(first, column, header_unit(table.name(column)) or MS)
     except TruelagError:
@@ -186,7 +187,7 @@ def _holds_events(table: Table, column: int, is_titled: bool) -> bool:
 def rises(values: Ints) -> bool:
     """Return whether the values rise often, and hardly ever fall."""
     gaps = np.diff(values[values != MISSING])
-    return bool(np.count_nonzero(gaps > 0) >= max(_MIN_ROWS_TO_DETECT_EVENTS, 20 * np.count_nonzero(gaps < 0)))
+    return int(np.sum(gaps > 0)) >= max(_MIN_ROWS_TO_DETECT_EVENTS, 20 * int(np.sum(gaps < 0)))
 
 
 def has_delay_title(table: Table, column: int) -> bool:
