@@ -128,6 +128,7 @@ class StreamInfo:
     assumed: str | None  # what was assumed and not measured, for a profile to repeat
     format: str | None  # of an imported file
     columns: Mapping[str, str | int]  # the table's columns that were used, by their purpose
+    can_pause: bool  # False if every gap between sends is known to be an outage
     has_order: bool  # False if the file held only a histogram
     bad_stamps: int  # messages that arrived, and are not in the records because their timestamps are unusable
     resolution_s: float  # of timestamps that are too coarse for the delays. 0 for all others
@@ -158,6 +159,7 @@ class StreamInfo:
             assumed=details.get("assumed"),
             format=details.get("format"),
             columns=details.get("columns", {}),
+            can_pause=details.get("can_pause", True),
             has_order=details.get("has_order", True),
             bad_stamps=details.get("bad_stamps", 0),
             resolution_s=details.get("timestamp_step_s", 0),

@@ -6,6 +6,7 @@ from chains import MS, Marks, followed, program, source, ticks_of
 from pipelines import NUMBERINGS, POLICIES, Shape, simulated
 from support import codes
 
+from truelag.analysis.findings.analyse import analyse
 from truelag.analysis.profiling.build import make_profile
 
 
@@ -93,7 +94,10 @@ def test_a_long_silence_is_an_outage_only_while_the_policy_acts():
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_stall_of_the_state_is_no_late_action(policy):
-    profile = make_profile([simulated(Shape(stall_ms=400, policy=policy)).chain]).profile
+    chain = simulated(Shape(stall_ms=400, policy=policy)).chain
+    analysis, (profile, _, findings, _) = analyse(chain), make_profile([chain])
+    assert "pauses" not in codes(analysis.findings) | codes(findings)
+    assert analysis.streams["end_to_end"]["age"]["max_s"] > 0.4
     assert profile["observation"].summary()["max_s"] == pytest.approx(0.4, abs=0.003)
     assert profile["action"].summary()["max_s"] < 0.02
     assert profile["action"].duration_s == pytest.approx(15, abs=0.1)

@@ -76,10 +76,12 @@ class Timeline:
     known_ranks: Ranking | None = None  # the sorted delays of the received messages, if the caller has them
 
     @classmethod
-    def of(cls, sent_ns: Values, delay_ns: Values, known_ranks: Ranking | None = None) -> Timeline:
+    def of(
+        cls, sent_ns: Values, delay_ns: Values, known_ranks: Ranking | None = None, *, can_pause: bool = True
+    ) -> Timeline:
         """Return the timeline of messages with these send times and delays. A lost message's delay is `MISSING`."""
         sent, delays = make_monotonic(sent_ns), Column.of(delay_ns)
-        pauses = find_pauses(sent, delays)
+        pauses = find_pauses(sent, delays) if can_pause else NO_PAUSES
         return cls(pauses.remove_from(sent) - sent[0], delays, pauses, known_ranks)
 
     @cached_property
