@@ -79,7 +79,8 @@ def _log_order(counter: Ints, sent: Ints | None, received: Ints | None) -> Ints:
 
 def _gaps_exceed(times: Ints, limit_ns: float | Ints) -> Bools:
     """Return which gaps between consecutive times are known, and are longer than the limit."""
-    return (np.diff(times) > limit_ns) & (times[1:] != MISSING) & (times[:-1] != MISSING)
+    exceeds: Bools = (np.diff(times) > limit_ns) & (times[1:] != MISSING) & (times[:-1] != MISSING)
+    return exceeds
 
 
 def _check_one_sender(table: Table, column: int, numbers: Ints, falls: int, *, is_timed: bool) -> None:
