@@ -18,12 +18,12 @@ _TOPIC_REMEDY = f"Record each message with {_PROBE_TOPIC}, or give a bag of the 
 # A pattern, what the text is, and the remedy.
 _SUMMARIES = (
     (
-        r"(?m)^\s*average rate: \d",
+        r"(?m)^ *average rate: \d",
         "the output of `ros2 topic hz` or `rostopic hz`, which has only averages",
         _TOPIC_REMEDY,
     ),
     (
-        r"(?m)^\s*average delay: -?\d",
+        r"(?m)^ *average delay: -?\d",
         "the output of `ros2 topic delay` or `rostopic delay`, which has only averages",
         _TOPIC_REMEDY,
     ),

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from truelag.core.stream import Bools, Floats, Ints
 from truelag.core.units import MISSING
-from truelag.readers.tables.table import MAX_MAGNITUDE
+from truelag.readers.tables.dialect import MAX_MAGNITUDE
 
 # A number that fits a 128-bit decimal at any scale used here. pyarrow does not check every overflow.
 _NUMBER = r"^[-+]?(\d{1,19}(\.\d{0,19})?|\d?\.\d{1,30}|\d(\.\d{0,19})?[eE][-+]?(0?\d|1[0-8]))$"
@@ -66,7 +66,7 @@ class Cells:
             cells += Cells([block[: count - len(cells)]])
         return cells
 
-    def take(self, rows: Ints | Bools) -> Cells:
+    def take(self, rows: Ints | Bools | slice) -> Cells:
         """Return the cells of these rows, in the order of the table."""
         is_taken = np.zeros(len(self), dtype=np.uint8)
         is_taken[rows] = 1

@@ -107,7 +107,8 @@ def _clip(text: str, block: _Block, first: int, last: int) -> tuple[str, range]:
 
 def _find_last_line(text: str, blocks: list[_Block], layout: Layout) -> tuple[int, list[Finding]]:
     """Return the number of the last line of data, and a finding for each trailing line that is skipped."""
-    last, notes = blocks[-1].lines[-1], []
+    last = blocks[-1].lines[-1]
+    notes: list[Finding] = []
     backwards = (pair for block in reversed(blocks) for pair in zip(block.lines[::-1], _lines(text, block)[::-1]))
     tail = [pair for pair in itertools.islice(backwards, _MAX_TRAILING_LINES) if is_content(pair[1])]
     if tail and tail[0][1].count('"') % 2 and any(line.count('"') % 2 for _, line in tail[1:]):

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from truelag.core.units import UNITS
 
+MAX_MAGNITUDE = 2**62
+"""The limit of any integer in a table, so that the difference of two fits in 64 bits."""
 NO_VALUE = frozenset(("", "-", "--", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "inf", "lost", "timeout"))
 QUOTED_EMPTY = '""'  # how pandas and the csv module write a row of one empty cell
 SAMPLE_LINES = 200

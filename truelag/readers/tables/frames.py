@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import re
 
@@ -43,6 +44,7 @@ def _cut_at(line: str, starts: list[int]) -> str:
     """Return a line with a tab at the start of each column, so that its cells may be empty or hold spaces."""
     if line.startswith("#") or not line.strip():
         return line
+    starts = starts[: bisect.bisect(starts, len(line))]
     if not _is_aligned(line, starts):
         return "\t".join(line.split())
     return "\t".join(line[start:end] for start, end in zip([0, *starts[1:]], [*starts[1:], len(line)]))

@@ -81,8 +81,9 @@ def parse(source: Source, options: Options) -> Table:
             values[np.arange(width) < lengths[:, None]] = column.flatten().to_numpy(zero_copy_only=False)
         return values
 
-    header, readers = [_title(field) for field in fields], {name: functools.partial(items, name) for name in lists}
-    return Table(path, header, len(fields), np.arange(rows) + 1, cells, noun="row", lists=readers)
+    table = Table(path, [_title(field) for field in fields], len(fields), np.arange(rows) + 1, cells, noun="row")
+    table.lists = {name: functools.partial(items, name) for name in lists}
+    return table
 
 
 def _is_list_of_numbers(kind: Any) -> bool:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from truelag.core.units import MISSING, SECOND
-from truelag.readers.tables.dialect import NO_VALUE
-from truelag.readers.tables.table import MAX_MAGNITUDE, Table
+from truelag.readers.tables.dialect import MAX_MAGNITUDE, NO_VALUE
+from truelag.readers.tables.table import Table
 from truelag.readers.tables.values import are_times, epoch_unit
 
 if TYPE_CHECKING:

@@ -15,8 +15,6 @@ from truelag.core.units import count_of
 if TYPE_CHECKING:
     from truelag.readers.tables.cells import Cells
 
-MAX_MAGNITUDE = 2**62
-"""The limit of any integer in a table, so that the difference of two fits in 64 bits."""
 _MAX_ROWS, _MAX_COLUMNS, _MAX_LISTED = 50_000_000, 10_000, 60
 
 

@@ -15,8 +15,8 @@ from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.stream import Bools, Floats, Ints
 from truelag.core.units import MISSING, MS, SECOND, UNITS, US
-from truelag.readers.tables.dialect import NO_VALUE
-from truelag.readers.tables.table import MAX_MAGNITUDE, Table
+from truelag.readers.tables.dialect import MAX_MAGNITUDE, NO_VALUE
+from truelag.readers.tables.table import Table
 
 if TYPE_CHECKING:
     from truelag.readers.tables.cells import Cells
