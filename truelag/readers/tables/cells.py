@@ -94,15 +94,11 @@ class Cells:
     def labels(self) -> tuple[list[str], Ints]:
         """Return the distinct texts in order of appearance, and each cell's index among them."""
         found: dict[str, int] = {}
-
-        def encode(texts: Any) -> Ints:
-            encoded = texts.dictionary_encode()
+        codes = [np.empty(0, dtype=np.int64)]
+        for encoded in (texts.dictionary_encode() for texts in self._texts() if len(texts)):
             indices = [found.setdefault(text, len(found)) for text in encoded.dictionary.to_pylist()]
-            codes: Ints = np.array(indices, dtype=np.int64)[_to_numpy(encoded.indices, np.int32)]
-            return codes
-
-        codes = self._map(encode, np.int64)
-        return list(found), codes
+            codes.append(np.array(indices, dtype=np.int64)[_to_numpy(encoded.indices, np.int32)])
+        return list(found), np.concatenate(codes)
 
     def numbers(self, decimals: int) -> Ints:
         """Return each number times 10 ** decimals, rounded half away from zero. A comma counts as the point."""
@@ -131,7 +127,7 @@ class Cells:
         """Return whether each cell has an ASCII character."""
 
         def search(texts: Any) -> Bools:
-            if not _may_contain(texts, character):
+            if not _any_contains(texts, character):
                 return np.zeros(len(texts), dtype=bool)
             return _to_numpy(pc.match_substring(texts, character), bool)
 
@@ -139,12 +135,10 @@ class Cells:
 
     def _texts(self) -> Iterator[Any]:
         """Yield each block as an array of stripped texts."""
-        for block in self._blocks:
-            texts = block.dictionary_decode() if pa.types.is_dictionary(block.type) else block
-            yield texts if _are_digits(texts) else pc.utf8_trim_whitespace(texts)
+        return map(_strip, self._blocks)
 
     def _map(self, convert: Callable[[Any], NDArray[Any]], dtype: DTypeLike) -> NDArray[Any]:
-        """Return the converted blocks as one array."""
+        """Return the blocks of stripped texts, converted and joined as one array."""
         result, start = np.empty(len(self), dtype), 0
         for texts in filter(len, self._texts()):
             result[start : start + len(texts)] = convert(texts)
@@ -172,14 +166,29 @@ class CsvParser:
         return [Cells(column.chunks) for column in table.columns]
 
 
+def _strip(block: Any) -> Any:
+    """Return a block as a plain array of texts, without white space around them."""
+    texts = block.dictionary_decode() if pa.types.is_dictionary(block.type) else block
+    characters = _characters(texts).view(np.int8)  # so that what is not ASCII is negative
+    return pc.utf8_trim_whitespace(texts) if characters.min(initial=127) <= ord(" ") else texts
+
+
+def _characters(texts: Any) -> NDArray[np.uint8]:
+    """Return the bytes of all the texts. A search of these is many times as fast as one of each text."""
+    _, offsets, data = texts.buffers()
+    edges = np.frombuffer(offsets or bytes(8), np.int64 if pa.types.is_large_string(texts.type) else np.int32)
+    start, end = edges[[texts.offset, texts.offset + len(texts)]] if len(texts) else (0, 0)
+    return np.frombuffer(data or b"", np.uint8)[start:end]
+
+
 def _parse_numbers(texts: Any, decimals: int) -> Ints:
     """Return `Cells.numbers` for one block."""
-    if _are_digits(texts) and pc.max(pc.binary_length(texts)).as_py() <= 19:
+    if _are_digits(texts):
         digits = _to_numpy(texts.cast("uint64"), np.uint64)
         return np.where(
             digits < np.uint64(MAX_MAGNITUDE // 10**decimals), digits.view(np.int64) * 10**decimals, MISSING
         )
-    texts = pc.replace_substring(texts, ",", ".") if _may_contain(texts, ",") else texts
+    texts = pc.replace_substring(texts, ",", ".") if _any_contains(texts, ",") else texts
     is_number = pc.match_substring_regex(texts, _NUMBER)
     # An unsafe cast drops digits, so keep one more than is needed, and round by that.
     longer = texts.filter(is_number).cast(pa.decimal128(38, decimals + 1), safe=False).view(pa.decimal128(38, 1))
@@ -200,13 +209,16 @@ def _cast_matching(texts: Any, pattern: str, kind: Any, otherwise: float) -> NDA
 
 
 def _are_digits(texts: Any) -> bool:
-    """Return whether every text is made of digits alone."""
-    return bool(pc.ascii_is_decimal(texts).false_count == 0)
+    """Return whether every text has from 1 to 19 digits, and nothing else."""
+    characters, lengths = _characters(texts), pc.min_max(pc.binary_length(texts)).as_py()
+    return bool(
+        1 <= lengths["min"] <= lengths["max"] <= 19 and ord("0") <= characters.min() <= characters.max() <= ord("9")
+    )
 
 
-def _may_contain(texts: Any, character: str) -> bool:
-    """Return False if a quick search of their buffer shows that no text has an ASCII character."""
-    return character.encode() in bytes(texts.buffers()[2] or b"")
+def _any_contains(texts: Any, character: str) -> bool:
+    """Return whether any text has an ASCII character."""
+    return bool(np.any(_characters(texts) == ord(character)))
 
 
 def _to_numpy(array: Any, dtype: DTypeLike) -> NDArray[Any]:

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import csv
 import itertools
+import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 _BLOCK_LENGTH = 1 << 20  # also the limit of a line's length
 _MAX_LINES_PER_CELL = 100
 _MAX_TRAILING_LINES = 50
+_MAX_THREADS = 4
 
 
 class _Block(NamedTuple):
@@ -66,13 +69,15 @@ def _parse(text: str, path: str, delimiter: str | None) -> Table:
     check_size(path, len(text), count, max(layout.width, layout.modal_width))
     last, notes = _find_last_line(text, blocks, layout)
     reader = _RowReader(path, layout)
-    parts = [part for block in blocks if (part := reader.read(*_clip(text, block, layout.start + 1, last)))]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:  # pyarrow releases the GIL
+        read = pool.map(lambda block: reader.read(*_clip(text, block, layout.start + 1, last)), blocks)
+        parts = [part for part in read if part]
     if not parts:
         raise TruelagError(f"{path}: no row of numbers under its header. Record for longer.")
     lines = np.concatenate([numbers for numbers, _ in parts])
     columns = [Cells.concatenate(column) for column in zip(*(cells for _, cells in parts))]
     if layout.width == 1 and not delimiter:
-        notes += _blank_line_findings(lines, reader.blank_lines)
+        notes += _blank_line_findings(lines, sorted(reader.blank_lines))
     return Table(path, layout.header, layout.width, lines, columns.__getitem__, layout.delimiter, notes=notes)
 
 

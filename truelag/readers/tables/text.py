@@ -20,7 +20,9 @@ def sniff(source: Source, options: Options) -> bool:
 
 def read(source: Source, options: Options) -> Run:
     """Return the table's streams."""
-    return table_to_run(parse(source, options), options)
+    table = parse(source, options)
+    del source.text  # the table has its own copy of the cells
+    return table_to_run(table, options)
 
 
 def parse(source: Source, options: Options) -> Table:
