@@ -210,8 +210,8 @@ def _is_truncated(last: list[str], before: list[str]) -> bool:
 
 
 def _is_units(row: list[str]) -> bool:
-    """Return whether a row is a second header of units, like `s, ms, -` or `-, -`."""
-    if len(row) > 1 and {"-"} <= set(row) <= {"-", ""}:
+    """Return whether a row is a second header of units, like `s, ms, -`."""
+    if set(row) == {"-", ""}:  # no column has a unit. A lost message would have the same mark in every cell
         return True
     return any(cell.strip("[]()").lower() in UNITS for cell in row) and all(len(cell) <= 7 for cell in row)
 
