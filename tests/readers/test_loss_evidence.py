@@ -9,6 +9,7 @@ from support import cli, cli_json, codes
 import truelag
 from truelag.analysis.findings.analyse import analyse
 from truelag.analysis.stats.summary import describe
+from truelag.core.lab_run import select_time_range
 from truelag.core.units import MS, SECOND
 
 EPOCH = 1_781_000_000 * SECOND
@@ -257,6 +258,13 @@ def test_bad_timestamps_in_the_first_of_two_files(write, kind):
     stats, found = analysed(write(csv(id=seq, sent_ns=logged)), join=arrivals)
     assert (stats["count"], stats["lost"], stats["reordered"], stats["max_s"] < 0.01) == (395, 5, 0, True)
     assert "bad-stamps" in found
+
+
+def test_a_part_of_a_recording_counts_only_its_own_bad_timestamps(write):
+    seq, sent, delay = recording(8)
+    run = truelag.load(write(csv(seq=seq, sent_ns=np.where(seq % 100 == 50, 0, sent), received_ns=sent + delay)))
+    stats = describe(select_time_range(run, sent[100], sent[200])["delay"])
+    assert (stats["count"], stats["details"]["bad_stamps"]) == (100, 1)
 
 
 def test_days_between_recordings_are_a_pause_and_decades_are_not(write):

@@ -117,12 +117,17 @@ def select_time_range(run: Run, begin_ns: int, end_ns: int) -> Run:
 
 
 def with_records(stream: Stream, records: NDArray[np.void]) -> Stream:
-    """Return the stream with a subset of its records, and the error bound of those messages."""
+    """Return the stream with a subset of its records, and the error bound and count of bad timestamps of those."""
     bound_s = stream.error_bound_s
     if stream.has("low_ns") and len(arrived := records[records["delay_ns"] != MISSING]):
         delays = arrived["delay_ns"]
         bound_s = int(np.maximum(delays - arrived["low_ns"], arrived["high_ns"] - delays).max()) / SECOND
-    return replace(stream, records=records, error_bound_s=bound_s)
+    details = stream.details
+    if stream.info.bad_stamps and len(records) < len(stream.records):  # those messages left gaps in the numbers
+        numbers = np.unique(stream.records["seq"])
+        inside = numbers[(numbers >= records["seq"].min()) & (numbers <= records["seq"].max())] if len(records) else ()
+        details = {**details, "bad_stamps": int(np.sum(np.diff(inside) - 1))}
+    return replace(stream, records=records, error_bound_s=bound_s, details=details)
 
 
 def _chain(entry: dict[str, Any]) -> Chain:
