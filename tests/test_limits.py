@@ -201,6 +201,10 @@ def test_a_document(write, tmp_path, refusal, command, content, said):
     assert said in line
 
 
+def test_a_table_leaves_room_for_its_analysis(write, capped):
+    assert cli_json("stats", write("rtt_ms\n" + "5.1\n6.2\n" * 200), setup=capped)["streams"]["rtt"]["count"] == 400
+
+
 def test_a_small_parquet_file_of_very_many_rows(tmp_path, refusal, extra):
     column = extra("pyarrow").repeat(True, 10_000_000)
     extra("pyarrow.parquet").write_table(extra("pyarrow").table({"rtt_ms": column}), tmp_path / "log")

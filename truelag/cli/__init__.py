@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -86,4 +87,5 @@ def main() -> None:
     """Run the command line. Any error gives the exit status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal without µ must not cost anyone their results
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "64MiB")  # pyarrow would take 1 GB of a limited address space
     run_command(lambda: app(prog_name="truelag"))
