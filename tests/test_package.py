@@ -36,7 +36,8 @@ def test_every_public_name_resolves():
 def test_ci_pins_each_declared_lower_bound():
     declared = re.search(r"\ndependencies = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.DOTALL)[1]
     pinned = dict(re.findall(r"(?m)^([\w-]+)==(\S+)", (ROOT / ".ci/oldest.txt").read_text()))
-    bounds = dict(re.findall(r'"([\w-]+)>=([\d.]+)[";]', declared))
+    # Where a package has a bound for each version of Python, the oldest Python's comes first.
+    bounds = dict(reversed(re.findall(r'"([\w-]+)>=([\d.]+)[";,]', declared)))
     assert {name: version.removesuffix(".0") for name, version in pinned.items()} == bounds
 
 

@@ -89,10 +89,16 @@ def check_tail_evidence(stream: Stream, stats: StreamStats) -> Iterator[Finding]
 
 
 def check_cycle_count(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
-    """Report a loop's stream, or a log of events, that has too few samples for p99."""
+    """Report a loop's stream that has too few samples for p99."""
     if 0 < stats["count"] < (needed := samples_needed(0.99)):
         message = f"With {count_of(stats['count'], 'sample')}, p99 means little: it needs {needed}. Record for longer."
         yield Finding("short-recording", "warning", message)
+
+
+def check_event_count(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
+    """Report a table of events that has too few for p99. A bus's rare ids, which are many, get no warning."""
+    if stream.info.is_event_log and stream.info.format == "table":
+        yield from check_cycle_count(stream, stats)
 
 
 def check_send_lateness(stream: Stream, stats: StreamStats) -> Iterator[Finding]:

@@ -98,7 +98,7 @@ STREAM_CHECKS = (
     StreamCheck(measurement.check_timestamps, ["user-timestamps", "missing-timestamps"], scope=Scope.SECONDARY),
     StreamCheck(measurement.check_send_lateness, ["unsent", "late-sends"], kinds=["lateness"], scope=Scope.ALL),
     StreamCheck(measurement.check_cycle_count, ["short-recording"], [Role.LOOP], [DELAY, "lateness"], Scope.ALL),
-    StreamCheck(measurement.check_cycle_count, ["short-recording"], [Role.IMPORTED], ["period"]),
+    StreamCheck(measurement.check_event_count, ["short-recording"], [Role.IMPORTED], ["period"]),
 )
 
 LOOP_CHECKS: tuple[Check[[RecordedLoop, LoopStats]], ...] = (
