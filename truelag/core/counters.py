@@ -20,6 +20,8 @@ MAX_REORDERING = 50
 _ROWS_TO_CONFIRM_RESTART = 3
 _MAX_PLAIN_WRAP_STEP = 8  # a step this short across the top of the range is a wrap, whatever the time says
 _HIGHEST_FIRST_NUMBER = 1
+_MAX_SAMPLED_GAPS = 50_000
+_FILTER_SIZE = 1 << 22
 _MIN_PING_WRAP_FALL = 60_001  # of ICMP's 65,536 sequence numbers
 
 
@@ -108,82 +110,95 @@ def unwrap(
     """
     if not np.any((steps := np.diff(seq)) < 0):
         return seq, 0
-    if (counter := CounterRange.smallest_holding(seq)) and counter.low == 0:
+    numbers, rows = seq, np.flatnonzero((steps < 0) | (steps > 1))
+    counter = CounterRange.smallest_holding(seq)
+    if counter and counter.low == 0 and (wraps := _count_wraps(seq, rows, counter.size, times_ns)).any():
         # A wrap goes from near the top to near the bottom. A late message from before a wrap goes the other way.
-        wraps = _count_wraps(seq, counter.size, times_ns)
-        shortest = shortest_steps(steps, counter.size)
-        is_late = (np.cumsum(wraps) > 0) & (steps > 0) & (shortest < 0) & (shortest >= -counter.size // 8)
-        steps = np.where(is_late, shortest, steps + counter.size * wraps)
-    numbers = rebuild(seq[0], steps)
-    restart_steps = _find_restarts(numbers, delay_ns != MISSING, in_send_order, next(iter(times_ns), None))
-    restarts = restart_steps > 0
-    return rebuild(seq[0], steps, restarts, restart_steps), int(np.count_nonzero(restarts))
+        is_late = (np.cumsum(wraps) > 0) & (steps[rows] >= counter.size - counter.size // 8)
+        steps[rows] += counter.size * np.where(is_late, -1, wraps)
+        numbers = rebuild(seq[0], steps)
+    falls = rows[steps[rows] < 0] + 1
+    restarts = _find_restarts(numbers, falls, delay_ns != MISSING, in_send_order, next(iter(times_ns), None))
+    for row, step in restarts.items():
+        steps[row - 1] = step
+    return rebuild(seq[0], steps) if restarts else numbers, len(restarts)
 
 
-def _count_wraps(seq: Ints, size: int, times_ns: Sequence[Ints]) -> Ints:
-    """Return how often the counter wraps in each step: as often as the time that passed fits the numbers skipped.
+def usual_gaps(seq: Ints, times_ns: Ints) -> Floats:
+    """Return a sample of the times between consecutive rows whose numbers are consecutive too."""
+    rows = np.arange(0, len(seq) - 1, len(seq) // _MAX_SAMPLED_GAPS | 1)
+    first, second = times_ns[rows], times_ns[rows + 1]
+    is_usual = (seq[rows + 1] - seq[rows] == 1) & (first != MISSING) & (second >= first)
+    gaps: Floats = (second - first)[is_usual].astype(np.float64)
+    return gaps
+
+
+def _count_wraps(seq: Ints, rows: Ints, size: int, times_ns: Sequence[Ints]) -> Ints:
+    """Return how often the counter wraps after each of these rows, by whether the time fits the numbers skipped.
 
     With no times, a wrap starts near the top. A long fall to 0 or 1 is a restart in either case.
     """
-    steps = np.diff(seq)
-    rows = np.flatnonzero((steps < 0) | (steps > 1))
-    falls, forward = steps[rows] < 0, steps[rows] % size
+    steps = seq[rows + 1] - seq[rows]
+    falls, forward = steps < 0, steps % size
     is_from_start = falls & (seq[rows + 1] <= _HIGHEST_FIRST_NUMBER)
     is_plain = falls & (forward <= np.where(is_from_start, _MAX_PLAIN_WRAP_STEP, min(MAX_REORDERING, size // 8)))
     (is_timed, fits), hidden = np.zeros((2, len(rows)), dtype=bool), np.zeros(len(rows), dtype=np.int64)
     for times in times_ns:
-        is_known, gaps = (times[1:] != MISSING) & (times[:-1] != MISSING), np.diff(times).astype(np.float64)
-        usual = gaps[is_known & (steps == 1) & (gaps >= 0)]
+        usual = usual_gaps(seq, times)
         if len(usual) < _MAX_PLAIN_WRAP_STEP or not (usual := usual[usual <= 10 * np.quantile(usual, 0.9)]).any():
             continue
-        expected = gaps[rows] / usual.mean()
+        is_known = (times[rows] != MISSING) & (times[rows + 1] != MISSING)
+        expected = (times[rows + 1] - times[rows]) / usual.mean()
         # Only a counter that was seen to wrap has a known size, and can hide whole wraps in an outage.
         more = hidden_wraps(forward, expected, size) * (is_plain.any() & (forward > 1))
         count = forward + more * size
         tolerance = 0.02 * count + 1 + 4 * usual.std() / usual.mean() * np.sqrt(count)
-        agrees = is_known[rows] & (np.abs(expected - count) <= tolerance) & ((more == 0) | (tolerance < size / 16))
+        agrees = is_known & (np.abs(expected - count) <= tolerance) & ((more == 0) | (tolerance < size / 16))
         hidden = np.where(agrees, np.where(fits, np.minimum(hidden, more), more), hidden)
-        is_timed, fits = is_timed | is_known[rows], fits | agrees
+        is_timed, fits = is_timed | is_known, fits | agrees
     is_restart = is_from_start & (forward > np.where(fits, MAX_REORDERING, _MAX_PLAIN_WRAP_STEP))
     is_wrap = is_plain | (falls & np.where(is_timed, fits, forward <= size // 8) & ~is_restart)
-    wraps = np.zeros(len(steps), dtype=np.int64)
-    wraps[rows] = is_wrap + hidden * (is_wrap | ~falls)
+    wraps: Ints = is_wrap + hidden * (is_wrap | ~falls)
     return wraps
 
 
-def _find_restarts(numbers: Ints, arrived: Bools, in_send_order: bool, sent_ns: Ints | None) -> Ints:
-    """Return a value for each step: 0, or at a restart, the step to the number after the highest so far.
+def _find_restarts(
+    numbers: Ints, falls: Ints, arrived: Bools, in_send_order: bool, sent_ns: Ints | None
+) -> dict[int, int]:
+    """Return those of the rows `falls` that restart, each with the step to the number after the highest so far.
 
     A late message fills a gap, and a duplicate comes alone or with its first copy's send time. After a restart, the
     count rises from there, through numbers that were seen before or lie below them all.
     """
-    restart_steps = np.zeros(len(numbers) - 1, dtype=np.int64)
-    falls = np.flatnonzero(np.diff(numbers) < 0) + 1
-    earlier = _earlier_arrivals(numbers, arrived) if len(falls) else falls
-    start = 0
-    for row in falls.tolist():
+    near_falls = np.minimum(falls[:, None] + np.arange(_ROWS_TO_CONFIRM_RESTART), len(numbers) - 1)
+    restarts, start = {}, 0
+    for row, earlier in zip(falls.tolist(), _earlier_arrivals(numbers, arrived, near_falls).tolist()):
         following = numbers[row : row + _ROWS_TO_CONFIRM_RESTART].tolist()
-        seen = [one >= start for one in earlier[row : row + _ROWS_TO_CONFIRM_RESTART].tolist()]
+        seen = [one >= start for one in earlier]
         rises = len(following) == _ROWS_TO_CONFIRM_RESTART and following == sorted(set(following))
         is_restart = rises and (sum(seen) > 1 or following[0] < numbers[start] - MAX_REORDERING)
         if sent_ns is not None and sent_ns[row] != MISSING:
             is_new = sent_ns[row] > sent_ns[row - 1] != MISSING and (seen[0] or following[0] < numbers[start])
-            is_copy = seen[0] and sent_ns[row] == sent_ns[earlier[row]]
+            is_copy = seen[0] and sent_ns[row] == sent_ns[earlier[0]]
             stays_low = all(number <= numbers[row - 1] for number in following[1:2])
             is_restart = (is_restart or is_new) and stays_low and not is_copy
         if is_restart or in_send_order:
-            restart_steps[row - 1] = numbers[start:row].max() + 1 - numbers[row - 1]
+            restarts[row] = int(numbers[start:row].max() + 1 - numbers[row - 1])
             start = row
-    return restart_steps
+    return restarts
 
 
-def _earlier_arrivals(numbers: Ints, arrived: Bools) -> Ints:
-    """Return for each row the last earlier one in which its number arrived, or -1.
+def _earlier_arrivals(numbers: Ints, arrived: Bools, rows: Ints) -> Ints:
+    """Return for each of these rows the last earlier one in which its number arrived, or -1.
 
     Only arrivals count, because a time-out may be followed by its late reply.
     """
-    order = np.argsort(numbers, kind="stable")
+    is_wanted = np.zeros(_FILTER_SIZE, dtype=bool)  # by a number's low bits, so that few rows need sorting
+    is_wanted[numbers[rows] & (_FILTER_SIZE - 1)] = True
+    kept = np.flatnonzero(is_wanted[numbers & (_FILTER_SIZE - 1)])
+    ranks = np.argsort(numbers[kept], kind="stable")
+    order = kept[ranks]
     last = np.maximum.accumulate(np.where(arrived[order], np.arange(len(order)), -1))[:-1]
     earlier = np.full(len(order), -1)
-    earlier[order[1:]] = np.where((last >= 0) & (numbers[order[last]] == numbers[order[1:]]), order[last], -1)
-    return earlier
+    earlier[ranks[1:]] = np.where((last >= 0) & (numbers[order[last]] == numbers[order[1:]]), order[last], -1)
+    return earlier[np.searchsorted(kept, rows)]

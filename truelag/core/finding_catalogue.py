@@ -73,7 +73,12 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
         Entry("program-failed", "the recorded program crashed or failed", "loops.md#findings", Effect.INCOMPLETE),
         Entry("loop-stopped", "a loop fell silent and was not closed", "loops.md#findings", Effect.INCOMPLETE),
         Entry("loop-missed", "a loop could not be read", "loops.md#findings", Effect.INCOMPLETE),
-        Entry("dropped-records", "some of a loop's records, or of candump's frames, were not kept", "loops.md#findings", Effect.INCOMPLETE),
+        Entry(
+            "dropped-records",
+            "some of a loop's records, or of candump's frames, were not kept",
+            "loops.md#findings",
+            Effect.INCOMPLETE,
+        ),
         Entry(
             "stage-late",
             "nothing reached a chain's stage at the start of its recording",

@@ -7,26 +7,44 @@ from typing import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from truelag.core.columns.lazy import block_ranges
 from truelag.core.errors import TruelagError
 from truelag.core.limits import LOSSES, MAX_STREAMS
-from truelag.core.stream import Bools, Ints, Stream, make_records
+from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING
 
 _MIN_ROWS_PER_STEP, _MAX_STEPS = 16, 20
+_MAX_SAMPLED_GAPS = 100_000
 
 
 def arrival_order(times_ns: Ints, arrived: Bools) -> Ints:
     """Return the indices that put rows in a stream's order: by arrival time, with the lost ones last."""
-    return np.argsort(np.where(arrived, times_ns, np.iinfo(np.int64).max), kind="stable")
+    return np.argsort(times_ns if arrived.all() else np.where(arrived, times_ns, np.iinfo(np.int64).max), kind="stable")
+
+
+def first_copies(seq: Ints, is_kept: Bools) -> Ints:
+    """Return the first kept row of each number, in the order of the numbers."""
+    rows = np.argsort(seq, kind="stable")
+    rows = rows if is_kept.all() else rows[is_kept[rows]]
+    numbers = seq[rows]
+    is_first = np.append(True, numbers[1:] != numbers[:-1])
+    return rows if is_first.all() else rows[is_first]
 
 
 def with_losses(
-    seq: Ints, sent_ns: Ints | None, delay_ns: Ints, period_ns: int | None, where: str, **stamps: Ints | None
+    seq: Ints,
+    sent_ns: Ints | None,
+    delay_ns: Ints,
+    period_ns: int | None,
+    where: str,
+    order: Ints | None = None,
+    /,
+    **stamps: Ints | None,
 ) -> NDArray[np.void]:
     """Return records of the given rows, followed by a lost row for each number that the counter skipped.
 
     Unknown send times are interpolated between the known ones or, if none is known, set `period_ns` apart. `stamps` are
-    further columns, and `where` names the source in errors.
+    further columns, `where` names the source in errors, and `order` rearranges the rows.
     """
     first = int(seq.min())
     span = int(seq.max()) - first + 1
@@ -36,18 +54,29 @@ def with_losses(
             "there or, in a table, name the real counter with --seq."
         )
     seen = np.zeros(span, dtype=bool)
-    seen[seq - first] = True
-    seq = np.concatenate((seq, first + np.flatnonzero(~seen)))
-
-    def padded(column: Ints) -> Ints:
-        return np.concatenate((column, np.full(len(seq) - len(column), MISSING)))
-
-    if sent_ns is not None and np.any(sent_ns != MISSING):
-        sent_ns = _interpolate_send_times(seq, padded(sent_ns), period_ns)
-    else:
-        sent_ns = None if period_ns is None else (seq - first) * period_ns
-    raw = {name: padded(column) for name, column in stamps.items() if column is not None}
-    return make_records(seq=seq, sent_ns=sent_ns, delay_ns=padded(delay_ns), **raw)
+    for begin, end in block_ranges(len(seq)):
+        seen[seq[begin:end] - first] = True
+    count, skipped = len(seq), first + np.flatnonzero(~seen)
+    has_sent = sent_ns is not None and sent_ns.max() != MISSING
+    given = {
+        "seq": seq,
+        "sent_ns": sent_ns if has_sent else None if period_ns is None else seq,
+        "delay_ns": delay_ns,
+        **stamps,
+    }
+    columns = {name: values for name, values in given.items() if values is not None}
+    records = np.empty(count + len(skipped), dtype=[(name, "<i8") for name in columns])
+    for begin, end in block_ranges(count):  # so that no rearranged column is ever in memory whole
+        rows = slice(begin, end) if order is None else order[begin:end]
+        for name, values in columns.items():
+            records[name][begin:end] = values[rows]
+    for name in columns:
+        records[name][count:] = skipped if name == "seq" else MISSING
+    if has_sent:
+        _interpolate_send_times(records["seq"], records["sent_ns"], period_ns)
+    elif period_ns is not None:
+        records["sent_ns"] = (records["seq"] - first) * period_ns
+    return records
 
 
 def collect_within_limits(streams: Iterable[Stream], where: str) -> list[Stream]:
@@ -65,17 +94,20 @@ def collect_within_limits(streams: Iterable[Stream], where: str) -> list[Stream]
     return kept
 
 
-def _interpolate_send_times(seq: Ints, sent_ns: Ints, period_ns: int | None) -> Ints:
-    """Fill in the MISSING send times in place, linearly by sequence number, and return them."""
+def _interpolate_send_times(seq: Ints, sent_ns: Ints, period_ns: int | None) -> None:
+    """Fill in the MISSING send times in place, linearly by sequence number."""
     unknown = sent_ns == MISSING
     if unknown.any():
-        numbers, first_copy = np.unique(seq[~unknown], return_index=True)
-        times = sent_ns[~unknown][first_copy]
+        is_near = np.zeros(np.ptp(seq) + 3, dtype=bool)  # only the known rows on either side of a gap matter
+        is_near[(offsets := seq[unknown] - (first := seq.min()))] = is_near[offsets + 2] = True
+        is_near[[1, -2]] = True
+        rows = np.flatnonzero(is_near[seq - (first - 1)] & ~unknown)
+        rows = rows[first_copies(seq[rows], np.ones(len(rows), dtype=bool))]
+        numbers, times = seq[rows], sent_ns[rows]
         step_ns = period_ns or (times[-1] - times[0]) / max(numbers[-1] - numbers[0], 1)
         overhang = seq[unknown] - np.clip(seq[unknown], numbers[0], numbers[-1])
         elapsed_ns = np.interp(seq[unknown], numbers, times - times[0]) + overhang * step_ns
         sent_ns[unknown] = times[0] + np.rint(elapsed_ns).astype(np.int64)
-    return sent_ns
 
 
 def remove_backward_steps(times: Ints, counter: Ints | None) -> Ints:
@@ -85,7 +117,8 @@ def remove_backward_steps(times: Ints, counter: Ints | None) -> Ints:
     the same file, which starts near the first one's start.
     """
     gaps = np.diff(times)
-    if len(gaps) < _MIN_ROWS_PER_STEP or np.any(times == MISSING) or (period := int(np.median(gaps))) <= 0:
+    sample = gaps[:: len(gaps) // _MAX_SAMPLED_GAPS | 1]
+    if len(gaps) < _MIN_ROWS_PER_STEP or np.any(times == MISSING) or (period := int(np.median(sample))) <= 0:
         return times
     drops = np.flatnonzero(gaps < -4 * period)
     if len(drops) > min(_MAX_STEPS, len(gaps) // _MIN_ROWS_PER_STEP):

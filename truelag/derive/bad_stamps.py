@@ -11,7 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from truelag.core.columns.lazy import block_ranges
 from truelag.core.findings import Finding
+from truelag.core.sequence import first_copies
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.units import MISSING, MS, SECOND, count_of
 
@@ -29,46 +31,47 @@ def find_bad_stamps(sent_ns: Ints, received_ns: Ints, seq: Ints | None) -> Bools
 
     `received_ns` is MISSING for a message that did not arrive, and `sent_ns` for one with no timestamp. `seq` is the
     unwrapped counter, if there is one. Without it, a timestamp that falls back may be that of an overtaken message,
-    and is bad only if it is off by hours.
+    and is bad only if it is off by over ten minutes.
     """
-    bad: Bools = (sent_ns == MISSING) & (received_ns != MISSING)
-    rows = _first_copies(np.flatnonzero((sent_ns != MISSING) & (received_ns != MISSING)), seq)
-    if len(rows) < _MIN_MESSAGES:
-        return bad
-    sent, received = sent_ns[rows], received_ns[rows]
-    if (frozen := _find_frozen(sent, received)).any():
-        bad[rows[frozen]] = True
-        rows, sent, received = rows[~frozen], sent[~frozen], received[~frozen]
-    if len(rows) >= _MIN_MESSAGES:
-        bad[rows[_find_excursions(sent, received, in_send_order=seq is not None)]] = True
-    return bad if seq is None or not bad.any() else np.isin(seq, seq[bad]) & (received_ns != MISSING)
+    has_stamp, has_arrived = sent_ns != MISSING, received_ns != MISSING
+    bad: Bools = has_arrived & ~has_stamp
+    rows = np.flatnonzero(has_stamp & has_arrived) if seq is None else first_copies(seq, has_stamp & has_arrived)
+    if len(rows) >= _MIN_MESSAGES and not _is_plainly_good(sent_ns, received_ns, rows):
+        bad[rows[_find_frozen(sent_ns[rows], received_ns[rows])]] = True
+        if len(rows := rows[~bad[rows]]) >= _MIN_MESSAGES:
+            bad[rows[_find_excursions(sent_ns[rows], received_ns[rows], in_send_order=seq is not None)]] = True
+        # The delays do not show a jump if they come from another clock, or if one clock timed both ends.
+        rows = rows[~bad[rows]]
+        bad[
+            rows[find_stray_times(sent_ns[rows], rows if seq is None else seq[rows], in_send_order=seq is not None)]
+        ] = True
+    return bad if seq is None or not bad.any() else np.isin(seq, seq[bad]) & has_arrived
+
+
+def _is_plainly_good(sent: Ints, received: Ints, rows: Ints) -> bool:
+    """Return whether these rows' timestamps always rise, and neither clock leaps. That spares most the search."""
+    for begin, end in block_ranges(len(rows) - 1):
+        gaps, arrival_gaps = (np.diff(times[rows[begin : end + 1]]) for times in (sent, received))
+        if gaps.min() <= 0 or max(gaps.max(), np.abs(arrival_gaps).max()) > _MAX_STALL_NS / 2:
+            return False
+    return True
 
 
 def find_stray_times(times_ns: Ints, seq: Ints, *, in_send_order: bool = True) -> Bools:
-    """Return which times jump away and back, where there is no second clock and only the numbers `seq` show it.
+    """Return which times jump away and back, where there is no second clock and only the rising numbers `seq` show it.
 
-    If those are not `in_send_order`, a message may have been overtaken, and only a jump of hours counts.
+    If those are not `in_send_order`, a message may have been overtaken, and only a jump of over ten minutes counts.
     """
-    bad = np.zeros(len(seq), dtype=bool)
-    rows = _first_copies(np.flatnonzero(times_ns != MISSING), seq)
-    gaps, steps = np.diff(times := times_ns[rows]), np.diff(seq[rows])
-    if len(rows) < _MIN_MESSAGES or (gaps.min() >= 0 and gaps.max() < _MAX_PAUSE_NS):
-        return bad
-    if (period := int(np.median(gaps / steps))) <= 0:
-        return bad
+    gaps, none = np.diff(times_ns), np.zeros(len(seq), dtype=bool)
+    if len(seq) < _MIN_MESSAGES or (gaps.min() >= 0 and gaps.max() < _MAX_PAUSE_NS):
+        return none
+    if (period := int(np.median(gaps / (steps := np.diff(seq))))) <= 0:
+        return none
     # The second clock is made of the same gaps, with the usual period in place of each jump.
     is_jump = np.abs(gaps - steps * period) > STRAY_PERIODS * period
     steady = np.cumsum(np.append(0, np.where(is_jump, steps * period, gaps)))
-    steady += np.sort(times - steady)[len(times) // 2]
-    bad[rows[_find_excursions(times, steady, in_send_order=in_send_order, may_pause=True)]] = True
-    return bad
-
-
-def _first_copies(rows: Ints, seq: Ints | None) -> Ints:
-    """Return the rows in the counter's order, with the first one alone of each number."""
-    if seq is None or np.all(seq[1:] > seq[:-1]):
-        return rows
-    return rows[np.unique(seq[rows], return_index=True)[1]]
+    steady += np.sort(times_ns - steady)[len(seq) // 2]
+    return _find_excursions(times_ns, steady, in_send_order=in_send_order, may_pause=True)
 
 
 def without_bad_stamps(stream: Stream, is_bad: Bools, first_place: str = "") -> Stream:

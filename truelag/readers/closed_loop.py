@@ -11,6 +11,7 @@ from truelag.core.stream import Stream, make_records
 from truelag.core.units import MISSING, MS, SECOND
 
 _MAX_RESTORED = 50_000_000
+_MAX_SAMPLED_GAPS = 100_000
 
 
 def restore_omitted(stream: Stream, period_ns: int | None, where: str) -> Stream:
@@ -53,10 +54,10 @@ def hidden_stalls(stream: Stream) -> int:
     if stream.info.format in ("ping", "fping") and not stream.blind_to:  # a ping that numbers its probes does not wait
         return 0
     sent, delays = stream.sent_ns, stream.delay_ns
-    median_ns = np.median(delays[~stream.lost])
+    median_ns = stream.ranked_ns.median()
     if sent is not None and stream.period_s is None:
         gaps = np.diff(sent)
-        long = delays[:-1] > max(3 * np.median(gaps), 3 * median_ns)
+        long = delays[:-1] > max(3 * np.median(gaps[:: len(gaps) // _MAX_SAMPLED_GAPS | 1]), 3 * median_ns)
         held_up = gaps >= delays[:-1]
     else:
         long = delays[:-1] > max(3 * stream.period_s * SECOND if stream.period_s else 200 * MS, 10 * median_ns)

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,8 @@ from truelag.readers.tables.dialect import MAX_MAGNITUDE
 
 # A number that fits a 128-bit decimal at any scale used here. pyarrow does not check every overflow.
 _NUMBER = r"^[-+]?(\d{1,19}(\.\d{0,19})?|\d?\.\d{1,30}|\d(\.\d{0,19})?[eE][-+]?(0?\d|1[0-8]))$"
+_MAX_THREADS = 4
+_Result = TypeVar("_Result")
 _DATE = r"^(19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?$"
 
 
@@ -137,13 +141,25 @@ class Cells:
         """Yield each block as an array of stripped texts."""
         return map(_strip, self._blocks)
 
-    def _map(self, convert: Callable[[Any], NDArray[Any]], dtype: DTypeLike) -> NDArray[Any]:
-        """Return the blocks of stripped texts, converted and joined as one array."""
-        result, start = np.empty(len(self), dtype), 0
-        for texts in filter(len, self._texts()):
-            result[start : start + len(texts)] = convert(texts)
-            start += len(texts)
+    def _map(
+        self, convert: Callable[[Any], NDArray[Any]], dtype: DTypeLike, *, in_threads: bool = True
+    ) -> NDArray[Any]:
+        """Return the blocks of stripped texts, converted and joined as one array. Threads may do so in any order."""
+        result = np.empty(len(self), dtype)
+
+        def fill(block: Any, end: int) -> None:
+            for texts in filter(len, Cells([block])._texts()):
+                result[end - len(texts) : end] = convert(texts)
+
+        ends = itertools.accumulate(map(len, self._blocks))
+        list((map_in_threads if in_threads and len(self._blocks) > 1 else map)(fill, self._blocks, ends))
         return result
+
+
+def map_in_threads(function: Callable[..., _Result], *arguments: Iterable[Any]) -> list[_Result]:
+    """Return the results of `map`, computed in several threads. pyarrow releases the GIL while it works."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        return list(pool.map(function, *arguments))
 
 
 class CsvParser:

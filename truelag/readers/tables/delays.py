@@ -13,7 +13,7 @@ from truelag.core.sequence import arrival_order, remove_backward_steps, with_los
 from truelag.core.stream import Bools, Ints, Stream
 from truelag.core.stream_info import RTT, Details
 from truelag.core.units import MISSING, SECOND, US, format_duration
-from truelag.derive.bad_stamps import find_bad_stamps, find_stray_times, without_bad_stamps
+from truelag.derive.bad_stamps import find_bad_stamps, without_bad_stamps
 from truelag.readers.options import Options
 from truelag.readers.tables import loss_markers
 from truelag.readers.tables.columns import (
@@ -74,23 +74,19 @@ def read(table: Table, options: Options) -> Stream:
     if marked is not None:
         is_lost |= marked
         delay = np.where(marked, MISSING, delay)
-    arrival = None if sent is None else np.where(is_lost, MISSING, _arrival_times(sent, received, delay))
-    counter = counted_numbers(table, columns.seq, sent, arrival, delay, notes)
+    arrival = received
+    if sent is not None and (received is None or columns.delay is not None or marked is not None):
+        arrival = np.where(is_lost, MISSING, _arrival_times(sent, received, delay))
+    counter = counted_numbers(table, columns.seq, sent, None if sent is None else arrival, delay, notes)
 
-    is_bad, rows = np.zeros(len(table), dtype=bool), np.arange(len(table))
+    is_bad, order = np.zeros(len(table), dtype=bool), None
     if sent is not None and arrival is not None:
         is_bad = _find_bad_rows(table, columns, sent, arrival, counter)
-        sent = np.where(is_bad, MISSING, sent)
-        rows = _arrival_order(sent, arrival, counter)
+        if is_bad.any():  # a lost message's send time cannot be checked, and may be as bad
+            sent[is_bad | is_lost] = MISSING
+        order = _arrival_order(sent, arrival, counter)
     seq = ranks_in_send_order(sent, len(table)) if counter is None else counter
-    records = with_losses(
-        seq[rows],
-        None if sent is None else sent[rows],
-        delay[rows],
-        options.period_ns,
-        table.path,
-        received_ns=None if received is None else received[rows],
-    )
+    records = with_losses(seq, sent, delay, options.period_ns, table.path, order, received_ns=received)
 
     title = set(words(table.name(columns.delay))) if columns.delay is not None else ONE_WAY_WORDS
     kind = "round_trip" if title & ROUND_TRIP_WORDS else "one_way" if title & ONE_WAY_WORDS else None
@@ -118,7 +114,7 @@ def read(table: Table, options: Options) -> Stream:
         details=details,
         notes=tuple(notes),
     )
-    return without_bad_stamps(stream, is_bad[rows], table.place(int(is_bad.argmax())))
+    return without_bad_stamps(stream, is_bad if order is None else is_bad[order], table.place(int(is_bad.argmax())))
 
 
 def _arrival_times(sent: Ints, received: Ints | None, delay: Ints) -> Ints:
@@ -129,10 +125,6 @@ def _arrival_times(sent: Ints, received: Ints | None, delay: Ints) -> Ints:
 def _find_bad_rows(table: Table, columns: Columns, sent: Ints, arrival: Ints, counter: Ints | None) -> Bools:
     """Return which rows arrived with an unusable send time. Raise an error if all did."""
     is_bad = find_bad_stamps(sent, arrival, counter)
-    # The delays do not show a jump if they come from another clock, or if one clock timed both ends.
-    numbers = np.arange(len(sent)) if counter is None else counter
-    is_stray = find_stray_times(np.where(is_bad, MISSING, sent), numbers, in_send_order=counter is not None)
-    is_bad |= is_stray & (arrival != MISSING)
     if is_bad.any() and np.all(is_bad | (arrival == MISSING)):
         name = columns.received if columns.received is not None else columns.sent
         assert name is not None
@@ -144,13 +136,16 @@ def _find_bad_rows(table: Table, columns: Columns, sent: Ints, arrival: Ints, co
     return is_bad
 
 
-def _arrival_order(sent: Ints, arrival: Ints, counter: Ints | None) -> Ints:
-    """Return the rows in order of arrival. If a clock was stepped back, only the file's own order shows it."""
+def _arrival_order(sent: Ints, arrival: Ints, counter: Ints | None) -> Ints | None:
+    """Return the rows in order of arrival, or None for the file's order, which alone shows it after a clock step."""
+    if np.all(arrival[1:] >= arrival[:-1]):
+        return None
     is_timed = (sent != MISSING) & (arrival != MISSING)
-    numbers = None if counter is None else counter[is_timed]
-    for times in (sent[is_timed], arrival[is_timed]):
+    timed = slice(None) if is_timed.all() else is_timed
+    numbers = None if counter is None else counter[timed]
+    for times in (sent[timed], arrival[timed]):
         if np.any(times[1:] < times[:-1]) and remove_backward_steps(times, numbers) is not times:
-            return np.arange(len(sent))
+            return None
     return arrival_order(arrival, is_timed)
 
 

@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import csv
 import itertools
-import os
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -28,7 +26,6 @@ if TYPE_CHECKING:
 _BLOCK_LENGTH = 1 << 20  # also the limit of a line's length
 _MAX_LINES_PER_CELL = 100
 _MAX_TRAILING_LINES = 50
-_MAX_THREADS = 4
 
 
 class _Block(NamedTuple):
@@ -58,7 +55,7 @@ def parse(text: str, path: str, delimiter: str | None = None) -> Table:
 
 def _parse(text: str, path: str, delimiter: str | None) -> Table:
     """Return the table in a text whose lines end with line feeds."""
-    from truelag.readers.tables.cells import Cells
+    from truelag.readers.tables.cells import Cells, map_in_threads
 
     blocks = list(_cut_blocks(text, path))
     count = sum(len(block.lines) for block in blocks)
@@ -69,9 +66,8 @@ def _parse(text: str, path: str, delimiter: str | None) -> Table:
     check_size(path, len(text), count, max(layout.width, layout.modal_width))
     last, notes = _find_last_line(text, blocks, layout)
     reader = _RowReader(path, layout)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:  # pyarrow releases the GIL
-        read = pool.map(lambda block: reader.read(*_clip(text, block, layout.start + 1, last)), blocks)
-        parts = [part for part in read if part]
+    read = map_in_threads(lambda block: reader.read(*_clip(text, block, layout.start + 1, last)), blocks)
+    parts = [part for part in read if part]
     if not parts:
         raise TruelagError(f"{path}: no row of numbers under its header. Record for longer.")
     lines = np.concatenate([numbers for numbers, _ in parts])

@@ -9,7 +9,7 @@ from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Bools, Ints
 from truelag.core.units import MISSING, MS
-from truelag.derive.bad_stamps import find_bad_stamps, find_stray_times, without_bad_stamps
+from truelag.derive.bad_stamps import find_bad_stamps, without_bad_stamps
 from truelag.readers.exchanges import round_trip_stream, timestamp_resolution, with_one_way_streams
 from truelag.readers.options import Options
 from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, Columns, find_column, find_counter, has_delays
@@ -109,8 +109,6 @@ def _find_bad_rows(stamps: Ints, counter: Ints | None) -> Bools:
     """
     t1, t2, t3, t4 = stamps
     is_bad, has_reply = find_bad_stamps(t1, t4, counter), t4 != MISSING
-    numbers = np.arange(len(t1)) if counter is None else counter
-    is_bad |= find_stray_times(np.where(is_bad, MISSING, t1), numbers, in_send_order=counter is not None)
     is_whole = np.all(stamps != MISSING, axis=0)
     tolerance_ns = max(_MAX_TICK_NS, timestamp_resolution(stamps[1:3]), timestamp_resolution(stamps[[0, 3]]))
     is_impossible = (t4 < t1) | (is_whole & ((t3 - t2 < -tolerance_ns) | (t3 - t2 > t4 - t1 + tolerance_ns)))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from truelag.core.counters import MAX_REORDERING, unwrap
+from truelag.core.counters import MAX_REORDERING, unwrap, usual_gaps
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.sequence import remove_backward_steps
-from truelag.core.stream import Bools, Ints
+from truelag.core.stream import Floats, Ints
 from truelag.core.units import MISSING, count_of
 from truelag.readers.tables.table import Table
 from truelag.readers.tables.values import read_counter
@@ -28,7 +28,7 @@ def counted_numbers(
     if column is None:
         return None
     counter = read_counter(table, column)
-    if np.all(np.diff(counter) == 1):
+    if counter[-1] - counter[0] == len(counter) - 1 and np.all(counter[1:] > counter[:-1]):
         return counter
     if len(counter) > _MIN_ROWS and not np.ptp(counter):  # as in a ROS header whose seq nobody sets
         notes.append(Finding("unused-column", "info", f"The {table.label(column)} was not used, as it never changes."))
@@ -36,24 +36,38 @@ def counted_numbers(
     order = _log_order(counter, sent, received)
     clocks = [times[order] for times in (sent, received) if times is not None]
     logged, restarts = unwrap(counter[order], delay[order], times_ns=clocks)
-    steps = np.diff(logged)
+    falls = np.flatnonzero(logged[1:] < logged[:-1])
     # A late message carries an old send time. One that is behind in the count and not in time is from another sender.
-    strays = (steps < 0) & _gaps_exceed(clocks[0], 0) if clocks else np.zeros(len(steps), dtype=bool)
-    _check_one_sender(table, column, logged, restarts + int(np.count_nonzero(strays)), is_timed=bool(clocks))
-    if conflict := _find_conflict(logged, clocks, strays):
+    strays = falls[_gaps(clocks[0], falls, falls + 1) > 0] if clocks else falls[:0]
+    by_number = np.argsort(logged, kind="stable")
+    steps = np.diff(logged[by_number])
+    if not clocks and len(logged) > _MIN_ROWS and len(falls) > _MAX_FALLS_SHARE * len(steps):
+        raise TruelagError(
+            f"{table.path}: {table.label(column)} goes up and down, as if the rows were sorted by another or mixed "
+            "several topics. Sort them by it, or say --seq none."
+        )
+    if (repeats := len(steps) - np.count_nonzero(steps) + restarts + len(strays)) > max(
+        _MAX_REPEATS_SHARE * len(logged), 2
+    ):
+        raise TruelagError(
+            f"{table.path}: {table.label(column)} repeats or falls back in {min(repeats, len(logged)):,} of "
+            f"{len(logged):,} rows, too many to be duplicates. If the table mixes several topics or hosts, keep the "
+            "rows of one. Otherwise name the counter with --seq, or say --seq none."
+        )
+    if conflict := _find_strays(logged, strays) or _find_false_gaps(logged, by_number, steps, clocks):
         row, problem = conflict
+        place = table.place(int(np.arange(len(table))[order][row]))
         message = (
-            f"Loss is unknown: {table.label(column)} {problem}, as on {table.place(int(order[row]))}. If the table "
-            "mixes several senders, keep the rows of one. If this is no count of messages, say --seq none."
+            f"Loss is unknown: {table.label(column)} {problem}, as on {place}. If the table mixes several senders, "
+            "keep the rows of one. If this is no count of messages, say --seq none."
         )
         notes.append(Finding("loss-unknown", "warning", message))
         return None
     if restarts:
         message = f"The counter starts again {count_of(restarts, 'time')}. Losses at those places cannot be seen."
         notes.append(Finding("counter-restart", "info", message))
-    numbers = np.empty_like(logged)
-    numbers[order] = logged
-    return numbers
+    counter[order] = logged
+    return counter
 
 
 def ranks_in_send_order(sent: Ints | None, count: int) -> Ints:
@@ -66,57 +80,47 @@ def ranks_in_send_order(sent: Ints | None, count: int) -> Ints:
     return ranks
 
 
-def _log_order(counter: Ints, sent: Ints | None, received: Ints | None) -> Ints:
+def _log_order(counter: Ints, sent: Ints | None, received: Ints | None) -> Ints | slice:
     """Return the rows in the order of the file, unless the counter shows that someone has sorted them out of time."""
-    in_file = np.arange(len(counter))
-    breaks = np.count_nonzero(np.diff(counter) <= 0)
-    if sent is None or received is None or not breaks:
-        return in_file
+    falls = np.flatnonzero(counter[1:] < counter[:-1])
+    if sent is None or received is None or not np.any(_gaps(received, falls, falls + 1) < 0):
+        return slice(None)
     in_time = np.argsort(times := np.where(received == MISSING, sent, received), kind="stable")
-    is_better = times.min() != MISSING and np.count_nonzero(np.diff(counter[in_time]) <= 0) < breaks
-    return in_time if is_better else in_file
+    breaks, breaks_in_time = (np.count_nonzero(np.diff(numbers) <= 0) for numbers in (counter, counter[in_time]))
+    return in_time if times.min() != MISSING and breaks_in_time < breaks else slice(None)
 
 
-def _gaps_exceed(times: Ints, limit_ns: float | Ints) -> Bools:
-    """Return which gaps between consecutive times are known, and are longer than the limit."""
-    exceeds: Bools = (np.diff(times) > limit_ns) & (times[1:] != MISSING) & (times[:-1] != MISSING)
-    return exceeds
+def _gaps(times: Ints, first: Ints, second: Ints) -> Floats:
+    """Return the time from each of the rows `first` to each of `second`, or NaN where either has none."""
+    return np.where((times[first] == MISSING) | (times[second] == MISSING), np.nan, times[second] - times[first])
 
 
-def _check_one_sender(table: Table, column: int, numbers: Ints, falls: int, *, is_timed: bool) -> None:
-    """Raise an error if the numbers repeat or fall back too often to be one sender's."""
-    steps = np.diff(numbers)
-    if not is_timed and len(numbers) > _MIN_ROWS and np.mean(steps < 0) > _MAX_FALLS_SHARE:
-        raise TruelagError(
-            f"{table.path}: {table.label(column)} goes up and down, as if the rows were sorted by another or mixed "
-            "several topics. Sort them by it, or say --seq none."
-        )
-    repeats = int(np.count_nonzero(np.diff(np.sort(numbers, kind="stable")) == 0))
-    if repeats + falls > max(_MAX_REPEATS_SHARE * len(numbers), 2):
-        raise TruelagError(
-            f"{table.path}: {table.label(column)} repeats or falls back in {min(repeats + falls, len(numbers)):,} of "
-            f"{len(numbers):,} rows, too many to be duplicates. If the table mixes several topics or hosts, keep the "
-            "rows of one. Otherwise name the counter with --seq, or say --seq none."
-        )
+def _find_strays(numbers: Ints, strays: Ints) -> tuple[int, str] | None:
+    """Return the first row of a second sender and what the counter does there, given the rows before such falls."""
+    far = strays[numbers[strays] - numbers[strays + 1] > MAX_REORDERING]
+    return (int(far[0]) + 1, "falls back while the send times go on") if len(far) > 2 else None
 
 
-def _find_conflict(numbers: Ints, clocks: list[Ints], strays: Bools) -> tuple[int, str] | None:
-    """Return the first row at which the counter's gaps cannot be losses, and what it does there, or None."""
-    if len(far_strays := np.flatnonzero(strays & (np.diff(numbers) < -MAX_REORDERING))) > 2:
-        return int(far_strays[0]) + 1, "falls back while the send times go on"
-    distinct, rows = np.unique(numbers, return_index=True)
-    steps = np.diff(distinct)
-    if len(steps) < _MIN_ROWS:
+def _find_false_gaps(numbers: Ints, order: Ints, steps: Ints, clocks: list[Ints]) -> tuple[int, str] | None:
+    """Return the first row after a gap that cannot be a loss and what the counter does there, or None.
+
+    `order` sorts the numbers, and `steps` are the differences between the sorted ones.
+    """
+    if (count := np.count_nonzero(steps)) < _MIN_ROWS:
         return None
-    if (usual := int(np.median(steps))) > 1 and np.mean(steps == usual) > 0.5 > 10 * np.mean(steps == 1):
-        return int(rows[(steps == usual).argmax() + 1]), f"rises in steps of {usual:,}, like a clock or a thinned log"
-    is_too_quick, is_timed = steps > _MIN_SKIPPED, np.zeros(len(steps), dtype=bool)
-    for times in (clock[rows] for clock in clocks) if is_too_quick.any() else ():
-        if len(periods := np.diff(times)[(steps == 1) & _gaps_exceed(times, -1)]):
-            is_known = (times[1:] != MISSING) & (times[:-1] != MISSING)
-            is_timed |= is_known
-            is_too_quick &= ~_gaps_exceed(times, steps * np.quantile(periods, 0.1) / 4 - 1)
-    if len(jumps := np.flatnonzero(is_too_quick & is_timed)):
-        skipped = count_of(int(steps[jumps[0]]) - 1, "number")
-        return int(rows[jumps[0] + 1]), f"skips {skipped} with no time to send them"
+    if np.count_nonzero(steps == 1) < count / 20:
+        usual = int(np.median(steps[steps > 0]))
+        if np.count_nonzero(steps == usual) > count / 2:
+            return int(
+                order[(steps == usual).argmax() + 1]
+            ), f"rises in steps of {usual:,}, like a clock or a thinned log"
+    jumps = np.flatnonzero(steps > _MIN_SKIPPED)
+    has_time, is_timed = np.zeros((2, len(jumps)), dtype=bool)
+    for times in clocks:
+        if len(periods := usual_gaps(numbers, times)):
+            gaps = _gaps(times, order[jumps], order[jumps + 1])
+            is_timed |= ~np.isnan(gaps)
+            has_time |= gaps >= steps[jumps] * np.quantile(periods, 0.1) / 4
+    for jump in jumps[is_timed & ~has_time][:1].tolist():
+        return int(order[jump + 1]), f"skips {count_of(int(steps[jump]) - 1, 'number')} with no time to send them"
     return None

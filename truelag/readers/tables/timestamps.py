@@ -23,7 +23,9 @@ _MIN_ZERO_SHARE = 0.1  # of the delays, above which the least other delay is tak
 
 def difference(later: Ints, earlier: Ints) -> Ints:
     """Return `later - earlier`, or MISSING where either is."""
-    return np.where((later == MISSING) | (earlier == MISSING), MISSING, later - earlier)
+    spans = later - earlier
+    spans[(later == MISSING) | (earlier == MISSING)] = MISSING
+    return spans
 
 
 def unwrap_clocks(columns: Sequence[Ints], units_ns: Sequence[int | None]) -> list[Ints]:
