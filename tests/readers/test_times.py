@@ -117,6 +117,11 @@ def test_an_epoch_keeps_its_unit_beside_a_tick_in_another(write):
     np.testing.assert_allclose(stream.delay_ns, MS + late, atol=US)
 
 
+def test_a_column_of_seconds_keeps_its_name_once_its_nanoseconds_are_merged(write):
+    path = write("secs,nsecs,got_ns\n5,1000,5000003000\n6,1000,6000004000\n")
+    assert truelag.load(path, sent="secs", received="got")["delay"].delay_ns.tolist() == [2000, 3000]
+
+
 def test_timestamps_rounded_to_32_bit_floats_pass_no_gate_and_show_no_false_cause(write):
     sent = 500_000 + np.arange(1000) * 0.02
     rounded = (times.astype(np.float32).astype(float) for times in (sent, sent + 0.0066))

@@ -143,10 +143,13 @@ class Stream:
         """Return the selection of the messages that arrived."""
         return Selection(~Column.of(self.lost))
 
-    @property
+    @cached_property
     def arrived_ns(self) -> Column:
         """Return the delays of the messages that arrived, in send order."""
-        return self.arrivals.of(self.delay_ns) if self.lost.any() else Column.of(self.delay_ns)
+        if not self.lost.any():
+            return Column.of(self.delay_ns)
+        is_long = len(self.records) > _LONG_RECORDS  # a copy would then take too much memory
+        return self.arrivals.of(self.delay_ns) if is_long else Column.of(self.delay_ns[~self.lost])
 
     @cached_property
     def ranked_ns(self) -> Ranking:
@@ -174,7 +177,7 @@ class Stream:
 
     def release(self) -> None:
         """Free the cached arrays. They are read again if they are needed."""
-        for name in ("delay_ns", "sent_ns", "lost", "arrivals", "ranked_ns", "elapsed_ns", "_cache"):
+        for name in ("delay_ns", "sent_ns", "lost", "arrivals", "arrived_ns", "ranked_ns", "elapsed_ns", "_cache"):
             vars(self).pop(name, None)
 
     def to_pandas(self) -> pandas.DataFrame:

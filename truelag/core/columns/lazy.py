@@ -28,10 +28,15 @@ _MAPPED_AHEAD = 1 << 21  # bytes; the most that the kernel maps around a page th
 
 
 class Column(NDArrayOperatorsMixin):
-    """Act as a lazily evaluated 1-D array. `read(begin, end)` returns a slice of it, which must not be modified."""
+    """Act as a lazily evaluated 1-D array. `read(begin, end)` returns a slice of it, which must not be modified.
 
-    def __init__(self, length: int, read: Callable[[int, int], Array]) -> None:
-        self._length, self._read = length, read
+    `pick(rows)`, if given, returns scattered values without reading the blocks around them.
+    """
+
+    def __init__(
+        self, length: int, read: Callable[[int, int], Array], pick: Callable[[Array], Array] | None = None
+    ) -> None:
+        self._length, self._read, self._pick = length, read, pick
         self._last: tuple[int, int, Array] | None = None  # a formula may use one column in several places
 
     @staticmethod
@@ -41,7 +46,7 @@ class Column(NDArrayOperatorsMixin):
             return values
         array, file = values, _mapped_file(values)
         if file is None:
-            return Column(len(array), lambda begin, end: array[begin:end])
+            return Column(len(array), lambda begin, end: array[begin:end], array.__getitem__)
         return Column(len(array), lambda begin, end: _copy_and_unmap(array[begin:end], file))
 
     @staticmethod
@@ -89,7 +94,12 @@ class Column(NDArrayOperatorsMixin):
         return np.asarray(self.to_array(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return apply(ufunc, *inputs) if method == "__call__" and not options else NotImplemented
+        if method != "__call__" or options:
+            return NotImplemented
+        column = apply(ufunc, *inputs)
+        if all(one._pick if isinstance(one, Column) else np.ndim(one) == 0 for one in inputs):
+            column._pick = lambda rows: ufunc(*(one[rows] if isinstance(one, Column) else one for one in inputs))
+        return column
 
     def __getitem__(self, key: int | np.integer[Any] | slice | Values) -> Any:
         if isinstance(key, slice):
@@ -113,6 +123,8 @@ class Column(NDArrayOperatorsMixin):
         begin, end = (int(rows.min()), int(rows.max()) + 1) if rows.size else (0, 0)
         if begin < 0 or end > len(self):
             raise IndexError(f"Rows {begin} to {end - 1} are not all in a column of {len(self)}.")
+        if self._pick:
+            return self._pick(rows)
         if end - begin <= 2 * BLOCK:
             near: Array = self.read(begin, end)[rows - begin]
             return near

@@ -242,6 +242,8 @@ def find_column(table: Table, role: str, name: str) -> int | None:
     ):
         if sum(matches) == 1:
             return matches.index(True)
+    if name in table.aliases:
+        return table.aliases[name]
     if name.lower() == "none":
         return None
     numbers = [str(column + 1) for column in range(table.width)]

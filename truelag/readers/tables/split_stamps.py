@@ -35,7 +35,8 @@ def merge_split_timestamps(table: Table) -> Table:
             return _merge(table.cells(column), table.cells(pairs[column]))
         return Cells.of([""] * len(table)) if not header and column in pairs.values() else table.cells(column)
 
-    return replace(table, header=header, cells=cells) if pairs else table
+    aliases = {table.name(column): column for column in reversed(pairs)}
+    return replace(table, header=header, cells=cells, aliases=aliases) if pairs else table
 
 
 def _find_titled_pairs(table: Table) -> tuple[list[str], dict[int, int]]:

@@ -28,6 +28,9 @@ class Table:
     lines: Ints  # each row's number in the file
     cells: Callable[[int], Cells]  # returns a column, by index
     delimiter: str = ""
+    aliases: dict[str, int] = field(
+        default_factory=dict, kw_only=True
+    )  # the file's titles of columns that were renamed
     noun: str = "line"  # what a message calls a row
     notes: list[Finding] = field(default_factory=list)
     # Returns why a column's numbers are in no known unit of time, or None.
