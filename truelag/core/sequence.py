@@ -99,9 +99,9 @@ def _interpolate_send_times(seq: Ints, sent_ns: Ints, period_ns: int | None) -> 
     unknown = sent_ns == MISSING
     if unknown.any():
         is_near = np.zeros(np.ptp(seq) + 3, dtype=bool)  # only the known rows on either side of a gap matter
-        is_near[(offsets := seq[unknown] - (first := seq.min()))] = is_near[offsets + 2] = True
-        is_near[[1, -2]] = True
-        rows = np.flatnonzero(is_near[seq - (first - 1)] & ~unknown)
+        places = seq - (seq.min() - 1)
+        is_near[places[unknown] - 1] = is_near[places[unknown]] = is_near[places[unknown] + 1] = is_near[[1, -2]] = True
+        rows = np.flatnonzero(is_near[places] & ~unknown)
         rows = rows[first_copies(seq[rows], np.ones(len(rows), dtype=bool))]
         numbers, times = seq[rows], sent_ns[rows]
         step_ns = period_ns or (times[-1] - times[0]) / max(numbers[-1] - numbers[0], 1)

@@ -38,7 +38,8 @@ def test_every_check_is_registered_and_every_code_is_declared():
     registered = [check.function.__name__ for check in CHECKS]
     assert sorted(defined) == sorted([*registered, analyse.check_has_delays.__name__])
     built = codes_in("\n".join([*sources, *map(inspect.getsource, (clock_findings, loop_summary))]))
-    of_daemons = {"not-synchronised", "competing-daemons", "sync-coarse"}  # no stream's own delays show these
+    # No stream's own delays show these.
+    of_daemons = {"not-synchronised", "competing-daemons", "sync-coarse", "falseticker", "negative-path"}
     assert built - of_daemons == {code for check in CHECKS for code in check.codes}
 
 
