@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from chains import MS, Marks, followed, program, source, ticks_of
-from pipelines import NUMBERINGS, POLICIES, Shape, simulated
+from pipelines import NUMBERINGS, POLICIES, Shape, replayed_ages_ms, simulated
 from support import codes
 
 from truelag.analysis.findings.analyse import analyse
@@ -24,12 +24,44 @@ def test_a_stall_before_the_first_stage_is_in_the_observation(numbering):
     delays = 4 + np.maximum(150 - (sent.ids + 500) % 1500 * 1.999, 0) + (sent.ids % 7 == 3) * 0.3
     run = sampled(sent.later(delays).with_ids(lambda rows: NUMBERINGS[numbering](sent)[rows]))
     observation = run["observation"]
-    assert observation.delay_ns / MS == pytest.approx(delays[: len(observation)] - 4, abs=0.05)
+    first = run["end_to_end"].records["seq"][0]
+    assert observation.delay_ns / MS == pytest.approx(delays[first : first + len(observation)] - 4, abs=0.05)
     assert observation.info.is_above_floor
     assert codes(run["age"].notes) == {"above-floor", "stalls"}
     made = make_profile([run])
     assert "above an unknown floor" in made.profile["observation"].assumed
     assert "above-floor" in codes(made.findings)
+
+
+def test_a_backlog_from_before_the_policy_began_is_no_stall():
+    sent = source(2).later(-400)
+    run = sampled(sent.later(4 + np.maximum(400 - sent.ids * 1.999, 0)))
+    assert run["observation"].delay_ns.max() < MS
+    assert "stalls" not in codes(run["age"].notes)
+
+
+@pytest.mark.parametrize("sensor_ms", [2.003, 33.3])
+@pytest.mark.parametrize(("stall_ms", "jitter_ms"), [(0, 0.1), (150, 0.1), (150, 3)])
+def test_a_policy_that_empties_its_socket_does_not_wait_twice(sensor_ms, stall_ms, jitter_ms):
+    sent, ticks = source(sensor_ms), ticks_of(20, phase_ms=50.7)
+    jitter = np.random.default_rng(0).exponential(jitter_ms, len(sent.ids))
+    delays_ms = np.maximum(jitter, stall_ms - (sent.ids * sensor_ms + 1500) % 3000)
+    arrivals = np.maximum.accumulate(sent.times + np.rint(delays_ms * MS).astype(np.int64))
+    arrivals = arrivals[arrivals < ticks[-1]]
+    reads = ticks[np.searchsorted(ticks, arrivals)]
+    ids = sent.ids[: len(reads)]
+    received = Marks(reads + 2000 * (1 + ids - np.searchsorted(reads, reads)), ids)
+    taken = received.taken_at(ticks + MS // 4, again=True)
+    run = followed("a,b,c", program("policy", ticks, a=received, b=taken, c=taken.later(3)))
+    true_ms = np.add.outer(run["age"].delay_ns / MS, np.arange(0, 20, 0.5))
+    replayed_ms = replayed_ages_ms(make_profile([run]).profile, sensor_ms, 20)
+    assert np.median(replayed_ms) == pytest.approx(np.median(true_ms), abs=2.5)
+    assert np.quantile(replayed_ms, 0.99) == pytest.approx(np.quantile(true_ms, 0.99), rel=0.2)
+
+
+def test_loss_shows_beside_stalls_when_the_policy_takes_many_of_the_messages():
+    pipeline = simulated(Shape(sensor_ms=5, stall_ms=900, loss=0.06, policy_ms=10))
+    assert pipeline.chain["observation"].lost.sum() == pytest.approx(pipeline.dropped, abs=2)
 
 
 def test_a_constant_supplies_the_floor():

@@ -53,15 +53,36 @@ def observation(trace: ChainTrace, policy: int, unseen: Unseen) -> Delays:
     A simulated sensor never falls silent, so a gap at the first stage is filled with the messages that it would send.
     """
     (sent, delays), kept = _path_delays(trace, 0, policy, -time_into_cycle(trace, policy))
-    upstream = trace.sender.delay_ns
-    path = Delays((sent - upstream)[kept], np.where(delays == MISSING, MISSING, delays + upstream)[kept])
+    upstream, kept = trace.sender.delay_ns, kept[kept >= trace.first_taken]
+    delays = np.where(delays == MISSING, MISSING, delays + upstream - _wait_to_be_read(trace, policy))
+    path = Delays((sent - upstream)[kept], delays[kept])
     return _merged(path, Delays(unseen.lost_ns, np.full(len(unseen.lost_ns), MISSING)), _held(path, unseen.other_ns))
+
+
+def _wait_to_be_read(trace: ChainTrace, policy: int) -> Ints:
+    """Return how long each message lay unread, if the policy itself marks the first stage as it empties a socket.
+
+    That is waiting for the policy. The newest message of each read shows what is left for the link.
+    """
+    first, reader, upstream = trace.visits[0], trace.visits[policy].stage, trace.sender.delay_ns
+    period = median_period_ns(reader.own_ns)
+    if not policy or reader.loop is None or reader.loop != first.stage.loop or np.median(upstream) <= period / 4:
+        return np.zeros_like(upstream)
+    reads = np.searchsorted(reader.own_ns[:-1], first.own_ns)
+    if np.median(np.abs(reader.own_ns[reads] - first.own_ns)) > period / 4:
+        return np.zeros_like(upstream)
+    is_newest = np.diff(reads, append=-1) != 0
+    sensor_period = median_period_ns(first.own_ns - upstream)
+    waits = np.maximum(upstream - max(np.median(upstream[is_newest]) - min(sensor_period, period) / 2, 0), 0)
+    # A message that an earlier read could have found was late, and came at some time since the last one.
+    return np.where(waits < period, waits, period / 2).astype(np.int64)
 
 
 def unseen_messages(trace: ChainTrace, policy: int) -> Unseen:
     """Return the send times of the messages that are missing from the gaps at the first stage."""
     first, sender = trace.visits[0], trace.sender
     order = np.argsort(first.times_ns - sender.delay_ns, kind="stable")
+    order = order[order >= trace.first_taken]
     sent, counts_on = (first.times_ns - sender.delay_ns)[order], sender.counts_on[order][1:]
     period = sender.step_ns or median_period_ns(sent)
     # A long gap is a pause, except for as long as the last stage went on acting.

@@ -35,7 +35,7 @@ def chain_findings(trace: ChainTrace, chain: Chain) -> Iterator[Finding]:
 
 def sender_findings(trace: ChainTrace, chain: Chain, lost: int) -> Iterator[Finding]:
     """Yield what the ids show of the path to the first stage, on which `lost` messages were lost."""
-    name, delays = trace.visits[0].name, trace.sender.delay_ns
+    name, delays = trace.visits[0].name, trace.sender.delay_ns[trace.first_taken :]
     if trace.sender.is_above_floor:
         message = (
             f"The ids at {name!r} advance steadily, so age and observation count from them, as the sender's clock. "

@@ -40,8 +40,8 @@ class Sender(NamedTuple):
 def fit_sender(stage: Stage, rows: Ints, done_ns: Ints, *, has_every_mark: bool) -> Sender:
     """Return the sender of the messages that begin at these rows of the first stage's events.
 
-    `done_ns` is when the stage's loop last marked each message. `has_every_mark` says that no later stage saw a message
-    that this one lacks.
+    `done_ns` is when the stage was free again after each message. `has_every_mark` says that no later stage saw a
+    message that this one lacks.
     """
     ids, times = stage.ids[rows], stage.own_ns[rows]
     fit = _steady_fit(ids, times) if stage.has_sender and not _counts_own_cycles(stage, ids, times) else None

@@ -21,6 +21,7 @@ from truelag.derive.chains.ticks import median_period_ns
 
 _MIN_EVENTS_FOR_ID_CHECK = 100
 _MAX_IDLE_PERIODS = 2
+_MIN_SKIPPED_SHARE = 0.1
 _MAX_RECORDER_LAG_NS = MS  # a node may receive a message this long before a recorder does
 
 
@@ -78,7 +79,11 @@ class ChainTrace:
         except TruelagError as error:
             raise TruelagError(f"{where}: {error}") from None
         matched = np.flatnonzero(self.visits[1].messages != UNMATCHED)
-        self.sender = fit_sender(first, rows, self.done_ns(0), has_every_mark=matched[-1] - matched[0] < len(matched))
+        # Earlier messages were never used, and may be a backlog that built up while the program was starting.
+        self.first_taken = int(self.visits[1].reached.argmax())
+        # A stage whose own loop skips many of its messages does not wait for that loop to be free.
+        busy_until = first.own_ns[rows] if self.hops[0].skipped.mean() > _MIN_SKIPPED_SHARE else self.done_ns(0)
+        self.sender = fit_sender(first, rows, busy_until, has_every_mark=matched[-1] - matched[0] < len(matched))
 
     def done_ns(self, index: int) -> Ints:
         """Return when the loop of the stage with this index last marked each message, before it passed it on."""
