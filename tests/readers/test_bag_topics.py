@@ -185,3 +185,19 @@ def test_the_bags_that_the_first_release_misread(cases):
     medians = {name: stats["p50_s"] for name, stats in simulated["streams"].items()}
     assert medians == pytest.approx({"/cmd": 0.01, "/imu": 0.002, "/imu:period": 0.01}, abs=0.0011)
     assert [one for one in simulated["findings"] if one["severity"] == "warning" or "--floor" in one["message"]] == []
+
+
+@pytest.mark.parametrize("first_damaged", range(3))
+def test_a_chain_takes_bad_stamps_for_neither_loss_nor_silence(tmp_path, first_damaged):
+    frozen = np.where((STAMPS[199] < STAMPS) & (STAMPS[260] > STAMPS), STAMPS[199], STAMPS)
+    messages = [
+        point(stamp, received, topic=topic)
+        for index, topic in enumerate(("/imu", "/state", "/command"))
+        for stamp, received in zip(frozen if index >= first_damaged else STAMPS, STAMPS + DELAYS + 3 * MS * index)
+    ]
+    bag = write_mcap(tmp_path / "walk.mcap", sorted(messages, key=lambda one: one.received_ns))
+    result = cli_json("chain", bag, "--stages", "/imu,/state,/command", "--policy", "/state", "-o", tmp_path / "run")
+    warnings = codes(one for one in result["findings"] if one["severity"] == "warning")
+    assert warnings - {"short-recording"} == {"bad-stamps"}
+    channels = cli_json("profile", tmp_path / "run", "-o", tmp_path / "lab.json")["channels"]
+    assert [(one["lost"], one["max_s"] < 0.0041) for one in channels.values()] == [(0, True), (0, True)]

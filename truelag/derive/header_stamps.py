@@ -60,20 +60,27 @@ def _with_stamps(topic: Topic, is_usable: Bools | bool, *notes: Finding) -> Topi
 
 
 def _find_bad(arrivals: Arrivals, counter: Ints | None) -> Bools:
-    """Return which messages have no usable stamp.
-
-    With no counter, a stamp that falls back may be a second publisher's or a late message's. It is neither if its
-    message keeps to the topic's rate.
-    """
+    """Return which messages have no usable stamp."""
     stamps, received = np.where(arrivals.stamp_ns > 0, arrivals.stamp_ns, MISSING), arrivals.received_ns
-    is_bad = find_bad_stamps(stamps, received, np.arange(len(stamps)) if counter is None else counter)
-    if counter is not None or is_bad.all() or not is_bad.any():
+    if counter is not None:
+        return find_bad_stamps(stamps, received, counter)
+    return find_bad_by_rate(stamps, received, arrivals.published_ns if arrivals.has_published else received)
+
+
+def find_bad_by_rate(stamps_ns: Ints, received_ns: Ints, pace_ns: Ints) -> Bools:
+    """Return which messages have no usable stamp, where there is no counter. `pace_ns` shows their rate.
+
+    A stamp that falls back may be a second publisher's or a late message's. It is neither if its message keeps to the
+    rate.
+    """
+    is_bad = find_bad_stamps(stamps_ns, received_ns, np.arange(len(stamps_ns)))
+    if is_bad.all() or not is_bad.any():
         return is_bad
-    gaps = np.diff(arrivals.published_ns if arrivals.has_published else received)
+    gaps = np.diff(pace_ns)
     is_early = gaps < 0.6 * np.median(gaps)
     is_crowded = np.append(False, is_early) | np.append(is_early, False)
-    takes_turns = len(true_runs(is_bad)[0]) > len(stamps) / 5
-    return find_bad_stamps(stamps, received, None) if takes_turns or is_crowded[is_bad].mean() > 0.25 else is_bad
+    takes_turns = len(true_runs(is_bad)[0]) > len(stamps_ns) / 5
+    return find_bad_stamps(stamps_ns, received_ns, None) if takes_turns or is_crowded[is_bad].mean() > 0.25 else is_bad
 
 
 def _without_postdated_frames(topic: Topic) -> Topic:

@@ -22,6 +22,9 @@ def chain_findings(trace: ChainTrace, chain: Chain) -> Iterator[Finding]:
     for hop, before, after in zip(trace.hops, trace.visits, trace.visits[1:]):
         yield from _incomplete_ends(hop, before, after)
         yield from _growing_delay(hop, before, after, trace.period_ns)
+    for name, stage, *_ in trace.visits:
+        if stage.bad_before.any() and not stage.is_column:  # a table's reader names the line
+            yield bad_stamps_finding(int(stage.bad_before.sum()), f" at {name!r}")
     if constants := {**chain.before_ns, **chain.after_ns}:
         listed = ", ".join(f"{name} of {_format_ns(ns)}" for name, ns in constants.items())
         yield Finding("assumed", "info", f"It includes constants that were not measured here: {listed}.")
@@ -31,6 +34,15 @@ def chain_findings(trace: ChainTrace, chain: Chain) -> Iterator[Finding]:
             "here. Measure it with `truelag offset`, and begin the stages with it, like floor=5ms."
         )
         yield Finding("above-floor", "warning", message)
+
+
+def bad_stamps_finding(count: int, place: str) -> Finding:
+    """Return the warning about messages that cannot be followed for their bad timestamps. `place` says where."""
+    message = (
+        f"The timestamps of {count_of(count, 'message')}{place} jump, freeze, are stale or are missing. Those are "
+        "not lost, and their time is cut out of the chain. Check the clock or the driver that sets them."
+    )
+    return Finding("bad-stamps", "warning", message)
 
 
 def sender_findings(trace: ChainTrace, chain: Chain, lost: int) -> Iterator[Finding]:

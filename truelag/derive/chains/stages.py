@@ -19,7 +19,7 @@ from truelag.derive.chains.clocks import ClockPath, Conversion, LabClocks, unbou
 from truelag.timesync.offset_interpolation import interpolate_offset
 
 _SAME_BOOT_NS = 20 * MS
-_NO_TICKS = np.zeros(0, dtype=np.int64)
+_NO_TICKS = _NO_BAD_STAMPS = np.zeros(0, dtype=np.int64)
 
 
 class Stage(NamedTuple):
@@ -39,6 +39,7 @@ class Stage(NamedTuple):
     is_above_floor: bool = False  # its times are late by an unknown constant
     has_sender: bool = True  # its messages may have travelled before it saw them
     is_column: bool = False  # of a table
+    bad_before: Ints = _NO_BAD_STAMPS  # for each event, the messages just before it that had bad timestamps
 
 
 class _StageSource(NamedTuple):
@@ -176,7 +177,16 @@ class _RunStages:
         recorded_range = _recorded_range([table["time_ns"] for table in run.tables.values()], np.asarray)
         times = records["time_ns"]
         return Stage(
-            records["id"], times, times, *recorded_range, _NO_TICKS, clock, "imported", has_sender=False, is_column=True
+            records["id"],
+            times,
+            times,
+            *recorded_range,
+            _NO_TICKS,
+            clock,
+            "imported",
+            has_sender=False,
+            is_column=True,
+            bad_before=records["bad_before"],
         )
 
     def _read_messages(self, stream: Stream, column: str, upstream: Stream | None = None) -> Stage:
@@ -187,6 +197,8 @@ class _RunStages:
         clock, to_own_clock, _ = self._clock(stream.name, is_loop=False)
         rows = np.flatnonzero(stream.records["time_ns"] != MISSING)
         times = stream.records["time_ns"][rows] - (0 if upstream is None else upstream.records["delay_ns"][rows])
+        # Lost messages have rows, so the numbers with no row are those of the messages with bad timestamps.
+        left_out = np.maximum.accumulate(stream.records["seq"][rows] - stream.records["seq"][0] - rows)
         order = np.argsort(times, kind="stable")
         rows, times = rows[order], times[order]
         is_trusted = upstream is None or upstream.clock_trust is not ClockTrust.UNKNOWN
@@ -213,6 +225,7 @@ class _RunStages:
             topic=topic,
             is_above_floor=is_above_floor,
             has_sender=upstream is None,
+            bad_before=np.diff(left_out, prepend=0)[order] if stream.info.bad_stamps else _NO_BAD_STAMPS,
         )
 
 

@@ -15,6 +15,7 @@ from truelag.core.stream import ORIGINS, Ints, Stream, make_records
 from truelag.core.units import MISSING, SECOND, count_of
 from truelag.derive.chains import channels, findings
 from truelag.derive.chains.clocks import ClockOffset
+from truelag.derive.chains.cuts import Cuts
 from truelag.derive.chains.matching import UNMATCHED
 from truelag.derive.chains.stages import find_stages
 from truelag.derive.chains.tick_schedule import actuations
@@ -63,7 +64,9 @@ class _StreamBuilder:
     def __init__(self, trace: ChainTrace, chain: Chain, policy: int) -> None:
         self._trace, self._chain, self._policy = trace, chain, policy
         self._pauses = {"can_pause": False} if channels.has_only_outages(trace) else {}
-        self._unseen = channels.unseen_messages(trace, policy)
+        self._cuts = Cuts(trace)
+        unseen = channels.unseen_messages(trace, policy)
+        self._unseen = channels.Unseen(*(times[self._cuts.outside(times)] for times in unseen))
         self._before_ns, self._after_ns = sum(chain.before_ns.values()), sum(chain.after_ns.values())
         self._end_to_end = trace.span(0, len(trace.hops))
         self._origin = max((visit.stage.origin for visit in trace.visits), key=ORIGINS.index)
@@ -187,7 +190,7 @@ class _StreamBuilder:
             if offset.is_bounded:
                 columns["low_ns"] = _add_unless_lost(delay_ns, (offset.estimate - offset.high)[messages])
                 columns["high_ns"] = _add_unless_lost(delay_ns, (offset.estimate - offset.low)[messages])
-        records = make_records(seq=seq, sent_ns=sent_ns, delay_ns=delay_ns, **columns)
+        records = make_records(seq=seq, sent_ns=self._cuts.closed(sent_ns), delay_ns=delay_ns, **columns)
         details = {"chain": END_TO_END, "role": role, "same_messages_as": END_TO_END, **self._pauses}
         blind_to = ("duplicates", "reordered")
         return Stream(name, records, "one_way", self._origin, bound_s, blind_to=blind_to, details=details)

@@ -40,6 +40,13 @@ class StageVisits(NamedTuple):
         reached: Bools = self.own_ns != MISSING
         return reached
 
+    def around_bad_stamps(self) -> Ints:
+        """Return the messages before and after each run of those with bad timestamps here, in shape (2, runs)."""
+        events = np.flatnonzero(self.stage.bad_before[1:])
+        around = self.messages[np.array([events, events + 1])]
+        pairs: Ints = around[:, (around[0] != UNMATCHED) & (around[0] < around[1])]
+        return pairs
+
 
 class Span(NamedTuple):
     """Hold each message's delay from one stage to a later one, and the offset between their clocks."""
@@ -70,8 +77,8 @@ class ChainTrace:
     def __init__(self, names: Sequence[str], stages: Sequence[Stage], where: str) -> None:
         first = stages[0]
         rows = first_occurrences(first.ids)
-        self.ids = first.ids[rows]
-        self.visits = [StageVisits(names[0], first, np.arange(len(rows)), first.own_ns[rows], first.times_ns[rows])]
+        self.ids, messages = first.ids[rows], np.searchsorted(rows, np.arange(len(first.ids)), side="right") - 1
+        self.visits = [StageVisits(names[0], first, messages, first.own_ns[rows], first.times_ns[rows])]
         self.period_ns = median_period_ns(first.own_ns[rows])
         self.visits += [self._visit(name, stage) for name, stage in zip(names[1:], stages[1:])]
         try:
@@ -141,6 +148,8 @@ class ChainTrace:
         first, last = np.flatnonzero(received)[[0, -1]]
         missing[:first] &= departed[:first] > departed[first] - (schedule.period_ns or 0)
         missing[last:] &= departed[last:] + span.delay_ns.max() + (schedule.period_ns or 0) < schedule.end_ns
+        for begin, end in after.around_bad_stamps().T:
+            missing[begin:end] = False
         skipped = np.zeros_like(missing)
         done = self.done_ns(index + 1)
         order = np.flatnonzero(received)[np.argsort(departed[received], kind="stable")]

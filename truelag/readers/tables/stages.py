@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,11 @@ from truelag.core.chain import COLUMN_PREFIX, ONE_CLOCK_KEY
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.run import Run
-from truelag.core.stream import make_records
-from truelag.core.units import MISSING, parse_duration, parse_unit
+from truelag.core.stream import Bools, Ints, make_records
+from truelag.core.units import MISSING, MS, parse_duration, parse_unit
+from truelag.derive.bad_stamps import find_bad_stamps
+from truelag.derive.chains.findings import bad_stamps_finding
+from truelag.derive.header_stamps import find_bad_by_rate
 from truelag.readers.options import Options
 from truelag.readers.registry import iter_readers
 from truelag.readers.source import Source
@@ -25,6 +29,9 @@ from truelag.readers.tables.table import Table
 from truelag.readers.tables.timestamps import coarse_findings, coarse_step_ns, shift_of_appended_runs, unwrap_clocks
 from truelag.readers.tables.units import unused_unit_findings
 from truelag.readers.tables.values import read_times, timestamp_unit
+
+_MAX_ROUNDING_NS = 3 * MS  # by which a stage may seem to precede the one before
+_MIN_IN_ORDER_SHARE = 0.75
 
 
 def open_for_chain(argument: str, given: Mapping[str, Any], load: Callable[[str], Run]) -> Table | Run:
@@ -76,15 +83,41 @@ def read_stages(table: Table, names: Sequence[str], given: Mapping[str, Any]) ->
         if np.all(times[-1] == MISSING):
             raise TruelagError(f"{table.path}, {table.label(column)}: holds no times. Leave it out of --stages.")
     times = unwrap_clocks(times, list(units.values()))
+    if (shift := shift_of_appended_runs(times[0], notes)) is not None:
+        times = [np.where(values == MISSING, MISSING, values + shift) for values in times]
+    is_bad = _find_bad_rows(times)
+    times = [np.where(is_bad, MISSING, values) for values in times]
+    if any(np.all(values == MISSING) for values in times):
+        raise TruelagError(
+            f"{table.path}: no row has usable times in all of {', '.join(names)}. Leave out of --stages a column "
+            "that never changes, or that is filled only in rows of its own."
+        )
+    if is_bad.any():
+        notes.append(bad_stamps_finding(int(is_bad.sum()), f", the first on {table.place(int(is_bad.argmax()))},"))
     notes += coarse_findings(coarse_step_ns(table.path, times[0], times[-1]))
-    shift = shift_of_appended_runs(times[0], notes)
     tables = {}
     for name, values in zip(names, times):
         rows = np.flatnonzero(values != MISSING)
-        tables[COLUMN_PREFIX + name] = make_records(
-            time_ns=(values if shift is None else values + shift)[rows], id=rows
-        )
+        bad_before = np.diff(np.cumsum(is_bad)[rows], prepend=0)
+        tables[COLUMN_PREFIX + name] = make_records(time_ns=values[rows], id=rows, bad_before=bad_before)
     return Run(table.path, [], {ONE_CLOCK_KEY: is_one_clock}, notes, tables=tables)
+
+
+def _find_bad_rows(times: Sequence[Ints]) -> Bools:
+    """Return which rows lack the first stage's time, or have one that jumps, freezes or precedes an earlier stage's."""
+    is_bad: Bools = (times[0] == MISSING) & np.any([values != MISSING for values in times], axis=0)
+    for index, (earlier, later) in enumerate(itertools.pairwise(times)):
+        rows = np.flatnonzero((earlier != MISSING) & (later != MISSING))
+        earlier, later = earlier[rows], later[rows]
+        if not len(rows) or np.median(later - earlier) < 0:  # tracing says what is wrong with these
+            continue
+        is_in_order = np.mean(later[1:] >= later[:-1]) > _MIN_IN_ORDER_SHARE
+        is_bad[rows] |= (later - earlier < -_MAX_ROUNDING_NS) | find_bad_stamps(later, earlier, None)
+        if index == 0:  # a later stage's time may fall back after a message that was overtaken
+            is_bad[rows] |= (
+                find_bad_by_rate(earlier, later, later) if is_in_order else find_bad_stamps(earlier, later, None)
+            )
+    return is_bad
 
 
 def _unused_option_findings(path: str, keywords: Sequence[str]) -> list[Finding]:
