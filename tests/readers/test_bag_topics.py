@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 from bags import POINT, START_NS, Message, offered_qos, points, transform, write_mcap, write_ros1, write_sqlite
-from support import cli, cli_json, codes
+from support import cli, cli_json, codes, refusal
 
 import truelag
 from truelag.analysis.findings.analyse import analyse
@@ -116,7 +116,7 @@ def test_the_frames_of_several_nodes_are_no_fault_and_each_has_a_stream(tmp_path
     assert run["/tf:frame/base_link"].delay_ns.tolist() == DELAYS.tolist()
     assert (set(run["/tf:frame/tag_1"].delay_ns), len(run["/tf"]), warnings_of(run)) == ({15 * MS}, 600, set())
     assert "The transforms to odom are stamped in the future" in run["/tf"].notes[0].message
-    assert list(cli_json("profile", bag, "-o", tmp_path / "lab.json")["channels"]) == ["/tf"]
+    assert list(cli_json("profile", bag, "-o", tmp_path / "lab.json")["channels"]) == list(run)[2:]
 
 
 @pytest.mark.parametrize("backlog", [0, 1, 10])
@@ -201,3 +201,13 @@ def test_a_chain_takes_bad_stamps_for_neither_loss_nor_silence(tmp_path, first_d
     assert warnings - {"short-recording"} == {"bad-stamps"}
     channels = cli_json("profile", tmp_path / "run", "-o", tmp_path / "lab.json")["channels"]
     assert [(one["lost"], one["max_s"] < 0.0041) for one in channels.values()] == [(0, True), (0, True)]
+
+
+def test_a_default_profile_leaves_out_transforms_beside_other_topics(tmp_path):
+    frames = [transform("base", stamp, stamp + 3 * MS) for stamp in STAMPS[::2]]
+    frames += [transform("camera", stamp, stamp + 60 * MS) for stamp in STAMPS[::10]]
+    bag = write_mcap(tmp_path / "walk.mcap", sorted(MESSAGES + frames, key=lambda one: one.received_ns))
+    command = "profile", bag, "-o", tmp_path / "lab.json", "--force"
+    assert list(cli_json(*command)["channels"]) == ["/point"]
+    frame = refusal(*command, "--channel", "/point", "--channel", "pose=/tf").split()[-1].rstrip(".")
+    assert cli_json(*command, "--channel", f"pose={frame}")["channels"]["pose"]["p50_s"] == 0.06

@@ -23,6 +23,7 @@ from truelag.core.profile import Profile
 from truelag.core.recording import provenance
 from truelag.core.run import Run
 from truelag.core.units import format_duration
+from truelag.wire.ros import TRANSFORM_TYPES
 
 
 class BuiltProfile(NamedTuple):
@@ -58,16 +59,7 @@ def make_profile(
     asked = [_parse_channel(text, "--channel", streams) for text in channels] + [
         _parse_channel(text, "--split", streams) for text in splits
     ]
-    asked = (
-        asked
-        or _chain_channels(streams)
-        or [
-            ((label,), label)
-            for label, one in streams.items()
-            if one.stream.is_delay and not one.stream.info.on_request
-        ]
-    )
-    asked = asked or _wakeup_channels(streams)
+    asked = asked or _chain_channels(streams) or _delay_channels(streams) or _wakeup_channels(streams)
     if not asked:
         raise TruelagError(
             f"{runs[0].source}: holds no delays to replay. Record a loop with spans, or name a stream with --channel."
@@ -133,6 +125,14 @@ def _chain_channels(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str
     roles = {label: chain.role for label, chain in chains.items() if chain and chain.role in (OBSERVATION, ACTION)}
     is_single = len(set(roles.values())) == len(roles)
     return [((role if is_single else label,), label) for label, role in roles.items()]
+
+
+def _delay_channels(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:
+    """Return a channel for each stream of delays. Transforms get one only if nothing else does, and frame by frame."""
+    delays = {label: one for label, (_, _, one) in streams.items() if one.is_delay and not one.info.is_pooled}
+    transforms = [label for label, one in delays.items() if one.details.get("type") in TRANSFORM_TYPES]
+    others = [label for label, one in delays.items() if label not in transforms and not one.info.on_request]
+    return [((label,), label) for label in others or transforms]
 
 
 def _wakeup_channels(streams: dict[str, Pick]) -> list[tuple[tuple[str, ...], str]]:

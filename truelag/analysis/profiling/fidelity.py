@@ -64,6 +64,9 @@ def check_ages(picks: Sequence[Pick], profile: Profile, added_ns: Mapping[str, i
                 if sum(other.run is pick.run for other in picks) > 1
                 else "Replay needs messages at a steady rate. Record them so."
             )
+            if pick.stream.info.is_pooled:
+                frames = ", ".join(name for name in pick.run if name.startswith(f"{pick.stream.name}:frame/"))
+                remedy = f"It pools frames with delays of their own. Give {flag} one of them: {frames}."
             raise TruelagError(f"{pick.run.source}, stream {pick.stream.name!r}: {mismatch} {remedy}")
 
 
