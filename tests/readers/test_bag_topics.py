@@ -211,3 +211,12 @@ def test_a_default_profile_leaves_out_transforms_beside_other_topics(tmp_path):
     assert list(cli_json(*command)["channels"]) == ["/point"]
     frame = refusal(*command, "--channel", "/point", "--channel", "pose=/tf").split()[-1].rstrip(".")
     assert cli_json(*command, "--channel", f"pose={frame}")["channels"]["pose"]["p50_s"] == 0.06
+
+
+def test_a_coarse_simulated_clock_is_no_clock_offset(tmp_path):
+    stamps, step = 5 * SECOND + np.arange(500) * 10 * MS, 100 * MS
+    messages = [point(stamp, (stamp + 3 * MS) // step * step, START_NS + stamp) for stamp in stamps]
+    run = truelag.load(write_mcap(tmp_path / "walk.mcap", messages))
+    assert run["/goal"].kind == "period"
+    assert "Publish /clock more often" in run["/goal"].notes[0].message
+    assert "clock-offset" not in warnings_of(run)

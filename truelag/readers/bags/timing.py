@@ -33,7 +33,7 @@ def read(bag: Bag) -> Run:
     topics = {name: Arrivals(*map(np.concatenate, zip(*pieces.pop(name)))) for name in sorted(pieces)}
     began_ns = min(int(arrivals.received_ns.min()) for arrivals in topics.values())
     run_notes, streams, skipped = [*bag.notes], [], []
-    if _is_simulated(topics.values()):
+    if is_simulated := _is_simulated(topics.values()):
         topics = {name: _without_wall_times(arrivals) for name, arrivals in topics.items()}
         message = (
             "The bag's log times are simulated, as with --use-sim-time, and its publish times are not, so no delay "
@@ -47,6 +47,10 @@ def read(bag: Bag) -> Run:
             continue
         arrivals, notes = as_delivered(recorded.rows(~is_old) if is_old.any() else recorded, channels[name].qos)
         arrivals = arrivals._replace(time_ns=remove_backward_steps(arrivals.time_ns, None))
+        if is_simulated and np.mean(arrivals.stamp_ns > arrivals.received_ns) > 0.5:
+            arrivals = arrivals._replace(stamp_ns=0 * arrivals.size)
+            message = "Its stamps are ahead of the recorder's /clock, so they give no delay. Publish /clock more often."
+            notes.append(Finding("sim-time", "info", message))
         if is_old.any():
             message = f"Left out, as latched before the recorder subscribed: {count_of(int(is_old.sum()), 'message')}."
             notes.append(Finding("not-recorded", "info", message))
