@@ -334,3 +334,13 @@ def test_cases_keep_their_rate_and_length(cases):
 def test_a_status_column_fails_a_budget_of_loss(cases, write):
     budget = write('[streams.rtt]\nloss = "1%"\n', "budget.toml")
     assert cli_json("check", cases / "tables" / "status_column.csv", "--budget", budget, status=1)["verdict"] == "fail"
+
+
+@pytest.mark.parametrize("count", [249, 252, 255])
+@pytest.mark.parametrize("pause_periods", [0, 25, 256, None])
+def test_a_fall_from_near_255_is_a_wrap_only_if_the_time_fits(write, count, pause_periods):
+    lost = 256 - count if pause_periods is None else 0
+    _, sent, delay = recording(5, count + 100)
+    sent[count:] += 20 * MS * (lost or pause_periods)
+    stats, found = analysed(write(csv(seq=[*range(count), *range(100)], sent_ns=sent, rtt_ns=delay)))
+    assert (stats["lost"], "counter-restart" in found) == (lost, not lost)

@@ -142,6 +142,9 @@ def _count_wraps(seq: Ints, rows: Ints, size: int, times_ns: Sequence[Ints]) -> 
     falls, forward = steps < 0, steps % size
     is_from_start = falls & (seq[rows + 1] <= _HIGHEST_FIRST_NUMBER)
     is_plain = falls & (forward <= np.where(is_from_start, _MAX_PLAIN_WRAP_STEP, min(MAX_REORDERING, size // 8)))
+    # A byte's only fall, if it skips numbers to land on 0 or 1, may well be a restart. The time decides.
+    is_doubtful = is_plain & is_from_start & (forward > 1) & (size == COMMON_SIZES[0] and is_plain.sum() == 1)
+    is_plain &= ~is_doubtful
     (is_timed, fits), hidden = np.zeros((2, len(rows)), dtype=bool), np.zeros(len(rows), dtype=np.int64)
     for times in times_ns:
         usual = usual_gaps(seq, times)
@@ -154,6 +157,7 @@ def _count_wraps(seq: Ints, rows: Ints, size: int, times_ns: Sequence[Ints]) -> 
         count = forward + more * size
         tolerance = 0.02 * count + 1 + 4 * usual.std() / usual.mean() * np.sqrt(count)
         agrees = is_known & (np.abs(expected - count) <= tolerance) & ((more == 0) | (tolerance < size / 16))
+        agrees &= ~is_doubtful | (expected > 1.5)
         hidden = np.where(agrees, np.where(fits, np.minimum(hidden, more), more), hidden)
         is_timed, fits = is_timed | is_known, fits | agrees
     is_restart = is_from_start & (forward > np.where(fits, MAX_REORDERING, _MAX_PLAIN_WRAP_STEP))
