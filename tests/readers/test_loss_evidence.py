@@ -344,3 +344,10 @@ def test_a_fall_from_near_255_is_a_wrap_only_if_the_time_fits(write, count, paus
     sent[count:] += 20 * MS * (lost or pause_periods)
     stats, found = analysed(write(csv(seq=[*range(count), *range(100)], sent_ns=sent, rtt_ns=delay)))
     assert (stats["lost"], "counter-restart" in found) == (lost, not lost)
+
+
+@pytest.mark.parametrize(("stand_in", "title"), [(999, "note"), (500, "status"), (250, "status")])
+def test_a_time_out_of_three_digits_does_not_make_decimals_look_like_thousands(write, stand_in, title):
+    cells = [stand_in if lost else f"{ns / MS:.3f}" for ns, lost in zip(recording(6)[2], IS_LOST)]
+    stats, _ = analysed(write(csv(rtt_ms=cells, **{title: np.where(IS_LOST, "timeout", "ok")})))
+    assert (stats["lost"], stats["max_s"] < 0.01) == (40, True)

@@ -29,6 +29,7 @@ _SPLIT_UNIT = re.compile(r"\b(milli|micro|nano|mu|[muµμn]) (s)(?=(?:ec|ecs|eco
 # A possessive, or a `µs` whose first letter the saving program replaced. Neither may pass for seconds.
 _NOT_SECONDS = re.compile(r"['\u2019?\ufffd]s\b")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_HUNDREDS = re.compile(r"(?!999|.[05]0)\d{3}")  # like 803 beside 1.230, but not a time-out or a sentinel
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 _EPOCH_S = range(631_152_000, 4_102_444_800)  # 1990 to 2100
 _RECENT_S = range(1_262_304_000, 2_208_988_800)  # 2010 to 2040
@@ -274,7 +275,7 @@ def _check_separators(table: Table, column: int, has_value: Bools) -> None:
     """
     cells = table.cells(column)
     commas, head = cells.contain(","), cells.head()
-    has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in head)  # like 803 beside 1.230
+    has_hundreds = any(_HUNDREDS.fullmatch(cell) for cell in head)
     if not (commas.any() or has_hundreds):
         return
     suspects = [cells.contain("."), *([commas] if table.delimiter == "," or np.any(has_value & ~commas) else [])]
