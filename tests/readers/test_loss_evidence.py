@@ -351,3 +351,11 @@ def test_a_time_out_of_three_digits_does_not_make_decimals_look_like_thousands(w
     cells = [stand_in if lost else f"{ns / MS:.3f}" for ns, lost in zip(recording(6)[2], IS_LOST)]
     stats, _ = analysed(write(csv(rtt_ms=cells, **{title: np.where(IS_LOST, "timeout", "ok")})))
     assert (stats["lost"], stats["max_s"] < 0.01) == (40, True)
+
+
+@pytest.mark.parametrize(("added", "lost"), [(0, 0), (SECOND, None)])
+def test_a_robot_s_modes_are_no_doubt_about_loss_unless_their_delays_stand_apart(write, added, lost):
+    seq, _, delay = recording(7)
+    status = np.where(IS_LOST, "standing", "walking")
+    stats, found = analysed(write(csv(seq=seq, rtt_ns=delay + added * IS_LOST, status=status)))
+    assert (stats["lost"], "loss-unknown" in found) == (lost, lost is None)

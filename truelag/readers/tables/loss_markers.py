@@ -136,6 +136,8 @@ def read_status(table: Table, columns: Columns, delay: Ints, notes: list[Finding
         for code in (code for code, verdict in enumerate(verdicts) if verdict is None):
             verdicts[code] = _has_no_delays(delay, codes == code) or None
         unknown = [code for code, verdict in enumerate(verdicts) if verdict is None]
+        if len(unknown) == len(labels) and _are_modes(labels, codes, delay):
+            continue
         if unknown and False not in verdicts:  # the commonest label is then that of success
             unknown.remove(max(unknown, key=np.bincount(codes).__getitem__))
         if unknown:
@@ -200,6 +202,14 @@ def _is_flag(verdicts: list[bool | None], labels: list[str], codes: Ints, delay:
         return all(verdict is False or _has_no_delays(delay, codes == code) for code, verdict in enumerate(verdicts))
     is_lost = np.array(verdicts)[codes]
     return not is_lost.any() or bool(np.any(is_lost[:-1] & ~is_lost[1:])) or _has_no_delays(delay, is_lost)
+
+
+def _are_modes(labels: list[str], codes: Ints, delay: Ints) -> bool:
+    """Return whether unknown labels are a program's modes, like `walk` and `stand`: words whose delays are alike."""
+    if not all(label and not any(map(str.isdigit, label)) for label in labels) or np.any(delay == MISSING):
+        return False
+    groups = [delay[codes == code] for code in np.unique(codes)]
+    return bool(max(group.min() for group in groups) < min(group.max() for group in groups))
 
 
 def _has_no_delays(delay: Ints, rows: Bools) -> bool:
