@@ -359,3 +359,30 @@ def test_a_robot_s_modes_are_no_doubt_about_loss_unless_their_delays_stand_apart
     status = np.where(IS_LOST, "standing", "walking")
     stats, found = analysed(write(csv(seq=seq, rtt_ns=delay + added * IS_LOST, status=status)))
     assert (stats["lost"], "loss-unknown" in found) == (lost, lost is None)
+
+
+def plotjuggler(titles):
+    """Return an export of /imu at 50 Hz, which lost 40 of 400, with a row of other topics after every fifth."""
+    rows = []
+    for number, time, ns in zip(*recording(8)):
+        rows += [] if IS_LOST[number] else [f"{time + ns},,{number},{time}"]
+        rows += [] if number % 5 else [f"{time + 10 * MS},{number % 2 if number % 3 else ''},,"]
+    return f"__time,{titles}\n" + "\n".join(rows) + "\n"
+
+
+@pytest.mark.parametrize("other", ["/status", "/odom/pose/covariance[0,0]"])
+def test_plotjuggler_s_empty_cells_are_never_losses_and_a_topic_s_own_counter_shows_them(write, other):
+    path = write(plotjuggler(f"{other},/imu/header/seq,/imu/header/stamp"))
+    with pytest.raises(truelag.TruelagError, match=r"like --sent /imu/header/stamp\."):
+        truelag.load(path)
+    stats, _ = analysed(path, sent="/imu/header/stamp")
+    assert (stats["count"], stats["lost"], stats["max_s"] < 0.01) == (360, 40, True)
+    stats, _ = analysed(path, sent="/imu/header/stamp", seq="none")
+    assert (stats["count"], stats["lost"]) == (360, None)
+
+
+def test_the_periods_of_plotjuggler_s_pooled_topics_get_a_warning_whose_remedy_works(write):
+    path = write(plotjuggler("/status,/imu/header/seq,/imu/header/stamp"))
+    assert "pooled-runs" in analysed(path, events="__time")[1]
+    stats, found = analysed(path, events="/imu/header/stamp")
+    assert (stats["p50_s"], "pooled-runs" in found) == (pytest.approx(0.02, rel=0.02), False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from dataclasses import replace
 from typing import NamedTuple
@@ -79,6 +80,7 @@ _RECORDER_WORDS = {"rosbag", "bag", "log"}
 _TIME_WORDS = {"time", "timestamp", "stamp", "ts", "t"}
 _MIN_ROWS_TO_DETECT_COUNTER, _MIN_ROWS_TO_DETECT_EVENTS = 5, 9
 _SAMPLE_ROWS, _MAX_SEARCHED_COLUMNS = 1000, 200
+_HEADER_STAMP = re.compile(r"(.*header[./])stamp(?:_ns)?")  # of a ROS message, in an export of a bag
 _SEQ_WORDS = {"seq", "sequence", "seqno", "seqnum", "counter"}
 _SEQ_FILLER = {"no", "num", "number", "id", "icmp", "msg", "message", "packet", "header", "frame", "index", "field"}
 
@@ -99,6 +101,8 @@ def choose_columns(table: Table, options: Options) -> Columns:
     guesses = _guess_roles(table)
     if known.get("sent") is not None and known.get("received") is not None:
         guesses["delay"] = []
+    if (stamp := known.get("sent")) is not None and (own := _counter_of_header(table, stamp)):
+        guesses["seq"] = own
     chosen = dict(known)
     delay, sent, received = (guesses.get(role) or known.get(role) is not None for role in Columns._fields[:3])
     has_times = delay or (sent and received)  # without them, the choice of a counter is not the fault to report
@@ -115,7 +119,9 @@ def choose_columns(table: Table, options: Options) -> Columns:
         if len(times := _event_candidates(table)) == 1:
             name = shlex.quote(table.name(times[0]) or str(times[0] + 1))
             hint += f" For the periods between its rows, give --events {name}."
-        if stamps == 1:
+        if topic := next(filter(_HEADER_STAMP.fullmatch, table.header or ()), None):
+            hint += f" For a topic's delays, name its stamp, like --sent {shlex.quote(topic)}."
+        elif stamps == 1:
             hint += " If the other end's times are in a second file, add it with --join."
         elif stamps >= 4:
             hint += " If four are a request's and its reply's, name them with --stamps."
@@ -133,6 +139,17 @@ def choose_columns(table: Table, options: Options) -> Columns:
             "its own. If each has one, name the column of delays with --delay."
         )
     return columns
+
+
+def _counter_of_header(table: Table, stamp: int) -> list[int]:
+    """Return the `seq` of the ROS header that this column of stamps is from, if the table has it."""
+    match = _HEADER_STAMP.fullmatch(table.name(stamp))
+    return [column for column in range(table.width) if match and table.name(column) == f"{match[1]}seq"]
+
+
+def is_plotjuggler(table: Table) -> bool:
+    """Return whether the table is PlotJuggler's export, with a row for each time at which any topic had a message."""
+    return table.name(0) == "__time"
 
 
 def find_events(table: Table, options: Options) -> int | None:

@@ -37,6 +37,7 @@ _FAILURE = re.compile(
 )
 _TITLE_WORD = re.compile(r"(?i)delay|laten|\blag|rtt|ping|time|stamp|period|sent|send|rec(?:eive|v)|seq")
 _UNIT_WORD = re.compile(r"(?i)(?<![^\W_])(?:milli|micro|nano|[munµμ])?s(?:ec(?:ond)?s?)?(?![^\W_])|(?-i:[a-z][MUN]s\b)")
+_MATRIX_COMMA = re.compile(r"(?<=covariance\[\d),(?=\d\])")  # PlotJuggler quotes none
 _SPACE_BEFORE_UNIT = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
 
 
@@ -227,7 +228,7 @@ def _find_header(above: list[str], delimiter: str, data: list[list[str]]) -> lis
         if _UNDERLINE.fullmatch(line):
             continue
         comment = _COMMENT.match(line)
-        (names,) = split([line[comment.end() :] if comment else line], delimiter)
+        (names,) = split([_MATRIX_COMMA.sub(";", line[comment.end() :] if comment else line)], delimiter)
         if _is_units(names) and line != above[0]:
             units = names
         elif not _is_data(names) and (len(names) == width if comment else len(names) >= width or delimiter == ","):

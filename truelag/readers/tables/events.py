@@ -13,7 +13,7 @@ from truelag.core.units import MISSING, SECOND, count_of, format_duration
 from truelag.derive.bad_stamps import STRAY_PERIODS, find_stray_times
 from truelag.derive.events import period_stream
 from truelag.readers.options import Options
-from truelag.readers.tables.other_topics import mixed_topic_findings
+from truelag.readers.tables.other_topics import mixed_topic_findings, pooled_export_findings
 from truelag.readers.tables.table import Table
 from truelag.readers.tables.timestamps import shift_of_appended_runs, unwrap_clocks
 from truelag.readers.tables.units import unused_unit_findings
@@ -28,7 +28,7 @@ def read(table: Table, column: int, options: Options) -> Stream:
     unit_ns = timestamp_unit(table, column, options.unit_ns)
     (times,) = unwrap_clocks([read_times(table, column, unit_ns)], [unit_ns])
     notes = [*table.notes, *guessed_unit_findings(table, column, options.unit_ns), *mixed_topic_findings(table)]
-    notes += unused_unit_findings(table, {column: unit_ns}, options.unit_ns)
+    notes += pooled_export_findings(table, column) + unused_unit_findings(table, {column: unit_ns}, options.unit_ns)
     if options.events is None:
         message = (
             f"The {table.label(column)} holds the times of events, so these are the periods between them, and no "

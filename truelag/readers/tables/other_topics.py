@@ -9,7 +9,7 @@ import numpy as np
 from truelag.core.findings import Finding
 from truelag.core.stream import Bools
 from truelag.core.units import count_of
-from truelag.readers.tables.columns import Columns
+from truelag.readers.tables.columns import Columns, is_plotjuggler
 from truelag.readers.tables.loss_markers import status_polarity
 from truelag.readers.tables.table import Table
 from truelag.readers.tables.values import are_times, read_labels, words
@@ -21,13 +21,15 @@ _MAX_SHARED_ROWS = 0.1  # the share of our rows in which another topic may have 
 def without_other_topics(table: Table, columns: Columns, notes: list[Finding]) -> Table:
     """Return the table without the rows of other topics, and add a finding that says how many there were.
 
-    Such a row lacks our value. It also lacks our counter, names a topic that never has the value or, as in
-    PlotJuggler's export, has a number in a column that our rows leave empty.
+    Such a row lacks our value. It also lacks our counter, names a topic that never has the value, or has a number in
+    a column that our rows leave empty. PlotJuggler writes only what arrived, so there it needs no further sign.
     """
     own = [columns.delay] if columns.delay is not None else [columns.sent, columns.received]
     is_empty = np.logical_or.reduce([table.cells(column).is_empty for column in own if column is not None])
     is_other = np.zeros(len(table), dtype=bool)
-    if is_empty.any() and not is_empty.all():
+    if is_plotjuggler(table) and not is_empty.all():
+        is_other = is_empty
+    elif is_empty.any() and not is_empty.all():
         for column in range(table.width):
             if words(table.name(column)) in _TOPIC_TITLES:
                 codes = read_labels(table, column)[1]
@@ -55,6 +57,19 @@ def mixed_topic_findings(table: Table) -> list[Finding]:
                 "For one topic's timing, keep only its rows."
             )
             return [Finding("pooled-runs", "warning", message)]
+    return []
+
+
+def pooled_export_findings(table: Table, column: int) -> list[Finding]:
+    """Return a warning if this column of event times is PlotJuggler's own, and only some rows are of one topic."""
+    if column == 0 and is_plotjuggler(table):
+        for other in range(1, table.width):
+            if table.name(other) and (is_empty := table.cells(other).is_empty).any() and not is_empty.all():
+                message = (
+                    f"The rows of several topics were pooled: {table.label(other)} is only in some. For one topic's "
+                    "periods, give its header/stamp column to --events, or export it alone."
+                )
+                return [Finding("pooled-runs", "warning", message)]
     return []
 
 
