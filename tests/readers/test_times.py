@@ -210,3 +210,25 @@ def test_cases(cases):
     assert [stats(name)["max_s"] for name in ("midnight.csv", "micros_wrap.csv")] == [0.021257] * 2
     assert "never changes" in refusal("stats", cases / "tables" / "frozen_stamp.csv")
     assert "steps of 31" in cli("stats", cases / "tables" / "float32_stamps.csv").stdout
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda ns: str(np.datetime64(int(ns), "ns")).replace("T", " "),
+        lambda ns: f"{ns // SECOND}.{ns % SECOND:09} 1.5 -0.2 0.3 0.6 0.0 0.0 0.8",
+    ],
+    ids=["KITTI", "TUM"],
+)
+def test_data_sets_with_no_header_are_events(write, row):
+    stream = truelag.load(write(table("", row, EPOCH + TICKS)))["period"]
+    assert stream.delay_ns.tolist() == np.diff(TICKS).tolist()
+
+
+def test_frozen_event_times_are_no_stall_and_a_burst_after_a_stall_is_one(write):
+    frozen, stalled = TICKS.copy(), TICKS.copy()
+    frozen[50:70], stalled[50:70] = TICKS[49], TICKS[70]
+    frozen, stalled = (truelag.load(write(table("time_ns\n", str, ticks)))["period"] for ticks in (frozen, stalled))
+    assert frozen.delay_ns.tolist() == np.delete(np.diff(TICKS), range(49, 70)).tolist()
+    assert "bad-stamps" in {note.code for note in frozen.notes}
+    assert stalled.delay_ns.max() == TICKS[70] - TICKS[49]

@@ -74,6 +74,16 @@ def find_stray_times(times_ns: Ints, seq: Ints, *, in_send_order: bool = True) -
     return _find_excursions(times_ns, steady, in_send_order=in_send_order, may_pause=True)
 
 
+def find_bad_event_times(times_ns: Ints) -> Bools:
+    """Return which of a log's event times freeze, or jump away and back."""
+    gaps, rows = np.diff(times_ns), np.arange(len(times_ns))
+    if len(rows) >= _MIN_MESSAGES and not gaps.all() and (period := int(np.median(gaps))) > 0:
+        rows = rows[~_find_frozen(times_ns, times_ns[0] + rows * period)]
+    bad = np.ones(len(times_ns), dtype=bool)
+    bad[rows] = find_stray_times(times_ns[rows], rows)
+    return bad
+
+
 def without_bad_stamps(stream: Stream, is_bad: Bools, first_place: str = "") -> Stream:
     """Return the stream without the flagged records, which still count as received, and with a warning about them.
 

@@ -172,7 +172,7 @@ def find_events(table: Table, options: Options) -> int | None:
     others = [column for column in range(table.width) if column != times[0] and any(table.head(column))]
     if others and titles[times[0]] & (SENT_WORDS | RECEIVED_WORDS):  # one end of a path, whose other needs --join
         return None
-    is_pose = sum(_is_axis(table, column) for column in others) >= 2
+    is_pose = _is_bare_trajectory(table) or sum(_is_axis(table, column) for column in others) >= 2
     return times[0] if is_pose or all(is_counter(table.head(column)) for column in others) else None
 
 
@@ -221,6 +221,14 @@ def _is_axis(table: Table, column: int) -> bool:
         if axis in "xyz"
         for other in "xyz".replace(axis, "")
     )
+
+
+def _is_bare_trajectory(table: Table) -> bool:
+    """Return whether a table with no header is a TUM trajectory: a time, a position and a unit quaternion."""
+    if table.header or table.width != 8:
+        return False
+    norms = sum(table.cells(column).take(slice(_SAMPLE_ROWS)).floats() ** 2 for column in range(4, 8))
+    return bool(np.all(np.abs(norms - 1) < 0.01))
 
 
 def has_delays(table: Table) -> bool:

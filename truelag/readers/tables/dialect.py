@@ -37,6 +37,7 @@ _FAILURE = re.compile(
 )
 _TITLE_WORD = re.compile(r"(?i)delay|laten|\blag|rtt|ping|time|stamp|period|sent|send|rec(?:eive|v)|seq")
 _UNIT_WORD = re.compile(r"(?i)(?<![^\W_])(?:milli|micro|nano|[munµμ])?s(?:ec(?:ond)?s?)?(?![^\W_])|(?-i:[a-z][MUN]s\b)")
+_DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\S+")
 _MATRIX_COMMA = re.compile(r"(?<=covariance\[\d),(?=\d\])")  # PlotJuggler quotes none
 _SPACE_BEFORE_UNIT = re.compile(r"(?<=\w) +(?=[(\[]\w+[)\]])|(?<=\d) (?=[nuµμm]?s\b)")
 
@@ -134,7 +135,7 @@ def _detect_delimiter(lines: list[str]) -> str:
         names = [line for line in lines[: len(lines) // 2 + 1] if not re.search(r"\d,\d|^\s*[-\d]", line)]
         if not names or "," in names[-1] or any(re.search(r"\D,|,\D|,\d+,", line) for line in data):
             return ","
-    spaced = sum(len(row) > 1 for row in split(data, " "))
+    spaced = sum(len(row) > 1 and not _DATE_AND_TIME.fullmatch(" ".join(row)) for row in split(data, " "))
     return " " if 2 * spaced > len(data) else ";"
 
 

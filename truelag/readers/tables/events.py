@@ -10,7 +10,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.stream import Ints, Stream
 from truelag.core.units import MISSING, SECOND, count_of, format_duration
-from truelag.derive.bad_stamps import STRAY_PERIODS, find_stray_times
+from truelag.derive.bad_stamps import STRAY_PERIODS, find_bad_event_times
 from truelag.derive.events import period_stream
 from truelag.readers.options import Options
 from truelag.readers.tables.other_topics import mixed_topic_findings, pooled_export_findings
@@ -48,7 +48,7 @@ def read(table: Table, column: int, options: Options) -> Stream:
     if (shift := shift_of_appended_runs(times, notes)) is not None:
         times = times + shift
 
-    is_bad = find_stray_times(times, np.arange(len(times)))
+    is_bad = find_bad_event_times(times)
     gaps = np.diff(times[~is_bad])
     usual_ns = int(np.median(np.abs(gaps)))
     is_step = gaps < -STRAY_PERIODS * usual_ns  # a shorter fall is a row that was logged late, which sorting mends
@@ -59,7 +59,9 @@ def read(table: Table, column: int, options: Options) -> Stream:
     if is_unknown.any() or is_bad.any():
         row = int(is_bad.argmax()) if is_bad.any() else int(is_unknown.argmax()) + 1
         periods = count_of(int(is_unknown.sum() + is_bad.sum()), "period")
-        message = f"The times jump, first on {table.place(int(rows[row]))}, so {periods} could not be measured. "
+        message = (
+            f"The times jump or freeze, first on {table.place(int(rows[row]))}, so {periods} could not be measured. "
+        )
         message += "Log a monotonic clock."
         notes.append(Finding("bad-stamps", "warning", message))
     if shift is not None:
