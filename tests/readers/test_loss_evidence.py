@@ -167,6 +167,10 @@ def test_conflicting_evidence_makes_loss_unknown_to_profiles_and_gates(write, tm
     built = cli_json("profile", path, "-o", tmp_path / "profile.json")
     assert built["channels"]["rtt"]["lost"] == 0
     assert "loss-unknown" in {finding["code"] for finding in built["findings"]}
+    said = " ".join(cli("drift", tmp_path / "profile.json", path, status=3).stdout.split())
+    assert "stalled: Loss is unknown" in said
+    budget = write('[streams.rtt]\nloss = "1%"\n', "budget.toml")
+    assert " ".join(cli("check", path, "--budget", budget, status=3).stdout.split()).count("--seq none") == 1
 
 
 IS_LOST = np.arange(400) % 10 == 3

@@ -91,7 +91,7 @@ def _judge(run: Run, stream: Stream, limit: Limit, deadline_s: float | None) -> 
     for gap in evidence.incompleteness(run, stream):
         return pending._replace(message=gap.message)
     if (metric.uses_deadline or metric.is_age) and evidence.loss_conflicts(stream):
-        return pending._replace(message="Loss is unknown, and any lost message would add to this.")
+        return pending._replace(message=evidence.LOSS_WOULD_ADD)
     if _last_cycle_decides(stream, limit):
         message = (
             f"The loop was open for {format_duration(last_cycle_s(stream))} after its last tick. If that was a stall, "

@@ -151,6 +151,8 @@ def _test(
             message, excess = _excess(metric, trained, today, stall_s, margin)
             if excess.mean <= 0 and gaps:
                 yield one._replace(message=gaps[0].message), None
+            elif excess.mean <= 0 and metric.uses_deadline and evidence.loss_conflicts(today):
+                yield one._replace(message=evidence.LOSS_WOULD_ADD), None
             else:
                 yield one._replace(message=message, needs=len(today)), excess
 

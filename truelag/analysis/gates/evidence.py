@@ -12,6 +12,8 @@ from truelag.core.run import Run
 from truelag.core.stream import ClockTrust, Stream, cached_per_stream
 from truelag.core.units import count_of
 
+LOSS_WOULD_ADD = "Loss is unknown, and any lost message would add to this."
+
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
     """Return the names that equal the pattern or, if none does, match it as a shell pattern.

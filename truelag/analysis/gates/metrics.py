@@ -93,8 +93,10 @@ def _loss(stream: Stream, _: float | None) -> float:
     if "lost" in stream.blind_to:
         if stream.loop or stream.kind == "period":
             raise MetricUnavailable(f"A {'loop' if stream.loop else 'period'} loses nothing: limit its misses.")
-        conflicts = (note.message for note in stream.notes if note.code == "loss-unknown")
-        raise MetricUnavailable(next(conflicts, "Loss is unknown: it needs sequence numbers."))
+        if any(note.code == "loss-unknown" and note.is_warning for note in stream.notes):  # which is shown too
+            raise MetricUnavailable("Loss is unknown, since its evidence conflicts.")
+        doubts = (note.message for note in stream.notes if note.code == "loss-unknown")
+        raise MetricUnavailable(next(doubts, "Loss is unknown: it needs sequence numbers."))
     return stream.loss_share
 
 
