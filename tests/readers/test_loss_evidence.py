@@ -377,11 +377,11 @@ def plotjuggler(titles):
 @pytest.mark.parametrize("other", ["/status", "/odom/pose/covariance[0,0]"])
 def test_plotjuggler_s_empty_cells_are_never_losses_and_a_topic_s_own_counter_shows_them(write, other):
     path = write(plotjuggler(f"{other},/imu/header/seq,/imu/header/stamp"))
-    with pytest.raises(truelag.TruelagError, match=r"like --sent /imu/header/stamp\."):
+    with pytest.raises(truelag.TruelagError, match="say --sent /imu/header/stamp --received __time"):
         truelag.load(path)
-    stats, _ = analysed(path, sent="/imu/header/stamp")
+    stats, _ = analysed(path, sent="/imu/header/stamp", received="__time")
     assert (stats["count"], stats["lost"], stats["max_s"] < 0.01) == (360, 40, True)
-    stats, _ = analysed(path, sent="/imu/header/stamp", seq="none")
+    stats, _ = analysed(path, sent="/imu/header/stamp", received="__time", seq="none")
     assert (stats["count"], stats["lost"]) == (360, None)
 
 

@@ -119,8 +119,9 @@ def choose_columns(table: Table, options: Options) -> Columns:
         if len(times := _event_candidates(table)) == 1:
             name = shlex.quote(table.name(times[0]) or str(times[0] + 1))
             hint += f" For the periods between its rows, give --events {name}."
-        if topic := next(filter(_HEADER_STAMP.fullmatch, table.header or ()), None):
-            hint += f" For a topic's delays, name its stamp, like --sent {shlex.quote(topic)}."
+        topic = next(filter(_HEADER_STAMP.fullmatch, table.header or ()), None)
+        if topic and table.name(0) in ("__time", "%time"):
+            hint += f" For a topic's delays, say --sent {shlex.quote(topic)} --received {table.name(0)}."
         elif stamps == 1:
             hint += " If the other end's times are in a second file, add it with --join."
         elif stamps >= 4:
