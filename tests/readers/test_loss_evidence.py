@@ -390,3 +390,8 @@ def test_the_periods_of_plotjuggler_s_pooled_topics_get_a_warning_whose_remedy_w
     assert "pooled-runs" in analysed(path, events="__time")[1]
     stats, found = analysed(path, events="/imu/header/stamp")
     assert (stats["p50_s"], "pooled-runs" in found) == (pytest.approx(0.02, rel=0.02), False)
+
+
+@pytest.mark.parametrize(("text", "lost"), [("time_s,rtt_ms\n-,-\n", 0), ("time_s,rtt_ms\n0,-\n", 1)])
+def test_a_first_row_of_nothing_but_dashes_is_one_of_units(write, text, lost):
+    assert truelag.load(write(text + "1,5\n2,6\n3,5\n"))["rtt"].lost.sum() == lost

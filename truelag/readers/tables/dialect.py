@@ -36,6 +36,7 @@ _FAILURE = re.compile(
     r"|(?:request )?timed?[ _-]?out|no[ _](?:reply|response|data|answer))(?:\W*\d*|:.*)"
 )
 _TITLE_WORD = re.compile(r"(?i)delay|laten|\blag|rtt|ping|time|stamp|period|sent|send|rec(?:eive|v)|seq")
+_DELAY_WORD = re.compile(r"(?i)delay|laten|rtt")
 _UNIT_WORD = re.compile(r"(?i)(?<![^\W_])(?:milli|micro|nano|[munµμ])?s(?:ec(?:ond)?s?)?(?![^\W_])|(?-i:[a-z][MUN]s\b)")
 _DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\S+")
 _MATRIX_COMMA = re.compile(r"(?<=covariance\[\d),(?=\d\])")  # PlotJuggler quotes none
@@ -184,7 +185,11 @@ def _first_data_row(rows: list[list[str]]) -> int | None:
     start = headers[-1] + 1 if headers else first
     while not headers and start and len(sample[start - 1]) == len(columns) and is_junk(sample[start - 1]):
         start -= 1
-    return start + (bool(headers) and start < len(rows) - 1 and _is_units(rows[start]) and not _is_data(rows[start]))
+    if not headers or start >= len(rows) - 1 or _is_data(rows[start]):
+        return start
+    # A message with no delay would still have its time or its number, so dashes in every cell stand for no units.
+    has_no_units = len(columns) > 1 and set(rows[start]) == {"-"} and any(map(_DELAY_WORD.search, rows[start - 1]))
+    return start + (has_no_units or _is_units(rows[start]))
 
 
 def _is_timing_title(cell: str) -> bool:
@@ -213,7 +218,7 @@ def _is_truncated(last: list[str], before: list[str]) -> bool:
 
 def _is_units(row: list[str]) -> bool:
     """Return whether a row is a second header of units, like `s, ms, -`."""
-    if set(row) == {"-", ""}:  # no column has a unit. A lost message would have the same mark in every cell
+    if set(row) == {"-", ""}:  # no column has a unit
         return True
     return any(cell.strip("[]()").lower() in UNITS for cell in row) and all(len(cell) <= 7 for cell in row)
 
@@ -230,7 +235,7 @@ def _find_header(above: list[str], delimiter: str, data: list[list[str]]) -> lis
             continue
         comment = _COMMENT.match(line)
         (names,) = split([_MATRIX_COMMA.sub(";", line[comment.end() :] if comment else line)], delimiter)
-        if _is_units(names) and line != above[0]:
+        if (_is_units(names) or set(names) == {"-"}) and line != above[0]:
             units = names
         elif not _is_data(names) and (len(names) == width if comment else len(names) >= width or delimiter == ","):
             return [f"{name} {unit}".strip(" -") for name, unit in zip(names, units + [""] * len(names))]
