@@ -108,13 +108,13 @@ def test_transforms_have_the_delays_of_their_stamps(tmp_path, write):
 @pytest.mark.parametrize("write", [write_mcap, partial(write_mcap, little_endian=False), write_ros1])
 def test_the_frames_of_several_nodes_are_no_fault_and_each_has_a_stream(tmp_path, write):
     messages = [transform("base_link", stamp, stamp + delay) for stamp, delay in zip(STAMPS, DELAYS)]
-    messages += [transform("tag:1", stamp - 11 * MS, stamp + 4 * MS) for stamp in STAMPS[::5]]
+    messages += [transform("tag:1", stamp - 51 * MS, stamp + 4 * MS) for stamp in STAMPS[::5]]
     messages += [transform("odom", stamp + SECOND, stamp + 5 * MS) for stamp in STAMPS[::10]]  # as AMCL stamps them
     bag = write(tmp_path / "walk", sorted(messages, key=lambda one: one.received_ns))
     run = truelag.load(bag)
     assert list(run) == ["/tf", "/tf:period", "/tf:frame/base_link", "/tf:frame/tag_1"]
     assert run["/tf:frame/base_link"].delay_ns.tolist() == DELAYS.tolist()
-    assert (set(run["/tf:frame/tag_1"].delay_ns), len(run["/tf"]), warnings_of(run)) == ({15 * MS}, 600, set())
+    assert (set(run["/tf:frame/tag_1"].delay_ns), len(run["/tf"]), warnings_of(run)) == ({55 * MS}, 600, set())
     assert "The transforms to odom are stamped in the future" in run["/tf"].notes[0].message
     assert list(cli_json("profile", bag, "-o", tmp_path / "lab.json")["channels"]) == list(run)[2:]
 

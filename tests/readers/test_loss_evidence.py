@@ -242,8 +242,10 @@ def test_a_doubtful_marker_makes_loss_unknown_until_it_is_mended_as_advised(writ
         (lambda seq, sent, delay: (sent[seq // 5 * 5], sent + delay), 320),
         (lambda seq, sent, delay: np.array([sent, sent + delay]) - 10**18 * (seq // 40 == 3), 40),
         (lambda seq, sent, delay: (np.where(seq < 250, sent - EPOCH, sent), sent + delay), 250),
+        (lambda seq, sent, delay: (sent, (sent + delay)[np.where(seq // 40 == 3, 119, seq)]), 40),
+        (lambda seq, sent, delay: (sent, sent + delay - SECOND * (seq // 40 == 3)), 40),
     ],
-    ids=["every other is stale", "updated every fifth", "one clock at both ends", "1970 until synchronised"],
+    ids=["every other", "updated every fifth", "one clock", "1970 at first", "receiver freezes", "receiver falls back"],
 )
 def test_other_patterns_of_bad_timestamps(write, damage, bad):
     seq, sent, delay = recording(6)

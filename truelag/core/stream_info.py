@@ -168,9 +168,9 @@ class StreamInfo:
         )
 
     @property
-    def hides_stalls(self) -> bool:
-        """Return whether the timestamps are so coarse that their rounding would pass for stalls."""
-        return self.resolution_s >= _MIN_STALL_RESOLUTION_S
+    def shows_stalls(self) -> bool:
+        """Return False if rounded timestamps, or the slower of several pooled sources, would pass for stalls."""
+        return self.resolution_s < _MIN_STALL_RESOLUTION_S and not self.is_pooled
 
     @property
     def is_event_log(self) -> bool:

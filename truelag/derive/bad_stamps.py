@@ -1,20 +1,21 @@
 """Find the messages whose timestamps jump, freeze or go stale, and leave them out of a stream's delays.
 
 A slow network never makes a sender's timestamps run backwards against its counter, or stand still while its messages
-keep arriving. Only such evidence counts here, so a real stall is never removed. A jump that lasts is a clock step,
-which `delay_steps.py` finds.
+keep arriving. Nor does it make a delay negative. Only such evidence counts here, so a real stall is never removed. A
+jump that lasts is a clock step, which `delay_steps.py` finds.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Callable
 
 import numpy as np
 
 from truelag.core.columns.lazy import block_ranges
 from truelag.core.findings import Finding
 from truelag.core.sequence import first_copies
-from truelag.core.stream import Bools, Ints, Stream
+from truelag.core.stream import Bools, Ints, Stream, fill_ranges, true_runs
 from truelag.core.units import MISSING, MS, SECOND, count_of
 
 _MIN_MESSAGES = 8
@@ -36,22 +37,27 @@ def find_bad_stamps(sent_ns: Ints, received_ns: Ints, seq: Ints | None) -> Bools
     has_stamp, has_arrived = sent_ns != MISSING, received_ns != MISSING
     bad: Bools = has_arrived & ~has_stamp
     rows = np.flatnonzero(has_stamp & has_arrived) if seq is None else first_copies(seq, has_stamp & has_arrived)
-    if len(rows) >= _MIN_MESSAGES and not _is_plainly_good(sent_ns, received_ns, rows):
-        bad[rows[_find_frozen(sent_ns[rows], received_ns[rows])]] = True
-        if len(rows := rows[~bad[rows]]) >= _MIN_MESSAGES:
-            bad[rows[_find_excursions(sent_ns[rows], received_ns[rows], in_send_order=seq is not None)]] = True
+    in_order = seq is not None
+    searches: list[Callable[[Ints], Bools]] = [
+        lambda rows: _find_frozen(sent_ns[rows], received_ns[rows]),
+        lambda rows: _find_excursions(sent_ns[rows], received_ns[rows], in_send_order=in_order),
+        lambda rows: _find_dips(received_ns[rows] - sent_ns[rows]),
         # The delays do not show a jump if they come from another clock, or if one clock timed both ends.
-        rows = rows[~bad[rows]]
-        bad[
-            rows[find_stray_times(sent_ns[rows], rows if seq is None else seq[rows], in_send_order=seq is not None)]
-        ] = True
+        lambda rows: find_stray_times(sent_ns[rows], rows if seq is None else seq[rows], in_send_order=in_order),
+    ]
+    for search in () if _is_plainly_good(sent_ns, received_ns, rows) else searches:
+        if len(rows := rows[~bad[rows]]) >= _MIN_MESSAGES:
+            bad[rows[search(rows)]] = True
     return bad if seq is None or not bad.any() else np.isin(seq, seq[bad]) & has_arrived
 
 
 def _is_plainly_good(sent: Ints, received: Ints, rows: Ints) -> bool:
-    """Return whether these rows' timestamps always rise, and neither clock leaps. That spares most the search."""
+    """Return whether these rows' timestamps always rise, with no negative delay and no leap of either clock."""
     for begin, end in block_ranges(len(rows) - 1):
-        gaps, arrival_gaps = (np.diff(times[rows[begin : end + 1]]) for times in (sent, received))
+        starts, ends = (times[rows[begin : end + 1]] for times in (sent, received))
+        gaps, arrival_gaps = np.diff(starts), np.diff(ends)
+        if np.any(ends < starts):
+            return False
         if gaps.min() <= 0 or max(gaps.max(), np.abs(arrival_gaps).max()) > _MAX_STALL_NS / 2:
             return False
     return True
@@ -179,6 +185,17 @@ def _find_excursions(sent: Ints, received: Ints, *, in_send_order: bool, may_pau
             is_bad |= edge
         is_bad |= edge & (np.abs(offsets) > max_step_ns)
     return np.repeat(is_bad, lengths)
+
+
+def _find_dips(delays: Ints) -> Bools:
+    """Return which delays are negative only for a while, and then leap back, as when the receiver's clock freezes."""
+    is_negative = delays < 0
+    if not 0 < np.count_nonzero(is_negative) < len(delays) / 2:
+        return np.zeros(len(delays), dtype=bool)
+    first, end = true_runs(is_negative)
+    leaps = delays[np.minimum(end, len(delays) - 1)] > 2 * _least_jump_ns(delays) + delays[end - 1]
+    is_deep = delays[end - 1] < -_least_jump_ns(delays)
+    return fill_ranges(len(delays), first, end, (first > 0) & leaps & is_deep)
 
 
 def _main_segment(levels: Ints, lengths: Ints) -> int:

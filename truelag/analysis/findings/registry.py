@@ -51,7 +51,7 @@ class StreamCheck:
 
     def applies_to(self, stream: Stream, *, alone: bool) -> bool:
         """Return whether to check a stream. `alone` says that no other stream of the same messages is shown."""
-        if self.needs_fine_stamps and (stream.info.hides_stalls or stream.info.is_pooled):
+        if self.needs_fine_stamps and not stream.info.shows_stalls:
             return False
         is_secondary = stream.info.same_messages_as is not None
         in_scope = {Scope.ALL: True, Scope.PRIMARY: alone or not is_secondary, Scope.SECONDARY: is_secondary}

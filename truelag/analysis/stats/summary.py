@@ -50,7 +50,7 @@ def describe(stream: Stream, *, with_age: bool = True) -> StreamStats:
     with step(0.25, "age"):
         ages = age_stats(timeline) if timeline and has_receiver and with_age else None
     with step(0.05, "stalls"):
-        stalled = stall_stats(timeline) if timeline and has_receiver and not stream.info.hides_stalls else None
+        stalled = stall_stats(timeline) if timeline and has_receiver and stream.info.shows_stalls else None
     bounds: UnevenClockError = {}
     if limits := delay_limits(stream):
         bounds["error_bounds"] = _error_bounds(limits, stream.error_bound_s or 0, delays, ages)
