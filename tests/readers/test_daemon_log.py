@@ -174,6 +174,11 @@ def test_a_chain_is_broken_by_a_daemon_that_stops_or_never_starts(write, message
     assert result["synchronised"] == (state == "locked")
 
 
+def test_a_typographic_minus_sign_is_read(write):
+    text = log_text("ptp4l", STARTUP)
+    assert clock_json(write(text.replace("-", "−"))) == clock_json(write(text))
+
+
 def test_a_reboot_is_no_jump(write):
     result = clock_json(write(log_text("phc2sys", [phc2sys(5 * 10**6, 0), *STEADY]) * 2))
     assert (result["count"], result["findings"]) == (80, [])

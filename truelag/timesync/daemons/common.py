@@ -13,9 +13,9 @@ _MAX_LINE_LENGTH = 10_000
 
 
 def clean_lines(text: str) -> Iterator[str]:
-    """Return the non-empty lines, with single spaces, and without colour codes, trailing NULs or Markdown fences."""
+    """Return the non-empty lines in plain form: no colour codes, trailing NULs, Markdown fences or runs of spaces."""
     lines = (
         _TERMINAL_NOISE.sub("", line[:_MAX_LINE_LENGTH]) if line.strip("\0") else line
-        for line in re.split("[\r\n]+", text)
+        for line in re.split("[\r\n]+", text.replace("−", "-"))
     )
     return filter(None, (" ".join(line.split()) for line in lines))
