@@ -67,3 +67,17 @@ def test_a_status_column_marks_losses(write):
     stamps[3, status == "timeout"] += SECOND
     stats = describe(load(write, stamps, status)["rtt"])
     assert (stats["lost"], stats["max_s"] < 0.01) == (20, True)
+
+
+@pytest.mark.parametrize("factor", [1000, 0.001])
+def test_a_far_end_that_counts_in_another_unit_is_refused_with_remedies_that_work(write, factor):
+    stamps, _ = exchanges()
+    stamps[1:3] = SECOND + (stamps[1:3] - stamps[1, 0]) * factor
+    rows = "".join(",".join(map(str, row)) + "\n" for row in stamps.T.tolist())
+    path = write(f"t1,t2,t3,t4\n{rows}")
+    with pytest.raises(truelag.TruelagError, match=r"1,000 times as fast.*header.*--sent"):
+        truelag.load(path, unit="ns")
+    (alone,) = truelag.load(path, sent="t1", received="t4", unit="ns").values()
+    assert alone.delay_ns.tolist() == (stamps[3] - stamps[0]).tolist()
+    if factor < 1:
+        assert truelag.load(write(f"t1_ns,t2_us,t3_us,t4_ns\n{rows}"))["forward"].error_bound_s < 0.01

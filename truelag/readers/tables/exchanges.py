@@ -19,8 +19,10 @@ from truelag.readers.tables.table import Table
 from truelag.readers.tables.timestamps import unwrap_clocks
 from truelag.readers.tables.units import unused_unit_findings
 from truelag.readers.tables.values import epoch_unit, guessed_unit_findings, read_times, timestamp_unit, words
+from truelag.timesync.clock_findings import MAX_SLEW, explain_impossible_rate
 
 _MAX_TICK_NS = 20 * MS  # old Windows clocks tick every 15.6 ms
+_PAIRS_PER_STEP, _MIN_PROOFS = 8, 4  # a clock step lies within one pair in eight
 _CLIENT_WORDS, _SERVER_WORDS = {"client", "sender", "local"}, {"server", "reflector", "remote"}
 # The naming conventions. For each timestamp, its title must have a word from each of the sets.
 _NAMINGS = (
@@ -69,6 +71,11 @@ def read(table: Table, columns: list[int], options: Options) -> Run:
     stamps = np.array(unwrap_clocks(list(np.where(is_sentinel, MISSING, stamps)), units))
     t1, t2, t3, t4 = stamps[:, np.all(stamps != MISSING, axis=0)]
     labels = ", ".join(table.label(column).removeprefix("column ") for column in columns)
+    if (rate := _impossible_rate(t1, t2, t4)) is not None:
+        raise TruelagError(
+            f"{table.path}, columns {labels}: {explain_impossible_rate(rate, is_table=True)} For the round trip alone, "
+            "name the first with --sent and the last with --received."
+        )
     if np.all(stamps[0] == MISSING) or 2 * np.count_nonzero((t3 < t2) | (t3 - t2 > t4 - t1)) > len(t1):
         raise TruelagError(
             f"{table.path}: the columns {labels} are not a request's sending and arrival, and then its reply's. Name "
@@ -100,6 +107,22 @@ def read(table: Table, columns: list[int], options: Options) -> Run:
     rtt = round_trip_stream(table.path, seq, stamps, blind_to=blind_to, details=details, notes=tuple(notes))
     rtt = without_bad_stamps(rtt, np.isin(rtt.records["seq"], seq[is_bad]), table.place(int(is_bad.argmax())))
     return with_one_way_streams(table.path, rtt)
+
+
+def _impossible_rate(t1: Ints, t2: Ints, t4: Ints) -> float | None:
+    """Return how fast the far end's clock runs against the sender's, or None if two clocks can do that.
+
+    Exchanges are compared in pairs, and most pairs must prove it, so a few steps or bad timestamps do not.
+    """
+    lag = len(t1) // _PAIRS_PER_STEP + 1
+    sent, arrived, returned = ((times - t1[:1]).astype(float) for times in (t1, t2, t4))
+    local, remote = sent[lag:] - sent[:-lag], arrived[lag:] - arrived[:-lag]
+    trips = np.abs(returned - sent)
+    slack = np.maximum(trips[lag:], trips[:-lag]) + max(_MAX_TICK_NS, *map(timestamp_resolution, (t1, t2)))
+    is_proof = (np.abs(remote - local) > MAX_SLEW * np.abs(local) + slack) & (local != 0) & (remote != 0)
+    if np.count_nonzero(is_proof) <= max(len(local) / 2, _MIN_PROOFS):
+        return None
+    return float(np.median(remote[is_proof] / local[is_proof]))
 
 
 def _find_bad_rows(stamps: Ints, counter: Ints | None) -> Bools:
