@@ -130,7 +130,7 @@ def check_nonzero(indices_of, shape):
 
 
 @pytest.mark.parametrize("shape", [(4,), (4, 1)])
-@pytest.mark.parametrize("indices_of", [np.nonzero, np.argwhere, np.asarray])
+@pytest.mark.parametrize("indices_of", [np.nonzero, np.argwhere, np.asarray, lambda done: np.argwhere(done).tolist()])
 def test_reset_takes_the_result_of_numpys_nonzero(indices_of, shape):
     check_nonzero(indices_of, shape)
 
@@ -316,6 +316,21 @@ class TestWarnings:
         channel = channel_of([0.01], kind="round_trip")
         lines = [DelayLine(channel, 2, 0.01, **{argument: number}) for number in range(4)]
         assert [line.step(np.ones((2, 3))).sum() for line in lines] == [6] * 4
+
+    @pytest.mark.filterwarnings("error")
+    def test_a_line_that_replaces_another_uses_a_round_trip_once(self):
+        channel = channel_of([0.01], kind="round_trip")
+        for factor in (1, 2, 3):
+            line = DelayLine(channel.scaled(factor), 2, 0.01)
+            assert line.step(np.ones((2, 3))).sum() == 6
+
+    def test_a_round_trip_used_again_beside_a_line_that_has_run(self):
+        channel = channel_of([0.01], kind="round_trip")
+        observation = DelayLine(channel, 2, 0.01)
+        observation.step(np.zeros((2, 3)))
+        action = DelayLine(channel, 2, 0.01)
+        with pytest.warns(TruelagWarning, match="counts the delay twice"):
+            action.step(np.zeros((2, 3)))
 
     def test_a_round_trip_used_twice_with_two_seeds(self):
         channel = channel_of([0.01], kind="round_trip")

@@ -339,6 +339,8 @@ def _first_axis(env_ids: Any) -> Any:
     That result has an index for each axis: in a tuple of arrays, or in the columns of one array. Values on a device are
     not checked, because reading them would wait for it.
     """
+    if isinstance(env_ids, list) and env_ids and isinstance(env_ids[0], list):  # after `tolist`
+        env_ids = np.array(env_ids)
     if isinstance(env_ids, tuple) and env_ids and all(getattr(axis, "ndim", 0) == 1 for axis in env_ids):
         first, *others = env_ids
     elif getattr(env_ids, "ndim", 0) == 2 and not str(env_ids.dtype).endswith(("bool", "torch.uint8")):

@@ -82,6 +82,10 @@ class _Use(NamedTuple):
             return False
         if self.direction and other.direction:
             return self.direction != other.direction
+        if (
+            self.shape is None and other.shape is not None
+        ):  # it may replace the other, as in a loop: its first step tells
+            return False
         carry_other_signals = None not in (self.shape, other.shape) and self.shape != other.shape
         return self.draws == other.draws or self.channel != other.channel or carry_other_signals
 
