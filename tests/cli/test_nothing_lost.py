@@ -8,12 +8,12 @@ import subprocess
 import sys
 
 import chains
+import motions
 import pytest
 from labs import lasting, on_loopback, probes, toml
 from support import ROOT, TRUELAG, cli, recorded, reflecting, refusal, wait_until
 
 import truelag
-from truelag.cli.overwrite import PLOT_MARK, check_replaceable
 from truelag.core.files import lock_folder
 from truelag.core.recording import RunWriter, check_output
 from truelag.lab.watch.store import Store
@@ -128,10 +128,12 @@ def test_force_spares_a_sweep_that_is_running(work):
     ("name", "text"),
     [
         ("report.html", "<title>My thesis</title>"),
+        ("report.html", "<title>Timing report: our Go2</title>"),
         ("profile.json", '{"user": "me"}'),
+        ("profile.json", '{"converted_from": "truelag-profile", "delays": [1, 2]}'),
         ("profile.json", (ROOT / "configs/profiles/wifi-like.json").read_text()),
     ],
-    ids=["report", "profile", "written by hand"],
+    ids=["report", "same title", "profile", "converted", "written by hand"],
 )
 def test_the_demo_spares_a_users_own_files(work, name, text, force):
     (work / "out" / name).write_text(text)
@@ -151,12 +153,30 @@ def test_a_profile_that_was_written_by_hand_is_replaced_only_by_force():
     cli("profile", "log.csv", "-o", "lab.json")
 
 
-def test_a_plot_of_the_users_is_not_taken_for_truelags(work):
+def test_a_profile_that_git_gave_windows_line_endings_is_replaced(work):
+    cli("profile", "log.csv", "-o", "lab.json")
+    (work / "lab.json").write_bytes((work / "lab.json").read_bytes().replace(b"\n", b"\r\n"))
+    cli("profile", "log.csv", "-o", "lab.json")
+
+
+@pytest.mark.parametrize("dpi", [100, 120])
+def test_a_plot_of_the_users_is_not_taken_for_truelags(dpi):
     from matplotlib.figure import Figure
 
-    Figure().savefig("mine.png")
-    with pytest.raises(truelag.TruelagError, match="not a truelag plot"):
-        check_replaceable(work / "mine.png", "plot", PLOT_MARK, force=False)
+    Figure(dpi=dpi).savefig("mine.png")
+    assert "not a truelag plot" in refusal("response", "log.csv", "--command", "a", "--measured", "b", "-o", "mine.png")
+
+
+@pytest.mark.slow
+def test_a_plot_of_any_number_of_joints_is_taken_for_truelags(work, monkeypatch):
+    from truelag.analysis.report import response_plot
+    from truelag.cli.response import _is_own_plot
+
+    (work / "joint.csv").write_text(motions.csv_of(motions.joint(0.01, 0.03, rate_hz=50)))
+    for _ in range(2):
+        cli("response", "joint.csv", "--command", "command", "--measured", "measured", "-o", "plot.png")
+    monkeypatch.setattr(response_plot, "_panel", lambda axes, _: axes.plot([], label="empty"))
+    assert all(_is_own_plot(response_plot.draw([None] * joints)) for joints in (2, 3, 7, 12, 29))
 
 
 @pytest.mark.parametrize(
@@ -176,7 +196,7 @@ def test_an_output_never_replaces_part_of_a_recording_or_a_note(work, command, r
     shutil.copytree(STORED, work / "run")
     (work / "bag").mkdir()
     (work / "bag/metadata.yaml").write_text("rosbag2_bagfile_information:")
-    (work / "README.md").write_text("# Our robot\n\n### truelag results\n")
+    (work / "README.md").write_text("# Our robot\n\n### truelag check\n")
     before = contents(work)
     assert reason in refusal(*command.split())
     assert contents(work) == before
@@ -211,3 +231,20 @@ def test_a_recording_does_not_need_its_standard_streams(port):
     with open("/dev/full", "w") as full:
         assert run_into(full, f"probe 127.0.0.1:{port} --duration 0.3s -o run", stderr=full)[0] == 2
     assert truelag.load("run").info["complete"]
+
+
+def run_with_closed(redirection, command):
+    return subprocess.run(["sh", "-c", f'"$@" {redirection}', "sh", *TRUELAG, *command.split()], capture_output=True)
+
+
+def test_an_error_does_not_go_to_standard_output_when_standard_error_is_closed():
+    done = run_with_closed("2>&-", "stats absent.csv --json")
+    assert (done.returncode, done.stdout) == (2, b"")
+
+
+@pytest.mark.slow
+def test_a_sweep_does_not_need_its_standard_output(work):
+    (work / "walker.py").write_text("def walk(profile, seed): print(seed); return not profile['rtt']")
+    cli("profile", "log.csv", "-o", "lab.json")
+    done = run_with_closed(">&-", "sweep lab.json --policy walker:walk --jobs 1 --seeds 1 -o out")
+    assert done.returncode == 0, done.stderr

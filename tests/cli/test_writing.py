@@ -16,6 +16,7 @@ from support import ROOT, cli, codes, reflecting
 
 import truelag
 from truelag.analysis.evaluation.sweep.journal import Journal
+from truelag.cli.overwrite import PROFILE_MARK, REPORT_MARK
 from truelag.core.recording import check_output
 from truelag.lab.agent.keys import read_keys
 from truelag.lab.watch.alerts import Alerts
@@ -187,9 +188,9 @@ def test_a_disk_that_takes_nothing_is_one_error_and_changes_nothing(namespace, s
     namespace.run(f"mount -t tmpfs -o size=1m none {folder / OUT}")
     out = Path(f"/proc/{namespace.pid}/root{folder / OUT}")
     shutil.copytree(ROOT / "tests/formats/run-1", out / "old")
-    marks = ["<title>Timing report", '"truelag-profile" "truelag-trace"', '<testsuites name="truelag"', "### truelag "]
+    marks = ["### truelag check", REPORT_MARK, PROFILE_MARK, '"truelag-trace"', '<testsuites name="truelag"']
     (out / "file").write_text("\n".join([*marks, "# truelag bundle"]))
-    (out / "file.png").write_bytes(b"Matplotlib")
+    cli(*FILES["response"].split(), cwd=folder, setup=[namespace.enter])
     namespace.run(f"cd {folder}; {mishap}")
     before = contents(out)
     replacing = [one.replace("-o out/run", "--force -o out/old") for one in (*RECORDERS.values(), FOLDERS["chain"])]

@@ -32,14 +32,14 @@ class GateOutputs(NamedTuple):
 
     def check_paths(self) -> None:
         """Refuse, before any work is done, to replace files that truelag did not write."""
-        from truelag.analysis.gates.summaries import JUNIT_MARK, MARKDOWN_MARK
+        from truelag.analysis.gates.summaries import JUNIT_MARK
 
         files = [path.resolve() for path in (self.junit, self.markdown, self.report) if path]
         if shared := [path for path in files if files.count(path) > 1 and (path.is_file() or not path.exists())]:
             raise TruelagError(f"{shared[0]}: is named for two outputs. Give each its own file.")
         for path, kind, mark, flag in (
             (self.junit, "summary", JUNIT_MARK, "--junit"),
-            (self.markdown, "summary", rf"(?m)^{MARKDOWN_MARK}(check|compare|drift|)$", "--markdown"),
+            (self.markdown, "summary", _is_markdown_summary, "--markdown"),
             (self.report, "report", REPORT_MARK, "--report"),
         ):
             if path is not None and not _is_job_summary(path):
@@ -68,6 +68,14 @@ class GateOutputs(NamedTuple):
 
             replace_file(self.report, render(runs, gate=result)[0])
         raise typer.Exit(EXIT_CODES[result.verdict])
+
+
+def _is_markdown_summary(start: bytes) -> bool:
+    """Return whether a file's first line is a gate's heading. A user's notes may quote one further down."""
+    from truelag.analysis.gates.result import SIDES
+    from truelag.analysis.gates.summaries import MARKDOWN_MARK
+
+    return start.partition(b"\n")[0].rstrip() in [f"{MARKDOWN_MARK}{gate}".encode() for gate in SIDES]
 
 
 def _is_job_summary(path: Path) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from truelag.cli.options import ForceOther, Json, Time, TimeUnit
-from truelag.cli.overwrite import PLOT_MARK, check_replaceable
+from truelag.cli.overwrite import check_replaceable
 from truelag.core.findings import Finding
 from truelag.core.units import format_duration, format_share, parse_unit
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from truelag.analysis.motion.response import JointResult
 
 _COLUMNS_HELP = "A column, a pattern like 'cmd_*' or a list with commas; in a bag, /TOPIC.FIELD."
+_PLOT_WIDTHS, _PLOT_MARGIN, _PLOT_ROW = (840, 1008, 1512), 72, 312  # in pixels, as `response_plot` draws them
 
 
 def response(
@@ -38,7 +39,7 @@ def response(
     from truelag.readers.signals import RECEIPT, read_signals
 
     if output:
-        check_replaceable(output, "plot", PLOT_MARK, force=force, read=[file])
+        check_replaceable(output, "plot", _is_own_plot, force=force, read=[file])
     groups, notes, _ = read_signals(file, (command, measured), time, parse_unit(unit), RECEIPT)
     pairs, responses = pair_signals(*groups), []
     with count_progress("joints") as show:
@@ -70,3 +71,10 @@ def _row(name: str, joint: JointResult) -> dict[str, str]:
         "lag": format_duration(joint["lag_s"]),
         "fit": format_share(max(joint["explained_share"] or 0, 0)) if interval else "",
     }
+
+
+def _is_own_plot(start: bytes) -> bool:
+    """Return whether a PNG is from Matplotlib and has the size of this command's plot, which has no other mark."""
+    width, height = (int.from_bytes(start[at : at + 4], "big") for at in (16, 20))
+    has_size = width in _PLOT_WIDTHS and (height + 1) % _PLOT_ROW in (_PLOT_MARGIN, _PLOT_MARGIN + 1)  # rounded down
+    return has_size and b"Matplotlib" in start

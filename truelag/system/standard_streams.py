@@ -50,19 +50,28 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
     Output that cannot be written does not stop the command, so its recording and files are finished. It is an error
     at the end, unless its reader closed the pipe.
     """
-    originals: Any = sys.stdout, sys.stderr  # either is None if the command was started with it closed
-    output, errors = (stream and _TolerantStream(stream) for stream in originals)
-    sys.stdout, sys.stderr = output, errors
+    _open_closed_streams()
+    originals = sys.stdout, sys.stderr
+    output: Any = _TolerantStream(sys.stdout)
+    sys.stdout, sys.stderr = output, _TolerantStream(sys.stderr)
     try:
         status = _exit_status(command)
-        if output:
-            output.flush()
-            if output.error and output.error.errno not in _CLOSED_PIPE:
-                reason = describe_os_error(output.error, "Send it somewhere else.")
-                status = _fail(f"Standard output: cannot write to it: {reason}")
+        output.flush()
+        if output.error and output.error.errno not in _CLOSED_PIPE:
+            reason = describe_os_error(output.error, "Send it somewhere else.")
+            status = _fail(f"Standard output: cannot write to it: {reason}")
     finally:
         sys.stdout, sys.stderr = originals
     sys.exit(status)
+
+
+def _open_closed_streams() -> None:
+    """Put the null device in place of each closed standard stream, so that no run's file gets its descriptor."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            null = open(os.devnull, mode, encoding="utf-8")  # noqa: SIM115
+            os.set_inheritable(null.fileno(), True)
+            setattr(sys, name, null)
 
 
 def _exit_status(command: Callable[[], int | None]) -> int | str | None:

@@ -8,6 +8,8 @@ import pytest
 from overlap import overlapped
 from support import TRUELAG, cli_json, codes, recorded, refusal, wait_until
 
+from truelag.cli.overwrite import REPORT_MARK
+
 
 def add_robot(namespace):
     """Return a new host that is cabled to this one, with private, public and IPv6 addresses."""
@@ -117,13 +119,12 @@ def test_a_full_disk_is_one_error_and_keeps_what_was_recorded(namespace, start, 
     assert result["streams"]["rtt"]["count"] > 500
     assert "incomplete-run" in codes(result["findings"])
 
-    namespace.run(f"cd {tmp_path}; rm run/send_lateness.npy; echo '<title>Timing report' > page")
+    namespace.run(f"cd {tmp_path}; rm run/send_lateness.npy; echo '{REPORT_MARK}' > page")
     namespace.run(f"cd {tmp_path}; seq 9 > log; cat /dev/zero > x || true")
     message = refusal("report", tmp_path / "log", "--unit", "ms", "-o", tmp_path / "page", setup=[namespace.enter])
     assert "No space left" in message
     assert namespace.run(f"cat {tmp_path}/page; ls -A {tmp_path}").split() == [
-        "<title>Timing",
-        "report",
+        *REPORT_MARK.split(),
         "log",
         "page",
         "run",
