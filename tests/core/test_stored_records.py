@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from random import Random
 
+import chains
 import days
 import numpy as np
 import pytest
@@ -154,3 +155,21 @@ def test_a_direction_of_a_damaged_link_passes_no_gate(tmp_path, file):
     cli("check", run, "--budget", budget)
     spoil(run / file, 4 * np.load(run / file).dtype.itemsize, None, "zeros")
     cli("check", run, "--budget", budget, status=3)
+
+
+def policy_with_damage(folder, file, size):
+    """Return the run of a lossless policy that takes every tenth state, with zeros in one of its files."""
+    ticks, received = chains.ticks_of(20, phase_ms=1), chains.source(2)
+    observed = received.taken_at(ticks)
+    chains.saved(chains.program("policy", ticks, received=received, observed=observed, sent=observed.later(4)), folder)
+    spoil(folder / file, np.load(folder / file).nbytes // 3, size, "zeros")
+    return truelag.load(folder)
+
+
+@pytest.mark.parametrize("size", [4096, None])
+def test_a_chain_uses_no_marks_where_the_ticks_are_damaged(tmp_path, size):
+    run = policy_with_damage(tmp_path, "policy_period.npy", size)
+    observed = run.tables["policy:mark:observed"]["time_ns"]
+    assert len(observed) > 300
+    assert np.isin(observed, run["policy/period"].column("sent_ns")).all()
+    assert [note.code for note in chains.followed("received,observed,sent", run).notes] == ["truncated-file"]

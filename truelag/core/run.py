@@ -85,6 +85,8 @@ def open_run(folder: PathLike) -> Run:
     }
     tables = _consistent_tables(stored, "lab" in info)
     notes = [*_parse_notes(info.pop("notes", ())), *(note for one in stored.values() for note in one.findings)]
+    for stream in streams:
+        notes += _trim_marks(tables, stream)
     for chain in group_by_chain(streams).values():
         if not (info.get("complete") and _is_complete_chain(chain)):
             raise TruelagError(f"{folder}: its chain is cut short or damaged. Make it again with `truelag chain`.")
@@ -155,6 +157,25 @@ def _consistent_tables(stored: Mapping[str, StoredRecords], is_lab: bool) -> dic
         elif name.startswith(prefix + STAGE):  # a missing row says that the stage took no time, in the sum too
             tables = {other: table for other, table in tables.items() if not other.startswith(prefix + STAGE)}
     return tables
+
+
+def _trim_marks(tables: dict[str, NDArray[np.void]], stream: Stream) -> list[Finding]:
+    """Keep a loop's marks to the longest intact stretch of its ticks, and return a warning if those are damaged.
+
+    A chain needs the ticks to tell skipped messages from lost ones. Any stream but a loop's period changes nothing.
+    """
+    damage = [note for note in stream.notes if note.code == "truncated-file"]
+    prefix = f"{stream.name.removesuffix('/period')}:mark:"
+    marks = [name for name in tables if name.startswith(prefix)] if damage else []
+    if not marks:
+        return []
+    records = stream.records
+    ticks_ns = max(np.split(records["sent_ns"], np.flatnonzero(np.diff(records["seq"]) > 1) + 1), key=len)
+    begin_ns, end_ns = ticks_ns[[0, -1]] if len(ticks_ns) else (0, 0)
+    for name in marks:
+        tables[name] = tables[name][(begin_ns <= tables[name]["time_ns"]) & (tables[name]["time_ns"] < end_ns)]
+    message = f"{stream.name} is damaged, so its loop's marks are used only where it is intact."
+    return [Finding("truncated-file", "warning", message)]
 
 
 def stream_from_entry(
