@@ -173,3 +173,10 @@ def test_a_chain_uses_no_marks_where_the_ticks_are_damaged(tmp_path, size):
     assert len(observed) > 300
     assert np.isin(observed, run["policy/period"].column("sent_ns")).all()
     assert [note.code for note in chains.followed("received,observed,sent", run).notes] == ["truncated-file"]
+
+
+@pytest.mark.parametrize("size", [4096, None])
+@pytest.mark.parametrize("file", ["period", "mark_received", "mark_observed", "mark_sent"])
+def test_damage_invents_no_loss_in_a_chain(tmp_path, file, size):
+    chain = chains.followed("received,observed,sent", policy_with_damage(tmp_path, f"policy_{file}.npy", size))
+    assert [int(stream.counted_lost.sum()) for stream in chain.values()] == [0] * len(chain)

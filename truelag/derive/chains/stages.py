@@ -157,6 +157,14 @@ class _RunStages:
             ticks = np.sort(periods.column("sent_ns"))
             ticks = np.append(ticks, ticks[-1] + periods.delay_ns[-1])
         event_times = (times, ticks, _NO_TICKS if samples is None else samples["time_ns"])
+        if any(note.code == "truncated-file" for note in run.notes):  # use the time that all of the loop's marks cover
+            marks = [
+                one["time_ns"] for name, one in run.tables.items() if name.startswith(f"{loop}:mark:") and len(one)
+            ]
+            first_ns, last_ns = max(map(np.min, marks)), min(map(np.max, marks))
+            if (is_kept := (first_ns <= times) & (times <= last_ns)).any():
+                times, ids, ticks = times[is_kept], ids[is_kept], ticks[(first_ns <= ticks) & (ticks <= last_ns)]
+                event_times = (times, ticks, _NO_TICKS)
         return Stage(
             ids,
             times + lag_ns,
