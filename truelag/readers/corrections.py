@@ -119,7 +119,7 @@ def correct_stream(stream: Stream, offset_ns: int | None, floor_ns: int | None, 
     records["delay_ns"][arrived] += changes[
         np.searchsorted(stream.column("seq")[~stream.lost], records["seq"][arrived])
     ]
-    note = Finding("clock-corrected", "info", f"As asked, {description}.{remark}")
+    note = Finding("clock-corrected", "warning" if remark else "info", f"As asked, {description}.{remark}")
     return replace(
         stream, records=records, details={**stream.details, "corrected": description}, notes=(*stream.notes, note)
     )

@@ -124,6 +124,7 @@ def test_floor_takes_out_the_drift_of_a_cheap_oscillator_and_says_how_large_it_w
     stream = truelag.load(table(receiver=0.02 * TIMES), floor="3ms")["delay"]
     assert np.abs(stream.delay_ns / 1e9 - 0.003 - JITTER).max() < 30e-6
     assert "+2.00%" in stream.notes[-1].message
+    assert stream.notes[-1].is_warning
 
 
 def test_rounding_of_coarse_timestamps_is_no_clock_fault(write):
