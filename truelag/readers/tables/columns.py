@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import re
 import shlex
-from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.stream import Ints
-from truelag.core.units import MISSING, MS, UNITS
+from truelag.core.units import UNITS
 from truelag.readers.options import Options
+from truelag.readers.tables.event_columns import event_candidates, is_axis
 from truelag.readers.tables.table import Table
-from truelag.readers.tables.values import are_times, epoch_unit, header_unit, is_counter, read_times, words
+from truelag.readers.tables.values import are_times, epoch_unit, header_unit, is_counter, words
 
 ROUND_TRIP_WORDS = {"rtt", "roundtrip", "round", "ping"}
 ONE_WAY_WORDS = {"owd", "oneway", "way"}
@@ -75,11 +72,9 @@ RECEIVED_WORDS = {
     "end",
     "receipt",
 }
-_EVENT_WORDS = {"time", "times", "timestamp", "timestamps", "stamp", "stamps", "ts", "t", "tick", "ticks", "arrival"}
 _RECORDER_WORDS = {"rosbag", "bag", "log"}
 _TIME_WORDS = {"time", "timestamp", "stamp", "ts", "t"}
-_MIN_ROWS_TO_DETECT_COUNTER, _MIN_ROWS_TO_DETECT_EVENTS = 5, 9
-_SAMPLE_ROWS, _MAX_SEARCHED_COLUMNS = 1000, 200
+_MIN_ROWS_TO_DETECT_COUNTER = 5
 _HEADER_STAMP = re.compile(r"(.*header[./])stamp(?:_ns)?")  # of a ROS message, in an export of a bag
 _SEQ_WORDS = {"seq", "sequence", "seqno", "seqnum", "counter"}
 _SEQ_FILLER = {"no", "num", "number", "id", "icmp", "msg", "message", "packet", "header", "frame", "index", "field"}
@@ -116,7 +111,7 @@ def choose_columns(table: Table, options: Options) -> Columns:
     if columns.delay is None and (columns.sent is None or columns.received is None):
         hint = table.describe_columns()
         stamps = sum(bool(epoch_unit(table.head(column))) for column in range(table.width))
-        if len(times := _event_candidates(table)) == 1:
+        if len(times := event_candidates(table)) == 1:
             name = shlex.quote(table.name(times[0]) or str(times[0] + 1))
             hint += f" For the periods between its rows, give --events {name}."
         topic = next(filter(_HEADER_STAMP.fullmatch, table.header or ()), None)
@@ -153,83 +148,9 @@ def is_plotjuggler(table: Table) -> bool:
     return table.name(0) == "__time"
 
 
-def find_events(table: Table, options: Options) -> int | None:
-    """Return the column of event times: the one named by --events, or that of a table that can hold no delays.
-
-    That is a table of rising times, alone or with a counter or a pose.
-    """
-    named = [role for role in ("delay", "sent", "received", "stamps") if getattr(options, role) is not None]
-    if options.events is not None:
-        if named:
-            raise TruelagError(
-                f"--events: reads one column of times, and no delays. Leave out --{named[0]} or --events."
-            )
-        return find_column(table, "events", options.events)
-    titles = [set(words(table.name(column))) for column in range(table.width)]
-    if named or any(has_delay_title(table, column) for column in range(table.width)):
-        return None
-    if len(times := _event_candidates(table)) != 1:
-        return None
-    others = [column for column in range(table.width) if column != times[0] and any(table.head(column))]
-    if others and titles[times[0]] & (SENT_WORDS | RECEIVED_WORDS):  # one end of a path, whose other needs --join
-        return None
-    is_pose = _is_bare_trajectory(table) or sum(_is_axis(table, column) for column in others) >= 2
-    return times[0] if is_pose or all(is_counter(table.head(column)) for column in others) else None
-
-
-def _event_candidates(table: Table) -> list[int]:
-    """Return the columns that hold dates or, by their titles or as the only column, rising times."""
-    columns = range(min(table.width, _MAX_SEARCHED_COLUMNS))
-    titled = [column for column in columns if _EVENT_WORDS.intersection(words(table.name(column)))]
-    dates = [column for column in columns if epoch_unit(table.head(column))]
-    rising = [
-        column for column in ([0] if table.width == 1 else titled) if _holds_events(table, column, column in titled)
-    ]
-    return sorted({*dates, *rising})
-
-
-def _holds_events(table: Table, column: int, is_titled: bool) -> bool:
-    """Return whether a column's first values rise as event times do. Sorted delays also rise, but not steadily."""
-    rows = np.arange(min(len(table), _SAMPLE_ROWS))
-    first = replace(table, lines=table.lines[rows], cells=lambda at: table.cells(at).take(rows))
-    try:
-        times = read_times(first, column, header_unit(table.name(column)) or MS)
-    except TruelagError:
-        return False
-    if not rises(times):
-        return False
-    low, median, high = np.quantile(np.diff(times[times != MISSING]), [0.25, 0.5, 0.75])
-    return is_titled or bool(high - low < median)
-
-
-def rises(values: Ints) -> bool:
-    """Return whether the values rise often, and hardly ever fall."""
-    gaps = np.diff(values[values != MISSING])
-    return int(np.sum(gaps > 0)) >= max(_MIN_ROWS_TO_DETECT_EVENTS, 20 * int(np.sum(gaps < 0)))
-
-
 def has_delay_title(table: Table, column: int) -> bool:
     """Return whether a column's title speaks of a delay."""
     return bool(_DELAY_WORDS.intersection(words(table.name(column))))
-
-
-def _is_axis(table: Table, column: int) -> bool:
-    """Return whether a title is like `tx` or `pos.y`, beside one for another axis. Such a `tx` is no send time."""
-    title, header = table.name(column).lower(), [name.lower() for name in table.header or ()]
-    return any(
-        title[:at] + other + title[at + 1 :] in header
-        for at, axis in enumerate(title)
-        if axis in "xyz"
-        for other in "xyz".replace(axis, "")
-    )
-
-
-def _is_bare_trajectory(table: Table) -> bool:
-    """Return whether a table with no header is a TUM trajectory: a time, a position and a unit quaternion."""
-    if table.header or table.width != 8:
-        return False
-    norms = sum(table.cells(column).take(slice(_SAMPLE_ROWS)).floats() ** 2 for column in range(4, 8))
-    return bool(np.all(np.abs(norms - 1) < 0.01))
 
 
 def has_delays(table: Table) -> bool:
@@ -300,7 +221,7 @@ def _guess_by_name(table: Table) -> dict[str, list[int]]:
     if len(table) > _MIN_ROWS_TO_DETECT_COUNTER:  # such as "Ping #"
         delay = [column for column in delay if header_unit(table.name(column)) or not is_counter(table.head(column))]
     sent, received = (
-        [column for column in titled(ends, _TIME_FILLER) if not _is_axis(table, column)]
+        [column for column in titled(ends, _TIME_FILLER) if not is_axis(table, column)]
         for ends in (SENT_WORDS, RECEIVED_WORDS)
     )
     plain_times = titled(_TIME_WORDS, _TIME_FILLER)

@@ -23,8 +23,8 @@ from truelag.readers.tables.columns import (
     choose_columns,
     has_delay_title,
     is_send_title,
-    rises,
 )
+from truelag.readers.tables.event_columns import rises
 from truelag.readers.tables.numbering import counted_numbers, ranks_in_send_order
 from truelag.readers.tables.other_topics import without_other_topics
 from truelag.readers.tables.table import Table

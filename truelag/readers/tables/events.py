@@ -13,14 +13,40 @@ from truelag.core.units import MISSING, SECOND, count_of, format_duration
 from truelag.derive.bad_stamps import STRAY_PERIODS, find_bad_event_times
 from truelag.derive.events import period_stream
 from truelag.readers.options import Options
+from truelag.readers.tables.columns import RECEIVED_WORDS, SENT_WORDS, find_column, has_delay_title
+from truelag.readers.tables.event_columns import event_candidates, is_axis, is_bare_trajectory
 from truelag.readers.tables.other_topics import mixed_topic_findings, pooled_export_findings
 from truelag.readers.tables.table import Table
 from truelag.readers.tables.timestamps import shift_of_appended_runs, unwrap_clocks
 from truelag.readers.tables.units import unused_unit_findings
-from truelag.readers.tables.values import guessed_unit_findings, read_times, timestamp_unit
+from truelag.readers.tables.values import guessed_unit_findings, is_counter, read_times, timestamp_unit, words
 
 _MAX_DISORDER_SHARE = 0.25
 _MAX_TIES_SHARE = 0.1
+
+
+def find_events(table: Table, options: Options) -> int | None:
+    """Return the column of event times: the one named by --events, or that of a table that can hold no delays.
+
+    That is a table of rising times, alone or with a counter or a pose.
+    """
+    named = [role for role in ("delay", "sent", "received", "stamps") if getattr(options, role) is not None]
+    if options.events is not None:
+        if named:
+            raise TruelagError(
+                f"--events: reads one column of times, and no delays. Leave out --{named[0]} or --events."
+            )
+        return find_column(table, "events", options.events)
+    titles = [set(words(table.name(column))) for column in range(table.width)]
+    if named or any(has_delay_title(table, column) for column in range(table.width)):
+        return None
+    if len(times := event_candidates(table)) != 1:
+        return None
+    others = [column for column in range(table.width) if column != times[0] and any(table.head(column))]
+    if others and titles[times[0]] & (SENT_WORDS | RECEIVED_WORDS):  # one end of a path, whose other needs --join
+        return None
+    is_pose = is_bare_trajectory(table) or sum(is_axis(table, column) for column in others) >= 2
+    return times[0] if is_pose or all(is_counter(table.head(column)) for column in others) else None
 
 
 def read(table: Table, column: int, options: Options) -> Stream:
