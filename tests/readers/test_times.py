@@ -122,6 +122,12 @@ def test_a_column_of_seconds_keeps_its_name_once_its_nanoseconds_are_merged(writ
     assert truelag.load(path, sent="secs", received="got")["delay"].delay_ns.tolist() == [2000, 3000]
 
 
+@pytest.mark.parametrize("units", ["-,-", "ms,ms"])
+def test_a_row_of_units_is_no_loss_and_changes_no_title_that_has_its_own(write, units):
+    path = write(f"a_ms,b_ms\n{units}\n0,5\n10,16\n")
+    assert truelag.load(path, sent="a_ms", received="b_ms")["delay"].delay_ns.tolist() == [5 * MS, 6 * MS]
+
+
 def test_timestamps_rounded_to_32_bit_floats_pass_no_gate_and_show_no_false_cause(write):
     sent = 500_000 + np.arange(1000) * 0.02
     rounded = (times.astype(np.float32).astype(float) for times in (sent, sent + 0.0066))

@@ -218,7 +218,7 @@ def _is_truncated(last: list[str], before: list[str]) -> bool:
 
 def _is_units(row: list[str]) -> bool:
     """Return whether a row is a second header of units, like `s, ms, -`."""
-    if set(row) == {"-", ""}:  # no column has a unit
+    if len(row) > 1 and set(row) - {""} == {"-"}:  # no column has a unit
         return True
     return any(cell.strip("[]()").lower() in UNITS for cell in row) and all(len(cell) <= 7 for cell in row)
 
@@ -238,8 +238,13 @@ def _find_header(above: list[str], delimiter: str, data: list[list[str]]) -> lis
         if (_is_units(names) or set(names) == {"-"}) and line != above[0]:
             units = names
         elif not _is_data(names) and (len(names) == width if comment else len(names) >= width or delimiter == ","):
-            return [f"{name} {unit}".strip(" -") for name, unit in zip(names, units + [""] * len(names))]
+            return [_with_unit(name, unit) for name, unit in zip(names, units + [""] * len(names))]
     return None
+
+
+def _with_unit(name: str, unit: str) -> str:
+    """Return a title followed by its unit from a row of units, unless it ends with that already."""
+    return name if name.endswith(f"_{unit}") and unit else f"{name} {unit}".strip(" -")
 
 
 def _mode(values: Iterable[int]) -> int:
