@@ -143,12 +143,19 @@ def test_reset_takes_the_result_of_torchs_nonzero(torch, device, as_tuple, shape
 
 @pytest.mark.parametrize("indices_of", [np.nonzero, np.argwhere])
 def test_indices_on_several_axes_are_refused(indices_of):
-    line, done = DelayLine(channel_of([0.05]), 3, 0.01), np.array([[False, False], [False, True], [False, False]])
+    line, done = DelayLine(channel_of([0.05]), 3, 0.01), np.array([[False, False], [True, True], [False, False]])
     counter(line, 10, 3)
     with pytest.raises(TruelagError, match=r"like done\.any\(-1\)"):
         line.reset(indices_of(done))
     line.reset(done.any(-1))
     assert line.age.tolist() == [0.05, 0, 0.05]
+
+
+def test_a_row_of_two_indices_resets_both():
+    line = DelayLine(channel_of([0.05]), 3, 0.01)
+    counter(line, 10, 3)
+    line.reset(np.array([[1, 2]]))
+    assert line.age.tolist() == [0.05, 0, 0]
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((), bool), ((4, 5, 3), np.uint8), ((0,), np.float16), ((2,), np.int64)])

@@ -347,6 +347,8 @@ def _first_axis(env_ids: Any) -> Any:
         rows, columns = env_ids.shape
         if columns < 2 or (rows == 1 and columns > 2):  # a column or a row of indices
             return env_ids
+        if rows == 1 and not is_compiling() and backend_of(env_ids).index_backend is NUMPY and env_ids[0, 1]:
+            return env_ids  # a row of two, since `nonzero` of a column ends in 0
         first, others = env_ids[:, 0], [env_ids[:, 1:]]
     else:
         return env_ids
