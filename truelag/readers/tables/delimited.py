@@ -74,6 +74,10 @@ def _parse(text: str, path: str, delimiter: str | None) -> Table:
     columns = [Cells.concatenate(column) for column in zip(*(cells for _, cells in parts))]
     if layout.width == 1 and not delimiter:
         notes += _blank_line_findings(lines, sorted(reader.blank_lines))
+    above = _lines(text, blocks[0])[: layout.start][-1:]
+    if layout.width > 1 and any(set(row) == {"-"} for row in split(above, layout.delimiter)):
+        message = f"Line {layout.start} has only dashes. It was taken as part of the header, and not as a lost message."
+        notes.append(Finding("empty-cells", "info", message))
     return Table(path, layout.header, layout.width, lines, columns.__getitem__, layout.delimiter, notes=notes)
 
 
