@@ -165,8 +165,8 @@ def _trim_marks(tables: dict[str, NDArray[np.void]], stream: Stream) -> list[Fin
     A chain needs the ticks to tell skipped messages from lost ones. Any stream but a loop's period changes nothing.
     """
     damage = [note for note in stream.notes if note.code == "truncated-file"]
-    prefix = f"{stream.name.removesuffix('/period')}:mark:"
-    marks = [name for name in tables if name.startswith(prefix)] if damage else []
+    loop, _, part = stream.name.rpartition("/")
+    marks = [name for name in tables if name.startswith(f"{loop}:mark:")] if damage and part == "period" else []
     if not marks:
         return []
     records = stream.records
