@@ -106,7 +106,7 @@ def unwrap(
 
     `delay_ns` is MISSING in the rows of messages that did not arrive. If the rows are `in_send_order`, none can be
     late, so every step back that is not a wrap is a restart. `times_ns` holds the rows' send times and then any
-    other times, MISSING where unknown. They only explain a fall: a counter that rises is never overruled.
+    other times, MISSING where unknown. They only explain a fall or a gap: a step of 1 is never overruled.
     """
     if not np.any((steps := np.diff(seq)) < 0):
         return seq, 0

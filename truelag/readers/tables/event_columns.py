@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from truelag.core.errors import TruelagError
@@ -30,8 +28,7 @@ def event_candidates(table: Table) -> list[int]:
 
 def _holds_events(table: Table, column: int, is_titled: bool) -> bool:
     """Return whether a column's first values rise as event times do. Sorted delays also rise, but not steadily."""
-    rows = np.arange(min(len(table), _SAMPLE_ROWS))
-    first = replace(table, lines=table.lines[rows], cells=lambda at: table.cells(at).take(rows))
+    first = table.take(np.arange(min(len(table), _SAMPLE_ROWS)))
     try:
         times = read_times(first, column, header_unit(table.name(column)) or MS)
     except TruelagError:

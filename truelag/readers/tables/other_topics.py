@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from truelag.core.findings import Finding
@@ -41,8 +39,7 @@ def without_other_topics(table: Table, columns: Columns, notes: list[Finding]) -
     if is_other.any():
         rows, place = count_of(int(is_other.sum()), "row"), table.place(int(is_other.argmax()))
         notes.append(Finding("skipped-lines", "info", f"{rows} of other topics, the first on {place}, did not count."))
-        whole, kept = table, np.flatnonzero(~is_other)
-        table = replace(whole, lines=whole.lines[kept], cells=lambda column: whole.cells(column).take(kept))
+        table = table.take(np.flatnonzero(~is_other))
     notes += mixed_topic_findings(table)
     return table
 

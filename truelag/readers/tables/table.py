@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from truelag.core.errors import TruelagError
@@ -40,6 +40,10 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def take(self, rows: Ints) -> Table:
+        """Return the table with only these rows, which must be in order."""
+        return replace(self, lines=self.lines[rows], cells=lambda column: self.cells(column).take(rows))
 
     def name(self, column: int) -> str:
         """Return a column's title, or "" if there is no header."""

@@ -99,11 +99,6 @@ def timestamp_unit(table: Table, column: int, unit_ns: int | None, other: int | 
     return unit_ns if gap * unit_ns >= (_MIN_WHOLE_UPTIME_GAP_NS if is_whole else _MIN_UPTIME_GAP_NS) else epoch
 
 
-def read_timestamps(table: Table, column: int, unit_ns: int | None) -> Ints:
-    """Return timestamps in nanoseconds, in the unit that `timestamp_unit` finds."""
-    return read_times(table, column, timestamp_unit(table, column, unit_ns))
-
-
 def guessed_unit_findings(table: Table, column: int, unit_ns: int | None) -> list[Finding]:
     """Return a finding if integers were taken as dates, since in a finer unit they could be weeks of uptime."""
     unit, first = timestamp_unit(table, column, unit_ns), _first_value(_epoch_sample(table, column))
