@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import importlib
-import os
 import sys
-import sysconfig
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from truelag.analysis.evaluation.user_code import call_user_code, import_user_module
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.profile import Profile
@@ -54,7 +51,7 @@ def run_trial(trial: Trial, profile_path: Path, channel: str) -> tuple[int, int]
         action, observation = (profile[name] for name in _DIRECTIONS) if both else (profile[channel], None)
         fell: Any = cartpole.episodes(action, trial.seed, cartpole.ROBOTS // 10, observation)
     else:
-        fell = _call_user_code(where, _import_policy(trial.policy), profile, trial.seed)
+        fell = call_user_code(where, _import_policy(trial.policy), profile, trial.seed)
     falls = np.asarray(fell.cpu() if hasattr(fell, "cpu") else fell)
     if falls.dtype != bool or not falls.size:
         raise TruelagError(f"{where}: must return whether it fell, as a bool or an array of them, not {fell!r:.80}.")
@@ -92,27 +89,8 @@ def _import_policy(policy: str) -> Callable[[Profile, int], Any]:
     place, _, name = policy.rpartition(":")
     if not (place and name):
         raise TruelagError(f"--policy {policy}: write it as module:function or file.py:function, or {BUILT_IN}.")
-    folder, module = (Path(place).parent, Path(place).stem) if place.endswith(".py") else (Path(), place)
-    if place.endswith(".py") and not Path(place).is_file():
-        raise TruelagError(f"--policy {policy}: there is no file {place}. Check the path.")
-    sys.path.insert(0, os.path.abspath(folder))
-    imported = _call_user_code(f"--policy {policy}", importlib.import_module, module)
-    if place.endswith(".py") and Path(imported.__file__ or "").resolve() != Path(place).resolve():
-        raise TruelagError(f"--policy {policy}: another module is called {module!r} already. Rename the file.")
+    imported = import_user_module(place, f"--policy {policy}")
     function = getattr(imported, name, None)
     if not callable(function):
         raise TruelagError(f"--policy {policy}: {place} has no function {name!r}. It should take a profile and a seed.")
     return function  # type: ignore[no-any-return]
-
-
-def _call_user_code(where: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call the user's code, and turn any failure into one error that names their file and line."""
-    try:
-        return function(*arguments)
-    except (Exception, SystemExit) as error:
-        libraries = (str(Path(__file__).parents[3]), "<", *map(sysconfig.get_path, ("stdlib", "purelib")))
-        user_frames = [
-            one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(libraries)
-        ]
-        place = f" at {user_frames[-1].filename}, line {user_frames[-1].lineno}" if user_frames else ""
-        raise TruelagError(f"{where}: {type(error).__name__}{place}: {error}") from None
