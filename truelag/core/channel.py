@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import numbers
 from dataclasses import dataclass, replace
@@ -80,6 +81,21 @@ class Channel:
     def parts(self) -> tuple[tuple[float, Channel], ...]:
         """Return the share of episodes that meet each recording, and the recording. Only a mix has several."""
         return ((1.0, self),)
+
+    @property
+    def siblings(self) -> tuple[Channel, ...]:
+        """Return every channel of the profile that this one came from, or none if it is alone. `focus=` needs them."""
+        siblings: tuple[Channel, ...] = vars(self).get("_siblings", ())
+        return siblings
+
+    def with_siblings(self, siblings: tuple[Channel, ...]) -> Channel:
+        """Return this channel with other siblings. They are no field, so that `replace` leaves them behind."""
+        if not (siblings or self.siblings):
+            return self
+        linked = copy.copy(self)
+        vars(linked).pop("_siblings", None)
+        vars(linked).update({"_siblings": siblings} if siblings else {})
+        return linked
 
     @cached_property
     def starts(self) -> Ints:
@@ -183,7 +199,7 @@ class Channel:
         bound_s = None if self.error_bound_s is None else self.error_bound_s * float(factor)
         return replace(
             self, delays_ns=np.where(lost, MISSING, delays), error_bound_s=bound_s, assumed=assumed, parameters=None
-        )
+        ).with_siblings(self.siblings)
 
     def rate_warning(self, rate_hz: float) -> str | None:
         """Return a warning if this rate of replay is far from the measured rate, and else None."""

@@ -37,7 +37,9 @@ class Mix(Channel):
 
     def scaled(self, factor: float, *, stalls: bool = False) -> Channel:
         weights, parts = zip(*self.mixed)
-        return mix(self.name, [part.scaled(factor, stalls=stalls) for part in parts], weights)
+        return mix(self.name, [part.scaled(factor, stalls=stalls) for part in parts], weights).with_siblings(
+            self.siblings
+        )
 
     def rate_warning(self, rate_hz: float) -> str | None:
         return next(filter(None, (part.rate_warning(rate_hz) for _, part in self.mixed)), None)

@@ -28,7 +28,7 @@ class Profile(Mapping[str, Channel]):
 
     def __init__(self, channels: Iterable[Channel], provenance: Mapping[str, Any] | None = None) -> None:
         self.provenance = dict(provenance or {})
-        self._channels = {channel.name: channel for channel in channels}
+        self._channels = _as_siblings(channels)
         if not self._channels:
             raise TruelagError("A profile needs at least one channel.")
 
@@ -86,6 +86,9 @@ class Profile(Mapping[str, Channel]):
             message = f"{path} takes {len(text) / 1e6:.1f} MB. `truelag profile` reduces a recording to 2 MB at most."
             warnings.warn(message, TruelagWarning, stacklevel=2)
 
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _channels=_as_siblings(attributes["_channels"].values()))  # 0.1.0 stored none
+
     def __getitem__(self, name: str) -> Channel:
         if name not in self._channels:
             raise UnknownNameError("Profile", "channel", name, self._channels)
@@ -128,6 +131,13 @@ def to_json(profile: Profile) -> str:
         "channels": {name: channel_json.encode(channel) for name, channel in profile.items()},
     }
     return format_document("profile", PROFILE_FORMAT, body)
+
+
+def _as_siblings(channels: Iterable[Channel]) -> dict[str, Channel]:
+    """Return the channels by name, each knowing all the others."""
+    alone = {channel.name: channel.with_siblings(()) for channel in channels}
+    siblings = tuple(alone.values()) if len(alone) > 1 else ()
+    return {name: channel.with_siblings(siblings) for name, channel in alone.items()}
 
 
 def _delays_ns(name: str, values: ArrayLike) -> Ints:

@@ -41,6 +41,7 @@ class DelayLine:
         seed: decides an environment's position, together with only its index and its number of resets.
         env_offset: added to each index. By default `num_envs` times this process's rank in a distributed run.
         start: seconds into the recording at which every environment starts, in place of a random position.
+        focus: the share of episodes that begin 0.5 to 4 s before a stall, on any channel of this one's profile.
         initial: the output from a reset to the first arrival, in place of the first input.
         max_delay: a message later than this many seconds counts as lost.
         interpolate: weight each message by the share of the coming dt for which it is the output.
@@ -91,6 +92,7 @@ class DelayLine:
         seed: int = 0,
         env_offset: int | None = None,
         start: float | None = None,
+        focus: float = 0,
         initial: Any = None,
         max_delay: float = 1.0,
         interpolate: bool = False,
@@ -106,6 +108,7 @@ class DelayLine:
             dt,
             send_every=send_every,
             start=start,
+            focus=focus,
             max_delay=max_delay,
             scale=scale,
             offset=offset,

@@ -15,9 +15,11 @@ from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, optional_import
 from truelag.injectors import _migration
 from truelag.injectors._engine.config import ROUNDING_TOLERANCE, Range, ReplayConfig
+from truelag.injectors._engine.focus import apply_focus
 from truelag.injectors._engine.pickling import PickledJaxLine, added_attributes
 from truelag.injectors._engine.random_draws import (
     DRAW_BITS,
+    FOCUS,
     OFFSET,
     POSITION,
     RECORDING,
@@ -72,6 +74,7 @@ class DelayLine:
     _layouts: Any  # (recordings, 8): see `_build_tables`
     _shifts: Any
     _thresholds: Any
+    _focus_starts: Any
     _lags: Any
     _delays: Any
 
@@ -83,6 +86,7 @@ class DelayLine:
         send_every: float = 1,
         seed: int = 0,
         start: float | None = None,
+        focus: float = 0,
         initial: Any = None,
         max_delay: float = 1.0,
         scale: Range | None = None,
@@ -94,6 +98,7 @@ class DelayLine:
             dt,
             send_every=send_every,
             start=start,
+            focus=focus,
             max_delay=max_delay,
             scale=scale,
             offset=offset,
@@ -212,6 +217,7 @@ class DelayLine:
         tables = np.transpose(columns), trace.shifts, trace.thresholds, config.recorded_lags()
         self._layouts, self._shifts, self._thresholds, self._lags = (jnp.asarray(table, jnp.int32) for table in tables)
         self._delays = jnp.asarray(config.delays_in_steps())
+        self._focus_starts = None if trace.focus_starts is None else jnp.asarray(trace.focus_starts, jnp.int32)
 
     def _start_episode(self, state: State, first: Any) -> State:
         """Return a state with a new recording, position, scale and offset, whose output is `first`."""
@@ -220,9 +226,13 @@ class DelayLine:
             return draw(quantity, state.identity, state.resets, np.uint32)
 
         recording = (drawn(RECORDING).astype(jnp.int32) >= self._thresholds).sum(dtype=jnp.int32)
+        position = drawn(POSITION).astype(jnp.int32)
+        if self._focus_starts is not None:
+            share = self._config.trace.focus
+            recording, position = apply_focus(share, self._focus_starts, drawn(FOCUS), recording, position, jnp.where)
         units, ticks, *_, tick, part = self._layouts[recording]
         if not self._config.trace.has_start:
-            tick, rest = _multiply_high(ticks, drawn(POSITION))
+            tick, rest = _multiply_high(ticks, position)
             part, _ = _multiply_high(units, rest)
         draws = jnp.stack([drawn(SCALE), drawn(OFFSET)]).astype(jnp.float32)
         return state._replace(

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from truelag.analysis.findings.significance import format_ns
 from truelag.analysis.findings.suspects import PUBLISHER, is_before_publishing
 from truelag.analysis.stats.schema import StallStats, StreamStats
-from truelag.analysis.stats.timeline import stall_threshold_ns
 from truelag.core.columns.lazy import Column
 from truelag.core.findings import Finding
+from truelag.core.stalls import stall_threshold_ns
 from truelag.core.stream import Stream
 from truelag.core.stream_info import Role
 from truelag.core.units import MS, SECOND, count_of, format_duration, format_share

@@ -23,12 +23,12 @@ from truelag.analysis.gates.metrics import NO_ORDER, SHARE, Metric, MetricUnavai
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
 from truelag.analysis.stats import summary
 from truelag.analysis.stats.intervals import samples_needed
-from truelag.analysis.stats.timeline import stall_threshold_ns
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.findings import Finding
 from truelag.core.profile import Profile
 from truelag.core.run import Run
+from truelag.core.stalls import stall_threshold_ns
 from truelag.core.stream import Stream, make_records
 from truelag.core.units import SECOND, format_duration, format_share
 from truelag.derive.dds.unitree_info import lower_bound_in

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.analysis.stats.age import AgeDistribution
-from truelag.core.columns.lazy import Column, Values, apply, block_ranges, where
+from truelag.core.columns.lazy import Column, Values, apply, block_ranges
 from truelag.core.columns.quantiles import Ranking
+from truelag.core.stalls import Stalls, find_stalls, served_times, stall_threshold_ns
 from truelag.core.stream import Ints, make_monotonic
 from truelag.core.units import MISSING, MS
 
-_MIN_STALL_LOSSES = 3
 _MIN_PAUSE_NS = 50 * MS
 
 
@@ -39,15 +39,6 @@ class Pauses(NamedTuple):
 
 
 NO_PAUSES = Pauses(np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64))
-
-
-class Stalls(NamedTuple):
-    """Hold a timeline's stalls, with one entry in each array for each stall."""
-
-    threshold_ns: int
-    first: Ints  # the index of each stall's first message
-    end: Ints  # one past the index of its last
-    lengths_ns: Ints  # the receiver's longest wait in each stall
 
 
 def find_pauses(sent_ns: Column, delay_ns: Column) -> Pauses:
@@ -103,11 +94,7 @@ class Timeline:
     @cached_property
     def _served_ns(self) -> Column:
         """Return when each message or a newer one first arrived, or the end of the recording if none did."""
-        arrivals = self.sent_ns + self.delay_ns
-        trailing_losses = self.lost[::-1].argmin()
-        last = len(arrivals) - 1 - trailing_losses
-        end_ns = self.duration_ns if self.lost[last] else max(self.duration_ns, int(arrivals[last]))
-        return where(self.lost, end_ns, arrivals).suffix_min()
+        return served_times(self.sent_ns, self.delay_ns, self.duration_ns)
 
     @property
     def waits_ns(self) -> Column:
@@ -122,20 +109,8 @@ class Timeline:
 
     @cached_property
     def stalls(self) -> Stalls:
-        """Return the runs of late or lost messages in which the receiver waited for longer than the threshold.
-
-        One or two consecutive losses are not a stall, however slow the sender is.
-        """
-        threshold = stall_threshold_ns(self.ranked_ns)
-        late = self.delay_ns > threshold
-        found = [np.empty((3, 0), dtype=np.int64)]
-        for first, end in (late | self.lost).runs():
-            is_candidate = late.reduce_runs(np.logical_or, first, end) | (end - first >= _MIN_STALL_LOSSES)
-            first, end = first[is_candidate], end[is_candidate]
-            if len(first):  # the waits are costly, and a healthy link needs none
-                longest = self.waits_ns.reduce_runs(np.maximum, first, end)
-                found.append(np.array([first, end, longest])[:, longest > threshold])
-        return Stalls(threshold, *np.hstack(found))
+        """Return the runs of late or lost messages in which the receiver waited for longer than the threshold."""
+        return find_stalls(self.delay_ns, stall_threshold_ns(self.ranked_ns), lambda: self.waits_ns)
 
 
 def _age_segments(sent_ns: Column, delay_ns: Column, served_ns: Column) -> Iterator[tuple[Ints, Ints]]:
@@ -148,9 +123,3 @@ def _age_segments(sent_ns: Column, delay_ns: Column, served_ns: Column) -> Itera
         start_age, end_age = served[:-1] - sent, served[1:] - sent
         used = np.flatnonzero((end_age > start_age) & (start_age == delay_ns.read(begin, end)))
         yield start_age[used], end_age[used]
-
-
-def stall_threshold_ns(ranked_ns: Ranking) -> int:
-    """Return the wait above which a stall begins: 3 times the median delay, and at least 20 ms more."""
-    median_ns = int(ranked_ns.median()) if len(ranked_ns) else 0
-    return median_ns + max(2 * median_ns, 20 * MS)

@@ -4,6 +4,7 @@ One step passes through these modules in order:
 
     config                 checks the arguments, and converts delays to lags in steps
     trace_table            lays out a channel's recordings as lookup tables
+    focus                  lists the positions shortly before stalls, for `focus=`
     trace_cursor           tracks each environment's position in those tables, from `random_draws`
     delay_lookup           reads the delay at that position, and applies the episode's scale and offset
     latest_buffer          holds the messages in flight, and returns the newest that has arrived

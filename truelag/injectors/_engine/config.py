@@ -16,6 +16,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING, SECOND, format_duration, format_share, to_ns
 from truelag.injectors._engine.backends import Array
+from truelag.injectors._engine.focus import check_focus, focus_table
 from truelag.injectors._engine.trace_table import TraceTable
 from truelag.injectors._engine.validation import check_channel, check_dt, check_range, warn
 
@@ -90,7 +91,14 @@ class _Use(NamedTuple):
         return self.draws == other.draws or self.channel != other.channel or carry_other_signals
 
 
-class PickledConfig(TypedDict):
+class _PickledFocus(TypedDict, total=False):
+    """Describe the keys that only a line with `focus=` has in its pickle."""
+
+    focus: float
+    focus_starts: Ints | None
+
+
+class PickledConfig(_PickledFocus):
     """Describe a `ReplayConfig` in a pickle. The keys are a stored format."""
 
     channel: Channel
@@ -121,6 +129,7 @@ class ReplayConfig:
         scale: Range | None,
         offset: Range | None,
         units_per_step: int,
+        focus: float = 0,
     ) -> None:
         check_channel(channel)
         self.channel, self.dt, self.units_per_step = channel, check_dt(dt), units_per_step
@@ -130,6 +139,8 @@ class ReplayConfig:
             raise TruelagError(f"offset={offset!r} is in seconds, and beyond max_delay, which is {max_delay:g} s.")
         start_ns = None if start is None else to_ns(start, "start", min_ns=0)
         self.trace = TraceTable(channel, to_ns(dt, "dt"), start_ns)
+        if focus := check_focus(focus, start):
+            self.trace.focus, self.trace.focus_starts = focus, focus_table(channel)
         self._use: _Use | None = None
         self._has_warned = False  # of a double count
 
@@ -191,12 +202,14 @@ class ReplayConfig:
             f"{trace.has_start}, {num_envs}, {seed}, {env_offset})"
         )
         tables = b"".join(table.tobytes() for table in (trace.delays_ns, trace.shifts, trace.thresholds))
+        if trace.focus_starts is not None:
+            text, tables = f"{text}, focus={trace.focus!r}", tables + trace.focus_starts.tobytes()
         return hashlib.sha256(text.encode() + tables).hexdigest()
 
     def to_pickled(self) -> PickledConfig:
         """Return the plain values from which `from_pickled` rebuilds this configuration."""
-        return {
-            "channel": self.channel,
+        pickled: PickledConfig = {
+            "channel": self.channel.with_siblings(()),
             "dt": self.dt,
             "send_every": self.schedule.steps / self.schedule.messages,
             "max_delay": self.max_delay_ns / SECOND,
@@ -204,6 +217,9 @@ class ReplayConfig:
             "offset": self.widest.offset,
             "start_positions": [layout.start for layout in self.trace.layouts] if self.trace.has_start else None,
         }
+        if self.trace.focus:
+            pickled["focus"], pickled["focus_starts"] = self.trace.focus, self.trace.focus_starts
+        return pickled
 
     @classmethod
     def from_pickled(cls, pickled: PickledConfig, units_per_step: int) -> ReplayConfig:
@@ -219,6 +235,7 @@ class ReplayConfig:
         )
         if pickled["start_positions"] is not None:
             config.trace.start_at(pickled["start_positions"])
+        config.trace.focus, config.trace.focus_starts = pickled.get("focus", 0.0), pickled.get("focus_starts")
         return config
 
     def warn_of_late_messages(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Callable
 from truelag.injectors._engine.backends import Array
 
 DRAW_BITS = 31
-POSITION, RECORDING, SCALE, OFFSET = range(4)  # the quantities that are drawn at each reset
+POSITION, RECORDING, SCALE, OFFSET, FOCUS = range(5)  # the quantities that are drawn at each reset
 _MASK = 0xFFFF_FFFF
 
 

@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from truelag.injectors._engine.backends import NUMPY, Array, Backend
-from truelag.injectors._engine.random_draws import DRAW_BITS, POSITION, RECORDING, draw, env_keys
+from truelag.injectors._engine.focus import apply_focus
+from truelag.injectors._engine.random_draws import DRAW_BITS, FOCUS, POSITION, RECORDING, draw, env_keys
 from truelag.injectors._engine.trace_table import TraceLayout, TraceTable
 
 
@@ -29,6 +30,7 @@ class TraceCursor:
         self._trace = trace
         self._shifts: Array = trace.shifts
         self._thresholds: Array = trace.thresholds
+        self._focus_starts: Array = trace.focus_starts
         self._layouts: Array = np.array(trace.layouts, dtype=np.int64)
         self._env_keys: Array = env_keys(seed, np.arange(env_offset, env_offset + num_envs, dtype=np.int64))
         self.backend = NUMPY
@@ -42,6 +44,8 @@ class TraceCursor:
         self.backend = backend
         for name in (*self.CHECKPOINT_KEYS.values(), "_env_keys", "_shifts", "_thresholds", "_layouts"):
             setattr(self, name, backend.copy(getattr(self, name)))
+        if self._focus_starts is not None:
+            self._focus_starts = backend.copy(self._focus_starts)
 
     def reset(self, mask: Array) -> None:
         """Count a reset for the masked environments. They get new positions in `start_episodes`."""
@@ -52,15 +56,19 @@ class TraceCursor:
         """Give the environments that were just reset new positions as of this step, and return their selection."""
         xp = self.backend
         selection, self.just_reset = xp.select(self.just_reset), self.just_reset ^ self.just_reset
-        recording = None
-        if len(self._thresholds):
-            recording = (self.draw(RECORDING, selection)[:, None] >= self._thresholds).sum(1)
+        is_mix = len(self._thresholds) > 0
+        recording = (self.draw(RECORDING, selection)[:, None] >= self._thresholds).sum(1) if is_mix else 0
+        drawn = None if self._trace.has_start else self.draw(POSITION, selection)
+        if self._focus_starts is not None:
+            coin = self.draw(FOCUS, selection)
+            recording, drawn = apply_focus(self._trace.focus, self._focus_starts, coin, recording, drawn, xp.where)
+        if is_mix:
             xp.set_selected(self._recording, selection, recording)
         layout = self._layout(recording)
         start = layout.start
-        if not self._trace.has_start:
+        if drawn is not None:
             # This is drawn * length >> DRAW_BITS, in two parts so that the product fits in int64.
-            drawn, low_bits = self.draw(POSITION, selection), layout.length & (1 << DRAW_BITS) - 1
+            low_bits = layout.length & (1 << DRAW_BITS) - 1
             start = drawn * (layout.length >> DRAW_BITS) + (drawn * low_bits >> DRAW_BITS)
         xp.set_selected(self._offset, selection, (start - step * layout.stride) % layout.length)
         return selection

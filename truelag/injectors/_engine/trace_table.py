@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truelag.core.channel import Channel
+from truelag.core.stream import Ints
 from truelag.injectors._engine.backends import Array
 from truelag.injectors._engine.random_draws import DRAW_BITS
 
@@ -38,6 +39,8 @@ class TraceTable:
         weights, parts = zip(*channel.parts)
         self.is_plain = len(parts) == 1 and not parts[0].segments
         self.has_start = start_ns is not None
+        self.focus = 0.0  # the share of episodes that begin at a row of `focus_starts`
+        self.focus_starts: Ints | None = None  # from `focus_table`; None with no focus, or with no stall to focus on
         self.delays_ns = np.concatenate([part.delay_by_tick for part in parts] * (2 if self.is_plain else 1))
         # A draw picks a recording of a mix by the number of these thresholds that it reaches.
         self.thresholds = np.rint(np.cumsum(weights)[:-1] * (2**DRAW_BITS - 1)).astype(np.int64)
