@@ -43,6 +43,10 @@ ForceOther = Annotated[bool, typer.Option("--force", help="Replace a file of ano
 RunOutput = Annotated[Path, typer.Option("-o", "--output", metavar="RUN", help="The run folder to make.")]
 Duration = Annotated[str, typer.Option(metavar="D", help="Like 30s or 10min. Ctrl-C ends it sooner.")]
 ProfilePath = Annotated[Path, typer.Argument(metavar="PROFILE", help="A profile's file.")]
+Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, max=1024, help="Processes. By default, all cores.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run the trials on this Dask cluster, like tcp://host:8786.")
+]
 LabPath = Annotated[Path, typer.Argument(metavar="LAB.toml", help="A lab file. `truelag init` writes one.")]
 Allow = Annotated[
     list[str] | None, typer.Option(metavar="NETWORK", help="This one too, besides private addresses. Repeatable.")

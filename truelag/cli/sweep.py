@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Json, ProfilePath, select_channel
+from truelag.cli.options import Jobs, Json, ProfilePath, Scheduler, select_channel
 from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND, format_share, parse_duration, parse_share
 
@@ -27,9 +27,8 @@ def sweep(
     delays: Annotated[str, typer.Option(metavar="LIST", help="Constant delays.")] = _DEFAULT_DELAYS,
     seeds: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="Calls at each level.")] = 48,
     threshold: Annotated[str, typer.Option(metavar="PERCENT", help="The share of falls that is too much.")] = "10%",
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=1024, help="Processes. By default, all cores.")
-    ] = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     force: Annotated[bool, typer.Option("--force", help="Begin again, in place of resuming.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -37,6 +36,7 @@ def sweep(
     from truelag.analysis.evaluation.sweep import margin
     from truelag.analysis.evaluation.sweep.running import run_sweep
     from truelag.analysis.evaluation.sweep.trials import BUILT_IN, DELAY, SCALE, Trial
+    from truelag.analysis.evaluation.workers import start_workers
     from truelag.analysis.report.sweep_plot import draw
     from truelag.cli.progress import count_progress
     from truelag.cli.terminal import print_json, print_status, print_table
@@ -59,8 +59,13 @@ def sweep(
         for axis in levels
         for level in levels[axis]
     ]
-    with stop_on_signals() as stop, _locked(output), count_progress("trials") as show:
-        results = run_sweep(trials, profile, swept, output, jobs=jobs, force=force, stop=stop, watch=show)
+    with (
+        stop_on_signals() as stop,
+        _locked(output),
+        start_workers(jobs, scheduler, stop) as workers,
+        count_progress("trials") as show,
+    ):
+        results = run_sweep(trials, profile, swept, output, workers=workers, force=force, watch=show)
     curves, plot = margin.curves(results, share), output / "sweep.png"
     replace_file(plot, draw(curves, share))
 
