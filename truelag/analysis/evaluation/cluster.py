@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -52,7 +53,7 @@ class Cluster:
         self._check_connected()
         try:
             return int(sum(self._client.nthreads(callback_timeout=CONNECT_S * 3).values()))
-        except (OSError, TimeoutError):
+        except (OSError, asyncio.TimeoutError):
             raise self._lost() from None
 
     def check_alive(self) -> None:
@@ -67,7 +68,7 @@ class Cluster:
     def close(self) -> None:
         """Cancel our tasks, and end the processes that the workers keep for us."""
         if self._client.status == "running":
-            with contextlib.suppress(OSError, TimeoutError):
+            with contextlib.suppress(OSError, asyncio.TimeoutError):
                 self._client.cancel(list(self._unfinished))
                 self._client.run(end_pool, self._command, on_error="ignore", callback_timeout=CONNECT_S)
 
@@ -126,10 +127,10 @@ def _make_task(command: str, folder: str, version: str) -> Callable[[bytes], byt
 
         worker = get_worker()
         try:
-            import truelag
+            from truelag.core.version import __version__ as installed
 
-            if truelag.__version__ != version:
-                return f"the worker {worker.address} has truelag {truelag.__version__}"
+            if installed != version:
+                return f"the worker {worker.address} has truelag {installed}"
             from truelag.analysis.evaluation.cluster_worker import run_in_pool
         except ImportError as error:
             return f"the worker {worker.address} cannot import truelag ({error})"
