@@ -23,12 +23,17 @@ FILES = {
 warnings.simplefilter("ignore", truelag.TruelagWarning)  # of outages past max_delay, and of the recordings' low rates
 
 
+def corpus():
+    """Return the folder of real recordings, or exit if it is missing."""
+    if not CORPUS.is_dir():
+        sys.exit(f"This needs the real recordings in {CORPUS}.")
+    return CORPUS
+
+
 def recording(name, part=0, parts=1):
     """As a profile with the channel "action". The parts are equally long in time."""
     file, options = FILES[name]
-    if not CORPUS.is_dir():
-        sys.exit(f"This needs the real recordings in {CORPUS}.")
-    whole = make_profile([truelag.load(CORPUS / "traces" / file, **options)], ["action"]).profile["action"]
+    whole = make_profile([truelag.load(corpus() / "traces" / file, **options)], ["action"]).profile["action"]
     chosen = whole.starts[:-1] * parts // whole.ticks == part
     gaps = np.diff(whole.starts)[chosen]
     return truelag.Profile([replace(whole, delays_ns=whole.delays_ns[chosen], gaps=gaps)])

@@ -1,0 +1,74 @@
+"""Recommend the delays to train with, from a profile's own statistics. docs/evidence.md tests the rule."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from truelag.analysis.stats.timeline import Timeline
+from truelag.core.chain import ACTION, OBSERVATION
+from truelag.core.channel import Channel
+from truelag.core.errors import TruelagError
+from truelag.core.profile import Profile
+from truelag.core.stream import Floats
+from truelag.core.units import SECOND
+
+TRAINABLE_STALL_S = 0.3
+"""The longest wait, above the loop's median delay, that is treated as a stall to train for and not as an outage."""
+
+_FOCUS = 0.75
+_MARGIN_S = 0.02
+_MOMENTS = 50_000
+
+
+class Recommendation(NamedTuple):
+    """Hold what to train with. The two ways to train are alternatives: use `replay_options` or `range_s`."""
+
+    replay_options: dict[str, float | tuple[float, float]]  # DelayLine's keyword arguments, the same for each channel
+    range_s: tuple[float, float]  # from which each episode draws one constant delay, of the whole loop
+    outage_s: float  # the longest stall on any of the channels, or 0 if they have none
+    needs_watchdog: bool  # whether that stall is too long to train for
+    channels: tuple[str, ...]  # the names of the channels that were taken as the loop
+
+
+class _Waits(NamedTuple):
+    """Hold the seconds from a message's sending until it, or a newer one, arrives."""
+
+    sampled_s: Floats  # at `_MOMENTS` evenly spaced moments, through each recording of a mix in turn
+    longest_stall_s: float
+
+
+def recommend(profile: Profile) -> Recommendation:
+    """Return the recommendation for a profile's control loop.
+
+    The loop is the channels `observation` and `action`. A profile with neither gives its slowest channel, since its
+    channels may overlap, as a round trip and its two directions do.
+    """
+    names = [name for name in (OBSERVATION, ACTION) if name in profile]
+    waits = {name: _waits(profile[name]) for name in names or profile}
+    names = names or [max(waits, key=lambda name: waits[name].sampled_s.mean())]
+    loop = [waits[name] for name in names]
+
+    delays_s = np.sum([one.sampled_s for one in loop], axis=0)
+    limit_s = float(np.median(delays_s)) + TRAINABLE_STALL_S
+    least_s, p99_s = np.quantile(delays_s[delays_s <= limit_s], [0, 0.99])
+    options: dict[str, float | tuple[float, float]] = {"offset": (0.0, _MARGIN_S / len(loop))}
+    if outage_s := max(one.longest_stall_s for one in loop):
+        options["focus"] = _FOCUS
+    range_s = (round(float(least_s), 3), round(float(p99_s), 3))
+    return Recommendation(options, range_s, outage_s, outage_s > limit_s, tuple(names))
+
+
+def _waits(channel: Channel) -> _Waits:
+    """Return a channel's waits. Unlike delays, they count the time that losses cost."""
+    ends = np.rint(np.cumsum([share for share, _ in channel.parts]) * _MOMENTS).astype(int)
+    sampled_ns, longest_ns = [], 0
+    for count, (_, recording) in zip(np.diff(ends, prepend=0), channel.parts):
+        timeline = Timeline.of(*recording.played(), can_pause=False)
+        if not len(timeline.ranked_ns):
+            raise TruelagError(f"Channel {channel.name!r} loses every message, so it has no delay to train with.")
+        moments_ns = np.linspace(0, recording.ticks * recording.tick_ns, count, endpoint=False).astype(np.int64)
+        sampled_ns.append(timeline.waits_ns[timeline.sent_ns.searchsorted(moments_ns, side="right") - 1])
+        longest_ns = max(longest_ns, int(timeline.stalls.lengths_ns.max(initial=0)))
+    return _Waits(np.concatenate(sampled_ns) / SECOND, longest_ns / SECOND)
