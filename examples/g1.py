@@ -1,7 +1,7 @@
 """Run Unitree's pretrained G1 walker in MuJoCo, with its actions crossing a profile's channel.
 
     python g1.py FOLDER lab.json [CHANNEL]
-    G1_FOLDER=FOLDER truelag sweep lab.json --policy g1.py:falls -o sweep/
+    G1_FOLDER=FOLDER truelag sweep lab.json --policy g1.py:metrics -o sweep/
 
 FOLDER has `g1_12dof.xml` and `g1_policy.npz`: the model and the weights of unitreerobotics/unitree_rl_gym, the latter
 as plain arrays under their names in PyTorch.
@@ -21,6 +21,7 @@ from truelag.injectors.mujoco import Sensor, Stepper
 PERIOD_S, GAIT_S, WALK_S, FALLEN_M = 0.02, 0.8, 20, 0.45
 KP, KD = np.tile([100, 100, 100, 150, 40, 40], 2), np.tile([2, 2, 2, 4, 2, 2], 2)
 REST = np.tile([-0.1, 0, 0, 0.3, -0.2, 0], 2)
+PUSH_MPS, PUSH_EVERY_S = 0.5, 4
 COMMAND = np.array([0.5, 0, 0]) * (2, 2, 0.25)
 
 
@@ -63,22 +64,36 @@ def load(folder):
     return mujoco.MjModel.from_xml_path(str(Path(folder, "g1_12dof.xml"))), dict(np.load(Path(folder, "g1_policy.npz")))
 
 
-def walk(folder, channel, seed=0, **options):
-    """Walk for `WALK_S` seconds. Return whether the robot fell, and the metres that it moved forward."""
+def walk(folder, channel, seed=0, *, push=0.0, **options):
+    """Walk for `WALK_S` seconds. Return whether the robot fell, and the metres that it moved forward.
+
+    Every `PUSH_EVERY_S`, it is pushed at `push` m/s. The seed chooses the moments and the directions.
+    """
     model, weights = load(folder)
     data, sensors = mujoco.MjData(model), {"state": Sensor(read=read_state)}
     timing = {"period": PERIOD_S, "sensors": sensors, "action": channel, "initial": REST, "seed": seed, **options}
     stepper = Stepper(model, data, Walker(weights), apply=drive_joints, **timing)
-    for _ in range(10 * WALK_S):
+    random = np.random.default_rng(seed)
+    first_push = random.integers(10, 10 * PUSH_EVERY_S)
+    for tenth in range(10 * WALK_S):
+        if push and tenth % (10 * PUSH_EVERY_S) == first_push:
+            angle = random.uniform(0, 2 * np.pi)
+            data.qvel[:2] += push * np.cos(angle), push * np.sin(angle)
         stepper.run(0.1)
         if data.qpos[2] <= FALLEN_M:
             break
     return bool(data.qpos[2] <= FALLEN_M), float(data.qpos[0])
 
 
+def metrics(profile, seed):
+    """Return whether a walk with pushes ends in a fall, and how far it got, for `truelag sweep`."""
+    fell, metres = walk(os.environ["G1_FOLDER"], profile["action"], seed, push=PUSH_MPS)
+    return {"fell": fell, "distance_m": metres}
+
+
 def falls(profile, seed):
-    """Return whether one walk under a profile ends in a fall, as `truelag sweep` asks."""
-    return walk(os.environ["G1_FOLDER"], profile["action"], seed)[0]
+    """Return only whether that walk ends in a fall, which is the least that `truelag sweep` needs."""
+    return metrics(profile, seed)["fell"]
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 import json
+import math
+import re
 import shutil
+from unittest.mock import ANY
 
-import numpy as np
 import pytest
 from support import ROOT, TRUELAG, cli, cli_json, refusal, wait_until
 
 from truelag import Profile
-from truelag.analysis.evaluation.sweep.margin import curves
-from truelag.analysis.evaluation.sweep.trials import DELAY, Trial
+from truelag.analysis.evaluation.sweep.journal import Journal
+from truelag.analysis.evaluation.sweep.results import Tally, Trial
 
 POLICIES = """
 import os, time
@@ -25,10 +27,10 @@ def felt(profile):
 
 def brittle(profile, seed):
     print("policies print things")
-    return bool(felt(profile) > 0.075)
+    return {"fell": bool(felt(profile) > 0.075), "drift": np.random.default_rng(seed).normal()}
 
 def sturdy(profile, seed):
-    return np.full(3, felt(profile) > 0.5)
+    return (np.arange(100) == seed % 2 * 100) | (felt(profile) > 0.5)
 
 def waiting(profile, seed):
     while seed and not os.path.exists("go"):
@@ -39,6 +41,13 @@ def deaf(profile, seed): return not profile["observation"]
 def scoring(profile, seed): return 0.5
 def failing(profile, seed): return profile["acton"]
 def crashing(profile, seed): os._exit(3)
+def seedless(profile, seed): return bool(felt(profile) > 0.075)
+def wavering(profile, seed): return {"fell" if seed else "fall": not profile["action"]}
+def counting(profile, seed): return {f"seed {seed}": len(profile["action"].name)}
+
+def scored(profile, seed):
+    noise = np.random.default_rng(seed).normal(0, 0.1, 4)
+    return {r"$\\nonsense^$": 100 * felt(profile) + noise, "_slipped": noise > 0, "[/]": [1.0, np.nan]}
 """
 
 
@@ -55,7 +64,7 @@ def test_two_policies_side_by_side_with_known_margins(sweep, tmp_path):
     brittle, sturdy = cli_json(*both)["policies"].values()
     assert [brittle["delays"][key] for key in ("low_s", "margin_s", "high_s")] == [0.07, 0.08, 0.08]
     assert [brittle["scales"][key] for key in ("low", "margin", "high")] == [1.6, 1.8, 1.8]
-    assert (sturdy["delays"]["margin_s"], sturdy["delays"]["points"][0]["episodes"]) == (None, 144)
+    assert (sturdy["delays"]["margin_s"], sturdy["delays"]["points"][0]["episodes"]) == (None, 4800)
     text = cli(*both).stdout
     assert "falls from 80 ms (95% confidence interval: over 70 ms, at most 80 ms), and falls from 1.8 times" in text
     assert "walkers.py:sturdy tolerates 100 ms, the most that was tried," in text
@@ -85,7 +94,8 @@ def test_the_built_in_task_and_a_stored_sweep_of_format_1(tmp_path):
     folder = shutil.copytree(ROOT / "tests/formats/sweep-1", tmp_path / "out")
     options = ("--channel", "plain", "--delays", "0,200ms", "--scales", "1", "--seeds", 2)
     result = cli_json("sweep", ROOT / "tests/formats/profile-1.json", "-o", folder, *options)
-    assert [point["fell"] for point in result["policies"]["cartpole"]["delays"]["points"]] == [0, 200]
+    points = result["policies"]["cartpole"]["delays"]["points"]
+    assert [(point["fell"], point["distinct_seeds"]) for point in points] == [(0, 2), (200, 2)]
     assert [json.loads(line)["seed"] for line in (folder / "trials.jsonl").read_text().splitlines()] == [0] * 3 + [
         1
     ] * 3
@@ -104,6 +114,8 @@ def test_the_built_in_task_meets_the_observations_delay_too(sweep):
         (("--policy", "walkers:scoring"), "must return whether it fell"),
         (("--policy", "walkers:failing"), "walkers.py, line 29: Profile: no channel 'acton'"),
         (("--policy", "walkers:crashing"), "crashed"),
+        (("--policy", "walkers:wavering"), 'returns "fell" in only some trials'),
+        (("--policy", "walkers:counting"), "returns over 24 metrics"),
         (("--policy", "walkers:nobody"), "has no function 'nobody'"),
         (("--policy", "runners:go"), "No module named 'runners'"),
         (("--policy", "walkers"), "module:function"),
@@ -117,16 +129,47 @@ def test_mistakes(sweep, options, message):
     assert message in cli(*sweep, *options, status=2).stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("alike", [1, 20])
-@pytest.mark.slow
-def test_the_interval_holds_the_true_margin_even_when_a_seeds_episodes_are_alike(alike):
-    random, levels, held = np.random.default_rng(0), np.arange(10, 110, 5), 0
-    truth = 50 - 8 * np.log(9)
-    for _ in range(200):
-        fell = random.random((len(levels), 48)) < 1 / (1 + np.exp((50 - levels[:, None]) / 8))
-        results = {
-            Trial("p", DELAY, levels[at], seed): (one * alike, alike) for (at, seed), one in np.ndenumerate(fell)
-        }
-        _, low, high = curves(results, 0.1)["p"][DELAY].margin
-        held += (low or 0) < truth <= high
-    assert held >= 190
+def test_a_function_that_ignores_its_seed_gets_no_confidence(sweep):
+    command = (*sweep, "--policy", "walkers:seedless")
+    result = cli_json(*command)
+    delays = result["policies"]["walkers:seedless"]["delays"]
+    assert [delays[key] for key in ("low_s", "margin_s", "high_s")] == [None, 0.08, None]
+    assert {(point["episodes"], point["distinct_seeds"]) for point in delays["points"]} == {(48, 1)}
+    (caution,) = result["cautions"]
+    assert "so 48 seeds count as 1. Let the seed choose pushes" in caution
+    text = cli(*command).stdout
+    assert caution in text
+    assert "falls from 80 ms (too few distinct seeds for a confidence interval)" in text
+    assert "0% (0% to 95%) *" in text
+
+
+@pytest.mark.dependencies
+def test_named_metrics_without_falls(sweep, tmp_path):
+    command = (*sweep, "--policy", "walkers:scored", "--seeds", 12)
+    done = cli(*command)
+    assert done.stderr.splitlines()[-1] == "Wrote out/sweep.png"
+    for text in (r"$\nonsense^$, action delayed by", "no margin", "[/] was NaN or infinite in 84 episodes"):
+        assert text in done.stdout
+    assert re.search(r"70 ms +[67]\.\d{3} ± 0\.0\d\d\n", done.stdout)
+    delays = cli_json(*command)["policies"]["walkers:scored"]["delays"]
+    assert (delays["margin_s"], delays["points"]) == (None, [])
+    score, slipped, constant = delays["metrics"].values()
+    assert all(one["low"] < 100 * one["delay_s"] < one["high"] < one["low"] + 0.1 for one in score)
+    assert 0.2 < slipped[0]["low"] < 0.5 < slipped[0]["high"] < 0.8
+    assert constant[0] == {"delay_s": 0, "mean": 1, "episodes": 12, "low": None, "high": None, "distinct_seeds": 12}
+    assert len((tmp_path / "out/trials.jsonl").read_text().splitlines()) == 7 * 12
+
+
+def test_a_stored_sweep_with_metrics_keeps_all_but_its_damaged_lines(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/formats/sweep-1-metrics", tmp_path / "out")
+    timing, path = json.loads((folder / "sweep.json").read_text())["timing"], folder / "trials.jsonl"
+    results = Journal(folder, timing, {}, force=False).results
+    assert len(results) == 4
+    assert results[Trial("walk:run", "scale", 1, 1)] == {
+        "fell": Tally(1, 2, is_flag=True),
+        "error": Tally(math.pi, 1, left_out=1, fingerprint=ANY),
+    }
+    whole = path.read_text()
+    for old, new in (('"total": 1.0', '"total": 3.0'), ("true", "1"), ('"left_out": 1', '"left_out": "1"')):
+        path.write_text(new.join(whole.rsplit(old, 1)))
+        assert len(Journal(folder, timing, {}, force=False).results) == 3

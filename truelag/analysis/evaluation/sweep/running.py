@@ -8,38 +8,55 @@ from functools import partial
 from pathlib import Path
 
 from truelag.analysis.evaluation.sweep.journal import Journal
-from truelag.analysis.evaluation.sweep.trials import Trial, run_trial, source_of
+from truelag.analysis.evaluation.sweep.results import FELL, MAX_METRICS, Result, Trial
+from truelag.analysis.evaluation.sweep.trials import Task, run_trial, source_of
 from truelag.analysis.evaluation.workers import CrashedError, StoppedError, Workers
 from truelag.core.errors import TruelagError
 from truelag.core.files import read_bytes
 
 
 def run_sweep(
+    tasks: Sequence[Task],
     trials: Sequence[Trial],
-    profile: Path,
-    channel: str,
     folder: Path,
     *,
     workers: Workers,
     force: bool,
     watch: Callable[[int, int], None],
-) -> dict[Trial, tuple[int, int]]:
-    """Return the falls and the episodes of each trial. Trials that the folder already has are not run again."""
-    done = 0
+) -> dict[Trial, Result]:
+    """Return the result of each trial. Trials that the folder already has are not run again.
+
+    The tasks have one profile and channel. `watch` is told how many trials this call has run, and how many it needs to.
+    """
+    left = len(trials)
     try:
-        timing = hashlib.sha256(read_bytes(profile) + channel.encode()).hexdigest()
-        policies = dict.fromkeys(trial.policy for trial in trials)
-        sources = dict(workers.run({policy: partial(source_of, policy) for policy in policies}))
-        journal = Journal(folder, timing, sources, force=force)
-        calls = {one: partial(run_trial, one, profile, channel) for one in trials if one not in journal.results}
-        done = len(trials) - len(calls)
+        timing = hashlib.sha256(read_bytes(tasks[0].profile) + tasks[0].channel.encode()).hexdigest()
+        shared = {task.policy: (task, task.digest_files()) for task in tasks}
+        sources = dict(workers.run({policy: partial(source_of, *both) for policy, both in shared.items()}))
+        journal = Journal(folder, timing, {policy: sources[policy] for policy in shared}, force=force)
+        names: dict[str, set[str]] = {}
+        for trial in filter(journal.results.__contains__, trials):
+            _check_names(names, trial, journal.results[trial])
+        calls = {one: partial(run_trial, *shared[one.policy], one) for one in trials if one not in journal.results}
+        left = len(calls)
         for trial, result in workers.run(calls):
-            journal.add(trial, *result)
-            done += 1
-            watch(done, len(trials))
+            _check_names(names, trial, result)
+            journal.add(trial, result)
+            left -= 1
+            watch(len(calls) - left, len(calls))
     except StoppedError:
-        left = f"{len(trials) - done:,} of {len(trials):,}"
-        raise TruelagError(f"{folder}: stopped with {left} trials to go. The same command goes on from here.") from None
+        rest = f"{left:,} of {len(trials):,}"
+        raise TruelagError(f"{folder}: stopped with {rest} trials to go. The same command goes on from here.") from None
     except CrashedError as error:
         raise TruelagError(f"{folder}: {error} What was done is kept.") from None
     return {trial: journal.results[trial] for trial in trials}
+
+
+def _check_names(names: dict[str, set[str]], trial: Trial, result: Result) -> None:
+    """Add a result's metrics to those that its policy has returned so far, and check that they go together."""
+    known = names.setdefault(trial.policy, set(result))
+    if (FELL in known) != (FELL in result):
+        raise TruelagError(f'{trial.policy}: returns "{FELL}" in only some trials. Return it in all, or in none.')
+    known.update(result)
+    if len(known) > MAX_METRICS:
+        raise TruelagError(f"{trial.policy}: returns over {MAX_METRICS} metrics. Return fewer, under fixed names.")

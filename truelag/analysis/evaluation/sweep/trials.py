@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from truelag.analysis.evaluation.sweep.results import BUILT_IN, SCALE, Result, Trial, to_result
 from truelag.analysis.evaluation.user_code import call_user_code, import_user_module
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
+from truelag.core.files import read_bytes
 from truelag.core.profile import Profile
 
-BUILT_IN = "cartpole"
-SCALE, DELAY = "scale", "delay_s"
 _DIRECTIONS = ("action", "observation")
 
 
-class Trial(NamedTuple):
-    """Identify one call of a policy."""
+class Task(NamedTuple):
+    """Hold what all the trials of one policy share."""
 
     policy: str
-    axis: str
-    level: float
-    seed: int
+    profile: Path
+    channel: str  # the one that gets the constant delays
+
+    def digest_files(self) -> str:
+        """Return a digest of the files that the task names, as this machine has them. It imports nothing."""
+        place = self.policy.rpartition(":")[0]
+        code = place if place.endswith(".py") else f"{place.replace('.', '/')}.py"
+        content = read_bytes(self.profile) + (read_bytes(code) if os.path.isfile(code) else b"")
+        return hashlib.sha256(content).hexdigest()
 
 
 class _TrackedProfile(Profile):
@@ -40,35 +45,46 @@ class _TrackedProfile(Profile):
         return super().__getitem__(name)
 
 
-def run_trial(trial: Trial, profile_path: Path, channel: str) -> tuple[int, int]:
-    """Return the number of episodes that fell, and the number that ran."""
-    profile = _TrackedProfile(_timing(profile_path, channel, trial.axis, trial.level).values())
+def run_trial(task: Task, files: str, trial: Trial) -> Result:
+    """Return what the policy measured. `files` is the task's digest on the machine where the command runs."""
+    _check_files(task, files)
+    channel = task.channel
+    profile = _TrackedProfile(_timing(task.profile, channel, trial.axis, trial.level).values())
     where = f"{trial.policy}, with seed {trial.seed} and {trial.axis} {trial.level:g}"
     if trial.policy == BUILT_IN:
         from truelag.analysis.evaluation import cartpole
 
         both = channel in _DIRECTIONS and set(_DIRECTIONS) <= set(profile)
         action, observation = (profile[name] for name in _DIRECTIONS) if both else (profile[channel], None)
-        fell: Any = cartpole.episodes(action, trial.seed, cartpole.ROBOTS // 10, observation)
+        returned: Any = cartpole.episodes(action, trial.seed, cartpole.ROBOTS // 10, observation)
     else:
-        fell = call_user_code(where, _import_policy(trial.policy), profile, trial.seed)
-    falls = np.asarray(fell.cpu() if hasattr(fell, "cpu") else fell)
-    if falls.dtype != bool or not falls.size:
-        raise TruelagError(f"{where}: must return whether it fell, as a bool or an array of them, not {fell!r:.80}.")
+        returned = call_user_code(where, _import_policy(trial.policy), profile, trial.seed)
+    result = to_result(returned, where)
     if channel not in profile.read:
         raise TruelagError(
             f"{where}: never read the channel {channel!r} of the profile that it was given, and so met no constant "
             "delay. Use that channel, or name another with --channel."
         )
-    return int(falls.sum()), falls.size
+    return result
 
 
-def source_of(policy: str) -> str:
+def source_of(task: Task, files: str) -> str:
     """Return a digest of the policy's own file, by which to tell that it has changed."""
+    _check_files(task, files)
+    policy = task.policy
     if policy == BUILT_IN:
         return ""
     path = getattr(sys.modules.get(getattr(_import_policy(policy), "__module__", "")), "__file__", None)
     return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else ""
+
+
+@functools.cache
+def _check_files(task: Task, files: str) -> None:
+    if task.digest_files() != files:
+        raise TruelagError(
+            f"{task.policy}: a worker sees another version of it or of {task.profile}, or none. "
+            "Give each worker the same files at the same paths, and do not edit them while a sweep runs."
+        )
 
 
 @functools.cache
