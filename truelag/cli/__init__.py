@@ -22,6 +22,7 @@ from truelag.cli import (
     doctor,
     drift,
     emulate,
+    evaluate,
     excite,
     export,
     include,
@@ -49,7 +50,7 @@ _COMMANDS_BY_JOB: dict[str, tuple[Callable[..., None], ...]] = {
     "Measure one thing": (probe.probe, reflect.reflect, clock.clock, response.response, excite.excite, offset.offset),
     "Measure a whole lab": (init.init, measure.measure, watch.watch, bundle.bundle, agent.agent, keys.keys),
     "Read a recording": (stats.stats, report.report, chain.chain),
-    "Train on it": (profile.profile, sweep.sweep, emulate.emulate, export.export, drift.drift),
+    "Train on it": (profile.profile, evaluate.evaluate, sweep.sweep, emulate.emulate, export.export, drift.drift),
     "Test a loop": (record.record, include.include, reference.reference, budget.budget, check.check, compare.compare),
 }
 _PARSER_SETTINGS: dict[Callable[..., None], dict[str, Any]] = {

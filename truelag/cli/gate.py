@@ -1,8 +1,9 @@
-"""Provide what `check`, `compare` and `drift` share: their output files, their display and their exit codes."""
+"""Provide what the gates share: their output files, their display and their exit codes."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple, NoReturn
 
@@ -46,15 +47,25 @@ class GateOutputs(NamedTuple):
 
     def finish(self, result: Result, *runs: Run) -> NoReturn:
         """Print the result, write its files, and exit with its verdict's code. The report describes `runs` in full."""
+        from truelag.cli.results import print_gate_result
+
+        def render_report() -> str:
+            from truelag.analysis.report.page import render
+
+            return render(runs, gate=result)[0]
+
+        self.write(result, lambda: print_gate_result(result), render_report)
+
+    def write(self, result: Result, print_result: Callable[[], None], render_report: Callable[[], str]) -> NoReturn:
+        """Do as `finish` does, for a gate that has its own display and its own report."""
         from truelag.analysis.gates.result import EXIT_CODES
         from truelag.analysis.gates.summaries import as_junit, as_markdown
-        from truelag.cli.results import print_gate_result
         from truelag.cli.terminal import print_json
 
         if self.as_json:
             print_json(result.to_json())
         else:
-            print_gate_result(result)
+            print_result()
         if self.junit:
             replace_file(self.junit, as_junit(result))
         if self.markdown and _is_job_summary(self.markdown):
@@ -63,9 +74,7 @@ class GateOutputs(NamedTuple):
         elif self.markdown:
             replace_file(self.markdown, as_markdown(result))
         if self.report:
-            from truelag.analysis.report.page import render
-
-            replace_file(self.report, render(runs, gate=result)[0])
+            replace_file(self.report, render_report())
         raise typer.Exit(EXIT_CODES[result.verdict])
 
 

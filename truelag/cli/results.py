@@ -27,6 +27,7 @@ from truelag.core.units import count_of
 
 if TYPE_CHECKING:
     from truelag.analysis.findings.analyse import Analysis
+    from truelag.analysis.gates.checkpoint_result import CheckpointResult
     from truelag.analysis.gates.result import Result
     from truelag.analysis.stats.schema import LoopStats, StreamStats
 
@@ -160,6 +161,18 @@ def print_gate_result(result: Result) -> None:
     print_rows(result.rows())
     _print_worst_cycles(result.loops)
     print_notes(map(Note.from_finding, result.remarks()))
+
+
+def print_checkpoint_result(result: CheckpointResult) -> None:
+    """Print the verdict on checkpoints, and then their tables, the findings and what the episodes were."""
+    print_notes(Note("", text) for text in (result.headline, result.advice) if text)
+    print(flush=True)
+    for name, tables in itertools.groupby(result.tables(), key=lambda table: table[0]):
+        if name:
+            print_notes([Note("", f"{name} {result.rulings[name].reason}.")])
+        for _, rows in tables:
+            print_rows(rows)
+    print_notes([*map(Note.from_finding, result.findings), Note("method", result.method)])
 
 
 def _print_worst_cycles(loops: Mapping[str, LoopStats]) -> None:

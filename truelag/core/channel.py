@@ -7,7 +7,7 @@ import math
 import numbers
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -116,11 +116,15 @@ class Channel:
 
     def delay_at(self, position_ns: int) -> int:
         """Return the delay of a message sent at this position, or MISSING. The recording wraps at its end."""
+        return int(self.delay_by_tick[self.stored_tick(position_ns)])
+
+    def stored_tick(self, position_ns: Any) -> Any:
+        """Return the index into `delay_by_tick` of a position, or of each in an array of them."""
         tick = position_ns // self.tick_ns % self.ticks
         if self.segments:
             place, within = divmod(tick, self.segments.ticks)
-            tick = int(self.segments.order[place]) * self.segments.ticks + within
-        return int(self.delay_by_tick[tick])
+            tick = self.segments.order[place] * self.segments.ticks + within
+        return tick
 
     def samples(self) -> tuple[Ints, Ints]:
         """Return the send times and the delays, in nanoseconds, of one pass through the recording."""

@@ -312,6 +312,16 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
         Entry("assumed", "some delays were assumed, and not measured", "replay.md"),
         Entry("reduced", "only part of a long recording was kept or analysed", "replay.md"),
     ),
+    "Checkpoints": (
+        Entry("wrong-setup", "a policy fails even with no delay", "evaluate.md#the-verdict"),
+        Entry(
+            "worse-tracking",
+            "a policy stands under replay, but follows its command less well",
+            "evaluate.md#the-verdict",
+        ),
+        Entry("slower-loop", "actions were recorded at a lower rate than the policy's own", "evaluate.md#timing"),
+        Entry("unused-channels", "a channel was not replayed, or a direction had none", "evaluate.md#timing"),
+    ),
 }
 
 REMEDIES = {

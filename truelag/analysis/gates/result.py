@@ -17,7 +17,12 @@ from truelag.core.stream import Stream
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
 NOT_JUDGED = "not judged"
 EXIT_CODES = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
-SIDES = {"check": ("limit", "measured"), "compare": ("base", "new"), "drift": ("profile", "today")}
+SIDES = {
+    "check": ("limit", "measured"),
+    "compare": ("base", "new"),
+    "drift": ("profile", "today"),
+    "evaluate": ("no delay", "replay"),
+}
 _ORDER = (FAIL, INCONCLUSIVE, PASS, NOT_JUDGED)
 
 PRESENCE = Metric("samples", COUNT, lambda stream, _: float((~stream.lost).sum()))

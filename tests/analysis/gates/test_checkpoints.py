@@ -1,0 +1,132 @@
+"""Check the verdicts, margins and moments of `evaluate` on toy policies, whose falls are known exactly."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from support import codes
+from toy_policies import evaluated, stalling, toy
+
+from truelag import Profile
+from truelag.analysis.gates.summaries import as_junit, as_markdown
+
+HEALTHY = stalling(300, [], origin="imported")
+RARE_STALL = stalling(3600, [(1234, 0.6)], origin="imported")
+
+
+def report(*arguments, **options):
+    return json.loads(json.dumps(evaluated(*arguments, **options).to_json(), allow_nan=False))
+
+
+def test_a_healthy_link_passes_with_no_findings_and_the_true_margins():
+    result = report({"walker": toy(0.105)}, HEALTHY)
+    (policy,) = result["policies"]
+    assert (result["verdict"], result["findings"]) == ("pass", [])
+    assert policy["no_delay"].keys() == policy["replay"].keys()
+    # The age at the motors is the delay, plus up to 10 ms for which an action is held.
+    assert policy["delay_margin_s"] == 0.1
+    assert policy["margins"]["delay"] == {"tolerated_s": 0.09, "fails_at_s": 0.1, "fell": 8, "episodes": 8}
+    assert (policy["margins"]["stall"]["tolerated_s"], policy["margins"]["stall"]["fails_at_s"]) == (0.08, 0.1)
+    assert (policy["margins"]["scale"]["tolerated"], policy["margins"]["scale"]["fails_at"]) == (16, 24)
+    assert (policy["margins"]["rate"]["tolerated_hz"], policy["margins"]["rate"]["fails_at_hz"]) == (10, None)
+    change = policy["change"]
+    assert change["low_effort_nm"] == pytest.approx(0.01, abs=1e-4) == change["high_effort_nm"]
+
+
+def test_one_stall_in_an_hour_fails_and_is_found():
+    result = report({"walker": toy(0.3)}, RARE_STALL)
+    (policy,) = result["policies"]
+    assert result["verdict"] == "fail"
+    assert policy["replay"]["low_per_hour"] < 1 < policy["replay"]["high_per_hour"]
+    assert policy["replay"]["falls_per_hour"] == pytest.approx(1, rel=0.2)
+    (moment,) = policy["moments"]
+    assert (moment["channel"], moment["time_s"]) == ("action", pytest.approx(1234, abs=0.05))
+    assert moment["age_s"] == pytest.approx(0.62, abs=0.03)
+    assert moment["fell"] == moment["met"] == policy["replay"]["fell"]
+    assert policy["margins"]["scale"]["fails_at"] == 0.5
+
+
+def test_a_steady_delay_fails_with_no_moment_to_blame():
+    (policy,) = report({"walker": toy(0.05)}, stalling(300, [], base_s=0.08), episodes=4)["policies"]
+    assert (policy["verdict"], policy["replay"]["fall_share"], policy["moments"]) == ("fail", 1, [])
+
+
+def test_a_few_falls_are_confirmed_on_fresh_seeds():
+    result = evaluated({"walker": toy(0.3, chance=0.4)}, RARE_STALL)
+    replay = result.evaluation.studies["walker"].replay
+    assert 0 < replay.summary.fell < 5
+    assert (result.verdict, replay.disagreement.pairs) == ("fail", 104)
+
+
+def test_a_single_fall_that_does_not_recur_is_inconclusive():
+    def once(conditions, seed, timing, film=False):
+        return toy(0.3 if seed == 79 else 9)(conditions, seed, timing)
+
+    result = evaluated({"walker": once}, RARE_STALL)
+    assert result.verdict == "inconclusive"
+    assert "fell in 1 of 104 episodes only under lab.json" in result.headline
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(0.1, "fail"), (5, "inconclusive"), (30, "pass")])
+def test_a_limit_on_falls_is_judged_by_the_interval(limit, verdict):
+    assert evaluated({"walker": toy(0.3)}, RARE_STALL, max_per_hour=limit).verdict == verdict
+
+
+def test_too_few_episodes_cannot_pass():
+    result = evaluated({"walker": toy(0.3)}, HEALTHY, episodes=12)
+    assert (result.verdict, result.advice) == ("inconclusive", "Give --episodes 80, or more.")
+    assert evaluated({"walker": toy(0.9)}, stalling(40_000, [(9, 0.5)])).verdict == "pass"  # the least even weights
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"),
+    [(toy(-1), "no pushes"), (toy(1, pushed_over=0.4), "--push 0"), (toy(1, speed_mps=0.01), "does not walk")],
+)
+def test_a_failure_with_no_delay_blames_the_set_up(policy, words):
+    result = report({"walker": policy}, RARE_STALL, episodes=20)
+    assert (result["verdict"], result["policies"][0]["delay_margin_s"]) == ("inconclusive", None)
+    assert "the set-up is wrong" in result["summary"]
+    assert [(one["code"], words in one["message"]) for one in result["findings"]] == [("wrong-setup", True)]
+
+
+def test_falls_that_pushes_cause_are_not_blamed_on_timing():
+    result = evaluated({"walker": toy(1, pushed_over=0.03)}, HEALTHY, episodes=200)
+    assert result.evaluation.studies["walker"].no_delay.fell > 0
+    assert result.verdict == "pass"
+
+
+def test_checkpoints_are_ranked_on_the_same_episodes():
+    result = report({"weak": toy(0.06), "strong": toy(0.9), "fair": toy(0.7)}, RARE_STALL)
+    assert [one["verdict"] for one in result["policies"]] == ["fail", "pass", "pass"]
+    assert result["verdict"] == "fail"
+    assert [(one["name"], one["worse"]) for one in result["comparisons"]] == [("fair", False), ("weak", True)]
+
+
+def test_a_slower_loop_is_suggested_and_replayed():
+    profile = Profile.from_delays({"action": [0.0] * 9000}, 1 / 35, origin="imported")
+    assert codes(evaluated({"walker": toy(0.015)}, profile).findings) == {"slower-loop"}
+    slow = evaluated({"walker": toy(0.015)}, profile, rate_hz=35)
+    assert (slow.verdict, codes(slow.findings)) == ("fail", set())
+
+
+def test_what_limits_a_pass_is_said():
+    delays = {"action": [0.06] * 500, "inference": [0.01] * 500}
+    result = evaluated({"walker": toy(0.3)}, Profile.from_delays(delays, 0.02, origin="imported"))
+    assert (result.verdict, codes(result.findings)) == (
+        "pass",
+        {"worse-tracking", "unused-channels", "short-recording"},
+    )
+
+
+def test_junit_and_markdown_have_each_checkpoint_and_keep_names_as_text():
+    name = "<b>a|*b*&</b>"
+    result = evaluated({name: toy(0.3), "good": toy(0.9), "wrong": toy(-1)}, RARE_STALL)
+    cases = ElementTree.fromstring(as_junit(result)).iter("testcase")
+    assert [(one.get("name"), one[0].tag) for one in cases] == [
+        (f"{name} falls", "failure"),
+        ("wrong falls", "skipped"),
+        ("good falls", "system-out"),
+    ]
+    text = as_markdown(result)
+    assert text.startswith("### truelag evaluate\n\n**FAIL: under lab.json, \\<b\\>a\\|\\*b\\*\\&")
+    assert "| constant action delay | 280 ms | 300 ms (8 of 8) |" in text

@@ -1,0 +1,248 @@
+"""Present an evaluation of checkpoints as a gate's result: a sentence, tables and JSON."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from truelag.analysis.evaluation.estimates import Disagreement, Estimate, Summary
+from truelag.analysis.evaluation.margins import DELAY, KINDS, Kind, Margin
+from truelag.analysis.evaluation.outcome import METRICS
+from truelag.analysis.evaluation.running import Evaluation
+from truelag.analysis.evaluation.scenario import EPISODE_S
+from truelag.analysis.evaluation.study import Study
+from truelag.analysis.gates.checkpoint_findings import evaluation_findings
+from truelag.analysis.gates.checkpoint_verdict import Ruling, format_estimate, judge
+from truelag.analysis.gates.metrics import SHARE, Metric
+from truelag.analysis.gates.result import Judgement, Result, bullet_list
+from truelag.core.profile import Profile
+from truelag.core.units import count_of, format_duration, format_moment, format_share
+
+Rows = list[dict[str, str]]
+
+GATE = "evaluate"
+_FALLS = Metric("falls", SHARE, lambda stream, _: float("nan"))  # it comes from episodes, and not from a stream
+_LISTED_MOMENTS = 5
+_NAMED_IN_HEADLINE = 3
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class CheckpointResult(Result):
+    """Hold the verdict on each checkpoint, and the evaluation behind it. `subject` names the profile, if any."""
+
+    evaluation: Evaluation
+    rulings: Mapping[str, Ruling]
+
+    @classmethod
+    def of(
+        cls, evaluation: Evaluation, profile: Profile | None, profile_name: str | None, max_per_hour: float | None
+    ) -> CheckpointResult:
+        """Judge each checkpoint of an evaluation."""
+        studies = evaluation.studies
+        rulings = {name: judge(study, profile_name, max_per_hour) for name, study in studies.items()}
+        judgements = [
+            Judgement(name, _FALLS, rulings[name].verdict, *_shares(study), f"{name} {rulings[name].reason}.")
+            for name, study in studies.items()
+        ]
+        advice = " ".join(dict.fromkeys(one.remedy for one in rulings.values() if one.remedy))
+        findings = evaluation_findings(evaluation, profile)
+        return cls(GATE, profile_name or "", judgements, {}, findings, advice, evaluation=evaluation, rulings=rulings)
+
+    @property
+    def headline(self) -> str:
+        """Return the answer in one sentence."""
+        if len(self.rulings) == 1:
+            return f"{self.verdict.upper()}: {self.judgements[0].message}"
+        under = f"under {self.subject}, " if self.subject else ""
+        if len(self.rulings) <= _NAMED_IN_HEADLINE:
+            return f"{self.verdict.upper()}: {under}{'; '.join(f'{n} {one.brief}' for n, one in self.rulings.items())}."
+        passed = sum(one.verdict == "pass" for one in self.rulings.values())
+        best = self.ranking[0]
+        totals = f"{passed:,} of {len(self.rulings):,} checkpoints passed"
+        return f"{self.verdict.upper()}: {under}{totals}, and the first in rank, {best}, {self.rulings[best].brief}."
+
+    @property
+    def ranking(self) -> list[str]:
+        """Return the checkpoints' names, by fewest falls under replay and then by widest delay margin."""
+
+        def key(name: str) -> tuple[bool, float, float]:
+            study = self.evaluation.studies[name]
+            tolerated_s = study.margins[DELAY].tolerated if study.margins else None
+            return bool(study.fault), study.replay.summary.per_hour.value if study.replay else 0, -(tolerated_s or 0)
+
+        return sorted(self.rulings, key=key)
+
+    @property
+    def method(self) -> str:
+        """Return what the episodes were, in a sentence or two."""
+        plan = self.evaluation.plan
+        pushes = f"pushes of up to {plan.conditions.push_mps:g} m/s" if plan.conditions.push_mps else "no pushes"
+        speeds = " to ".join(f"{speed:g}" for speed in dict.fromkeys((plan.conditions.commands or [()])[0]))
+        rate = f" Under replay the policy ran at {plan.rate_hz:g} Hz." if plan.rate_hz else ""
+        episodes = f"{count_of(plan.episodes, 'episode')} of {EPISODE_S:g} s in MuJoCo"
+        return (
+            f"{episodes}, at {speeds} m/s with {pushes}, and {plan.margin_episodes} at each level of a margin.{rate} "
+            "Ranges and ± are 95% confidence intervals."
+        )
+
+    def tables(self) -> Iterator[tuple[str, Rows]]:
+        """Yield the title and the rows of each table. A title may be empty."""
+        studies, several = self.evaluation.studies, len(self.rulings) > 1
+        if several:
+            yield "", [self._overview_row(name) for name in self.ranking]
+        for name in self.ranking if len(studies) <= _NAMED_IN_HEADLINE else self.ranking[:1]:
+            for rows in filter(
+                None, (metric_rows(studies[name]), margin_rows(studies[name]), moment_rows(studies[name]))
+            ):
+                yield name if several else "", rows
+
+    def comparisons(self) -> Iterator[tuple[str, str, Disagreement]]:
+        """Yield each checkpoint, the first in rank, and the episodes in which only one of them fell under replay."""
+        replays = {name: study.replay for name in self.ranking if (study := self.evaluation.studies[name]).replay}
+        for best, (name, replay) in zip(itertools.repeat(next(iter(replays), "")), list(replays.items())[1:]):
+            yield name, best, Disagreement.of(replay.outcomes, replays[best].outcomes)
+
+    def paragraphs(self, escape: Callable[[str], str], lay_out: Callable[[list[list[str]]], str]) -> Iterator[str]:
+        if self.advice:
+            yield escape(self.advice)
+        for title, group in itertools.groupby(self.tables(), key=lambda table: table[0]):
+            if title:
+                yield escape(f"{title} {self.rulings[title].reason}.")
+            for _, rows in group:
+                yield lay_out(
+                    [[escape(cell) for cell in cells] for cells in (rows[0], *(row.values() for row in rows))]
+                )
+        if self.findings:
+            yield bullet_list(self.findings, escape)
+        yield escape(self.method)
+
+    def to_json(self) -> dict[str, object]:
+        plan = self.evaluation.plan
+        comparisons = [
+            {"name": name, "best": best, "only_it_fell": own, "only_best_fell": other, "worse": counts.first_falls_more}
+            for name, best, counts in self.comparisons()
+            for own, other, _ in [counts]
+        ]
+        return {
+            "verdict": self.verdict,
+            "summary": self.headline,
+            "policies": [self._policy_json(name, study) for name, study in self.evaluation.studies.items()],
+            "comparisons": comparisons,
+            "conditions": {
+                "episode_s": EPISODE_S,
+                "push_mps": plan.conditions.push_mps,
+                "commands": plan.conditions.commands,
+                "rate_hz": plan.rate_hz,
+                "seed": plan.seed,
+            },
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+    def _overview_row(self, name: str) -> dict[str, str]:
+        study, verdict = self.evaluation.studies[name], self.rulings[name].verdict
+        row = {"checkpoint": name, "verdict": verdict.upper() if verdict == "fail" else verdict}
+        if study.replay:
+            counts = next((one for other, _, one in self.comparisons() if other == name), None)
+            row["falls an hour"] = format_estimate(study.replay.summary.per_hour)
+            row["than the first"] = "" if counts is None else "more" if counts.first_falls_more else "not clearly more"
+        tolerated_s = study.margins[DELAY].tolerated if study.margins else None
+        return {**row, "tolerates": "" if tolerated_s is None else format_duration(tolerated_s)}
+
+    def _policy_json(self, name: str, study: Study) -> dict[str, object]:
+        replay = study.replay
+        return {
+            "name": name,
+            "verdict": self.rulings[name].verdict,
+            "summary": f"{name} {self.rulings[name].reason}.",
+            "description": study.description.text,
+            "delay_margin_s": study.margins[DELAY].fails_at if study.margins else None,
+            "no_delay": _summary_json(study.no_delay),
+            "replay": replay and _summary_json(replay.summary),
+            "change": replay and _metrics_json(replay.changes),
+            "margins": {key: _margin_json(KINDS[key], margin) for key, margin in study.margins.items()},
+            "moments": [moment._asdict() for moment in replay.moments] if replay else [],
+        }
+
+
+def metric_rows(study: Study) -> Rows:
+    """Return the falls and the metrics with no delay, under replay, and their change."""
+    columns = {"no delay": _summary_cells(study.no_delay)}
+    if study.replay:
+        columns["replay"] = _summary_cells(study.replay.summary)
+        columns["change"] = {_label(key): _plus_minus(one, "+") for key, one in study.replay.changes.items()}
+    return [
+        {"": label, **{title: cells.get(label, "") for title, cells in columns.items()}}
+        for label in columns["no delay"]
+    ]
+
+
+def margin_rows(study: Study) -> Rows:
+    """Return the last level of each margin that the checkpoint tolerates, and the first at which it falls."""
+    return [
+        {
+            "margin": KINDS[key].label,
+            "tolerates": "" if tolerated is None else KINDS[key].format(tolerated),
+            "falls at": "no level tried" if fails_at is None else f"{KINDS[key].format(fails_at)} ({fell} of {count})",
+        }
+        for key, (tolerated, fails_at, fell, count) in study.margins.items()
+    ]
+
+
+def moment_rows(study: Study, limit: int = _LISTED_MOMENTS) -> Rows:
+    """Return the moments of the recording that caused the most falls."""
+    moments = study.replay.moments if study.replay else []
+    is_mix = bool(study.replay and any(one.start.recording for one in study.replay.episodes))
+    return [
+        {
+            "fell after the stall at": format_moment(one.time_s) + f" of recording {one.recording + 1}" * is_mix,
+            "in channel": one.channel,
+            "age at the motors": format_duration(one.age_s),
+            "falls": f"{one.fell} of {one.met}",
+        }
+        for one in moments[:limit]
+    ]
+
+
+def _shares(study: Study) -> tuple[float, float | None]:
+    return study.no_delay.share.value, study.replay.summary.share.value if study.replay else None
+
+
+def _summary_cells(summary: Summary) -> dict[str, str]:
+    share = summary.share
+    return {
+        "falls an hour": format_estimate(summary.per_hour),
+        "episodes that fall": f"{format_share(float(f'{share.value:.2g}'))} ({share.low:.1%} to {share.high:.1%})",
+        **{_label(key): _plus_minus(one) for key, one in summary.metrics.items()},
+    }
+
+
+def _label(key: str) -> str:
+    return ", ".join(METRICS[key])
+
+
+def _plus_minus(estimate: Estimate, sign: str = "") -> str:
+    digits = 3 if max(abs(estimate.value), abs(estimate.high)) < 1 else 2
+    return f"{estimate.value:{sign}.{digits}f} ± {estimate.high - estimate.value:.{digits}f}"
+
+
+def _summary_json(summary: Summary) -> dict[str, object]:
+    return {
+        "episodes": summary.episodes,
+        "fell": summary.fell,
+        **dict(zip(("fall_share", "low_share", "high_share"), summary.share)),
+        **dict(zip(("falls_per_hour", "low_per_hour", "high_per_hour"), summary.per_hour)),
+        **_metrics_json(summary.metrics),
+    }
+
+
+def _metrics_json(metrics: Mapping[str, Estimate]) -> dict[str, float]:
+    return {
+        prefix + key: value
+        for key, estimate in metrics.items()
+        for prefix, value in zip(("", "low_", "high_"), estimate)
+    }
+
+
+def _margin_json(kind: Kind, margin: Margin) -> dict[str, object]:
+    return dict(zip((f"tolerated{kind.suffix}", f"fails_at{kind.suffix}", "fell", "episodes"), margin))
