@@ -41,6 +41,7 @@ class MockImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 sys.meta_path.append(MockImporter())
 
+from isaaclab.actuators import DelayedPDActuator, DelayedPDActuatorCfg  # noqa: E402
 from isaaclab.envs.manager_based_rl_env import ManagerBasedRLEnv  # noqa: E402
 from isaaclab.envs.mdp.actions.actions_cfg import JointEffortActionCfg  # noqa: E402
 from isaaclab.managers import (  # noqa: E402
@@ -52,10 +53,14 @@ from isaaclab.managers import (  # noqa: E402
 )
 from isaaclab.utils.configclass import configclass  # noqa: E402
 from isaaclab.utils.io import dump_yaml, load_yaml  # noqa: E402
+from isaaclab.utils.types import ArticulationActions  # noqa: E402
 
-from truelag import TruelagError  # noqa: E402
+from truelag import Profile, TruelagError  # noqa: E402
+from truelag.analysis.profiling.export.advice import advise  # noqa: E402
+from truelag.analysis.profiling.export.control_loop import control_loop  # noqa: E402
 from truelag.injectors.isaaclab import age, delay_action, delay_observation, ramp, randomise  # noqa: E402
 
+SENSORS = ("base_ang_vel", "projected_gravity", "joint_pos", "joint_vel")
 MANAGERS = ("recorder", "termination", "reward", "command", "event", "curriculum")
 
 
@@ -79,6 +84,25 @@ class Probe(ObservationGroupCfg):
 @configclass
 class Observations:
     probe: object = None
+
+
+@configclass
+class UsualActions:
+    joint_pos: object = None
+
+
+@configclass
+class Policy(ObservationGroupCfg):
+    concatenate_terms = False
+    base_ang_vel: object = None
+    projected_gravity: object = None
+    joint_pos: object = None
+    joint_vel: object = None
+
+
+@configclass
+class UsualObservations:
+    policy: object = None
 
 
 @configclass
@@ -164,6 +188,35 @@ def check_one_physics_call(config):
             lags(env)
 
 
+def check_recommendation(folder):
+    """Run the code that `truelag export` recommends, and check the delays that it gives."""
+    path = Path(folder, "steady.json")
+    Profile.from_delays({"action": [0.011], "observation": [0.03]}, period=1).save(path)
+    advice = advise(control_loop(Profile.load(path)), {"inference": 8_000_000})
+    low, high = advice.replay_options["offset"]
+    sensors = {name: ObservationTermCfg(func=steps_so_far) for name in SENSORS}
+    effort = JointEffortActionCfg(asset_name="robot", joint_names=[".*"])
+    config = Config(actions=UsualActions(effort), observations=UsualObservations(Policy(**sensors)))
+    exec(advice.replay("isaaclab", str(path)), {"self": config})
+    env = make_env(through_hydra(config))
+    seen = [env.step(torch.full((3, 1), float(count)))[0]["policy"] for count in range(10)][-1]
+    for name in SENSORS:
+        added = (env.common_step_counter - seen[name]) * 0.02 - 0.03
+        assert ((low - 1e-4 <= added) & (added <= high + 1e-4)).all(), added
+    added = 0.005 * ((torch.tensor(env.efforts) < 1).sum(0) - 4) - 0.011  # rounded up to a physics step
+    assert ((low <= added) & (added < high + 0.005)).all(), added
+
+    usage = advice.built_in("isaaclab", 0.005)[1].usage
+    fields = 'joint_names_expr=[".*"], stiffness=1.0, damping=0.0, effort_limit=1e3, velocity_limit=1e3'
+    cfg = eval(usage.replace("...", fields), {"DelayedPDActuatorCfg": DelayedPDActuatorCfg})
+    actuator, zeros = DelayedPDActuator(cfg, ["knee"], slice(None), 2000, "cpu"), torch.zeros(2000, 1)
+    actuator.reset(slice(None))
+    for count in range(60):
+        effort = actuator.compute(ArticulationActions(zeros + count, zeros, zeros), zeros, zeros).joint_efforts
+    delays = (count - effort) * 0.005
+    assert [delays.min(), delays.max()] == pytest.approx(advice.range_s, abs=0.005)
+
+
 def through_hydra(config):
     config.from_dict(config.to_dict())
     return config
@@ -197,4 +250,6 @@ if __name__ == "__main__":
         check_stored_config(f"isaaclab-{version}")
     check_delays_and_resets(through_hydra(make_config()))
     check_one_physics_call(through_hydra(make_config()))
+    with tempfile.TemporaryDirectory() as folder:
+        check_recommendation(folder)
     print("All is well.")

@@ -37,7 +37,7 @@ class Robot:
         return 2 * actions
 
     def compute_observations(self):
-        self.obs_buf = self.privileged_obs_buf = torch.full((3, 4), float(self.count))
+        self.obs_buf = self.privileged_obs_buf = torch.full_like(self.obs_buf, float(self.count))
 
     def reset_idx(self, env_ids):
         pass
@@ -75,6 +75,26 @@ assert env.torques[20] == [10, 12, 10]
 
 stacking = Delayed(frames=2, observation="observation", columns=[1])
 assert [stacking.step(torch.zeros(3, 2))[0].tolist() for _ in range(4)][-1] == [4, 2, 4, 2]
+
+
+class Recommended(Delayed):
+    """Take the class `timing` that `truelag export` recommends, with a G1's 47 observations."""
+
+    def _init_buffers(self):
+        exec(sys.argv[2], vars(self.cfg))
+        self.obs_buf = torch.zeros(3, 47)
+        super()._init_buffers()
+
+
+recommended = Recommended()
+assert recommended.cfg.timing.focus > 0
+low, high = recommended.cfg.timing.offset
+for _ in range(10):
+    seen = recommended.step(torch.zeros(3, 2))
+added = (recommended.count - seen) * 0.02 - 0.04
+assert (seen[:, 6:9] == 10).all()  # the command
+assert low - 1e-4 <= added[:, 9:33].min() < added[:, 9:33].max() <= high + 1e-4
+assert 0.012 + low <= recommended.age("action").min() <= 0.012 + high + 0.02
 
 assert "no channel 'acton'" in error_from(lambda: Delayed(action="acton"))
 assert "Did you mean 'scale'" in error_from(lambda: Delayed(action="action", scales=2))

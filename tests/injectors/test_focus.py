@@ -143,7 +143,7 @@ def test_a_reduced_and_uneven_channel_is_focused_on_the_stalls_as_played():
 
 @pytest.mark.parametrize("focus", [-0.1, 1.5, float("nan"), True, "0.5", None, (0, 1)])
 def test_focus_must_be_a_share(focus):
-    with pytest.raises(TruelagError, match="focus is the share .* from 0 to 1"):
+    with pytest.raises(TruelagError, match="focus is the share of episodes"):
         DelayLine(channel_of([0.01]), 1, DT, focus=focus)
 
 

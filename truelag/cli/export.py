@@ -1,14 +1,21 @@
-"""Implement `truelag export`: write a channel in another tool's format."""
+"""Implement `truelag export`: say what to train with, and write a channel in another tool's format."""
+
+from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from truelag.cli.options import ForceFile, Json, ProfilePath, select_channel
 from truelag.cli.overwrite import check_free
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.units import SECOND, parse_duration
+from truelag.core.units import SECOND, format_duration, parse_duration
+
+if TYPE_CHECKING:
+    from truelag.analysis.profiling.export.advice import Advice
+
+_MAX_ADDED_NS = 10 * SECOND
 
 
 def _format_names() -> list[str]:
@@ -33,40 +40,116 @@ def export(
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")] = None,
     dt: Annotated[str | None, typer.Option("--dt", metavar="D", help="A simulator's step, like 5ms.")] = None,
     observation: Annotated[bool, typer.Option("--observation", help="An observation's, not an action's.")] = False,
+    inference: Annotated[
+        str | None, typer.Option(metavar="D", help="The policy's time to compute, if the profile lacks it.")
+    ] = None,
+    dead_time: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help="The actuators', likewise: 5ms, or the JSON of `response`.")
+    ] = None,
     force: ForceFile = False,
     as_json: Json = False,
 ) -> None:
-    """Write a channel for other tools, and say what that loses."""
-    from truelag.analysis.profiling.export import BY_SUFFIX, FORMATS
+    """Say what to train with, or write a channel for other tools."""
+    from truelag.analysis.profiling.export import FORMATS
+    from truelag.analysis.profiling.export.advice import advise
+    from truelag.analysis.profiling.export.control_loop import control_loop
     from truelag.analysis.profiling.export.form import Request
+    from truelag.analysis.profiling.export.snippets import SIMULATORS
     from truelag.cli.terminal import Note, print_json, print_notes, print_status
+    from truelag.core.chain import ACTION, OBSERVATION
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
     from truelag.derive.dds.unitree_info import lower_bound_in
     from truelag.injectors._engine.validation import check_dt
 
-    implied = BY_SUFFIX.get(output.suffix.lower() if output else "")
-    form = form or implied
-    if not form:
-        raise TruelagError(f"Say which --format: {', '.join(FORMATS)}.")
-    if form not in FORMATS:
-        raise UnknownNameError("--format", "format", form, FORMATS)
-    if implied not in (None, form):
-        raise TruelagError(f"{output}: is named like {implied}, and --format is {form}. Change one of them.")
-    check_free(output, force=force, read=[profile])
-    selected = select_channel(Profile.load(profile), profile, channel)
     dt_s = None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt")
+    added_ns = _parse_added(inference, dead_time)
+    if not (form or output or channel or observation):
+        everywhere = advise(control_loop(Profile.load(profile)), added_ns)
+        if as_json:
+            print_json({"recommendation": everywhere.to_json(list(SIMULATORS), str(profile), dt_s)})
+        else:
+            _print_advice(everywhere, list(SIMULATORS), str(profile), dt_s)
+        return
+
+    form = _check_format(form, output)
+    if added_ns and form not in SIMULATORS:
+        raise TruelagError(f"--inference and --dead-time do not change {form}. Use `truelag profile --add` for that.")
+    check_free(output, force=force, read=[profile])
+    loaded, direction = Profile.load(profile), OBSERVATION if observation else ACTION
+    selected = select_channel(loaded, profile, channel, direction if form in SIMULATORS else "")
     exported = FORMATS[form](Request(selected, output, dt_s, observation))
     if bound := lower_bound_in(selected.assumed):
         exported = exported._replace(loses=[f"The label that these delays are {bound}.", *exported.loses])
+    advice = None
+    if form in SIMULATORS:
+        try:
+            advice = advise(control_loop(loaded, selected, direction), added_ns)
+        except TruelagError as error:  # the fault is in another channel, and this one's export stands
+            print_status(str(error))
+    physics_dt = None if observation and form != "mujoco" else dt_s  # otherwise --dt is the policy step
     if output:
         replace_file(output, exported.content)
     if as_json:
         header = {"format": form, "channel": selected.name, "file": output and str(output)}
-        print_json({**header, "usage": exported.usage or None, "settings": exported.settings, "loses": exported.loses})
+        nearest = {"usage": exported.usage or None, "settings": exported.settings, "loses": exported.loses}
+        print_json({**header, **nearest, "recommendation": advice and advice.to_json([form], str(profile), physics_dt)})
     else:
         if exported.usage:
             print(printable(exported.usage), end="\n\n")
         print_notes(Note("loses", text) for text in exported.loses)
+        if advice:
+            print("\nThose settings are the nearest to this one channel. To train with, use these instead.\n")
+            _print_advice(advice, [form], str(profile), physics_dt)
     if output:
         print_status(f"Wrote {output}")
+
+
+def _check_format(form: str | None, output: Path | None) -> str:
+    """Return the format that --format names or that the output's suffix implies, if the two agree."""
+    from truelag.analysis.profiling.export import BY_SUFFIX, FORMATS
+
+    implied = BY_SUFFIX.get(output.suffix.lower() if output else "")
+    form = form or implied
+    if not form:
+        raise TruelagError(f"Say which --format: {', '.join(FORMATS)}. For what to train with, give only the profile.")
+    if form not in FORMATS:
+        raise UnknownNameError("--format", "format", form, FORMATS)
+    if implied not in (None, form):
+        raise TruelagError(f"{output}: is named like {implied}, and --format is {form}. Change one of them.")
+    return form
+
+
+def _parse_added(inference: str | None, dead_time: str | None) -> dict[str, int]:
+    """Return the nanoseconds of --inference and --dead-time, for those that were given."""
+    from truelag.analysis.motion.constant_delays import parse_addition
+
+    added_ns = {} if inference is None else {"inference": parse_duration(inference, "--inference")}
+    if dead_time is not None:
+        added_ns["dead_time"] = parse_addition(dead_time, "--dead-time")[0]
+    for part, amount_ns in added_ns.items():
+        if not 0 <= amount_ns <= _MAX_ADDED_NS:
+            raise TruelagError(
+                f"--{part.replace('_', '-')} must be from 0 to {format_duration(_MAX_ADDED_NS / SECOND)}, "
+                f"not {format_duration(amount_ns / SECOND)}."
+            )
+    return added_ns
+
+
+def _print_advice(advice: Advice, simulators: list[str], path: str, dt: float | None) -> None:
+    """Print the recommendation, and then each simulator's code on unbroken lines, so that it can be copied."""
+    from truelag.analysis.profiling.export.snippets import SIMULATORS
+    from truelag.cli.terminal import Note, print_notes
+
+    def print_code(title: str, code: str) -> None:
+        print(f"\n{title}:", *(f"    {line}" for line in code.split("\n")), sep="\n", flush=True)
+
+    notes = [Note("train", advice.choices())]
+    notes += [Note("warning", text, is_warning=True)] if (text := advice.watchdog()) else []
+    print_notes([*notes, *(Note(label, text, is_warning=label == "warning") for label, text in advice.notes())])
+    for simulator in simulators:
+        title = SIMULATORS[simulator].title
+        print_code(f"{title}, with replay", advice.replay(simulator, path))
+        if found := advice.built_in(simulator, dt):
+            step = f"{'a' if dt else 'an assumed'} physics step of {format_duration(found[0])}"
+            print_code(f"{title}, with its own delay instead, at {step}", found[1].usage)

@@ -1,0 +1,146 @@
+"""Say what to train with: a profile's recommendation in sentences, as code for each simulator, and as JSON."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from truelag.analysis.profiling.export.control_loop import ControlLoop, control_loop
+from truelag.analysis.profiling.export.snippets import SIMULATORS, BuiltIn, Replay, format_arguments
+from truelag.analysis.profiling.recommendation import recommend
+from truelag.core.errors import TruelagError
+from truelag.core.profile import Profile
+from truelag.core.units import SECOND, format_duration
+from truelag.derive.dds.unitree_info import LOWER_BOUND
+from truelag.injectors._engine.config import Ranges
+
+_DEFAULT_MAX_DELAY_S = 1.0
+_PARTS = {"inference": ("inference", "--inference 5ms"), "dead_time": ("the actuators' dead time", "--dead-time 5ms")}
+_LINK = {"profile": ["the link"], "partly": ["part of the link"], "unknown": []}
+
+
+class Advice(NamedTuple):
+    """Hold the recommendation for a control loop, with the constant delays that the user added to it."""
+
+    loop: ControlLoop
+    added_s: Mapping[str, float]  # under "inference" and "dead_time", where given
+    replay_options: Mapping[str, Any]  # for each line, on the profile as it is stored
+    range_s: tuple[float, float]
+    outage_s: float | None
+    needs_watchdog: bool
+
+    def summary(self) -> str:
+        """Return the recommendation in two sentences, and a third if the robot needs a watchdog."""
+        return " ".join(filter(None, (self.choices(), self.watchdog())))
+
+    def choices(self) -> str:
+        """Return the two sentences that say what to train with."""
+        options, (low, high) = format_arguments(self.replay_options), map(format_duration, self.range_s)
+        return (
+            f"Train on a replay of this profile{f', with {options}' if options else ''}. Or keep the simulator's own "
+            f"action delay, and draw one constant of {low} to {high} for each episode."
+        )
+
+    def watchdog(self) -> str | None:
+        """Return a sentence on outages that are too long to train for, if there are any."""
+        if not self.needs_watchdog:
+            return None
+        return (
+            f"Outages of up to {format_duration(self.outage_s)} are too long to train for: the robot needs a watchdog "
+            "that puts it in a safe state when messages stop."
+        )
+
+    def notes(self) -> Iterator[tuple[str, str]]:
+        """Yield a label and a sentence for what the recommendation covers, and for what it may lack or count twice."""
+        loop, coverage = self.loop, self.loop.coverage()
+        yield "covers", self._covered()
+        if unknown := [part for part in _PARTS if coverage[part] == "unknown" and part not in self.added_s]:
+            words, flags = zip(*(_PARTS[part] for part in unknown))
+            yield "add", f"The profile is not known to hold {' or '.join(words)}. Add yours, like {' '.join(flags)}."
+        for part in self.added_s:
+            if coverage[part] == "profile":
+                yield "warning", f"The profile holds {_PARTS[part][0]} already, so this counts it twice."
+        if bounds := [bound.removeprefix(LOWER_BOUND) for bound in loop.bounds()]:
+            yield "missing", f"The profile is {LOWER_BOUND}{', and without'.join(bounds)}."
+        if loop.is_one_direction:
+            yield "missing", "The link's other direction. Make a profile with both observation and action."
+        if loop.left_out:
+            yield "left out", f"Not counted as part of the loop: {_listed([repr(one.name) for one in loop.left_out])}."
+
+    def _covered(self) -> str:
+        """Return the sentences that say which parts of the delay are counted, and where each comes from."""
+        loop, coverage = self.loop, self.loop._replace(inference=None).coverage()
+        held = _LINK[coverage["link"]] + [words for part, (words, _) in _PARTS.items() if coverage[part] == "profile"]
+        held += [f"an added constant of {amount}" for amount in loop.constants()]
+        names = _listed([repr(channel.name) for channel in loop.channels.values()])
+        subject = f"Channels {names} hold" if len(loop.channels) > 1 else f"Channel {names} holds"
+        sentences = [f"{subject} {_listed(held)}."]
+        if loop.inference:
+            mean = format_duration(loop.inference_ns() / SECOND)
+            sentences.append(f"Channel {loop.inference.name!r} adds its mean of {mean} for inference.")
+        if given := [f"{format_duration(amount)} for {_PARTS[part][0]}" for part, amount in self.added_s.items()]:
+            sentences.append(f"You added {_listed(given)}.")
+        return " ".join(sentences)
+
+    def replay(self, simulator: str, path: str) -> str:
+        """Return the code that replays the profile at `path` in a simulator."""
+        names = {direction: channel.name for direction, channel in self.loop.channels.items()}
+        return "\n".join(SIMULATORS[simulator].replay(Replay(path, names, self.replay_options)))
+
+    def built_in(self, simulator: str, dt: float | None) -> tuple[float, BuiltIn] | None:
+        """Return the physics step, by default the simulator's usual one, and the range for its own delay, if any."""
+        _, _, usual_dt, built_in = SIMULATORS[simulator]
+        return (dt or usual_dt, built_in(*self.range_s, dt or usual_dt)) if built_in and usual_dt else None
+
+    def to_json(self, simulators: list[str], path: str, dt: float | None) -> dict[str, Any]:
+        """Return what `truelag export --json` prints under `recommendation`."""
+
+        def entry(simulator: str) -> dict[str, Any]:
+            found = self.built_in(simulator, dt)
+            built_in = found and {"dt_s": found[0], "usage": found[1].usage, "settings": found[1].settings}
+            return {"replay": self.replay(simulator, path), "built_in": built_in}
+
+        return {
+            "summary": self.summary(),
+            "channels": {direction: channel.name for direction, channel in self.loop.channels.items()},
+            "covers": {**self.loop.coverage(), **dict.fromkeys(self.added_s, "given")},
+            "added_s": sum(self.added_s.values(), 0.0),
+            "replay_options": self.replay_options,
+            "range_s": self.range_s,
+            "outage_s": self.outage_s,
+            "needs_watchdog": self.needs_watchdog,
+            "notes": [text for _, text in self.notes()],
+            "simulators": {simulator: entry(simulator) for simulator in simulators},
+        }
+
+
+def advise(loop: ControlLoop, added_ns: Mapping[str, int]) -> Advice:
+    """Return the recommendation for a loop that also has these constant delays: "inference", "dead_time" or neither.
+
+    The channels that are replayed lack them, and any separate channel of inference. Each line's offset takes an equal
+    share of those.
+    """
+    total_ns = sum(added_ns.values()) + loop.inference_ns()
+    found = recommend(loop.as_profile(total_ns))
+    options = dict(found.replay_options)
+    if total_ns:
+        each_s = total_ns / len(loop.channels) / SECOND
+        low, high = (round(end + each_s, 6) for end in Ranges().updated(None, options.get("offset")).offset)
+        options["offset"] = low if low == high else (low, high)
+    if found.range_s[1] > _DEFAULT_MAX_DELAY_S / 2:  # or the lines would count usual delays as lost
+        options["max_delay"] = math.ceil(2 * found.range_s[1])
+    added_s = {part: amount / SECOND for part, amount in added_ns.items()}
+    return Advice(loop, added_s, options, found.range_s, found.outage_s, found.needs_watchdog)
+
+
+def what_to_train_with(profile: Profile) -> str:
+    """Return a profile's recommendation in two or three sentences, or else the reason that it has none."""
+    try:
+        return advise(control_loop(profile), {}).summary()
+    except TruelagError as error:
+        return str(error)
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
