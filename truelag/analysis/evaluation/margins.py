@@ -41,7 +41,7 @@ KINDS = {
         _seconds(*range(20, 300, 20), *range(300, 600, 50), *range(600, 1000, 100), *range(1000, 2001, 250)),
     ),
     SCALE: Kind(
-        "multiple of the profile",
+        "multiple of the lab's timing",
         "",
         "× {:g}".format,
         (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 50, 100),

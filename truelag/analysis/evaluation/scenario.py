@@ -26,6 +26,11 @@ class Conditions(NamedTuple):
     push_mps: float
     commands: CommandRanges | None = None  # None stands for `usual_commands`
 
+    @property
+    def mean_command(self) -> list[float]:
+        """Return the middle of each range of commands."""
+        return [(low + high) / 2 for low, high in self.commands or _USUAL_COMMANDS]
+
 
 class Scenario(NamedTuple):
     """Hold everything in an episode but its timing. It is the same with and without delay."""

@@ -124,9 +124,10 @@ class Examiner:
         margins = {} if fault else (yield from self._margins(undelayed, replayed))
         return Study(self._description, no_delay, fault, replay, margins)
 
-    def _episode(self, index: int, timing: Timing, *, film: bool = False, pushed: bool = True) -> Episode:
-        conditions = self._plan.conditions if pushed else self._plan.conditions._replace(push_mps=0.0)
-        return functools.partial(self._run, conditions, self._plan.seed * _SEED_STRIDE + index, timing, film=film)
+    def _episode(self, index: int, timing: Timing, other: Conditions | None = None, *, film: bool = False) -> Episode:
+        """Return the call that runs one seed, under the plan's conditions or `other` ones."""
+        seed = self._plan.seed * _SEED_STRIDE + index
+        return functools.partial(self._run, other or self._plan.conditions, seed, timing, film=film)
 
     def _find_fault(self, outcomes: Sequence[Outcome], summary: Summary) -> Rounds[str | None]:
         """Return the way in which the checkpoint fails with no delay, if it does."""
@@ -135,9 +136,10 @@ class Examiner:
         if len(fallen) / len(outcomes) >= FALL_THRESHOLD:
             if not conditions.push_mps:
                 return FALLS
-            unpushed = yield [self._episode(at, self._undelayed, pushed=False) for at in fallen[:_MIN_MARGIN_EPISODES]]
+            calm = conditions._replace(push_mps=0.0)
+            unpushed = yield [self._episode(index, self._undelayed, calm) for index in fallen[:_MIN_MARGIN_EPISODES]]
             return FALLS if any(one.fell for one in unpushed) else FALLS_WHEN_PUSHED
-        wanted_mps = sum(conditions.commands[0]) / 2 if conditions.commands and self._description.takes_command else 0
+        wanted_mps = conditions.mean_command[0] * self._description.takes_command
         if abs(wanted_mps) >= _MIN_WALK_MPS and summary.metrics["speed_mps"].value / wanted_mps < _MIN_SPEED_SHARE:
             return STANDS_STILL
         return None
@@ -167,18 +169,22 @@ class Examiner:
         return ReplayResults(summary, changes, disagreement, replayed, episodes, moments, film)
 
     def _margins(self, undelayed: list[Outcome], replayed: list[Outcome]) -> Rounds[dict[str, Margin]]:
-        """Search for each margin, on episodes in which the robot stood with no delay."""
+        """Search for each margin, on seeds with which the robot stood with no delay.
+
+        The multiple of the profile is tried on the worst episodes of the replay, and the others on a steady command.
+        """
         plan, (dt_s, period_s, *_) = self._plan, self._undelayed
         stood = [index for index, one in enumerate(undelayed) if not one.fell]
         chosen = stood[: plan.margin_episodes]
+        steady = plan.conditions._replace(commands=tuple((speed, speed) for speed in plan.conditions.mean_command))
 
         def under(timing: Timing) -> list[Episode]:
-            return [self._episode(index, timing) for index in chosen]
+            return [self._episode(index, timing, steady) for index in chosen]
 
         def stalled(length_s: float) -> list[Episode]:
             times_s = _STALL_FROM_S + np.arange(len(chosen)) / len(chosen)  # through a whole stride
             calm = Timing.constant(dt_s, period_s, times_s[-1] + length_s + _AFTER_STALL_S)
-            return [self._episode(index, calm.with_stall(at_s, length_s)) for index, at_s in zip(chosen, times_s)]
+            return [self._episode(at, calm.with_stall(time_s, length_s), steady) for at, time_s in zip(chosen, times_s)]
 
         def scaled(scale: float) -> list[Episode]:
             worst = sorted(stood, key=lambda index: (replayed[index].fell, index))[-plan.margin_episodes :]

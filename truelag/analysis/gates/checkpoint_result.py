@@ -8,22 +8,19 @@ from dataclasses import dataclass
 
 from truelag.analysis.evaluation.estimates import Disagreement, Estimate, Summary
 from truelag.analysis.evaluation.margins import DELAY, KINDS, Kind, Margin
-from truelag.analysis.evaluation.outcome import METRICS
 from truelag.analysis.evaluation.running import Evaluation
 from truelag.analysis.evaluation.scenario import EPISODE_S
 from truelag.analysis.evaluation.study import Study
 from truelag.analysis.gates.checkpoint_findings import evaluation_findings
+from truelag.analysis.gates.checkpoint_tables import Rows, margin_rows, metric_rows, moment_rows
 from truelag.analysis.gates.checkpoint_verdict import Ruling, format_estimate, judge
 from truelag.analysis.gates.metrics import SHARE, Metric
-from truelag.analysis.gates.result import Judgement, Result, bullet_list
+from truelag.analysis.gates.result import FAIL, PASS, Judgement, Result, bullet_list
 from truelag.core.profile import Profile
-from truelag.core.units import count_of, format_duration, format_moment, format_share
-
-Rows = list[dict[str, str]]
+from truelag.core.units import count_of, format_duration
 
 GATE = "evaluate"
 _FALLS = Metric("falls", SHARE, lambda stream, _: float("nan"))  # it comes from episodes, and not from a stream
-_LISTED_MOMENTS = 5
 _NAMED_IN_HEADLINE = 3
 
 
@@ -57,7 +54,7 @@ class CheckpointResult(Result):
         under = f"under {self.subject}, " if self.subject else ""
         if len(self.rulings) <= _NAMED_IN_HEADLINE:
             return f"{self.verdict.upper()}: {under}{'; '.join(f'{n} {one.brief}' for n, one in self.rulings.items())}."
-        passed = sum(one.verdict == "pass" for one in self.rulings.values())
+        passed = sum(one.verdict == PASS for one in self.rulings.values())
         best = self.ranking[0]
         totals = f"{passed:,} of {len(self.rulings):,} checkpoints passed"
         return f"{self.verdict.upper()}: {under}{totals}, and the first in rank, {best}, {self.rulings[best].brief}."
@@ -76,13 +73,13 @@ class CheckpointResult(Result):
     @property
     def method(self) -> str:
         """Return what the episodes were, in a sentence or two."""
-        plan = self.evaluation.plan
-        pushes = f"pushes of up to {plan.conditions.push_mps:g} m/s" if plan.conditions.push_mps else "no pushes"
-        speeds = " to ".join(f"{speed:g}" for speed in dict.fromkeys((plan.conditions.commands or [()])[0]))
+        plan, conditions = self.evaluation.plan, self.evaluation.plan.conditions
+        pushes = f"pushes of up to {conditions.push_mps:g} m/s" if conditions.push_mps else "no pushes"
+        speeds = " to ".join(f"{speed:g}" for speed in dict.fromkeys((conditions.commands or [()])[0]))
         rate = f" Under replay the policy ran at {plan.rate_hz:g} Hz." if plan.rate_hz else ""
-        episodes = f"{count_of(plan.episodes, 'episode')} of {EPISODE_S:g} s in MuJoCo"
         return (
-            f"{episodes}, at {speeds} m/s with {pushes}, and {plan.margin_episodes} at each level of a margin.{rate} "
+            f"{count_of(plan.episodes, 'episode')} of {EPISODE_S:g} s in MuJoCo, at {speeds} m/s with {pushes}.{rate} "
+            f"The margins of delay, stall and rate are for a steady {conditions.mean_command[0]:g} m/s. "
             "Ranges and ± are 95% confidence intervals."
         )
 
@@ -99,9 +96,10 @@ class CheckpointResult(Result):
 
     def comparisons(self) -> Iterator[tuple[str, str, Disagreement]]:
         """Yield each checkpoint, the first in rank, and the episodes in which only one of them fell under replay."""
-        replays = {name: study.replay for name in self.ranking if (study := self.evaluation.studies[name]).replay}
-        for best, (name, replay) in zip(itertools.repeat(next(iter(replays), "")), list(replays.items())[1:]):
-            yield name, best, Disagreement.of(replay.outcomes, replays[best].outcomes)
+        studies = self.evaluation.studies
+        outcomes = {name: replay.outcomes for name in self.ranking if (replay := studies[name].replay)}
+        for name in list(outcomes)[1:]:
+            yield name, self.ranking[0], Disagreement.of(outcomes[name], outcomes[self.ranking[0]])
 
     def paragraphs(self, escape: Callable[[str], str], lay_out: Callable[[list[list[str]]], str]) -> Iterator[str]:
         if self.advice:
@@ -119,10 +117,10 @@ class CheckpointResult(Result):
 
     def to_json(self) -> dict[str, object]:
         plan = self.evaluation.plan
+        keys = "name", "best", "only_it_fell", "only_best_fell", "worse"
         comparisons = [
-            {"name": name, "best": best, "only_it_fell": own, "only_best_fell": other, "worse": counts.first_falls_more}
+            dict(zip(keys, (name, best, counts.first, counts.second, counts.first_falls_more)))
             for name, best, counts in self.comparisons()
-            for own, other, _ in [counts]
         ]
         return {
             "verdict": self.verdict,
@@ -141,13 +139,13 @@ class CheckpointResult(Result):
 
     def _overview_row(self, name: str) -> dict[str, str]:
         study, verdict = self.evaluation.studies[name], self.rulings[name].verdict
-        row = {"checkpoint": name, "verdict": verdict.upper() if verdict == "fail" else verdict}
+        row = {"checkpoint": name, "verdict": verdict.upper() if verdict == FAIL else verdict}
         if study.replay:
             counts = next((one for other, _, one in self.comparisons() if other == name), None)
             row["falls an hour"] = format_estimate(study.replay.summary.per_hour)
             row["than the first"] = "" if counts is None else "more" if counts.first_falls_more else "not clearly more"
         tolerated_s = study.margins[DELAY].tolerated if study.margins else None
-        return {**row, "tolerates": "" if tolerated_s is None else format_duration(tolerated_s)}
+        return {**row, "tolerates a delay of": "" if tolerated_s is None else format_duration(tolerated_s)}
 
     def _policy_json(self, name: str, study: Study) -> dict[str, object]:
         replay = study.replay
@@ -165,65 +163,8 @@ class CheckpointResult(Result):
         }
 
 
-def metric_rows(study: Study) -> Rows:
-    """Return the falls and the metrics with no delay, under replay, and their change."""
-    columns = {"no delay": _summary_cells(study.no_delay)}
-    if study.replay:
-        columns["replay"] = _summary_cells(study.replay.summary)
-        columns["change"] = {_label(key): _plus_minus(one, "+") for key, one in study.replay.changes.items()}
-    return [
-        {"": label, **{title: cells.get(label, "") for title, cells in columns.items()}}
-        for label in columns["no delay"]
-    ]
-
-
-def margin_rows(study: Study) -> Rows:
-    """Return the last level of each margin that the checkpoint tolerates, and the first at which it falls."""
-    return [
-        {
-            "margin": KINDS[key].label,
-            "tolerates": "" if tolerated is None else KINDS[key].format(tolerated),
-            "falls at": "no level tried" if fails_at is None else f"{KINDS[key].format(fails_at)} ({fell} of {count})",
-        }
-        for key, (tolerated, fails_at, fell, count) in study.margins.items()
-    ]
-
-
-def moment_rows(study: Study, limit: int = _LISTED_MOMENTS) -> Rows:
-    """Return the moments of the recording that caused the most falls."""
-    moments = study.replay.moments if study.replay else []
-    is_mix = bool(study.replay and any(one.start.recording for one in study.replay.episodes))
-    return [
-        {
-            "fell after the stall at": format_moment(one.time_s) + f" of recording {one.recording + 1}" * is_mix,
-            "in channel": one.channel,
-            "age at the motors": format_duration(one.age_s),
-            "falls": f"{one.fell} of {one.met}",
-        }
-        for one in moments[:limit]
-    ]
-
-
 def _shares(study: Study) -> tuple[float, float | None]:
     return study.no_delay.share.value, study.replay.summary.share.value if study.replay else None
-
-
-def _summary_cells(summary: Summary) -> dict[str, str]:
-    share = summary.share
-    return {
-        "falls an hour": format_estimate(summary.per_hour),
-        "episodes that fall": f"{format_share(float(f'{share.value:.2g}'))} ({share.low:.1%} to {share.high:.1%})",
-        **{_label(key): _plus_minus(one) for key, one in summary.metrics.items()},
-    }
-
-
-def _label(key: str) -> str:
-    return ", ".join(METRICS[key])
-
-
-def _plus_minus(estimate: Estimate, sign: str = "") -> str:
-    digits = 3 if max(abs(estimate.value), abs(estimate.high)) < 1 else 2
-    return f"{estimate.value:{sign}.{digits}f} ± {estimate.high - estimate.value:.{digits}f}"
 
 
 def _summary_json(summary: Summary) -> dict[str, object]:
