@@ -49,7 +49,13 @@ def build_action(cfg: Any, env: Any) -> Any:
 
 
 class DelayModifier(ModifierBase):  # type: ignore[misc]
-    """Delay an observation at the policy step."""
+    """Delay an observation at the policy step.
+
+    Isaac Lab puts the instance in its term's configuration, which exporters such as unitree_rl_lab's then copy and
+    convert to a dict. So an instance has a name, and a copy of it does not copy the environment.
+    """
+
+    __name__ = "DelayModifier"
 
     def __init__(self, cfg: Any, data_dim: tuple[int, ...], device: str) -> None:
         super().__init__(cfg, data_dim, device)
@@ -57,6 +63,9 @@ class DelayModifier(ModifierBase):  # type: ignore[misc]
 
     def __call__(self, data: Any) -> Any:
         return self._delay(data)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> DelayModifier:
+        return self
 
     def reset(self, env_ids: Any = None) -> None:
         self._delay.line.reset(env_ids)
