@@ -7,7 +7,7 @@ from typing import Any
 
 from truelag.analysis.evaluation.checkpoint.gym_config import translate_gym_config
 from truelag.analysis.evaluation.checkpoint.hook import Hook
-from truelag.analysis.evaluation.checkpoint.mjlab_metadata import USUAL_PERIOD_S, translate_metadata
+from truelag.analysis.evaluation.checkpoint.mjlab_metadata import translate_metadata
 from truelag.analysis.evaluation.checkpoint.setup import Setup, read_setup
 from truelag.analysis.evaluation.checkpoint.values import Section
 from truelag.analysis.evaluation.checkpoint.yaml_file import read_yaml
@@ -23,7 +23,7 @@ def gather_setup(
     where, values = str(config_path), dict[str, Any]()
     if config and config.has("kps"):
         form = "unitree_rl_gym's YAML"
-        values = translate_gym_config(config, assumptions, with_observations="observations" not in hook.setup)
+        values = translate_gym_config(config, hook.setup, assumptions)
     elif config and not env:
         form, values = "deploy.yaml", config.values
         if not any(map(config.has, ("joint_ids_map", "step_dt", "observations"))):
@@ -33,13 +33,7 @@ def gather_setup(
             )
     elif "observation_names" in metadata:
         form, where = "mjlab's metadata", str(policy)
-        values = translate_metadata(metadata, where, env, assumptions)
-        if not env and "step_dt" not in hook.setup:
-            values["step_dt"] = USUAL_PERIOD_S
-            assumptions.append(
-                f"The policy is taken to run at {1 / USUAL_PERIOD_S:g} Hz, with the terms of mjlab's velocity task. "
-                "To read those and its command ranges from the run, give its params/env.yaml as --config."
-            )
+        values = translate_metadata(metadata, where, env, hook.setup, assumptions)
     elif hook.setup:
         return "the hook's set-up", read_setup(Section(hook.setup, hook.where, "SETUP's "))
     else:

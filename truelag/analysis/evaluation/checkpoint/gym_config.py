@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ _GAIT_PERIOD_S = 0.8  # fixed in unitree_rl_gym's code
 _LIN_VEL_SCALE = 2.0  # legged_gym's default
 
 
-def translate_gym_config(config: Section, assumptions: list[str], *, with_observations: bool) -> dict[str, Any]:
-    """Return the set-up. The file gives only the observation's size, which selects one of three layouts."""
+def translate_gym_config(config: Section, supplied: Collection[str], assumptions: list[str]) -> dict[str, Any]:
+    """Return the set-up, without the observations if the hook has `supplied` them."""
     count = config.count("num_actions", 1, MAX_JOINTS)
     pose = config.numbers("default_angles", count)
     setup: dict[str, Any] = {
@@ -32,17 +33,18 @@ def translate_gym_config(config: Section, assumptions: list[str], *, with_observ
         config.numbers("leg_joint2motor_idx", count)
         setup["joint_ids_map"] = motors = config.indices("leg_joint2motor_idx", MAX_JOINTS)
         for key in ("stiffness", "damping"):  # here they are in the policy's order
-            setup[key] = np.resize(setup[key], len(motors))[np.argsort(motors)]
+            setup[key] = setup[key][np.argsort(motors)]
     if config.has("max_cmd"):
         ranges = {axis: [-most, most] for axis, most in zip(COMMAND_AXES, config.numbers("max_cmd", 3))}
         setup["commands"] = {"base_velocity": {"ranges": ranges}}
-    if with_observations:
+    if "observations" not in supplied:
         setup["observations"] = _observations(config, count, assumptions)
     return setup
 
 
 def _observations(config: Section, count: int, assumptions: list[str]) -> dict[str, Any]:
-    terms = {
+    """Return the terms. The file gives only the observation's size, which selects one of three layouts."""
+    terms: dict[str, Any] = {
         "base_ang_vel": {"scale": config.number("ang_vel_scale")},
         "projected_gravity": {},
         "velocity_commands": {"scale": config.numbers("cmd_scale", 3)},

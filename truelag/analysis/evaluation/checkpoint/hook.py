@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,7 @@ class Hook:
 
     def __init__(self, path: Path | None) -> None:
         self.where = f"--hook {path}"
-        if path and path.suffix != ".py":
-            raise TruelagError(f"{self.where}: a hook is a Python file. Give a name that ends in .py.")
-        names = vars(import_user_module(str(path), self.where)) if path else {}
-        if path and not any(name in names for name in _NAMES):
-            raise TruelagError(f"{self.where}: defines none of {', '.join(_NAMES)}. See docs/checkpoints.md.")
+        names = self._import(path) if path else {}
         module = Section(names, self.where)
         self.terms = self._functions(module.section("TERMS"))
         self.sensors = self._functions(module.section("SENSORS"))
@@ -39,11 +36,25 @@ class Hook:
                 raise TruelagError(f"{self.where}: SETUP takes {unknown_name_message('key', key, KEYS)}")
         self._load_network, self._reset = names.get("load_network"), names.get("reset")
 
+    def _import(self, path: Path) -> dict[str, Any]:
+        """Return the file's global names. It runs anew for each robot, so that no two share its variables."""
+        if path.suffix != ".py":
+            raise TruelagError(f"{self.where}: a hook is a Python file. Give a name that ends in .py.")
+        module = import_user_module(str(path), self.where)
+        del sys.modules[module.__name__]
+        if not any(hasattr(module, name) for name in _NAMES):
+            raise TruelagError(f"{self.where}: defines none of {', '.join(_NAMES)}. See docs/checkpoints.md.")
+        return vars(module)
+
     def _functions(self, section: Section) -> dict[str, Callable[..., Floats]]:
         for name, function in section.values.items():
             if not callable(function):
                 section.refuse(name, "a function")
         return {name: _returning_array(f"{self.where}, {name}", one) for name, one in section.values.items()}
+
+    def defines(self, term: str) -> bool:
+        """Return whether the hook gives an observation term's values."""
+        return term in self.terms or term in self.sensors
 
     def load_network(self, path: Path) -> HookNetwork | None:
         """Return the hook's own network for the POLICY path, if it defines `load_network`."""

@@ -66,7 +66,7 @@ class Robot:
         self._low, self._high = setup.actions.clip.T.copy()
         self._last_action, self._steps = np.zeros(len(self.actuators)), 0
         terms = [term for group in setup.groups.values() for term in group.terms]
-        kinds = {kind_of(term) for term in terms if term.name not in {**hook.terms, **hook.sensors}}
+        kinds = {kind_of(term) for term in terms if not hook.defines(term.name)}
         imu = find_imu(model, self.base_body, assumptions) if kinds.intersection(IMU_TERMS) else None
         self._sensors = Sensors(model, imu, hook.sensors)
 

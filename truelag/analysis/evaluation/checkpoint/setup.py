@@ -16,7 +16,7 @@ KEYS = (
     *("default_joint_pos", "commands", "actions", "observations"),
 )
 COMMAND_AXES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
-MAX_HISTORY = 1000
+MAX_TERMS, MAX_HISTORY = 64, 1000
 _ACTION_TYPES = ("JointPositionAction", "JointVelocityAction")
 _GROUP_OPTIONS = ("use_gym_history", "scale_first")
 
@@ -145,17 +145,19 @@ def read_joint_ids(section: Section, joint_count: int) -> list[int]:
 def _read_groups(config: Section) -> dict[str, Group]:
     """Return the network's inputs by name. `observations` holds either terms, or named groups of terms."""
     section = config.section("observations")
-    members = [section.section(name) for name in section.values if name not in _GROUP_OPTIONS]
+    members = {name: section.section(name) for name in section.values if name not in _GROUP_OPTIONS}
     if not members:
         config.refuse("observations", "a mapping of the policy's observation terms, in order")
-    if all(map(_is_group, members)):
-        names = (name for name in section.values if name not in _GROUP_OPTIONS)
-        return {name: _read_group(member, section) for name, member in zip(names, members)}
-    return {"obs": _read_group(section, section)}
+    inputs = members if all(map(_is_group, members.values())) else {"obs": section}
+    groups = {name: _read_group(group, section) for name, group in inputs.items()}
+    if sum(len(group.terms) for group in groups.values()) > MAX_TERMS:
+        config.refuse("observations", f"at most {MAX_TERMS} terms")
+    return groups
 
 
 def _is_group(section: Section) -> bool:
-    return "params" not in section.values and any(isinstance(value, dict) for value in section.values.values())
+    terms = (value for name, value in section.values.items() if name not in _GROUP_OPTIONS)
+    return "params" not in section.values and any(isinstance(term, dict) for term in terms)
 
 
 def _read_group(group: Section, outer: Section) -> Group:
@@ -166,8 +168,6 @@ def _read_group(group: Section, outer: Section) -> Group:
         elif name not in _GROUP_OPTIONS:
             options = group.section(name)
             terms.append(Term(name, options, max(options.count("history_length", 0, MAX_HISTORY, 1), 1), scale_first))
-    if not terms:
-        raise TruelagError(f"{group.where}: {group.path.rstrip('.')} has no terms. List the policy's terms, in order.")
     by_frame = group.flag("use_gym_history") or outer.flag("use_gym_history")
     for term in terms:
         if by_frame and term.history != terms[0].history:

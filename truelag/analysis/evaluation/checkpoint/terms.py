@@ -17,7 +17,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.stream import Floats
 
 IMU_TERMS = ("imu_ang_vel", "imu_lin_vel")
-COMMAND_TERMS = ("velocity_commands", "keyboard_velocity_commands", "generated_commands")
+COMMAND_TERMS = ("velocity_commands", "keyboard_velocity_commands")
 STAND_THRESHOLD = 0.1
 """The size of command below which unitree_rl_mjlab shows its policies a gait phase of zero."""
 
@@ -62,13 +62,14 @@ def kind_of(term: Term) -> str:
 def check_known(setup: Setup, hook: Hook) -> None:
     """Raise an error that names every term that neither truelag nor the hook defines, and shows what to write."""
     terms = (term for group in setup.groups.values() for term in group.terms if kind_of(term) not in KNOWN_TERMS)
-    unknown = list(dict.fromkeys(term.name for term in terms if term.name not in {**hook.terms, **hook.sensors}))
-    if unknown:
+    if unknown := {term.name: kind_of(term) for term in terms if not hook.defines(term.name)}:
+        first = next(iter(unknown))
+        listed = ", ".join(repr(name) + f" (computed by {kind!r})" * (kind != name) for name, kind in unknown.items())
         raise TruelagError(
-            f"{setup.where}: unknown observation term{'s' * (len(unknown) > 1)} {', '.join(map(repr, unknown))}. "
+            f"{setup.where}: unknown observation term{'s' * (len(unknown) > 1)} {listed}. "
             "Define each in a file, in one of these two ways, and give that file as --hook:\n"
-            f"  SENSORS = {{{unknown[0]!r}: lambda model, data: [...]}}  # measured on the robot, so it is delayed\n"
-            f"  TERMS = {{{unknown[0]!r}: lambda now, params: [...]}}  # computed on the policy's host\n"
+            f"  SENSORS = {{{first!r}: lambda model, data: [...]}}  # measured on the robot, so it is delayed\n"
+            f"  TERMS = {{{first!r}: lambda now, params: [...]}}  # computed on the policy's host\n"
             "docs/checkpoints.md has examples."
         )
 
