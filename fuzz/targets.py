@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import checkpoint_configs
 import listeners
 import policy_replies
 import rtps_packets
@@ -162,6 +163,8 @@ TARGETS = {
     ),
     "sweep": Target(_file_target(_sweep, "trials.jsonl"), lambda: seeds.files("tests/formats/sweep-*/trials.jsonl")),
     "watch": Target(_file_target(_watch, "watch.json"), lambda: seeds.files("tests/formats/watch-*/watch.json")),
+    "yaml": Target(checkpoint_configs.read_yaml_file, checkpoint_configs.yaml_files, "**/*.yaml"),
+    "metadata": Target(checkpoint_configs.read_metadata, checkpoint_configs.metadata_texts),
     "reflector": Target(listeners.reflect, seeds.stamp_requests),
     "replies": Target(listeners.take_replies, seeds.link_replies),
     "vicon": Target(listeners.follow_vicon, seeds.vicon_sessions, "mocap/vicon*/**/*.bin"),

@@ -7,9 +7,10 @@ from damage import damaged
 from targets import TARGETS
 
 TRIES = dict.fromkeys(("array", "bag", "join", "manifest", "ping", "sheet", "tool"), 100)
+MARKS = {"yaml": pytest.mark.extra}  # it needs PyYAML
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, ())) for name in TARGETS])
 @pytest.mark.slow
 def test_good_input_is_taken_and_damaged_input_is_taken_or_refused(name, tmp_path):
     target, random = TARGETS[name], Random(0)

@@ -9,6 +9,7 @@ from truelag.analysis.evaluation.checkpoint.setup import Setup
 from truelag.core.errors import TruelagError
 
 _NAMES_REMEDY = 'name the robot\'s motors in order, in a --hook with SETUP = {"joint_names": [...]}'
+_LOPSIDED_RAD = 0.05  # exports add up to 0.01 of random calibration error to each default angle
 
 
 class SceneJoints(NamedTuple):
@@ -80,23 +81,35 @@ def match_joints(setup: Setup, scene: SceneJoints, trained_names: list[str], ass
         return _by_name(setup.names, setup, scene)
     if layout is None:
         return _by_name(trained_names, setup, scene) if trained_names else _by_position(setup, scene, assumptions)
-    if setup.motors is None:
-        legs = [name for leg in layout.legs for name in leg]
-        if count != len(legs):
-            return _by_position(setup, scene, assumptions)
-        if layout.name == "quadruped":
-            assumptions.append("The policy's legs are taken to be in legged_gym's order: FL, FR, RL, RR.")
-        return _by_name(legs, setup, scene)
-    name_of = {motor: name for limb in layout.legs + layout.others for name, motor in limb.items()}
-    names = [name_of.get(motor, f"motor {motor}") for motor in setup.motors]
+    if setup.motors is not None:
+        name_of = {motor: name for limb in layout.legs + layout.others for name, motor in limb.items()}
+        names = [name_of.get(motor, f"motor {motor}") for motor in setup.motors]
+    elif count != len(names := [name for leg in layout.legs for name in leg]):
+        return _by_position(setup, scene, assumptions)
+    elif layout.name == "quadruped":
+        assumptions.append("The policy's legs are taken to be in legged_gym's order: FL, FR, RL, RR.")
+    _check_order(names, trained_names, layout, setup)
+    return _by_name(names, setup, scene)
+
+
+def _check_order(names: list[str], trained_names: list[str], layout: _Layout, setup: Setup) -> None:
+    """Raise an error if the names that a layout gives contradict the metadata, or else make the legs' pose lopsided."""
+    start = f"{setup.where}: the joint order does not match a Unitree {layout.name}."
+    remedy = f"Check joint_ids_map and the default pose, or {_NAMES_REMEDY}."
     for index, (name, trained) in enumerate(zip(names, trained_names)):
         if not _is_same(name, _plain(trained)):
             raise TruelagError(
-                f"{setup.where}: joint_ids_map sends the policy's joint {index} to motor {setup.motors[index]}, which "
-                f"on a Unitree {layout.name} is {name}. The network's metadata says that it is {trained}. "
-                f"Correct joint_ids_map, or {_NAMES_REMEDY}."
+                f"{start} The policy's joint {index} would be {name}, but the network's metadata says {trained}. "
+                f"{remedy}"
             )
-    return _by_name(names, setup, scene)
+    angles = {} if trained_names else dict(zip(names, setup.default_pose))
+    for left_leg, right_leg in zip(layout.legs[::2], layout.legs[1::2]):
+        for left, right in zip(left_leg, right_leg):
+            if {left, right} <= angles.keys() and abs(abs(angles[left]) - abs(angles[right])) > _LOPSIDED_RAD:
+                raise TruelagError(
+                    f"{start} The default angle of {left} would be {angles[left]:.2f}, and that of {right} "
+                    f"{angles[right]:.2f}. {remedy}"
+                )
 
 
 def _plain(name: str) -> str:

@@ -149,22 +149,22 @@ class TorchScriptNetwork:
         except (RuntimeError, ValueError) as error:
             raise TruelagError(f"{path}: torch cannot load it: {_last_line(error)}. Export it again.") from None
         self._path, self._torch = path, torch
+        self._saved = {name: buffer.clone() for name, buffer in self._module.named_buffers()}
         self.metadata: dict[str, str] = {}
 
     def bind(self, groups: list[str]) -> list[int | None]:
         return [None] * len(groups)
 
     def reset(self) -> None:
-        for name in ("reset_memory", "reset"):
-            if hasattr(self._module, name):
-                try:
-                    with self._torch.no_grad():
-                        getattr(self._module, name)()
-                except (RuntimeError, self._torch.jit.Error) as error:
-                    raise TruelagError(
-                        f"{self._path}: its {name}() fails: {_last_line(error)}. Define load_network(path) in a --hook."
-                    ) from None
-                return
+        with self._torch.no_grad():
+            for name, buffer in self._module.named_buffers():  # the reset() that Isaac Lab exports does nothing
+                buffer.set_(self._saved[name].clone())
+            try:
+                getattr(self._module, "reset_memory", getattr(self._module, "reset", lambda: None))()
+            except (RuntimeError, self._torch.jit.Error) as error:
+                raise TruelagError(
+                    f"{self._path}: resetting it fails: {_last_line(error)}. Define load_network(path) in a --hook."
+                ) from None
 
     def __call__(self, observations: list[Floats]) -> Floats:
         try:

@@ -21,7 +21,7 @@ with optional_import("mujoco", "Running a checkpoint", INSTALL_REMEDY):
 
 _HOLD_STIFFNESS, _HOLD_DAMPING = 500.0, 10.0
 _USUAL_ARMATURE = 0.01  # kg m², as in Unitree's own scenes
-_RANGE_TOLERANCE = 0.1  # radians
+_RANGE_TOLERANCE = 0.02  # radians
 
 
 class Scene(NamedTuple):

@@ -68,9 +68,9 @@ def find_config(sources: Sources) -> Path | None:
     candidates = [run / "params/deploy.yaml", folder / "deploy.yaml"]
     if network.suffix.lower() == ".onnx":
         candidates.append(run / "params/env.yaml")
-    else:
+    elif network.suffix.lower() in _NETWORK_SUFFIXES:
         candidates.append(folder.parent.parent / f"deploy_mujoco/configs/{folder.name}.yaml")
-        if len(beside := _visible(folder, "*.yaml")) == 1:
+        if len(beside := [one for one in _visible(folder, "*.yaml") if "kps" in read_text(one)]) == 1:
             candidates += beside
     return next((one for one in candidates if one.is_file()), None)
 
