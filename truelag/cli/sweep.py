@@ -2,21 +2,20 @@
 
 import contextlib
 import math
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from truelag.cli.checkpoint_options import DEFAULT_PUSH_MPS, Config, Hook, Push, VelocityCommand, parse_conditions
 from truelag.cli.options import Jobs, Json, ProfilePath, Scheduler, select_channel
 from truelag.core.errors import TruelagError
-from truelag.core.units import SECOND, format_duration, format_share, parse_duration, parse_share
+from truelag.core.units import SECOND, parse_duration, parse_share
 
 if TYPE_CHECKING:
-    from truelag.analysis.evaluation.sweep.margin import Curve
+    from truelag.analysis.evaluation.sweep.trials import Checkpoint
 
-_ESTIMATE_AFTER_S, _LONG_S = 5, 60
 _DEFAULT_DELAYS = "0,10ms,20ms,30ms,40ms,50ms,60ms,70ms,80ms,100ms,150ms,250ms"
 
 
@@ -25,10 +24,13 @@ def sweep(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where results go, and are resumed.")],
     policy: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="MODULE:FUNCTION", help="Takes a profile and a seed; returns falls or metrics. Repeatable."
-        ),
+        typer.Option("--policy", metavar="POLICY", help="An exported checkpoint, or MODULE:FUNCTION. Repeatable."),
     ] = None,
+    model: Annotated[Path | None, typer.Option(metavar="SCENE.xml", help="A checkpoint's robot, as MJCF.")] = None,
+    config: Config = None,
+    hook: Hook = None,
+    push: Push = DEFAULT_PUSH_MPS,
+    command: VelocityCommand = None,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="The one to give the constant delays.")] = None,
     scales: Annotated[str, typer.Option(metavar="LIST", help="Factors for delays and stalls.")] = "0.5,1,1.5,2,3,5,8",
     delays: Annotated[str, typer.Option(metavar="LIST", help="Constant delays.")] = _DEFAULT_DELAYS,
@@ -44,22 +46,29 @@ def sweep(
     from truelag.analysis.evaluation.sweep.results import BUILT_IN, DELAY, SCALE, Trial
     from truelag.analysis.evaluation.sweep.running import run_sweep
     from truelag.analysis.evaluation.sweep.trials import Task
+    from truelag.analysis.evaluation.timing import channels_of
     from truelag.analysis.evaluation.workers import start_workers
     from truelag.analysis.report.sweep_plot import draw
+    from truelag.cli.sweep_output import print_curves, sweep_progress
     from truelag.cli.terminal import print_json, print_status
     from truelag.core.files import replace_file
     from truelag.core.profile import Profile
     from truelag.system.signals import stop_on_signals
 
     share = parse_share(threshold, "--threshold")
-    swept = select_channel(Profile.load(profile), profile, channel, "action").name
+    timing = Profile.load(profile)
+    swept = select_channel(timing, profile, channel, "action").name
     if not 0 < share < 1:
         raise TruelagError(f"--threshold must lie between 0% and 100%, not {threshold}.")
     levels = {
         DELAY: sorted(set(map(_parse_delay, delays.split(",")))),
         SCALE: sorted(set(map(_parse_scale, scales.split(",")))),
     }
-    tasks = [Task(name, profile, swept) for name in dict.fromkeys(policy or [BUILT_IN])]
+    names = list(dict.fromkeys(policy or [BUILT_IN]))
+    checkpoints = _find_checkpoints(names, model, config, hook, push, command)
+    if checkpoints and swept not in (crossed := [one.name for one in channels_of(timing, str(profile)).values()]):
+        raise TruelagError(f"--channel {swept}: a checkpoint does not use that channel. Give {' or '.join(crossed)}.")
+    tasks = [Task(name, profile, swept, checkpoints.get(name)) for name in names]
     trials = [
         Trial(task.policy, axis, level, seed)
         for seed in range(seeds)
@@ -71,13 +80,15 @@ def sweep(
         stop_on_signals() as stop,
         _locked(output),
         start_workers(jobs, scheduler, stop) as workers,
-        _progress(len(trials) // seeds) as show,
+        sweep_progress(len(trials) // seeds) as show,
     ):
-        results = run_sweep(tasks, trials, output, workers=workers, force=force, watch=show)
+        results, cautions = run_sweep(tasks, trials, output, workers=workers, force=force, watch=show)
     curves, plot = margin.curves(results, share), output / "sweep.png"
     replace_file(plot, draw(curves, share))
 
-    cautions = [caution for name, own in curves.items() for caution in wording.cautions(name, own)]
+    cautions += [
+        caution for name, own in curves.items() for caution in wording.cautions(name, own, name in checkpoints)
+    ]
     if as_json:
         policies = {
             name: {"delays": own[DELAY].to_json(), "scales": own[SCALE].to_json()} for name, own in curves.items()
@@ -85,63 +96,29 @@ def sweep(
         added = {"seeds": seeds, "cautions": cautions}
         print_json({"channel": swept, "threshold": share, "policies": policies, "plot": str(plot), **added})
     else:
-        _print_curves(curves, swept, share, cautions)
+        print_curves(curves, swept, share, cautions)
     print_status(f"Wrote {plot}")
 
 
-def _print_curves(
-    curves: Mapping[str, Mapping[str, "Curve"]], channel: str, threshold: float, cautions: list[str]
-) -> None:
-    """Print a table for each metric and axis, and then the margins. The falls come last, next to the margins."""
-    from truelag.analysis.evaluation.sweep import wording
-    from truelag.analysis.evaluation.sweep.results import DELAY, FELL, SCALE
-    from truelag.cli.terminal import print_table
-    from truelag.core.files import printable
+def _find_checkpoints(
+    names: list[str], model: Path | None, config: Path | None, hook: Path | None, push: float, command: str | None
+) -> dict[str, "Checkpoint"]:
+    """Return those of the policies that are exported checkpoints, by name."""
+    from truelag.analysis.evaluation.checkpoint.sources import Sources, is_checkpoint
+    from truelag.analysis.evaluation.sweep.results import BUILT_IN
+    from truelag.analysis.evaluation.sweep.trials import Checkpoint
 
-    every = [curve for own in curves.values() for curve in own.values()]
-    names = sorted(dict.fromkeys(name for curve in every for name in curve.metrics), key=lambda name: name == FELL)
-    for name in names:
-        for axis, corner in ((DELAY, f"{channel} delayed by"), (SCALE, "the profile at")):
-            cells = {
-                policy: {
-                    wording.format_level(axis, point.level): wording.format_point(own[axis], point)
-                    for point in own[axis].metrics[name]
-                }
-                for policy, own in curves.items()
-                if own[axis].metrics.get(name)
-            }
-            print_table(cells, f"{'falls' if name == FELL else name}, {corner}")
-    lines = [f"To fall is to do so in {format_share(threshold)} of episodes or more."] if FELL in names else []
-    lines += [wording.verdict(policy, own) for policy, own in curves.items()]
-    print(*map(printable, (*lines, *cautions)), sep="\n", flush=True)
-
-
-@contextlib.contextmanager
-def _progress(trials_per_seed: int) -> Iterator[Callable[[int, int], None]]:
-    """Yield a function of how many trials are done and how many there are. It says early on if a sweep will be long."""
-    from truelag.cli.progress import status_progress
-    from truelag.cli.terminal import print_status
-
-    first_done_at, has_warned = 0.0, False
-
-    def update(done: int, total: int) -> None:
-        nonlocal first_done_at, has_warned
-        first_done_at = first_done_at or time.monotonic()  # the first trial also waits for imports
-        elapsed_s, text = time.monotonic() - first_done_at, f"{done:,} of {total:,} trials"
-        if elapsed_s >= _ESTIMATE_AFTER_S and done > 1:
-            left_s = elapsed_s / (done - 1) * (total - done)
-            left = f"{left_s / 60:,.0f} min" if left_s > _LONG_S else format_duration(math.ceil(left_s))
-            text += f", about {left} left"
-            if left_s > _LONG_S and done >= trials_per_seed and not has_warned:
-                has_warned = True
-                print_status(
-                    f"This sweep needs about {left} more. Fewer --seeds, --delays or --scales take less. "
-                    "Ctrl-C keeps what is done."
-                )
-        show(done / total, text)
-
-    with status_progress("starting") as show:
-        yield update
+    exported = [name for name in names if name != BUILT_IN and is_checkpoint(name)]
+    if not exported and all(":" in name or name == BUILT_IN for name in names):  # a mistyped path has its own error
+        given = {"--model": model, "--config": config, "--hook": hook, "--command": command}
+        if flag := next(filter(given.get, given), push != DEFAULT_PUSH_MPS and "--push"):
+            raise TruelagError(f"{flag} is for an exported checkpoint. Give one with --policy, or leave {flag} out.")
+    if not exported:
+        return {}
+    if model is None:
+        raise TruelagError(f"--policy {exported[0]}: a checkpoint needs its robot. Give --model SCENE.xml.")
+    conditions = parse_conditions(push, command)
+    return {name: Checkpoint(Sources(Path(name), model, config, hook), conditions) for name in exported}
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import re
 import shutil
 from unittest.mock import ANY
@@ -119,6 +120,10 @@ def test_the_built_in_task_meets_the_observations_delay_too(sweep):
         (("--policy", "walkers:nobody"), "has no function 'nobody'"),
         (("--policy", "runners:go"), "No module named 'runners'"),
         (("--policy", "walkers"), "module:function"),
+        (("--policy", "walk.onnx"), "Give --model"),
+        (("--policy", "runs/typo", "--model", "g1.xml"), "runs/typo: there is no such file or folder"),
+        (("--policy", "walkers:brittle", "--push", "0"), "--push is for an exported checkpoint"),
+        (("--model", "g1.xml"), "--model is for an exported checkpoint"),
         (("--channel", "imu"), "no channel 'imu'"),
         (("--delays", "20"), "is not a duration"),
         (("--scales", "-1"), "is not a factor"),
@@ -173,3 +178,23 @@ def test_a_stored_sweep_with_metrics_keeps_all_but_its_damaged_lines(tmp_path):
     for old, new in (('"total": 1.0', '"total": 3.0'), ("true", "1"), ('"left_out": 1', '"left_out": "1"')):
         path.write_text(new.join(whole.rsplit(old, 1)))
         assert len(Journal(folder, timing, {}, force=False).results) == 3
+
+
+def test_an_exported_checkpoint_has_its_known_speed_and_margin(sweep, corpus, extra):
+    extra("mujoco"), extra("onnxruntime")
+    policy = str(corpus / "policies/g1_29dof")
+    command = (*sweep, "--policy", policy, "--model", f"{policy}.xml", "--seeds", 2, "--scales", "0.5")
+    steady = (*command, "--delays", "0,60ms,120ms", "--command", "0.5", "--push", 0)
+    result = cli_json(*steady)
+    delays = result["policies"][policy]["delays"]
+    assert [(point["fell"], point["distinct_seeds"]) for point in delays["points"]] == [(0, 2), (0, 2), (2, 2)]
+    assert delays["metrics"]["speed_mps"][0]["mean"] == pytest.approx(9.58 / 20, abs=0.02)
+    assert "or other options for it" in refusal(*command)
+    assert "the set-up is wrong or the pushes" in cli(*command, "--delays", "0", "--push", 9, "--force").stdout
+
+
+def test_the_g1_examples_walks_differ_by_seed(sweep, corpus, extra):
+    extra("mujoco")
+    options = ("--policy", f"{ROOT}/examples/g1.py:metrics", "--delays", "0", "--scales", "8", "--seeds", 2)
+    (policy,) = cli_json(*sweep, *options, env={**os.environ, "G1_FOLDER": str(corpus / "g1")})["policies"].values()
+    assert policy["delays"]["points"][0]["distinct_seeds"] == 2

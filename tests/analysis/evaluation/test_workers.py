@@ -8,10 +8,12 @@ from pathlib import Path
 import labs
 import psutil
 import pytest
-from support import ROOT, Background, wait_until
+from support import ROOT, Background, cli, cli_json, wait_until
 
 from truelag import Profile, TruelagError
 from truelag.analysis.evaluation import cluster
+from truelag.analysis.evaluation.sweep.results import Trial
+from truelag.analysis.evaluation.sweep.trials import Task, run_trial
 from truelag.analysis.evaluation.workers import CrashedError, StoppedError, start_workers
 from truelag.core.errors import UnknownNameError
 
@@ -128,6 +130,37 @@ def test_a_worker_without_our_folder_says_so(dask, tmp_path, monkeypatch):
         tmp_path.rmdir()
         with pytest.raises(TruelagError, match=f"lab.json: cannot read it.*which has no folder {tmp_path}"):
             dict(workers.run({0: partial(Profile.load, Path("lab.json"))}))
+
+
+WALK = """
+import time, numpy as np
+state = []
+def run(profile, seed):  # not safe for threads
+    state[:] = [np.random.default_rng(seed).normal(profile["action"].delays_s[0])]
+    time.sleep(0.01)
+    return {"fell": bool(state[0] > 1), "x": state[0]}
+"""
+
+
+def test_a_sweep_on_a_cluster_equals_a_local_one_and_sees_an_edit(dask, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    PROFILE.save("lab.json")
+    sweep = ("sweep", "lab.json", "--policy", "walk:run", "--delays", "0,1s", "--scales", "1", "--seeds", 8, "--force")
+    (tmp_path / "walk.py").write_text(WALK + "def run(profile, seed): raise RuntimeError('old')")
+    assert "RuntimeError at " in cli(*sweep, "-o", "out", "--scheduler", dask.address, status=2).stderr
+    (tmp_path / "walk.py").write_text(WALK)
+    assert cli_json(*sweep, "-o", "out", "--scheduler", dask.address) == cli_json(*sweep, "-o", "out")
+
+
+def test_a_worker_with_other_files_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    PROFILE.save("lab.json")
+    (tmp_path / "walk.py").write_text(WALK)
+    task = Task("walk.py:run", Path("lab.json"), "action")
+    call = partial(run_trial, task, task.digest_files(), Trial(task.policy, "scale", 1, 0))
+    (tmp_path / "walk.py").write_text(WALK.replace("> 1", "> 2"))
+    with pytest.raises(TruelagError, match="a worker sees another version"):
+        results(None, {0: call}, jobs=1)
 
 
 def test_clusters_in_trouble(empty, tmp_path, monkeypatch):

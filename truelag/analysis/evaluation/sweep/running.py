@@ -9,7 +9,7 @@ from pathlib import Path
 
 from truelag.analysis.evaluation.sweep.journal import Journal
 from truelag.analysis.evaluation.sweep.results import FELL, MAX_METRICS, Result, Trial
-from truelag.analysis.evaluation.sweep.trials import Task, run_trial, source_of
+from truelag.analysis.evaluation.sweep.trials import Task, inspect_policy, run_trial
 from truelag.analysis.evaluation.workers import CrashedError, StoppedError, Workers
 from truelag.core.errors import TruelagError
 from truelag.core.files import read_bytes
@@ -23,17 +23,18 @@ def run_sweep(
     workers: Workers,
     force: bool,
     watch: Callable[[int, int], None],
-) -> dict[Trial, Result]:
-    """Return the result of each trial. Trials that the folder already has are not run again.
+) -> tuple[dict[Trial, Result], list[str]]:
+    """Return the result of each trial, and a sentence for each thing that was assumed about a checkpoint.
 
-    The tasks have one profile and channel. `watch` is told how many trials this call has run, and how many it needs to.
+    The tasks have one profile and channel. Trials that the folder already has are not run again. `watch` is told how
+    many trials this call has run, and how many it needs to.
     """
     left = len(trials)
     try:
         timing = hashlib.sha256(read_bytes(tasks[0].profile) + tasks[0].channel.encode()).hexdigest()
         shared = {task.policy: (task, task.digest_files()) for task in tasks}
-        sources = dict(workers.run({policy: partial(source_of, *both) for policy, both in shared.items()}))
-        journal = Journal(folder, timing, {policy: sources[policy] for policy in shared}, force=force)
+        found = dict(workers.run({policy: partial(inspect_policy, *both) for policy, both in shared.items()}))
+        journal = Journal(folder, timing, {policy: found[policy].digest for policy in shared}, force=force)
         names: dict[str, set[str]] = {}
         for trial in filter(journal.results.__contains__, trials):
             _check_names(names, trial, journal.results[trial])
@@ -49,7 +50,8 @@ def run_sweep(
         raise TruelagError(f"{folder}: stopped with {rest} trials to go. The same command goes on from here.") from None
     except CrashedError as error:
         raise TruelagError(f"{folder}: {error} What was done is kept.") from None
-    return {trial: journal.results[trial] for trial in trials}
+    assumptions = [f"{policy}: {text}" for policy in shared for text in found[policy].assumptions]
+    return {trial: journal.results[trial] for trial in trials}, assumptions
 
 
 def _check_names(names: dict[str, set[str]], trial: Trial, result: Result) -> None:

@@ -10,7 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from truelag.analysis.evaluation.checkpoint.sources import Sources, digest
+from truelag.analysis.evaluation.scenario import Conditions
 from truelag.analysis.evaluation.sweep.results import BUILT_IN, SCALE, Result, Trial, to_result
+from truelag.analysis.evaluation.trial import describe, run_seed
 from truelag.analysis.evaluation.user_code import call_user_code, import_user_module
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
@@ -20,19 +23,37 @@ from truelag.core.profile import Profile
 _DIRECTIONS = ("action", "observation")
 
 
+class Checkpoint(NamedTuple):
+    """Hold an exported policy's files, and the pushes and commands of its episodes."""
+
+    sources: Sources
+    conditions: Conditions
+
+
+class Inspection(NamedTuple):
+    """Hold what loading a policy shows."""
+
+    digest: str  # by which to tell that the policy has changed
+    assumptions: tuple[str, ...] = ()
+
+
 class Task(NamedTuple):
     """Hold what all the trials of one policy share."""
 
     policy: str
     profile: Path
     channel: str  # the one that gets the constant delays
+    checkpoint: Checkpoint | None = None
 
     def digest_files(self) -> str:
         """Return a digest of the files that the task names, as this machine has them. It imports nothing."""
-        place = self.policy.rpartition(":")[0]
-        code = place if place.endswith(".py") else f"{place.replace('.', '/')}.py"
-        content = read_bytes(self.profile) + (read_bytes(code) if os.path.isfile(code) else b"")
-        return hashlib.sha256(content).hexdigest()
+        if self.checkpoint:
+            own = digest(self.checkpoint.sources).encode()
+        else:
+            place = self.policy.rpartition(":")[0]
+            code = place if place.endswith(".py") else f"{place.replace('.', '/')}.py"
+            own = read_bytes(code) if os.path.isfile(code) else b""
+        return hashlib.sha256(read_bytes(self.profile) + own).hexdigest()
 
 
 class _TrackedProfile(Profile):
@@ -51,12 +72,15 @@ def run_trial(task: Task, files: str, trial: Trial) -> Result:
     channel = task.channel
     profile = _TrackedProfile(_timing(task.profile, channel, trial.axis, trial.level).values())
     where = f"{trial.policy}, with seed {trial.seed} and {trial.axis} {trial.level:g}"
-    if trial.policy == BUILT_IN:
+    returned: Any
+    if task.checkpoint:
+        returned = run_seed(*task.checkpoint, profile, trial.seed)
+    elif trial.policy == BUILT_IN:
         from truelag.analysis.evaluation import cartpole
 
         both = channel in _DIRECTIONS and set(_DIRECTIONS) <= set(profile)
         action, observation = (profile[name] for name in _DIRECTIONS) if both else (profile[channel], None)
-        returned: Any = cartpole.episodes(action, trial.seed, cartpole.ROBOTS // 10, observation)
+        returned = cartpole.episodes(action, trial.seed, cartpole.ROBOTS // 10, observation)
     else:
         returned = call_user_code(where, _import_policy(trial.policy), profile, trial.seed)
     result = to_result(returned, where)
@@ -68,14 +92,18 @@ def run_trial(task: Task, files: str, trial: Trial) -> Result:
     return result
 
 
-def source_of(task: Task, files: str) -> str:
-    """Return a digest of the policy's own file, by which to tell that it has changed."""
+def inspect_policy(task: Task, files: str) -> Inspection:
+    """Load a policy. Its digest covers a function's own file, or a checkpoint's files and conditions."""
     _check_files(task, files)
-    policy = task.policy
-    if policy == BUILT_IN:
-        return ""
-    path = getattr(sys.modules.get(getattr(_import_policy(policy), "__module__", "")), "__file__", None)
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else ""
+    if task.checkpoint:
+        sources, conditions = task.checkpoint
+        found = describe(sources)
+        both = f"{found.digest} {tuple(conditions)}"
+        return Inspection(hashlib.sha256(both.encode()).hexdigest(), tuple(found.assumptions))
+    if task.policy == BUILT_IN:
+        return Inspection("")
+    path = getattr(sys.modules.get(getattr(_import_policy(task.policy), "__module__", "")), "__file__", None)
+    return Inspection(hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else "")
 
 
 @functools.cache
@@ -104,7 +132,10 @@ def _import_policy(policy: str) -> Callable[[Profile, int], Any]:
     """Import the function that `module:function` or `file.py:function` names."""
     place, _, name = policy.rpartition(":")
     if not (place and name):
-        raise TruelagError(f"--policy {policy}: write it as module:function or file.py:function, or {BUILT_IN}.")
+        raise TruelagError(
+            f"--policy {policy}: there is no such file or folder. Give an exported checkpoint, module:function, "
+            f"file.py:function, or {BUILT_IN}."
+        )
     imported = import_user_module(place, f"--policy {policy}")
     function = getattr(imported, name, None)
     if not callable(function):

@@ -40,8 +40,13 @@ def verdict(policy: str, by_axis: Mapping[str, Curve]) -> str:
     return f"{policy} {', and '.join(map(_describe_margin, by_axis.values()))}."
 
 
-def cautions(policy: str, by_axis: Mapping[str, Curve]) -> Iterator[str]:
-    """Yield what was counted once or left out, with the remedy."""
+def cautions(policy: str, by_axis: Mapping[str, Curve], is_checkpoint: bool) -> Iterator[str]:
+    """Yield what was counted once or left out, or casts doubt on the set-up, with the remedy."""
+    if is_checkpoint and by_axis[DELAY].margin.level == 0:
+        yield (
+            f"{policy}: it falls with no delay, so either the set-up is wrong or the pushes are too strong for it. "
+            "Check --model and --config, and try --push 0."
+        )
     if copied := [curve for curve in by_axis.values() if curve.has_copies]:
         places = " and ".join(_PLACES[curve.axis] for curve in copied)
         fewest = min(min(curve.distinct_seeds.values()) for curve in copied)

@@ -1,0 +1,63 @@
+"""Show a sweep's progress and its results in the terminal."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from truelag.analysis.evaluation.sweep import wording
+from truelag.analysis.evaluation.sweep.margin import Curve
+from truelag.analysis.evaluation.sweep.results import DELAY, FELL, SCALE
+from truelag.cli.progress import status_progress
+from truelag.cli.terminal import print_status, print_table
+from truelag.core.files import printable
+from truelag.core.units import format_duration, format_share
+
+_ESTIMATE_AFTER_S, _LONG_S = 5, 60
+
+
+def print_curves(
+    curves: Mapping[str, Mapping[str, Curve]], channel: str, threshold: float, cautions: list[str]
+) -> None:
+    """Print a table for each metric and axis, and then the margins. The falls come last, next to the margins."""
+    every = [curve for own in curves.values() for curve in own.values()]
+    names = sorted(dict.fromkeys(name for curve in every for name in curve.metrics), key=lambda name: name == FELL)
+    for name in names:
+        for axis, corner in ((DELAY, f"{channel} delayed by"), (SCALE, "the profile at")):
+            cells = {
+                policy: {
+                    wording.format_level(axis, point.level): wording.format_point(own[axis], point)
+                    for point in own[axis].metrics[name]
+                }
+                for policy, own in curves.items()
+                if own[axis].metrics.get(name)
+            }
+            print_table(cells, f"{'falls' if name == FELL else name}, {corner}")
+    lines = [f"To fall is to do so in {format_share(threshold)} of episodes or more."] if FELL in names else []
+    lines += [wording.verdict(policy, own) for policy, own in curves.items()]
+    print(*map(printable, (*lines, *cautions)), sep="\n", flush=True)
+
+
+@contextlib.contextmanager
+def sweep_progress(trials_per_seed: int) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function of how many trials are done and how many there are. It says early on if a sweep will be long."""
+    first_done_at, has_warned = 0.0, False
+
+    def update(done: int, total: int) -> None:
+        nonlocal first_done_at, has_warned
+        first_done_at = first_done_at or time.monotonic()  # the first trial also waits for imports
+        elapsed_s, text = time.monotonic() - first_done_at, f"{done:,} of {total:,} trials"
+        if elapsed_s >= _ESTIMATE_AFTER_S and done > 1:
+            left_s = elapsed_s / (done - 1) * (total - done)
+            left = f"{left_s / 60:,.0f} min" if left_s > _LONG_S else format_duration(math.ceil(left_s))
+            text += f", about {left} left"
+            if left_s > _LONG_S and done >= trials_per_seed and not has_warned:
+                has_warned = True
+                print_status(
+                    f"This sweep needs about {left} more. Fewer --seeds, --delays or --scales take less. "
+                    "Ctrl-C keeps what is done."
+                )
+        show(done / total, text)
+
+    with status_progress("starting") as show:
+        yield update
