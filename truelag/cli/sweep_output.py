@@ -1,6 +1,7 @@
 """Show a sweep's progress and its results in the terminal."""
 
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -19,23 +20,27 @@ _ESTIMATE_AFTER_S, _LONG_S = 5, 60
 def print_curves(
     curves: Mapping[str, Mapping[str, Curve]], channel: str, threshold: float, cautions: list[str]
 ) -> None:
-    """Print a table for each metric and axis, and then the margins. The falls come last, next to the margins."""
+    """Print the tables, and then the margins. Several policies get a table for each metric, with the falls last."""
     every = [curve for own in curves.values() for curve in own.values()]
     names = sorted(dict.fromkeys(name for curve in every for name in curve.metrics), key=lambda name: name == FELL)
-    for name in names:
-        for axis, corner in ((DELAY, f"{channel} delayed by"), (SCALE, "the profile at")):
-            cells = {
-                policy: {
-                    wording.format_level(axis, point.level): wording.format_point(own[axis], point)
-                    for point in own[axis].metrics[name]
-                }
-                for policy, own in curves.items()
-                if own[axis].metrics.get(name)
-            }
-            print_table(cells, f"{'falls' if name == FELL else name}, {corner}")
+    corners = {DELAY: f"{channel} delayed by", SCALE: "the profile at"}
+    if len(curves) == 1 < len(names):
+        for curve in every:
+            print_table({name: _cells(curve, name) for name in curve.metrics}, corners[curve.axis])
+    else:
+        for name, axis in itertools.product(names, corners):
+            columns = {policy: _cells(own[axis], name) for policy, own in curves.items() if name in own[axis].metrics}
+            print_table(columns, f"{'falls' if name == FELL else name}, {corners[axis]}")
     lines = [f"To fall is to do so in {format_share(threshold)} of episodes or more."] if FELL in names else []
     lines += [wording.verdict(policy, own) for policy, own in curves.items()]
     print(*map(printable, (*lines, *cautions)), sep="\n", flush=True)
+
+
+def _cells(curve: Curve, name: str) -> dict[str, str]:
+    """Return a metric's column of a table, by level."""
+    return {
+        wording.format_level(curve.axis, one.level): wording.format_point(curve, one) for one in curve.metrics[name]
+    }
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@ import math
 import os
 import re
 import shutil
+from types import SimpleNamespace
 from unittest.mock import ANY
 
 import pytest
@@ -11,6 +12,7 @@ from support import ROOT, TRUELAG, cli, cli_json, refusal, wait_until
 from truelag import Profile
 from truelag.analysis.evaluation.sweep.journal import Journal
 from truelag.analysis.evaluation.sweep.results import Tally, Trial
+from truelag.cli import sweep_output
 
 POLICIES = """
 import os, time
@@ -153,9 +155,9 @@ def test_named_metrics_without_falls(sweep, tmp_path):
     command = (*sweep, "--policy", "walkers:scored", "--seeds", 12)
     done = cli(*command)
     assert done.stderr.splitlines()[-1] == "Wrote out/sweep.png"
-    for text in (r"$\nonsense^$, action delayed by", "no margin", "[/] was NaN or infinite in 84 episodes"):
+    for text in (r"$\nonsense^$", "no margin", "[/] was NaN or infinite in 84 episodes"):
         assert text in done.stdout
-    assert re.search(r"70 ms +[67]\.\d{3} ± 0\.0\d\d\n", done.stdout)
+    assert re.search(r"70 ms +[67]\.\d{3} ± 0\.0\d\d ", done.stdout)
     delays = cli_json(*command)["policies"]["walkers:scored"]["delays"]
     assert (delays["margin_s"], delays["points"]) == (None, [])
     score, slipped, constant = delays["metrics"].values()
@@ -178,6 +180,15 @@ def test_a_stored_sweep_with_metrics_keeps_all_but_its_damaged_lines(tmp_path):
     for old, new in (('"total": 1.0', '"total": 3.0'), ("true", "1"), ('"left_out": 1', '"left_out": "1"')):
         path.write_text(new.join(whole.rsplit(old, 1)))
         assert len(Journal(folder, timing, {}, force=False).results) == 3
+
+
+@pytest.mark.parametrize(("trial_s", "said"), [(0.5, ["This sweep needs about 7 min more"]), (0.05, [])])
+def test_a_long_sweep_says_so_once(monkeypatch, capsys, trial_s, said):
+    monkeypatch.setattr(sweep_output, "time", SimpleNamespace(monotonic=lambda: 100 + done * trial_s))
+    with sweep_output.sweep_progress(19) as update:
+        for done in range(1, 913):
+            update(done, 912)
+    assert re.findall(r"This sweep[^.]*", capsys.readouterr().err) == said
 
 
 def test_an_exported_checkpoint_has_its_known_speed_and_margin(sweep, corpus, extra):

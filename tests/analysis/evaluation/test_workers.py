@@ -8,7 +8,7 @@ from pathlib import Path
 import labs
 import psutil
 import pytest
-from support import ROOT, Background, cli, cli_json, wait_until
+from support import ROOT, Background, cli, cli_json, refusal, wait_until
 
 from truelag import Profile, TruelagError
 from truelag.analysis.evaluation import cluster
@@ -188,8 +188,11 @@ def test_clusters_in_trouble(empty, tmp_path, monkeypatch):
     )
     assert results(empty.address, {0: once}) == {0: True}
 
-    with pytest.raises(TruelagError, match="the scheduler went away"):
-        results(empty.address, {0: python(f"os.kill({empty.scheduler.process.pid}, 9) or time.sleep(60)")})
+    monkeypatch.chdir(tmp_path)
+    PROFILE.save("lab.json")
+    (tmp_path / "walk.py").write_text(f"import os, time; os.kill({empty.scheduler.process.pid}, 9); time.sleep(60)")
+    sweep = ("sweep", "lab.json", "-o", "out", "--policy", "walk:run", "--scheduler", empty.address)
+    assert "the scheduler went away" in refusal(*sweep)
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,8 @@ def connect(address: str) -> Iterator[Cluster]:
     where = f"--scheduler {address}"
     if not address.strip():  # Dask would start a cluster of its own
         raise TruelagError("--scheduler needs an address, such as tcp://host:8786.")
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs a traceback for each failure that we report
+    for name in ("distributed", "distributed.client"):  # they log a traceback for each failure that we report
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:

@@ -54,6 +54,7 @@ def draw(curves: Mapping[str, Mapping[str, Curve]], threshold: float) -> bytes:
             keys.append(Line2D([], [], ls="--", color=GREY, linewidth=1, label="margin; a bar is its 95% interval"))
             keys.append(Line2D([], [], ls=":", color=GREY, linewidth=1, label="threshold"))
         rows[0][1].legend(handles=keys, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        figure.align_ylabels()
         picture = io.BytesIO()
         figure.savefig(picture, format="png")
     return picture.getvalue()
