@@ -14,6 +14,7 @@ from checkpoints import go2_config, load, save_script, standing, write_export, w
 
 from truelag import TruelagError
 from truelag.analysis.evaluation.checkpoint.networks import load_network
+from truelag.analysis.evaluation.checkpoint.sources import Sources, digest
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torch", "ignore::DeprecationWarning")  # from the exporters
 
@@ -77,6 +78,9 @@ def test_weights_may_be_in_a_file_beside_the_network(go2, tmp_path):
     ]
     whole, split = (robot.act(robot.read(standing(robot)), np.ones(3)).tolist() for robot in robots)
     assert whole == split
+    before = digest(Sources(tmp_path / "b", go2))
+    (tmp_path / "b/exported/policy.onnx.data").write_bytes(b"retrained")
+    assert digest(Sources(tmp_path / "b", go2)) != before
     (tmp_path / "b/exported/policy.onnx.data").unlink()
     with pytest.raises(TruelagError, match=r"cannot load it: .* policy\.onnx\.data is beside it"):
         load(tmp_path / "b", go2)

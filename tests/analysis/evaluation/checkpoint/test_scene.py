@@ -82,6 +82,11 @@ def test_the_robot_starts_on_the_floor(on, mujoco, more, floor_m):
     assert np.count_nonzero(robot.model.geom_bodyid == 0) == 1
 
 
+def test_obstacles_are_mentioned(on):
+    stairs = "".join(f'<geom type="box" size=".1 1 .1" pos="{x} 0 0"/>' for x in (1, 2))
+    assert "2 obstacles" in on(quadruped_xml(more=f"{FLOOR}<worldbody>{stairs}</worldbody>")).assumptions[-1]
+
+
 def test_the_physics_step_divides_the_period(on):
     assert on(quadruped_xml(more='<option timestep=".003"/>')).model.opt.timestep == pytest.approx(0.02 / 7)
 

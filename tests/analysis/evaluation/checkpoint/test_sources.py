@@ -63,7 +63,7 @@ def test_a_folder_without_one_network_is_refused(make, tmp_path, files, message)
 
 def test_the_digest_follows_each_file_that_matters_and_not_their_place(make, tmp_path):
     contents = {
-        "exported/policy.onnx": b"\n\x08location\x12\x07weights\x12",
+        "exported/policy.onnx": b"\n\x08location\x12\x07weightsj\x0b",
         "exported/weights": b"",
         "params/deploy.yaml": b"",
         "scene.xml": b'<mujoco><include file="robot/g1.xml"/></mujoco>',

@@ -11,7 +11,7 @@ import numpy as np
 from truelag.analysis.evaluation.checkpoint.joints import SceneJoints, match_joints
 from truelag.analysis.evaluation.checkpoint.setup import Setup
 from truelag.analysis.evaluation.checkpoint.sources import INSTALL_REMEDY
-from truelag.analysis.evaluation.checkpoint.standing import stand_on_floor
+from truelag.analysis.evaluation.checkpoint.standing import count_obstacles, stand_on_floor
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.files import printable
 from truelag.core.stream import Floats
@@ -35,8 +35,9 @@ class Scene(NamedTuple):
 
 def build_scene(path: Path, setup: Setup, trained_names: list[str], assumptions: list[str]) -> Scene:
     """Return the scene with the set-up's PD loop in place of its actuators, and the robot standing on a floor."""
-    if not path.is_file():
-        raise TruelagError(f"{path}: there is no such file. Give the robot's MJCF scene as --model.")
+    if not path.is_file() or path.suffix != ".xml":
+        problem = "MuJoCo reads a scene only if its name ends in .xml" if path.is_file() else "there is no such file"
+        raise TruelagError(f"{path}: {problem}. Give the robot's MJCF scene as --model.")
     try:
         spec = mujoco.MjSpec.from_file(str(path))
         original = spec.compile()
@@ -65,6 +66,10 @@ def build_scene(path: Path, setup: Setup, trained_names: list[str], assumptions:
     except ValueError as error:
         raise _unloadable(path, error) from None
     _hold(model, [joint for joint in actuated if joint not in joints], assumptions)
+    if obstacles := count_obstacles(model):
+        assumptions.append(
+            f"The robot may walk into the scene's {obstacles} obstacles. For flat ground, give a scene with none."
+        )
     return Scene(model, base, joints, start_qpos)
 
 
@@ -136,15 +141,14 @@ def _add_pd_actuator(spec: Any, joint: Any, index: int, setup: Setup, limits: Fl
     is_velocity = dict(zip(setup.actions.joints, setup.actions.is_velocity)).get(index)
     stiffness, damping = 0 if is_velocity else setup.stiffness[index], setup.damping[index]
     joint.name = joint.name or f"policy_joint_{index}"
-    actuator = spec.add_actuator()  # it begins with the scene's defaults, so every field that matters is set
+    blank = mujoco.MjSpec()
+    actuator = spec.add_actuator(blank.default)  # the scene's own defaults may have a gear, a filter or a delay
     actuator.name = actuator.target = joint.name
-    actuator.trntype, actuator.dyntype = mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtDyn.mjDYN_NONE
-    actuator.gaintype, actuator.biastype = mujoco.mjtGain.mjGAIN_FIXED, mujoco.mjtBias.mjBIAS_AFFINE
-    actuator.gear[0], actuator.gainprm[0] = 1, damping if is_velocity else stiffness
+    actuator.trntype, actuator.biastype = mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtBias.mjBIAS_AFFINE
+    actuator.gainprm[0] = damping if is_velocity else stiffness
     actuator.biasprm[:3] = 0, -stiffness, -damping
-    actuator.ctrllimited = actuator.actlimited = actuator.inheritrange = actuator.group = 0
-    actuator.forcelimited = int(np.isfinite(limits).all())
-    actuator.forcerange = limits if actuator.forcelimited else (0, 0)
+    if np.isfinite(limits).all():
+        actuator.forcelimited, actuator.forcerange = 1, limits
 
 
 def _supply_armature(joints: list[Any], setup: Setup, assumptions: list[str]) -> None:

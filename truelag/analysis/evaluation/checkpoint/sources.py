@@ -19,6 +19,7 @@ EXPORT_REMEDY = (
 _NETWORK_SUFFIXES = (".onnx", ".pt", ".pth", ".jit")
 _NETWORK_PATTERNS = ("exported/*.onnx", "*.onnx", "exported/*.pt", "*.pt", "*.jit")
 _TRAINING_CHECKPOINT = re.compile(r"model_\d+\.pt")
+_ONNX_LOCATION = re.compile(rb"\x08location\x12([\x01-\x7f])([^\x00-\x1f]+)")  # protobuf: a length, then the name
 _XML_COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
 _XML_FILE = re.compile(r"""<(include|model|mesh|hfield)\b[^>]*?\bfile\s*=\s*["']([^"']+)""")
 _XML_FOLDER = re.compile(r"""\b(?:meshdir|assetdir)\s*=\s*["']([^"']+)""")
@@ -92,7 +93,7 @@ def _visible(folder: Path, pattern: str) -> list[Path]:
 
 def _external_weights(network: Path) -> list[Path]:
     """Return the files beside an ONNX file that it names as the location of a tensor."""
-    names = set(re.findall(rb"\x08location\x12[\x01-\x7f]([^\x00-\x1f]+)", read_bytes(network)))
+    names = {rest[: size[0]] for size, rest in _ONNX_LOCATION.findall(read_bytes(network))}
     files = (network.parent / name.decode(errors="replace") for name in sorted(names))
     return [file for file in files if file.is_file()]
 

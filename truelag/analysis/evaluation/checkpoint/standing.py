@@ -30,6 +30,12 @@ def stand_on_floor(spec: Any, pose: Floats, base_joint: int) -> tuple[Any, Float
     return model, standing
 
 
+def count_obstacles(model: Any) -> int:
+    """Return the number of fixed geoms that collide, besides the floor."""
+    is_fixed = model.body_weldid[model.geom_bodyid] == 0
+    return max(int(np.count_nonzero((model.geom_contype | model.geom_conaffinity)[is_fixed])) - 1, 0)
+
+
 def _touch_down(model: Any, pose: Floats, base_joint: int) -> Floats | None:
     """Move the base up or down until the robot just clears the fixed geoms. Return None if it meets none."""
     data, address = mujoco.MjData(model), model.jnt_qposadr[base_joint] + 2
