@@ -50,13 +50,10 @@ class Robot:
         self.model = model = scene.model
         self.period_s, self.command_ranges, self.assumptions = setup.period_s, setup.command_ranges, assumptions
         self.base_body = int(model.jnt_bodyid[scene.base_joint])
-        self.base_qpos, self.base_dof = (
-            int(model.jnt_qposadr[scene.base_joint]),
-            int(model.jnt_dofadr[scene.base_joint]),
-        )
-        self._known_qpos, self._known_dof = (
-            one[scene.joints].astype(int) for one in (model.jnt_qposadr, model.jnt_dofadr)
-        )
+        self.base_qpos = int(model.jnt_qposadr[scene.base_joint])
+        self.base_dof = int(model.jnt_dofadr[scene.base_joint])
+        self._known_qpos = model.jnt_qposadr[scene.joints].astype(int)  # the policy may observe more than it drives
+        self._known_dof = model.jnt_dofadr[scene.joints].astype(int)
         self.actuators = np.array(setup.actions.joints)
         self.joint_qpos, self.joint_dof = self._known_qpos[self.actuators], self._known_dof[self.actuators]
         self.start_qpos, self.start_ctrl = scene.start_qpos, setup.default_pose.copy()
