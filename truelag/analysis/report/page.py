@@ -41,8 +41,9 @@ from truelag.analysis.stats.schema import ControlRates, LabStats
 from truelag.core.run import Run
 from truelag.core.stream import Stream
 from truelag.core.time_range import PART_KEY
-from truelag.core.units import format_duration, format_moment, format_share
-from truelag.core.version import __version__
+from truelag.core.units import format_duration, format_moment
+
+_SCRIPTS = ("buckets", "chart", "lane", "timeline", "table", "page")
 
 
 class _Table(NamedTuple):
@@ -85,31 +86,18 @@ def render(
     for source in zip(names, runs, analyses, qualities):
         with step(0.3 / len(runs), "drawing"):
             sources.append(_build_source(*source, len(runs)))
-    templates = _templates()
+    templates = assets.templates()
     page = templates.get_template("page.html").render(
         sources=sources,
         trials=trials,
         gate=gate,
         gate_plots=gate_plots.draw(gate) if gate else [],
         episode=format_duration(cartpole.EPISODE_S),
-        version=__version__,
         max_unfiltered=stream_table.MAX_UNFILTERED,
-        assets=assets.load(),
+        assets=assets.load(_SCRIPTS),
         data=assets.pack(f"[{','.join(_source_json(source, templates, len(runs) > 1) for source in sources)}]"),
     )
     return page, analyses
-
-
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("truelag.analysis.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["share"] = format_share
-    return templates
 
 
 def _source_json(source: _Source, templates: jinja2.Environment, is_named: bool) -> str:

@@ -1,11 +1,4 @@
-// Unpacks the library and the data, and joins each source's table, timelines and sections.
-
-/** Returns the text that assets.pack stored in an element. */
-function unpack(id) {
-  const binary = atob(document.getElementById(id).textContent), bytes = new Uint8Array(binary.length);
-  for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
-  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).text();
-}
+// Joins each source's table, timelines and sections.
 
 class Source {
   constructor(box, {sections, timelines}) {
@@ -56,11 +49,8 @@ class Source {
   }
 }
 
-(async () => {
-  const [library, data] = await Promise.all([unpack("library"), unpack("data")]);
-  document.head.append(element("script", {}, library));  // the policy allows it by its hash
-  document.body.removeAttribute("aria-busy");
+loadPage().then(sources => {
   const boxes = document.querySelectorAll(".source");
-  JSON.parse(data).forEach((source, at) => new Source(boxes[at], source));
+  sources.forEach((source, at) => new Source(boxes[at], source));
   watchCharts(document);
-})();
+});
