@@ -3,10 +3,11 @@
 import functools
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from truelag import Profile
 from truelag.analysis.evaluation.batches import finish, together
-from truelag.analysis.evaluation.outcome import METRICS, Outcome
+from truelag.analysis.evaluation.outcome import METRICS, Outcome, Track
 from truelag.analysis.evaluation.running import Evaluation
 from truelag.analysis.evaluation.scenario import Conditions
 from truelag.analysis.evaluation.study import Examiner, Plan
@@ -17,6 +18,25 @@ from truelag.analysis.gates.checkpoint_result import CheckpointResult
 DT_S, PERIOD_S = 0.01, 0.02
 DESCRIPTION = Description("a toy", DT_S, PERIOD_S, None, True, [], "")
 CONDITIONS = Conditions(0.5, ((0.0, 1.0), (0.0, 0.0), (0.0, 0.0)))
+HUMANOID = (  # each body's parent and position: a pelvis, two legs, a torso and two arms
+    [0, 0, 1, 0, 3, 0, 5, 6, 5, 8],
+    [(0, 0, 0.8), (0, 0.1, 0.7), (0, 0.1, 0), (0, -0.1, 0.7), (0, -0.1, 0), (0, 0, 0.9)]
+    + [(0, side * y, z) for side in (1, -1) for y, z in ((0.15, 1.2), (0.25, 0.8))],
+)
+QUADRUPED = (
+    [0, 0, 1, 0, 3, 0, 5, 0, 7],
+    [(0, 0, 0.3)] + [(x, y, z) for x in (0.25, -0.25) for y in (0.1, -0.1) for z in (0.3, 0)],
+)
+
+
+def track_of(ages_s, fell_s, robot=HUMANOID, towards_rad=0.0, turn_radps=0.0):
+    """Return a rigid robot that turns on the spot. If it falls, it tips over towards an angle from its heading."""
+    times_s = np.arange(PERIOD_S, min(len(ages_s) * DT_S, (fell_s or np.inf) + 0.6), PERIOD_S)
+    tilts = np.clip(1 + 2 * (times_s - (fell_s or np.inf)), 0, np.pi / 2)
+    tips = Rotation.from_rotvec(np.outer(tilts, [-np.sin(towards_rad), np.cos(towards_rad), 0]))
+    turns = Rotation.from_rotvec(np.outer(turn_radps * times_s, [0, 0, 1]))
+    positions = np.array(robot[1]) @ (turns * tips).as_matrix().transpose(0, 2, 1)
+    return Track(times_s, positions, np.array(robot[0]), ages_s[np.rint(times_s / DT_S).astype(int) - 1], fell_s)
 
 
 def toy(max_age_s, *, chance=1.0, pushed_over=0.0, speed_mps=0.5):
@@ -28,7 +48,9 @@ def toy(max_age_s, *, chance=1.0, pushed_over=0.0, speed_mps=0.5):
         toppled = random.random() < pushed_over and conditions.push_mps > 0
         stood_s = 1.0 if toppled else (late[0] + 1) * DT_S if len(late) else len(ages_s) * DT_S
         metrics = dict.fromkeys(METRICS, random.uniform(0.1, 0.11) + ages_s.mean())
-        return Outcome(bool(toppled or len(late)), stood_s, {**metrics, "speed_mps": speed_mps})
+        fell = bool(toppled or len(late))
+        track = track_of(ages_s, stood_s if fell else None) if film else None
+        return Outcome(fell, stood_s, {**metrics, "speed_mps": speed_mps}, track)
 
     return run
 
