@@ -116,9 +116,8 @@ class Robot:
 
     def _inputs(self, state: State, command: Floats) -> Inputs:
         quaternion = state.qpos[self.base_qpos + 3 : self.base_qpos + 7].copy()
-        velocity = state.qvel[
-            self.base_dof : self.base_dof + 6
-        ].copy()  # linear in the world's frame, angular in its own
+        # MuJoCo gives a base's linear velocity in the world's frame, and its angular velocity in its own.
+        velocity = state.qvel[self.base_dof : self.base_dof + 6].copy()
         matrix = np.empty(9)
         mujoco.mju_quat2Mat(matrix, quaternion)
         return Inputs(
