@@ -1,82 +1,113 @@
-"""Compare training on replay with training on a tuned range, for the built-in cart-poles on held-out real recordings.
+"""Compare the recommendation with ranges of delay, by training cart-poles and testing them on held-out real Wi-Fi.
 
-The protocol, fixed before any policy met a real recording:
+The protocol, committed before any policy met a test recording:
 
-- Each of three recordings is cut in thirds by time: to train on, to choose on, and to test on.
-- Replay trains on an even mix of the first thirds, and the histogram is of the same mix. Ranges use no recording.
-- Every condition gets the same learner, whose settings were tried only on synthetic links, and seeds 0 to 4.
-- The metric is the share of 10 s episodes that fall: 2,000 under each recording's third, averaged over the three.
-- The best range, and the best variant of replay, are those with the fewest falls on the second thirds.
-- Intervals are Student's 95% confidence intervals over the seeds. A difference is paired by seed, and is a tie if its
-  interval includes zero.
+- The task and the learner are in ppo.py. The split of the recordings and the shared conditions are in comparison.py.
+  The learner's settings and the recommendation's rule were developed on the training and validation recordings, with
+  seeds 100 to 102. Only the test recordings are new to them.
+- Every condition gets the same inputs, learner and number of steps, and seeds 0 to 4. No run is dropped or repeated.
+- Each policy runs 10 s episodes under plain replay, on its observations and its actions: 1,000 for each validation
+  recording and 2,000 for each test recording. For one seed, all policies meet the same pushes, commands and delays.
+- The primary metric is the percent of episodes that fall, and the second is the RMS speed error before any fall. Each
+  is averaged over the recordings.
+- The best range is the one of `RANGES` with the fewest falls on validation. The best variant is chosen likewise, from
+  `VARIANTS`, plain replay and the recommended replay.
+- A difference is paired by seed. It is a win or a loss if its 95% confidence interval (Student's) excludes zero, and
+  otherwise a tie. There is no correction for the number of comparisons.
+- The target is judged on test falls, for the recommended replay and the recommended range apart: a win or a tie against
+  the best range, and a win against both of the usual settings. Speed error is reported beside it, whatever it shows.
+- The best variant beats the grid only with a win on test falls against the best range.
+- For information, each policy also runs with no delay, and with one stall that is just too long to train for.
+
+Finished runs are kept in build/benchmarks, so an interrupted benchmark resumes.
 """
 
-import functools
+import hashlib
 import itertools
+import zlib
+from pathlib import Path
 
+import comparison
 import numpy as np
 import ppo
-from recordings import FILES, histogram, on_all_cores, recording, uniform
-from scipy import stats
+from comparison import RECOMMENDED_RANGE, RECOMMENDED_REPLAY, REPLAY, SPLITS, USUAL, constant, replay
+from recordings import on_all_cores
 
 from truelag import Profile
+from truelag.analysis.profiling.recommendation import TRAINABLE_STALL_S
 
-SEEDS, EPISODES = range(5), 2000
-RANGES = {f"range 0 to {ms} ms": ms / 1000 for ms in (20, 40, 60, 80, 120, 200)}
-VARIANTS = {  # the range of the scale, and whether the policy sees the age
-    "replay": (None, False),
-    "replay, age": (None, True),
-    "replay, scale 0.5 to 2": ((0.5, 2), False),
-    "replay, scale 0.5 to 2, age": ((0.5, 2), True),
-    "replay, scale 0.5 to 4, age": ((0.5, 4), True),
+SEEDS = range(5)
+EPISODES = {"validation": 1000, "test": 2000, "no delay": 500, "one stall": 500}  # under each profile
+RANGES = {**comparison.GRID, "range 0 to 100 ms": (0, 0.1), "range 40 to 100 ms": (0.04, 0.1)}
+VARIANTS = {  # the options of each direction
+    "replay, focus only": {"focus": 0.75},
+    "replay, offset only": {"offset": (0, 0.02)},
+    "replay, focus and a wider offset": {"focus": 0.75, "offset": (0, 0.03)},
 }
-CONDITIONS = ("no delay", "histogram", *RANGES, *VARIANTS)
 
 
-@functools.cache
-def thirds(third):
-    """Return a profile of this third (0, 1 or 2) of each recording."""
-    return [recording(name, third, 3) for name in FILES]
+def conditions():
+    """Return each timing to train under, by name."""
+    return {
+        **comparison.conditions(),
+        **{name: constant(*limits) for name, limits in RANGES.items()},
+        **{name: replay(comparison.mixed("training"), **options) for name, options in VARIANTS.items()},
+    }
 
 
-def timing(condition):
-    """Return a condition's channel, its DelayLine options, and whether the policy sees the age."""
-    if condition in VARIANTS:
-        scale, sees_age = VARIANTS[condition]
-        return Profile.mix(*thirds(0))["action"], {"scale": scale}, sees_age
-    if condition == "histogram":
-        pooled = np.concatenate([histogram(one["action"], 1)["action"].delays_s for one in thirds(0)])
-        shuffled = np.random.default_rng(0).permutation(pooled)
-        return Profile.from_delays({"action": shuffled}, ppo.DT_S * ppo.DECIMATION)["action"], {}, False
-    return *uniform(0, RANGES.get(condition, 0)), False
+def one_stall():
+    """Return a link with no delay, which holds the actions back for `TRAINABLE_STALL_S` once in each episode."""
+    sent_s = np.arange(0, ppo.EPISODE_S, ppo.DT_S)
+    delays = {"observation": 0 * sent_s, "action": (TRAINABLE_STALL_S - sent_s).clip(0)}
+    return replay(Profile.from_delays(delays, ppo.DT_S))
+
+
+def trials():
+    """Return the timings to evaluate under, for each key of `EPISODES`."""
+    held_out = {split: [replay(comparison.wifi(name)) for name in SPLITS[split]] for split in ("validation", "test")}
+    return {**held_out, "no delay": [constant(0, 0)], "one stall": [one_stall()]}
 
 
 def run(condition, seed):
-    """Train one policy, and return its fall shares, shape (2, recordings), for validation and test."""
-    channel, options, sees_age = timing(condition)
-    actor = ppo.train(channel, options, seed, sees_age=sees_age)
-    return [
-        [
-            ppo.fall_share(actor, one["action"], EPISODES, 1000 * third + seed, sees_age=sees_age)
-            for one in thirds(third)
-        ]
-        for third in (1, 2)
-    ]
+    """Train one policy, or find it in the cache. Return its falls and speed error under each timing of `trials`."""
+    timing = conditions()[condition]
+
+    def compute():
+        actor = ppo.train(timing, seed)
+        return {
+            key: [
+                ppo.evaluate(actor, one, EPISODES[key], zlib.crc32(f"{key} {index} {seed}".encode()))
+                for index, one in enumerate(timings)
+            ]
+            for key, timings in trials().items()
+        }
+
+    settings = Path(ppo.__file__).read_text() + repr((timing, EPISODES, SPLITS))
+    name = f"{condition} {seed} {hashlib.sha256(settings.encode()).hexdigest()[:8]}.json"
+    return comparison.cached(comparison.CACHE / "training" / name.replace(" ", "_"), compute)
 
 
-def interval(by_seed):
-    """Format the mean over the seeds, with the half-width of its 95% confidence interval."""
-    return f"{by_seed.mean():.1f} ± {stats.sem(by_seed) * stats.t.ppf(0.975, len(by_seed) - 1):.1f}"
+def report(results):
+    """Print the tables. `results` maps each condition to a result of `run` for each seed."""
+
+    def column(key, metric, recordings=slice(None)):
+        by_condition = {name: np.array([one[key] for one in runs]) for name, runs in results.items()}
+        return {name: values[:, recordings, metric].mean(1) for name, values in by_condition.items()}
+
+    validation = column("validation", 0)
+    test = {"test falls, %": column("test", 0), "test speed error, cm/s": column("test", 1)}
+    extra = {"speed error with no delay": column("no delay", 1), "falls with one stall": column("one stall", 0)}
+    comparison.print_table({"validation falls, %": validation, **test, **extra})
+    comparison.print_table({name: column("test", 0, [index]) for index, name in enumerate(SPLITS["test"])})
+    best_range = comparison.best(validation, RANGES)
+    best_variant = comparison.best(validation, (REPLAY, RECOMMENDED_REPLAY, *VARIANTS))
+    print(f"Chosen on validation: {best_range}; {best_variant}.\n")
+    pairs = itertools.product((RECOMMENDED_REPLAY, RECOMMENDED_RANGE), (best_range, *USUAL))
+    comparison.print_differences(test, dict.fromkeys((*pairs, (REPLAY, best_range), (best_variant, best_range))))
 
 
 if __name__ == "__main__":
     print(__doc__)
-    results = on_all_cores(run, *zip(*itertools.product(CONDITIONS, SEEDS)))
-    shares = dict(zip(CONDITIONS, 100 * np.reshape(results, (len(CONDITIONS), len(SEEDS), 2, len(FILES)))))
-    validation, test = ({name: one[:, third].mean(1) for name, one in shares.items()} for third in range(2))
-    print("Percent that fell | validation | test |", " | ".join(FILES))
-    for name, one in shares.items():
-        print(name, interval(validation[name]), interval(test[name]), *map(interval, one[:, 1].T), sep=" | ")
-    tuned, improved = (min(names, key=lambda name: validation[name].mean()) for names in (RANGES, VARIANTS))
-    for name, other in dict.fromkeys((("replay", "histogram"), ("replay", tuned), (improved, tuned))):
-        print(f"On test, {name} minus {other}: {interval(test[name] - test[other])}")
+    names = list(conditions())
+    runs = on_all_cores(run, *zip(*itertools.product(names, SEEDS)))
+    report({name: runs[index * len(SEEDS) : (index + 1) * len(SEEDS)] for index, name in enumerate(names)})

@@ -1,4 +1,9 @@
-"""Recommend the delays to train with, from a profile's own statistics. docs/evidence.md tests the rule."""
+"""Recommend the delays to train with, from a profile's own statistics. docs/evidence.md tests the rule.
+
+The range runs from the loop's least delay to its p99, leaving out outages, and is at least 20 ms wide. Replay adds an
+offset to each episode, from zero to half that width, with the upper end kept between 20 and 40 ms. If the
+loop has stalls, three episodes in four begin shortly before one.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +23,8 @@ TRAINABLE_STALL_S = 0.3
 """The longest wait, above the loop's median delay, that is treated as a stall to train for and not as an outage."""
 
 _FOCUS = 0.75
-_MARGIN_S = 0.02
+_MIN_WIDTH_S = 0.02  # the usual built-in range, which allows for delay that the profile did not measure
+_MAX_OFFSET_S = 0.04  # of the whole loop
 _MOMENTS = 50_000
 
 
@@ -52,11 +58,12 @@ def recommend(profile: Profile) -> Recommendation:
 
     delays_s = np.sum([one.sampled_s for one in loop], axis=0)
     limit_s = float(np.median(delays_s)) + TRAINABLE_STALL_S
-    least_s, p99_s = np.quantile(delays_s[delays_s <= limit_s], [0, 0.99])
-    options: dict[str, float | tuple[float, float]] = {"offset": (0.0, _MARGIN_S / len(loop))}
+    least_s, p99_s = np.quantile(delays_s[delays_s <= limit_s], [0, 0.99]).round(3).tolist()
+    range_s = (least_s, round(max(p99_s, least_s + _MIN_WIDTH_S), 3))
+    offset_s = round(min(max((p99_s - least_s) / 2, _MIN_WIDTH_S), _MAX_OFFSET_S), 3)
+    options: dict[str, float | tuple[float, float]] = {"offset": (0.0, offset_s / len(loop))}
     if outage_s := max(one.longest_stall_s for one in loop):
         options["focus"] = _FOCUS
-    range_s = (round(float(least_s), 3), round(float(p99_s), 3))
     return Recommendation(options, range_s, outage_s, outage_s > limit_s, tuple(names))
 
 
