@@ -1,8 +1,8 @@
 """Recommend the delays to train with, from a profile's own statistics. docs/evidence.md tests the rule.
 
 The range runs from the loop's least delay to its p99, leaving out outages, and is at least 20 ms wide. Replay adds an
-offset to each episode, from zero to half that width, with the upper end kept between 20 and 40 ms. If the
-loop has stalls, three episodes in four begin shortly before one.
+offset to each episode, from zero to half that width, with the upper end kept between 20 and 40 ms. If the loop has
+stalls, three episodes in four begin shortly before one.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from truelag.core.stream import Floats
 from truelag.core.units import SECOND
 
 TRAINABLE_STALL_S = 0.3
-"""The longest wait, above the loop's median delay, that is treated as a stall to train for and not as an outage."""
+"""The longest wait, above the median delay, that counts as a stall to train for and not as an outage."""
 
 _FOCUS = 0.75
 _MIN_WIDTH_S = 0.02  # the usual built-in range, which allows for delay that the profile did not measure
@@ -42,6 +42,7 @@ class _Waits(NamedTuple):
     """Hold the seconds from a message's sending until it, or a newer one, arrives."""
 
     sampled_s: Floats  # at `_MOMENTS` evenly spaced moments, through each recording of a mix in turn
+    median_delay_s: float  # of the messages that arrive, and in a mix of its slowest recording
     longest_stall_s: float
 
 
@@ -57,25 +58,27 @@ def recommend(profile: Profile) -> Recommendation:
     loop = [waits[name] for name in names]
 
     delays_s = np.sum([one.sampled_s for one in loop], axis=0)
-    limit_s = float(np.median(delays_s)) + TRAINABLE_STALL_S
+    limit_s = max(sum(one.median_delay_s for one in loop), delays_s.min()) + TRAINABLE_STALL_S
     least_s, p99_s = np.quantile(delays_s[delays_s <= limit_s], [0, 0.99]).round(3).tolist()
     range_s = (least_s, round(max(p99_s, least_s + _MIN_WIDTH_S), 3))
     offset_s = round(min(max((p99_s - least_s) / 2, _MIN_WIDTH_S), _MAX_OFFSET_S), 3)
     options: dict[str, float | tuple[float, float]] = {"offset": (0.0, offset_s / len(loop))}
     if outage_s := max(one.longest_stall_s for one in loop):
         options["focus"] = _FOCUS
-    return Recommendation(options, range_s, outage_s, outage_s > limit_s, tuple(names))
+    needs_watchdog = any(one.longest_stall_s > one.median_delay_s + TRAINABLE_STALL_S for one in loop)
+    return Recommendation(options, range_s, outage_s, needs_watchdog, tuple(names))
 
 
 def _waits(channel: Channel) -> _Waits:
     """Return a channel's waits. Unlike delays, they count the time that losses cost."""
     ends = np.rint(np.cumsum([share for share, _ in channel.parts]) * _MOMENTS).astype(int)
-    sampled_ns, longest_ns = [], 0
+    sampled_ns, median_ns, longest_ns = [], 0, 0
     for count, (_, recording) in zip(np.diff(ends, prepend=0), channel.parts):
         timeline = Timeline.of(*recording.played(), can_pause=False)
         if not len(timeline.ranked_ns):
             raise TruelagError(f"Channel {channel.name!r} loses every message, so it has no delay to train with.")
         moments_ns = np.linspace(0, recording.ticks * recording.tick_ns, count, endpoint=False).astype(np.int64)
         sampled_ns.append(timeline.waits_ns[timeline.sent_ns.searchsorted(moments_ns, side="right") - 1])
+        median_ns = max(median_ns, int(timeline.ranked_ns.median()))
         longest_ns = max(longest_ns, int(timeline.stalls.lengths_ns.max(initial=0)))
-    return _Waits(np.concatenate(sampled_ns) / SECOND, longest_ns / SECOND)
+    return _Waits(np.concatenate(sampled_ns) / SECOND, median_ns / SECOND, longest_ns / SECOND)
