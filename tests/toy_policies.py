@@ -14,6 +14,8 @@ from truelag.analysis.evaluation.study import Examiner, Plan
 from truelag.analysis.evaluation.timing import Schedule, channels_of
 from truelag.analysis.evaluation.trial import Description
 from truelag.analysis.gates.checkpoint_result import CheckpointResult
+from truelag.analysis.profiling.control_loop import control_loop
+from truelag.analysis.profiling.export.advice import advise
 
 DT_S, PERIOD_S = 0.01, 0.02
 DESCRIPTION = Description("a toy", DT_S, PERIOD_S, None, True, [], "")
@@ -70,4 +72,5 @@ def evaluated(policies, profile=None, episodes=80, max_per_hour=None, **options)
     plan = Plan(CONDITIONS, channels_of(profile, "lab.json") if profile else {}, episodes, **options)
     works = {name: Examiner(plan, DESCRIPTION, functools.partial(run)).study() for name, run in policies.items()}
     studies = finish(together(works), lambda calls: [call() for call in calls])
-    return CheckpointResult.of(Evaluation(plan, studies), profile, profile and "lab.json", max_per_hour)
+    advice = profile and advise(control_loop(profile), {})
+    return CheckpointResult.of(Evaluation(plan, studies), advice, "lab.json" if profile else "", max_per_hour)

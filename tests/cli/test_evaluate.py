@@ -121,9 +121,10 @@ def test_wrong_gains_are_a_wrong_set_up(g1, tmp_path):
         (("--command", "1:0"), "Write numbers or ranges"),
         (("--command", "1,0,0,0"), "Write numbers or ranges"),
         (("--rate", "43"), "Give --profile too"),
+        (("--inference", "4ms"), "Give --profile too"),
         (("--profile", "lab.json", "--rate", "0"), "--rate must be from"),
         (("--profile", "lab.json", "--max-falls", "0"), "leave it out"),
-        (("--profile", "lab.json"), "has no channel called observation or action"),
+        (("--profile", "lab.json"), "Name them observation and action"),
         (("--report", "lab.json"), "lab.json"),
     ],
 )

@@ -56,8 +56,8 @@ from isaaclab.utils.io import dump_yaml, load_yaml  # noqa: E402
 from isaaclab.utils.types import ArticulationActions  # noqa: E402
 
 from truelag import Profile, TruelagError  # noqa: E402
+from truelag.analysis.profiling.control_loop import control_loop  # noqa: E402
 from truelag.analysis.profiling.export.advice import advise  # noqa: E402
-from truelag.analysis.profiling.export.control_loop import control_loop  # noqa: E402
 from truelag.injectors.isaaclab import age, delay_action, delay_observation, ramp, randomise  # noqa: E402
 
 SENSORS = ("base_ang_vel", "projected_gravity", "joint_pos", "joint_vel")

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from truelag.cli.added_delays import DeadTime, Inference, parse_added
 from truelag.cli.checkpoint_options import DEFAULT_PUSH_MPS, Config, Hook, Push, VelocityCommand, parse_conditions
 from truelag.cli.gate import GateOutputs, Junit, Markdown
 from truelag.cli.options import Jobs, Json, Scheduler
@@ -26,6 +27,8 @@ def evaluate(
     episodes: Annotated[int, typer.Option(metavar="N", min=2, max=5000, help="With delay, and without.")] = 80,
     push: Push = DEFAULT_PUSH_MPS,
     command: VelocityCommand = None,
+    inference: Inference = None,
+    dead_time: DeadTime = None,
     rate: Annotated[float | None, typer.Option(metavar="HZ", help="The real rate of the policy's loop.")] = None,
     max_falls: Annotated[float | None, typer.Option(metavar="PER_HOUR", help="Allow this many falls.")] = None,
     hook: Hook = None,
@@ -44,6 +47,8 @@ def evaluate(
     from truelag.analysis.evaluation.timing import channels_of
     from truelag.analysis.evaluation.workers import start_workers
     from truelag.analysis.gates.checkpoint_result import CheckpointResult
+    from truelag.analysis.profiling.control_loop import control_loop
+    from truelag.analysis.profiling.export.advice import advise
     from truelag.cli.progress import status_progress
     from truelag.cli.results import print_checkpoint_result
     from truelag.core.profile import Profile
@@ -51,15 +56,20 @@ def evaluate(
 
     outputs = GateOutputs(junit, markdown, report, as_json)
     outputs.check_paths()
-    _check_replay_options(profile, rate, max_falls)
-    timing = None if profile is None else Profile.load(profile)
-    channels = {} if timing is None else channels_of(timing, str(profile))
+    _check_replay_options(rate, max_falls)
+    added_ns, channels, advice = parse_added(inference, dead_time), {}, None
+    if profile is not None:
+        timing = Profile.load(profile)
+        channels = channels_of(timing, str(profile), sum(added_ns.values()))
+        advice = advise(control_loop(timing), added_ns)
+    elif added_ns or rate or max_falls:
+        raise TruelagError("--inference, --dead-time, --rate and --max-falls apply to a replay. Give --profile too.")
     plan = Plan(parse_conditions(push, command), channels, episodes, seed, rate)
     shared = [path and path.absolute() for path in (config, hook)]
     checkpoints = {name: Sources(path, model.absolute(), *shared) for name, path in _by_short_name(policies).items()}
     with stop_on_signals() as stop, status_progress("loading") as show, start_workers(jobs, scheduler, stop) as workers:
         evaluation = running.evaluate(checkpoints, plan, workers, show)
-    result = CheckpointResult.of(evaluation, timing, profile and profile.name, max_falls)
+    result = CheckpointResult.of(evaluation, advice, profile.name if profile else "", max_falls)
 
     def render_report() -> str:
         from truelag.analysis.report.evaluation_page import render_evaluation
@@ -69,9 +79,7 @@ def evaluate(
     outputs.write(result, lambda: print_checkpoint_result(result), render_report)
 
 
-def _check_replay_options(profile: Path | None, rate: float | None, max_falls: float | None) -> None:
-    if profile is None and (rate is not None or max_falls is not None):
-        raise TruelagError(f"{'--max-falls' if rate is None else '--rate'} applies to a replay. Give --profile too.")
+def _check_replay_options(rate: float | None, max_falls: float | None) -> None:
     if rate is not None and not _RATES_HZ[0] <= rate <= _RATES_HZ[1]:
         raise TruelagError(f"--rate must be from {_RATES_HZ[0]} to {_RATES_HZ[1]:,} Hz, not {rate:g}.")
     if max_falls is not None and not 0 < max_falls < float("inf"):

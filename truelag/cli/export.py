@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from truelag.cli.added_delays import DeadTime, Inference, parse_added
 from truelag.cli.options import ForceFile, Json, ProfilePath, select_channel
 from truelag.cli.overwrite import check_free
 from truelag.core.errors import TruelagError, UnknownNameError
@@ -14,8 +15,6 @@ from truelag.core.units import SECOND, format_duration, parse_duration
 
 if TYPE_CHECKING:
     from truelag.analysis.profiling.export.advice import Advice
-
-_MAX_ADDED_NS = 10 * SECOND
 
 
 def _format_names() -> list[str]:
@@ -40,19 +39,15 @@ def export(
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")] = None,
     dt: Annotated[str | None, typer.Option("--dt", metavar="D", help="A simulator's step, like 5ms.")] = None,
     observation: Annotated[bool, typer.Option("--observation", help="An observation's, not an action's.")] = False,
-    inference: Annotated[
-        str | None, typer.Option(metavar="D", help="The policy's time to compute, if the profile lacks it.")
-    ] = None,
-    dead_time: Annotated[
-        str | None, typer.Option(metavar="AMOUNT", help="The actuators', likewise: 5ms, or the JSON of `response`.")
-    ] = None,
+    inference: Inference = None,
+    dead_time: DeadTime = None,
     force: ForceFile = False,
     as_json: Json = False,
 ) -> None:
     """Say what to train with, or write a channel for other tools."""
+    from truelag.analysis.profiling.control_loop import control_loop
     from truelag.analysis.profiling.export import FORMATS
     from truelag.analysis.profiling.export.advice import advise
-    from truelag.analysis.profiling.export.control_loop import control_loop
     from truelag.analysis.profiling.export.form import Request
     from truelag.analysis.profiling.export.snippets import SIMULATORS
     from truelag.cli.terminal import Note, print_json, print_notes, print_status
@@ -63,7 +58,7 @@ def export(
     from truelag.injectors._engine.validation import check_dt
 
     dt_s = None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt")
-    added_ns = _parse_added(inference, dead_time)
+    added_ns = parse_added(inference, dead_time)
     if not (form or output or channel or observation):
         everywhere = advise(control_loop(Profile.load(profile)), added_ns)
         if as_json:
@@ -118,22 +113,6 @@ def _check_format(form: str | None, output: Path | None) -> str:
     if implied not in (None, form):
         raise TruelagError(f"{output}: is named like {implied}, and --format is {form}. Change one of them.")
     return form
-
-
-def _parse_added(inference: str | None, dead_time: str | None) -> dict[str, int]:
-    """Return the nanoseconds of --inference and --dead-time, for those that were given."""
-    from truelag.analysis.motion.constant_delays import parse_addition
-
-    added_ns = {} if inference is None else {"inference": parse_duration(inference, "--inference")}
-    if dead_time is not None:
-        added_ns["dead_time"] = parse_addition(dead_time, "--dead-time")[0]
-    for part, amount_ns in added_ns.items():
-        if not 0 <= amount_ns <= _MAX_ADDED_NS:
-            raise TruelagError(
-                f"--{part.replace('_', '-')} must be from 0 to {format_duration(_MAX_ADDED_NS / SECOND)}, "
-                f"not {format_duration(amount_ns / SECOND)}."
-            )
-    return added_ns
 
 
 def _print_advice(advice: Advice, simulators: list[str], path: str, dt: float | None) -> None:

@@ -165,11 +165,12 @@ def print_gate_result(result: Result) -> None:
 
 def print_checkpoint_result(result: CheckpointResult) -> None:
     """Print the verdict on checkpoints, and then their tables, the findings and what the episodes were."""
-    print_notes(Note("", text) for text in (result.headline, result.advice) if text)
+    print(printable(result.headline), flush=True)
+    print_notes(Note(*one) for one in (("remedy", result.advice), ("train", result.training_advice)) if one[1])
     print(flush=True)
     for name, tables in itertools.groupby(result.tables(), key=lambda table: table[0]):
         if name:
-            print_notes([Note("", f"{name} {result.rulings[name].reason}.")])
+            print(printable(f"{name} {result.rulings[name].reason}."), end="\n\n", flush=True)
         for _, rows in tables:
             print_rows(rows)
     print_notes([*map(Note.from_finding, result.findings), Note("method", result.method)])

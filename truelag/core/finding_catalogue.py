@@ -240,7 +240,7 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
             "the policy is faster than its sensor, so only the first action for each id is traced",
             "chains.md#blame",
         ),
-        Entry("lower-bound", "a capture does not show all of a robot's delay", "unitree.md"),
+        Entry("lower-bound", "a capture or a profile does not show all of a robot's delay", "unitree.md"),
         Entry("no-policy", "a Unitree's states have no commands of a policy to go with them", "unitree.md"),
         Entry("no-actuator", "the chain ends at the policy", "chains.md#blame"),
         Entry("no-host-samples", "psutil is missing, so spikes cannot be attributed to the host", "loops.md#findings"),
@@ -320,7 +320,9 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
             "evaluate.md#the-verdict",
         ),
         Entry("slower-loop", "actions were recorded at a lower rate than the policy's own", "evaluate.md#timing"),
-        Entry("unused-channels", "a channel was not replayed, or a direction had none", "evaluate.md#timing"),
+        Entry("unused-channels", "some of a profile's channels were not replayed", "evaluate.md#timing"),
+        Entry("added-twice", "a flag adds inference or dead time that the profile holds already", "evaluate.md#timing"),
+        Entry("partial-delay", "the profile is not known to hold inference or dead time", "evaluate.md#timing"),
     ),
 }
 

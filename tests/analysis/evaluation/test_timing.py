@@ -34,7 +34,7 @@ def test_a_stall_holds_both_directions_for_its_length():
 
 def test_a_lone_channel_carries_actions_and_several_need_their_names():
     assert list(channels_of(Profile.from_delays({"rtt": [0.01]}, 1), "lab.json")) == ["action"]
-    with pytest.raises(TruelagError, match=r"lab\.json: has no channel called observation or action, only a, b"):
+    with pytest.raises(TruelagError, match=r"lab\.json: It is not clear which of the channels a, b"):
         channels_of(Profile.from_delays({"a": [0.01], "b": [0.01]}, 1), "lab.json")
 
 

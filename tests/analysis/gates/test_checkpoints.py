@@ -18,10 +18,14 @@ def report(*arguments, **options):
     return json.loads(json.dumps(evaluated(*arguments, **options).to_json(), allow_nan=False))
 
 
-def test_a_healthy_link_passes_with_no_findings_and_the_true_margins():
+def warnings_of(result):
+    return codes(one for one in result.findings if one.is_warning)
+
+
+def test_a_healthy_link_passes_with_no_warning_and_the_true_margins():
     result = report({"walker": toy(0.105)}, HEALTHY)
     (policy,) = result["policies"]
-    assert (result["verdict"], result["findings"]) == ("pass", [])
+    assert (result["verdict"], [one["severity"] for one in result["findings"]]) == ("pass", ["info"])
     assert policy["no_delay"].keys() == policy["replay"].keys()
     # The age at the motors is the delay, plus up to 10 ms for which an action is held.
     assert policy["delay_margin_s"] == 0.1
@@ -86,7 +90,7 @@ def test_a_failure_with_no_delay_blames_the_set_up(policy, words):
     result = report({"walker": policy}, RARE_STALL, episodes=20)
     assert (result["verdict"], result["policies"][0]["delay_margin_s"]) == ("inconclusive", None)
     assert "the set-up is wrong" in result["summary"]
-    assert [(one["code"], words in one["message"]) for one in result["findings"]] == [("wrong-setup", True)]
+    assert (result["findings"][0]["code"], words in result["findings"][0]["message"]) == ("wrong-setup", True)
 
 
 def test_falls_that_pushes_cause_are_not_blamed_on_timing():
@@ -104,18 +108,27 @@ def test_checkpoints_are_ranked_on_the_same_episodes():
 
 def test_a_slower_loop_is_suggested_and_replayed():
     profile = Profile.from_delays({"action": [0.0] * 9000}, 1 / 35, origin="imported")
-    assert codes(evaluated({"walker": toy(0.015)}, profile).findings) == {"slower-loop"}
+    assert warnings_of(evaluated({"walker": toy(0.015)}, profile)) == {"slower-loop"}
     slow = evaluated({"walker": toy(0.015)}, profile, rate_hz=35)
-    assert (slow.verdict, codes(slow.findings)) == ("fail", set())
+    assert (slow.verdict, warnings_of(slow)) == ("fail", set())
 
 
 def test_what_limits_a_pass_is_said():
-    delays = {"action": [0.06] * 500, "inference": [0.01] * 500}
+    delays = {"action": [0.06] * 500, "camera": [0.01] * 500}
     result = evaluated({"walker": toy(0.3)}, Profile.from_delays(delays, 0.02, origin="imported"))
-    assert (result.verdict, codes(result.findings)) == (
+    assert (result.verdict, warnings_of(result)) == (
         "pass",
         {"worse-tracking", "unused-channels", "short-recording"},
     )
+
+
+def test_a_channel_of_inference_is_part_of_the_loop():
+    link = {"action": [0.03] * 9000}
+    assert evaluated({"walker": toy(0.055)}, Profile.from_delays(link, 0.02)).verdict == "pass"
+    result = evaluated({"walker": toy(0.055)}, Profile.from_delays({**link, "inference": [0.02]}, 0.02))
+    assert result.verdict == "fail"
+    assert "adds its mean of 20 ms for inference" in result.method
+    assert result.training_advice.startswith("Train on a replay of this profile")
 
 
 def test_junit_and_markdown_have_each_checkpoint_and_keep_names_as_text():

@@ -9,8 +9,8 @@ from robots import POLICY, ROBOT, Shape, saved_capture, simulated
 from support import ROOT, cli, cli_json, refusal
 
 from truelag import Channel, Profile
-from truelag.analysis.profiling.export.advice import advise, what_to_train_with
-from truelag.analysis.profiling.export.control_loop import control_loop
+from truelag.analysis.profiling.control_loop import control_loop
+from truelag.analysis.profiling.export.advice import advise
 from truelag.core.units import MS
 
 WIRED = ROOT / "configs/profiles/wired.json"
@@ -149,10 +149,10 @@ def test_an_outage_calls_for_a_watchdog(tmp_path):
     profile = Profile.from_delays({"action": delays}, period=0.01)
     profile.save(tmp_path / "lab.json")
     said = "Outages of up to 2 s are too long to train for: the robot needs a watchdog"
-    assert said in what_to_train_with(profile)
+    assert said in advise(control_loop(profile), {}).summary()
     assert f"warning {said}" in words(cli("export", tmp_path / "lab.json").stdout)
     assert recommended(tmp_path / "lab.json")["range_s"][1] < 0.1
-    assert "watchdog" not in what_to_train_with(Profile.load(WIRED))
+    assert "watchdog" not in advise(control_loop(Profile.load(WIRED)), {}).summary()
 
 
 def test_a_delay_of_seconds_is_not_replayed_as_loss():
@@ -179,9 +179,8 @@ def test_another_channels_fault_does_not_stop_an_export(tmp_path):
 def test_refusals(tmp_path):
     unnamed = Profile([steady("imu", 5), steady("camera", 50)])
     unnamed.save(tmp_path / "lab.json")
-    assert "Name them observation and action" in what_to_train_with(unnamed)
     for arguments, message in (
-        ((tmp_path / "lab.json",), "which of the channels imu, camera"),
+        ((tmp_path / "lab.json",), "which of the channels imu, camera make up the control loop. Name them"),
         ((WIRED, "--inference", "5"), "--inference: '5' is not a duration"),
         ((WIRED, "--dead-time", "1min"), "--dead-time must be from 0 to 10 s"),
         ((WIRED, "--dead-time", tmp_path / "lab.json"), "not what `truelag response --json`"),

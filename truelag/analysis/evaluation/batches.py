@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from truelag.analysis.evaluation.outcome import Outcome
 
-_Key, _Result = TypeVar("_Key"), TypeVar("_Result")
+_Key = TypeVar("_Key")
+_Result = TypeVar("_Result")
 
 Episode = Callable[[], Outcome]
 Rounds = Generator[list[Episode], list[Outcome], _Result]

@@ -37,10 +37,11 @@ def run_episode(robot: Robot, scenario: Scenario, timing: Timing, *, film: bool 
     model, dt_s, schedule = robot.model, timing.dt_s, Schedule.of(timing)
     data, sample_steps = _start(robot, scenario), _sample_steps(scenario.seed, timing)
     geoms, bodies = (np.flatnonzero(model.body_rootid[ids] == robot.base_body) for ids in (model.geom_bodyid, ...))
+    tips = geoms[~np.isin(model.geom_bodyid[geoms], model.body_parentid)]  # a last limb ends in its geoms
     qpos, qvel, ctrl, forces, heights = data.qpos, data.qvel, data.ctrl, data.actuator_force, data.geom_xpos[:, 2]
     base, speed = qpos[robot.base_qpos :][:7], qvel[robot.base_dof :][:2]
     fallen_height = _FALLEN_HEIGHT_SHARE * (base[2] - heights[geoms].min())
-    commands = scenario.commands_at(schedule.called * dt_s)
+    commands = scenario.commands_at(schedule.called.astype(float) * dt_s)
     samples = _Samples(*(np.zeros((len(sample_steps), size)) for size in (4, 2, model.nu)))
     states: dict[int, Any] = {}
     actions: list[Floats] = []
@@ -60,7 +61,7 @@ def run_episode(robot: Robot, scenario: Scenario, timing: Timing, *, film: bool 
             speed += scenario.pushes[index]
         else:
             if film:
-                frames.append(data.xpos[bodies])
+                frames.append(np.vstack((data.xpos[bodies], data.geom_xpos[tips])))
             if fell_s is None:
                 samples.orientations[index], samples.velocities[index], samples.torques[index] = base[3:], speed, forces
                 _, _, height, _, x, y, _ = base.tolist()
@@ -70,11 +71,11 @@ def run_episode(robot: Robot, scenario: Scenario, timing: Timing, *, film: bool 
                     fell_s = step * dt_s
             if fell_s is not None and step * dt_s >= fell_s + film * _FILM_AFTER_FALL_S:
                 break
-    times_s = sample_steps * dt_s
+    times_s = sample_steps.astype(float) * dt_s
     metrics = _metrics(robot, scenario.commands_at(times_s[:standing]), samples, np.array(actions), timing.period_s)
     track = None
     if film:
-        parents = np.searchsorted(bodies, model.body_parentid[bodies])
+        parents = np.searchsorted(bodies, np.append(model.body_parentid[bodies], model.geom_bodyid[tips]))
         ages_s = schedule.ages_s(timing)[sample_steps[: len(frames)] - 1]
         track = Track(times_s[: len(frames)], np.array(frames), parents, ages_s, fell_s)
     return Outcome(fell_s is not None, fell_s or len(timing.action_ns) * dt_s, metrics, track)

@@ -63,7 +63,8 @@ class Scenario(NamedTuple):
     def commands_at(self, times_s: Floats) -> Floats:
         """Return the command at each time, shape (times, 3)."""
         parts = (times_s * len(self.commands) / EPISODE_S).astype(int)
-        return self.commands[parts.clip(max=len(self.commands) - 1)]
+        commands: Floats = self.commands[parts.clip(max=len(self.commands) - 1)]
+        return commands
 
 
 def usual_commands(trained: Iterable[Floats | None]) -> CommandRanges:

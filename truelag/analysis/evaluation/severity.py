@@ -73,7 +73,8 @@ def _severities(channels: list[Channel]) -> Floats:
         size = min(math.ceil(EPISODE_S * SECOND / (ticks * channel.tick_ns)), len(peaks_s))
         ahead_s = maximum_filter1d(peaks_s, size, mode="wrap", origin=-(size // 2))
         total_s += ahead_s[((np.arange(cells) + 0.5) * (channel.ticks / ticks / cells)).astype(np.int64)]
-    return np.floor((total_s - total_s.min()) / _RESOLUTION_S) * _RESOLUTION_S + float(total_s.min())
+    severities_s: Floats = total_s - (total_s - total_s.min()) % _RESOLUTION_S
+    return severities_s.round(6)
 
 
 def _sample_ranks(worst_share: float, episodes: int, random: np.random.Generator) -> tuple[Floats, Floats]:

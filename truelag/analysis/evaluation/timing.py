@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from truelag.analysis.profiling.control_loop import control_loop
 from truelag.core.chain import ACTION, OBSERVATION
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
@@ -82,15 +83,12 @@ class Schedule(NamedTuple):
         return ages_s
 
 
-def channels_of(profile: Profile, where: str) -> dict[str, Channel]:
-    """Return the channels that a robot's loop crosses, by direction. A lone channel of another name carries actions."""
-    channels = {name: profile[name] for name in (OBSERVATION, ACTION) if name in profile}
-    if not channels and len(profile) > 1:
-        raise TruelagError(
-            f"{where}: has no channel called {OBSERVATION} or {ACTION}, only {', '.join(profile)}. Name them as you "
-            "make it, like `truelag profile run/ --channel action=forward --channel observation=back`."
-        )
-    channels = channels or {ACTION: profile[next(iter(profile))]}
+def channels_of(profile: Profile, where: str, added_ns: int = 0) -> dict[str, Channel]:
+    """Return the channels that a robot's loop crosses, by direction, with a constant shared between them."""
+    try:
+        channels = control_loop(profile).whole(added_ns)
+    except TruelagError as error:
+        raise TruelagError(f"{where}: {error}") from None
     if len({tuple(weight for weight, _ in channel.parts) for channel in channels.values()}) > 1:
         raise TruelagError(f"{where}: its channels mix different recordings. Mix whole profiles, with Profile.mix.")
     return channels

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 
 from truelag.analysis.evaluation.margins import DELAY
 from truelag.analysis.evaluation.running import Evaluation
-from truelag.analysis.evaluation.study import FALLS, FALLS_WHEN_PUSHED, STANDS_STILL, Plan, Study
-from truelag.core.chain import ACTION, OBSERVATION
+from truelag.analysis.evaluation.study import FALLS, FALLS_WHEN_PUSHED, STANDS_STILL, Study
+from truelag.analysis.profiling.export.advice import Advice
+from truelag.core.chain import ACTION
 from truelag.core.findings import Finding
-from truelag.core.profile import Profile
 from truelag.core.units import format_duration
-from truelag.derive.dds.unitree_info import lower_bound_in
 
 _CHECK_SET_UP = (
     "Check that --model is the robot that it was trained on, and that the gains and observations are its own."
@@ -22,16 +21,22 @@ _FAULTS = {
     "strong for it. Give a gentler --push, or --push 0.",
     STANDS_STILL: f"It does not walk at the commanded speed with no delay, so the set-up is wrong. {_CHECK_SET_UP}",
 }
+_NOTES = {  # the code and the severity for each label of the advice's notes
+    "missing": ("lower-bound", "warning"),
+    "warning": ("added-twice", "warning"),
+    "left out": ("unused-channels", "warning"),
+    "add": ("partial-delay", "info"),
+}
 _WORSE_TRACKING_SHARE = 0.25
 _SLOW_LOOP_SHARES = (0.6, 0.97)  # of the trained rate: what a loop that sleeps after its work reaches
 _SHORT_RECORDING_S = 120  # the usual period of Wi-Fi's background scans
 
 
-def evaluation_findings(evaluation: Evaluation, profile: Profile | None) -> list[Finding]:
+def evaluation_findings(evaluation: Evaluation, advice: Advice | None) -> list[Finding]:
     """Return the findings of an evaluation, warnings first."""
     findings = [one for name, study in evaluation.studies.items() for one in _of_checkpoint(name, study)]
-    if profile is not None:
-        findings += [*_of_profile(evaluation.plan, profile), *_of_loop_rate(evaluation)]
+    if advice is not None:
+        findings += [*_of_profile(advice), *_of_loop_rate(evaluation)]
     return sorted(dict.fromkeys(findings), key=lambda one: not one.is_warning)
 
 
@@ -49,23 +54,12 @@ def _of_checkpoint(name: str, study: Study) -> Iterator[Finding]:
         yield Finding("assumed", "info", sentence, name)
 
 
-def _of_profile(plan: Plan, profile: Profile) -> Iterator[Finding]:
-    channels = list(plan.channels.values())
+def _of_profile(advice: Advice) -> Iterator[Finding]:
+    for label, text in advice.notes():
+        if label in _NOTES:
+            yield Finding(*_NOTES[label], text)
+    channels = list(advice.loop.channels.values())
     parts = [part for channel in channels for _, part in channel.parts]
-    if len(channels) == 2 and (message := plan.channels[OBSERVATION].double_count_warning(plan.channels[ACTION])):
-        yield Finding("round-trip-twice", "warning", message)
-    if any(lower_bound_in(part.assumed) for part in parts):
-        yield Finding(
-            "lower-bound", "warning", "The profile's delays are a lower bound, so the robot will meet more than this."
-        ).with_remedy("`truelag profile` says how to measure the rest.")
-    if unused := [name for name in profile if name not in [channel.name for channel in channels]]:
-        used = " and ".join(channel.name for channel in channels)
-        message = f"Only {used} was replayed, and not {', '.join(unused)}."
-        remedy = "If the robot's loop crosses those too, put their delay into it with `truelag profile --add`."
-        yield Finding("unused-channels", "warning", message).with_remedy(remedy)
-    elif len(channels) == 1 and any(part.kind == "one_way" for part in parts):
-        message = f"The profile has one direction alone, which was replayed on the {next(iter(plan.channels))}s."
-        yield Finding("unused-channels", "info", message)
     recorded_s = sum(part.duration_s for _, part in channels[0].parts)
     if any(part.origin in ("synthetic", "emulated") for part in parts):
         yield Finding("assumed", "info", "The profile is synthetic or emulated, and not a recording of a real link.")

@@ -15,8 +15,8 @@ from truelag.analysis.gates.checkpoint_findings import evaluation_findings
 from truelag.analysis.gates.checkpoint_tables import Rows, margin_rows, metric_rows, moment_rows
 from truelag.analysis.gates.checkpoint_verdict import Ruling, format_estimate, judge
 from truelag.analysis.gates.metrics import SHARE, Metric
-from truelag.analysis.gates.result import FAIL, PASS, Judgement, Result, bullet_list
-from truelag.core.profile import Profile
+from truelag.analysis.gates.result import FAIL, PASS, Judgement, Pair, Result, bullet_list
+from truelag.analysis.profiling.export.advice import Advice
 from truelag.core.units import count_of, format_duration
 
 GATE = "evaluate"
@@ -30,21 +30,30 @@ class CheckpointResult(Result):
 
     evaluation: Evaluation
     rulings: Mapping[str, Ruling]
+    recommendation: Advice | None  # on what to train with, if there is a profile
 
     @classmethod
     def of(
-        cls, evaluation: Evaluation, profile: Profile | None, profile_name: str | None, max_per_hour: float | None
+        cls, evaluation: Evaluation, recommendation: Advice | None, profile: str, max_per_hour: float | None
     ) -> CheckpointResult:
         """Judge each checkpoint of an evaluation."""
         studies = evaluation.studies
-        rulings = {name: judge(study, profile_name, max_per_hour) for name, study in studies.items()}
+        rulings = {name: judge(study, profile, max_per_hour) for name, study in studies.items()}
         judgements = [
             Judgement(name, _FALLS, rulings[name].verdict, *_shares(study), f"{name} {rulings[name].reason}.")
             for name, study in studies.items()
         ]
         advice = " ".join(dict.fromkeys(one.remedy for one in rulings.values() if one.remedy))
-        findings = evaluation_findings(evaluation, profile)
-        return cls(GATE, profile_name or "", judgements, {}, findings, advice, evaluation=evaluation, rulings=rulings)
+        findings = evaluation_findings(evaluation, recommendation)
+        common = GATE, profile, judgements, dict[str, Pair](), findings, advice
+        return cls(*common, evaluation=evaluation, rulings=rulings, recommendation=recommendation)
+
+    @property
+    def training_advice(self) -> str:
+        """Return what to train with, if a checkpoint failed."""
+        if self.recommendation is None or self.verdict != FAIL:
+            return ""
+        return f"{self.recommendation.summary()} `truelag export` gives the code for each simulator."
 
     @property
     def headline(self) -> str:
@@ -76,11 +85,12 @@ class CheckpointResult(Result):
         plan, conditions = self.evaluation.plan, self.evaluation.plan.conditions
         pushes = f"pushes of up to {conditions.push_mps:g} m/s" if conditions.push_mps else "no pushes"
         speeds = " to ".join(f"{speed:g}" for speed in dict.fromkeys((conditions.commands or [()])[0]))
+        covered = f"{self.recommendation.covered()} " if self.recommendation else ""
         rate = f" Under replay the policy ran at {plan.rate_hz:g} Hz." if plan.rate_hz else ""
         return (
             f"{count_of(plan.episodes, 'episode')} of {EPISODE_S:g} s in MuJoCo, at {speeds} m/s with {pushes}.{rate} "
             f"The margins of delay, stall and rate are for a steady {conditions.mean_command[0]:g} m/s. "
-            "Ranges and ± are 95% confidence intervals."
+            f"{covered}Ranges and ± are 95% confidence intervals."
         )
 
     def tables(self) -> Iterator[tuple[str, Rows]]:
@@ -102,8 +112,7 @@ class CheckpointResult(Result):
             yield name, self.ranking[0], Disagreement.of(outcomes[name], outcomes[self.ranking[0]])
 
     def paragraphs(self, escape: Callable[[str], str], lay_out: Callable[[list[list[str]]], str]) -> Iterator[str]:
-        if self.advice:
-            yield escape(self.advice)
+        yield from map(escape, filter(None, (self.advice, self.training_advice)))
         for title, group in itertools.groupby(self.tables(), key=lambda table: table[0]):
             if title:
                 yield escape(f"{title} {self.rulings[title].reason}.")
@@ -127,6 +136,7 @@ class CheckpointResult(Result):
             "summary": self.headline,
             "policies": [self._policy_json(name, study) for name, study in self.evaluation.studies.items()],
             "comparisons": comparisons,
+            "recommendation": self.recommendation and self.recommendation.summary(),
             "conditions": {
                 "episode_s": EPISODE_S,
                 "push_mps": plan.conditions.push_mps,

@@ -20,7 +20,7 @@ class Ruling(NamedTuple):
     remedy: str = ""
 
 
-def judge(study: Study, profile: str | None, max_per_hour: float | None) -> Ruling:
+def judge(study: Study, profile: str, max_per_hour: float | None) -> Ruling:
     """Return the verdict. With `max_per_hour` some falls are allowed, and else none that the timing causes."""
     if study.fault:
         count = f"falls in {study.no_delay.fell:,} of {count_of(study.no_delay.episodes, 'episode')}"
@@ -37,7 +37,7 @@ def judge(study: Study, profile: str | None, max_per_hour: float | None) -> Ruli
         f"{falls} under {profile} (95% confidence interval {format_number(rate.low)} to {format_number(rate.high)})"
     )
     if max_per_hour is None:
-        return _judge_any_falls(study, study.replay, str(profile), stated, falls)
+        return _judge_any_falls(study, study.replay, profile, stated, falls)
     limit = f"the limit of {max_per_hour:g} an hour"
     if not rate.value:
         falls = "does not fall"
@@ -63,8 +63,8 @@ def _judge_any_falls(study: Study, replay: ReplayResults, profile: str, stated: 
     """Fail a checkpoint if the timing makes it fall, and pass it if enough episodes show no sign of that."""
     summary, (caused, spared, pairs) = replay.summary, replay.disagreement
     if replay.disagreement.first_falls_more or summary.share.low >= FALL_THRESHOLD:
-        worst = max((one.age_s for one in replay.moments), default=None)
-        cause = f", at stalls that make its data up to {format_duration(worst)} old" if worst else ""
+        least_s = min((one.age_s for one in replay.moments), default=None)
+        cause = f", after stalls that leave its data {format_duration(least_s)} old or more" if least_s else ""
         return Ruling(FAIL, stated + cause, falls)
     if caused > spared:
         counts = f"{caused:,} of {count_of(pairs, 'episode')} only under {profile}, and {spared:,} only with no delay"

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from truelag.analysis.evaluation.checkpoint.sources import Sources, digest
 from truelag.analysis.evaluation.scenario import Conditions
 from truelag.analysis.evaluation.sweep.results import BUILT_IN, SCALE, Result, Trial, to_result
+from truelag.analysis.evaluation.timing import channels_of
 from truelag.analysis.evaluation.trial import describe, run_seed
 from truelag.analysis.evaluation.user_code import call_user_code, import_user_module
 from truelag.core.channel import Channel
@@ -70,7 +71,7 @@ def run_trial(task: Task, files: str, trial: Trial) -> Result:
     """Return what the policy measured. `files` is the task's digest on the machine where the command runs."""
     _check_files(task, files)
     channel = task.channel
-    profile = _TrackedProfile(_timing(task.profile, channel, trial.axis, trial.level).values())
+    profile = _TrackedProfile(_timing(task, trial.axis, trial.level).values())
     where = f"{trial.policy}, with seed {trial.seed} and {trial.axis} {trial.level:g}"
     returned: Any
     if task.checkpoint:
@@ -116,9 +117,11 @@ def _check_files(task: Task, files: str) -> None:
 
 
 @functools.cache
-def _timing(path: Path, channel: str, axis: str, level: float) -> Profile:
+def _timing(task: Task, axis: str, level: float) -> Profile:
     """Return a trial's profile. A constant delay is on `channel` alone, so that it is all that the policy meets."""
-    profile = _load_profile(path)
+    profile, channel = _load_profile(task.profile), task.channel
+    if task.checkpoint:
+        profile = Profile(channels_of(profile, str(task.profile)).values())
     if axis == SCALE:
         return profile.scaled(level, stalls=True)
     return Profile.from_delays({name: [level if name == channel else 0] for name in profile}, period=1)

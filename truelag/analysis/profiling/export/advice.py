@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from truelag.analysis.profiling.export.control_loop import ControlLoop, control_loop
+from truelag.analysis.profiling.control_loop import ControlLoop
 from truelag.analysis.profiling.export.snippets import SIMULATORS, BuiltIn, Replay, format_arguments
 from truelag.analysis.profiling.recommendation import recommend
-from truelag.core.errors import TruelagError
 from truelag.core.profile import Profile
 from truelag.core.units import SECOND, format_duration
 from truelag.derive.dds.unitree_info import LOWER_BOUND
@@ -54,7 +54,7 @@ class Advice(NamedTuple):
     def notes(self) -> Iterator[tuple[str, str]]:
         """Yield a label and a sentence for what the recommendation covers, and for what it may lack or count twice."""
         loop, coverage = self.loop, self.loop.coverage()
-        yield "covers", self._covered()
+        yield "covers", self.covered()
         if unknown := [part for part in _PARTS if coverage[part] == "unknown" and part not in self.added_s]:
             words, flags = zip(*(_PARTS[part] for part in unknown))
             yield "add", f"The profile is not known to hold {' or '.join(words)}. Add yours, like {' '.join(flags)}."
@@ -68,7 +68,7 @@ class Advice(NamedTuple):
         if loop.left_out:
             yield "left out", f"Not counted as part of the loop: {_listed([repr(one.name) for one in loop.left_out])}."
 
-    def _covered(self) -> str:
+    def covered(self) -> str:
         """Return the sentences that say which parts of the delay are counted, and where each comes from."""
         loop, coverage = self.loop, self.loop._replace(inference=None).coverage()
         held = _LINK[coverage["link"]] + [words for part, (words, _) in _PARTS.items() if coverage[part] == "profile"]
@@ -122,7 +122,8 @@ def advise(loop: ControlLoop, added_ns: Mapping[str, int]) -> Advice:
     share of those.
     """
     total_ns = sum(added_ns.values()) + loop.inference_ns()
-    found = recommend(loop.as_profile(total_ns))
+    channels = loop.whole(sum(added_ns.values()))
+    found = recommend(Profile(replace(one, name=direction) for direction, one in channels.items()))
     options = dict(found.replay_options)
     if total_ns:
         each_s = total_ns / len(loop.channels) / SECOND
@@ -132,14 +133,6 @@ def advise(loop: ControlLoop, added_ns: Mapping[str, int]) -> Advice:
         options["max_delay"] = math.ceil(2 * found.range_s[1])
     added_s = {part: amount / SECOND for part, amount in added_ns.items()}
     return Advice(loop, added_s, options, found.range_s, found.outage_s, found.needs_watchdog)
-
-
-def what_to_train_with(profile: Profile) -> str:
-    """Return a profile's recommendation in two or three sentences, or else the reason that it has none."""
-    try:
-        return advise(control_loop(profile), {}).summary()
-    except TruelagError as error:
-        return str(error)
 
 
 def _listed(items: list[str]) -> str:

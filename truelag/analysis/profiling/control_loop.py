@@ -38,10 +38,10 @@ class ControlLoop(NamedTuple):
         delays_ns, shares = self.inference.distribution()
         return int(round(np.average(delays_ns, weights=shares), -5))
 
-    def as_profile(self, added_ns: int) -> Profile:
-        """Return the channels under the names of their directions, with a constant shared equally between them."""
-        each_ns = added_ns // len(self.channels)
-        return Profile(replace(_longer(one, each_ns), name=name) for name, one in self.channels.items())
+    def whole(self, added_ns: int = 0) -> dict[str, Channel]:
+        """Return the channels by direction, each with an equal share of a constant and of any separate inference."""
+        each_ns = (added_ns + self.inference_ns()) // len(self.channels)
+        return {name: _longer(one, each_ns) if each_ns else one for name, one in self.channels.items()}
 
     def coverage(self) -> dict[str, Coverage]:
         """Return what the channels' labels show of the link, of inference and of the actuators' dead time."""
@@ -96,7 +96,9 @@ def control_loop(profile: Profile, chosen: Channel | None = None, direction: str
             channels = {ACTION: whole}
     for channel in channels.values():
         if (channel.delays_ns == MISSING).all():
-            raise TruelagError(f"Channel {channel.name!r} loses every message, so no delay can be recommended for it.")
+            raise TruelagError(
+                f"Channel {channel.name!r} loses every message, so it has no delay. Record it again."
+            )
     used = list(channels.values())
     others = [one for one in profile.values() if not any(one is own or _is_part_of(one, own) for own in used)]
     loop = ControlLoop({name: channels[name] for name in (OBSERVATION, ACTION) if name in channels}, others)
