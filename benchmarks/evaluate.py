@@ -20,9 +20,11 @@ from truelag.analysis.evaluation import estimates
 from truelag.analysis.evaluation.checkpoint.loading import load_robot
 from truelag.analysis.evaluation.checkpoint.sources import Sources, find_network
 from truelag.analysis.evaluation.scenario import EPISODE_S, Conditions
+from truelag.analysis.evaluation.severity import sample_starts
 from truelag.analysis.evaluation.timing import Start, Timing, channels_of
 from truelag.analysis.evaluation.trial import run_timed
 from truelag.analysis.evaluation.workers import start_workers
+from truelag.analysis.gates.checkpoint_verdict import format_estimate
 
 SOURCES = Sources(CORPUS / "policies/g1_29dof", CORPUS / "policies/g1_29dof.xml")
 CONDITIONS = Conditions(0.5)
@@ -70,16 +72,29 @@ def episode_ratio(robot, timing):
     return statistics.median(own / other for own, other in turns)
 
 
-def plain_rate(undelayed, channels):
-    """Return the falls per hour of episodes that begin anywhere in the recording, on seeds of their own."""
-    starts = np.random.default_rng(0).random(PLAIN_EPISODES)
+def fall_rate(undelayed, channels, starts, weights, first_seed):
+    """Return the falls an hour of episodes with these starts and weights, on seeds of their own."""
     calls = {
-        seed: functools.partial(run_timed, SOURCES, CONDITIONS, seed, undelayed.replaying(channels, Start(0, start)))
-        for seed, start in enumerate(starts, 1_000_000)
+        index: functools.partial(
+            run_timed, SOURCES, CONDITIONS, first_seed + index, undelayed.replaying(channels, start)
+        )
+        for index, start in enumerate(starts)
     }
     with start_workers(None, None, threading.Event()) as workers:
-        outcomes = [outcome for _, outcome in workers.run(calls)]
-    return estimates.summarise(outcomes, np.full(PLAIN_EPISODES, 1 / PLAIN_EPISODES)).per_hour
+        outcomes = dict(workers.run(calls))
+    return estimates.summarise([outcomes[index] for index in calls], np.array(weights)).per_hour
+
+
+def plain_rate(undelayed, channels):
+    """Return the falls an hour of many episodes that begin anywhere in the recording."""
+    starts = [Start(0, position) for position in np.random.default_rng(0).random(PLAIN_EPISODES)]
+    return fall_rate(undelayed, channels, starts, [1 / PLAIN_EPISODES] * PLAIN_EPISODES, 1_000_000)
+
+
+def sampled_rate(undelayed, channels, seed):
+    """Return the falls an hour of a default run's episodes, which are sampled by severity."""
+    starts, weights, _ = zip(*sample_starts(channels.values(), 80, seed))
+    return fall_rate(undelayed, channels, starts, weights, 10_000 * seed)
 
 
 if __name__ == "__main__":
@@ -99,9 +114,11 @@ if __name__ == "__main__":
         done = subprocess.run([*TRUELAG, *command, "--report", Path(folder, "report.html")], capture_output=True)
         targets.at_most("seconds to a verdict and its report, with the defaults", time.perf_counter() - began, 120)
     result = json.loads(done.stdout)
-    replay, plain = result["policies"][0]["replay"], plain_rate(undelayed, channels)
-    print(result["summary"])
-    print("{} plain episodes give {:.1f} falls an hour ({:.1f} to {:.1f})".format(PLAIN_EPISODES, *plain))
-    outside = max(replay["low_per_hour"] - plain.value, plain.value - replay["high_per_hour"], 0)
-    targets.at_most("falls an hour by which that is outside the verdict's interval", outside, 0)
+    print(result["summary"], result["recommendation"], sep="\n")
+    plain, sampled = plain_rate(undelayed, channels), [sampled_rate(undelayed, channels, seed) for seed in range(5)]
+    print(f"Falls an hour in {PLAIN_EPISODES} plain episodes: {format_estimate(plain)}")
+    print("In 80 that are sampled by severity, for five seeds:", ", ".join(map(format_estimate, sampled)))
+    targets.at_most(
+        "intervals that miss the plain rate", sum(not low <= plain.value <= high for _, low, high in sampled), 1
+    )
     targets.exit()

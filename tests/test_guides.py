@@ -1,6 +1,7 @@
 """Follow the guides as written: one bash runs their commands and saves their files.
 
-Only the ports are changed, the number of seeds in the sweep, and the length of the Unitree's captures.
+Only the ports are changed, the numbers of episodes and seeds, and the length of the Unitree's captures.
+So that four episodes are enough to fail, `evaluate` also gets a longer dead time.
 """
 
 import contextlib
@@ -84,6 +85,7 @@ def follow(tmp_path):
         """Follow a guide whose first command is `setup`. If that opens a shell, `prefix` runs a command there."""
         text = (ROOT / f"docs/guide-{name}.md").read_text(encoding="utf-8")
         text = text.replace("dds://eth0 --duration 20s", "dds://eth0 --duration 7s")
+        text = text.replace("--dead-time 10ms --report", "--dead-time 150ms --episodes 4 --report")
         (first, _), *steps = parse_steps(with_free_ports(text).replace("--seeds 6", "--seeds 2"))
         assert first == setup
         script = PRELUDE + ("" if prefix else forking)
@@ -121,8 +123,14 @@ def test_profiling_a_network(follow, tmp_path):
     assert (tmp_path / "truelag-network/lab-run/report.html").exists()
 
 
-def test_training_on_a_profile(follow, tmp_path):
-    output_of = follow("training")
+def test_training_on_a_profile(follow, tmp_path, corpus, extra, monkeypatch):
+    extra("onnxruntime")
+    monkeypatch.setenv("POLICY", str(corpus / "policies/g1_29dof"))
+    monkeypatch.setenv("SCENE", str(corpus / "policies/g1_29dof.xml"))
+    output_of = follow("training", f"{SETUP} && pip install -e '.[evaluate]'")
+    assert "FAIL: g1_29dof falls about" in output_of("truelag evaluate")
+    assert (tmp_path / "truelag-training/report.html").exists()
+    assert "timing = dict(offset=(0.01, 0.03), focus=0.75)" in output_of("truelag export")
     assert re.search(r"\d+% fall", output_of("python train.py"))
     assert (tmp_path / "truelag-training/sweep/sweep.png").exists()
     assert "DelayedPDActuatorCfg" in output_of("truelag export")

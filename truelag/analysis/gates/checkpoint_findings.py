@@ -21,12 +21,6 @@ _FAULTS = {
     "strong for it. Give a gentler --push, or --push 0.",
     STANDS_STILL: f"It does not walk at the commanded speed with no delay, so the set-up is wrong. {_CHECK_SET_UP}",
 }
-_NOTES = {  # the code and the severity for each label of the advice's notes
-    "missing": ("lower-bound", "warning"),
-    "warning": ("added-twice", "warning"),
-    "left out": ("unused-channels", "warning"),
-    "add": ("partial-delay", "info"),
-}
 _WORSE_TRACKING_SHARE = 0.25
 _SLOW_LOOP_SHARES = (0.6, 0.97)  # of the trained rate: what a loop that sleeps after its work reaches
 _SHORT_RECORDING_S = 120  # the usual period of Wi-Fi's background scans
@@ -56,8 +50,14 @@ def _of_checkpoint(name: str, study: Study) -> Iterator[Finding]:
 
 def _of_profile(advice: Advice) -> Iterator[Finding]:
     for label, text in advice.notes():
-        if label in _NOTES:
-            yield Finding(*_NOTES[label], text)
+        if label == "missing":
+            yield Finding("lower-bound", "warning", text)
+        elif label == "warning":
+            yield Finding("added-twice", "warning", text)
+        elif label == "left out":
+            yield Finding("unused-channels", "warning", text)
+        elif label == "add":
+            yield Finding("partial-delay", "info", text)
     channels = list(advice.loop.channels.values())
     parts = [part for channel in channels for _, part in channel.parts]
     recorded_s = sum(part.duration_s for _, part in channels[0].parts)

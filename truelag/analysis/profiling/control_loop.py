@@ -96,9 +96,7 @@ def control_loop(profile: Profile, chosen: Channel | None = None, direction: str
             channels = {ACTION: whole}
     for channel in channels.values():
         if (channel.delays_ns == MISSING).all():
-            raise TruelagError(
-                f"Channel {channel.name!r} loses every message, so it has no delay. Record it again."
-            )
+            raise TruelagError(f"Channel {channel.name!r} loses every message, so it has no delay. Record it again.")
     used = list(channels.values())
     others = [one for one in profile.values() if not any(one is own or _is_part_of(one, own) for own in used)]
     loop = ControlLoop({name: channels[name] for name in (OBSERVATION, ACTION) if name in channels}, others)
