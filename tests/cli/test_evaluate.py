@@ -1,5 +1,6 @@
 """Run `evaluate` and its episodes on Unitree's real 29-joint G1 policy."""
 
+import itertools
 import shutil
 from xml.etree import ElementTree
 
@@ -82,6 +83,14 @@ def test_a_simulation_that_diverges_is_a_fall_and_leaves_no_log(robot, tmp_path,
     outcome = run_episode(robot, blown, Timing.constant(0.002, 0.02, 2))
     assert (outcome.fell, outcome.stood_s) == (True, pytest.approx(0.52, abs=0.03))
     assert not list(tmp_path.iterdir())
+
+
+def test_an_action_that_is_not_a_number_is_a_fall(robot, monkeypatch):
+    act, calls = robot.act, itertools.count()
+    monkeypatch.setattr(robot, "act", lambda *inputs: act(*inputs) * (1 if next(calls) < 50 else np.nan))
+    outcome = walk(robot, Timing.constant(0.002, 0.02, 2))
+    assert (outcome.fell, outcome.stood_s) == (True, pytest.approx(1, abs=0.03))
+    assert np.isfinite(list(outcome.metrics.values())).all()
 
 
 def test_a_rare_outage_fails_the_gate_and_every_output_is_written(g1, tmp_path):

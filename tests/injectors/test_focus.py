@@ -1,5 +1,6 @@
 """Check where episodes begin under `focus=`, by the ages that the lines then show."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -265,3 +266,9 @@ def test_on_real_wifi_the_episodes_meet_the_scans_spikes(corpus, number):
 
     assert share_that_meets_one(0) < 0.25
     assert share_that_meets_one(0.75) > 0.6
+
+
+def test_a_copy_of_a_profile_is_equal_to_it():
+    profile = Profile.from_delays({"observation": [0.01], "action": [0.02]}, period=0.01)
+    assert copy.copy(profile) == profile == Profile(profile.values())
+    assert [one.name for one in Profile([profile["action"]])["action"].siblings] == []

@@ -125,7 +125,8 @@ def _print_advice(advice: Advice, simulators: list[str], path: str, dt: float | 
 
     notes = [Note("train", advice.choices())]
     notes += [Note("warning", text, is_warning=True)] if (text := advice.watchdog()) else []
-    print_notes([*notes, *(Note(label, text, is_warning=label == "warning") for label, text in advice.notes())])
+    notes.append(Note("covers", advice.covered()))
+    print_notes([*notes, *(Note(label, one.message, is_warning=label == "warning") for label, one in advice.notes())])
     for simulator in simulators:
         title = SIMULATORS[simulator].title
         print_code(f"{title}, with replay", advice.replay(simulator, path))

@@ -319,6 +319,8 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
             "a policy stands under replay, but follows its command less well",
             "evaluate.md#the-verdict",
         ),
+        Entry("falls-undelayed", "a few episodes fall with no delay, which blurs the margins", "evaluate.md#margins"),
+        Entry("long-delay", "a control loop is always too slow for a robot that balances", "other-tools.md"),
         Entry("slower-loop", "actions were recorded at a lower rate than the policy's own", "evaluate.md#timing"),
         Entry("unused-channels", "some of a profile's channels were not replayed", "evaluate.md#timing"),
         Entry("added-twice", "a flag adds inference or dead time that the profile holds already", "evaluate.md#timing"),

@@ -135,7 +135,11 @@ def to_json(profile: Profile) -> str:
 
 def _as_siblings(channels: Iterable[Channel]) -> dict[str, Channel]:
     """Return the channels by name, each knowing all the others."""
-    alone = {channel.name: channel.with_siblings(()) for channel in channels}
+    given = {channel.name: channel for channel in channels}
+    contents = [(one.name, id(one.delays_ns)) for one in given.values()]
+    if all([(other.name, id(other.delays_ns)) for other in one.siblings] == contents for one in given.values()):
+        return given  # the channels of one profile keep their identity, so that a copy of it is equal
+    alone = {name: channel.with_siblings(()) for name, channel in given.items()}
     siblings = tuple(alone.values()) if len(alone) > 1 else ()
     return {name: channel.with_siblings(siblings) for name, channel in alone.items()}
 

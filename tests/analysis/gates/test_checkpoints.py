@@ -3,6 +3,7 @@
 import json
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from support import codes
 from toy_policies import evaluated, stalling, toy
@@ -68,7 +69,7 @@ def test_a_single_fall_that_does_not_recur_is_inconclusive():
 
     result = evaluated({"walker": once}, RARE_STALL)
     assert result.verdict == "inconclusive"
-    assert "fell in 1 of 104 episodes only under lab.json" in result.headline
+    assert "fell in 1 of 104 episodes under lab.json and in none with no delay" in result.headline
 
 
 @pytest.mark.parametrize(("limit", "verdict"), [(0.1, "fail"), (5, "inconclusive"), (30, "pass")])
@@ -96,7 +97,47 @@ def test_a_failure_with_no_delay_blames_the_set_up(policy, words):
 def test_falls_that_pushes_cause_are_not_blamed_on_timing():
     result = evaluated({"walker": toy(1, pushed_over=0.03)}, HEALTHY, episodes=200)
     assert result.evaluation.studies["walker"].no_delay.fell > 0
-    assert result.verdict == "pass"
+    assert (result.verdict, warnings_of(result)) == ("pass", {"falls-undelayed"})
+    limited = evaluated({"walker": toy(1, pushed_over=0.05)}, HEALTHY, episodes=200, max_per_hour=1)
+    assert (limited.verdict, limited.training_advice) == ("fail", "")
+    assert "as often with no delay" in limited.headline
+
+
+def test_a_lone_fall_does_not_set_a_margin():
+    def once(conditions, seed, timing, film=False):
+        return toy(0.06 if seed == 3 else 0.205)(conditions, seed, timing)
+
+    (policy,) = report({"walker": once}, HEALTHY)["policies"]
+    assert policy["delay_margin_s"] == 0.2
+
+
+def test_an_outage_of_losses_is_not_scaled_down():
+    delays = np.where(np.arange(15_000) // 20 == 300, np.nan, 0.004)
+    (policy,) = report({"walker": toy(0.3)}, Profile.from_delays({"action": delays}, 0.02))["policies"]
+    assert (policy["verdict"], policy["margins"]["scale"]["fails_at"]) == ("fail", 1)
+
+
+@pytest.mark.parametrize(
+    ("losses", "base_s", "verdict"), [(1, 0.003, "inconclusive"), (6, 0.003, "fail"), (1, 0.4, "fail")]
+)
+def test_one_lost_ping_at_1_hz_is_no_proof_of_an_outage(losses, base_s, verdict):
+    delays = np.full(600, base_s)
+    delays[300 : 300 + losses] = np.nan
+    result = evaluated({"walker": toy(0.3)}, Profile.from_delays({"action": delays}, 1, origin="imported"))
+    assert result.verdict == verdict
+    assert "far-rate" in warnings_of(result)
+
+
+def test_unknown_clocks_and_an_impossible_delay_are_warned_of():
+    delays = {"observation": [1.2] * 9000, "action": [0.01] * 9000}
+    result = evaluated({"walker": toy(9)}, Profile.from_delays(delays, 0.02, kind="one_way", origin="imported"))
+    assert {"unbounded", "long-delay"} <= warnings_of(result)
+
+
+def test_a_limit_too_low_to_show_is_said_to_be():
+    assert "cannot show so low a rate" in evaluated({"walker": toy(0.3)}, HEALTHY, max_per_hour=0.1).advice
+    needed = int(evaluated({"walker": toy(0.3)}, HEALTHY, max_per_hour=5).advice.split()[-1].strip("."))
+    assert evaluated({"walker": toy(0.3)}, HEALTHY, episodes=needed + 10, max_per_hour=5).verdict == "pass"
 
 
 def test_checkpoints_are_ranked_on_the_same_episodes():

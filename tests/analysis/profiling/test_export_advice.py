@@ -97,8 +97,9 @@ def test_each_part_of_a_loop_of_60_ms_is_counted_once(channels, names):
 
 
 def test_what_is_left_out_or_missing_is_said():
-    notes = dict(advice_for(steady("action", 5), steady("camera", 90)).notes())
-    assert notes["covers"] == "Channel 'action' holds part of the link."
+    advice = advice_for(steady("action", 5), steady("camera", 90))
+    notes = {label: finding.message for label, finding in advice.notes()}
+    assert advice.covered() == "Channel 'action' holds part of the link."
     assert "other direction" in notes["missing"]
     assert "'camera'" in notes["left out"]
     assert "--inference 5ms --dead-time 5ms" in notes["add"]

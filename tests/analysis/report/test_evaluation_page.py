@@ -41,7 +41,7 @@ def poses_of(film):
 def test_the_page_opens_with_the_sentence_and_can_be_replaced(failed, tmp_path):
     html = render_evaluation(failed)
     assert re.sub(r"<[^>]*>", "", body_of(html)).strip().startswith(failed.headline)
-    parts = ('verdict fail"', "What made it fall", "One fall", "fell after the stall at", "tolerates", "80 episodes")
+    parts = ('verdict fail"', "What made it fall", "One fall", "fell after the stall at", "tolerates", "20 episodes of")
     places = [body_of(html).index(part) for part in parts]
     assert places == sorted(places)
     assert REPORT_MARK in html

@@ -98,7 +98,7 @@ class Cluster:
 @contextlib.contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     """Yield the cluster whose scheduler has this address. Leaving the block leaves the cluster running."""
-    with optional_import("distributed", "--scheduler", "Run: pip install 'truelag[dask]'"):
+    with optional_import("distributed", "--scheduler", "Run pip install '.[dask]' in truelag's clone."):
         from distributed import Client
 
     where = f"--scheduler {address}"

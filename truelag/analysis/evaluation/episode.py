@@ -46,7 +46,7 @@ def run_episode(robot: Robot, scenario: Scenario, timing: Timing, *, film: bool 
     states: dict[int, Any] = {}
     actions: list[Floats] = []
     frames: list[Floats] = []
-    sampled, now, standing, fell_s = schedule.sampled.tolist(), 0, 0, None
+    sampled, now, standing, fell_s, is_broken = schedule.sampled.tolist(), 0, 0, None, False
     for step, kind, index in _events(schedule, scenario, sample_steps, timing):
         if step > now:
             mujoco.mj_step(model, data, step - now)
@@ -54,7 +54,10 @@ def run_episode(robot: Robot, scenario: Scenario, timing: Timing, *, film: bool 
         if kind == _READ:
             states[step] = robot.read(data)
         elif kind == _CALL:
-            actions.append(robot.act(states[sampled[index]], commands[index]))
+            action = robot.act(states[sampled[index]], commands[index])
+            if not abs(action).max() < mujoco.mjMAXVAL:  # NaN too. MuJoCo would silently use zeros
+                action, is_broken = ctrl.copy(), True
+            actions.append(action)
         elif kind == _APPLY:
             ctrl[:] = actions[index]
         elif kind == _PUSH:
@@ -67,7 +70,8 @@ def run_episode(robot: Robot, scenario: Scenario, timing: Timing, *, film: bool 
                 _, _, height, _, x, y, _ = base.tolist()
                 standing = index + 1
                 is_down = height - heights[geoms].min() < fallen_height or 1 - 2 * (x * x + y * y) < _FALLEN_TILT_COSINE
-                if is_down or data.time < (step - 0.5) * dt_s:  # MuJoCo restarts a simulation that has diverged
+                has_diverged = data.time < (step - 0.5) * dt_s  # MuJoCo then starts again
+                if is_down or is_broken or has_diverged:
                     fell_s = step * dt_s
             if fell_s is not None and step * dt_s >= fell_s + film * _FILM_AFTER_FALL_S:
                 break

@@ -60,21 +60,25 @@ class Margin(NamedTuple):
 
     tolerated: float | None
     fails_at: float | None
-    fell: int  # at `fails_at`
-    episodes: int  # at each level
+    fell: int  # at `fails_at`, and else 0
+    episodes: int  # likewise
 
 
 def find_margin(
-    levels: Sequence[float], episodes_at: Callable[[float], list[Episode]], first: float | None = None
+    levels: Sequence[float], episodes_at: Callable[[float, int], list[Episode]], first: float | None = None
 ) -> Rounds[Margin]:
-    """Bisect the levels, beginning at `first` if it is given. This assumes that falls only grow along them."""
+    """Bisect the levels, beginning at `first` if it is given. This assumes that falls only grow along them.
+
+    `episodes_at` takes a level and a batch: 0, or 1 for the further episodes that check a lone fall.
+    """
     low, high, fell, count = -1, len(levels), 0, 0
     middle = len(levels) // 2 if first is None else levels.index(first)
     while high - low > 1:
-        outcomes = yield episodes_at(levels[middle])
-        falls, count = sum(one.fell for one in outcomes), len(outcomes)
-        if falls / count >= FALL_THRESHOLD:
-            high, fell = middle, falls
+        falls = [one.fell for one in (yield episodes_at(levels[middle], 0))]
+        if sum(falls) == 1:
+            falls += [one.fell for one in (yield episodes_at(levels[middle], 1))]
+        if sum(falls) / len(falls) >= FALL_THRESHOLD:
+            high, fell, count = middle, sum(falls), len(falls)
         else:
             low = middle
         middle = (low + high) // 2

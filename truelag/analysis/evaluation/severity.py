@@ -25,6 +25,7 @@ from truelag.core.units import SECOND
 _BIN_NS = SECOND // 4
 _RESOLUTION_S = 0.02  # waits that differ by less than a usual policy step are equally severe
 _MAX_STRATA = 6
+_MIN_SHARE = 1e-9  # of the last stratum, which a mix may weigh at next to nothing
 
 
 class Sample(NamedTuple):
@@ -45,7 +46,9 @@ def sample_starts(channels: Collection[Channel], episodes: int, seed: int) -> li
     shares = np.repeat(np.divide(weights, counts), counts)[order]
     edges = np.append(0, np.cumsum(shares)) / shares.sum()
     worst = np.searchsorted(severity_s[order], severity_s[order][shares > 0][-1])
-    ranks, episode_weights = _sample_ranks(1 - edges[worst], episodes, np.random.default_rng([seed, 3]))
+    ranks, episode_weights = _sample_ranks(
+        max(1 - edges[worst], _MIN_SHARE), episodes, np.random.default_rng([seed, 3])
+    )
     places = (np.searchsorted(edges, ranks, side="right") - 1).clip(max=len(order) - 1)
     cells, within = order[places], (ranks - edges[places]) / np.diff(edges)[places]
     parts = np.searchsorted(np.cumsum(counts), cells, side="right")

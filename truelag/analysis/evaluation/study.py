@@ -21,6 +21,7 @@ from truelag.analysis.evaluation.timing import Start, Timing
 from truelag.analysis.evaluation.trial import Description
 from truelag.core.channel import Channel
 from truelag.core.stream import Floats
+from truelag.core.units import MISSING
 
 MAX_EPISODES = 5000
 
@@ -94,6 +95,11 @@ class ReplayResults(NamedTuple):
     moments: list[Moment]
     film: Film | None
 
+    @property
+    def causes_falls(self) -> bool:
+        """Return whether the timing surely makes it fall, given that it rarely falls with no delay."""
+        return self.disagreement.first_falls_more or self.summary.share.low >= FALL_THRESHOLD
+
 
 class Study(NamedTuple):
     """Hold everything that was measured of one checkpoint. If it has a `fault` with no delay, it has no margins."""
@@ -121,7 +127,7 @@ class Examiner:
         no_delay = estimates.summarise(undelayed, plan.weights)
         fault = yield from self._find_fault(undelayed, no_delay)
         replay = (yield from self._replay_results(undelayed, replayed, bool(fault))) if replayed else None
-        margins = {} if fault else (yield from self._margins(undelayed, replayed))
+        margins = {} if fault else (yield from self._margins(undelayed, replay))
         return Study(self._description, no_delay, fault, replay, margins)
 
     def _episode(self, index: int, timing: Timing, other: Conditions | None = None, *, film: bool = False) -> Episode:
@@ -168,33 +174,47 @@ class Examiner:
         moments = find_moments(plan.channels, episodes, timings) if caused else []
         return ReplayResults(summary, changes, disagreement, replayed, episodes, moments, film)
 
-    def _margins(self, undelayed: list[Outcome], replayed: list[Outcome]) -> Rounds[dict[str, Margin]]:
-        """Search for each margin, on seeds with which the robot stood with no delay.
-
-        The multiple of the profile is tried on the worst episodes of the replay, and the others on a steady command.
-        """
+    def _margins(self, undelayed: list[Outcome], replay: ReplayResults | None) -> Rounds[dict[str, Margin]]:
+        """Search for the margins of delay, stall and rate on a steady command, and for that of the replay."""
         plan, (dt_s, period_s, *_) = self._plan, self._undelayed
-        stood = [index for index, one in enumerate(undelayed) if not one.fell]
-        chosen = stood[: plan.margin_episodes]
         steady = plan.conditions._replace(commands=tuple((speed, speed) for speed in plan.conditions.mean_command))
+        count = plan.margin_episodes
 
-        def under(timing: Timing) -> list[Episode]:
-            return [self._episode(index, timing, steady) for index in chosen]
+        def under(timings: list[Timing], batch: int) -> list[Episode]:
+            return [self._episode(index, one, steady) for index, one in enumerate(timings, batch * count)]
 
-        def stalled(length_s: float) -> list[Episode]:
-            times_s = _STALL_FROM_S + np.arange(len(chosen)) / len(chosen)  # through a whole stride
+        def delayed(delay_s: float, batch: int) -> list[Episode]:
+            return under([Timing.constant(dt_s, period_s, EPISODE_S, delay_s)] * count, batch)
+
+        def stalled(length_s: float, batch: int) -> list[Episode]:
+            times_s = _STALL_FROM_S + np.arange(count) / count  # through a whole stride
             calm = Timing.constant(dt_s, period_s, times_s[-1] + length_s + _AFTER_STALL_S)
-            return [self._episode(at, calm.with_stall(time_s, length_s), steady) for at, time_s in zip(chosen, times_s)]
+            return under([calm.with_stall(time_s, length_s) for time_s in times_s], batch)
 
-        def scaled(scale: float) -> list[Episode]:
-            worst = sorted(stood, key=lambda index: (replayed[index].fell, index))[-plan.margin_episodes :]
-            return [self._episode(index, plan.replay(self._undelayed, index, scale)) for index in worst]
+        def slowed(rate_hz: float, batch: int) -> list[Episode]:
+            return under([self._undelayed._replace(period_s=1 / rate_hz)] * count, batch)
 
-        rates_hz = [round(share / period_s, 3) for share in KINDS[RATE].levels]
         searches = {
-            DELAY: find_margin(KINDS[DELAY].levels, lambda s: under(Timing.constant(dt_s, period_s, EPISODE_S, s))),
+            DELAY: find_margin(KINDS[DELAY].levels, delayed),
             STALL: find_margin(KINDS[STALL].levels, stalled),
-            **({SCALE: find_margin(KINDS[SCALE].levels, scaled, first=1)} if replayed else {}),
-            RATE: find_margin(rates_hz, lambda hz: under(self._undelayed._replace(period_s=1 / hz))),
+            **({SCALE: self._scale_margin(undelayed, replay)} if replay else {}),
+            RATE: find_margin([round(share / period_s, 3) for share in KINDS[RATE].levels], slowed),
         }
         return (yield from together(searches))
+
+    def _scale_margin(self, undelayed: list[Outcome], replay: ReplayResults) -> Rounds[Margin]:
+        """Search for the multiple of the profile, on the worst episodes of those that stood with no delay."""
+        plan, causes_falls = self._plan, replay.causes_falls
+        stood = [index for index, one in enumerate(undelayed) if not one.fell]
+        worst = sorted(stood, key=lambda index: (causes_falls and replay.outcomes[index].fell, index))
+
+        def scaled(scale: float, batch: int) -> list[Episode]:
+            is_settled = batch > 0 and causes_falls and scale <= 1
+            return [
+                self._episode(batch * MAX_EPISODES + index, plan.replay(self._undelayed, index, scale))
+                for index in ([] if is_settled else worst[-plan.margin_episodes :])
+            ]
+
+        # Scaling down does not shorten a run of losses, so a link that has any is only scaled up.
+        has_losses = any((one.delays_ns == MISSING).any() for one in plan.channels.values())
+        return find_margin([level for level in KINDS[SCALE].levels if level >= 1 or not has_losses], scaled, first=1)

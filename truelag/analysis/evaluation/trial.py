@@ -60,13 +60,9 @@ def run_seed(sources: Sources, conditions: Conditions, profile: Profile, seed: i
     return {"fell": outcome.fell, **outcome.metrics}
 
 
-def _robot(sources: Sources) -> Robot:
-    return _load(sources, digest(sources))
-
-
 @functools.lru_cache(_LOADED_CHECKPOINTS)
-def _load(sources: Sources, _digest: str) -> Robot:
-    """Load a checkpoint once, and again if one of its files changes."""
+def _robot(sources: Sources) -> Robot:
+    """Load a checkpoint once. A worker's process lasts for one command, so its files are not watched."""
     from truelag.analysis.evaluation.checkpoint.loading import load_robot
 
     return load_robot(sources)

@@ -37,27 +37,23 @@ def evaluation_findings(evaluation: Evaluation, advice: Advice | None) -> list[F
 def _of_checkpoint(name: str, study: Study) -> Iterator[Finding]:
     if study.fault:
         yield Finding("wrong-setup", "warning", _FAULTS[study.fault], name)
-    elif study.replay and not study.replay.summary.fell:
+    elif study.replay and not study.replay.causes_falls:
         before, change = study.no_delay.metrics["tracking_error_mps"].value, study.replay.changes["tracking_error_mps"]
         if change.low > _WORSE_TRACKING_SHARE * before:
             limit = study.margins[DELAY].fails_at
             near = f" It falls at a constant delay of {format_duration(limit)}." if limit else ""
             message = f"It stands, but its tracking error grows by {change.value / before:.0%}.{near}"
             yield Finding("worse-tracking", "warning", message, name).with_remedy("Cut the delay, or train with it.")
+    if study.no_delay.fell and not study.fault:
+        count = f"{study.no_delay.fell:,} of {study.no_delay.episodes:,} episodes"
+        message = f"It fell in {count} with no delay, so its margins may come out too low."
+        yield Finding("falls-undelayed", "warning", message, name).with_remedy("Give a gentler --push.")
     for sentence in study.description.assumptions:
         yield Finding("assumed", "info", sentence, name)
 
 
 def _of_profile(advice: Advice) -> Iterator[Finding]:
-    for label, text in advice.notes():
-        if label == "missing":
-            yield Finding("lower-bound", "warning", text)
-        elif label == "warning":
-            yield Finding("added-twice", "warning", text)
-        elif label == "left out":
-            yield Finding("unused-channels", "warning", text)
-        elif label == "add":
-            yield Finding("partial-delay", "info", text)
+    yield from (finding for _, finding in advice.notes())
     channels = list(advice.loop.channels.values())
     parts = [part for channel in channels for _, part in channel.parts]
     recorded_s = sum(part.duration_s for _, part in channels[0].parts)

@@ -15,13 +15,14 @@ from truelag.analysis.gates.checkpoint_findings import evaluation_findings
 from truelag.analysis.gates.checkpoint_tables import Rows, margin_rows, metric_rows, moment_rows
 from truelag.analysis.gates.checkpoint_verdict import Ruling, format_estimate, judge
 from truelag.analysis.gates.metrics import SHARE, Metric
-from truelag.analysis.gates.result import FAIL, PASS, Judgement, Pair, Result, bullet_list
+from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, Judgement, Pair, Result, bullet_list
 from truelag.analysis.profiling.export.advice import Advice
 from truelag.core.units import count_of, format_duration
 
 GATE = "evaluate"
 _FALLS = Metric("falls", SHARE, lambda stream, _: float("nan"))  # it comes from episodes, and not from a stream
 _NAMED_IN_HEADLINE = 3
+_BEST_FIRST = (PASS, INCONCLUSIVE, FAIL)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -38,7 +39,7 @@ class CheckpointResult(Result):
     ) -> CheckpointResult:
         """Judge each checkpoint of an evaluation."""
         studies = evaluation.studies
-        rulings = {name: judge(study, profile, max_per_hour) for name, study in studies.items()}
+        rulings = {name: judge(study, evaluation.plan, profile, max_per_hour) for name, study in studies.items()}
         judgements = [
             Judgement(name, _FALLS, rulings[name].verdict, *_shares(study), f"{name} {rulings[name].reason}.")
             for name, study in studies.items()
@@ -50,8 +51,9 @@ class CheckpointResult(Result):
 
     @property
     def training_advice(self) -> str:
-        """Return what to train with, if a checkpoint failed."""
-        if self.recommendation is None or self.verdict != FAIL:
+        """Return what to train with, if the timing made a checkpoint fail."""
+        failed = (one.replay for name, one in self.evaluation.studies.items() if self.rulings[name].verdict == FAIL)
+        if self.recommendation is None or not any(one and one.causes_falls for one in failed):
             return ""
         return f"{self.recommendation.summary()} `truelag export` gives the code for each simulator."
 
@@ -60,7 +62,7 @@ class CheckpointResult(Result):
         """Return the answer in one sentence."""
         if len(self.rulings) == 1:
             return f"{self.verdict.upper()}: {self.judgements[0].message}"
-        under = f"under {self.subject}, " if self.subject else ""
+        under = f"under {self.subject}, " if self.subject else "with no profile to judge by, "
         if len(self.rulings) <= _NAMED_IN_HEADLINE:
             return f"{self.verdict.upper()}: {under}{'; '.join(f'{n} {one.brief}' for n, one in self.rulings.items())}."
         passed = sum(one.verdict == PASS for one in self.rulings.values())
@@ -70,12 +72,13 @@ class CheckpointResult(Result):
 
     @property
     def ranking(self) -> list[str]:
-        """Return the checkpoints' names, by fewest falls under replay and then by widest delay margin."""
+        """Return the checkpoints' names, by verdict, then by fewest falls and then by widest delay margin."""
 
-        def key(name: str) -> tuple[bool, float, float]:
+        def key(name: str) -> tuple[bool, int, float, float]:
             study = self.evaluation.studies[name]
             tolerated_s = study.margins[DELAY].tolerated if study.margins else None
-            return bool(study.fault), study.replay.summary.per_hour.value if study.replay else 0, -(tolerated_s or 0)
+            per_hour = study.replay.summary.per_hour.value if study.replay else 0
+            return bool(study.fault), _BEST_FIRST.index(self.rulings[name].verdict), per_hour, -(tolerated_s or 0)
 
         return sorted(self.rulings, key=key)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from truelag.analysis.evaluation.estimates import Estimate
-from truelag.analysis.evaluation.margins import DELAY, FALL_THRESHOLD, KINDS, SCALE, Margin
-from truelag.analysis.evaluation.study import STANDS_STILL, ReplayResults, Study
+from truelag.analysis.evaluation.margins import DELAY, FALL_THRESHOLD, KINDS, SCALE, STALL, Margin
+from truelag.analysis.evaluation.study import MAX_EPISODES, STANDS_STILL, Plan, ReplayResults, Study
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS
 from truelag.core.units import count_of, format_duration
 
@@ -20,33 +21,24 @@ class Ruling(NamedTuple):
     remedy: str = ""
 
 
-def judge(study: Study, profile: str, max_per_hour: float | None) -> Ruling:
+def judge(study: Study, plan: Plan, profile: str, max_per_hour: float | None) -> Ruling:
     """Return the verdict. With `max_per_hour` some falls are allowed, and else none that the timing causes."""
     if study.fault:
         count = f"falls in {study.no_delay.fell:,} of {count_of(study.no_delay.episodes, 'episode')}"
         what = "does not follow its command" if study.fault == STANDS_STILL else count
         return Ruling(INCONCLUSIVE, f"{what} even with no delay, so the set-up is wrong", "fails even with no delay")
     if study.replay is None:
-        delay = _tolerates(study.margins[DELAY])
-        return Ruling(
-            PASS, f"stands with no delay, and {delay}", delay, "Give --profile to test it on your lab's timing."
+        delay, remedy = _delay_margin(study.margins[DELAY]), "Give --profile to test it on your lab's timing."
+        return Ruling(PASS, f"stands with no delay, and {delay}", delay, remedy)
+    if sample_s := _too_sparse(study, study.replay, plan):
+        each = f"each sample stands for {format_duration(sample_s)}"
+        reason = (
+            f"falls only after one or two late or lost samples of {profile}, which is too sparse to judge by: {each}"
         )
-    rate = study.replay.summary.per_hour
-    falls = f"falls about {_times(rate.value)} an hour"
-    stated = (
-        f"{falls} under {profile} (95% confidence interval {format_number(rate.low)} to {format_number(rate.high)})"
-    )
+        return Ruling(INCONCLUSIVE, reason, "needs a denser recording", "Record again, at the policy's rate.")
     if max_per_hour is None:
-        return _judge_any_falls(study, study.replay, profile, stated, falls)
-    limit = f"the limit of {max_per_hour:g} an hour"
-    if not rate.value:
-        falls = "does not fall"
-        stated = f"does not fall under {profile} (at most {_times(rate.high)} an hour, with 95% confidence)"
-    if rate.low > max_per_hour:
-        return Ruling(FAIL, f"{stated}, over {limit}", falls)
-    if rate.high <= max_per_hour:
-        return Ruling(PASS, f"{stated}, within {limit}", falls)
-    return Ruling(INCONCLUSIVE, f"{stated}, which may be over {limit}", "needs more episodes", "Give more --episodes.")
+        return _judge_any_falls(study, study.replay, profile)
+    return _judge_rate(study, study.replay, profile, max_per_hour)
 
 
 def format_number(value: float) -> str:
@@ -59,21 +51,29 @@ def format_estimate(estimate: Estimate) -> str:
     return "{} ({} to {})".format(*map(format_number, estimate))
 
 
-def _judge_any_falls(study: Study, replay: ReplayResults, profile: str, stated: str, falls: str) -> Ruling:
+def _too_sparse(study: Study, replay: ReplayResults, plan: Plan) -> float | None:
+    """Return the time between a recording's samples, if one is too long a stall and no longer stall caused a fall."""
+    rates_hz = [part.rate_hz for one in plan.channels.values() for _, part in one.parts if part.rate_hz]
+    sample_s, fatal_s = 1 / min(rates_hz, default=math.inf), study.margins[STALL].fails_at
+    if not (fatal_s and sample_s >= fatal_s and replay.moments):
+        return None
+    are_all_traced = sum(one.fell for one in replay.moments) >= replay.summary.fell - study.no_delay.fell
+    return sample_s if are_all_traced and max(one.age_s for one in replay.moments) < 3 * sample_s else None
+
+
+def _judge_any_falls(study: Study, replay: ReplayResults, profile: str) -> Ruling:
     """Fail a checkpoint if the timing makes it fall, and pass it if enough episodes show no sign of that."""
-    summary, (caused, spared, pairs) = replay.summary, replay.disagreement
-    if replay.disagreement.first_falls_more or summary.share.low >= FALL_THRESHOLD:
-        least_s = min((one.age_s for one in replay.moments), default=None)
-        cause = f", after stalls that leave its data {format_duration(least_s)} old or more" if least_s else ""
-        return Ruling(FAIL, stated + cause, falls)
-    if caused > spared:
-        counts = f"{caused:,} of {count_of(pairs, 'episode')} only under {profile}, and {spared:,} only with no delay"
+    summary, (caused, _, pairs) = replay.summary, replay.disagreement
+    if replay.causes_falls:
+        return Ruling(FAIL, _stated_rate(replay, profile) + _cause(replay), _brief_rate(replay))
+    if caused and not (replay.disagreement.second or study.no_delay.fell):
+        reason = f"fell in {caused:,} of {count_of(pairs, 'episode')} under {profile} and in none with no delay"
         remedy = "It is near its limit. Give more --episodes to decide."
-        return Ruling(INCONCLUSIVE, f"fell in {counts}, which could be chance", "is near its limit", remedy)
+        return Ruling(INCONCLUSIVE, f"{reason}, which could be chance", "is near its limit", remedy)
     count = count_of(summary.episodes, "episode")
-    result = (
-        f"fell in {summary.fell:,} of {count}, no more than with no delay" if summary.fell else f"stood in all {count}"
-    )
+    result = f"stood in all {count}"
+    if summary.fell:
+        result = f"fell in {summary.fell:,} of {count} ({study.no_delay.fell:,} with no delay)"
     if summary.share.high >= FALL_THRESHOLD:
         reason = f"{result} under {profile}, but those are too few to show that under {FALL_THRESHOLD:.0%} fall"
         remedy = "Give a gentler --push, or more --episodes." if summary.fell else "Give --episodes 80, or more."
@@ -83,11 +83,52 @@ def _judge_any_falls(study: Study, replay: ReplayResults, profile: str, stated: 
     return Ruling(PASS, f"copes with {profile}: it {result}, and {spare}", "copes")
 
 
+def _judge_rate(study: Study, replay: ReplayResults, profile: str, max_per_hour: float) -> Ruling:
+    """Judge the confidence interval of the falls an hour against a limit."""
+    rate, limit = replay.summary.per_hour, f"the limit of {max_per_hour:g} an hour"
+    stated, brief = _stated_rate(replay, profile), _brief_rate(replay)
+    if rate.high <= max_per_hour:
+        return Ruling(PASS, f"{stated}, within {limit}", brief)
+    verdict, reason = FAIL, f"{stated}, over {limit}"
+    if rate.low <= max_per_hour:
+        verdict, reason = INCONCLUSIVE, f"{stated}, which may be over {limit}"
+    if study.no_delay.fell and not replay.causes_falls:
+        remedy = "The timing is not the cause. Give a gentler --push."
+        return Ruling(verdict, f"{reason}, and about as often with no delay", brief, remedy)
+    if verdict == FAIL:
+        return Ruling(FAIL, reason, brief)
+    needed = math.ceil(replay.summary.episodes * (rate.high - rate.value) / max_per_hour)
+    remedy = f"Give more --episodes: at least {needed:,}." if not rate.value else "Give more --episodes."
+    if needed > MAX_EPISODES:
+        remedy = f"Give a higher --max-falls: even {MAX_EPISODES:,} episodes cannot show so low a rate."
+    return Ruling(INCONCLUSIVE, reason, "needs more episodes", remedy)
+
+
+def _brief_rate(replay: ReplayResults) -> str:
+    rate = replay.summary.per_hour
+    return f"falls about {_times(rate.value)} an hour" if rate.value else "does not fall"
+
+
+def _stated_rate(replay: ReplayResults, profile: str) -> str:
+    low, high = map(format_number, replay.summary.per_hour[1:])
+    unit = "" if replay.summary.fell else " falls an hour"
+    return f"{_brief_rate(replay)} under {profile} (95% confidence interval {low} to {high}{unit})"
+
+
+def _cause(replay: ReplayResults) -> str:
+    """Return a clause on the stalls after which it fell, or none if no moment stands out."""
+    if not replay.moments:
+        return ""
+    ages_s = [one.age_s for one in replay.moments]
+    ages = " to ".join(dict.fromkeys(map(format_duration, (min(ages_s), max(ages_s)))))
+    return f", after stalls in which its data grew {ages} old"
+
+
 def _times(value: float) -> str:
     return "once" if format_number(value) == "1" else f"{format_number(value)} times"
 
 
-def _tolerates(margin: Margin) -> str:
+def _delay_margin(margin: Margin) -> str:
     kind = KINDS[DELAY]
     if margin.fails_at is None:
         return f"tolerates a {kind.label} of {kind.format(kind.levels[-1])}"

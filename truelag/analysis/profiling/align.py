@@ -25,6 +25,8 @@ from truelag.core.run import Run
 from truelag.core.stream import Stream, fill_ranges, make_monotonic
 from truelag.core.units import MISSING, MS, SECOND
 
+ABOVE_FLOOR = "the delays are above an unknown floor"
+
 _MAX_SAMPLES = MAX_BYTES // 2  # a sample takes at least a digit and a comma
 _TICKS_PER_GAP = 8
 _FINE_TICKS = 2_000_000
@@ -192,7 +194,7 @@ def _assumptions(stream: Stream) -> str | None:
         "the sender waited for each reply" * stream.has("restored"),
         stream.info.corrected,
         "the file held no order, so its values were shuffled" * bool(stream.histogram),
-        "the delays are above an unknown floor" * (stream.info.is_above_floor and not stream.info.corrected),
+        ABOVE_FLOOR * (stream.info.is_above_floor and not stream.info.corrected),
         stream.info.assumed,
         "a silence of the source is replayed as loss" * (stream.has("silent") and bool(stream.lazy("silent").any())),
         "loss is unknown, and none was added" * is_loss_unknown(stream),

@@ -7,15 +7,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from truelag.analysis.profiling.align import ABOVE_FLOOR
 from truelag.analysis.profiling.control_loop import ControlLoop
 from truelag.analysis.profiling.export.snippets import SIMULATORS, BuiltIn, Replay, format_arguments
-from truelag.analysis.profiling.recommendation import recommend
+from truelag.analysis.profiling.recommendation import TRAINABLE_STALL_S, recommend
+from truelag.core.findings import Finding
 from truelag.core.profile import Profile
 from truelag.core.units import SECOND, format_duration
 from truelag.derive.dds.unitree_info import LOWER_BOUND
 from truelag.injectors._engine.config import Ranges
 
 _DEFAULT_MAX_DELAY_S = 1.0
+_MIN_RATE_HZ = 9.5  # about a fifth of the usual rate of a policy
 _PARTS = {"inference": ("inference", "--inference 5ms"), "dead_time": ("the actuators' dead time", "--dead-time 5ms")}
 _LINK = {"profile": ["the link"], "partly": ["part of the link"], "unknown": []}
 
@@ -51,22 +54,50 @@ class Advice(NamedTuple):
             "that puts it in a safe state when messages stop."
         )
 
-    def notes(self) -> Iterator[tuple[str, str]]:
-        """Yield a label and a sentence for what the recommendation covers, and for what it may lack or count twice."""
+    def notes(self) -> Iterator[tuple[str, Finding]]:
+        """Yield what the loop may lack, count twice or have wrong, each with a label to print it under."""
         loop, coverage = self.loop, self.loop.coverage()
-        yield "covers", self.covered()
         if unknown := [part for part in _PARTS if coverage[part] == "unknown" and part not in self.added_s]:
             words, flags = zip(*(_PARTS[part] for part in unknown))
-            yield "add", f"The profile is not known to hold {' or '.join(words)}. Add yours, like {' '.join(flags)}."
+            text = f"The profile is not known to hold {' or '.join(words)}. Add yours, like {' '.join(flags)}."
+            yield "add", Finding("partial-delay", "info", text)
         for part in self.added_s:
             if coverage[part] == "profile":
-                yield "warning", f"The profile holds {_PARTS[part][0]} already, so this counts it twice."
+                text = f"The profile holds {_PARTS[part][0]} already, so this counts it twice."
+                yield "warning", Finding("added-twice", "warning", text)
         if bounds := [bound.removeprefix(LOWER_BOUND) for bound in loop.bounds()]:
-            yield "missing", f"The profile is {LOWER_BOUND}{', and without'.join(bounds)}."
+            text = f"The profile is {LOWER_BOUND}{', and without'.join(bounds)}."
+            yield "missing", Finding("lower-bound", "warning", text)
         if loop.is_one_direction:
-            yield "missing", "The link's other direction. Make a profile with both observation and action."
+            text = "The link's other direction is missing. Make a profile with both observation and action."
+            yield "missing", Finding("lower-bound", "warning", text)
         if loop.left_out:
-            yield "left out", f"Not counted as part of the loop: {_listed([repr(one.name) for one in loop.left_out])}."
+            names = _listed([repr(one.name) for one in loop.left_out])
+            focus = " focus= also seeks stalls there, so train on a profile without." * ("focus" in self.replay_options)
+            yield "left out", Finding("unused-channels", "warning", f"Not counted as part of the loop: {names}.{focus}")
+        for finding in dict.fromkeys(self._doubts()):
+            yield "warning", finding
+
+    def _doubts(self) -> Iterator[Finding]:
+        """Yield the signs that the recording does not show the loop's real delays."""
+        for part in (part for channel in self.loop.channels.values() for _, part in channel.parts):
+            if part.rate_hz and part.rate_hz < _MIN_RATE_HZ:
+                yield Finding(
+                    "far-rate",
+                    "warning",
+                    f"The profile was recorded at {part.rate_hz:.2g} Hz, so replay holds each delay or loss for "
+                    f"{format_duration(1 / part.rate_hz)}, and misses shorter stalls.",
+                ).with_remedy("If your policy runs faster, record at its rate, as `ping -i 0.02` does for 50 Hz.")
+            is_recorded = part.origin in ("measured", "imported")
+            if ABOVE_FLOOR in (part.assumed or ""):
+                text = "The profile's delays are above an unknown floor, so the real ones are longer."
+                yield Finding("lower-bound", "warning", text).with_remedy("Give `truelag profile` that as --floor.")
+            elif is_recorded and part.kind == "one_way" and part.error_bound_s is None and not self.loop.bounds():
+                text = "The profile's one-way delays have no error bound, so they hold any offset between the clocks."
+                yield Finding("unbounded", "warning", text).with_remedy("Check the clocks, or profile a round trip.")
+        if self.range_s[0] > TRAINABLE_STALL_S:
+            text = f"The loop never takes under {format_duration(self.range_s[0])}, too long for a robot that balances."
+            yield Finding("long-delay", "warning", text).with_remedy("Check that the profile is of its control loop.")
 
     def covered(self) -> str:
         """Return the sentences that say which parts of the delay are counted, and where each comes from."""
@@ -110,7 +141,7 @@ class Advice(NamedTuple):
             "range_s": self.range_s,
             "outage_s": self.outage_s,
             "needs_watchdog": self.needs_watchdog,
-            "notes": [text for _, text in self.notes()],
+            "notes": [self.covered(), *(finding.message for _, finding in self.notes())],
             "simulators": {simulator: entry(simulator) for simulator in simulators},
         }
 
