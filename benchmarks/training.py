@@ -19,6 +19,9 @@ The protocol, committed before any policy met a test recording:
 - The best variant beats the grid only with a win on test falls against the best range.
 - For information, each policy also runs with no delay, and with one stall that is just too long to train for.
 
+Two checks were added after the test results were seen, and do not count towards the target. Each uses the same seeds,
+and is compared with the recommended replay: the best of `REDRAWN` on validation, and `LONGER`.
+
 Finished runs are kept in build/benchmarks, so an interrupted benchmark resumes.
 """
 
@@ -44,15 +47,29 @@ VARIANTS = {  # the options of each direction
     "replay, offset only": {"offset": (0, 0.02)},
     "replay, focus and a wider offset": {"focus": 0.75, "offset": (0, 0.03)},
 }
+REDRAWN = {f"redrawn, 0 to {ms} ms each way": ms / 1000 for ms in (40, 60, 80, 100)}
+LONGER = {f"{name}, trained 3 times as long": name for name in ("range 0 to 100 ms", RECOMMENDED_REPLAY)}
 
 
 def conditions():
     """Return each timing to train under, by name."""
-    return {
+    timings = {
         **comparison.conditions(),
         **{name: constant(*limits) for name, limits in RANGES.items()},
         **{name: replay(comparison.mixed("training"), **options) for name, options in VARIANTS.items()},
+        **{name: redrawn(high) for name, high in REDRAWN.items()},
     }
+    return {**timings, **{name: timings[usual] for name, usual in LONGER.items()}}
+
+
+def redrawn(high):
+    """Return a link on which each direction draws a new delay, from 0 to `high` seconds, every 0.4 s on average."""
+    random, period, count = np.random.default_rng(0), ppo.DT_S * ppo.DECIMATION, 5000
+    delays = {
+        name: np.repeat(random.uniform(0, high, count), random.geometric(period / 0.4, count))
+        for name in ("observation", "action")
+    }
+    return replay(Profile.from_delays(delays, period))
 
 
 def one_stall():
@@ -73,7 +90,7 @@ def run(condition, seed):
     timing = conditions()[condition]
 
     def compute():
-        actor = ppo.train(timing, seed)
+        actor = ppo.train(timing, seed, ppo.UPDATES * (3 if condition in LONGER else 1))
         return {
             key: [
                 ppo.evaluate(actor, one, EPISODES[key], zlib.crc32(f"{key} {index} {seed}".encode()))
@@ -104,6 +121,10 @@ def report(results):
     print(f"Chosen on validation: {best_range}; {best_variant}.\n")
     pairs = itertools.product((RECOMMENDED_REPLAY, RECOMMENDED_RANGE), (best_range, *USUAL))
     comparison.print_differences(test, dict.fromkeys((*pairs, (REPLAY, best_range), (best_variant, best_range))))
+    print("Added after the test results were seen:\n")
+    longer_range, longer_replay = LONGER
+    added = (RECOMMENDED_REPLAY, comparison.best(validation, REDRAWN)), (longer_replay, longer_range)
+    comparison.print_differences(test, added)
 
 
 if __name__ == "__main__":

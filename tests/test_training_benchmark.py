@@ -1,6 +1,5 @@
 """Run the training benchmark's harness at a tiny size, and check what its conclusions rest on."""
 
-import functools
 import importlib
 
 import numpy as np
@@ -17,7 +16,7 @@ def training(torch, corpus, monkeypatch, tmp_path):
     monkeypatch.setattr(training.comparison, "CACHE", tmp_path)
     monkeypatch.setattr(training, "EPISODES", dict.fromkeys(training.EPISODES, 4))
     monkeypatch.setattr(training.ppo, "ENVS", 8)
-    monkeypatch.setattr(training.ppo, "train", functools.partial(training.ppo.train, updates=1))
+    monkeypatch.setattr(training.ppo, "UPDATES", 1)
     monkeypatch.setattr(training.ppo, "EPISODE_STEPS", 10)
     return training
 
