@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,6 +15,7 @@ from truelag.analysis.evaluation.checkpoint.sources import Sources
 from truelag.analysis.evaluation.scenario import Conditions, Scenario
 from truelag.analysis.evaluation.timing import Start, Timing
 from truelag.analysis.evaluation.trial import run_timed
+from truelag.cli.evaluate import _by_short_name
 
 STRAIGHT = Scenario(0, np.zeros(29), np.zeros(2), np.array([[0.5, 0, 0]]), np.zeros(0), np.zeros((0, 2)))
 
@@ -118,7 +120,14 @@ def test_wrong_gains_are_a_wrong_set_up(g1, tmp_path):
     profile = ROOT / "configs/profiles/wired.json"
     arguments = "evaluate", tmp_path / "limp", "--model", g1.model, "--profile", profile, "--episodes", 4
     assert "so the set-up is wrong" in " ".join(cli(*arguments, status=3).stdout.split())
-    assert "wrong-setup" in codes(cli_json(*arguments, status=3)["findings"])
+    findings = cli_json(*arguments, "--command", "4", status=3)["findings"]
+    assert {"wrong-setup", "untrained-command"} <= codes(findings)
+
+
+def test_checkpoints_get_short_names_that_differ():
+    paths = "a/run1/exported/policy.onnx", "a/run2", "b/run2", "zero.onnx", "c/exported/policy.onnx", "c", "c/"
+    names = "run1", "a/run2", "b/run2", "zero.onnx", "policy.onnx", "c"
+    assert tuple(_by_short_name([Path(one) for one in paths])) == names
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,17 @@ def _check_replay_options(rate: float | None, max_falls: float | None) -> None:
 
 
 def _by_short_name(paths: Sequence[Path]) -> dict[str, Path]:
-    """Return the absolute paths, each under as few of its last parts as tell them all apart."""
+    """Return the absolute paths, each under as few of its last parts as tell it from the others.
+
+    A file with the exporters' usual name goes by its run's folder.
+    """
     whole = list(dict.fromkeys(Path(os.path.abspath(path)) for path in paths))
-    count = next(n for n in itertools.count(1) if len({path.parts[-n:] for path in whole}) == len(whole))
-    return {Path(*path.parts[-count:]).as_posix(): path for path in whole}
+    runs = {path: path.parents[1] if path.match("exported/policy.*") else path for path in whole}
+    named = [run if list(runs.values()).count(run) == 1 else path for path, run in runs.items()]
+
+    def name_of(path: Path) -> str:
+        others = [other for other in named if other != path]
+        count = next(n for n in itertools.count(1) if all(other.parts[-n:] != path.parts[-n:] for other in others))
+        return Path(*path.parts[-count:]).as_posix()
+
+    return {name_of(shown): path for shown, path in zip(named, whole)}

@@ -16,6 +16,8 @@ from truelag.core.units import SECOND, format_duration, parse_duration
 if TYPE_CHECKING:
     from truelag.analysis.profiling.export.advice import Advice
 
+_WITHOUT_FORMAT = "For what to train with, leave out --format."
+
 
 def _format_names() -> list[str]:
     """Return the choices of --format, for shell completion."""
@@ -59,6 +61,7 @@ def export(
 
     dt_s = None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt")
     added_ns = parse_added(inference, dead_time)
+    direction = OBSERVATION if observation else ACTION
     if not (form or output or channel or observation):
         everywhere = advise(control_loop(Profile.load(profile)), added_ns)
         if as_json:
@@ -71,8 +74,10 @@ def export(
     if added_ns and form not in SIMULATORS:
         raise TruelagError(f"--inference and --dead-time do not change {form}. Use `truelag profile --add` for that.")
     check_free(output, force=force, read=[profile])
-    loaded, direction = Profile.load(profile), OBSERVATION if observation else ACTION
+    loaded = Profile.load(profile)
     selected = select_channel(loaded, profile, channel, direction if form in SIMULATORS else "")
+    if form in SIMULATORS and len(selected.parts) > 1:
+        raise TruelagError(f"{profile}: is a mix, which has no one nearest setting. {_WITHOUT_FORMAT}")
     exported = FORMATS[form](Request(selected, output, dt_s, observation))
     if bound := lower_bound_in(selected.assumed):
         exported = exported._replace(loses=[f"The label that these delays are {bound}.", *exported.loses])
@@ -90,6 +95,8 @@ def export(
         nearest = {"usage": exported.usage or None, "settings": exported.settings, "loses": exported.loses}
         print_json({**header, **nearest, "recommendation": advice and advice.to_json([form], str(profile), physics_dt)})
     else:
+        if advice:
+            print_status("The nearest settings to this one channel come first. What to train with follows them.")
         if exported.usage:
             print(printable(exported.usage), end="\n\n")
         print_notes(Note("loses", text) for text in exported.loses)
@@ -103,11 +110,14 @@ def export(
 def _check_format(form: str | None, output: Path | None) -> str:
     """Return the format that --format names or that the output's suffix implies, if the two agree."""
     from truelag.analysis.profiling.export import BY_SUFFIX, FORMATS
+    from truelag.analysis.profiling.export.snippets import SIMULATORS
 
     implied = BY_SUFFIX.get(output.suffix.lower() if output else "")
     form = form or implied
     if not form:
-        raise TruelagError(f"Say which --format: {', '.join(FORMATS)}. For what to train with, give only the profile.")
+        raise TruelagError(f"Say which --format: {', '.join(FORMATS)}. A simulator's also says what to train with.")
+    if form in SIMULATORS and form not in FORMATS:
+        raise TruelagError(f"--format {form}: that simulator has no delay of its own to set. {_WITHOUT_FORMAT}")
     if form not in FORMATS:
         raise UnknownNameError("--format", "format", form, FORMATS)
     if implied not in (None, form):

@@ -31,7 +31,7 @@ def print_curves(
         for name, axis in itertools.product(names, corners):
             columns = {policy: _cells(own[axis], name) for policy, own in curves.items() if name in own[axis].metrics}
             print_table(columns, f"{'falls' if name == FELL else name}, {corners[axis]}")
-    lines = [f"To fall is to do so in {format_share(threshold)} of episodes or more."] if FELL in names else []
+    lines = [f"A level fails if {format_share(threshold)} of its episodes or more fall."] if FELL in names else []
     lines += [wording.verdict(policy, own) for policy, own in curves.items()]
     print(*map(printable, (*lines, *cautions)), sep="\n", flush=True)
 

@@ -313,6 +313,7 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
         Entry("reduced", "only part of a long recording was kept or analysed", "replay.md"),
     ),
     "Checkpoints": (
+        Entry("untrained-command", "`--command` is outside a policy's trained ranges", "evaluate.md#episodes"),
         Entry("wrong-setup", "a policy fails even with no delay", "evaluate.md#the-verdict"),
         Entry(
             "worse-tracking",

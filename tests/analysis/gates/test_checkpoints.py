@@ -151,7 +151,27 @@ def test_a_slower_loop_is_suggested_and_replayed():
     profile = Profile.from_delays({"action": [0.0] * 9000}, 1 / 35, origin="imported")
     assert warnings_of(evaluated({"walker": toy(0.015)}, profile)) == {"slower-loop"}
     slow = evaluated({"walker": toy(0.015)}, profile, rate_hz=35)
-    assert (slow.verdict, warnings_of(slow)) == ("fail", set())
+    assert (slow.verdict, warnings_of(slow), slow.training_advice) == ("fail", set(), "")
+    assert "at a rate of 35 Hz, even on a perfect link" in slow.headline
+
+
+def test_the_margins_are_for_the_verdicts_commands_and_one_is_for_a_steady_speed():
+    def speed_matters(conditions, seed, timing, film=False):
+        return toy(0.105 if conditions.commands[0] == (0.5, 0.5) else 0.075)(conditions, seed, timing)
+
+    result = report({"walker": speed_matters})
+    assert (result["policies"][0]["delay_margin_s"], result["policies"][0]["margins"]["delay"]["fails_at_s"]) == (
+        0.1,
+        0.07,
+    )
+    assert "delay of 70 ms (100 ms at a steady speed)" in result["summary"]
+
+
+def test_a_narrow_pass_says_what_is_not_counted_and_what_to_train_with():
+    result = evaluated({"walker": toy(0.075)}, stalling(300, [], base_s=0.06))
+    assert result.headline.startswith("PASS: walker only just copes")
+    assert "--inference" in result.advice
+    assert "add 0 to 20 ms to its delay" in result.training_advice
 
 
 def test_what_limits_a_pass_is_said():

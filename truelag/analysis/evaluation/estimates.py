@@ -60,6 +60,7 @@ def summarise(outcomes: Sequence[Outcome], weights: Floats) -> Summary:
     times_s = mean_s.value, min(mean_s.high, stood_s.max()), max(mean_s.low, stood_s.min())
     per_hour = Estimate(*(float(part * _HOUR_S / time_s) for part, time_s in zip(share, times_s)))
     metrics = {key: _estimate(*_metric(outcomes, weights, key), weights) for key in METRICS}
+    metrics.update({key: one._replace(low=max(one.low, 0.0)) for key, one in metrics.items() if key != "speed_mps"})
     return Summary(len(outcomes), int(fell.sum()), share, per_hour, metrics)
 
 

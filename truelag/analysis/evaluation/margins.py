@@ -11,7 +11,7 @@ from truelag.core.units import format_duration
 FALL_THRESHOLD = 0.1
 """The share of episodes at which falls are too many: with no delay, under replay, and at a margin."""
 
-DELAY, STALL, SCALE, RATE = "delay", "stall", "scale", "rate"
+DELAY, STEADY_DELAY, STALL, SCALE, RATE = "delay", "steady_delay", "stall", "scale", "rate"
 
 
 class Kind(NamedTuple):
@@ -27,15 +27,13 @@ def _seconds(*milliseconds: int) -> list[float]:
     return [one / 1000 for one in milliseconds]
 
 
+_DELAYS_S = _seconds(*range(5, 40, 5), *range(40, 160, 10), *range(160, 300, 20), *range(300, 501, 50))
+
 KINDS = {
-    DELAY: Kind(
-        "constant action delay",
-        "_s",
-        format_duration,
-        _seconds(*range(5, 40, 5), *range(40, 160, 10), *range(160, 300, 20), *range(300, 501, 50)),
-    ),
+    DELAY: Kind("constant action delay", "_s", format_duration, _DELAYS_S),
+    STEADY_DELAY: Kind("the same, at a steady speed", "_s", format_duration, _DELAYS_S),
     STALL: Kind(
-        "single stall",
+        "one stall on a perfect link",
         "_s",
         format_duration,
         _seconds(*range(20, 300, 20), *range(300, 600, 50), *range(600, 1000, 100), *range(1000, 2001, 250)),

@@ -12,7 +12,17 @@ import numpy as np
 from truelag.analysis.evaluation import estimates
 from truelag.analysis.evaluation.batches import Episode, Rounds, together
 from truelag.analysis.evaluation.estimates import Disagreement, Estimate, Summary
-from truelag.analysis.evaluation.margins import DELAY, FALL_THRESHOLD, KINDS, RATE, SCALE, STALL, Margin, find_margin
+from truelag.analysis.evaluation.margins import (
+    DELAY,
+    FALL_THRESHOLD,
+    KINDS,
+    RATE,
+    SCALE,
+    STALL,
+    STEADY_DELAY,
+    Margin,
+    find_margin,
+)
 from truelag.analysis.evaluation.moments import Moment, Replayed, find_moments
 from truelag.analysis.evaluation.outcome import Outcome, Track
 from truelag.analysis.evaluation.scenario import EPISODE_S, Conditions
@@ -31,7 +41,8 @@ FALLS, FALLS_WHEN_PUSHED, STANDS_STILL = "falls", "falls when pushed", "stands s
 _SEED_STRIDE = 2 * MAX_EPISODES
 _MIN_MARGIN_EPISODES = 8
 _CONFIRMING_PAIRS = 24
-_STALL_FROM_S, _AFTER_STALL_S = 5.0, 4.0
+_STALL_FROM_S, _AFTER_STALL_S = 6.0, 3.0
+_FILM_LEAD_S = 5.0  # of walking before the fall that is shown, if there is such a fall
 _MIN_WALK_MPS, _MIN_SPEED_SHARE = 0.2, 0.25  # a robot that is told to walk must reach this share of the speed
 
 
@@ -110,6 +121,11 @@ class Study(NamedTuple):
     replay: ReplayResults | None
     margins: dict[str, Margin]
 
+    @property
+    def steady_margin(self) -> Margin | None:
+        """Return the margin of constant action delay under a steady command."""
+        return self.margins.get(STEADY_DELAY, self.margins.get(DELAY))
+
 
 class Examiner:
     """Run a plan on one checkpoint. `run` takes conditions, a seed, a timing and `film`, and can be pickled."""
@@ -164,7 +180,7 @@ class Examiner:
             more = yield [self._episode(at, one) for at, timing in fresh for one in (timing, self._undelayed)]
             disagreement = Disagreement.of(replayed + more[::2], undelayed + more[1::2])
         if caused:
-            shown = max(caused, key=lambda at: (min(episodes[at].stood_s, _STALL_FROM_S), at))
+            shown = max(caused, key=lambda at: (min(episodes[at].stood_s, _FILM_LEAD_S), at))
             calm, fall = yield [self._episode(shown, one, film=True) for one in (self._undelayed, timings[shown])]
             film = calm.track and fall.track and Film(episodes[shown].start, calm.track, fall.track)
         summary, changes = (
@@ -175,16 +191,16 @@ class Examiner:
         return ReplayResults(summary, changes, disagreement, replayed, episodes, moments, film)
 
     def _margins(self, undelayed: list[Outcome], replay: ReplayResults | None) -> Rounds[dict[str, Margin]]:
-        """Search for the margins of delay, stall and rate on a steady command, and for that of the replay."""
+        """Search for each margin. That of delay is also found for a steady command, as others publish it."""
         plan, (dt_s, period_s, *_) = self._plan, self._undelayed
         steady = plan.conditions._replace(commands=tuple((speed, speed) for speed in plan.conditions.mean_command))
         count = plan.margin_episodes
 
-        def under(timings: list[Timing], batch: int) -> list[Episode]:
-            return [self._episode(index, one, steady) for index, one in enumerate(timings, batch * count)]
+        def under(timings: list[Timing], batch: int, other: Conditions | None = None) -> list[Episode]:
+            return [self._episode(index, one, other) for index, one in enumerate(timings, batch * count)]
 
-        def delayed(delay_s: float, batch: int) -> list[Episode]:
-            return under([Timing.constant(dt_s, period_s, EPISODE_S, delay_s)] * count, batch)
+        def delayed(delay_s: float, batch: int, other: Conditions | None = None) -> list[Episode]:
+            return under([Timing.constant(dt_s, period_s, EPISODE_S, delay_s)] * count, batch, other)
 
         def stalled(length_s: float, batch: int) -> list[Episode]:
             times_s = _STALL_FROM_S + np.arange(count) / count  # through a whole stride
@@ -196,10 +212,13 @@ class Examiner:
 
         searches = {
             DELAY: find_margin(KINDS[DELAY].levels, delayed),
+            STEADY_DELAY: find_margin(KINDS[STEADY_DELAY].levels, functools.partial(delayed, other=steady)),
             STALL: find_margin(KINDS[STALL].levels, stalled),
             **({SCALE: self._scale_margin(undelayed, replay)} if replay else {}),
             RATE: find_margin([round(share / period_s, 3) for share in KINDS[RATE].levels], slowed),
         }
+        if steady == plan.conditions:
+            del searches[STEADY_DELAY]
         return (yield from together(searches))
 
     def _scale_margin(self, undelayed: list[Outcome], replay: ReplayResults) -> Rounds[Margin]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from truelag.analysis.evaluation.margins import DELAY
 from truelag.analysis.evaluation.running import Evaluation
-from truelag.analysis.evaluation.study import FALLS, FALLS_WHEN_PUSHED, STANDS_STILL, Study
+from truelag.analysis.evaluation.study import FALLS, FALLS_WHEN_PUSHED, STANDS_STILL, Plan, Study
 from truelag.analysis.profiling.export.advice import Advice
 from truelag.core.chain import ACTION
 from truelag.core.findings import Finding
@@ -28,13 +30,20 @@ _SHORT_RECORDING_S = 120  # the usual period of Wi-Fi's background scans
 
 def evaluation_findings(evaluation: Evaluation, advice: Advice | None) -> list[Finding]:
     """Return the findings of an evaluation, warnings first."""
-    findings = [one for name, study in evaluation.studies.items() for one in _of_checkpoint(name, study)]
+    findings = [
+        one for name, study in evaluation.studies.items() for one in _of_checkpoint(name, study, evaluation.plan)
+    ]
     if advice is not None:
         findings += [*_of_profile(advice), *_of_loop_rate(evaluation)]
     return sorted(dict.fromkeys(findings), key=lambda one: not one.is_warning)
 
 
-def _of_checkpoint(name: str, study: Study) -> Iterator[Finding]:
+def _of_checkpoint(name: str, study: Study, plan: Plan) -> Iterator[Finding]:
+    trained, given = study.description.command_ranges, np.array(plan.conditions.commands)
+    if trained is not None and (given.clip(trained[:, :1], trained[:, 1:]) != given).any():
+        ranges = ",".join(f"{low:g}:{high:g}" for low, high in trained)
+        message = f"It was not trained on such commands, and may fall for that reason. Keep --command within {ranges}."
+        yield Finding("untrained-command", "warning", message, name)
     if study.fault:
         yield Finding("wrong-setup", "warning", _FAULTS[study.fault], name)
     elif study.replay and not study.replay.causes_falls:

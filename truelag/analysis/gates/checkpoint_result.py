@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from truelag.analysis.evaluation.estimates import Disagreement, Estimate, Summary
-from truelag.analysis.evaluation.margins import DELAY, KINDS, Kind, Margin
+from truelag.analysis.evaluation.margins import DELAY, KINDS, STEADY_DELAY, Kind, Margin
 from truelag.analysis.evaluation.running import Evaluation
 from truelag.analysis.evaluation.scenario import EPISODE_S
 from truelag.analysis.evaluation.study import Study
@@ -44,18 +44,20 @@ class CheckpointResult(Result):
             Judgement(name, _FALLS, rulings[name].verdict, *_shares(study), f"{name} {rulings[name].reason}.")
             for name, study in studies.items()
         ]
-        advice = " ".join(dict.fromkeys(one.remedy for one in rulings.values() if one.remedy))
         findings = evaluation_findings(evaluation, recommendation)
+        remedies = [one.remedy for one in rulings.values() if one.remedy]
+        if any(one.verdict == PASS for one in rulings.values()):  # more delay could overturn that
+            remedies += [one.message for one in findings if one.code == "partial-delay"]
+        advice = " ".join(dict.fromkeys(remedies))
         common = GATE, profile, judgements, dict[str, Pair](), findings, advice
         return cls(*common, evaluation=evaluation, rulings=rulings, recommendation=recommendation)
 
     @property
     def training_advice(self) -> str:
-        """Return what to train with, if the timing made a checkpoint fail."""
-        failed = (one.replay for name, one in self.evaluation.studies.items() if self.rulings[name].verdict == FAIL)
-        if self.recommendation is None or not any(one and one.causes_falls for one in failed):
+        """Return what to train with, if the timing makes a checkpoint fall, or nearly so."""
+        if self.recommendation is None or not any(one.needs_training for one in self.rulings.values()):
             return ""
-        return f"{self.recommendation.summary()} `truelag export` gives the code for each simulator."
+        return f"{self.recommendation.summary()} The command truelag export gives the code for each simulator."
 
     @property
     def headline(self) -> str:
@@ -88,12 +90,13 @@ class CheckpointResult(Result):
         plan, conditions = self.evaluation.plan, self.evaluation.plan.conditions
         pushes = f"pushes of up to {conditions.push_mps:g} m/s" if conditions.push_mps else "no pushes"
         speeds = " to ".join(f"{speed:g}" for speed in dict.fromkeys((conditions.commands or [()])[0]))
+        has_steady = any(STEADY_DELAY in one.margins for one in self.evaluation.studies.values())
+        steady = f" The steady speed is {conditions.mean_command[0]:g} m/s." * has_steady
         covered = f"{self.recommendation.covered()} " if self.recommendation else ""
         rate = f" Under replay the policy ran at {plan.rate_hz:g} Hz." if plan.rate_hz else ""
         return (
-            f"{count_of(plan.episodes, 'episode')} of {EPISODE_S:g} s in MuJoCo, at {speeds} m/s with {pushes}.{rate} "
-            f"The margins of delay, stall and rate are for a steady {conditions.mean_command[0]:g} m/s. "
-            f"{covered}Ranges and ± are 95% confidence intervals."
+            f"{count_of(plan.episodes, 'episode')} of {EPISODE_S:g} s in MuJoCo, at {speeds} m/s with {pushes}."
+            f"{steady}{rate} {covered}Ranges and ± are 95% confidence intervals."
         )
 
     def tables(self) -> Iterator[tuple[str, Rows]]:
@@ -156,7 +159,7 @@ class CheckpointResult(Result):
         if study.replay:
             counts = next((one for other, _, one in self.comparisons() if other == name), None)
             row["falls an hour"] = format_estimate(study.replay.summary.per_hour)
-            row["than the first"] = "" if counts is None else "more" if counts.first_falls_more else "not clearly more"
+            row["worse than the first"] = "" if counts is None else "yes" if counts.first_falls_more else "not shown"
         tolerated_s = study.margins[DELAY].tolerated if study.margins else None
         return {**row, "tolerates a delay of": "" if tolerated_s is None else format_duration(tolerated_s)}
 
@@ -167,7 +170,7 @@ class CheckpointResult(Result):
             "verdict": self.rulings[name].verdict,
             "summary": f"{name} {self.rulings[name].reason}.",
             "description": study.description.text,
-            "delay_margin_s": study.margins[DELAY].fails_at if study.margins else None,
+            "delay_margin_s": study.steady_margin and study.steady_margin.fails_at,
             "no_delay": _summary_json(study.no_delay),
             "replay": replay and _summary_json(replay.summary),
             "change": replay and _metrics_json(replay.changes),

@@ -6,7 +6,7 @@ from truelag.analysis.evaluation.estimates import Estimate, Summary
 from truelag.analysis.evaluation.margins import KINDS
 from truelag.analysis.evaluation.outcome import METRICS
 from truelag.analysis.evaluation.study import Study
-from truelag.analysis.gates.checkpoint_verdict import format_estimate
+from truelag.analysis.gates.checkpoint_verdict import format_ages, format_estimate
 from truelag.core.units import format_duration, format_moment, format_share
 
 Rows = list[dict[str, str]]
@@ -31,7 +31,7 @@ def margin_rows(study: Study) -> Rows:
     return [
         {
             "margin": KINDS[key].label,
-            "tolerates": "" if tolerated is None else KINDS[key].format(tolerated),
+            "tolerates": "no level tried" if tolerated is None else KINDS[key].format(tolerated),
             "falls at": "no level tried" if fails_at is None else f"{KINDS[key].format(fails_at)} ({fell} of {count})",
         }
         for key, (tolerated, fails_at, fell, count) in study.margins.items()
@@ -42,7 +42,7 @@ def moment_rows(study: Study, limit: int = _LISTED_MOMENTS) -> Rows:
     """Return the moments of the recording that caused the most falls."""
     moments = study.replay.moments if study.replay else []
     is_mix = bool(study.replay and any(one.start.recording for one in study.replay.episodes))
-    return [
+    rows = [
         {
             "fell after the stall at": format_moment(one.time_s) + f" of recording {one.recording + 1}" * is_mix,
             "in channel": one.channel,
@@ -51,6 +51,10 @@ def moment_rows(study: Study, limit: int = _LISTED_MOMENTS) -> Rows:
         }
         for one in moments[:limit]
     ]
+    if rest := moments[limit:]:
+        cells = f"{len(rest):,} more", "", format_ages(rest), f"{sum(one.fell for one in rest):,}"
+        rows.append(dict(zip(rows[0], cells)))
+    return rows
 
 
 def _summary_cells(summary: Summary) -> dict[str, str]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from truelag.analysis.evaluation.estimates import Estimate
-from truelag.analysis.evaluation.margins import DELAY, FALL_THRESHOLD, KINDS, SCALE, STALL, Margin
-from truelag.analysis.evaluation.study import MAX_EPISODES, STANDS_STILL, Plan, ReplayResults, Study
+from truelag.analysis.evaluation.margins import DELAY, FALL_THRESHOLD, KINDS, RATE, SCALE, STALL, Margin
+from truelag.analysis.evaluation.moments import Moment
+from truelag.analysis.evaluation.study import FALLS_WHEN_PUSHED, MAX_EPISODES, STANDS_STILL, Plan, ReplayResults, Study
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS
 from truelag.core.units import count_of, format_duration
 
@@ -19,6 +21,7 @@ class Ruling(NamedTuple):
     reason: str  # the rest of a sentence that begins with the checkpoint's name
     brief: str  # the same in a few words, for a sentence on several checkpoints
     remedy: str = ""
+    needs_training: bool = False
 
 
 def judge(study: Study, plan: Plan, profile: str, max_per_hour: float | None) -> Ruling:
@@ -26,10 +29,17 @@ def judge(study: Study, plan: Plan, profile: str, max_per_hour: float | None) ->
     if study.fault:
         count = f"falls in {study.no_delay.fell:,} of {count_of(study.no_delay.episodes, 'episode')}"
         what = "does not follow its command" if study.fault == STANDS_STILL else count
-        return Ruling(INCONCLUSIVE, f"{what} even with no delay, so the set-up is wrong", "fails even with no delay")
+        why = "the set-up is wrong" + " or the pushes are too strong" * (study.fault == FALLS_WHEN_PUSHED)
+        return Ruling(INCONCLUSIVE, f"{what} even with no delay, so {why}", "fails even with no delay")
     if study.replay is None:
         delay, remedy = _delay_margin(study.margins[DELAY]), "Give --profile to test it on your lab's timing."
-        return Ruling(PASS, f"stands with no delay, and {delay}", delay, remedy)
+        steady = study.steady_margin if study.steady_margin != study.margins[DELAY] else None
+        more = f" ({format_duration(steady.fails_at)} at a steady speed)" if steady and steady.fails_at else ""
+        return Ruling(PASS, f"stands with no delay, and {delay}{more}", delay, remedy)
+    too_slow_hz = study.margins[RATE].fails_at
+    if plan.rate_hz and too_slow_hz and plan.rate_hz <= too_slow_hz and study.replay.causes_falls:
+        reason = f"falls at a rate of {plan.rate_hz:g} Hz, even on a perfect link"
+        return Ruling(FAIL, reason, "needs a faster loop", "Make the loop run at the rate that it was trained at.")
     if sample_s := _too_sparse(study, study.replay, plan):
         each = f"each sample stands for {format_duration(sample_s)}"
         reason = (
@@ -51,6 +61,12 @@ def format_estimate(estimate: Estimate) -> str:
     return "{} ({} to {})".format(*map(format_number, estimate))
 
 
+def format_ages(moments: Sequence[Moment]) -> str:
+    """Format the least and the greatest age at some moments, or only one if they read alike."""
+    ages_s = [one.age_s for one in moments]
+    return " to ".join(dict.fromkeys(map(format_duration, (min(ages_s), max(ages_s)))))
+
+
 def _too_sparse(study: Study, replay: ReplayResults, plan: Plan) -> float | None:
     """Return the time between a recording's samples, if one is too long a stall and no longer stall caused a fall."""
     rates_hz = [part.rate_hz for one in plan.channels.values() for _, part in one.parts if part.rate_hz]
@@ -65,7 +81,7 @@ def _judge_any_falls(study: Study, replay: ReplayResults, profile: str) -> Rulin
     """Fail a checkpoint if the timing makes it fall, and pass it if enough episodes show no sign of that."""
     summary, (caused, _, pairs) = replay.summary, replay.disagreement
     if replay.causes_falls:
-        return Ruling(FAIL, _stated_rate(replay, profile) + _cause(replay), _brief_rate(replay))
+        return Ruling(FAIL, _stated_rate(replay, profile) + _cause(replay), _brief_rate(replay), needs_training=True)
     if caused and not (replay.disagreement.second or study.no_delay.fell):
         reason = f"fell in {caused:,} of {count_of(pairs, 'episode')} under {profile} and in none with no delay"
         remedy = "It is near its limit. Give more --episodes to decide."
@@ -79,8 +95,10 @@ def _judge_any_falls(study: Study, replay: ReplayResults, profile: str) -> Rulin
         remedy = "Give a gentler --push, or more --episodes." if summary.fell else "Give --episodes 80, or more."
         return Ruling(INCONCLUSIVE, reason, "needs more episodes", remedy)
     scale = study.margins[SCALE].tolerated
-    spare = f"tolerates {scale:g} times that timing" if scale and scale > 1 else "has little margin to spare"
-    return Ruling(PASS, f"copes with {profile}: it {result}, and {spare}", "copes")
+    if scale is None or scale <= 1:
+        reason = f"only just copes with {profile}: it {result}, but falls if the timing is a little worse"
+        return Ruling(PASS, reason, "only just copes", needs_training=True)
+    return Ruling(PASS, f"copes with {profile}: it {result}, and tolerates {scale:g} times that timing", "copes")
 
 
 def _judge_rate(study: Study, replay: ReplayResults, profile: str, max_per_hour: float) -> Ruling:
@@ -96,7 +114,7 @@ def _judge_rate(study: Study, replay: ReplayResults, profile: str, max_per_hour:
         remedy = "The timing is not the cause. Give a gentler --push."
         return Ruling(verdict, f"{reason}, and about as often with no delay", brief, remedy)
     if verdict == FAIL:
-        return Ruling(FAIL, reason, brief)
+        return Ruling(FAIL, reason, brief, needs_training=True)
     needed = math.ceil(replay.summary.episodes * (rate.high - rate.value) / max_per_hour)
     remedy = f"Give more --episodes: at least {needed:,}." if not rate.value else "Give more --episodes."
     if needed > MAX_EPISODES:
@@ -117,11 +135,7 @@ def _stated_rate(replay: ReplayResults, profile: str) -> str:
 
 def _cause(replay: ReplayResults) -> str:
     """Return a clause on the stalls after which it fell, or none if no moment stands out."""
-    if not replay.moments:
-        return ""
-    ages_s = [one.age_s for one in replay.moments]
-    ages = " to ".join(dict.fromkeys(map(format_duration, (min(ages_s), max(ages_s)))))
-    return f", after stalls in which its data grew {ages} old"
+    return f", after stalls in which its data grew {format_ages(replay.moments)} old" if replay.moments else ""
 
 
 def _times(value: float) -> str:

@@ -80,12 +80,12 @@ def _remark(study: Study) -> str:
     if not caused:
         fell = any(one.fell for one in episodes)
         return "Every episode that fell also fell with no delay." if fell else "No episode fell under this recording."
-    falls = f"{caused:,} of {count_of(len(episodes), 'episode')} fell only under this recording"
+    falls = f"{caused:,} of {count_of(len(episodes), 'episode')} fell under this recording, and stood with no delay"
     if not moments:
         return f"{falls}. Its steady delay is to blame, and no single moment."
     traced = sum(one.fell for one in moments)
     marked = f"the {len(moments):,} marked moments" if len(moments) > 1 else "the marked moment"
-    return f"{falls}, after {marked}." if traced == caused else f"{falls}, {traced:,} of them after {marked}."
+    return f"{falls}. {'The' if traced == caused else f'{traced:,} of the'} falls followed {marked}."
 
 
 def _film_caption(film: Film, plan: Plan) -> str:

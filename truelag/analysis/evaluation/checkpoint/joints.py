@@ -95,7 +95,7 @@ def match_joints(setup: Setup, scene: SceneJoints, trained_names: list[str], ass
 def _check_order(names: list[str], trained_names: list[str], layout: _Layout, setup: Setup) -> None:
     """Raise an error if the names that a layout gives contradict the metadata, or else make the legs' pose lopsided."""
     start = f"{setup.where}: the joint order does not match a Unitree {layout.name}."
-    remedy = f"Check joint_ids_map and the default pose, or {_NAMES_REMEDY}."
+    remedy = f"Check that --model is its robot, then joint_ids_map and the default pose, or {_NAMES_REMEDY}."
     for index, (name, trained) in enumerate(zip(names, trained_names)):
         if not _is_same(name, _plain(trained)):
             raise TruelagError(

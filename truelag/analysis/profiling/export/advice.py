@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from truelag.analysis.profiling.align import ABOVE_FLOOR
 from truelag.analysis.profiling.control_loop import ControlLoop
-from truelag.analysis.profiling.export.snippets import SIMULATORS, BuiltIn, Replay, format_arguments
+from truelag.analysis.profiling.export.snippets import SIMULATORS, BuiltIn, Replay
 from truelag.analysis.profiling.recommendation import TRAINABLE_STALL_S, recommend
 from truelag.core.findings import Finding
 from truelag.core.profile import Profile
-from truelag.core.units import SECOND, format_duration
+from truelag.core.units import SECOND, format_duration, format_share
 from truelag.derive.dds.unitree_info import LOWER_BOUND
 from truelag.injectors._engine.config import Ranges
 
@@ -39,10 +39,14 @@ class Advice(NamedTuple):
 
     def choices(self) -> str:
         """Return the two sentences that say what to train with."""
-        options, (low, high) = format_arguments(self.replay_options), map(format_duration, self.range_s)
+        low, high = map(format_duration, self.range_s)
+        offsets_s = Ranges().updated(None, self.replay_options.get("offset")).offset
+        least, most = (format_duration(end * len(self.loop.channels)) for end in offsets_s)
+        focus = self.replay_options.get("focus")
+        starts = f", and start {format_share(focus)} of episodes just before a stall" if focus else ""
         return (
-            f"Train on a replay of this profile{f', with {options}' if options else ''}. Or keep the simulator's own "
-            f"action delay, and draw one constant of {low} to {high} for each episode."
+            f"Train on a replay of this profile: add {least} to {most} to its delay in each episode{starts}. Or keep "
+            f"the simulator's own action delay, and give each episode a constant delay between {low} and {high}."
         )
 
     def watchdog(self) -> str | None:
