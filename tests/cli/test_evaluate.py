@@ -68,7 +68,7 @@ def test_an_episode_moves_as_the_mujoco_adapter_does(robot, extra):
     sensors = {"state": Sensor(profile["observation"], read=lambda data: np.append(data.qpos, data.qvel))}
     options = {"action": profile["action"], "initial": robot.start_ctrl, "start": 1.0}
     Stepper(robot.model, data, policy, period=0.02, sensors=sensors, **options).run(track.times_s[-1])
-    assert track.positions[-1] == pytest.approx(data.xpos[1:], abs=1e-6)
+    assert track.positions[-1, : robot.model.nbody - 1] == pytest.approx(data.xpos[1:], abs=1e-6)
 
 
 def test_a_seed_repeats_its_episode_and_another_seed_differs(g1):

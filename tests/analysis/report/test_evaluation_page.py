@@ -157,7 +157,9 @@ def test_the_fall_opens_as_the_robot_topples_and_can_be_played(visit, failed):
 def test_twenty_checkpoints_are_ranked_and_drawn_when_unfolded(visit, failed):
     plan, studies = evaluated({"sturdy": toy(1)}, STALLS, episodes=20).evaluation
     studies = {**{f"model_{at}": failed.evaluation.studies["walker"] for at in range(19)}, **studies}
-    html = render_evaluation(CheckpointResult.of(failed.evaluation._make((plan, studies)), STALLS, "lab.json", None))
+    html = render_evaluation(
+        CheckpointResult.of(failed.evaluation._make((plan, studies)), failed.recommendation, "lab.json", None)
+    )
     assert packed_size(html) < 20 * packed_size(render_evaluation(failed))
     page = visit(html)
     assert page.locator(".comparison td:first-child").all_inner_texts()[:2] == ["sturdy", "model_0"]
@@ -169,8 +171,8 @@ def test_twenty_checkpoints_are_ranked_and_drawn_when_unfolded(visit, failed):
 
 def test_names_stay_text(visit):
     profile = Profile.from_delays({HOSTILE: STALLS["action"].delays_s}, 0.02)
-    evaluation = evaluated({HOSTILE: toy(0.2), "other": toy(0.2)}, profile, episodes=20).evaluation
-    page = visit(render_evaluation(CheckpointResult.of(evaluation, profile, HOSTILE, None)))
+    result = evaluated({HOSTILE: toy(0.2), "other": toy(0.2)}, profile, episodes=20)
+    page = visit(render_evaluation(CheckpointResult.of(result.evaluation, result.recommendation, HOSTILE, None)))
     for place in ("title", "h1", ".comparison", ".checkpoint summary", ".waits b", ".fallen b", ".checkpoint table"):
         assert HOSTILE in page.locator(place).first.text_content()
     assert page.locator("img").count() == 0

@@ -16,7 +16,7 @@ METRICS = {
 
 
 class Track(NamedTuple):
-    """Hold the motion of a robot's bodies through an episode, and a little past its fall."""
+    """Hold the motion of a robot through an episode, and a little past its fall. Its limbs' tips count as bodies."""
 
     times_s: Floats  # shape (frames,), about 20 ms apart
     positions: Floats  # in the world's frame, in metres, shape (frames, bodies, 3). Body 0 is the base

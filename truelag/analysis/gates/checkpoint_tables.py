@@ -31,8 +31,10 @@ def margin_rows(study: Study) -> Rows:
     return [
         {
             "margin": KINDS[key].label,
-            "tolerates": "no level tried" if tolerated is None else KINDS[key].format(tolerated),
-            "falls at": "no level tried" if fails_at is None else f"{KINDS[key].format(fails_at)} ({fell} of {count})",
+            "tolerates": "none of those tried" if tolerated is None else KINDS[key].format(tolerated),
+            "falls at": "none of those tried"
+            if fails_at is None
+            else f"{KINDS[key].format(fails_at)} ({fell} of {count})",
         }
         for key, (tolerated, fails_at, fell, count) in study.margins.items()
     ]
