@@ -156,6 +156,12 @@ def test_an_outage_calls_for_a_watchdog(tmp_path):
     assert "watchdog" not in advise(control_loop(Profile.load(WIRED)), {}).summary()
 
 
+def test_a_very_wide_range_is_advised_against():
+    crowded = Profile.load(WIRED.with_name("crowded-wifi.json"))
+    assert "Prefer replay" in advise(control_loop(crowded), {}).summary()
+    assert "Prefer replay" not in advise(control_loop(Profile.load(WIRED)), {}).summary()
+
+
 def test_a_delay_of_seconds_is_not_replayed_as_loss():
     assert advice_for(steady("action", 10), inference=1500).replay_options["max_delay"] > 3
 

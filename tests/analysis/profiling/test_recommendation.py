@@ -50,12 +50,6 @@ def test_the_range_is_of_the_whole_loop_and_the_offset_is_shared_by_its_lines():
     assert (alone.range_s, alone.replay_options["offset"]) == ((0.03, 0.09), (0, 0.03))
 
 
-def test_overlapping_channels_are_not_added():
-    advice = recommend(profile(forward=steady(0.02), rtt=steady(0.05), back=steady(0.03)))
-    assert (advice.channels, advice.range_s) == (("rtt",), (0.05, 0.07))
-    assert recommend(profile(camera=steady(0.5), action=steady(0.01))).channels == ("action",)
-
-
 def test_losses_widen_the_range_by_the_time_that_they_cost():
     advice = recommend(profile(action=steady(0.002, lost=np.arange(COUNT) % 50 < 8)))
     assert advice.range_s == (0.002, 0.082)  # one message in 50 waits for 8 periods

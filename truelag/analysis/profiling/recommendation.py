@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.analysis.stats.timeline import Timeline
-from truelag.core.chain import ACTION, OBSERVATION
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.profile import Profile
@@ -35,7 +34,6 @@ class Recommendation(NamedTuple):
     range_s: tuple[float, float]  # from which each episode draws one constant delay, of the whole loop
     outage_s: float  # the longest stall on any of the channels, or 0 if they have none
     needs_watchdog: bool  # whether that stall is too long to train for
-    channels: tuple[str, ...]  # the names of the channels that were taken as the loop
 
 
 class _Waits(NamedTuple):
@@ -47,16 +45,8 @@ class _Waits(NamedTuple):
 
 
 def recommend(profile: Profile) -> Recommendation:
-    """Return the recommendation for a profile's control loop.
-
-    The loop is the channels `observation` and `action`. A profile with neither gives its slowest channel, since its
-    channels may overlap, as a round trip and its two directions do.
-    """
-    names = [name for name in (OBSERVATION, ACTION) if name in profile]
-    waits = {name: _waits(profile[name]) for name in names or profile}
-    names = names or [max(waits, key=lambda name: waits[name].sampled_s.mean())]
-    loop = [waits[name] for name in names]
-
+    """Return the recommendation for a loop that crosses each of the profile's channels once."""
+    loop = [_waits(channel) for channel in profile.values()]
     delays_s = np.sum([one.sampled_s for one in loop], axis=0)
     limit_s = max(sum(one.median_delay_s for one in loop), delays_s.min()) + TRAINABLE_STALL_S
     least_s, p99_s = np.quantile(delays_s[delays_s <= limit_s], [0, 0.99]).round(3).tolist()
@@ -66,7 +56,7 @@ def recommend(profile: Profile) -> Recommendation:
     if outage_s := max(one.longest_stall_s for one in loop):
         options["focus"] = _FOCUS
     needs_watchdog = any(one.longest_stall_s > one.median_delay_s + TRAINABLE_STALL_S for one in loop)
-    return Recommendation(options, range_s, outage_s, needs_watchdog, tuple(names))
+    return Recommendation(options, range_s, outage_s, needs_watchdog)
 
 
 def _waits(channel: Channel) -> _Waits:

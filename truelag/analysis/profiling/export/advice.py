@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from truelag.analysis.profiling.align import ABOVE_FLOOR
@@ -18,6 +17,7 @@ from truelag.derive.dds.unitree_info import LOWER_BOUND
 from truelag.injectors._engine.config import Ranges
 
 _DEFAULT_MAX_DELAY_S = 1.0
+_WIDE_S = 0.15  # a range of 160 ms trained badly in docs/evidence.md
 _MIN_RATE_HZ = 9.5  # about a fifth of the usual rate of a policy
 _PARTS = {"inference": ("inference", "--inference 5ms"), "dead_time": ("the actuators' dead time", "--dead-time 5ms")}
 _LINK = {"profile": ["the link"], "partly": ["part of the link"], "unknown": []}
@@ -34,19 +34,20 @@ class Advice(NamedTuple):
     needs_watchdog: bool
 
     def summary(self) -> str:
-        """Return the recommendation in two sentences, and a third if the robot needs a watchdog."""
+        """Return the recommendation in a few sentences, with any need for a watchdog."""
         return " ".join(filter(None, (self.choices(), self.watchdog())))
 
     def choices(self) -> str:
-        """Return the two sentences that say what to train with."""
+        """Return the sentences that say what to train with."""
         low, high = map(format_duration, self.range_s)
         offsets_s = Ranges().updated(None, self.replay_options.get("offset")).offset
         least, most = (format_duration(end * len(self.loop.channels)) for end in offsets_s)
         focus = self.replay_options.get("focus")
         starts = f", and start {format_share(focus)} of episodes just before a stall" if focus else ""
+        wide = " Prefer replay: so wide a range is hard to learn." * (self.range_s[1] - self.range_s[0] > _WIDE_S)
         return (
             f"Train on a replay of this profile: add {least} to {most} to its delay in each episode{starts}. Or keep "
-            f"the simulator's own action delay, and give each episode a constant delay between {low} and {high}."
+            f"the simulator's own action delay, and give each episode a constant delay between {low} and {high}.{wide}"
         )
 
     def watchdog(self) -> str | None:
@@ -157,8 +158,7 @@ def advise(loop: ControlLoop, added_ns: Mapping[str, int]) -> Advice:
     share of those.
     """
     total_ns = sum(added_ns.values()) + loop.inference_ns()
-    channels = loop.whole(sum(added_ns.values()))
-    found = recommend(Profile(replace(one, name=direction) for direction, one in channels.items()))
+    found = recommend(Profile(loop.whole(sum(added_ns.values())).values()))
     options = dict(found.replay_options)
     if total_ns:
         each_s = total_ns / len(loop.channels) / SECOND
