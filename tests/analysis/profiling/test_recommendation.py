@@ -28,7 +28,7 @@ def profile(**delays):
 
 def test_a_cable_gets_the_narrowest_advice():
     advice = recommend(Profile.load(ROOT / "configs/profiles/wired.json"))
-    assert advice == ({"offset": (0, 0.01)}, (0.001, 0.021), 0, False, ("observation", "action"))
+    assert advice == ({"offset": (0, 0.01)}, (0.001, 0.021), 0, False)
 
 
 def test_real_wifi_gets_a_wider_range_and_focus(corpus):
