@@ -20,6 +20,9 @@ The protocol, fixed before any policy met a test recording:
 - A recommendation meets the target on a primary metric if it wins against both usual settings, and does not lose to
   that metric's best range.
 
+The recommendation lost. Two checks were added after that was seen: the recommended replay with each of its options
+alone, and three times the training for it and for the best range.
+
 Each finished run is kept in build/benchmarks/legged. Delete that folder to run them again.
 """
 
@@ -34,7 +37,9 @@ from recordings import on_all_cores
 
 SEEDS, UPDATES, EVALUATION_STEPS = range(5), 200, 300
 GRID = [f"range 0 to {ms} ms" for ms in (20, 40, 80, 120, 160)]
-CONDITIONS = (NO_DELAY, *GRID, REPLAY, RECOMMENDED_REPLAY, RECOMMENDED_RANGE)
+ONE_OPTION = {f"replay with {option} only": option for option in ("offset", "focus")}
+LONGER = {f"{name}, 3 times as long": name for name in (RECOMMENDED_REPLAY, "range 0 to 40 ms")}
+CONDITIONS = (NO_DELAY, *GRID, REPLAY, RECOMMENDED_REPLAY, RECOMMENDED_RANGE, *ONE_OPTION, *LONGER)
 FOCUS = {"before a stall": 1, "anywhere": 0}
 EPISODES = {"validation": {"before a stall": 512, "anywhere": 128}, "test": {"before a stall": 1024, "anywhere": 384}}
 PRIMARY = ("% falls before a stall", "cost anywhere")
@@ -56,11 +61,22 @@ def measure(policy, split, seed):
     return metrics
 
 
+def training(condition):
+    """Return a condition's timing, and its number of updates."""
+    timings = comparison.conditions()
+    if option := ONE_OPTION.get(condition):
+        both = timings[RECOMMENDED_REPLAY]
+        return comparison.replay(both.profile, **{option: both.action_options[option]}), UPDATES
+    if condition in LONGER:
+        return timings[LONGER[condition]], 3 * UPDATES
+    return timings[condition], 0 if condition == NO_DELAY else UPDATES
+
+
 def run(condition, seed):
     """Train one policy. Return its metrics by split, and the CPU seconds that it took."""
     began = time.process_time()
-    walkers = make_walkers(comparison.conditions()[condition], legged_learner.ENVS, seed)
-    policy = legged_learner.fine_tune(walkers, 0 if condition == NO_DELAY else UPDATES, seed)
+    timing, updates = training(condition)
+    policy = legged_learner.fine_tune(make_walkers(timing, legged_learner.ENVS, seed), updates, seed)
     result = {"test": measure(policy, "test", 2000 + seed)}
     if condition in GRID:
         result["validation"] = measure(policy, "validation", 1000 + seed)
@@ -87,7 +103,7 @@ def report(results):
     print("\nTest:\n")
     comparison.print_table(test)
     pairs = itertools.product((RECOMMENDED_REPLAY, RECOMMENDED_RANGE), dict.fromkeys((*USUAL, *best, REPLAY)))
-    comparison.print_differences(test, pairs)
+    comparison.print_differences(test, [*pairs, *((name, REPLAY) for name in ONE_OPTION), tuple(LONGER)])
     print(f"The runs took {sum(result['cpu_s'] for result in results.values()) / 60:.0f} CPU minutes.")
 
 
