@@ -52,7 +52,7 @@ def make_walkers(timing, count, seed):
 
 
 def measure(policy, split, seed):
-    """Return a policy's metrics on the recordings of one split, by name. Costs are in 0.01 (m/s)²."""
+    """Return a policy's metrics on the recordings of one split, by name. Shares and costs are multiplied by 100."""
     metrics = {}
     for start, count in EPISODES[split].items():
         timing = comparison.replay(comparison.mixed(split), focus=FOCUS[start])
@@ -103,6 +103,9 @@ def report(results):
     print("\nTest:\n")
     comparison.print_table(test)
     pairs = itertools.product((RECOMMENDED_REPLAY, RECOMMENDED_RANGE), dict.fromkeys((*USUAL, *best, REPLAY)))
+    comparison.print_differences(test, pairs)
+    print("Added after those results were seen:\n")
+    pairs = itertools.product((REPLAY, *ONE_OPTION), dict.fromkeys((*USUAL, *best)))
     comparison.print_differences(test, [*pairs, *((name, REPLAY) for name in ONE_OPTION), tuple(LONGER)])
     print(f"The runs took {sum(result['cpu_s'] for result in results.values()) / 60:.0f} CPU minutes.")
 
