@@ -62,7 +62,7 @@ fuzz: $(VENV)/.test
 	$(call install,atheris)
 	$(BIN)/python fuzz/run.py $(ARGS)
 
-BENCHMARKS ?= startup delay_line emulate link timesync loop threads gates detection findings evaluate lab chain scale bags dds_read motion ros dds_live mjlab_cost prediction training
+BENCHMARKS ?= startup delay_line emulate link timesync loop threads gates detection findings evaluate lab chain scale bags dds_read motion ros dds_live mjlab_cost prediction training legged
 bench: extras ros $(UNPACKED)/isaaclab-3.0.0
 	@status=0; for name in $(BENCHMARKS); do \
 		PYTHONPATH=$(UNPACKED)/isaaclab-3.0.0 $(BIN)/python benchmarks/$$name.py || status=1; echo; \

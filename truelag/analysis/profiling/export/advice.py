@@ -47,7 +47,8 @@ class Advice(NamedTuple):
         wide = " Prefer replay: so wide a range is hard to learn." * (self.range_s[1] - self.range_s[0] > _WIDE_S)
         return (
             f"Train on a replay of this profile: add {least} to {most} to its delay in each episode{starts}. Or keep "
-            f"the simulator's own action delay, and give each episode a constant delay between {low} and {high}.{wide}"
+            f"the simulator's own action delay, and give each episode a constant delay between {low} and {high}.{wide} "
+            "Either is a starting point, so evaluate what you train."
         )
 
     def watchdog(self) -> str | None:
