@@ -1,6 +1,7 @@
 """Check the verdicts, margins and moments of `evaluate` on toy policies, whose falls are known exactly."""
 
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 from support import codes
 from toy_policies import evaluated, stalling, toy
 
+import truelag
 from truelag import Profile
 from truelag.analysis.gates.summaries import as_junit, as_markdown
+from truelag.analysis.profiling.build import make_profile
 
 HEALTHY = stalling(300, [], origin="imported")
 RARE_STALL = stalling(3600, [(1234, 0.6)], origin="imported")
@@ -134,6 +137,12 @@ def test_unknown_clocks_and_an_impossible_delay_are_warned_of():
     assert {"unbounded", "long-delay"} <= warnings_of(result)
 
 
+def test_a_split_round_trip_of_real_wifi_gets_no_warning(corpus):
+    profile = make_profile([truelag.load(corpus / "wifi/no_scan_03.csv")], splits=["observation,action"]).profile
+    result = evaluated({"walker": toy(0.3)}, profile, episodes=8)
+    assert warnings_of(result) == set()
+
+
 def test_a_limit_too_low_to_show_is_said_to_be():
     assert "cannot show so low a rate" in evaluated({"walker": toy(0.3)}, HEALTHY, max_per_hour=0.1).advice
     needed = int(evaluated({"walker": toy(0.3)}, HEALTHY, max_per_hour=5).advice.split()[-1].strip("."))
@@ -148,7 +157,10 @@ def test_checkpoints_are_ranked_on_the_same_episodes():
 
 
 def test_a_slower_loop_is_suggested_and_replayed():
-    profile = Profile.from_delays({"action": [0.0] * 9000}, 1 / 35, origin="imported")
+    probed = Profile.from_delays({"action": [0.0] * 9000, "observation": [0.0] * 9000}, 1 / 35, origin="imported")
+    assert warnings_of(evaluated({"walker": toy(0.015)}, probed)) == set()  # a probe's rate is not the loop's
+    labels = {"kind": "one_way", "error_bound_s": 0.0}
+    profile = Profile(replace(one, source=f"capture:robot/{name}", **labels) for name, one in probed.items())
     assert warnings_of(evaluated({"walker": toy(0.015)}, profile)) == {"slower-loop"}
     slow = evaluated({"walker": toy(0.015)}, profile, rate_hz=35)
     assert (slow.verdict, warnings_of(slow), slow.training_advice) == ("fail", set(), "")

@@ -9,6 +9,7 @@ import numpy as np
 from truelag.analysis.evaluation.margins import DELAY
 from truelag.analysis.evaluation.running import Evaluation
 from truelag.analysis.evaluation.study import FALLS, FALLS_WHEN_PUSHED, STANDS_STILL, Plan, Study
+from truelag.analysis.profiling.control_loop import is_chains_action
 from truelag.analysis.profiling.export.advice import Advice
 from truelag.core.chain import ACTION
 from truelag.core.findings import Finding
@@ -74,9 +75,9 @@ def _of_profile(advice: Advice) -> Iterator[Finding]:
 
 
 def _of_loop_rate(evaluation: Evaluation) -> Iterator[Finding]:
-    """Warn if actions were recorded at a rate a little below the one at which the policies were run."""
+    """Warn if a robot's own actions were recorded at a rate a little below the one at which the policies were run."""
     action = evaluation.plan.channels.get(ACTION)
-    if action is None or not action.rate_hz or evaluation.plan.rate_hz:
+    if action is None or not (action.rate_hz and is_chains_action(action)) or evaluation.plan.rate_hz:
         return
     for study in evaluation.studies.values():
         trained_hz = 1 / study.description.period_s

@@ -26,6 +26,7 @@ from truelag.core.stream import Stream, fill_ranges, make_monotonic
 from truelag.core.units import MISSING, MS, SECOND
 
 ABOVE_FLOOR = "the delays are above an unknown floor"
+HALF_ROUND_TRIP = "half of a round trip, with stalls and losses taking turns"
 
 _MAX_SAMPLES = MAX_BYTES // 2  # a sample takes at least a digit and a comma
 _TICKS_PER_GAP = 8
@@ -232,11 +233,10 @@ def _split_round_trip(round_trip: Draft, names: tuple[str, ...]) -> list[Draft]:
         fill_ranges(len(delays), first, end, np.argsort(np.argsort(first - end, kind="stable")) % 2 == 1)
     )
     affected = where(lost, MISSING, delays - unaffected)
-    assumed = "half of a round trip, with stalls and losses taking turns"
     return [
         round_trip.changed(
             where(in_second == bool(direction), affected, unaffected),
-            assumed,
+            HALF_ROUND_TRIP,
             name=name,
             kind="one_way",
             error_bound_s=None,

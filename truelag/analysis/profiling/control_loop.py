@@ -54,7 +54,7 @@ class ControlLoop(NamedTuple):
         elif self.is_one_direction or any(not bound.endswith(f"without {no_inference}") for bound in self.bounds()):
             link = "partly"
         timed = all(
-            _is_inference(part) or (_is_chains_action(part) and no_inference not in (part.assumed or ""))
+            _is_inference(part) or (is_chains_action(part) and no_inference not in (part.assumed or ""))
             for part in actions
         )
         has_dead_time = any(
@@ -138,7 +138,7 @@ def _is_inference(channel: Channel) -> bool:
     return channel.kind == "compute" or (channel.kind is None and channel.name == "inference")
 
 
-def _is_chains_action(channel: Channel) -> bool:
+def is_chains_action(channel: Channel) -> bool:
     """Return whether a channel was made from a chain's action, which begins at the policy's tick."""
     return channel.kind == "one_way" and (channel.source or "").endswith((f":{ACTION}", f"/{ACTION}"))
 

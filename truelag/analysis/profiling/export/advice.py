@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from truelag.analysis.profiling.align import ABOVE_FLOOR
+from truelag.analysis.profiling.align import ABOVE_FLOOR, HALF_ROUND_TRIP
 from truelag.analysis.profiling.control_loop import ControlLoop
 from truelag.analysis.profiling.export.snippets import SIMULATORS, BuiltIn, Replay
 from truelag.analysis.profiling.recommendation import TRAINABLE_STALL_S, recommend
@@ -94,7 +94,7 @@ class Advice(NamedTuple):
                     f"The profile was recorded at {part.rate_hz:.2g} Hz, so replay holds each delay or loss for "
                     f"{format_duration(1 / part.rate_hz)}, and misses shorter stalls.",
                 ).with_remedy("If your policy runs faster, record at its rate, as `ping -i 0.02` does for 50 Hz.")
-            is_recorded = part.origin in ("measured", "imported")
+            is_recorded = part.origin in ("measured", "imported") and HALF_ROUND_TRIP not in (part.assumed or "")
             if ABOVE_FLOOR in (part.assumed or ""):
                 text = "The profile's delays are above an unknown floor, so the real ones are longer."
                 yield Finding("lower-bound", "warning", text).with_remedy("Give `truelag profile` that as --floor.")
