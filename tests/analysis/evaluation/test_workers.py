@@ -124,6 +124,13 @@ def test_stopping_ends_running_calls_and_leaves_the_workers_fit_for_more(place, 
     assert [psutil.pid_exists(int(name)) for name in os.listdir(tmp_path)] == [False, False]
 
 
+def test_results_are_fetched_only_by_the_thread_that_reads_them(dask, monkeypatch):
+    threads, fetch = set(), cluster.Cluster._result
+    monkeypatch.setattr(cluster.Cluster, "_result", lambda *args: threads.add(threading.get_ident()) or fetch(*args))
+    assert results(dask.address, {0: partial(pow, 3, 2)}) == {0: 9}
+    assert threads == {threading.get_ident()}  # in Dask's callback thread, a fetch could outlast the client and hang
+
+
 def test_a_worker_without_our_folder_says_so(dask, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with start_workers(None, dask.address, threading.Event()) as workers:

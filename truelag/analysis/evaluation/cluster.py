@@ -21,6 +21,21 @@ CONNECT_S = 10
 NO_WORKERS_S = 30  # a cluster that scales with its load starts workers only once it has tasks
 
 
+class _FetchedFuture(Future[Any]):
+    """Fetch a finished task's result in the thread that asks for it.
+
+    Dask runs all callbacks in one thread, and a fetch there waits for ever if the client closes meanwhile.
+    """
+
+    def __init__(self, fetch: Callable[[], Any]) -> None:
+        super().__init__()
+        self._fetch = fetch
+
+    def result(self, timeout: float | None = None) -> Any:
+        super().result(timeout)
+        return self._fetch()
+
+
 class Cluster:
     """Submit one command's calls through a `distributed.Client`."""
 
@@ -33,17 +48,14 @@ class Cluster:
 
     def submit(self, call: Callable[[], Any]) -> Future[Any]:
         """Start a picklable call, and return the future of its result."""
-        outcome: Future[Any] = Future()
+        self._check_connected()
+        future = self._client.submit(self._task, pickle.dumps(call), key=f"truelag-{uuid.uuid4().hex}")
+        outcome = _FetchedFuture(lambda: self._result(future))
 
         def settle(future: Any) -> None:
             self._unfinished.discard(future)
-            try:
-                outcome.set_result(self._result(future))
-            except (Exception, CancelledError) as error:
-                outcome.set_exception(error)
+            outcome.set_result(None)
 
-        self._check_connected()
-        future = self._client.submit(self._task, pickle.dumps(call), key=f"truelag-{uuid.uuid4().hex}")
         self._unfinished.add(future)
         future.add_done_callback(settle)
         return outcome
@@ -76,7 +88,10 @@ class Cluster:
         from distributed import KilledWorker
 
         try:
-            reply = future.result()
+            reply = future.result(timeout=CONNECT_S)
+        except (TimeoutError, asyncio.TimeoutError):  # its worker has died since, and Dask is running it again
+            self.check_alive()
+            return self._result(future)
         except KilledWorker:
             raise TruelagError(
                 f"{self._where}: several workers died on one trial. See their logs, and give them more memory."
