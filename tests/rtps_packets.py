@@ -212,6 +212,19 @@ def robot_frames(count, period_ns=2_000_000, states_per_command=10):
             yield sent_ns + 40_000, *from_controller(rtps.timestamp(sent_ns), data, rtps.heartbeat(seq, seq))
 
 
+def tshark_fragmented(path, guid):
+    """Return the sequence numbers of a writer's samples of which tshark finds a DATA_FRAG."""
+    wanted = f"rtps.sm.id == 0x16 && rtps.sm.wrEntityId == 0x{guid[-8:]} && !icmp && !icmpv6"
+    command = ["tshark", "-n", "-r", path, "-Y", wanted, "-T", "pdml", "-J", "rtps"]
+    return {
+        int(part.find(".//field[@name='rtps.sm.seqNumber']").get("show"))
+        for packet in ET.fromstring(subprocess.run(command, capture_output=True, check=True).stdout)
+        for part in packet.findall(".//field[@name='rtps.sm.id']")
+        if part.get("value").startswith("16")
+        and part.find(".//field[@name='rtps.sm.wrEntityId']").get("value") == guid[-8:]
+    }
+
+
 def tshark_samples(path):
     """Return what tshark finds of each application's writer, by GUID.
 

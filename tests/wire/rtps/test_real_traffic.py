@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rtps_packets import tshark_samples
+from rtps_packets import tshark_fragmented, tshark_samples
 
 import truelag
 from truelag.core import table_schemas as tables
@@ -36,7 +36,12 @@ def assert_same_as_tshark(run, path):
     assert theirs
     for guid, samples in theirs.items():
         ours = run.tables[tables.SAMPLES + guid][["seq", "received_ns", "published_ns"]].tolist()
-        assert {seq: tuple(times) for seq, *times in ours} == samples
+        found = {seq: tuple(times) for seq, *times in ours}
+        if found != samples:  # Cyclone may resend a lost sample in fragments, which tshark does not put together
+            resent = tshark_fragmented(path, guid)
+            assert resent <= set(found)
+            found, samples = ({seq: side[seq] for seq in side.keys() - resent} for side in (found, samples))
+        assert found == samples
 
 
 @pytest.fixture
