@@ -14,6 +14,8 @@ GUID = (PREFIX + WRITER).hex()
 PARTICIPANTS, PUBLICATIONS, SUBSCRIPTIONS = b"\0\1\0\xc2", b"\0\0\3\xc2", b"\0\0\4\xc2"
 ETHERNET = 1
 PAYLOAD = b"\0\1\0\0payload!"
+# DDS picks random ports, and by default tshark decodes a registered one, such as 44818, as its own protocol.
+TSHARK = ("tshark", "-n", "-o", "udp.try_heuristic_first:TRUE")
 
 
 class Rtps:
@@ -215,7 +217,7 @@ def robot_frames(count, period_ns=2_000_000, states_per_command=10):
 def tshark_fragmented(path, guid):
     """Return the sequence numbers of a writer's samples of which tshark finds a DATA_FRAG."""
     wanted = f"rtps.sm.id == 0x16 && rtps.sm.wrEntityId == 0x{guid[-8:]} && !icmp && !icmpv6"
-    command = ["tshark", "-n", "-r", path, "-Y", wanted, "-T", "pdml", "-J", "rtps"]
+    command = [*TSHARK, "-r", path, "-Y", wanted, "-T", "pdml", "-J", "rtps"]
     return {
         int(part.find(".//field[@name='rtps.sm.seqNumber']").get("show"))
         for packet in ET.fromstring(subprocess.run(command, capture_output=True, check=True).stdout)
@@ -230,7 +232,7 @@ def tshark_samples(path):
 
     That is, by sequence number, the capture time and the INFO_TS of the first DATA with a payload, in nanoseconds.
     """
-    command = ["tshark", "-n", "-r", path, "-Y", "rtps.sm.id == 0x15 && !icmp && !icmpv6", "-T", "pdml"]
+    command = [*TSHARK, "-r", path, "-Y", "rtps.sm.id == 0x15 && !icmp && !icmpv6", "-T", "pdml"]
     output = subprocess.run([*command, "-J", "frame rtps"], capture_output=True, check=True).stdout
     writers = collections.defaultdict(dict)
     for packet in ET.fromstring(output):

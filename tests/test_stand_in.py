@@ -13,6 +13,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
+from rtps_packets import TSHARK
 from support import ROOT, cli, cli_json
 
 from truelag import Profile
@@ -54,8 +55,9 @@ def states_in(capture):
     """Return the number of each state in a capture, and its true times of sampling and arrival."""
     query = "ip.src == 192.168.123.161 && rtps.sm.id == 0x15 && udp.length > 1200 && !rtps.param.id"
     fields = "-T", "fields", "-E", "occurrence=f", "-e", "rtps.sm.seqNumber", "-e", "frame.time_epoch"
-    text = subprocess.run(["tshark", "-r", capture, "-Y", query, *fields], capture_output=True, text=True).stdout
-    states = pd.read_csv(io.StringIO(text.replace(".", "")), sep="\t", names=["number", "arrived_ns"])
+    done = subprocess.run([*TSHARK, "-r", capture, "-Y", query, *fields], capture_output=True, text=True)
+    assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
+    states = pd.read_csv(io.StringIO(done.stdout.replace(".", "")), sep="\t", names=["number", "arrived_ns"])
     states["sampled_ns"] = REPLAY["read_truth"]()[0].to_numpy(np.int64)[states["number"] - 1]
     states["delay_s"] = (states["arrived_ns"] - states["sampled_ns"]) / 1e9
     return states

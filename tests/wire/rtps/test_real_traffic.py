@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rtps_packets import tshark_fragmented, tshark_samples
+import rtps_packets as packets
+from rtps_packets import TSHARK, tshark_fragmented, tshark_samples
 
 import truelag
 from truelag.core import table_schemas as tables
@@ -102,7 +103,7 @@ def test_fast_dds_s_header_stamps_are_found_with_and_without_discovery(exchange,
     path, truth = exchange("fastdds")
     run, late = truelag.load(path), tmp_path / "late.pcapng"
     is_discovery = 'rtps.sm.wrEntityId == 0x000003c2 || frame contains "rt/"'  # a first IP fragment has names too
-    subprocess.run(["tshark", "-r", path, "-Y", f"!({is_discovery})", "-w", late], check=True, capture_output=True)
+    subprocess.run([*TSHARK, "-r", path, "-Y", f"!({is_discovery})", "-w", late], check=True, capture_output=True)
     unnamed = truelag.load(late)
     for topic, stamps in truth.items():
         guid, writer = writers_of(run)[topic]
@@ -114,6 +115,16 @@ def test_fast_dds_s_header_stamps_are_found_with_and_without_discovery(exchange,
     assert run.tables[tables.SAMPLES + writers_of(run)["rt/array"][0]]["size"][0] == 1004
     assert run.info["feed"]["malformed"] == 0
     assert_same_as_tshark(run, path)
+
+
+@pytest.mark.extra
+def test_samples_are_found_on_ports_that_are_registered_to_other_protocols(wireshark, tmp_path):
+    rtps, path, ports = packets.Rtps(), tmp_path / "ports.pcap", (34962, 34980, 37008, 41170, 44818, 47000, 54328)
+    messages = [packets.message(rtps.timestamp(packets.START_NS), rtps.data(seq + 1)) for seq in range(len(ports))]
+    frames = [packets.frames(message, port=port)[0] for message, port in zip(messages, ports)]
+    path.write_bytes(packets.pcap(enumerate(frames, packets.START_NS)))
+    assert len(tshark_samples(path)[packets.GUID]) == len(ports)
+    assert_same_as_tshark(truelag.load(path), path)
 
 
 @pytest.mark.extra
