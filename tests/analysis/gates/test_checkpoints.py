@@ -54,9 +54,21 @@ def test_one_stall_in_an_hour_fails_and_is_found():
     assert policy["margins"]["scale"]["fails_at"] == 0.5
 
 
-def test_a_steady_delay_fails_with_no_moment_to_blame():
-    (policy,) = report({"walker": toy(0.05)}, stalling(300, [], base_s=0.08), episodes=4)["policies"]
+@pytest.mark.parametrize(("max_age_s", "delay_s"), [(0.05, 0.08), (0.55, 0.6), (0.7, 2)])
+def test_a_steady_delay_fails_with_no_moment_to_blame(max_age_s, delay_s):
+    (policy,) = report({"walker": toy(max_age_s)}, stalling(300, [], base_s=delay_s), episodes=4)["policies"]
     assert (policy["verdict"], policy["replay"]["fall_share"], policy["moments"]) == ("fail", 1, [])
+
+
+@pytest.mark.parametrize("channel", ["action", "observation"])
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_every_fall_is_traced_to_an_outage_that_fills_most_of_an_episode(channel, is_lost):
+    delays_s = stalling(300, [(100, 15)])["action"].delays_s
+    profile = Profile.from_delays({channel: np.where(is_lost & (delays_s > 0.01), np.nan, delays_s)}, 0.02)
+    (policy,) = report({"walker": toy(0.3)}, profile)["policies"]
+    (moment,) = policy["moments"]
+    assert moment["fell"] == policy["replay"]["fell"] > 10
+    assert (moment["time_s"], moment["age_s"]) == pytest.approx((100, 15), abs=0.05)
 
 
 def test_a_few_falls_are_confirmed_on_fresh_seeds():

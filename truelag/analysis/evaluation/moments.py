@@ -14,8 +14,7 @@ from truelag.core.units import MISSING
 
 _BEFORE_FALL_S = 4.0  # how long a stumble can last
 _SAME_MOMENT_S = 1.0
-_STALL_RATIO = 1.5  # a moment stands out if its age is this many times the recording's ordinary peak
-_ORDINARY_SHARE = 0.5
+_STALL_RATIO = 1.5  # a moment stands out if its age is this many times the episode's ordinary peak
 
 
 class Replayed(NamedTuple):
@@ -25,6 +24,10 @@ class Replayed(NamedTuple):
     stood_s: float
     fell: bool
     fell_without_delay: bool
+
+    @property
+    def fell_only_under_replay(self) -> bool:
+        return self.fell and not self.fell_without_delay
 
 
 class Moment(NamedTuple):
@@ -43,15 +46,11 @@ def find_moments(channels: dict[str, Channel], episodes: Sequence[Replayed], tim
 
     A fall is put down to the greatest age in the seconds before it. Falls under a steady delay have no such moment.
     """
-    causes = (
-        _cause(channels, episode, timing)
-        for episode, timing in zip(episodes, timings)
-        if episode.fell and not episode.fell_without_delay
-    )
+    causes = (_cause(channels, one, timing) for one, timing in zip(episodes, timings) if one.fell_only_under_replay)
     moments: list[Moment] = []
     for cause in sorted(filter(None, causes), key=lambda one: (one.recording, one.time_s)):
         last = moments[-1] if moments else None
-        if last and last.recording == cause.recording and cause.time_s - last.time_s < _SAME_MOMENT_S:
+        if last and last.recording == cause.recording and cause.time_s - last.time_s < max(_SAME_MOMENT_S, last.age_s):
             moments[-1] = last._replace(age_s=max(last.age_s, cause.age_s), fell=last.fell + 1)
         else:
             moments.append(cause)
@@ -67,9 +66,8 @@ def _cause(channels: dict[str, Channel], episode: Replayed, timing: Timing) -> M
     first = max(fall - round(_BEFORE_FALL_S / timing.dt_s), 0)
     peak = first + int(ages_s[first:fall].argmax())
     began = max(peak - round((ages_s[peak] - timing.period_s) / timing.dt_s), 0)
-    ordinary_s = np.quantile(ages_s, _ORDINARY_SHARE) + timing.period_s
-    is_outage = ages_s[peak] > _SAME_MOMENT_S / 2  # it may fill most of the episode
-    if ages_s[peak] < _STALL_RATIO * ordinary_s and not is_outage:
+    peaks_s = ages_s[:-1][np.diff(ages_s) <= 0]  # one for each fresh action, so an outage of any length counts once
+    if peaks_s.size and ages_s[peak] < _STALL_RATIO * (np.median(peaks_s) + timing.period_s / 2):
         return None
     while peak + 1 < len(ages_s) and ages_s[peak + 1] > ages_s[peak]:  # the stall may outlast the robot
         peak += 1

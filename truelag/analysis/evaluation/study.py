@@ -173,7 +173,7 @@ class Examiner:
             Replayed(sample.start, one.stood_s, one.fell, base.fell)
             for sample, one, base in zip(plan.samples, replayed, undelayed)
         ]
-        caused = [] if brief else [at for at, one in enumerate(episodes) if one.fell and not one.fell_without_delay]
+        caused = [] if brief else [at for at, one in enumerate(episodes) if one.fell_only_under_replay]
         disagreement, film = Disagreement.of(replayed, undelayed), None
         if disagreement.first > disagreement.second and caused and not disagreement.first_falls_more:
             fresh = [(MAX_EPISODES + pair, timings[caused[pair % len(caused)]]) for pair in range(_CONFIRMING_PAIRS)]

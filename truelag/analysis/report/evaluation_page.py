@@ -76,7 +76,7 @@ def _remark(study: Study) -> str:
     if study.replay is None:
         return "No profile was given, so no recording was replayed."
     episodes, moments = study.replay.episodes, study.replay.moments
-    caused = sum(one.fell and not one.fell_without_delay for one in episodes)
+    caused = sum(one.fell_only_under_replay for one in episodes)
     if not caused:
         fell = any(one.fell for one in episodes)
         return "Every episode that fell also fell with no delay." if fell else "No episode fell under this recording."
