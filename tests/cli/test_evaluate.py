@@ -2,6 +2,8 @@
 
 import itertools
 import shutil
+import threading
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,11 +12,14 @@ import pytest
 from support import ROOT, cli, cli_json, codes, refusal
 from toy_policies import stalling
 
-from truelag import Profile
+from truelag import Profile, TruelagError
 from truelag.analysis.evaluation.checkpoint.sources import Sources
+from truelag.analysis.evaluation.running import evaluate
 from truelag.analysis.evaluation.scenario import Conditions, Scenario
+from truelag.analysis.evaluation.study import Plan
 from truelag.analysis.evaluation.timing import Start, Timing
 from truelag.analysis.evaluation.trial import run_timed
+from truelag.analysis.evaluation.workers import start_workers
 from truelag.cli.evaluate import _by_short_name
 
 STRAIGHT = Scenario(0, np.zeros(29), np.zeros(2), np.array([[0.5, 0, 0]]), np.zeros(0), np.zeros((0, 2)))
@@ -122,6 +127,24 @@ def test_wrong_gains_are_a_wrong_set_up(g1, tmp_path):
     assert "so the set-up is wrong" in " ".join(cli(*arguments, status=3).stdout.split())
     findings = cli_json(*arguments, "--command", "4", status=3)["findings"]
     assert {"wrong-setup", "untrained-command"} <= codes(findings)
+
+
+def test_an_episode_does_not_run_on_a_worker_with_other_files(g1, tmp_path):
+    shutil.copytree(g1.policy, tmp_path / "run", copy_function=shutil.copyfile)
+    config, plan = tmp_path / "run/params/deploy.yaml", Plan(Conditions(0), {}, 2)
+    with start_workers(1, None, threading.Event()) as one, start_workers(1, None, threading.Event()) as other:
+
+        def submit(call):
+            """Describe the checkpoint on one worker, and run its episodes on another that sees other gains."""
+            if next(count) == 0:
+                return one._submit(call)
+            if "100.0" in (text := config.read_text()):
+                config.write_text(text.replace("100.0", "1.0"))
+            return other._submit(call)
+
+        count, workers = itertools.count(), replace(one, _submit=submit)
+        with pytest.raises(TruelagError, match="^run: a worker sees another version"):
+            evaluate({"run": Sources(tmp_path / "run", g1.model)}, plan, workers, lambda *_: None)
 
 
 def test_checkpoints_get_short_names_that_differ():

@@ -164,7 +164,7 @@ def test_a_worker_with_other_files_is_refused(tmp_path, monkeypatch):
     PROFILE.save("lab.json")
     (tmp_path / "walk.py").write_text(WALK)
     task = Task("walk.py:run", Path("lab.json"), "action")
-    call = partial(run_trial, task, task.digest_files(), Trial(task.policy, "scale", 1, 0))
+    call = partial(run_trial, task, task.shared_files(), Trial(task.policy, "scale", 1, 0))
     (tmp_path / "walk.py").write_text(WALK.replace("> 1", "> 2"))
     with pytest.raises(TruelagError, match="a worker sees another version"):
         results(None, {0: call}, jobs=1)

@@ -32,7 +32,7 @@ def run_sweep(
     left = len(trials)
     try:
         timing = hashlib.sha256(read_bytes(tasks[0].profile) + tasks[0].channel.encode()).hexdigest()
-        shared = {task.policy: (task, task.digest_files()) for task in tasks}
+        shared = {task.policy: (task, task.shared_files()) for task in tasks}
         found = dict(workers.run({policy: partial(inspect_policy, *both) for policy, both in shared.items()}))
         journal = Journal(folder, timing, {policy: found[policy].digest for policy in shared}, force=force)
         names: dict[str, set[str]] = {}

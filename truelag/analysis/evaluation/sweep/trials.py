@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from truelag.analysis.evaluation.checkpoint.sources import Sources, digest
 from truelag.analysis.evaluation.scenario import Conditions
+from truelag.analysis.evaluation.shared_files import SharedFiles, check_files
 from truelag.analysis.evaluation.sweep.results import BUILT_IN, SCALE, Result, Trial, to_result
 from truelag.analysis.evaluation.timing import channels_of
 from truelag.analysis.evaluation.trial import describe, run_seed
@@ -46,7 +47,11 @@ class Task(NamedTuple):
     channel: str  # the one that gets the constant delays
     checkpoint: Checkpoint | None = None
 
-    def digest_files(self) -> str:
+    def shared_files(self) -> SharedFiles:
+        """Return what a worker needs to check that it has this machine's files."""
+        return SharedFiles(f"{self.policy} under {self.profile}", self._digest_files(), Task._digest_files, self)
+
+    def _digest_files(self) -> str:
         """Return a digest of the files that the task names, as this machine has them. It imports nothing."""
         if self.checkpoint:
             own = digest(self.checkpoint.sources).encode()
@@ -67,9 +72,9 @@ class _TrackedProfile(Profile):
         return super().__getitem__(name)
 
 
-def run_trial(task: Task, files: str, trial: Trial) -> Result:
-    """Return what the policy measured. `files` is the task's digest on the machine where the command runs."""
-    _check_files(task, files)
+def run_trial(task: Task, files: SharedFiles, trial: Trial) -> Result:
+    """Return what the policy measured. `files` are the task's, on the machine where the command runs."""
+    check_files(files)
     channel = task.channel
     profile = _TrackedProfile(_timing(task, trial.axis, trial.level).values())
     where = f"{trial.policy}, with seed {trial.seed} and {trial.axis} {trial.level:g}"
@@ -93,9 +98,9 @@ def run_trial(task: Task, files: str, trial: Trial) -> Result:
     return result
 
 
-def inspect_policy(task: Task, files: str) -> Inspection:
+def inspect_policy(task: Task, files: SharedFiles) -> Inspection:
     """Load a policy. Its digest covers a function's own file, or a checkpoint's files and conditions."""
-    _check_files(task, files)
+    check_files(files)
     if task.checkpoint:
         sources, conditions = task.checkpoint
         found = describe(sources)
@@ -105,15 +110,6 @@ def inspect_policy(task: Task, files: str) -> Inspection:
         return Inspection("")
     path = getattr(sys.modules.get(getattr(_import_policy(task.policy), "__module__", "")), "__file__", None)
     return Inspection(hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else "")
-
-
-@functools.cache
-def _check_files(task: Task, files: str) -> None:
-    if task.digest_files() != files:
-        raise TruelagError(
-            f"{task.policy}: a worker sees another version of it or of {task.profile}, or none. "
-            "Give each worker the same files at the same paths, and do not edit them while a sweep runs."
-        )
 
 
 @functools.cache
