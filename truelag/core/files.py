@@ -174,19 +174,19 @@ def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
     return parse_document(read_text(path), path, kind, newest)
 
 
-def parse_document(text: str, path: PathLike, kind: str, newest: int) -> dict[str, Any]:
-    """Return what `read_document` would, given the text of the file."""
+def parse_document(text: str, path: PathLike, kind: str, newest: int, hint: str = "") -> dict[str, Any]:
+    """Return what `read_document` would, given the text of the file. `hint` ends the error for another kind of file."""
     try:
         document = parse_json(text)
     except json.JSONDecodeError as error:
         raise TruelagError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
-            f"Mend it there, or give a truelag {kind}."
+            f"Mend it there, or give a truelag {kind}.{hint}"
         ) from error
     except ValueError as error:
         raise TruelagError(f"{path}: {describe_value_error(error)}. Mend that, or give a truelag {kind}.") from error
     if not isinstance(document, dict) or document.get("format") != f"truelag-{kind}":
-        raise TruelagError(f'{path}: not a truelag {kind}, which begins with "format": "truelag-{kind}".')
+        raise TruelagError(f'{path}: not a truelag {kind}, which begins with "format": "truelag-{kind}".{hint}')
     version = document.get("format_version")
     if type(version) is not int or version < 1:
         raise TruelagError(f'{path}: "format_version" must be a whole number from 1 to {newest}, not {version!r}.')

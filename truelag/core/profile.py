@@ -106,7 +106,7 @@ class Profile(Mapping[str, Channel]):
 
 def from_json(text: str, path: str) -> Profile:
     """Return the profile in the text of a file. `path` names it in errors."""
-    document = parse_document(text, path, "profile", PROFILE_FORMAT)
+    document = parse_document(text, path, "profile", PROFILE_FORMAT, " `truelag profile` makes one from a recording.")
     known = ("format", "format_version", "summary", "provenance", "channels")
     for key in document:
         if key not in known:
