@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from truelag.analysis.evaluation.outcome import METRICS, Outcome
 from truelag.analysis.findings.significance import binomial_tail
-from truelag.analysis.stats.intervals import share_interval
+from truelag.analysis.stats.intervals import mean_interval, share_interval
 from truelag.core.stream import Bools, Floats
 
 _HOUR_S = 3600
@@ -100,5 +99,4 @@ def _mean(values: Floats, weights: Floats) -> tuple[float, Floats]:
 def _estimate(value: float, errors: Floats, weights: Floats) -> Estimate:
     """Return Student's interval, with the degrees of freedom of the effective number of episodes."""
     count = max(1 / float(np.square(weights).sum()), 2)
-    half = float(stdtrit(count - 1, 0.975) * np.sqrt(np.square(errors).sum() * count / (count - 1)))
-    return Estimate(value, value - half, value + half)
+    return Estimate(value, *mean_interval(value, float(np.square(errors).sum()) * count / (count - 1), count - 1))

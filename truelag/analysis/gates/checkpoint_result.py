@@ -15,7 +15,7 @@ from truelag.analysis.gates.checkpoint_findings import evaluation_findings
 from truelag.analysis.gates.checkpoint_tables import Rows, margin_rows, metric_rows, moment_rows
 from truelag.analysis.gates.checkpoint_verdict import Ruling, format_estimate, judge
 from truelag.analysis.gates.metrics import SHARE, Metric
-from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, Judgement, Pair, Result, bullet_list
+from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, Judgement, Pair, Result, bullet_list, table_cells
 from truelag.analysis.profiling.export.advice import Advice
 from truelag.core.units import count_of, format_duration
 
@@ -101,10 +101,11 @@ class CheckpointResult(Result):
 
     def tables(self) -> Iterator[tuple[str, Rows]]:
         """Yield the title and the rows of each table. A title may be empty."""
-        studies, several = self.evaluation.studies, len(self.rulings) > 1
+        studies, ranking, several = self.evaluation.studies, self.ranking, len(self.rulings) > 1
         if several:
-            yield "", [self._overview_row(name) for name in self.ranking]
-        for name in self.ranking if len(studies) <= _NAMED_IN_HEADLINE else self.ranking[:1]:
+            against_best = {name: counts for name, _, counts in self.comparisons()}
+            yield "", [self._overview_row(name, against_best.get(name)) for name in ranking]
+        for name in ranking if len(studies) <= _NAMED_IN_HEADLINE else ranking[:1]:
             for rows in filter(
                 None, (metric_rows(studies[name]), margin_rows(studies[name]), moment_rows(studies[name]))
             ):
@@ -112,10 +113,10 @@ class CheckpointResult(Result):
 
     def comparisons(self) -> Iterator[tuple[str, str, Disagreement]]:
         """Yield each checkpoint, the first in rank, and the episodes in which only one of them fell under replay."""
-        studies = self.evaluation.studies
-        outcomes = {name: replay.outcomes for name in self.ranking if (replay := studies[name].replay)}
+        studies, ranking = self.evaluation.studies, self.ranking
+        outcomes = {name: replay.outcomes for name in ranking if (replay := studies[name].replay)}
         for name in list(outcomes)[1:]:
-            yield name, self.ranking[0], Disagreement.of(outcomes[name], outcomes[self.ranking[0]])
+            yield name, ranking[0], Disagreement.of(outcomes[name], outcomes[ranking[0]])
 
     def paragraphs(self, escape: Callable[[str], str], lay_out: Callable[[list[list[str]]], str]) -> Iterator[str]:
         yield from map(escape, filter(None, (self.advice, self.training_advice)))
@@ -123,9 +124,7 @@ class CheckpointResult(Result):
             if title:
                 yield escape(f"{title} {self.rulings[title].reason}.")
             for _, rows in group:
-                yield lay_out(
-                    [[escape(cell) for cell in cells] for cells in (rows[0], *(row.values() for row in rows))]
-                )
+                yield lay_out(table_cells(rows, escape))
         if self.findings:
             yield bullet_list(self.findings, escape)
         yield escape(self.method)
@@ -153,11 +152,10 @@ class CheckpointResult(Result):
             "findings": [finding.to_json() for finding in self.findings],
         }
 
-    def _overview_row(self, name: str) -> dict[str, str]:
+    def _overview_row(self, name: str, counts: Disagreement | None) -> dict[str, str]:
         study, verdict = self.evaluation.studies[name], self.rulings[name].verdict
         row = {"checkpoint": name, "verdict": verdict.upper() if verdict == FAIL else verdict}
         if study.replay:
-            counts = next((one for other, _, one in self.comparisons() if other == name), None)
             row["falls an hour"] = format_estimate(study.replay.summary.per_hour)
             row["worse than the first"] = "" if counts is None else "yes" if counts.first_falls_more else "not shown"
         tolerated_s = study.margins[DELAY].tolerated if study.margins else None

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr
 
+from truelag.analysis.stats.intervals import mean_interval
 from truelag.core.stream import Floats
 
 _MAX_RUNS = 1000
@@ -66,8 +67,7 @@ class Estimate(NamedTuple):
     @property
     def interval(self) -> tuple[float, float]:
         """Return the 95% confidence interval of the mean."""
-        half = float(stdtrit(self.degrees_of_freedom, 0.975)) * math.sqrt(self.variance) if self.variance else 0
-        return self.mean - half, self.mean + half
+        return mean_interval(*self)
 
 
 def log_with_slack(values: ArrayLike, slack: float) -> Floats:

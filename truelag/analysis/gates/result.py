@@ -148,25 +148,26 @@ class Result:
 
     def paragraphs(self, escape: Callable[[str], str], lay_out: Callable[[list[list[str]]], str]) -> Iterator[str]:
         """Yield the text under the headline, given a format's way to escape text and to lay out a table's cells."""
-
-        def table(rows: Sequence[Mapping[str, str]]) -> str:
-            return lay_out([[escape(cell) for cell in cells] for cells in (rows[0], *(row.values() for row in rows))])
-
         if self.advice:
             yield escape(self.advice)
-        yield table(self.rows())
+        yield lay_out(table_cells(self.rows(), escape))
         if remarks := self.remarks():
             yield bullet_list(remarks, escape)
         for name, loop in self.loops.items():
             if cycles := worst_cycle_rows(loop):
                 yield escape(f"The worst cycles of {name}:")
-                yield table(cycles)
+                yield lay_out(table_cells(cycles, escape))
 
     def __str__(self) -> str:
         return "\n\n".join([printable(self.headline), *self.paragraphs(printable, _aligned_table)])
 
     def __repr__(self) -> str:
         return f"<{self.headline}>"
+
+
+def table_cells(rows: Sequence[Mapping[str, str]], escape: Callable[[str], str]) -> list[list[str]]:
+    """Return a table's escaped cells, with the columns' titles as the first row."""
+    return [[escape(cell) for cell in cells] for cells in (rows[0], *(row.values() for row in rows))]
 
 
 def bullet_list(remarks: Sequence[Finding], escape: Callable[[str], str]) -> str:

@@ -1,4 +1,4 @@
-"""Compute 95% confidence intervals for shares, and for percentiles of correlated samples.
+"""Compute 95% confidence intervals for shares, means, and percentiles of correlated samples.
 
 Delays come in bursts, so a thousand samples above p99 may be only three events. The interval is Wilson's binomial
 interval for the effective sample size: the number of independent samples that would vary as much as the indicator `x >
@@ -67,6 +67,14 @@ def share_interval(share: float, trials: float) -> tuple[float, float]:
     return max(_wilson_limit(share - 0.5 / trials, trials, -_Z), 0), min(
         _wilson_limit(share + 0.5 / trials, trials, _Z), 1
     )
+
+
+def mean_interval(mean: float, variance: float, degrees_of_freedom: float) -> tuple[float, float]:
+    """Return Student's confidence interval, given the variance of the mean."""
+    from scipy.special import stdtrit  # slow to import, and `stats` needs no mean's interval
+
+    half = float(stdtrit(degrees_of_freedom, 0.975)) * math.sqrt(variance) if variance else 0
+    return mean - half, mean + half
 
 
 def samples_needed(share: float) -> int:

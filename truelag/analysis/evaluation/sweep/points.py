@@ -6,10 +6,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from truelag.analysis.evaluation.sweep.copies import Copies
-from truelag.analysis.stats.intervals import share_interval
+from truelag.analysis.stats.intervals import mean_interval, share_interval
 
 
 class Point(NamedTuple):
@@ -53,6 +52,5 @@ def estimate(level: float, trials: list[Copies], name: str) -> Point | None:
             effective = min(max(mean * (1 - mean) / variance, effective), most) if variance else most
         low, high = map(float, share_interval(mean, effective))
     elif math.sqrt(variance) > 1e-12 * abs(mean):
-        half = stdtrit(max(effective_seeds - 1, 1), 0.975) * math.sqrt(variance)
-        low, high = float(mean - half), float(mean + half)
+        low, high = mean_interval(float(mean), variance, max(effective_seeds - 1, 1))
     return Point(level, total, int(episodes.sum()), low, high, is_flag, count)
