@@ -54,21 +54,31 @@ def test_one_stall_in_an_hour_fails_and_is_found():
     assert policy["margins"]["scale"]["fails_at"] == 0.5
 
 
-@pytest.mark.parametrize(("max_age_s", "delay_s"), [(0.05, 0.08), (0.55, 0.6), (0.7, 2)])
+@pytest.mark.parametrize(("max_age_s", "delay_s"), [(0.05, 0.08), (0.55, 0.6), (0.7, 2), (0.7, 25)])
 def test_a_steady_delay_fails_with_no_moment_to_blame(max_age_s, delay_s):
     (policy,) = report({"walker": toy(max_age_s)}, stalling(300, [], base_s=delay_s), episodes=4)["policies"]
     assert (policy["verdict"], policy["replay"]["fall_share"], policy["moments"]) == ("fail", 1, [])
 
 
 @pytest.mark.parametrize("channel", ["action", "observation"])
-@pytest.mark.parametrize("is_lost", [False, True])
-def test_every_fall_is_traced_to_an_outage_that_fills_most_of_an_episode(channel, is_lost):
-    delays_s = stalling(300, [(100, 15)])["action"].delays_s
-    profile = Profile.from_delays({channel: np.where(is_lost & (delays_s > 0.01), np.nan, delays_s)}, 0.02)
-    (policy,) = report({"walker": toy(0.3)}, profile)["policies"]
+@pytest.mark.parametrize("length_s", [15, 60])
+@pytest.mark.parametrize("kind", ["held", "lost", "slow"])
+def test_every_fall_in_a_long_stall_is_traced_to_its_start(channel, length_s, kind):
+    held_s = stalling(300, [(100, length_s)])["action"].delays_s
+    delays_s = np.where(held_s > 0.01, {"held": held_s, "lost": np.nan, "slow": 0.8}[kind], held_s)
+    (policy,) = report({"walker": toy(0.3)}, Profile.from_delays({channel: delays_s}, 0.02))["policies"]
     (moment,) = policy["moments"]
     assert moment["fell"] == policy["replay"]["fell"] > 10
-    assert (moment["time_s"], moment["age_s"]) == pytest.approx((100, 15), abs=0.05)
+    assert moment["met"] == pytest.approx(moment["fell"], abs=1)  # one may meet only its last 0.3 s
+    assert (moment["channel"], moment["time_s"]) == (channel, pytest.approx(100))
+    assert moment["age_s"] == pytest.approx(0.8 if kind == "slow" else length_s, abs=0.05)
+
+
+def test_stalls_at_the_ends_of_a_recording_and_close_together_are_each_found():
+    stalls = [(0, 0.6), (50, 10), (60.5, 0.6), (119, 1)]
+    (policy,) = report({"walker": toy(0.3)}, stalling(120, stalls), episodes=400)["policies"]
+    assert sum(one["fell"] for one in policy["moments"]) == policy["replay"]["fell"]
+    assert {50, 60.5, 119} <= {one["time_s"] for one in policy["moments"]} <= {time_s for time_s, _ in stalls}
 
 
 def test_a_few_falls_are_confirmed_on_fresh_seeds():
