@@ -131,7 +131,9 @@ def test_a_terminal_shows_progress_and_figures_so_far(tmp_path):
         ("probe 127.0.0.1:70000 -o run", "is not HOST:PORT"),
         ("probe 127.0.0.1 -o log.csv", "is not a run"),
         ("reflect --listen 127.0.0.1:0 --allow everyone", "--allow"),
-        ("emulate log.csv --channel a --listen 127.0.0.1:0 --to 127.0.0.1:9", "not valid JSON.*`truelag profile`"),
+        ("emulate log.csv --channel a --listen 127.0.0.1:0 --to 127.0.0.1:9", "not a truelag profile"),
+        ("export log.csv", "log.csv: not a truelag profile.*`truelag profile` makes one"),
+        ("export .", "is a folder.*`truelag profile` makes one"),
     ],
 )
 def test_bad_input_is_one_line_and_exit_code_2_and_writes_nothing(write, tmp_path, arguments, message):

@@ -177,7 +177,7 @@ def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
 def parse_document(text: str, path: PathLike, kind: str, newest: int, hint: str = "") -> dict[str, Any]:
     """Return what `read_document` would, given the text of the file. `hint` ends the error for another kind of file."""
     try:
-        document = parse_json(text)
+        document = parse_json(text) if text.lstrip().startswith("{") else None
     except json.JSONDecodeError as error:
         raise TruelagError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "

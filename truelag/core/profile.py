@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from typing import Any, Iterable, Iterator, Mapping, Sequence
 
@@ -20,6 +21,7 @@ from truelag.core.units import MISSING, SECOND, to_ns
 
 PROFILE_FORMAT = 1
 MAX_BYTES = 2_000_000
+_FROM_A_RECORDING = " `truelag profile` makes one from a recording."
 _ONE_CLOCK = "one_clock"  # a key of the file's provenance
 
 
@@ -35,6 +37,8 @@ class Profile(Mapping[str, Channel]):
     @classmethod
     def load(cls, path: PathLike) -> Profile:
         """Read a profile from its JSON file."""
+        if os.path.isdir(path):
+            raise TruelagError(f"{path}: is a folder, and a profile is a JSON file.{_FROM_A_RECORDING}")
         profile = from_json(read_text(path), str(path))
         return cls(profile.values(), profile.provenance)
 
@@ -106,7 +110,7 @@ class Profile(Mapping[str, Channel]):
 
 def from_json(text: str, path: str) -> Profile:
     """Return the profile in the text of a file. `path` names it in errors."""
-    document = parse_document(text, path, "profile", PROFILE_FORMAT, " `truelag profile` makes one from a recording.")
+    document = parse_document(text, path, "profile", PROFILE_FORMAT, _FROM_A_RECORDING)
     known = ("format", "format_version", "summary", "provenance", "channels")
     for key in document:
         if key not in known:
