@@ -16,13 +16,14 @@ from truelag.core.findings import Finding
 from truelag.core.units import format_duration
 
 _CHECK_SET_UP = (
-    "Check that --model is the robot that it was trained on, and that the gains and observations are its own."
+    "If it walks in the simulator that trained it, the set-up is wrong. Check that --model is the robot that it was "
+    "trained on, and that the gains and observations are its own."
 )
 _FAULTS = {
-    FALLS: f"It falls with no delay and no pushes, so the set-up is wrong. {_CHECK_SET_UP}",
+    FALLS: f"It falls with no delay and no pushes. {_CHECK_SET_UP}",
     FALLS_WHEN_PUSHED: "It falls with no delay, but only when pushed, so the set-up is wrong or the pushes are too "
     "strong for it. Give a gentler --push, or --push 0.",
-    STANDS_STILL: f"It does not walk at the commanded speed with no delay, so the set-up is wrong. {_CHECK_SET_UP}",
+    STANDS_STILL: f"It does not walk at the commanded speed with no delay. {_CHECK_SET_UP}",
 }
 _WORSE_TRACKING_SHARE = 0.25
 _SLOW_LOOP_SHARES = (0.6, 0.97)  # of the trained rate: what a loop that sleeps after its work reaches

@@ -29,7 +29,8 @@ def judge(study: Study, plan: Plan, profile: str, max_per_hour: float | None) ->
     if study.fault:
         count = f"falls in {study.no_delay.fell:,} of {count_of(study.no_delay.episodes, 'episode')}"
         what = "does not follow its command" if study.fault == STANDS_STILL else count
-        why = "the set-up is wrong" + " or the pushes are too strong" * (study.fault == FALLS_WHEN_PUSHED)
+        other = "the pushes are too strong" if study.fault == FALLS_WHEN_PUSHED else "it has not learned to walk"
+        why = f"the set-up is wrong or {other}"
         return Ruling(INCONCLUSIVE, f"{what} even with no delay, so {why}", "fails even with no delay")
     if study.replay is None:
         delay, remedy = _delay_margin(study.margins[DELAY]), "Give --profile to test it on your lab's timing."
