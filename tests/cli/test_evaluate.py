@@ -143,7 +143,7 @@ def test_an_episode_does_not_run_on_a_worker_with_other_files(g1, tmp_path):
             return other._submit(call)
 
         count, workers = itertools.count(), replace(one, _submit=submit)
-        with pytest.raises(TruelagError, match=r"^run: a worker sees another version"):
+        with pytest.raises(TruelagError, match=r"^run: a worker on \S+ sees another version"):
             evaluate({"run": Sources(tmp_path / "run", g1.model)}, plan, workers, lambda *_: None)
 
 

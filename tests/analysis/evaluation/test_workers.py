@@ -1,5 +1,6 @@
 import contextlib
 import os
+import subprocess
 import sys
 import threading
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 import labs
 import psutil
 import pytest
-from support import ROOT, Background, cli, cli_json, refusal, wait_until
+from support import ROOT, TRUELAG, Background, cli, cli_json, refusal, wait_until
 
 from truelag import Profile, TruelagError
 from truelag.analysis.evaluation import cluster
@@ -164,10 +165,23 @@ def test_a_worker_with_other_files_is_refused(tmp_path, monkeypatch):
     PROFILE.save("lab.json")
     (tmp_path / "walk.py").write_text(WALK)
     task = Task("walk.py:run", Path("lab.json"), "action")
-    call = partial(run_trial, task, task.shared_files(), Trial(task.policy, "scale", 1, 0))
+    call = task.shared_files().checked(run_trial, task, Trial(task.policy, "scale", 1, 0))
     (tmp_path / "walk.py").write_text(WALK.replace("> 1", "> 2"))
-    with pytest.raises(TruelagError, match="a worker sees another version"):
+    with pytest.raises(TruelagError, match=r"a worker on \S+ sees another version"):
         results(None, {0: call}, jobs=1)
+    os.remove("lab.json")
+    with pytest.raises(TruelagError, match=r"a worker on \S+ cannot read the files \(lab.json: .* the same paths"):
+        results(None, {0: call}, jobs=1)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
+def test_a_signal_to_the_whole_process_group_is_a_stop_and_no_crash(tmp_path):
+    PROFILE.save(tmp_path / "lab.json")
+    (tmp_path / "walk.py").write_text("import os, signal\ndef run(profile, seed): os.killpg(0, signal.SIGTERM)")
+    few = "--delays", "0", "--scales", "1", "--seeds", "1"  # so that all are submitted before the signal
+    sweep = (*TRUELAG, "sweep", "lab.json", "--policy", "walk:run", *few, "--jobs", "1", "-o", "out")
+    done = subprocess.run(sweep, cwd=tmp_path, start_new_session=True, capture_output=True, text=True)
+    assert (done.returncode, "out: stopped with" in done.stderr) == (2, True), done.stderr
 
 
 def test_clusters_in_trouble(empty, tmp_path, monkeypatch):

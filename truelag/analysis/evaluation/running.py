@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -13,7 +12,7 @@ from truelag.analysis.evaluation.checkpoint.sources import Sources, digest
 from truelag.analysis.evaluation.margins import KINDS
 from truelag.analysis.evaluation.outcome import Outcome
 from truelag.analysis.evaluation.scenario import usual_commands
-from truelag.analysis.evaluation.shared_files import SharedFiles, check_files, run_checked
+from truelag.analysis.evaluation.shared_files import SharedFiles
 from truelag.analysis.evaluation.study import Examiner, Plan, Study
 from truelag.analysis.evaluation.trial import describe, run_timed
 from truelag.analysis.evaluation.workers import Workers
@@ -30,10 +29,8 @@ def evaluate(
     checkpoints: Mapping[str, Sources], plan: Plan, workers: Workers, watch: Callable[[float, str], None]
 ) -> Evaluation:
     """Run the plan on each checkpoint. `watch` is told roughly what share is done, and a line of status."""
-    descriptions = dict(workers.run({name: functools.partial(describe, one) for name, one in checkpoints.items()}))
-    files = {name: SharedFiles(name, descriptions[name].digest, digest, one) for name, one in checkpoints.items()}
-    for one in files.values():
-        check_files(one)
+    files = {name: SharedFiles.of(name, digest, one) for name, one in checkpoints.items()}
+    descriptions = dict(workers.run({name: files[name].checked(describe, one) for name, one in checkpoints.items()}))
     commands = plan.conditions.commands or usual_commands(one.command_ranges for one in descriptions.values())
     plan = replace(plan, conditions=plan.conditions._replace(commands=commands))
     searched = sum(math.log2(len(kind.levels) + 1) for kind in KINDS.values()) * plan.margin_episodes
@@ -49,9 +46,7 @@ def evaluate(
         return [outcomes[index] for index in range(len(episodes))]
 
     works = {
-        name: Examiner(
-            plan, descriptions[name], functools.partial(run_checked, files[name], run_timed, sources)
-        ).study()
+        name: Examiner(plan, descriptions[name], files[name].checked(run_timed, sources)).study()
         for name, sources in checkpoints.items()
     }
     return Evaluation(plan, finish(together(works), run_round))

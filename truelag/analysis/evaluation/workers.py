@@ -58,6 +58,7 @@ class Workers:
                     raise result.to_error()
                 yield keys.pop(future), result
         except BrokenExecutor:
+            self._check_stop()  # `timeout` and CI runners signal the whole process group
             remedy = "Try fewer --jobs, or on a cluster fewer threads for each worker."
             raise CrashedError(f"A policy's process crashed, or ran out of memory. {remedy}") from None
 

@@ -32,13 +32,14 @@ def run_sweep(
     left = len(trials)
     try:
         timing = hashlib.sha256(read_bytes(tasks[0].profile) + tasks[0].channel.encode()).hexdigest()
-        shared = {task.policy: (task, task.shared_files()) for task in tasks}
-        found = dict(workers.run({policy: partial(inspect_policy, *both) for policy, both in shared.items()}))
-        journal = Journal(folder, timing, {policy: found[policy].digest for policy in shared}, force=force)
+        files = {task.policy: task.shared_files() for task in tasks}
+        found = dict(workers.run({task.policy: files[task.policy].checked(inspect_policy, task) for task in tasks}))
+        journal = Journal(folder, timing, {policy: found[policy].digest for policy in files}, force=force)
         names: dict[str, set[str]] = {}
         for trial in filter(journal.results.__contains__, trials):
             _check_names(names, trial, journal.results[trial])
-        calls = {one: partial(run_trial, *shared[one.policy], one) for one in trials if one not in journal.results}
+        run = {task.policy: files[task.policy].checked(run_trial, task) for task in tasks}
+        calls = {one: partial(run[one.policy], one) for one in trials if one not in journal.results}
         left = len(calls)
         for trial, result in workers.run(calls):
             _check_names(names, trial, result)
@@ -50,7 +51,7 @@ def run_sweep(
         raise TruelagError(f"{folder}: stopped with {rest} trials to go. The same command goes on from here.") from None
     except CrashedError as error:
         raise TruelagError(f"{folder}: {error} What was done is kept.") from None
-    assumptions = [f"{policy}: {text}" for policy in shared for text in found[policy].assumptions]
+    assumptions = [f"{policy}: {text}" for policy in files for text in found[policy].assumptions]
     return {trial: journal.results[trial] for trial in trials}, assumptions
 
 

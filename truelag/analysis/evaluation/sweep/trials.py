@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from truelag.analysis.evaluation.checkpoint.sources import Sources, digest
 from truelag.analysis.evaluation.scenario import Conditions
-from truelag.analysis.evaluation.shared_files import SharedFiles, check_files
+from truelag.analysis.evaluation.shared_files import SharedFiles
 from truelag.analysis.evaluation.sweep.results import BUILT_IN, SCALE, Result, Trial, to_result
 from truelag.analysis.evaluation.timing import channels_of
 from truelag.analysis.evaluation.trial import describe, run_seed
@@ -49,7 +49,7 @@ class Task(NamedTuple):
 
     def shared_files(self) -> SharedFiles:
         """Return what a worker needs to check that it has this machine's files."""
-        return SharedFiles(f"{self.policy} under {self.profile}", self._digest_files(), Task._digest_files, self)
+        return SharedFiles.of(f"{self.policy} and {self.profile}", Task._digest_files, self)
 
     def _digest_files(self) -> str:
         """Return a digest of the files that the task names, as this machine has them. It imports nothing."""
@@ -72,9 +72,8 @@ class _TrackedProfile(Profile):
         return super().__getitem__(name)
 
 
-def run_trial(task: Task, files: SharedFiles, trial: Trial) -> Result:
-    """Return what the policy measured. `files` are the task's, on the machine where the command runs."""
-    check_files(files)
+def run_trial(task: Task, trial: Trial) -> Result:
+    """Return what the policy measured."""
     channel = task.channel
     profile = _TrackedProfile(_timing(task, trial.axis, trial.level).values())
     where = f"{trial.policy}, with seed {trial.seed} and {trial.axis} {trial.level:g}"
@@ -98,9 +97,8 @@ def run_trial(task: Task, files: SharedFiles, trial: Trial) -> Result:
     return result
 
 
-def inspect_policy(task: Task, files: SharedFiles) -> Inspection:
+def inspect_policy(task: Task) -> Inspection:
     """Load a policy. Its digest covers a function's own file, or a checkpoint's files and conditions."""
-    check_files(files)
     if task.checkpoint:
         sources, conditions = task.checkpoint
         found = describe(sources)
