@@ -62,10 +62,10 @@ class _Stalls(NamedTuple):
         longest_ns = waits_ns.reduce_runs(np.maximum, first, end)
         return cls(name, part.duration_s, starts_ns / SECOND, (ends_ns - starts_ns) / SECOND, longest_ns / SECOND)
 
-    def during(self, start: Start, from_s: float, to_s: float, which: int | slice = slice(None)) -> Bools:
-        """Return whether each stall overlaps this part of an episode. The recording wraps at its end."""
-        ahead_s = (self.starts_s[which] - start.position * self.duration_s - from_s) % self.duration_s
-        overlaps: Bools = (ahead_s <= to_s - from_s) | (self.duration_s - ahead_s < self.lengths_s[which])
+    def overlap(self, which: int | slice, from_s: float | Floats, span_s: float | Floats) -> Bools:
+        """Return whether these stalls overlap these spans of the recording, which wraps at its end."""
+        ahead_s = (self.starts_s[which] - from_s) % self.duration_s
+        overlaps: Bools = (ahead_s <= span_s) | (self.duration_s - ahead_s < self.lengths_s[which])
         return overlaps
 
 
@@ -105,14 +105,19 @@ def _cause(stalls: list[_Stalls], episode: Replayed, timing: Timing, episodes: S
     ages_s, fall, start = Schedule.of(timing).ages_s(timing), round(episode.stood_s / timing.dt_s), episode.start
     first = max(fall - round(_BEFORE_FALL_S / timing.dt_s), 0)
     peak = first + int(ages_s[first:fall].argmax())
-    span_s = peak * timing.dt_s - ages_s[peak], peak * timing.dt_s
-    candidates = [(one, int(index)) for one in stalls for index in np.flatnonzero(one.during(start, *span_s))]
+    sampled_s = peak * timing.dt_s - ages_s[peak]
+    candidates = [
+        (one, int(index))
+        for one in stalls
+        for index in np.flatnonzero(one.overlap(slice(None), start.position * one.duration_s + sampled_s, ages_s[peak]))
+    ]
     if not candidates:
         return None
     worst, index = max(candidates, key=lambda pair: pair[0].waits_s[pair[1]])
     while peak + 1 < len(ages_s) and ages_s[peak + 1] > ages_s[peak]:  # the stall may outlast the robot
         peak += 1
     age_s = max(ages_s[peak], worst.waits_s[index])  # and the episode
-    others = (one for one in episodes if one.start.recording == start.recording)
-    met = sum(bool(worst.during(one.start, 0, one.stood_s, index)) for one in others)
+    others = [one for one in episodes if one.start.recording == start.recording]
+    begins_s = np.array([one.start.position for one in others]) * worst.duration_s
+    met = int(worst.overlap(index, begins_s, np.array([one.stood_s for one in others])).sum())
     return Moment(start.recording, worst.channel, float(worst.starts_s[index]), float(age_s), 1, met)
