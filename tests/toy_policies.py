@@ -18,7 +18,7 @@ from truelag.analysis.profiling.control_loop import control_loop
 from truelag.analysis.profiling.export.advice import advise
 
 DT_S, PERIOD_S = 0.01, 0.02
-DESCRIPTION = Description("a toy", DT_S, PERIOD_S, None, True, [], "")
+DESCRIPTION = Description("a toy", DT_S, PERIOD_S, None, True, [])
 CONDITIONS = Conditions(0.5, ((0.0, 1.0), (0.0, 0.0), (0.0, 0.0)))
 HUMANOID = (  # each body's parent and position: a pelvis, two legs, a torso and two arms
     [0, 0, 1, 0, 3, 0, 5, 6, 5, 8],

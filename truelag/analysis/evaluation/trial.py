@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from truelag.analysis.evaluation.checkpoint.sources import Sources, digest
+from truelag.analysis.evaluation.checkpoint.sources import Sources
 from truelag.analysis.evaluation.outcome import Outcome
 from truelag.analysis.evaluation.scenario import EPISODE_S, Conditions, Scenario, usual_commands
 from truelag.analysis.evaluation.timing import Start, Timing, channels_of
@@ -29,7 +29,6 @@ class Description(NamedTuple):
     command_ranges: Floats | None
     takes_command: bool
     assumptions: list[str]
-    digest: str  # of its files, as the worker sees them
 
 
 def describe(sources: Sources) -> Description:
@@ -37,7 +36,7 @@ def describe(sources: Sources) -> Description:
     robot = _robot(sources)
     timing = float(robot.model.opt.timestep), robot.period_s
     commands = robot.command_ranges, robot.takes_command
-    return Description(robot.description, *timing, *commands, robot.assumptions, digest(sources))
+    return Description(robot.description, *timing, *commands, robot.assumptions)
 
 
 def run_timed(sources: Sources, conditions: Conditions, seed: int, timing: Timing, *, film: bool = False) -> Outcome:

@@ -101,9 +101,8 @@ def inspect_policy(task: Task) -> Inspection:
     """Load a policy. Its digest covers a function's own file, or a checkpoint's files and conditions."""
     if task.checkpoint:
         sources, conditions = task.checkpoint
-        found = describe(sources)
-        both = f"{found.digest} {tuple(conditions)}"
-        return Inspection(hashlib.sha256(both.encode()).hexdigest(), tuple(found.assumptions))
+        both = f"{digest(sources)} {tuple(conditions)}"
+        return Inspection(hashlib.sha256(both.encode()).hexdigest(), tuple(describe(sources).assumptions))
     if task.policy == BUILT_IN:
         return Inspection("")
     path = getattr(sys.modules.get(getattr(_import_policy(task.policy), "__module__", "")), "__file__", None)
