@@ -147,6 +147,10 @@ def test_an_episode_does_not_run_on_a_worker_with_other_files(g1, tmp_path):
             evaluate({"run": Sources(tmp_path / "run", g1.model)}, plan, workers, lambda *_: None)
 
 
+def test_a_missing_scene_is_refused_with_its_flag(g1, tmp_path):
+    assert "Give the robot's MJCF scene as --model" in refusal("evaluate", g1.policy, "--model", tmp_path / "g1.xml")
+
+
 def test_checkpoints_get_short_names_that_differ():
     paths = "a/run1/exported/policy.onnx", "a/run2", "b/run2", "zero.onnx", "c/exported/policy.onnx", "c", "c/"
     names = "run1", "a/run2", "b/run2", "zero.onnx", "policy.onnx", "c"

@@ -8,7 +8,7 @@ from truelag.analysis.evaluation.checkpoint.mjlab_metadata import joint_names_in
 from truelag.analysis.evaluation.checkpoint.networks import Network, load_network
 from truelag.analysis.evaluation.checkpoint.robot import Robot
 from truelag.analysis.evaluation.checkpoint.scene import build_scene
-from truelag.analysis.evaluation.checkpoint.sources import Sources, find_config, find_network
+from truelag.analysis.evaluation.checkpoint.sources import Sources, find_config, find_network, find_scene
 from truelag.analysis.evaluation.checkpoint.terms import check_known
 
 
@@ -19,5 +19,5 @@ def load_robot(sources: Sources) -> Robot:
     assumptions: list[str] = []
     form, setup = gather_setup(path, network.metadata, find_config(sources), hook, assumptions)
     check_known(setup, hook)
-    scene = build_scene(sources.model, setup, joint_names_in(network.metadata), assumptions)
+    scene = build_scene(find_scene(sources.model), setup, joint_names_in(network.metadata), assumptions)
     return Robot(network, setup, scene, hook, form, assumptions)

@@ -35,9 +35,6 @@ class Scene(NamedTuple):
 
 def build_scene(path: Path, setup: Setup, trained_names: list[str], assumptions: list[str]) -> Scene:
     """Return the scene with the set-up's PD loop in place of its actuators, and the robot standing on a floor."""
-    if not path.is_file() or path.suffix != ".xml":
-        problem = "MuJoCo reads a scene only if its name ends in .xml" if path.is_file() else "there is no such file"
-        raise TruelagError(f"{path}: {problem}. Give the robot's MJCF scene as --model.")
     try:
         spec = mujoco.MjSpec.from_file(str(path))
         original = spec.compile()

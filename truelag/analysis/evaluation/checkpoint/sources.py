@@ -59,6 +59,14 @@ def find_network(policy: Path) -> Path:
     raise TruelagError(f"{policy}: has no ONNX or TorchScript file. Give the folder that has exported/policy.onnx.")
 
 
+def find_scene(model: Path) -> Path:
+    """Return the scene's file, or raise an error if MuJoCo could not open it."""
+    if not model.is_file() or model.suffix != ".xml":
+        problem = "MuJoCo reads a scene only if its name ends in .xml" if model.is_file() else "there is no such file"
+        raise TruelagError(f"{model}: {problem}. Give the robot's MJCF scene as --model.")
+    return model
+
+
 def find_config(sources: Sources) -> Path | None:
     """Return the YAML file that the user gave, or else the one that the exporter leaves near the network."""
     if sources.config:
@@ -78,8 +86,8 @@ def find_config(sources: Sources) -> Path | None:
 
 def digest(sources: Sources) -> str:
     """Return a hash of the content of every file that decides the result. It does not depend on where they are."""
-    network = find_network(sources.policy)
-    files = [network, *_external_weights(network), find_config(sources), *_scene_files(sources.model), sources.hook]
+    network, scene = find_network(sources.policy), find_scene(sources.model)
+    files = [network, *_external_weights(network), find_config(sources), *_scene_files(scene), sources.hook]
     total = hashlib.sha256()
     for file in files:
         total.update(hashlib.sha256(read_bytes(file) if file else b"").digest())
