@@ -116,7 +116,7 @@ def _cause(stalls: list[_Stalls], episode: Replayed, timing: Timing, episodes: S
     worst, index = max(candidates, key=lambda pair: pair[0].waits_s[pair[1]])
     while peak + 1 < len(ages_s) and ages_s[peak + 1] > ages_s[peak]:  # the stall may outlast the robot
         peak += 1
-    age_s = max(ages_s[peak], worst.waits_s[index])  # and the episode
+    age_s = max(ages_s[peak], worst.waits_s[index])  # the episode may hold only part of the stall
     others = [one for one in episodes if one.start.recording == start.recording]
     begins_s = np.array([one.start.position for one in others]) * worst.duration_s
     met = int(worst.overlap(index, begins_s, np.array([one.stood_s for one in others])).sum())
