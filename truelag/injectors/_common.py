@@ -51,17 +51,15 @@ def check_options(options: Mapping[str, Any], where: str, *, without: tuple[str,
     return dict(options)
 
 
-def load_channel(profile: PathLike, name: str) -> Channel:
-    """Load a channel from the path of a profile and the channel's name.
-
-    A Profile or Channel object is refused, because simulators copy their configuration, log it and send it to other
-    processes as plain values.
-    """
-    if isinstance(profile, (Profile, Channel)) or not isinstance(name, str):
+def load_channel(profile: PathLike | Profile, name: str) -> Channel:
+    """Return the channel of this name, from a profile or the path of one."""
+    if isinstance(profile, Channel) or not isinstance(name, str):
         raise TruelagError(
-            'A simulator\'s configuration takes the path of a profile and the name of a channel, like "lab.json", '
-            '"action". Write a profile that you made with profile.save(path).'
+            'A simulator\'s configuration takes a profile, or its path, and the name of a channel, like "lab.json", '
+            '"action".'
         )
+    if isinstance(profile, Profile):
+        return channel_in(profile, "The profile", name)
     return channel_in(Profile.load(profile), profile, name)
 
 
