@@ -7,8 +7,6 @@ Usage: in_isaaclab.py VERSION FOLDER..., where each FOLDER holds a truelag relea
 one FOLDER, the script stores the configurations there instead.
 """
 
-import importlib.abc
-import importlib.machinery
 import os
 import pickle
 import sys
@@ -17,48 +15,27 @@ import warnings
 from pathlib import Path
 from unittest.mock import MagicMock
 
+import isaac_mocks  # noqa: F401
 import pytest
 import torch
-
-MOCKED = ("carb", "isaacsim", "isaaclab_contrib", "omni", "pxr", "usdrt", "h5py", "hid", "toml", "flatdict")
-
-
-class NamedMock(MagicMock):
-    def _get_child_mock(self, **options):
-        return NamedMock(__name__="anything", **options)
-
-
-class MockImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def find_spec(self, name, path, target=None):
-        return importlib.machinery.ModuleSpec(name, self, is_package=True) if name.partition(".")[0] in MOCKED else None
-
-    def create_module(self, spec):
-        return NamedMock(__spec__=spec, __name__=spec.name, __path__=[])
-
-    def exec_module(self, module):
-        pass
-
-
-sys.meta_path.append(MockImporter())
-
-from isaaclab.actuators import DelayedPDActuator, DelayedPDActuatorCfg  # noqa: E402
-from isaaclab.envs.manager_based_rl_env import ManagerBasedRLEnv  # noqa: E402
-from isaaclab.envs.mdp.actions.actions_cfg import JointEffortActionCfg  # noqa: E402
-from isaaclab.managers import (  # noqa: E402
+from isaaclab.actuators import DelayedPDActuator, DelayedPDActuatorCfg
+from isaaclab.envs.manager_based_rl_env import ManagerBasedRLEnv
+from isaaclab.envs.mdp.actions.actions_cfg import JointEffortActionCfg
+from isaaclab.managers import (
     ActionManager,
     CurriculumTermCfg,
     ObservationGroupCfg,
     ObservationManager,
     ObservationTermCfg,
 )
-from isaaclab.utils.configclass import configclass  # noqa: E402
-from isaaclab.utils.io import dump_yaml, load_yaml  # noqa: E402
-from isaaclab.utils.types import ArticulationActions  # noqa: E402
+from isaaclab.utils.configclass import configclass
+from isaaclab.utils.io import dump_yaml, load_yaml
+from isaaclab.utils.types import ArticulationActions
 
-from truelag import Profile, TruelagError  # noqa: E402
-from truelag.analysis.profiling.control_loop import control_loop  # noqa: E402
-from truelag.analysis.profiling.export.advice import advise  # noqa: E402
-from truelag.injectors.isaaclab import age, delay_action, delay_observation, ramp, randomise  # noqa: E402
+from truelag import Profile, TruelagError
+from truelag.analysis.profiling.control_loop import control_loop
+from truelag.analysis.profiling.export.advice import advise
+from truelag.injectors.isaaclab import age, delay_action, delay_observation, ramp, randomise
 
 SENSORS = ("base_ang_vel", "projected_gravity", "joint_pos", "joint_vel")
 MANAGERS = ("recorder", "termination", "reward", "command", "event", "curriculum")
