@@ -45,8 +45,9 @@ class Model:
         if advance and k // case["send_every"] > (k - 1) // case["send_every"]:
             position = (case["start"] + now - self.episode_start) % self.duration
             delay = self.delays[bisect.bisect_right(self.times, position) - 1]
-            if delay != MISSING and delay <= case["max_delay"] * MS:
-                self.messages.append((now, now + delay // MS, value))
+            late = max(delay // MS * case.get("scale", 1) + case.get("offset", 0), 0)
+            if delay != MISSING and late <= case["max_delay"]:
+                self.messages.append((now, now + late, value))
         moments = range(now, now + case["dt"]) if case["interpolate"] else [now]
         shown = [self.newest_at(moment) for moment in moments]
         return sum(value for _, _, value in shown) / len(shown), sum(now - sent for sent, _, _ in shown) / len(shown)
@@ -90,33 +91,13 @@ CASES = st.fixed_dictionaries(
 )
 
 
+def arguments_for(case):
+    """Return a line's arguments for one of `CASES`, which may also have a constant `scale` and `offset`."""
+    seconds = {key: case[key] / 1000 for key in ("dt", "start", "max_delay", "offset") if key in case}
+    others = {key: case[key] for key in ("channel", "send_every", "initial", "interpolate", "scale") if key in case}
+    return {**seconds, **others}
+
+
 def line_for(case, **options):
     """Return the DelayLine for one of `CASES`. `options` override its arguments."""
-    seconds = {key: case[key] / 1000 for key in ("dt", "start", "max_delay")}
-    others = {key: case[key] for key in ("send_every", "initial", "interpolate")}
-    return DelayLine(case["channel"], ENVS, **{**seconds, **others, **options})
-
-
-def check_against_the_model(case, convert, **options):
-    """Check every output and age of 80 steps against `Model`. `convert` turns numpy inputs into the line's kind."""
-    line, models = line_for(case, **options), [Model(case) for _ in range(ENVS)]
-    results, wanted = [], []
-
-    def step_both(k, values, advance):
-        results.append((line.step(convert(values.astype(float)), advance=advance).tolist(), line.age.tolist()))
-        wanted.append([model.step(k, value, advance) for model, value in zip(models, values.tolist())])
-
-    for k, values in enumerate(np.random.default_rng(0).integers(0, 1000, (80, ENVS))):
-        if k in case["resets"]:
-            line.reset(convert(np.array(case["resets"][k], dtype=np.int64)))
-            for env in case["resets"][k]:
-                models[env].reset()
-        if k and case["again"]:
-            step_both(k - 1, values + 1, advance=False)
-        step_both(k, values, advance=True)
-    (outputs, ages), (wanted_outputs, wanted_ages_ms) = (
-        np.transpose(results, (1, 0, 2)),
-        np.transpose(wanted, (2, 0, 1)),
-    )
-    np.testing.assert_allclose(outputs, wanted_outputs, rtol=0, atol=1e-3 if case["interpolate"] else 0)
-    np.testing.assert_allclose(ages, wanted_ages_ms / 1000, rtol=0, atol=1e-6)
+    return DelayLine(num_envs=ENVS, **{**arguments_for(case), **options})

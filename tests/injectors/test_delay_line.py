@@ -1,4 +1,4 @@
-"""Check DelayLine against a reference model, on numpy and torch, eager and compiled."""
+"""Check DelayLine's interface on numpy and torch, eager and compiled. test_engines.py checks its outputs."""
 
 import copy
 import io
@@ -9,9 +9,9 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from lines import CASES, ENVS, channel_of, check_against_the_model, counter, line_for
+from lines import CASES, ENVS, channel_of, counter, line_for
 
 from truelag import Channel, Profile, TruelagError, TruelagWarning
 from truelag.core.channel import Segments
@@ -20,42 +20,16 @@ from truelag.injectors import DelayLine
 
 
 @pytest.mark.filterwarnings("ignore:.*max_delay")
-class TestAgainstAModel:
-    @settings(max_examples=300)
-    @given(CASES)
-    def test_numpy(self, case):
-        check_against_the_model(case, np.asarray)
-
-    @given(case=CASES, may_wait=st.booleans())
-    def test_torch(self, torch, device, case, may_wait):
-        check_against_the_model(case, lambda array: torch.from_numpy(array).to(device), may_wait=may_wait)
-
-    @given(case=CASES)
-    def test_torch_with_indices_on_the_device_as_on_a_gpu(self, torch, case):
-        from truelag.injectors._engine.backends import backend_of
-
-        with pytest.MonkeyPatch.context() as patch:
-            cpu = backend_of(torch.zeros(1))
-            patch.setattr(cpu, "index_backend", cpu)
-            check_against_the_model(case, torch.from_numpy)
-            lines = [line_for(case, start=None, seed=2**40 + 5) for _ in range(2)]
-            for k in range(40):
-                if k == 9:
-                    lines[0].reset(torch.tensor([0, 2]))
-                    lines[1].reset([0, 2])
-                value = np.full(ENVS, float(k))
-                np.testing.assert_allclose(lines[0].step(torch.from_numpy(value)), lines[1].step(value), atol=1e-3)
-
-    @given(CASES, st.integers(0, 30))
-    def test_a_checkpoint_or_a_copy_resumes_with_the_same_outputs(self, case, steps):
-        line, restored = line_for(case, start=None), line_for(case, start=None)
-        counter(line, steps, ENVS)
-        line.reset([1])
-        state, twin = line.state_dict(), copy.deepcopy(line)
-        wanted = counter(line, 40, ENVS)
-        restored.load_state_dict(state)
-        np.testing.assert_array_equal(counter(restored, 40, ENVS), wanted)
-        np.testing.assert_array_equal(counter(twin, 40, ENVS), wanted)
+@given(CASES, st.integers(0, 30))
+def test_a_checkpoint_or_a_copy_resumes_with_the_same_outputs(case, steps):
+    line, restored = line_for(case, start=None), line_for(case, start=None)
+    counter(line, steps, ENVS)
+    line.reset([1])
+    state, twin = line.state_dict(), copy.deepcopy(line)
+    wanted = counter(line, 40, ENVS)
+    restored.load_state_dict(state)
+    np.testing.assert_array_equal(counter(restored, 40, ENVS), wanted)
+    np.testing.assert_array_equal(counter(twin, 40, ENVS), wanted)
 
 
 @pytest.mark.parametrize("delay", [0, 0.001, 0.0137, 0.02, 0.051])

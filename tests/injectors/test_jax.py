@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
-from lines import CASES, channel_of
+from engines import check_against_numpy, run_jax
+from lines import channel_of
 
-from truelag import Profile, TruelagError
-from truelag.injectors import DelayLine
+from truelag import TruelagError
 
 
 @pytest.fixture(scope="module")
@@ -20,46 +18,11 @@ def pure(jax):
     return DelayLine
 
 
-def check_agreement(jax, pure, channel, dt, steps=80, count=16, **options):
-    """Check that the JAX line gives the numpy line's outputs and ages, through random resets."""
-    random = np.random.default_rng(0)
-    values, resets = (
-        random.integers(0, 1000, (steps, count, 2)).astype(np.float32),
-        random.random((steps, count)) < 0.03,
-    )
-    line, reference = pure(channel, dt, **options), DelayLine(channel, count, dt, **options)
-
-    def step(state, given):
-        state, output = line.step(line.reset(state, given[1]), given[0])
-        return state, (output, line.age(state))
-
-    def episode(env, *given):
-        return jax.lax.scan(step, line.init(given[0][0], env), given)[1]
-
-    outputs, ages = jax.jit(jax.vmap(episode, (0, 1, 1), 1))(np.arange(count), values, resets)
-    for value, done, output, age in zip(values, resets, np.asarray(outputs), np.asarray(ages)):
-        reference.reset(done)
-        np.testing.assert_array_equal(output, reference.step(value))
-        np.testing.assert_allclose(age, reference.age, atol=1e-6)
-
-
-@pytest.mark.filterwarnings("ignore:.*max_delay")
-@pytest.mark.usefixtures("unoptimised_jax")
-@settings(max_examples=30, phases=[Phase.generate])  # shrinking would compile hundreds more
-@given(case=CASES, other=st.none() | CASES, placed=st.booleans(), randomised=st.booleans(), seed=st.integers(0, 2**63))
-def test_it_agrees_with_numpy_under_jit_vmap_and_scan(jax, pure, case, other, placed, randomised, seed):
-    channel = Profile([case["channel"]]).mix(Profile([other["channel"]]))["link"] if other else case["channel"]
-    options = {key: case[key] for key in ("send_every", "initial")} | {"max_delay": case["max_delay"] / 1000}
-    options |= {"start": case["start"] / 1000} if placed else {}
-    options |= {"scale": (0.5, 2), "offset": (-0.002, 0.01)} if randomised else {}
-    check_agreement(jax, pure, channel, case["dt"] / 1000, seed=seed, **options)
-
-
 @pytest.mark.parametrize("wide", [False, True])
-def test_positions_agree_far_past_32_bits(jax, pure, wide):
+def test_positions_agree_far_past_32_bits(jax, wide):
     channel = channel_of(np.random.default_rng(0).uniform(0, 0.03, 300_000), period=0.019_999_999)
     with jax.enable_x64(wide):
-        check_agreement(jax, pure, channel, 0.004_000_001, count=200)
+        check_against_numpy(run_jax, {"channel": channel, "dt": 0.004_000_001}, envs=200)
 
 
 @pytest.mark.usefixtures("unoptimised_jax")

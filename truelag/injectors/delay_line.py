@@ -146,8 +146,7 @@ class DelayLine:
         repeat = not advance and self._step > 0
         step = self._step - repeat
         if self._reset_pending:
-            selection = self._cursor.start_episodes(step)
-            self._lookup.start_episodes(selection)
+            selection = self._lookup.start_episodes(step)
             buffer.restart(step, selection, value if self._initial is None else self._initial, after_send=repeat)
             self._reset_pending = False
         if self._config.schedule.is_due(step) and not repeat:

@@ -14,21 +14,10 @@ import numpy as np
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, optional_import
 from truelag.injectors import _migration
-from truelag.injectors._engine.config import ROUNDING_TOLERANCE, Range, ReplayConfig
-from truelag.injectors._engine.focus import apply_focus
+from truelag.injectors._engine import rules
+from truelag.injectors._engine.config import Range, ReplayConfig
 from truelag.injectors._engine.pickling import PickledJaxLine, added_attributes
-from truelag.injectors._engine.random_draws import (
-    DRAW_BITS,
-    FOCUS,
-    OFFSET,
-    POSITION,
-    RECORDING,
-    SCALE,
-    draw,
-    env_keys,
-    scale_to_range,
-)
-from truelag.injectors._engine.trace_table import TraceLayout
+from truelag.injectors._engine.random_draws import DRAW_BITS, EpisodeDraws, env_keys
 from truelag.injectors._engine.validation import check_int
 
 with optional_import("jax", "truelag.injectors.jax"):
@@ -60,6 +49,24 @@ class State(NamedTuple):
     sent: Any  # twice the step in which the output was sent, plus 1 unless it is the initial value after a reset
 
 
+class _Operations:
+    """Give the rules their operations on the values of one environment."""
+
+    where, ceil = staticmethod(jnp.where), staticmethod(jnp.ceil)
+
+    def take(self, array: Any, rows: Any) -> Any:
+        return array[rows]
+
+    def cast(self, array: Any, like: Any) -> Any:
+        return array.astype(like.dtype)
+
+    def count_reached(self, thresholds: Any, values: Any) -> Any:
+        return (values >= thresholds).sum(dtype=thresholds.dtype)
+
+
+_JAX: Any = _Operations()
+
+
 class DelayLine:
     """Delay one environment's messages. The arguments are those of `truelag.injectors.DelayLine`.
 
@@ -73,8 +80,7 @@ class DelayLine:
     _rows: int
     _layouts: Any  # (recordings, 8): see `_build_tables`
     _shifts: Any
-    _thresholds: Any
-    _focus_starts: Any
+    _starts: rules.Starts
     _lags: Any
     _delays: Any
 
@@ -208,35 +214,28 @@ class DelayLine:
         """
         config, trace, schedule = self._config, self._config.trace, self._config.schedule
         self._rows = config.max_lag * schedule.messages // schedule.steps + 2
-        layout = TraceLayout(*np.array(trace.layouts, dtype=np.int64).T)
+        layout = rules.TraceLayout(*np.array(trace.layouts, dtype=np.int64).T)
         if max(layout.tick.max(), (layout.length // layout.tick).max(), np.prod(schedule)) >= 1 << 30:
             name = config.channel.name
             raise TruelagError(f"Channel {name!r} is too long or too slow for JAX's 32 bits, at this dt.")
         columns = layout.tick, layout.length // layout.tick, layout.segment, layout.first_shift
         columns += (*divmod(layout.stride, layout.tick), *divmod(layout.start, layout.tick))
-        tables = np.transpose(columns), trace.shifts, trace.thresholds, config.recorded_lags()
-        self._layouts, self._shifts, self._thresholds, self._lags = (jnp.asarray(table, jnp.int32) for table in tables)
+        tables = np.transpose(columns), trace.shifts, config.recorded_lags()
+        self._layouts, self._shifts, self._lags = (jnp.asarray(table, jnp.int32) for table in tables)
         self._delays = jnp.asarray(config.delays_in_steps())
-        self._focus_starts = None if trace.focus_starts is None else jnp.asarray(trace.focus_starts, jnp.int32)
+        self._starts = trace.starts(lambda table: jnp.asarray(table, jnp.uint32))
 
     def _start_episode(self, state: State, first: Any) -> State:
         """Return a state with a new recording, position, scale and offset, whose output is `first`."""
-
-        def drawn(quantity: int) -> Any:
-            return draw(quantity, state.identity, state.resets, np.uint32)
-
-        recording = (drawn(RECORDING).astype(jnp.int32) >= self._thresholds).sum(dtype=jnp.int32)
-        position = drawn(POSITION).astype(jnp.int32)
-        if self._focus_starts is not None:
-            share = self._config.trace.focus
-            recording, position = apply_focus(share, self._focus_starts, drawn(FOCUS), recording, position, jnp.where)
+        draws = EpisodeDraws(state.identity, state.resets, np.uint32)
+        episode = rules.draw_episode(_JAX, draws, self._starts, state.ranges, state.drawn)
+        recording, position = jnp.asarray(episode.recording, jnp.int32), episode.position
         units, ticks, *_, tick, part = self._layouts[recording]
         if not self._config.trace.has_start:
             tick, rest = _multiply_high(ticks, position)
             part, _ = _multiply_high(units, rest)
-        draws = jnp.stack([drawn(SCALE), drawn(OFFSET)]).astype(jnp.float32)
         return state._replace(
-            drawn=scale_to_range(state.ranges[:, 0], state.ranges[:, 1], draws),
+            drawn=jnp.stack([episode.scale, episode.offset]),
             recording=recording,
             tick=tick,
             part=part,
@@ -247,11 +246,11 @@ class DelayLine:
     def _lag(self, state: State) -> Any:
         """Return the lag in steps of a message sent at the current position, or -1 if it is lost."""
         _, _, segment, first_shift, *_ = self._layouts[state.recording]
-        row = state.tick + self._shifts[first_shift + state.tick // segment]
+        layout = self._config.trace.layouts[0]._replace(segment=segment, first_shift=first_shift)
+        row = rules.trace_row(_JAX, layout, self._shifts, state.tick)
         if not self._config.is_randomised:
             return self._lags[row]
-        delays, lost = self._config.randomise_delays(self._delays[row], *state.drawn)
-        return jnp.where(lost, -1, jnp.ceil(delays - ROUNDING_TOLERANCE).astype(jnp.int32))
+        return rules.randomised_lag(_JAX, self._config.limits, 1, self._delays[row], *state.drawn).astype(jnp.int32)
 
     def _advance(self, state: State) -> State:
         """Return the state with its step count and its position one step further on."""

@@ -51,6 +51,13 @@ class Backend:
     def where(self, condition: Array, if_true: Array, if_false: Array) -> Array:
         return np.where(condition, if_true, if_false)
 
+    def ceil(self, array: Array) -> Array:
+        return np.ceil(array)
+
+    def count_reached(self, thresholds: Array, values: Array) -> Array:
+        """Return the number of `thresholds`, which are sorted, that each value reaches or exceeds."""
+        return (values[:, None] >= thresholds).sum(1)
+
     def take(self, array: Array, rows: Array) -> Array:
         """Return a copy of `array[rows]`."""
         return array.take(rows, axis=0)
@@ -127,6 +134,9 @@ class TorchBackend(Backend):
 
     def where(self, condition: Array, if_true: Array, if_false: Array) -> Array:
         return self.torch.where(condition, if_true, if_false)
+
+    def ceil(self, array: Array) -> Array:
+        return array.ceil()
 
     def take(self, array: Array, rows: Array) -> Array:
         if array.dtype in self._signed:

@@ -15,15 +15,13 @@ from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.stream import Ints
 from truelag.core.units import MISSING, SECOND, format_duration, format_share, to_ns
+from truelag.injectors._engine import rules
 from truelag.injectors._engine.backends import Array
 from truelag.injectors._engine.focus import check_focus, focus_table
 from truelag.injectors._engine.trace_table import TraceTable
 from truelag.injectors._engine.validation import check_channel, check_dt, check_range, warn
 
 Range = Union[float, Tuple[float, float]]
-
-ROUNDING_TOLERANCE = 1e-4
-"""A share of a step. A randomised delay is a float32, whose last bit must not round it up to the next step."""
 
 _LIVE_CONFIGS: weakref.WeakSet[ReplayConfig] = weakref.WeakSet()
 
@@ -43,7 +41,7 @@ class Ranges(NamedTuple):
 
 
 class SendSchedule(NamedTuple):
-    """Describe a rate of `messages` in every `steps`. Each message is sent in the first step at or after its time."""
+    """Describe a rate of `messages` in every `steps`."""
 
     messages: int
     steps: int
@@ -58,11 +56,11 @@ class SendSchedule(NamedTuple):
 
     def message_index(self, step: Any) -> Any:
         """Return the index of the latest message sent at or before a step, or each of an array of steps."""
-        return step // self.steps * self.messages + step % self.steps * self.messages // self.steps
+        return rules.message_index(self.messages, self.steps, step)
 
     def is_due(self, step: Any) -> Any:
         """Return whether a message is sent in a step, or in each of an array of steps."""
-        return step % self.steps * self.messages % self.steps < self.messages
+        return rules.is_due(self.messages, self.steps, step)
 
 
 class _Use(NamedTuple):
@@ -148,6 +146,8 @@ class ReplayConfig:
         if self.is_randomised:
             delays_ns = np.minimum(delays_ns, self.max_delay_ns)  # a lower draw can give any delay up to the limit
         self.max_lag = int(self._to_lags(delays_ns[delays_ns <= self.max_delay_ns]).max(initial=0))
+        lost_above = self.max_delay_ns / (self.dt * SECOND) + rules.ROUNDING_TOLERANCE
+        self.limits = rules.Limits(1 / self.dt, lost_above, self.max_lag / units_per_step)
 
     @property
     def is_randomised(self) -> bool:
@@ -161,20 +161,11 @@ class ReplayConfig:
         return np.where(lost, -1, self._to_lags(np.where(lost, 0, delays)))
 
     def delays_in_steps(self) -> Array:
-        """Return the delay of each row of the trace table as float32 steps, or -1 if lost, for `randomise_delays`."""
+        """Return the delay of each row of the trace table as float32 steps, or -1 if lost, for `randomised_lag`."""
         delays = self.trace.delays_ns
         # With no ranges at construction the buffer has no room for delays over max_delay, so those stay lost.
         lost = delays == MISSING if self.is_randomised else self.recorded_lags() < 0
         return np.where(lost, -1, delays / (self.dt * SECOND)).astype(np.float32)
-
-    def randomise_delays(self, recorded: Array, scale: Array, offset: Array) -> tuple[Array, Array]:
-        """Apply a scale and an offset in seconds to delays in steps. Return the delays and a mask of lost messages.
-
-        The arrays may be numpy's, torch's or JAX's.
-        """
-        delays = (recorded * scale + offset * (1 / self.dt)).clip(0, None)
-        lost = (recorded < 0) | (delays > self.max_delay_ns / (self.dt * SECOND) + ROUNDING_TOLERANCE)
-        return delays.clip(None, self.max_lag / self.units_per_step), lost
 
     def check_within_widest(self, ranges: Ranges) -> None:
         """Refuse ranges that could give longer delays than the buffer was sized for."""

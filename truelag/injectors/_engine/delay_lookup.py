@@ -6,9 +6,9 @@ from typing import Callable, ClassVar
 
 import numpy as np
 
+from truelag.injectors._engine import rules
 from truelag.injectors._engine.backends import NUMPY, Array, Backend
-from truelag.injectors._engine.config import ROUNDING_TOLERANCE, Ranges, ReplayConfig
-from truelag.injectors._engine.random_draws import OFFSET, SCALE, scale_to_range
+from truelag.injectors._engine.config import Ranges, ReplayConfig
 from truelag.injectors._engine.trace_cursor import TraceCursor
 
 LagEncoder = Callable[[Backend, Array, int, int], Array]
@@ -47,17 +47,16 @@ class DelayLookup:
             self._table = self._cursor.backend.copy(self._config.delays_in_steps())
         self.ranges = ranges
 
-    def start_episodes(self, selection: Array) -> None:
-        """Draw a scale and an offset for each selected environment."""
-        if self.ranges is None:
-            return
-        xp = self._cursor.backend
-        for values, quantity, (low, high) in zip((self._scale, self._offset_s), (SCALE, OFFSET), self.ranges):
-            if low < high:
-                drawn = xp.cast(self._cursor.draw(quantity, selection), values)
-            else:
-                drawn = xp.get_selected(values, selection) * 0
-            xp.set_selected(values, selection, scale_to_range(low, high, drawn))
+    def start_episodes(self, step: int) -> Array:
+        """Draw new episodes for the environments that were just reset, as of this step, and return their selection."""
+        xp, cursor = self._cursor.backend, self._cursor
+        selection, draws = cursor.take_resets()
+        episode = rules.draw_episode(xp, draws, cursor.starts, self.ranges, self._scale)
+        cursor.move(selection, episode, step)
+        if self.ranges is not None:
+            xp.set_selected(self._scale, selection, episode.scale)
+            xp.set_selected(self._offset_s, selection, episode.offset)
+        return selection
 
     def read(self, step: int) -> Array:
         """Return the encoded lag of the message that each environment sends in this step, shape (num_envs,)."""
@@ -65,10 +64,6 @@ class DelayLookup:
         if self.ranges is None:
             return entries
         xp, config = self._cursor.backend, self._config
-        delays, lost = config.randomise_delays(entries, self._scale, self._offset_s)
-        if config.units_per_step == 1:
-            lags = -((ROUNDING_TOLERANCE - delays) // 1)  # the ceiling, in a form that suits numpy and torch
-        else:
-            lags = (delays * config.units_per_step).round()
+        lags = rules.randomised_lag(xp, config.limits, config.units_per_step, entries, self._scale, self._offset_s)
         lags = xp.cast(lags, self._cursor.resets).clip(None, config.max_lag)
-        return self._encode_lags(xp, xp.where(lost, -1, lags), config.max_lag, self._num_envs)
+        return self._encode_lags(xp, lags, config.max_lag, self._num_envs)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import numbers
 import weakref
-from typing import Callable, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,9 @@ from truelag.core.errors import TruelagError
 from truelag.core.stalls import find_stalls, served_times, stall_threshold_ns
 from truelag.core.stream import Floats, Ints
 from truelag.core.units import MISSING, MS
-from truelag.injectors._engine.backends import Array
 from truelag.injectors._engine.random_draws import DRAW_BITS
+from truelag.injectors._engine.rules import FOCUS_TABLE_BITS
 
-_TABLE_BITS = 12
 _BIN_NS = 250 * MS
 _BINS_AHEAD = np.arange(3, 16)  # from a start to its stall, which is then 0.5 to 4 s away
 _SEVERE_NS = 100 * MS  # above the median. Longer stalls weigh no more, so that one outage does not take every episode
@@ -64,23 +63,11 @@ def focus_table(channel: Channel) -> Ints | None:
     if not len(starts.weight):
         return None
     ends = np.cumsum(starts.weight)
-    points = (np.arange(1 << _TABLE_BITS) + 0.5) / (1 << _TABLE_BITS) * ends[-1]
+    points = (np.arange(1 << FOCUS_TABLE_BITS) + 0.5) / (1 << FOCUS_TABLE_BITS) * ends[-1]
     chosen = np.searchsorted(ends, points)
     within = 1 - (ends[chosen] - points) / starts.weight[chosen]
     positions = ((starts.begin[chosen] + within * starts.width[chosen]) * 2**DRAW_BITS).astype(np.int64)
     return np.stack([starts.recording[chosen], positions % 2**DRAW_BITS], axis=1)
-
-
-def apply_focus(
-    share: float, table: Array, coin: Array, recording: Array, position: Array, where: Callable[..., Array]
-) -> tuple[Array, Array]:
-    """Return each episode's recording and position: a row of the table for `share` of them, and else as given.
-
-    `coin` and `position` are draws. The arrays may be numpy's, torch's or JAX's, and `where` is that library's.
-    """
-    is_focused = coin <= round(share * (2**DRAW_BITS - 1))
-    row = table[position >> DRAW_BITS - _TABLE_BITS]
-    return where(is_focused, row[..., 0], recording), where(is_focused, row[..., 1], position)
 
 
 def _channel_starts(channel: Channel) -> _Starts:

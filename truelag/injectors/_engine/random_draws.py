@@ -1,6 +1,6 @@
 """Draw each episode's random numbers by hashing the seed, the environment's index and its number of resets.
 
-The generator is counter-based and has no state, so numpy, torch and JAX all give the same numbers. In each function,
+The generator is counter-based and has no state, so every engine gives the same numbers. In each function,
 `word` converts a 32-bit constant to a type that suits the arrays: `int` for int64, and `np.uint32` for JAX.
 """
 
@@ -20,15 +20,17 @@ def env_keys(seed: int, env_indices: Array, word: Callable[[int], Any] = int) ->
     return _hash32(word(_hash32(_hash32(seed >> 32 & _MASK) ^ seed & _MASK)) ^ _hash32(env_indices, word), word)
 
 
-def draw(quantity: int, keys: Array, resets: Array, word: Callable[[int], Any] = int) -> Array:
-    """Return an integer below 2**31 for each key, which depends only on the arguments."""
-    bits = _hash32(keys ^ _hash32(resets & word(_MASK), word), word)
-    return (bits if quantity == POSITION else _hash32(_hash32(bits, word) ^ quantity, word)) >> 1
+class EpisodeDraws:
+    """Hold the random numbers of some environments' episodes, which depend only on their keys and resets."""
 
+    def __init__(self, keys: Array, resets: Array, word: Callable[[int], Any] = int) -> None:
+        self._word = word
+        self._first = _hash32(keys ^ _hash32(resets & word(_MASK), word), word)
+        self._second = _hash32(self._first, word)
 
-def scale_to_range(low: Array, high: Array, drawn: Array) -> Array:
-    """Map draws, already cast to float32, uniformly onto the range from `low` to `high`."""
-    return drawn * 2.0**-DRAW_BITS * (high - low) + low
+    def of(self, quantity: int) -> Array:
+        """Return each environment's integer below 2**31 for one quantity."""
+        return (self._first if quantity == POSITION else _hash32(self._second ^ quantity, self._word)) >> 1
 
 
 def _hash32(bits: Array, word: Callable[[int], Any] = int) -> Array:

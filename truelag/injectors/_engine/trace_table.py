@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Callable
 
 import numpy as np
 
@@ -11,20 +11,7 @@ from truelag.core.channel import Channel
 from truelag.core.stream import Ints
 from truelag.injectors._engine.backends import Array
 from truelag.injectors._engine.random_draws import DRAW_BITS
-
-
-class TraceLayout(NamedTuple):
-    """Describe how to step through one recording. For a batch, each field is an array of shape (num_envs,).
-
-    Positions are integer multiples of the largest unit that divides both a step and a tick, so they never drift.
-    """
-
-    stride: Any  # units in a step
-    tick: Any  # units in a tick
-    length: Any  # units in the recording
-    segment: Any  # ticks in a segment
-    first_shift: Any  # the index of the recording's first entry in `TraceTable.shifts`
-    start: Any  # the position that `start=` gives, in units
+from truelag.injectors._engine.rules import Starts, TraceLayout
 
 
 class TraceTable:
@@ -42,7 +29,6 @@ class TraceTable:
         self.focus = 0.0  # the share of episodes that begin at a row of `focus_starts`
         self.focus_starts: Ints | None = None  # from `focus_table`; None with no focus, or with no stall to focus on
         self.delays_ns = np.concatenate([part.delay_by_tick for part in parts] * (2 if self.is_plain else 1))
-        # A draw picks a recording of a mix by the number of these thresholds that it reaches.
         self.thresholds = np.rint(np.cumsum(weights)[:-1] * (2**DRAW_BITS - 1)).astype(np.int64)
         self.layouts: list[TraceLayout] = []
         shifts: list[Array] = []
@@ -56,6 +42,14 @@ class TraceTable:
             shifts.append(row + (np.tile(order, 2) - np.arange(2 * len(order))) * segment)
             row += len(part.delay_by_tick)
         self.shifts = np.concatenate(shifts)
+
+    def starts(self, convert: Callable[[Ints], Array]) -> Starts:
+        """Return the tables from which episodes draw their starts. `convert` copies an array to the engine."""
+        thresholds = convert(self.thresholds) if len(self.thresholds) else None
+        if self.focus_starts is None:
+            return Starts(thresholds, None, None, -1)
+        recordings, positions = (convert(np.ascontiguousarray(column)) for column in self.focus_starts.T)
+        return Starts(thresholds, recordings, positions, round(self.focus * (2**DRAW_BITS - 1)))
 
     def start_at(self, positions: list[int]) -> None:
         """Fix the position, in units, at which episodes start in each recording."""
