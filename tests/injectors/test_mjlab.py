@@ -134,7 +134,7 @@ def test_mistakes(env, cfg, adapter, profile):
     reach = DifferentialIKActionCfg(entity_name="robot", actuator_names=(".*",), frame_name="pelvis")
     for make, message in (
         (lambda: adapter.delay_action(action, profile, "acton"), "lab.json: no channel 'acton'"),
-        (lambda: adapter.delay_action(action, Profile.load(profile), "action"), "the path of a profile"),
+        (lambda: adapter.delay_action(action, Profile.load(profile)["action"], "action"), "takes a profile"),
         (lambda: adapter.delay_action(action, profile, "action", send_every=2), "no option 'send_every'"),
         (lambda: touched.build(env), "'scale' was set after"),
         (lambda: adapter.delay_action(reach, profile, "action").build(env), "would do nothing"),

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import inspect
 import os
 import weakref
-from typing import Any, Dict, Mapping, NamedTuple
+from pathlib import Path
+from typing import Any, Callable, Dict, Mapping, NamedTuple
 
 from truelag.core.errors import TruelagError
-from truelag.core.files import PathLike
+from truelag.core.files import PathLike, replace_file
+from truelag.core.profile import Profile, to_json
 from truelag.injectors._common import check_options, load_channel, policy_step_line
 from truelag.injectors.delay_line import DelayLine
 
 Settings = Dict[str, Any]
-"""The `replay` entry of a term's configuration: "profile", "channel", and any options of DelayLine."""
+"""The `replay` entry of a term's configuration: "profile", "channel", any options of DelayLine, and "physics_step"."""
 
 
 class TermDelay(NamedTuple):
@@ -27,10 +30,35 @@ class TermDelay(NamedTuple):
 DELAYS_BY_ENV: weakref.WeakKeyDictionary[Any, list[TermDelay]] = weakref.WeakKeyDictionary()
 
 
-def make_settings(profile: PathLike, channel: str, options: Mapping[str, Any], where: str) -> Settings:
+def make_settings(
+    profile: PathLike | Profile, channel: str, options: Mapping[str, Any], where: str, *, physics_step: bool = False
+) -> Settings:
     """Return a term's settings as plain values. They are checked at once, before the simulator has started."""
     load_channel(profile, channel)
-    return {"profile": os.fspath(profile), "channel": channel, **check_options(options, where)}
+    checked = check_options(options, where)
+    if physics_step and checked.get("interpolate"):
+        raise TruelagError(f"{where}: physics_step=True gives true states, and interpolate=True blends them. Give one.")
+    sampling = {"physics_step": True} if physics_step else {}
+    return {"profile": profile_path(profile), "channel": channel, **checked, **sampling}
+
+
+def profile_path(profile: PathLike | Profile) -> str:
+    """Return the path of a profile. One that is in memory is saved to the user's cache, named by its content.
+
+    Configurations are copied, logged and sent to other processes. A path survives all that, and this one can never
+    lead to another profile.
+    """
+    if not isinstance(profile, Profile):
+        return os.fspath(profile)
+    content = to_json(profile).encode()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    path = cache / "truelag" / "profiles" / f"{hashlib.sha256(content).hexdigest()[:20]}.json"
+    if not path.is_file() or path.read_bytes() != content:
+        try:
+            replace_file(path, content)
+        except TruelagError as error:
+            raise TruelagError(f"{error} A Profile is kept under XDG_CACHE_HOME: set that, or give a path.") from error
+    return str(path)
 
 
 def check_wrapper_unmodified(wrapper: Any) -> None:
@@ -40,10 +68,13 @@ def check_wrapper_unmodified(wrapper: Any) -> None:
         raise TruelagError(f"{name!r} was set after delay_action. Set it before, or as .action.{name}.")
 
 
-def delay_action_term(term: Any, env: Any, settings: Settings, *, applied_once: bool = False) -> Any:
+def delay_action_term(
+    term: Any, env: Any, settings: Settings, *, applied_once: bool = False, bypass: Callable[[], bool] = bool
+) -> Any:
     """Make an action term apply its processed actions as they arrive, and return it. Its raw actions are not delayed.
 
     `applied_once` says that the simulator applies the action once in a policy step, not in every physics step.
+    While `bypass()` is true the action is not delayed, so that an exporter can trace the term.
     """
     original = type(term)
     methods = (vars(base)["apply_actions"] for base in original.__mro__ if "apply_actions" in vars(base))
@@ -54,7 +85,7 @@ def delay_action_term(term: Any, env: Any, settings: Settings, *, applied_once: 
             "Delay a joint action, or put a DelayLine inside this term."
         )
     steps = 1 if applied_once else env.cfg.decimation
-    line = _make_line(env, settings, "action", steps)
+    line = _make_line(env, settings, "action", steps, send_every=steps)
     applied = steps
 
     class Delayed(original):  # type: ignore[misc,valid-type]
@@ -70,7 +101,9 @@ def delay_action_term(term: Any, env: Any, settings: Settings, *, applied_once: 
         def apply_actions(self) -> None:
             nonlocal applied
             applied += 1
-            sent, self._processed_actions = self._processed_actions, line.step(self._processed_actions)
+            sent = self._processed_actions
+            if not bypass():
+                self._processed_actions = line.step(sent)
             try:
                 super().apply_actions()
             finally:
@@ -80,7 +113,8 @@ def delay_action_term(term: Any, env: Any, settings: Settings, *, applied_once: 
             line.reset(env_ids)
             return super().reset(env_ids)
 
-    Delayed.__name__, Delayed.__doc__ = original.__name__, original.__doc__  # policy exporters read these
+    for name in ("__name__", "__qualname__", "__module__", "__doc__"):  # policy exporters read these
+        setattr(Delayed, name, getattr(original, name))
     term.__class__ = Delayed
     return term
 
@@ -89,24 +123,26 @@ class ObservationDelay:
     """Delay an observation. Managers recompute one after a reset and on request, and no time passes in those calls."""
 
     def __init__(self, env: Any, settings: Settings) -> None:
-        self._env, self._last_step = env, -1
-        self.line = _make_line(env, settings, "observation", 1)
+        self._env, self.last_step = env, -1
+        steps = env.cfg.decimation if settings.get("physics_step") else 1
+        self.line = _make_line(env, settings, "observation", steps, send_every=1)
 
     @property
     def has_stepped(self) -> bool:
         """Return whether the simulation has stepped since the last call."""
-        return bool(self._env._sim_step_counter != self._last_step)
+        return bool(self._env._sim_step_counter != self.last_step)
 
     def __call__(self, value: Any) -> Any:
-        advance, self._last_step = self.has_stepped, self._env._sim_step_counter
+        advance, self.last_step = self.has_stepped, self._env._sim_step_counter
         return self.line.step(value, advance=advance)
 
 
-def _make_line(env: Any, settings: Settings, direction: str, steps: int) -> DelayLine:
+def _make_line(env: Any, settings: Settings, direction: str, steps: int, *, send_every: int) -> DelayLine:
     """Create and register a term's line, which is stepped `steps` times in each policy step."""
     options = {"seed": max(getattr(env.cfg, "seed", None) or 0, 0), "may_wait": True, **settings}
     channel = load_channel(options.pop("profile"), options.pop("channel"))
-    make = policy_step_line if steps == 1 else DelayLine
-    line = make(channel, env.num_envs, env.step_dt / steps, send_every=steps, direction=direction, **options)
+    physics_step = options.pop("physics_step", False)
+    make = policy_step_line if steps == 1 and not physics_step else DelayLine
+    line = make(channel, env.num_envs, env.step_dt / steps, send_every=send_every, direction=direction, **options)
     DELAYS_BY_ENV.setdefault(env, []).append(TermDelay(settings, line))
     return line
