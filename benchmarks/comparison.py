@@ -14,7 +14,7 @@ from scipy import stats
 
 import truelag
 from truelag.analysis.profiling.build import make_profile
-from truelag.analysis.profiling.recommendation import recommend
+from truelag.core.training.recommendation import recommend
 from truelag.injectors import DelayLine
 
 RECORDINGS = [f"no_scan_{n:02}" for n in range(1, 6)] + [f"scan_{n:02}" for n in range(1, 12)]

@@ -37,7 +37,7 @@ from comparison import RECOMMENDED_RANGE, RECOMMENDED_REPLAY, REPLAY, SPLITS, US
 from recordings import on_all_cores
 
 from truelag import Profile
-from truelag.analysis.profiling.recommendation import TRAINABLE_STALL_S
+from truelag.core.training.recommendation import TRAINABLE_STALL_S
 
 SEEDS = range(5)
 EPISODES = {"validation": 1000, "test": 2000, "no delay": 500, "one stall": 500}  # under each profile

@@ -14,8 +14,8 @@ from truelag.analysis.evaluation.study import Examiner, Plan
 from truelag.analysis.evaluation.timing import Schedule, channels_of
 from truelag.analysis.evaluation.trial import Description
 from truelag.analysis.gates.checkpoint_result import CheckpointResult
-from truelag.analysis.profiling.control_loop import control_loop
-from truelag.analysis.profiling.export.advice import advise
+from truelag.core.training.advice import advise
+from truelag.core.training.control_loop import control_loop
 
 DT_S, PERIOD_S = 0.01, 0.02
 DESCRIPTION = Description("a toy", DT_S, PERIOD_S, None, True, [])

@@ -33,8 +33,9 @@ from isaaclab.utils.io import dump_yaml, load_yaml
 from isaaclab.utils.types import ArticulationActions
 
 from truelag import Profile, TruelagError
-from truelag.analysis.profiling.control_loop import control_loop
-from truelag.analysis.profiling.export.advice import advise
+from truelag.analysis.profiling.export.advice import built_in_delay, replay_code
+from truelag.core.training.advice import advise
+from truelag.core.training.control_loop import control_loop
 from truelag.injectors.isaaclab import age, delay_action, delay_observation, ramp, randomise
 
 SENSORS = ("base_ang_vel", "projected_gravity", "joint_pos", "joint_vel")
@@ -174,7 +175,7 @@ def check_recommendation(folder):
     sensors = {name: ObservationTermCfg(func=steps_so_far) for name in SENSORS}
     effort = JointEffortActionCfg(asset_name="robot", joint_names=[".*"])
     config = Config(actions=UsualActions(effort), observations=UsualObservations(Policy(**sensors)))
-    exec(advice.replay("isaaclab", str(path)), {"self": config})
+    exec(replay_code(advice, "isaaclab", str(path)), {"self": config})
     env = make_env(through_hydra(config))
     seen = [env.step(torch.full((3, 1), float(count)))[0]["policy"] for count in range(10)][-1]
     for name in SENSORS:
@@ -186,7 +187,7 @@ def check_recommendation(folder):
     for term in env.observation_manager._group_obs_term_cfgs["policy"]:  # as unitree_rl_lab's train.py exports them
         assert term.copy().to_dict()["modifiers"][0]["func"] == "truelag.injectors.isaaclab:DelayModifier"
 
-    usage = advice.built_in("isaaclab", 0.005)[1].usage
+    usage = built_in_delay(advice, "isaaclab", 0.005)[1].usage
     fields = 'joint_names_expr=[".*"], stiffness=1.0, damping=0.0, effort_limit=1e3, velocity_limit=1e3'
     cfg = eval(usage.replace("...", fields), {"DelayedPDActuatorCfg": DelayedPDActuatorCfg})
     actuator, zeros = DelayedPDActuator(cfg, ["knee"], slice(None), 2000, "cpu"), torch.zeros(2000, 1)

@@ -47,11 +47,11 @@ def evaluate(
     from truelag.analysis.evaluation.timing import channels_of
     from truelag.analysis.evaluation.workers import start_workers
     from truelag.analysis.gates.checkpoint_result import CheckpointResult
-    from truelag.analysis.profiling.control_loop import control_loop
-    from truelag.analysis.profiling.export.advice import advise
     from truelag.cli.progress import status_progress
     from truelag.cli.results import print_checkpoint_result
     from truelag.core.profile import Profile
+    from truelag.core.training.advice import advise
+    from truelag.core.training.control_loop import control_loop
     from truelag.system.signals import stop_on_signals
 
     outputs = GateOutputs(junit, markdown, report, as_json)

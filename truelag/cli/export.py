@@ -14,7 +14,7 @@ from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.units import SECOND, format_duration, parse_duration
 
 if TYPE_CHECKING:
-    from truelag.analysis.profiling.export.advice import Advice
+    from truelag.core.training.advice import Advice
 
 _WITHOUT_FORMAT = "For what to train with, leave out --format."
 
@@ -47,16 +47,17 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Say what to train with, or write a channel for other tools."""
-    from truelag.analysis.profiling.control_loop import control_loop
     from truelag.analysis.profiling.export import FORMATS
-    from truelag.analysis.profiling.export.advice import advise
+    from truelag.analysis.profiling.export.advice import advice_json
     from truelag.analysis.profiling.export.form import Request
     from truelag.analysis.profiling.export.snippets import SIMULATORS
     from truelag.cli.terminal import Note, print_json, print_notes, print_status
+    from truelag.core.assumptions import lower_bound_in
     from truelag.core.chain import ACTION, OBSERVATION
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
-    from truelag.derive.dds.unitree_info import lower_bound_in
+    from truelag.core.training.advice import advise
+    from truelag.core.training.control_loop import control_loop
     from truelag.injectors._engine.validation import check_dt
 
     dt_s = None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt")
@@ -65,7 +66,7 @@ def export(
     if not (form or output or channel or observation):
         everywhere = advise(control_loop(Profile.load(profile)), added_ns)
         if as_json:
-            print_json({"recommendation": everywhere.to_json(list(SIMULATORS), str(profile), dt_s)})
+            print_json({"recommendation": advice_json(everywhere, list(SIMULATORS), str(profile), dt_s)})
         else:
             _print_advice(everywhere, list(SIMULATORS), str(profile), dt_s)
         return
@@ -93,7 +94,8 @@ def export(
     if as_json:
         header = {"format": form, "channel": selected.name, "file": output and str(output)}
         nearest = {"usage": exported.usage or None, "settings": exported.settings, "loses": exported.loses}
-        print_json({**header, **nearest, "recommendation": advice and advice.to_json([form], str(profile), physics_dt)})
+        recommendation = advice and advice_json(advice, [form], str(profile), physics_dt)
+        print_json({**header, **nearest, "recommendation": recommendation})
     else:
         if advice:
             print_status("The nearest settings to this one channel come first. What to train with follows them.")
@@ -127,6 +129,7 @@ def _check_format(form: str | None, output: Path | None) -> str:
 
 def _print_advice(advice: Advice, simulators: list[str], path: str, dt: float | None) -> None:
     """Print the recommendation, and then each simulator's code on unbroken lines, so that it can be copied."""
+    from truelag.analysis.profiling.export.advice import built_in_delay, replay_code
     from truelag.analysis.profiling.export.snippets import SIMULATORS
     from truelag.cli.terminal import Note, print_notes
 
@@ -139,7 +142,7 @@ def _print_advice(advice: Advice, simulators: list[str], path: str, dt: float | 
     print_notes([*notes, *(Note(label, one.message, is_warning=label == "warning") for label, one in advice.notes())])
     for simulator in simulators:
         title = SIMULATORS[simulator].title
-        print_code(f"{title}, with replay", advice.replay(simulator, path))
-        if found := advice.built_in(simulator, dt):
+        print_code(f"{title}, with replay", replay_code(advice, simulator, path))
+        if found := built_in_delay(advice, simulator, dt):
             step = f"{'a' if dt else 'an assumed'} physics step of {format_duration(found[0])}"
             print_code(f"{title}, with its own delay instead, at {step}", found[1].usage)

@@ -9,8 +9,8 @@ from robots import POLICY, ROBOT, Shape, saved_capture, simulated
 from support import ROOT, cli, cli_json, refusal
 
 from truelag import Channel, Profile
-from truelag.analysis.profiling.control_loop import control_loop
-from truelag.analysis.profiling.export.advice import advise
+from truelag.core.training.advice import advise
+from truelag.core.training.control_loop import control_loop
 from truelag.core.units import MS
 
 WIRED = ROOT / "configs/profiles/wired.json"

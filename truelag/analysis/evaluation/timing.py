@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelag.analysis.profiling.control_loop import control_loop
 from truelag.core.chain import ACTION, OBSERVATION
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.profile import Profile
 from truelag.core.stream import Floats, Ints
+from truelag.core.training.control_loop import control_loop
 from truelag.core.units import MISSING, SECOND
 
 _NEVER = np.iinfo(np.int64).max

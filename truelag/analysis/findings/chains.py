@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from truelag.analysis.chains.attribution import total_s
 from truelag.analysis.findings.delivery import check_long_periods
 from truelag.analysis.stats.schema import ChainStats, StreamStats
+from truelag.core.assumptions import format_missing
 from truelag.core.chain import COMPUTE, TRANSPORT, WAITING
 from truelag.core.findings import Finding
 from truelag.core.stream import Stream
 from truelag.core.units import count_of, format_duration, format_share
-from truelag.derive.dds.unitree_info import RobotInfo, format_missing
+from truelag.derive.dds.unitree_info import RobotInfo
 
 _LONG_TAIL_RATIO = 2  # of the slowest messages' delay to the typical one
 _PART_PHRASES = {TRANSPORT: "in transport to", WAITING: "waiting for", COMPUTE: "computing for"}

@@ -9,10 +9,10 @@ import numpy as np
 from truelag.analysis.evaluation.margins import DELAY
 from truelag.analysis.evaluation.running import Evaluation
 from truelag.analysis.evaluation.study import FALLS, FALLS_WHEN_PUSHED, STANDS_STILL, Plan, Study
-from truelag.analysis.profiling.control_loop import is_chains_action
-from truelag.analysis.profiling.export.advice import Advice
 from truelag.core.chain import ACTION
 from truelag.core.findings import Finding
+from truelag.core.training.advice import Advice
+from truelag.core.training.control_loop import is_chains_action
 from truelag.core.units import format_duration
 
 _CHECK_SET_UP = (

@@ -16,7 +16,7 @@ from truelag.analysis.gates.checkpoint_tables import Rows, margin_rows, metric_r
 from truelag.analysis.gates.checkpoint_verdict import Ruling, format_estimate, judge
 from truelag.analysis.gates.metrics import SHARE, Metric
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, Judgement, Pair, Result, bullet_list, table_cells
-from truelag.analysis.profiling.export.advice import Advice
+from truelag.core.training.advice import Advice
 from truelag.core.units import count_of, format_duration
 
 GATE = "evaluate"

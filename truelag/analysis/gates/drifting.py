@@ -23,6 +23,7 @@ from truelag.analysis.gates.metrics import NO_ORDER, SHARE, Metric, MetricUnavai
 from truelag.analysis.gates.result import FAIL, INCONCLUSIVE, PASS, PRESENCE, Judgement, Pair, Result
 from truelag.analysis.stats import summary
 from truelag.analysis.stats.intervals import samples_needed
+from truelag.core.assumptions import lower_bound_in
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.findings import Finding
@@ -31,7 +32,6 @@ from truelag.core.run import Run
 from truelag.core.stalls import stall_threshold_ns
 from truelag.core.stream import Stream, make_records
 from truelag.core.units import SECOND, format_duration, format_share
-from truelag.derive.dds.unitree_info import lower_bound_in
 
 MARGIN = 0.25
 _BLOCKS = 12

@@ -5,18 +5,18 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from truelag.core.assumptions import DEAD_TIME, PLAIN_CONSTANT
 from truelag.core.errors import TruelagError
 from truelag.core.files import read_text
 from truelag.core.units import parse_duration
 
-DEAD_TIME = "an actuator's dead time"
 _MEASURED = {"dead_time_s": DEAD_TIME, "offset_s": "the offset of motion capture"}
 
 
 def parse_addition(amount: str, where: str, folder: Path = Path()) -> tuple[int, str]:
     """Return the nanoseconds in a duration or in a file of `response` or `offset` JSON, and a phrase that names it."""
     if amount[:1] in "-0123456789." and not (folder / amount).is_file():
-        return parse_duration(amount, where), "a constant"
+        return parse_duration(amount, where), PLAIN_CONSTANT
     return _measured(str(folder / amount))
 
 

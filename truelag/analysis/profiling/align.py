@@ -15,6 +15,7 @@ from truelag.analysis.profiling.reduce import Reduction
 from truelag.analysis.stats.progress import preload, step
 from truelag.analysis.stats.summary import timeline_of
 from truelag.analysis.stats.timeline import find_pauses
+from truelag.core.assumptions import ABOVE_FLOOR, HALF_ROUND_TRIP
 from truelag.core.chain import OBSERVATION, with_role
 from truelag.core.channel import Channel
 from truelag.core.columns.lazy import Column, concatenate, where
@@ -24,9 +25,6 @@ from truelag.core.profile import MAX_BYTES, Profile, to_json
 from truelag.core.run import Run
 from truelag.core.stream import Stream, fill_ranges, make_monotonic
 from truelag.core.units import MISSING, MS, SECOND
-
-ABOVE_FLOOR = "the delays are above an unknown floor"
-HALF_ROUND_TRIP = "half of a round trip, with stalls and losses taking turns"
 
 _MAX_SAMPLES = MAX_BYTES // 2  # a sample takes at least a digit and a comma
 _TICKS_PER_GAP = 8

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from truelag.analysis.findings.analyse import check_has_delays, findings_of
 from truelag.analysis.findings.measurement import warn_if_short
 from truelag.analysis.findings.verdict import rank
-from truelag.analysis.motion.constant_delays import DEAD_TIME, parse_addition
+from truelag.analysis.motion.constant_delays import parse_addition
 from truelag.analysis.profiling.align import NO_DELAYS_IN_EVENTS, Pick, fit, is_loss_unknown
 from truelag.analysis.profiling.fidelity import check_ages
 from truelag.analysis.profiling.holdout import HeldOut, held_out, mismatch_findings
@@ -18,6 +18,7 @@ from truelag.analysis.profiling.robots import robot_findings, robot_of
 from truelag.analysis.stats.channels import summarise_channel
 from truelag.analysis.stats.progress import step
 from truelag.analysis.stats.summary import describe
+from truelag.core.assumptions import DEAD_TIME, lower_bound_in
 from truelag.core.chain import ACTION, OBSERVATION
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.finding_catalogue import Effect
@@ -26,7 +27,7 @@ from truelag.core.profile import Profile
 from truelag.core.recording import provenance
 from truelag.core.run import Run
 from truelag.core.units import format_duration
-from truelag.derive.dds.unitree_info import RobotInfo, lower_bound_in
+from truelag.derive.dds.unitree_info import RobotInfo
 from truelag.derive.dds.unitree_joining import joined
 from truelag.wire.ros import TRANSFORM_TYPES
 

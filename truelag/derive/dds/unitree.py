@@ -7,6 +7,7 @@ from typing import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from truelag.core.assumptions import LOWER_BOUND, format_missing
 from truelag.core.chain import ACTION, AGE, END_TO_END, OBSERVATION, Chain
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
@@ -17,7 +18,7 @@ from truelag.derive.arrivals import Arrivals
 from truelag.derive.dds.topics import CapturedTopic
 from truelag.derive.dds.unitree_chain import States, chain_streams, newest_reads
 from truelag.derive.dds.unitree_clocks import delays_by_publish_time, state_delays
-from truelag.derive.dds.unitree_info import LOWER_BOUND, OBSERVED, ROBOT, RobotInfo, format_missing
+from truelag.derive.dds.unitree_info import OBSERVED, ROBOT, RobotInfo
 from truelag.derive.dds.unitree_marks import Reads, marked_reads, received_ns
 from truelag.derive.dds.unitree_pairs import Robot, Side, find_robots
 from truelag.derive.dds.unitree_steps import MIN_STEPS, Steps, outside, policy_steps

@@ -1,175 +1,41 @@
-"""Say what to train with: a profile's recommendation in sentences, as code for each simulator, and as JSON."""
+"""Write the advice on what to train with as code for each simulator, and as JSON."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from truelag.analysis.profiling.align import ABOVE_FLOOR, HALF_ROUND_TRIP
-from truelag.analysis.profiling.control_loop import ControlLoop
 from truelag.analysis.profiling.export.snippets import SIMULATORS, BuiltIn, Replay
-from truelag.analysis.profiling.recommendation import TRAINABLE_STALL_S, recommend
-from truelag.core.findings import Finding
-from truelag.core.profile import Profile
-from truelag.core.units import SECOND, format_duration, format_share
-from truelag.derive.dds.unitree_info import LOWER_BOUND
-from truelag.injectors._engine.config import Ranges
-
-_DEFAULT_MAX_DELAY_S = 1.0
-_WIDE_S = 0.15  # a range of 160 ms trained badly in docs/evidence.md
-_MIN_RATE_HZ = 9.5  # about a fifth of the usual rate of a policy
-_PARTS = {"inference": ("inference", "--inference 5ms"), "dead_time": ("the actuators' dead time", "--dead-time 5ms")}
-_LINK = {"profile": ["the link"], "partly": ["part of the link"], "unknown": []}
+from truelag.core.training.advice import Advice
 
 
-class Advice(NamedTuple):
-    """Hold the recommendation for a control loop, with the constant delays that the user added to it."""
-
-    loop: ControlLoop
-    added_s: Mapping[str, float]  # under "inference" and "dead_time", where given
-    replay_options: Mapping[str, Any]  # for each line, on the profile as it is stored
-    range_s: tuple[float, float]
-    outage_s: float | None
-    needs_watchdog: bool
-
-    def summary(self) -> str:
-        """Return the recommendation in a few sentences, with any need for a watchdog."""
-        return " ".join(filter(None, (self.choices(), self.watchdog())))
-
-    def choices(self) -> str:
-        """Return the sentences that say what to train with."""
-        low, high = map(format_duration, self.range_s)
-        offsets_s = Ranges().updated(None, self.replay_options.get("offset")).offset
-        least, most = (format_duration(end * len(self.loop.channels)) for end in offsets_s)
-        focus = self.replay_options.get("focus")
-        starts = f", and start {format_share(focus)} of episodes just before a stall" if focus else ""
-        wide = " Prefer replay: so wide a range is hard to learn." * (self.range_s[1] - self.range_s[0] > _WIDE_S)
-        return (
-            f"Train on a replay of this profile: add {least} to {most} to its delay in each episode{starts}. Or keep "
-            f"the simulator's own action delay, and give each episode a constant delay between {low} and {high}.{wide} "
-            "Either is a starting point, so evaluate what you train."
-        )
-
-    def watchdog(self) -> str | None:
-        """Return a sentence on outages that are too long to train for, if there are any."""
-        if not self.needs_watchdog:
-            return None
-        return (
-            f"Outages of up to {format_duration(self.outage_s)} are too long to train for: the robot needs a watchdog "
-            "that puts it in a safe state when messages stop."
-        )
-
-    def notes(self) -> Iterator[tuple[str, Finding]]:
-        """Yield what the loop may lack, count twice or have wrong, each with a label to print it under."""
-        loop, coverage = self.loop, self.loop.coverage()
-        if unknown := [part for part in _PARTS if coverage[part] == "unknown" and part not in self.added_s]:
-            words, flags = zip(*(_PARTS[part] for part in unknown))
-            text = f"The profile is not known to hold {' or '.join(words)}. Add yours, like {' '.join(flags)}."
-            yield "add", Finding("partial-delay", "info", text)
-        for part in self.added_s:
-            if coverage[part] == "profile":
-                text = f"The profile holds {_PARTS[part][0]} already, so this counts it twice."
-                yield "warning", Finding("added-twice", "warning", text)
-        if bounds := [bound.removeprefix(LOWER_BOUND) for bound in loop.bounds()]:
-            text = f"The profile is {LOWER_BOUND}{', and without'.join(bounds)}."
-            yield "missing", Finding("lower-bound", "warning", text)
-        if loop.is_one_direction:
-            text = "The link's other direction is missing. Make a profile with both observation and action."
-            yield "missing", Finding("lower-bound", "warning", text)
-        if loop.left_out:
-            names = _listed([repr(one.name) for one in loop.left_out])
-            focus = " focus= also seeks stalls there, so train on a profile without." * ("focus" in self.replay_options)
-            yield "left out", Finding("unused-channels", "warning", f"Not counted as part of the loop: {names}.{focus}")
-        for finding in dict.fromkeys(self._doubts()):
-            yield "warning", finding
-
-    def _doubts(self) -> Iterator[Finding]:
-        """Yield the signs that the recording does not show the loop's real delays."""
-        for part in (part for channel in self.loop.channels.values() for _, part in channel.parts):
-            if part.rate_hz and part.rate_hz < _MIN_RATE_HZ:
-                yield Finding(
-                    "far-rate",
-                    "warning",
-                    f"The profile was recorded at {part.rate_hz:.2g} Hz, so replay holds each delay or loss for "
-                    f"{format_duration(1 / part.rate_hz)}, and misses shorter stalls.",
-                ).with_remedy("If your policy runs faster, record at its rate, as `ping -i 0.02` does for 50 Hz.")
-            is_recorded = part.origin in ("measured", "imported") and HALF_ROUND_TRIP not in (part.assumed or "")
-            if ABOVE_FLOOR in (part.assumed or ""):
-                text = "The profile's delays are above an unknown floor, so the real ones are longer."
-                yield Finding("lower-bound", "warning", text).with_remedy("Give `truelag profile` that as --floor.")
-            elif is_recorded and part.kind == "one_way" and part.error_bound_s is None and not self.loop.bounds():
-                text = "The profile's one-way delays have no error bound, so they hold any offset between the clocks."
-                yield Finding("unbounded", "warning", text).with_remedy("Check the clocks, or profile a round trip.")
-        if self.range_s[0] > TRAINABLE_STALL_S:
-            text = f"The loop never takes under {format_duration(self.range_s[0])}, too long for a robot that balances."
-            yield Finding("long-delay", "warning", text).with_remedy("Check that the profile is of its control loop.")
-
-    def covered(self) -> str:
-        """Return the sentences that say which parts of the delay are counted, and where each comes from."""
-        loop, coverage = self.loop, self.loop._replace(inference=None).coverage()
-        held = _LINK[coverage["link"]] + [words for part, (words, _) in _PARTS.items() if coverage[part] == "profile"]
-        held += [f"an added constant of {amount}" for amount in loop.constants()]
-        names = _listed([repr(channel.name) for channel in loop.channels.values()])
-        subject = f"Channels {names} hold" if len(loop.channels) > 1 else f"Channel {names} holds"
-        sentences = [f"{subject} {_listed(held)}."]
-        if loop.inference:
-            mean = format_duration(loop.inference_ns() / SECOND)
-            sentences.append(f"Channel {loop.inference.name!r} adds its mean of {mean} for inference.")
-        if given := [f"{format_duration(amount)} for {_PARTS[part][0]}" for part, amount in self.added_s.items()]:
-            sentences.append(f"You added {_listed(given)}.")
-        return " ".join(sentences)
-
-    def replay(self, simulator: str, path: str) -> str:
-        """Return the code that replays the profile at `path` in a simulator."""
-        names = {direction: channel.name for direction, channel in self.loop.channels.items()}
-        return "\n".join(SIMULATORS[simulator].replay(Replay(path, names, self.replay_options)))
-
-    def built_in(self, simulator: str, dt: float | None) -> tuple[float, BuiltIn] | None:
-        """Return the physics step, by default the simulator's usual one, and the range for its own delay, if any."""
-        _, _, usual_dt, built_in = SIMULATORS[simulator]
-        return (dt or usual_dt, built_in(*self.range_s, dt or usual_dt)) if built_in and usual_dt else None
-
-    def to_json(self, simulators: list[str], path: str, dt: float | None) -> dict[str, Any]:
-        """Return what `truelag export --json` prints under `recommendation`."""
-
-        def entry(simulator: str) -> dict[str, Any]:
-            found = self.built_in(simulator, dt)
-            built_in = found and {"dt_s": found[0], "usage": found[1].usage, "settings": found[1].settings}
-            return {"replay": self.replay(simulator, path), "built_in": built_in}
-
-        return {
-            "summary": self.summary(),
-            "channels": {direction: channel.name for direction, channel in self.loop.channels.items()},
-            "covers": {**self.loop.coverage(), **dict.fromkeys(self.added_s, "given")},
-            "added_s": sum(self.added_s.values(), 0.0),
-            "replay_options": self.replay_options,
-            "range_s": self.range_s,
-            "outage_s": self.outage_s,
-            "needs_watchdog": self.needs_watchdog,
-            "notes": [self.covered(), *(finding.message for _, finding in self.notes())],
-            "simulators": {simulator: entry(simulator) for simulator in simulators},
-        }
+def replay_code(advice: Advice, simulator: str, path: str) -> str:
+    """Return the code that replays the profile at `path` in a simulator."""
+    return "\n".join(SIMULATORS[simulator].replay(Replay(path, advice.loop.names(), advice.replay_options)))
 
 
-def advise(loop: ControlLoop, added_ns: Mapping[str, int]) -> Advice:
-    """Return the recommendation for a loop that also has these constant delays: "inference", "dead_time" or neither.
-
-    The channels that are replayed lack them, and any separate channel of inference. Each line's offset takes an equal
-    share of those.
-    """
-    total_ns = sum(added_ns.values()) + loop.inference_ns()
-    found = recommend(Profile(loop.whole(sum(added_ns.values())).values()))
-    options = dict(found.replay_options)
-    if total_ns:
-        each_s = total_ns / len(loop.channels) / SECOND
-        low, high = (round(end + each_s, 6) for end in Ranges().updated(None, options.get("offset")).offset)
-        options["offset"] = low if low == high else (low, high)
-    if found.range_s[1] > _DEFAULT_MAX_DELAY_S / 2:  # or the lines would count usual delays as lost
-        options["max_delay"] = math.ceil(2 * found.range_s[1])
-    added_s = {part: amount / SECOND for part, amount in added_ns.items()}
-    return Advice(loop, added_s, options, found.range_s, found.outage_s, found.needs_watchdog)
+def built_in_delay(advice: Advice, simulator: str, dt: float | None) -> tuple[float, BuiltIn] | None:
+    """Return the physics step, by default the simulator's usual one, and the range for its own delay, if any."""
+    _, _, usual_dt, built_in = SIMULATORS[simulator]
+    return (dt or usual_dt, built_in(*advice.range_s, dt or usual_dt)) if built_in and usual_dt else None
 
 
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+def advice_json(advice: Advice, simulators: list[str], path: str, dt: float | None) -> dict[str, Any]:
+    """Return what `truelag export --json` prints under `recommendation`."""
+
+    def entry(simulator: str) -> dict[str, Any]:
+        found = built_in_delay(advice, simulator, dt)
+        built_in = found and {"dt_s": found[0], "usage": found[1].usage, "settings": found[1].settings}
+        return {"replay": replay_code(advice, simulator, path), "built_in": built_in}
+
+    return {
+        "summary": advice.summary(),
+        "channels": advice.loop.names(),
+        "covers": {**advice.loop.coverage(), **dict.fromkeys(advice.added_s, "given")},
+        "added_s": sum(advice.added_s.values(), 0.0),
+        "replay_options": advice.replay_options,
+        "range_s": advice.range_s,
+        "outage_s": advice.outage_s,
+        "needs_watchdog": advice.needs_watchdog,
+        "notes": [advice.covered(), *(finding.message for _, finding in advice.notes())],
+        "simulators": {simulator: entry(simulator) for simulator in simulators},
+    }

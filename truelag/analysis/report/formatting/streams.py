@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from truelag.analysis.stats.schema import PERCENTILE_KEYS, PercentileInterval, StallStats, StreamStats
+from truelag.core.assumptions import lower_bound_in
 from truelag.core.channel import Channel
 from truelag.core.stream import KINDS, NON_DELAY_KINDS
 from truelag.core.stream_info import StreamInfo
 from truelag.core.units import format_duration, format_share
-from truelag.derive.dds.unitree_info import lower_bound_in
 
 Cells = dict[str, str]
 """The cells of one row or column of a table, by label."""

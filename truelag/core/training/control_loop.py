@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from truelag.analysis.motion.constant_delays import DEAD_TIME
+from truelag.core.assumptions import DEAD_TIME, format_missing, lower_bound_in, plain_constants_in
 from truelag.core.chain import ACTION, OBSERVATION
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
@@ -16,12 +15,9 @@ from truelag.core.mix import Mix, mix
 from truelag.core.profile import Profile
 from truelag.core.stream_info import without_wire_suffix
 from truelag.core.units import MISSING
-from truelag.derive.dds.unitree_info import format_missing, lower_bound_in
 
 Coverage = Literal["profile", "partly", "given", "unknown"]
 """Where a part of the delay comes from: all or some of it from the profile, from the user, or from neither."""
-
-_ADDED_CONSTANT = re.compile(r"a constant of ([^;]+) was added")
 
 
 class ControlLoop(NamedTuple):
@@ -30,6 +26,10 @@ class ControlLoop(NamedTuple):
     channels: dict[str, Channel]  # by direction: "observation", "action" or both
     left_out: list[Channel]  # the profile's other channels, except those of the same messages
     inference: Channel | None = None  # the policy's time to compute, where that has a channel beside the link's
+
+    def names(self) -> dict[str, str]:
+        """Return the channels' names in the profile, by direction."""
+        return {direction: channel.name for direction, channel in self.channels.items()}
 
     def inference_ns(self) -> int:
         """Return the mean delay of the separate channel of inference, or 0."""
@@ -77,7 +77,7 @@ class ControlLoop(NamedTuple):
 
     def constants(self) -> list[str]:
         """Return the amounts, as text, that `truelag profile --add` added without saying what they stand for."""
-        return [amount for text in self._assumptions() for amount in _ADDED_CONSTANT.findall(text)]
+        return [amount for text in self._assumptions() for amount in plain_constants_in(text)]
 
     def _assumptions(self) -> list[str]:
         labels = (dict.fromkeys(part.assumed for _, part in channel.parts) for channel in self.channels.values())
@@ -130,7 +130,7 @@ def _is_part_of(channel: Channel, round_trip: Channel) -> bool:
     if round_trip.kind != "round_trip":
         return False
     source, whole = (without_wire_suffix(one.parts[0][1].source or "") for one in (channel, round_trip))
-    directions = [whole.removesuffix("rtt") + name for name in ("forward", "back")] if whole.endswith("rtt") else []
+    directions = [whole[: -len("rtt")] + name for name in ("forward", "back")] if whole.endswith("rtt") else []
     return source in directions or bool(round_trip.double_count_warning(channel))
 
 

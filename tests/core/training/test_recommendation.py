@@ -10,7 +10,7 @@ import truelag
 from truelag import Profile, TruelagError
 from truelag.analysis.profiling.align import Pick, fit
 from truelag.analysis.profiling.build import make_profile
-from truelag.analysis.profiling.recommendation import recommend
+from truelag.core.training.recommendation import recommend
 from truelag.injectors import DelayLine
 
 PERIOD_S, COUNT = 0.01, 10_000

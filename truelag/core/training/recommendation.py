@@ -7,16 +7,17 @@ stalls, three episodes in four begin shortly before one.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from truelag.analysis.stats.timeline import Timeline
 from truelag.core.channel import Channel
+from truelag.core.columns.quantiles import Ranking
 from truelag.core.errors import TruelagError
 from truelag.core.profile import Profile
+from truelag.core.stalls import find_stalls, served_times, stall_threshold_ns
 from truelag.core.stream import Floats
-from truelag.core.units import SECOND
+from truelag.core.units import MISSING, SECOND
 
 TRAINABLE_STALL_S = 0.3
 """The longest wait, above the median delay, that counts as a stall to train for and not as an outage."""
@@ -30,7 +31,7 @@ _MOMENTS = 50_000
 class Recommendation(NamedTuple):
     """Hold what to train with. The two ways to train are alternatives: use `replay_options` or `range_s`."""
 
-    replay_options: dict[str, float | tuple[float, float]]  # DelayLine's keyword arguments, the same for each channel
+    replay_options: dict[str, Any]  # DelayLine's keyword arguments, the same for each channel
     range_s: tuple[float, float]  # from which each episode draws one constant delay, of the whole loop
     outage_s: float  # the longest stall on any of the channels, or 0 if they have none
     needs_watchdog: bool  # whether that stall is too long to train for
@@ -52,7 +53,7 @@ def recommend(profile: Profile) -> Recommendation:
     least_s, p99_s = np.quantile(delays_s[delays_s <= limit_s], [0, 0.99]).round(3).tolist()
     range_s = (least_s, round(max(p99_s, least_s + _MIN_WIDTH_S), 3))
     offset_s = round(min(max((p99_s - least_s) / 2, _MIN_WIDTH_S), _MAX_OFFSET_S), 3)
-    options: dict[str, float | tuple[float, float]] = {"offset": (0.0, offset_s / len(loop))}
+    options: dict[str, Any] = {"offset": (0.0, offset_s / len(loop))}
     if outage_s := max(one.longest_stall_s for one in loop):
         options["focus"] = _FOCUS
     needs_watchdog = any(one.longest_stall_s > one.median_delay_s + TRAINABLE_STALL_S for one in loop)
@@ -62,13 +63,20 @@ def recommend(profile: Profile) -> Recommendation:
 def _waits(channel: Channel) -> _Waits:
     """Return a channel's waits. Unlike delays, they count the time that losses cost."""
     ends = np.rint(np.cumsum([share for share, _ in channel.parts]) * _MOMENTS).astype(int)
-    sampled_ns, median_ns, longest_ns = [], 0, 0
-    for count, (_, recording) in zip(np.diff(ends, prepend=0), channel.parts):
-        timeline = Timeline.of(*recording.played(), can_pause=False)
-        if not len(timeline.ranked_ns):
-            raise TruelagError(f"Channel {channel.name!r} loses every message, so it has no delay to train with.")
-        moments_ns = np.linspace(0, recording.ticks * recording.tick_ns, count, endpoint=False).astype(np.int64)
-        sampled_ns.append(timeline.waits_ns[timeline.sent_ns.searchsorted(moments_ns, side="right") - 1])
-        median_ns = max(median_ns, int(timeline.ranked_ns.median()))
-        longest_ns = max(longest_ns, int(timeline.stalls.lengths_ns.max(initial=0)))
-    return _Waits(np.concatenate(sampled_ns) / SECOND, median_ns / SECOND, longest_ns / SECOND)
+    parts = [_recorded_waits(part, count) for count, (_, part) in zip(np.diff(ends, prepend=0), channel.parts)]
+    sampled_s, medians_s, stalls_s = zip(*parts)
+    return _Waits(np.concatenate(sampled_s), max(medians_s), max(stalls_s))
+
+
+def _recorded_waits(recording: Channel, moments: int) -> _Waits:
+    """Return the waits of one recording, sampled at this many moments."""
+    sent_ns, delays_ns = recording.played()
+    ranked_ns = Ranking(delays_ns[delays_ns != MISSING])
+    if not len(ranked_ns):
+        raise TruelagError(f"Channel {recording.name!r} loses every message, so it has no delay to train with.")
+    duration_ns = recording.ticks * recording.tick_ns
+    waits_ns = served_times(sent_ns, delays_ns, duration_ns) - sent_ns
+    stalls = find_stalls(delays_ns, stall_threshold_ns(ranked_ns), lambda: waits_ns)
+    moments_ns = np.linspace(0, duration_ns, moments, endpoint=False).astype(np.int64)
+    sampled_ns = waits_ns[sent_ns.searchsorted(moments_ns, side="right") - 1]
+    return _Waits(sampled_ns / SECOND, int(ranked_ns.median()) / SECOND, int(stalls.lengths_ns.max(initial=0)) / SECOND)

@@ -1,0 +1,1 @@
+"""Decide what to train with, for `truelag export`, `truelag evaluate` and the simulator adapters alike."""
