@@ -30,7 +30,23 @@ class PickledLine(TypedDict):
     attributes: dict[str, object]  # from `added_attributes`
 
 
-class PickledChunkLine(TypedDict):
+class PickledClient(TypedDict):
+    """Describe the client of a pickled `ChunkLine`. The client's class declares the keys of each dictionary."""
+
+    name: str
+    parameters: dict[str, Any]
+    initial: Array | None
+    state: dict[str, Array]
+    actions: dict[str, Array]  # empty before the first step
+
+
+class _PickledWithClient(TypedDict, total=False):
+    """Describe the key that only a `ChunkLine` with `client=` has in its pickle."""
+
+    client: PickledClient
+
+
+class PickledChunkLine(_PickledWithClient):
     """Describe a pickled `ChunkLine`."""
 
     line: Any  # its DelayLine

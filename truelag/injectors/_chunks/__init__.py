@@ -1,0 +1,1 @@
+"""Model the clients that ask a policy server for chunks of actions, for `ChunkLine`."""
