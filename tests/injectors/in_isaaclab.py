@@ -184,9 +184,6 @@ def check_recommendation(folder):
     added = 0.005 * ((torch.tensor(env.efforts) < 1).sum(0) - 4) - 0.011  # rounded up to a physics step
     assert ((low <= added) & (added < high + 0.005)).all(), added
 
-    for term in env.observation_manager._group_obs_term_cfgs["policy"]:  # as unitree_rl_lab's train.py exports them
-        assert term.copy().to_dict()["modifiers"][0]["func"] == "truelag.injectors.isaaclab:DelayModifier"
-
     usage = built_in_delay(advice, "isaaclab", 0.005)[1].usage
     fields = 'joint_names_expr=[".*"], stiffness=1.0, damping=0.0, effort_limit=1e3, velocity_limit=1e3'
     cfg = eval(usage.replace("...", fields), {"DelayedPDActuatorCfg": DelayedPDActuatorCfg})

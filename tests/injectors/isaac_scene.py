@@ -61,10 +61,22 @@ class Robot:
     set_joint_effort_target = set_joint_effort_target_index = _set_target
 
 
+class Scanner:
+    def __init__(self, cfg, robot):
+        self.cfg, self._robot = cfg, robot
+
+    @property
+    def data(self):
+        position = self._robot.data.root_pos_w
+        return SimpleNamespace(pos_w=position, ray_hits_w=readable(position[:, None] * 0))
+
+
 class Scene(dict):
     def __init__(self, cfg):
         super().__init__(robot=Robot(cfg.robot, cfg.num_envs))
-        self.cfg, self.num_envs, self.articulations = cfg, cfg.num_envs, self
+        self.cfg, self.num_envs, self.articulations, self.sensors = cfg, cfg.num_envs, {**self}, {}
+        if getattr(cfg, "height_scanner", None):
+            self["height_scanner"] = self.sensors["height_scanner"] = Scanner(cfg.height_scanner, self["robot"])
         self.resets, self.sim = torch.zeros(cfg.num_envs, 1), Simulation.latest
 
     def update(self, dt):

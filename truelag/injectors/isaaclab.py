@@ -1,7 +1,7 @@
 """Replay timing into Isaac Lab 2.3 and 3.0.
 
 Actions are delayed in an action term, which suits implicit actuators too, and observations in a modifier. Dumped
-configurations refer to `build_action` and to this module's classes by name, so those names are a stored format.
+configurations refer to `build_action`, `start_delays` and this module's classes by name, so those are a stored format.
 """
 
 from __future__ import annotations
@@ -9,75 +9,158 @@ from __future__ import annotations
 import copy
 import inspect
 from dataclasses import MISSING
-from typing import Any
+from typing import Any, Iterable
 
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.files import PathLike
-from truelag.injectors._manager_envs import ObservationDelay, check_wrapper_unmodified, delay_action_term, make_settings
+from truelag.core.profile import Profile
+from truelag.injectors._isaaclab_observations import DelayedGroups
+from truelag.injectors._isaaclab_runtime import folds_physics_steps, is_exporting, step_physics_singly
+from truelag.injectors._isaaclab_task import delay_live_task
+from truelag.injectors._manager_envs import ObservationDelay, Settings, delay_action_term, make_settings, profile_path
+from truelag.injectors._task_plan import plan_task
 from truelag.injectors.managers import age, ramp, randomise
 
 with optional_import(
     "Isaac Lab", "truelag.injectors.isaaclab", "Import it in Isaac Lab's Python, after the AppLauncher."
 ):
-    from isaaclab.managers import ActionTermCfg, ObservationManager
+    import isaaclab.envs  # noqa: F401 (in Isaac Lab 2.3, importing the managers first is a circular import)
+    from isaaclab.managers import ActionTermCfg, EventTermCfg, ObservationManager, ObservationTermCfg
     from isaaclab.utils.configclass import configclass
     from isaaclab.utils.modifiers import ModifierBase, ModifierCfg
 
-__all__ = ["age", "delay_action", "delay_observation", "ramp", "randomise"]
+__all__ = ["age", "delay_action", "delay_observation", "delay_task", "ramp", "randomise"]
+
+_EVENT = "truelag"  # the name of delay_task's entry in cfg.events
 
 
-def delay_action(action: Any, profile: PathLike, channel: str, **options: Any) -> Any:
-    """Return the configuration of an action term, delayed by a channel. `options` are those of `DelayLine`."""
+def delay_task(
+    cfg: Any,
+    profile: PathLike | Profile,
+    *,
+    include: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    physics_step: bool = True,
+    inference: float | None = None,
+    dead_time: float | None = None,
+    **options: Any,
+) -> Any:
+    """Delay a task's actions, and the observations that come from the robot, with the recommended settings.
+
+    This adds one startup event to `cfg`, and returns `cfg`. The event chooses the terms when the environment is built,
+    and the first step prints its choice. `include` and `exclude` name terms. `inference` and `dead_time` are seconds to
+    add, as in `truelag export`. `options` are those of `DelayLine`, and replace the recommended ones.
+    """
+    if not (hasattr(cfg, "actions") and hasattr(cfg, "observations")):
+        raise TruelagError(
+            f"delay_task takes a manager-based task's configuration, and {type(cfg).__name__} is not one. For a direct "
+            "task, use ReplayTimingMixin."
+        )
+    plan_task(profile, options, inference=inference, dead_time=dead_time)  # fails before the simulator has started
+    choices = {
+        "include": [include] if isinstance(include, str) else list(include),
+        "exclude": [exclude] if isinstance(exclude, str) else list(exclude),
+        "physics_step": physics_step,
+        "inference": inference,
+        "dead_time": dead_time,
+    }
+    params = {"profile": profile_path(profile), "options": options, "choices": choices}
+    cfg.events = _with_event(cfg.events, EventTermCfg(func=start_delays, mode="startup", params=params))
+    return cfg
+
+
+def delay_action(action: Any, profile: PathLike | Profile, channel: str, **options: Any) -> Any:
+    """Return the configuration of an action term, delayed by a channel. `options` are those of `DelayLine`.
+
+    An earlier delay by the same channel is replaced, because copying a configuration runs its `__post_init__` again.
+    """
+    _check_term(action, ActionTermCfg, "delay_action")
     replay = make_settings(profile, channel, options, "delay_action")
-    return DelayedActionCfg(asset_name=action.asset_name, action=action, replay=replay)
+    return DelayedActionCfg(asset_name=action.asset_name, action=_without_delay(action, channel), replay=replay)
 
 
-def delay_observation(term: Any, profile: PathLike, channel: str, **options: Any) -> Any:
-    """Return a copy of an observation term's configuration, with a last modifier that delays it by a channel."""
+def delay_observation(
+    term: Any, profile: PathLike | Profile, channel: str, *, physics_step: bool = False, **options: Any
+) -> Any:
+    """Return a copy of an observation term's configuration, delayed by a channel. `options` are `DelayLine`'s.
+
+    The delay comes after the term's modifiers, and replaces an earlier one by the same channel. With `physics_step`
+    the term is computed and sent at each physics step, and its modifiers get the newest value to arrive.
+    """
+    _check_term(term, ObservationTermCfg, "delay_observation")
+    delay = DelayModifierCfg(
+        replay=make_settings(profile, channel, options, "delay_observation", physics_step=physics_step)
+    )
     delayed = copy.deepcopy(term)
-    replay = make_settings(profile, channel, options, "delay_observation")
-    delayed.modifiers = [*(delayed.modifiers or ()), DelayModifierCfg(replay=replay)]
+    others = [one for one in delayed.modifiers or () if _replay_of(one).get("channel") != channel]
+    delayed.modifiers = [delay, *others] if physics_step else [*others, delay]
     return delayed
+
+
+def start_delays(env: Any, env_ids: Any, profile: str, options: Settings, choices: Settings) -> None:
+    """Delay the environment's terms. The event manager calls this at startup."""
+    delayed = [name for name, term in _entries(env.cfg.actions).items() if isinstance(term, DelayedActionCfg)]
+    delay_live_task(env, profile, options, choices, delayed)
 
 
 def build_action(cfg: Any, env: Any) -> Any:
     """Build the wrapped action term, delayed. The action manager calls this as it would a term's class."""
-    check_wrapper_unmodified(cfg)
-    # Newton may take all the physics steps of a policy step in one call.
-    once = getattr(env, "_physics_handles_decimation", False)
-    return delay_action_term(cfg.action.class_type(cfg.action, env), env, cfg.replay, applied_once=once)
+    if folds_physics_steps(env) and _needs_physics_steps(env.cfg):
+        step_physics_singly(env)
+    term = cfg.action.class_type(cfg.action, env)
+    return delay_action_term(term, env, cfg.replay, applied_once=folds_physics_steps(env), bypass=is_exporting)
 
 
 class DelayModifier(ModifierBase):  # type: ignore[misc]
-    """Delay an observation at the policy step.
+    """Delay an observation, and take the delay out of the term's configuration, where exporters would find it.
 
-    Isaac Lab puts the instance in its term's configuration, which exporters such as unitree_rl_lab's then copy and
-    convert to a dict. So an instance has a name, and a copy of it does not copy the environment.
+    A delay that is the term's first modifier shares a line with other terms. A later one has a line of its own.
     """
-
-    __name__ = "DelayModifier"
 
     def __init__(self, cfg: Any, data_dim: tuple[int, ...], device: str) -> None:
         super().__init__(cfg, data_dim, device)
-        self._delay = ObservationDelay(_find_environment(), cfg.replay)
+        manager = _find_manager()
+        *_, last_group = manager._group_obs_term_cfgs.values()
+        term = DelayedGroups.of(manager).term(last_group[-1])  # the manager is preparing this one
+        term.cfg.modifiers = [one for one in term.cfg.modifiers or () if one is not cfg] or None
+        is_first, sampled = term.shared is None and term.modifiers[0] is cfg, cfg.replay.get("physics_step")
+        if sampled and not is_first:
+            raise TruelagError("A delay with physics_step=True must be the first of its term's modifiers.")
+        if sampled or (is_first and "initial" not in cfg.replay):  # an initial value has the shape of one term
+            del term.modifiers[0]
+            self._reset = term.share_line(cfg.replay).reset
+        else:
+            self._delay = ObservationDelay(manager._env, cfg.replay)
+            self._reset = self._delay.line.reset
 
     def __call__(self, data: Any) -> Any:
         return self._delay(data)
 
-    def __deepcopy__(self, memo: dict[int, object]) -> DelayModifier:
-        return self
-
     def reset(self, env_ids: Any = None) -> None:
-        self._delay.line.reset(env_ids)
+        self._reset(env_ids)
 
 
 @configclass
 class DelayedActionCfg(ActionTermCfg):  # type: ignore[misc]
-    """Wrap an action term's configuration with the settings of its delay."""
+    """Wrap an action term's configuration with the settings of its delay, and pass on access to its fields."""
 
     class_type: Any = build_action
     action: Any = MISSING
     replay: Any = MISSING
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "action" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.action, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_field = name in self.__dataclass_fields__
+        # Both have these three. Isaac Lab often assigns a field its present value, which must not reach the term.
+        is_changed = name in ("asset_name", "clip", "debug_vis") and value != vars(self).get(name, value)
+        if is_changed or not is_field:
+            setattr(self.action, name, value)
+        if is_field:
+            vars(self)[name] = value
 
 
 @configclass
@@ -88,13 +171,53 @@ class DelayModifierCfg(ModifierCfg):  # type: ignore[misc]
     replay: Any = MISSING
 
 
-def _find_environment() -> Any:
-    """Return the environment of the ObservationManager that is on the call stack.
+def _check_term(term: Any, kind: type, where: str) -> None:
+    if not isinstance(term, kind):
+        raise TruelagError(
+            f"{where} takes an {kind.__name__}, not {type(term).__name__}. For a term that a preset chooses, use "
+            "delay_task."
+        )
 
-    Isaac Lab does not pass it to a modifier, but only its step counter tells a new step from a recomputed observation.
-    """
+
+def _without_delay(action: Any, channel: str) -> Any:
+    """Return an action's configuration without its delay by this channel."""
+    if not isinstance(action, DelayedActionCfg):
+        return action
+    inner = _without_delay(action.action, channel)
+    return inner if action.replay["channel"] == channel else action.replace(action=inner)
+
+
+def _with_event(events: Any, event: Any) -> Any:
+    """Add delay_task's event to a configuration of events, or to each alternative of a preset, and return that."""
+    events = {} if events is None else events
+    entries = _entries(events)
+    if any(base.__name__ == "PresetCfg" for base in type(events).__mro__):  # isaaclab_tasks may not be installed
+        entries.update({name: _with_event(alternative, event) for name, alternative in entries.items()})
+    else:
+        entries[_EVENT] = event
+    return events
+
+
+def _needs_physics_steps(cfg: Any) -> bool:
+    """Return whether `delay_task`, or an observation with `physics_step`, will make Newton take its steps singly."""
+    terms = [term for group in _entries(cfg.observations).values() for term in _entries(group).values()]
+    modifiers = [one for term in terms for one in getattr(term, "modifiers", None) or ()]
+    return bool(_entries(cfg.events).get(_EVENT)) or any(_replay_of(one).get("physics_step") for one in modifiers)
+
+
+def _entries(holder: Any) -> dict[str, Any]:
+    """Return the terms or groups in a manager's configuration, which is an object, a dict or None."""
+    return holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+
+
+def _replay_of(modifier: Any) -> Settings:
+    return dict(modifier.replay) if isinstance(modifier, DelayModifierCfg) else {}
+
+
+def _find_manager() -> Any:
+    """Return the ObservationManager that is on the call stack. Isaac Lab passes a modifier nothing that leads to it."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         if isinstance(manager := frame.f_locals.get("self"), ObservationManager):
-            return manager._env
-    raise TruelagError("This modifier works only in an ObservationManager. In a direct environment, use a DelayLine.")
+            return manager
+    raise TruelagError("This modifier works only in an ObservationManager. For a direct task, use ReplayTimingMixin.")
