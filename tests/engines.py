@@ -36,7 +36,6 @@ def run_jax(arguments, calls):
 
     from truelag.injectors.jax import DelayLine
 
-    arguments = {key: value for key, value in arguments.items() if (key, value) != ("interpolate", False)}
     line, (done, values, advances) = DelayLine(**arguments), map(np.array, zip(*calls))
     assert advances.all()
 

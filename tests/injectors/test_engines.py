@@ -42,9 +42,12 @@ class TestJax:
     @settings(max_examples=15, phases=[Phase.generate])  # shrinking would compile hundreds more
     @given(case=MODEL_CASES)
     def test_it_follows_the_model(self, case):
-        check_against_the_model(run_jax, {**case, "again": False, "interpolate": False})
+        check_against_the_model(run_jax, {**case, "again": False})
 
     @settings(max_examples=20, phases=[Phase.generate])
     @given(arguments=random_arguments())
     def test_it_gives_numpys_outputs(self, arguments):
-        check_against_numpy(run_jax, {**arguments, "interpolate": False})
+        # XLA multiplies by the scale and adds the offset with one rounding, which can change a delay's last bit.
+        check_against_numpy(
+            run_jax, arguments, atol=arguments["interpolate"] * (0.06 if "offset" in arguments else 1e-3)
+        )

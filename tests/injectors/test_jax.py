@@ -73,3 +73,30 @@ def test_reset_takes_a_column_of_flags_and_no_indices(jax, pure):
         assert reset(states, done).resets.tolist() == [0, 1, 0]
     with pytest.raises(TruelagError, match="one flag for each environment"):
         line.reset(states, done.nonzero())
+
+
+@pytest.mark.usefixtures("unoptimised_jax")
+def test_a_pytree_is_blended_leaf_by_leaf_and_an_infinity_does_not_spread(jax, pure):
+    line, counts = pure(channel_of([0.0125]), 0.01, interpolate=True), np.arange(8.0)
+    values = {
+        "half": counts.astype(np.float16),
+        "range": np.stack([counts, np.where(counts == 2, np.inf, counts)], 1).astype(np.float32),
+    }
+    _, outputs = jax.lax.scan(line.step, line.init({key: one[0] for key, one in values.items()}), values)
+    wanted = (counts - 1.25).clip(0)
+    assert outputs["half"].dtype == np.float16 and outputs["half"].tolist() == wanted.tolist()
+    assert outputs["range"].T.tolist() == [wanted.tolist(), [0, 0, 0.75, np.inf, 3, 3.75, 4.75, 5.75]]
+    with pytest.raises(TruelagError, match="needs floating-point input, not uint8"):
+        line.init({"image": np.zeros(2, np.uint8), "speed": 0.0})
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.usefixtures("unoptimised_jax")
+def test_blends_stay_precise_late_in_a_run_and_after_a_long_lag(jax, pure, wide):
+    """A lag of 200 steps is past 32 bits in units of 2**-24 steps, and so is any time after step 128."""
+    with jax.enable_x64(wide):
+        line = pure(channel_of([0.20025]), 0.001, interpolate=True)
+        state = line.init(0.0)._replace(step=np.int32(2**30 - 300))
+        state, outputs = jax.lax.scan(line.step, state, jax.numpy.arange(250.0))
+        assert outputs.tolist() == (np.arange(250) - 200.25).clip(0).tolist()
+        assert line.age(state) == pytest.approx(0.20025, rel=1e-6)

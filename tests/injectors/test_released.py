@@ -37,6 +37,7 @@ MODES = {
     "everything": ("mix", {"interpolate": True, "send_every": 1.25, "initial": -1.0, "may_wait": True, **RANGES}),
 }
 JAX_MODES = [mode for mode, (_, options) in MODES.items() if "interpolate" not in options]
+JAX_BLENDING_MODES = [mode for mode in MODES if mode not in JAX_MODES]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -163,6 +164,7 @@ def make_jax_line(mode):
     channel, options = MODES[mode]
     options = {"seed": 7, **options}
     first_env = options.pop("env_offset", 0)
+    options.pop("may_wait", None)
     return DelayLine(load_channel(channel), DT, **options), np.arange(ENVS) + first_env
 
 
@@ -353,6 +355,14 @@ class TestAdapters:
     @pytest.mark.usefixtures("unoptimised_jax")
     def test_jax_outputs_and_ages(self, mode):
         assert_same(drive_jax(*start_jax(mode), mode, range(STEPS))[1], stored_outputs(mode))
+
+    @pytest.mark.parametrize("mode", JAX_BLENDING_MODES)
+    @pytest.mark.usefixtures("unoptimised_jax")
+    def test_jax_blends_as_numpy_did_within_float32(self, mode):
+        line, state = pickle.loads(pickle.dumps(start_jax(mode)))
+        results = drive_jax(line, state, mode, range(STEPS))[1]
+        for got, wanted, unit in zip(zip(*results), zip(*stored_outputs(mode)), (10, DT)):  # outputs, and then ages
+            np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=unit * 1e-6)
 
     def test_a_pickled_jax_line_and_state_resume(self, extra):
         extra("jax")

@@ -57,7 +57,13 @@ class PickledChunkLine(_PickledWithClient):
     attributes: dict[str, object]
 
 
-class PickledJaxLine(TypedDict):
+class _PickledJaxOptions(TypedDict, total=False):
+    """Describe the keys that earlier releases did not write."""
+
+    interpolate: bool
+
+
+class PickledJaxLine(_PickledJaxOptions):
     """Describe a pickled JAX `DelayLine`, which has no state of its own."""
 
     config: PickledConfig
