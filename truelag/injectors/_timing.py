@@ -43,13 +43,14 @@ class Timing:
             raise TruelagError(f'cfg.timing has `{name}`, which needs observation = "observation" beside it.')
         return cls(profile, action, observation, columns, bool(physics_step), options)
 
-    def lines(self, num_envs: int, policy_dt: float, steps: int) -> Lines:
+    def lines(self, num_envs: int, policy_dt: float, steps: int, *, physics_dt: float | None = None) -> Lines:
         """Return the lines named "action" and "observation", or the one that was asked for.
 
         `steps` is the number of times that the simulator applies the action in one policy step of `policy_dt` seconds.
         Step the action's line that often. Step the observation's line as often with `physics_step`, and otherwise once.
+        `physics_dt` is `policy_dt / steps` without its rounding error, which would change a checkpoint's fingerprint.
         """
-        lines, dt = Lines(), policy_dt / steps
+        lines, dt = Lines(), physics_dt or policy_dt / steps
         if self.action:
             channel = load_channel(self.profile, self.action)
             if steps == 1:

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from truelag.core.errors import TruelagError
-from truelag.injectors._common import Lines, check_options, load_channel, policy_step_line
-from truelag.injectors.delay_line import DelayLine
+from truelag.injectors._engine.validation import warn
+from truelag.injectors._timing import Timing, age_column
+
+if TYPE_CHECKING:
+    from truelag.injectors._legged.observations import DelayedObservations
+    from truelag.injectors._legged.physics import PhysicsSampler
 
 __all__ = ["ReplayTimingMixin"]
 
+_DELAY_WORDS = frozenset(("delay", "lag", "latency"))
+
 
 class ReplayTimingMixin:
-    """Delay a legged_gym environment's actions at the physics step, and its observations at the policy step.
+    """Delay a legged_gym environment's actions at the physics step, and its observations before noise and history.
 
     Put the mixin first among the environment's bases, and give the configuration a class `timing` with:
 
-        profile: the path of a profile.
+        profile: a profile, or its path.
         action, observation: the name of a channel, for either or both.
-        columns: with `observation`, the columns of `obs_buf` that come from the robot.
+        physics_step: whether to sample observations at each physics step, and not at each policy step.
+        columns: the columns of `obs_buf` to delay. By default, those that are found to come from the robot.
         any options of `DelayLine`.
     """
 
@@ -26,6 +33,8 @@ class ReplayTimingMixin:
     device: Any
     num_envs: int
     obs_buf: Any
+    _delayed_observations: DelayedObservations | None = None
+    _physics_sampler: PhysicsSampler | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -36,65 +45,58 @@ class ReplayTimingMixin:
 
     def _init_buffers(self) -> None:
         super()._init_buffers()  # type: ignore[misc]
-        timing = getattr(self.cfg, "timing", None)
-        options = {name: getattr(timing, name) for name in dir(timing) if not name.startswith("_")}
-        profile, action, observation, self._columns = (
-            options.pop(name, None) for name in ("profile", "action", "observation", "columns")
+        timing = Timing.read(
+            getattr(self.cfg, "timing", None), seed=max(getattr(self.cfg, "seed", 0), 0), may_wait=True
         )
-        options = check_options(
-            {"seed": max(getattr(self.cfg, "seed", 0), 0), "may_wait": True, **options}, "cfg.timing"
-        )
-        if profile is None or not (action or observation) or bool(observation) != (self._columns is not None):
-            raise TruelagError(
-                'The configuration needs a class `timing` with profile = "lab.json" and action = "action", or with '
-                'observation = "observation" and the `columns` of obs_buf that come from the robot.'
-            )
         # Isaac Gym's own copy of dt is a float32, by which 5 ms would be slightly more than one step.
         dt, steps = self.cfg.sim.dt, self.cfg.control.decimation
-        self.lines = Lines()
-        if action:
-            channel = load_channel(profile, action)
-            self.lines["action"] = DelayLine(
-                channel, self.num_envs, dt, send_every=steps, direction="action", **options
-            )
-        if observation:
-            channel, options = load_channel(profile, observation), {**options, "initial": None}
-            self.lines["observation"] = policy_step_line(
-                channel, self.num_envs, dt * steps, direction="observation", **options
-            )
-            self._columns = self._checked_columns()
-        self._applied = self._observed = 0  # calls in the current policy step
+        self.lines = timing.lines(self.num_envs, dt * steps, steps, physics_dt=dt)
+        if timing.observation:
+            from truelag.injectors._legged.observations import DelayedObservations
+
+            compute = super().compute_observations  # type: ignore[misc]
+            self._delayed_observations = DelayedObservations(self, compute, timing)
+            self._physics_sampler = self._delayed_observations.sampler
+        self._applied = self._sampled = self._observed = 0  # calls in the current policy step
+        _warn_of_own_delay(getattr(self.cfg, "domain_rand", None))
 
     def age(self, name: str) -> Any:
         """Return the age in seconds of the "action" or "observation", shape (num_envs, 1), for a privileged critic."""
-        import torch
-
-        if name not in self.lines:
-            raise TruelagError(f"There is an age only for what is delayed: {', '.join(self.lines)}. Not for {name!r}.")
-        return torch.as_tensor(self.lines[name].age, dtype=torch.float32, device=self.device)[:, None]
+        return age_column(self.lines, name, self.device)
 
     def step(self, actions: Any) -> Any:
-        self._applied = self._observed = 0
+        self._applied = self._sampled = self._observed = 0
+        if self._physics_sampler:
+            self._physics_sampler.receive()  # after a reset from outside a step, the episode starts from this state
         result = super().step(actions)  # type: ignore[misc]
-        passed = {"action": self._applied == self.cfg.control.decimation, "observation": self._observed}
+        steps = self.cfg.control.decimation
+        passed = {
+            "action": self._applied == steps,
+            "observation": self._observed and (self._sampled == steps or not self._physics_sampler),
+        }
         if not all(passed[name] for name in self.lines):
             raise TruelagError(
-                f"{type(self).__name__} bypasses ReplayTimingMixin in _compute_torques or compute_observations. Put "
-                "the mixin in a class of its own above yours: class Delayed(ReplayTimingMixin, Yours)."
+                f"{type(self).__name__} bypasses ReplayTimingMixin in _compute_torques, post_physics_step or "
+                "compute_observations. Put the mixin in a class of its own above yours: "
+                "class Delayed(ReplayTimingMixin, Yours)."
             )
         return result
 
     def _compute_torques(self, actions: Any) -> Any:
+        self._sample_physics_step()
         self._applied += 1
         arrived = self.lines["action"].step(actions) if "action" in self.lines else actions
         return super()._compute_torques(arrived)  # type: ignore[misc]
 
+    def post_physics_step(self) -> Any:
+        self._sample_physics_step()  # before pushes and resets write the root state
+        return super().post_physics_step()  # type: ignore[misc]
+
     def compute_observations(self) -> None:
-        super().compute_observations()  # type: ignore[misc]
-        if "observation" in self.lines:
-            arrived = self.lines["observation"].step(self.obs_buf[:, self._columns], advance=not self._observed)
-            self.obs_buf = self.obs_buf.clone()  # it may be a view of a history, or be shared with the critic
-            self.obs_buf[:, self._columns] = arrived
+        if self._delayed_observations:
+            self._delayed_observations.compute(advance=not self._observed)
+        else:
+            super().compute_observations()  # type: ignore[misc]
         self._observed += 1
 
     def reset_idx(self, env_ids: Any) -> None:
@@ -102,16 +104,27 @@ class ReplayTimingMixin:
         if len(env_ids):
             self.lines.reset(env_ids)
 
-    def _checked_columns(self) -> Any:
-        """Return the indices in `obs_buf` of `cfg.timing.columns`, repeated for each stacked frame."""
-        import torch
+    def _sample_physics_step(self) -> None:
+        """Send the state if a physics step has passed. There is no hook after one, so the next hook does this."""
+        if self._physics_sampler and self._sampled < self._applied:
+            self._sampled += 1
+            self._physics_sampler.send()
 
-        frames = getattr(getattr(self.cfg, "env", None), "frame_stack", 1)  # set in Humanoid-Gym
-        width = self.obs_buf.shape[1] // frames
-        try:
-            columns = torch.arange(width)[self._columns]
-        except (IndexError, TypeError, RuntimeError):
-            columns = torch.zeros(0)
-        if columns.ndim != 1 or not len(columns):
-            raise TruelagError(f"cfg.timing.columns must be a list or slice of obs_buf's {width} columns in a frame.")
-        return (torch.arange(frames)[:, None] * width + columns).flatten().to(self.device)
+
+def _warn_of_own_delay(domain_rand: Any) -> None:
+    """Warn if the repository delays actions or observations too."""
+    settings = {name: getattr(domain_rand, name) for name in dir(domain_rand) if not name.startswith("_")}
+    switches = {
+        name: value
+        for name, value in settings.items()
+        if name == "action_delay" or (isinstance(value, bool) and _DELAY_WORDS.intersection(name.split("_")))
+    }
+    if any(name.startswith("add_") for name in switches):  # then randomize_lag_timesteps only qualifies add_lag
+        switches = {name: value for name, value in switches.items() if not name.startswith("randomize_")}
+    remedies = [
+        f"set domain_rand.{name} = {False if value is True else 0}" for name, value in switches.items() if value
+    ]
+    if "dynamic_randomization" in settings and "action_delay" not in settings:  # Humanoid-Gym before it had a switch
+        remedies.append("remove the random blend with the last action from the environment's step")
+    if remedies:
+        warn(f"The repository's own delay is on, and adds to cfg.timing's. To turn it off, {' and '.join(remedies)}.")
