@@ -129,6 +129,14 @@ def check_a_sensor_of_a_forks_own():
         make(Touching, tasks.G1RoughCfg, [0.04], columns=[*G1, 45, 46], physics_step=True).reset()
 
 
+def check_a_column_that_cannot_be_traced():
+    outside = torch.zeros(5, 2)
+    fork = type("Fork", (G1Robot,), {"frame": lambda self: torch.cat((G1Robot.frame(self)[:, :45], outside), 1)})
+    with warned("Columns [45, 46]", "are not delayed", "columns = [*range(6), *range(9, 33)]"):
+        assert delayed_columns(fork, tasks.G1RoughCfg) == G1
+    assert delayed_columns(fork, tasks.G1RoughCfg, columns=G1) == G1
+
+
 def check_a_column_of_both_robot_and_command():
     class Tracking(G1Robot):
         def frame(self):

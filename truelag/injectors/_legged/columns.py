@@ -57,6 +57,11 @@ class Sources:
             )
         if not self._robot:
             raise no_sensors()
+        if untraced := [column for column, names in enumerate(self.by_column) if not names]:
+            warn(
+                f"Columns {_as_code(untraced, width)} of obs_buf follow none of the environment's tensors, and are not "
+                f"delayed. Set cfg.timing.columns to say which come from the robot. {self._hint(width)}"
+            )
         return sorted(self._robot)
 
     def checked(self, given: list[int], width: int) -> list[int]:
@@ -124,7 +129,8 @@ class Sources:
             return self._run(state)["obs_buf"]
 
     def _is_per_env(self, tensor: torch.Tensor) -> bool:
-        return tensor.shape[:1] == (self._num_envs,)
+        """Return whether a tensor has a row for each environment, or several, as Isaac Gym's own tensors do."""
+        return tensor.ndim > 0 and len(tensor) % self._num_envs == 0
 
     def _names(self, columns: Iterable[int]) -> str:
         return ", ".join(f"self.{name}" for name in sorted(self.of(columns)))
@@ -166,7 +172,7 @@ def _is_host(name: str) -> bool:
 
 def _as_code(columns: Iterable[int], width: int) -> str:
     """Return the Python for these columns within a frame, like `[*range(6), *range(9, 33)]`."""
-    parts = []
+    parts: list[str] = []
     for _, pairs in groupby(enumerate(sorted({column % width for column in columns})), lambda pair: pair[1] - pair[0]):
         run = [column for _, column in pairs]
         start = f"{run[0]}, " if run[0] else ""

@@ -22,7 +22,8 @@ class Place(NamedTuple):
 
     def write(self, state: State, values: torch.Tensor) -> None:
         """Replace the tensor by a copy with these values, because the critic may share it."""
-        owner, key = (state, self.name) if self.item is None else (state[self.name], self.item)
+        owner: Any = state if self.item is None else state[self.name]
+        key = self.name if self.item is None else self.item
         copied = owner[key].clone(memory_format=torch.contiguous_format)
         copied.view(len(copied), -1)[:, self.columns] = values
         owner[key] = copied
@@ -64,7 +65,7 @@ def find_obstacle(run: DryRun, sources: Sources, places: list[Place]) -> str | N
     changed = differing_columns(following(overwritten)["obs_buf"], following(other_frame)["obs_buf"], _TOLERANCE)
     if set(changed) - set(noisy):
         return "keeps earlier observations in a form that truelag cannot rewrite"
-    critic = [following(state).get("privileged_obs_buf") for state in (untouched, untouched, overwritten)]
+    critic: list[Any] = [following(state).get("privileged_obs_buf") for state in (untouched, untouched, overwritten)]
     if critic[0] is not None and differing_columns(critic[0], critic[1]) != differing_columns(critic[0], critic[2]):
         return "gives the critic the policy's own history"
     return None

@@ -39,7 +39,7 @@ class DelayedObservations:
             with same_random_numbers(env.device):
                 self._find_layout()
         columns = self._places[0].columns
-        present = self._run(vars(env))["obs_buf"][:, columns] if self._run else None
+        present: Any = self._run(vars(env))["obs_buf"][:, columns] if self._run else None
         if self._run and self.sampler:
             arrived = self._run({**vars(env), **self.sampler.sensors()})["obs_buf"][:, columns]
             # legged_gym observes a reset robot with its last episode's velocities. With no delay, so does this.
