@@ -14,6 +14,7 @@ from typing import Any, Iterable
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.files import PathLike
 from truelag.core.profile import Profile
+from truelag.injectors._isaaclab_direct import ReplayTimingMixin
 from truelag.injectors._isaaclab_observations import DelayedGroups
 from truelag.injectors._isaaclab_runtime import folds_physics_steps, is_exporting, step_physics_singly
 from truelag.injectors._isaaclab_task import delay_live_task
@@ -29,7 +30,7 @@ with optional_import(
     from isaaclab.utils.configclass import configclass
     from isaaclab.utils.modifiers import ModifierBase, ModifierCfg
 
-__all__ = ["age", "delay_action", "delay_observation", "delay_task", "ramp", "randomise"]
+__all__ = ["ReplayTimingMixin", "age", "delay_action", "delay_observation", "delay_task", "ramp", "randomise"]
 
 _EVENT = "truelag"  # the name of delay_task's entry in cfg.events
 
