@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import inspect
 from dataclasses import MISSING
-from typing import Any, Iterable
+from typing import Any, Iterable, Iterator
 
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.files import PathLike
@@ -52,7 +52,8 @@ def delay_task(
     and the first step prints its choice. `include` and `exclude` name terms. `inference` and `dead_time` are seconds to
     add, as in `truelag export`. `options` are those of `DelayLine`, and replace the recommended ones.
     """
-    if not (hasattr(cfg, "actions") and hasattr(cfg, "observations")):
+    tasks = [holder[name] for holder, name in _slots({"cfg": cfg}, "cfg")]
+    if not all(hasattr(task, "actions") for task in tasks):
         raise TruelagError(
             f"delay_task takes a manager-based task's configuration, and {type(cfg).__name__} is not one. For a direct "
             "task, use ReplayTimingMixin."
@@ -66,7 +67,9 @@ def delay_task(
         "dead_time": dead_time,
     }
     params = {"profile": profile_path(profile), "options": options, "choices": choices}
-    cfg.events = _with_event(cfg.events, EventTermCfg(func=start_delays, mode="startup", params=params))
+    for holder, name in [slot for task in tasks for slot in _slots(vars(task), "events")]:
+        holder[name] = holder[name] or {}
+        _entries(holder[name])[_EVENT] = EventTermCfg(func=start_delays, mode="startup", params=params)
     return cfg
 
 
@@ -161,7 +164,7 @@ class DelayedActionCfg(ActionTermCfg):  # type: ignore[misc]
         if is_changed or not is_field:
             setattr(self.action, name, value)
         if is_field:
-            vars(self)[name] = value
+            object.__setattr__(self, name, value)
 
 
 @configclass
@@ -188,15 +191,14 @@ def _without_delay(action: Any, channel: str) -> Any:
     return inner if action.replay["channel"] == channel else action.replace(action=inner)
 
 
-def _with_event(events: Any, event: Any) -> Any:
-    """Add delay_task's event to a configuration of events, or to each alternative of a preset, and return that."""
-    events = {} if events is None else events
-    entries = _entries(events)
-    if any(base.__name__ == "PresetCfg" for base in type(events).__mro__):  # isaaclab_tasks may not be installed
-        entries.update({name: _with_event(alternative, event) for name, alternative in entries.items()})
+def _slots(holder: dict[str, Any], name: str) -> Iterator[tuple[dict[str, Any], str]]:
+    """Yield the place of `holder[name]`, or if that is a preset of Isaac Lab 3.0, of each alternative."""
+    value = holder[name]
+    if any(base.__name__ == "PresetCfg" for base in type(value).__mro__):  # isaaclab_tasks may not be installed
+        for alternative in vars(value):
+            yield from _slots(vars(value), alternative)
     else:
-        entries[_EVENT] = event
-    return events
+        yield holder, name
 
 
 def _needs_physics_steps(cfg: Any) -> bool:
