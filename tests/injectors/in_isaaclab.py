@@ -1,7 +1,8 @@
 """Check the adapter against the release of Isaac Lab that is on the path. test_isaaclab.py runs this script.
 
 The environment's step and resets, its action and observation managers, its joint action and its configurations are
-real. Isaac Sim's modules, the scene and the simulation are mocks.
+real. Isaac Sim's modules, the scene and the simulation are mocks. It then runs the checks of whole tasks, in
+in_isaaclab_tasks.py and in_isaaclab_unitree.py, so that Isaac Lab is imported only once.
 
 Usage: in_isaaclab.py VERSION FOLDER..., where each FOLDER holds a truelag release's stored files. With `--write` after
 one FOLDER, the script stores the configurations there instead.
@@ -15,6 +16,8 @@ import warnings
 from pathlib import Path
 from unittest.mock import MagicMock
 
+import in_isaaclab_tasks
+import in_isaaclab_unitree
 import isaac_mocks  # noqa: F401
 import pytest
 import torch
@@ -32,7 +35,7 @@ from isaaclab.utils.configclass import configclass
 from isaaclab.utils.io import dump_yaml, load_yaml
 from isaaclab.utils.types import ArticulationActions
 
-from truelag import Profile, TruelagError
+from truelag import Profile, TruelagError, TruelagWarning
 from truelag.analysis.profiling.export.advice import built_in_delay, replay_code
 from truelag.core.training.advice import advise
 from truelag.core.training.control_loop import control_loop
@@ -218,6 +221,7 @@ def check_stored_config(stem):
 
 if __name__ == "__main__":
     warnings.filterwarnings("error", module="truelag|__main__")
+    warnings.filterwarnings("error", category=TruelagWarning)
     version, *folders = sys.argv[1:]
     if folders[-1] == "--write":
         os.chdir(folders[0])
@@ -230,4 +234,10 @@ if __name__ == "__main__":
     check_one_physics_call(through_hydra(make_config()))
     with tempfile.TemporaryDirectory() as folder:
         check_recommendation(folder)
+        os.chdir(folder)
+        os.environ["XDG_CACHE_HOME"] = folder
+        in_isaaclab_tasks.profile().save("lab.json")
+        for name, check in {**vars(in_isaaclab_tasks), **vars(in_isaaclab_unitree)}.items():
+            if name.startswith("check_"):
+                check()
     print("All is well.")

@@ -17,6 +17,7 @@ from isaaclab.managers import EventTermCfg, TerminationTermCfg
 from isaaclab.utils.string import resolve_matching_names
 
 RESET_MARK = 1000
+STATE = ("root", "projected_gravity", "joint_pos", "joint_vel")  # all other data is constant
 JOINTS = ["slider_to_cart", "cart_to_pole", "panda_joint1", "panda_joint2"]
 
 
@@ -38,7 +39,7 @@ class Data:
         if name.startswith("body"):
             return readable(torch.ones(len(self.counter), 1, 4 if "quat" in name else 3) / 2)
         value = self.counter.repeat(1, 4 if "joint" in name or "quat" in name else 3)
-        return readable(value * 0 if name.startswith("default") else value)
+        return readable(value if name.startswith(STATE) else value * 0)
 
 
 class Robot:
@@ -123,7 +124,7 @@ def falling(env):
 def simplify(cfg, num_envs=3):
     """Remove from a task what needs real physics. Its actions, observations and commands stay as they are."""
     cfg.scene.num_envs, cfg.sim.device, cfg.seed = num_envs, "cpu", 1
-    for name, term in vars(cfg.events).items():
+    for name, term in getattr(cfg.events, "__dict__", {}).items():
         if isinstance(term, EventTermCfg) and not term.func.__module__.startswith("truelag"):
             setattr(cfg.events, name, None)
     cfg.rewards, cfg.curriculum, cfg.terminations = {}, {}, {"falling": TerminationTermCfg(func=falling)}
