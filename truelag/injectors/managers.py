@@ -5,9 +5,10 @@ Dumped configurations refer to these functions by module and name, so they must 
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
-from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError, TruelagWarning, UnknownNameError
 from truelag.injectors._engine.config import Range, Ranges
 from truelag.injectors._engine.validation import check_int
 from truelag.injectors._manager_envs import DELAYS_BY_ENV, TermDelay
@@ -19,6 +20,8 @@ def age(env: Any, channel: str) -> Any:
 
     lines = {settings["channel"]: line for settings, line in reversed(DELAYS_BY_ENV.get(env, []))}
     if channel not in lines:
+        if not hasattr(env, "observation_manager"):  # it wants only the shape, and the lines may be made after it
+            return torch.zeros(env.num_envs, 1, device=env.device)
         raise UnknownNameError("age, which must come after the delayed terms", "channel", channel, lines)
     return torch.as_tensor(lines[channel].age, dtype=torch.float32, device=env.device)[:, None]
 
@@ -32,13 +35,50 @@ def randomise(env: Any, *, scale: Range | None = None, offset: Range | None = No
 def ramp(env: Any, env_ids: Any, steps: int) -> float:
     """Grow the scale of every delay from 0 to its own range over `steps` policy steps, as a curriculum term.
 
-    Return the share of the ramp that is complete.
+    Return the share of the ramp that is complete. Training cannot be told from an evaluation, so an environment that
+    takes its first step with the ramp incomplete gives a warning.
     """
     share = min(int(env.common_step_counter) / check_int(steps, "steps", 1), 1.0)
     for settings, line in _delays_of(env):
         low, high = Ranges().updated(settings.get("scale"), None).scale
         line.randomise(scale=(low * share, high * share))
+    if not env._sim_step_counter and "_truelag_ramp_watched" not in vars(env):
+        env._truelag_ramp_watched = True
+        _check_at_first_step(env, steps)
     return share
+
+
+def _check_at_first_step(env: Any, steps: int) -> None:
+    """Arrange for the ramp to catch up with a checkpoint, and to warn if it is still incomplete.
+
+    mjlab's `train` and `play` reset the environment first, and only then restore its step counter from the checkpoint.
+    The first episodes would have no delay, and in `play` they never end.
+    """
+    manager, counter = env.action_manager, int(env.common_step_counter)
+    process_action, is_first = manager.process_action, True
+
+    def checked(action: Any) -> Any:
+        nonlocal is_first
+        if is_first:
+            is_first, now = False, int(env.common_step_counter)
+            if now != counter:
+                ramp(env, None, steps)
+                for _, line in _delays_of(env):
+                    line.reset()
+            if now < steps:
+                _warn_of_ramp(now, steps)
+        return process_action(action)
+
+    manager.process_action = checked
+
+
+def _warn_of_ramp(step: int, steps: int) -> None:
+    """Warn with no registry of earlier warnings, since an evaluation may follow training in the same process."""
+    message = (
+        f"ramp scales the delays to {100 * step // steps}% at step {step:,}, and to 100% only at step {steps:,}. That "
+        "suits training. To evaluate under the full delay, remove ramp from the configuration's curriculum."
+    )
+    warnings.warn_explicit(message, TruelagWarning, "truelag's ramp", 0, module=__name__)
 
 
 def _delays_of(env: Any) -> list[TermDelay]:
