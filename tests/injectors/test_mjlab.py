@@ -3,12 +3,14 @@
 import dataclasses
 import pickle
 
+import numpy as np
 import pytest
 from support import ROOT
 
-from truelag import Profile, TruelagError
+from truelag import Profile, TruelagError, TruelagWarning
 
 RELEASED = ROOT / "tests/released/injectors/0.1.0"
+SENSED = ("base_lin_vel", "base_ang_vel", "projected_gravity", "joint_pos", "joint_vel")
 pytestmark = pytest.mark.timeout(900)  # Warp compiles its kernels at the first start
 
 
@@ -23,12 +25,43 @@ def adapter(extra):
 @pytest.fixture(scope="module")
 def profile(tmp_path_factory):
     path = tmp_path_factory.mktemp("mjlab") / "lab.json"
-    Profile.from_delays({"action": [0.012], "observation": [0.04], "fine": [0.005]}, period=1).save(path)
+    steady = {"action": [0.012], "observation": [0.04], "fine": [0.005], "short": [0.002], "none": [0]}
+    random = np.random.default_rng(0)
+    jittery = np.where(random.random(500) < 0.2, np.nan, random.uniform(0, 0.04, 500))
+    Profile.from_delays({**steady, "jittery": jittery}, period=0.005).save(path)
     return path
 
 
 def steps_so_far(env):
     return env.episode_length_buf[:, None].float() * 0 + env.common_step_counter
+
+
+def physics_steps_so_far(env):
+    return env.episode_length_buf[:, None].float() * 0 + env._sim_step_counter
+
+
+def episode_time(env):
+    return env.sim.data.time[:, None]
+
+
+def sampled_terms(adapter, profile, actor):
+    """Return terms that are sampled at each physics step, and some to compare them with."""
+    from mjlab.managers import ObservationTermCfg
+
+    def sampled(term, channel):
+        return adapter.delay_observation(term, profile, channel, physics_step=True)
+
+    counter = ObservationTermCfg(func=physics_steps_so_far)
+    sensed = {name: dataclasses.replace(actor[name], noise=None) for name in SENSED}
+    sensed["joint_pos"] = dataclasses.replace(sensed["joint_pos"], params={})  # without the encoders' bias
+    return {
+        **{channel: sampled(counter, channel) for channel in ("none", "short", "fine", "action", "jittery")},
+        **{name: sampled(term, "jittery") for name, term in sensed.items()},
+        **{f"{name} at once": sampled(term, "none") for name, term in sensed.items()},
+        **{f"{name} undelayed": term for name, term in sensed.items()},
+        "time": sampled(ObservationTermCfg(func=episode_time), "jittery"),
+        "age": ObservationTermCfg(func=adapter.age, params={"channel": "jittery"}),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +73,8 @@ def cfg(adapter, profile):
     cfg.scene.num_envs, cfg.terminations, cfg.curriculum = 3, {"time_out": cfg.terminations["time_out"]}, {}
     cfg.actions["joint_pos"] = adapter.delay_action(cfg.actions["joint_pos"], profile, "action")
     actor, counter = cfg.observations["actor"].terms, ObservationTermCfg(func=steps_so_far)
+    cfg.events["push_robot"].interval_range_s = (0.04, 0.1)
+    cfg.observations["sampled"] = ObservationGroupCfg(sampled_terms(adapter, profile, actor), concatenate_terms=False)
     plain = dataclasses.replace(actor["joint_vel"], noise=None)
     actor["joint_pos"] = adapter.delay_observation(actor["joint_pos"], profile, "observation")
     terms = {
@@ -105,6 +140,89 @@ def test_observations_are_late_by_their_age_through_every_kind_of_reset(env, tor
     assert [lags(step(env, torch)) for _ in range(3)] == [[2, 1, 0], [2, 2, 1], [2, 2, 2]]
 
 
+def test_a_counter_is_late_by_whole_physics_steps_through_every_kind_of_reset(env, torch):
+    def lags(seen):
+        """Return each environment's lag under delays of 0, 2, 5 and 12 ms."""
+        counts = torch.cat([seen["sampled"][channel] for channel in ("none", "short", "fine", "action")], 1)
+        return (env._sim_step_counter - counts).tolist()
+
+    action, late, fresh = torch.zeros(3, 29), [0, 1, 1, 3], [0] * 4
+    assert lags(env.reset()[0]) == [fresh] * 3
+    assert [lags(env.step(action)[0]) for _ in range(2)] == [[late] * 3] * 2
+    assert lags(env.reset(env_ids=torch.tensor([1]))[0]) == [late, fresh, late]
+    assert lags(env.observation_manager.compute(update_history=True)) == [late, fresh, late]
+    env.episode_length_buf[2] = env.max_episode_length
+    assert [lags(env.step(action)[0]) for _ in range(2)] == [[late, late, fresh], [late] * 3]
+
+
+def true_observations(model, qpos, qvel):
+    """Return what the G1 senses in a state, according to plain MuJoCo."""
+    import mujoco
+
+    data = mujoco.MjData(model)
+    data.qpos, data.qvel = qpos, qvel
+    mujoco.mj_forward(model, data)
+    return {
+        "base_lin_vel": data.sensor("robot/imu_lin_vel").data,
+        "base_ang_vel": data.sensor("robot/imu_ang_vel").data,
+        "projected_gravity": -data.body("robot/pelvis").xmat[6:],
+        "joint_pos": qpos[7:] - model.key_qpos[0, 7:],
+        "joint_vel": qvel[6:],
+    }
+
+
+def test_each_message_is_the_true_state_of_the_instant_that_its_age_names(env, torch, monkeypatch):
+    """The robots flail and are pushed, under jitter and loss, and two are reset on the way."""
+    data, states, apply_action, lags = env.sim.data, {}, env.action_manager.apply_action, set()
+
+    def record(step):
+        states[step] = [field.numpy().copy() for field in (data.qpos, data.qvel, data.time)]
+
+    monkeypatch.setattr(env.action_manager, "apply_action", lambda: (record(env._sim_step_counter - 1), apply_action()))
+    env.reset()
+    for count in range(14):
+        if count == 5:
+            env.episode_length_buf[2] = env.max_episode_length
+        seen = env.step(torch.randn(3, 29, generator=torch.Generator().manual_seed(count)))[0]["sampled"]
+        if count == 8:
+            seen = env.reset(env_ids=torch.tensor([0]))[0]["sampled"]
+        record(now := env._sim_step_counter)
+        for robot in range(3):
+            lags.add(lag := round(float(seen["age"][robot]) / 0.005))
+            qpos, qvel, time = (field[robot] for field in states[now - lag])
+            assert [seen["jittery"][robot], seen["time"][robot]] == [now - lag, time]
+            for name, value in true_observations(env.sim.mj_model, qpos, qvel).items():
+                np.testing.assert_allclose(seen[name][robot], value, atol=2e-5, err_msg=name)
+        assert all(torch.equal(seen[f"{name} at once"], seen[f"{name} undelayed"]) for name in SENSED)
+    assert {lag % 4 for lag in lags} == {0, 1, 2, 3}
+    assert max(lags) > 4
+
+
+def test_sampling_refuses_a_ray_cast_and_warns_of_a_term_with_state(env, cfg, adapter, profile, torch, monkeypatch):
+    from mjlab.managers import ObservationManager, ObservationTermCfg
+
+    class Filter:
+        def __init__(self, cfg, env):
+            pass
+
+        def reset(self, env_ids):
+            pass
+
+        __call__ = staticmethod(steps_so_far)
+
+    def build(term):
+        sampled = adapter.delay_observation(term, profile, "fine", physics_step=True)
+        ObservationManager({"more": dataclasses.replace(cfg.observations["probe"], terms={"one": sampled})}, env)
+
+    monkeypatch.setattr(env, "_truelag_groups", [])  # the new terms are for this test only
+    with pytest.warns(TruelagWarning, match="Filter keeps state"):
+        build(ObservationTermCfg(func=Filter))
+    build(cfg.observations["critic"].terms["foot_height"])
+    monkeypatch.setattr(env, "_sim_step_counter", env._sim_step_counter + 2)  # as inside a policy step
+    with pytest.raises(TruelagError, match="reads the sensor 'foot_height_scan'"):
+        env.sim.step()
+
+
 def test_a_curriculum(env, adapter, torch):
     assert adapter.ramp(env, None, steps=2 * (env.common_step_counter or 1)) <= 0.5
     adapter.randomise(env, scale=0.5)
@@ -129,6 +247,7 @@ def test_mistakes(env, cfg, adapter, profile):
     from mjlab.envs.mdp.actions import DifferentialIKActionCfg
 
     action = cfg.actions["joint_pos"].action
+    gravity = cfg.observations["critic"].terms["projected_gravity"]
     touched = adapter.delay_action(action, profile, "action")
     touched.scale = 2
     reach = DifferentialIKActionCfg(entity_name="robot", actuator_names=(".*",), frame_name="pelvis")
@@ -136,6 +255,7 @@ def test_mistakes(env, cfg, adapter, profile):
         (lambda: adapter.delay_action(action, profile, "acton"), "lab.json: no channel 'acton'"),
         (lambda: adapter.delay_action(action, Profile.load(profile)["action"], "action"), "takes a profile"),
         (lambda: adapter.delay_action(action, profile, "action", send_every=2), "no option 'send_every'"),
+        (lambda: adapter.delay_observation(gravity, profile, "fine", physics_step=True, interpolate=True), "Give one"),
         (lambda: touched.build(env), "'scale' was set after"),
         (lambda: adapter.delay_action(reach, profile, "action").build(env), "would do nothing"),
         (lambda: adapter.age(env, "imu"), "no channel 'imu'"),

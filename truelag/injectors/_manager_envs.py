@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import hashlib
 import inspect
@@ -50,7 +51,7 @@ def profile_path(profile: PathLike | Profile) -> str:
     """
     if not isinstance(profile, Profile):
         return os.fspath(profile)
-    content = to_json(profile).encode()
+    content = to_json(copy.copy(profile)).encode()  # a sweep notes which channels are read from the original
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     path = cache / "truelag" / "profiles" / f"{hashlib.sha256(content).hexdigest()[:20]}.json"
     if not path.is_file() or path.read_bytes() != content:

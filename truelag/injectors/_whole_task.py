@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
+from collections import defaultdict
 from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 
 from truelag.core.errors import TruelagError, UnknownNameError
-from truelag.core.files import PathLike, printable
+from truelag.core.files import PathLike, printable, read_bytes
 from truelag.core.profile import Profile
-from truelag.injectors._common import Options
+from truelag.injectors._common import Options, load_channel
 from truelag.injectors._engine.validation import warn
 from truelag.injectors._manager_envs import profile_path
 from truelag.injectors._task_plan import Stepping, TaskPlan, plan_task
@@ -31,8 +33,9 @@ _COMMAND_AND_ROBOT = frozenset(
 )
 _POLICY_GROUPS = ("actor", "policy")
 _PRIVILEGED_GROUPS = ("critic", "privileged", "teacher")
+_AT_POLICY_STEP = {"interpolated": "but interpolated between policy steps", "policy": "but rounded up to policy steps"}
 
-_printed: set[str] = set()
+_printed: set[int] = set()  # a hash of all that decides each summary, which takes a while to compute
 
 
 class Task(NamedTuple):
@@ -78,7 +81,7 @@ def choose_delays(
 
     The summary is printed once in a process, since a registry makes the same task several times.
     """
-    plan = plan_task(profile, options, inference=inference, dead_time=dead_time)
+    plan = plan_task(copy.copy(profile), options, inference=inference, dead_time=dead_time)
     sorting = _Sorting(task, _names(task, include, "include"), _names(task, exclude, "exclude"), plan)
     if not (sorting.actions or sorting.observations):
         raise TruelagError(f"delay_task found no term to delay. It left alone {sorting.describe_rest()}.")
@@ -88,17 +91,19 @@ def choose_delays(
         choice.actions[name] = Delay(path, plan.channels["action"], plan.options)
     for group, name in sorting.observations:
         sampled = physics_step and not options.get("interpolate") and task.can_sample(task.observations[group][name])
-        stepping = {"physics_step": True} if sampled else {"interpolate": True}
-        choice.observations[group, name] = Delay(path, plan.channels["observation"], {**stepping, **plan.options})
+        how = {"physics_step": True} if sampled else {"interpolate": True}
+        choice.observations[group, name] = Delay(path, plan.channels["observation"], {**how, **plan.options})
+    for delay in (*choice.actions.values(), *choice.observations.values()):
+        if isinstance(profile, Profile):  # the plan read a copy, so that a sweep sees only the channels that are used
+            load_channel(profile, delay.channel)
 
-    summary = _summary(task, plan, choice, sorting)
-    if summary not in _printed:
-        _printed.add(summary)
-        print(summary, flush=True)
+    stepping = (task.physics_dt, task.decimation, task.action_stepping)
+    if (key := hash((read_bytes(path), repr(choice), sorting.describe_rest(), stepping))) not in _printed:
+        print(_summary(task, plan, choice, sorting), flush=True)
+        _printed.add(key)
     if sorting.undecided:
-        reasons = "; ".join(f"{name!r} {reason}" for name, reason in sorting.undecided.items())
         warn(
-            f"delay_task did not delay these observations: {reasons}. "
+            f"delay_task did not delay {_with_reasons(sorting.undecided)}. "
             "Name each in include=[...] to delay it, or in exclude=[...] to leave it."
         )
     if task.own_delays:
@@ -116,8 +121,8 @@ class _Sorting:
         self._task, self._include, self._exclude = task, include, exclude
         self.actions: list[str] = []
         self.observations: list[tuple[str, str]] = []
-        self.undecided: dict[str, str] = {}  # the reasons, by name
-        self._rest: dict[str, list[str]] = {}  # the names, by reason
+        self.undecided: dict[str, list[str]] = defaultdict(list)  # the names, by reason
+        self._rest: dict[str, list[str]] = defaultdict(list)
         for name in sorted(include & exclude):
             raise TruelagError(f"delay_task: {name!r} is in both include and exclude.")
         if "action" in plan.channels:
@@ -128,8 +133,8 @@ class _Sorting:
 
     def describe_rest(self) -> str:
         """Return the names of what is not delayed, with the reasons."""
-        rest = {**self._rest, "see the warning": list(self.undecided)}
-        return "; ".join(f"{', '.join(names)} ({reason})" for reason, names in rest.items() if names) or "nothing"
+        undecided = [name for names in self.undecided.values() for name in names]
+        return _with_reasons({**self._rest, "not in include or exclude": undecided}) or "nothing"
 
     def _sort_actions(self) -> None:
         for name, term in self._task.actions.items():
@@ -146,12 +151,14 @@ class _Sorting:
             for name in terms:
                 self._sort_term(group, name)
         elif named := [name for name in terms if {whole, f"{group}/{name}"} & self._include]:
-            for name in terms:
-                self._sort_term(group, name) if name in named else self._leave(label(group, name), "not included")
+            for name in named:
+                self._sort_term(group, name)
+            if len(named) < len(terms):
+                self._leave(f"the rest of {group}", "not included")
         elif whole in self._exclude or group in _PRIVILEGED_GROUPS:
             self._leave(whole, "excluded" if whole in self._exclude else "privileged")
         elif not all(f"{group}/{name}" in self._exclude or self._task.is_delayed(terms[name]) for name in terms):
-            self.undecided[whole] = "is a group that the policy may or may not read"
+            self.undecided["a group that the policy may or may not read"].append(whole)
 
     def _sort_term(self, group: str, name: str) -> None:
         term, shown = self._task.observations[group][name], label(group, name)
@@ -167,12 +174,16 @@ class _Sorting:
         elif f"{group}/*" in self._include:
             self.observations.append((group, name))
         elif function in _COMMAND_AND_ROBOT:
-            self.undecided[shown] = "combines the robot's state with a command, which would be delayed with it"
+            self.undecided["the robot's state combined with a command, which would be delayed too"].append(shown)
         else:
-            self.undecided[shown] = f"is computed by {function}, which truelag does not know"
+            self.undecided[f"computed by {function}, which truelag does not know"].append(shown)
 
     def _leave(self, name: str, reason: str) -> None:
-        self._rest.setdefault(reason, []).append(name)
+        self._rest[reason].append(name)
+
+
+def _with_reasons(names_by_reason: Mapping[str, Sequence[str]]) -> str:
+    return "; ".join(f"{', '.join(names)} ({reason})" for reason, names in names_by_reason.items() if names)
 
 
 def label(group: str, name: str) -> str:
@@ -209,9 +220,11 @@ def _summary(task: Task, plan: TaskPlan, choice: Choice, sorting: _Sorting) -> s
         by_stepping["physics" if options.get("physics_step") else at_policy_step].append(label(group, name))
     stepping, *others = [one for one, names in by_stepping.items() if names] or ["physics"]
     terms = {"action": list(choice.actions), "observation": by_stepping[stepping]}
+    unused = [direction for direction in plan.channels if not terms[direction]]
+    terms.update({direction: ["NO TERM, though the ages below include this delay"] for direction in unused})
     first, observation, action, *ages = plan.describe(
         task.physics_dt, task.decimation, observation=stepping, action=task.action_stepping, terms=terms
     ).split("\n")
-    added = [f"  at the policy step, not in the ages below: {', '.join(by_stepping[one])}" for one in others]
+    added = [f"  observation: the same, {_AT_POLICY_STEP[one]}: {', '.join(by_stepping[one])}" for one in others]
     rest = f"  left alone: {sorting.describe_rest()}"
     return "\n".join([first, observation, *map(printable, added), action, printable(rest), *ages])
