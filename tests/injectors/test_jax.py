@@ -84,7 +84,8 @@ def test_a_pytree_is_blended_leaf_by_leaf_and_an_infinity_does_not_spread(jax, p
     }
     _, outputs = jax.lax.scan(line.step, line.init({key: one[0] for key, one in values.items()}), values)
     wanted = (counts - 1.25).clip(0)
-    assert outputs["half"].dtype == np.float16 and outputs["half"].tolist() == wanted.tolist()
+    assert outputs["half"].dtype == np.float16
+    assert outputs["half"].tolist() == wanted.tolist()
     assert outputs["range"].T.tolist() == [wanted.tolist(), [0, 0, 0.75, np.inf, 3, 3.75, 4.75, 5.75]]
     with pytest.raises(TruelagError, match="needs floating-point input, not uint8"):
         line.init({"image": np.zeros(2, np.uint8), "speed": 0.0})

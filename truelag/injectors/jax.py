@@ -30,8 +30,8 @@ __all__ = ["DelayLine", "State"]
 class State(NamedTuple):
     """Hold the state of one environment, as a pytree whose contents are private.
 
-    Checkpoint libraries store the leaves under these field names, so the names are a stored format. The last four belong
-    to the buffer, and `_engine/jax_buffers.py` describes them.
+    Checkpoint libraries store the leaves under these field names, so the names are a stored format. The last four
+    belong to the buffer, and `_engine/jax_buffers.py` describes them.
     """
 
     step: Any
