@@ -20,6 +20,7 @@ from isaac_scene import RESET_MARK, Simulation, simplify
 from isaaclab.actuators import DelayedPDActuatorCfg
 from isaaclab.envs import ManagerBasedRLEnv
 from isaaclab.envs.mdp.actions.joint_actions import JointAction
+from isaaclab.managers import CurriculumTermCfg, ObservationTermCfg
 from isaaclab.utils.configclass import configclass
 from isaaclab.utils.io import dump_yaml
 from isaaclab.utils.modifiers import DigitalFilterCfg, ModifierCfg, bias
@@ -28,7 +29,7 @@ from recipes import blocks
 
 from truelag import Profile, TruelagError, TruelagWarning
 from truelag.injectors._manager_envs import DELAYS_BY_ENV
-from truelag.injectors.isaaclab import delay_action, delay_observation, delay_task
+from truelag.injectors.isaaclab import age, delay_action, delay_observation, delay_task, ramp
 
 HAS_PRESETS = hasattr(hydra, "PresetCfg")  # Isaac Lab 3.0
 SUFFIX = "" if HAS_PRESETS else "-v0"
@@ -342,6 +343,20 @@ def check_choices():
         delay_task(load(), "missing.json")
     with pytest.raises(TruelagError, match="use ReplayTimingMixin"):
         delay_task(load(f"Isaac-Cartpole-Direct{SUFFIX}"), "lab.json")
+
+
+def check_age_and_ramp():
+    """Both are built before delay_task has made its lines."""
+    cfg = simplify(resolved(delay_task(load(), profile(0.01), **EXACT)))
+    cfg.observations.policy.age = ObservationTermCfg(func=age, params={"channel": "observation"})
+    cfg.curriculum = {"timing": CurriculumTermCfg(func=ramp, params={"steps": 2})}
+    env = ManagerBasedRLEnv(cfg)
+    env.reset()
+    with pytest.warns(TruelagWarning, match="ramp"):
+        assert step(env)[:, -1].tolist() == [0, 0, 0]
+    env.falling = [1]
+    step(env)
+    assert step(env)[:, -1].tolist() == pytest.approx([0, 0.01, 0])
 
 
 def check_the_warning_of_a_second_delay():
