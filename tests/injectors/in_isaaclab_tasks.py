@@ -8,6 +8,7 @@ import copy
 import importlib
 import io
 import pickle
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -288,7 +289,7 @@ def check_other_tasks():
 
     rough = f"Isaac-Velocity-Rough-G1{SUFFIX}"  # its height scanner is updated once in a policy step
     printed = first_step_output(build(delay_task(load(rough), profile())))
-    assert "at the policy step, not in the ages below: height_scan" in printed
+    assert re.search(r"policy step.*: height_scan$", printed, re.MULTILINE)
     cfg = load(rough)
     policy = cfg.observations.policy
     policy.height_scan = delay_observation(policy.height_scan, "lab.json", "observation", physics_step=True)

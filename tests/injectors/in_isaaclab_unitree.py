@@ -133,7 +133,7 @@ def check_a_mimic_task():
         cfg.observations.policy.motion_anchor_ori_b = term
         return build(delay_task(cfg, profile(), **choice, **EXACT))
 
-    with pytest.warns(TruelagWarning, match="'motion_anchor_ori_b' combines the robot's state with a command"):
+    with pytest.warns(TruelagWarning, match=r"motion_anchor_ori_b.* with a command"):
         assert step(mimic())["motion_anchor_ori_b"][0, -1] == 1004
     assert step(mimic(exclude=["motion_anchor_ori_b"]))["motion_anchor_ori_b"][0, -1] == 1004
     assert step(mimic(include=["motion_anchor_ori_b"]))["motion_anchor_ori_b"][0, -1] == 1003
