@@ -1,7 +1,8 @@
 """Time DelayLine beside Isaac Lab's and mjlab's DelayBuffer: 4096 x 29 floats, lags to 8 steps, torch, one thread.
 
 The floor is a bare ring write and a gather at fixed lags. With its indices precomputed, only the two copies are left.
-The cases take turns, and each result is the median of its turns. The argument `cuda` uses a GPU, without the peers.
+The cases take turns, and each result is the median of its turns. The argument `cuda` uses a GPU.
+"Everything" is a scale of 0.5 to 2, interpolation, and 16 resets in every fourth step.
 """
 
 import itertools
@@ -17,6 +18,7 @@ from truelag.injectors import DelayLine
 
 ENVS, WIDTH, MAX_LAG, DT = 4096, 29, 8, 0.005
 TURNS, STEPS = 41, 200
+EVERYTHING = {"resets": 16, "scale": (0.5, 2), "interpolate": True}
 DEVICE = [*sys.argv[1:], "cpu"][0]
 
 
@@ -55,8 +57,8 @@ def isaac_lab():
     """Return the step function of Isaac Lab's DelayBuffer."""
     from isaaclab.utils.buffers import DelayBuffer
 
-    buffer = DelayBuffer(MAX_LAG, ENVS, "cpu")
-    buffer.set_time_lag(torch.randint(MAX_LAG + 1, (ENVS,), dtype=torch.int))
+    buffer = DelayBuffer(MAX_LAG, ENVS, DEVICE)
+    buffer.set_time_lag(torch.randint(MAX_LAG + 1, (ENVS,), dtype=torch.int, device=DEVICE))
     return buffer.compute
 
 
@@ -64,7 +66,7 @@ def mjlab():
     """Return the step function of mjlab's DelayBuffer."""
     from mjlab.utils.buffers import DelayBuffer
 
-    buffer = DelayBuffer(0, MAX_LAG, ENVS)
+    buffer = DelayBuffer(0, MAX_LAG, ENVS, device=DEVICE)
 
     def step(value):
         buffer.append(value)
@@ -84,12 +86,17 @@ def main():
         "DelayLine, send_every=4": delay_line(send_every=4),
         "DelayLine, interpolate=True": delay_line(interpolate=True),
         "DelayLine, scale and offset": delay_line(scale=(0.5, 0.9), offset=(0, 0.004)),
+        "DelayLine, everything": delay_line(**EVERYTHING),
+        "fused": delay_line(fused=True),
+        "fused, everything": delay_line(fused=True, **EVERYTHING),
+        "Isaac Lab": isaac_lab(),
+        "mjlab": mjlab(),
     }
-    if DEVICE == "cpu":
-        steps |= {"Isaac Lab": isaac_lab(), "mjlab": mjlab()}
-    else:
-        cases = {"": {}, "resets": {"resets": 16}, "scale": {"scale": (0.5, 1)}, "interpolate": {"interpolate": True}}
-        steps |= {f"may_wait=True {name}": delay_line(may_wait=True, **options) for name, options in cases.items()}
+    if DEVICE != "cpu":
+        steps |= {
+            "may_wait": delay_line(may_wait=True),
+            "may_wait, everything": delay_line(may_wait=True, **EVERYTHING),
+        }
     value = torch.randn(ENVS, WIDTH, device=DEVICE)
     turns = {name: [] for name in steps}
     for _, (name, step) in itertools.product(range(TURNS), steps.items()):
@@ -105,8 +112,13 @@ def main():
     for name in steps:
         print(f"{name:36}{np.median(turns[name]):8.0f} µs{ratio(name, 'floor'):8.2f} × floor")
     targets = Targets()
-    for peer, limit in (("floor", 2), ("Isaac Lab", 1), ("mjlab", 1)) if DEVICE == "cpu" else ():
-        targets.at_most(f"DelayLine over {peer}", ratio("DelayLine", peer), limit)
+    if DEVICE == "cpu":
+        for peer, limit in (("floor", 2), ("Isaac Lab", 1), ("mjlab", 1)):
+            targets.at_most(f"DelayLine over {peer}", ratio("DelayLine", peer), limit)
+        targets.at_most("DelayLine with everything over floor", ratio("DelayLine, everything", "floor"), 6)
+    else:
+        targets.at_most("fused with everything, in µs", np.median(turns["fused, everything"]), 100)
+        targets.at_most("fused with everything over Isaac Lab", ratio("fused, everything", "Isaac Lab"), 1)
     targets.exit()
 
 

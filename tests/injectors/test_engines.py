@@ -16,14 +16,14 @@ def test_numpy_follows_the_model(case):
 
 
 class TestTorch:
-    @pytest.fixture(params=["plain", "may_wait", "indices on the device, as on a GPU"])
+    @pytest.fixture(params=["plain", "may_wait", "fused", "indices on the device, as on a GPU"])
     def engine(self, request, torch, device, monkeypatch):
         from truelag.injectors._engine.backends import backend_of
 
         if request.param.startswith("indices"):
             backend = backend_of(torch.zeros(1, device=device))
             monkeypatch.setattr(backend, "index_backend", backend)
-        options = {request.param: True} if request.param == "may_wait" else {}
+        options = {request.param: True} if request.param in ("may_wait", "fused") else {}
         return functools.partial(run_eager, convert=lambda array: torch.from_numpy(array).to(device), **options)
 
     @settings(max_examples=60)

@@ -20,6 +20,7 @@ from truelag.core.channel import Segments
 from truelag.injectors import ChunkLine, DelayLine
 
 RELEASES = sorted((Path(__file__).parents[1] / "released" / "injectors").iterdir())
+FORMAT_2 = Path(__file__).parents[1] / "formats" / "delay-line-2.pickle"  # the interpolating modes at SAVED_AT
 ENVS, DT, STEPS, SAVED_AT = 3, 0.005, 48, 21
 RESETS = {9: [1], 20: [2], SAVED_AT: [0], 30: [0, 2], 41: [0, 1, 2]}
 NARROWED_AT = 15
@@ -149,6 +150,11 @@ def write_numpy():
     }
     for name, content in files.items():
         Path(f"{name}.pickle").write_bytes(pickle.dumps(content, protocol=4))
+
+
+def write_format_2():
+    states = {mode: checkpoints(mode)[0][SAVED_AT] for mode, (_, options) in MODES.items() if "interpolate" in options}
+    FORMAT_2.write_bytes(pickle.dumps(states, protocol=4))
 
 
 def write_torch():
@@ -285,6 +291,14 @@ def describe(state):
     }
 
 
+def in_todays_format(mode, state, convert=np.asarray):
+    """Return the stored checkpoint that a line writes today in place of this one: format 2 if it interpolates."""
+    if "head" not in state:
+        return state
+    stored = pickle.loads(FORMAT_2.read_bytes())[mode]
+    return {key: convert(value) if isinstance(value, np.ndarray) else value for key, value in stored.items()}
+
+
 @pytest.mark.usefixtures("release")
 class TestNumpy:
     @pytest.mark.parametrize("mode", MODES)
@@ -299,13 +313,17 @@ class TestNumpy:
     def test_a_checkpoint_resumes_and_is_what_a_new_line_writes(self, mode):
         written = checkpoints(mode)[0]
         for step, state in unpickle("checkpoints")[mode].items():
-            assert describe(written[step]) == describe(state)
-            assert resume(mode, step, state) == stored_after_checkpoint(mode, step)
+            assert describe(written[step]) == describe(in_todays_format(mode, state))
+            for each in (state, in_todays_format(mode, state)):
+                assert resume(mode, step, each) == stored_after_checkpoint(mode, step)
 
     @pytest.mark.parametrize("mode", MODES)
     def test_a_pickled_line_resumes(self, mode):
         for step, line in unpickle("lines")[mode].items():
-            assert describe(line.state_dict()) == describe(unpickle("checkpoints")[mode][step])
+            loaded = make_line(mode)
+            loaded.load_state_dict(unpickle("checkpoints")[mode][step])
+            wanted = loaded.state_dict() if step else unpickle("checkpoints")[mode][step]
+            assert describe(line.state_dict()) == describe(wanted)
             twin = pickle.loads(pickle.dumps(line))
             for each in (line, twin):
                 assert drive(each, mode, range(step, STEPS)) == stored_outputs(mode)[step:]
@@ -338,7 +356,7 @@ class TestTorch:
     def test_a_checkpoint_resumes_and_is_what_a_new_line_writes(self, torch, mode):
         written = checkpoints(mode, torch.from_numpy)[0]
         for step, state in torch.load("checkpoints.pt", weights_only=True)[mode].items():
-            assert describe(written[step]) == describe(state)
+            assert describe(written[step]) == describe(in_todays_format(mode, state, torch.from_numpy))
             assert_same(resume(mode, step, state, torch.from_numpy), stored_after_checkpoint(mode, step))
 
     def test_a_pickled_line_resumes(self, torch):

@@ -5,24 +5,35 @@ from __future__ import annotations
 import math
 import os
 import sys
-from typing import Any, Mapping, Sequence
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Mapping, Sequence
 
 from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.injectors import _migration
 from truelag.injectors._engine import handles
-from truelag.injectors._engine.backends import NUMPY, Array, Backend, backend_of, is_compiling, is_tensor
+from truelag.injectors._engine.backends import (
+    NUMPY,
+    Array,
+    Backend,
+    backend_of,
+    device_backend,
+    is_compiling,
+    is_tensor,
+)
 from truelag.injectors._engine.config import Range, Ranges, ReplayConfig
 from truelag.injectors._engine.delay_lookup import DelayLookup
+from truelag.injectors._engine.env_ids import checked_ids, first_axis, to_mask
 from truelag.injectors._engine.interpolating_buffer import InterpolatingBuffer
 from truelag.injectors._engine.latest_buffer import LatestBuffer
 from truelag.injectors._engine.pickling import PickledLine, added_attributes
+from truelag.injectors._engine.queue_migration import upgrade_queues
 from truelag.injectors._engine.trace_cursor import TraceCursor
 from truelag.injectors._engine.validation import check_int
 
-_CHECKPOINT_FORMAT = 1
+if TYPE_CHECKING:
+    from truelag.injectors._engine.fused.launcher import Launcher
+
+_CHECKPOINT_FORMATS = (1, 2)  # they differ in the arrays of an interpolating buffer
 _INDEX_BYTES = 24  # of bookkeeping, for each environment and each step of the longest lag
 
 
@@ -50,9 +61,11 @@ class DelayLine:
         direction: such as "observation". Lines of one direction may share a round trip without a warning.
         may_wait: let `reset` wait for a GPU to read its indices. Steps then launch far fewer kernels.
         max_bytes: a larger buffer is refused.
+        fused: step torch input in two Warp kernels, with the same outputs. They never wait, and fit in a CUDA graph.
 
     With a constant delay of two steps, and a reset of the second environment:
 
+        >>> import numpy as np
         >>> from truelag import Profile
         >>> line = DelayLine(Profile.from_delays({"action": [0.02]}, period=0.01)["action"], num_envs=2, dt=0.01)
         >>> [line.step(np.array([value, value])).tolist() for value in (10, 11, 12, 13)]
@@ -71,11 +84,13 @@ class DelayLine:
     _initial: Array | None
     _may_wait: bool
     _max_bytes: int
+    _fused: bool
     _handle: int
     _compiled_device: Any = None  # the device of the last input that `torch.compile` traced
     _cursor: TraceCursor
     _lookup: DelayLookup
     _buffer: LatestBuffer | InterpolatingBuffer | None  # allocated at the first step
+    _launcher: Launcher | None  # of a fused line, from its first step on torch
     _backend: Backend
     _input_spec: tuple[Any, ...]  # the first input's backend, shape and dtype
     _example: Array | None  # the first input, cut to no rows
@@ -101,6 +116,7 @@ class DelayLine:
         direction: str | None = None,
         may_wait: bool = False,
         max_bytes: int = 2 << 30,
+        fused: bool = False,
     ) -> None:
         self._buffer_type = InterpolatingBuffer if interpolate else LatestBuffer
         self._config = ReplayConfig(
@@ -118,7 +134,7 @@ class DelayLine:
         self._num_envs, self._max_bytes = check_int(num_envs, "num_envs", 1), max_bytes
         self._env_offset = _rank() * self._num_envs if env_offset is None else check_int(env_offset, "env_offset", 0)
         self._initial = None if initial is None else backend_of(initial).copy(initial)
-        self._may_wait = bool(may_wait)
+        self._may_wait, self._fused = bool(may_wait), bool(fused)
         self._clear(seed)
         self._config.warn_of_misuse(self._num_envs, direction, (self._seed, self._env_offset))
         self._handle = handles.register(self)
@@ -134,7 +150,7 @@ class DelayLine:
 
             self._compiled_device = value.device
             return torch_ops.step(torch_ops.ORDER_TOKEN, self._handle, value.detach(), advance)
-        xp = backend_of(value, self._may_wait)
+        xp = self._backend_of(value)
         value = xp.asarray(value)
         buffer = self._buffer or self._allocate(xp, value)
         if (xp, value.shape, value.dtype) != self._input_spec:
@@ -145,6 +161,10 @@ class DelayLine:
             raise TruelagError(f"This DelayLine carries {first}, but was given {now}. Use one line for each signal.")
         repeat = not advance and self._step > 0
         step = self._step - repeat
+        if self._fused and xp is not NUMPY:
+            output = (self._launcher or self._fuse(buffer)).step(value, advance)
+            self._step, self._reset_pending = step + 1, False
+            return output
         if self._reset_pending:
             selection = self._lookup.start_episodes(step)
             buffer.restart(step, selection, value if self._initial is None else self._initial, after_send=repeat)
@@ -170,7 +190,8 @@ class DelayLine:
         cursor, units = self._cursor, self._config.units_per_step
         if self._buffer is None:
             return cursor.backend.to_float(cursor.resets * 0, 1.0)
-        elapsed = ((self._step - 1) * units - self._buffer.send_times()) * ~cursor.just_reset
+        steps = self._launcher.steps if self._launcher else self._step
+        elapsed = ((steps - 1) * units - self._buffer.send_times()) * ~cursor.just_reset
         return self._backend.to_float(self._backend.asarray(elapsed), self._config.dt / units)
 
     def reset(self, env_ids: Any = None) -> None:
@@ -179,7 +200,7 @@ class DelayLine:
         `env_ids` are indices, a boolean mask, a slice, or None for all. They may also be `done.nonzero()`, for a
         `done` of shape (num_envs,) or (num_envs, 1).
         """
-        env_ids = _first_axis(env_ids)
+        env_ids = first_axis(env_ids)
         if is_compiling():
             from truelag.injectors._engine import torch_ops
 
@@ -189,13 +210,19 @@ class DelayLine:
             return
         cursor = self._cursor
         if self._buffer is None and is_tensor(env_ids):
-            self._move_indices_to(backend_of(env_ids, self._may_wait).index_backend)
-        cursor.reset(_to_mask(cursor.backend, env_ids, cursor.just_reset))
+            self._move_indices_to(self._backend_of(env_ids).index_backend)
+        ids = checked_ids(env_ids, self._num_envs, may_wait=cursor.backend is NUMPY)
+        if self._launcher:
+            self._launcher.reset(ids)
+        else:
+            cursor.reset(to_mask(cursor.backend, ids, cursor.just_reset))
         self._reset_pending = True
 
     def randomise(self, *, scale: Range | None = None, offset: Range | None = None) -> None:
         """Change either range, for each environment from its next reset. Neither may end above its first value."""
         self._lookup.randomise((self._lookup.ranges or Ranges()).updated(scale, offset))
+        if self._launcher:
+            self._launcher.randomise(self._lookup.ranges)
 
     def reseed(self, seed: int) -> None:
         """Start again from call 0, as a new line with this seed and the current ranges would."""
@@ -215,16 +242,16 @@ class DelayLine:
         else:
             arrays["example"] = self._backend.copy(self._example)
         return {
-            "format": _CHECKPOINT_FORMAT,
+            "format": 2 if isinstance(self._buffer, InterpolatingBuffer) else 1,
             "fingerprint": self._fingerprint(),
-            "step": self._step,
+            "step": self._steps_taken(),
             "ranges": self._current_ranges(),
             **arrays,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Resume from the `state_dict` of a line that was made with the same channel and arguments."""
-        if state.get("format") != _CHECKPOINT_FORMAT or state.get("fingerprint") != self._fingerprint():
+        if state.get("format") not in _CHECKPOINT_FORMATS or state.get("fingerprint") != self._fingerprint():
             raise TruelagError("This state is of another DelayLine. Make this one with the same channel and arguments.")
         self._clear(self._seed)
         self._restore(state["step"], state["ranges"], state.get("example"), state)
@@ -239,7 +266,8 @@ class DelayLine:
             "interpolate": self._buffer_type is InterpolatingBuffer,
             "may_wait": self._may_wait,
             "max_bytes": self._max_bytes,
-            "step": self._step,
+            "fused": self._fused,
+            "step": self._steps_taken(),
             "reset_pending": self._reset_pending,
             "ranges": self._current_ranges(),
             "example": self._example,
@@ -255,6 +283,7 @@ class DelayLine:
         self._config = ReplayConfig.from_pickled(pickled["config"], self._buffer_type.UNITS_PER_STEP)
         self._num_envs, self._env_offset, self._initial = pickled["num_envs"], pickled["env_offset"], pickled["initial"]
         self._may_wait, self._max_bytes = pickled["may_wait"], pickled["max_bytes"]
+        self._fused = pickled.get("fused", False)
         self._clear(pickled["seed"])
         self._move_indices_to(backend_of(pickled["arrays"]["resets"]).index_backend)
         self._restore(pickled["step"], pickled["ranges"], pickled["example"], pickled["arrays"])
@@ -267,7 +296,7 @@ class DelayLine:
         self._cursor = TraceCursor(self._config.trace, self._num_envs, self._seed, self._env_offset)
         self._lookup = DelayLookup(self._config, self._cursor, self._buffer_type.encode_lags, self._num_envs)
         self._step, self._reset_pending = 0, True
-        self._buffer, self._backend, self._input_spec, self._example = None, NUMPY, (), None
+        self._buffer, self._launcher, self._backend, self._input_spec, self._example = None, None, NUMPY, (), None
 
     def _restore(
         self, step: int, ranges: Sequence[Range] | None, example: Array | None, arrays: Mapping[str, Array]
@@ -276,8 +305,10 @@ class DelayLine:
         if ranges:
             self._lookup.randomise(Ranges().updated(*ranges))
         if example is not None:
-            xp = backend_of(example, self._may_wait)
+            xp = self._backend_of(example)
             self._allocate(xp, xp.zeros((self._num_envs, *example.shape[1:]), example))
+        if isinstance(self._buffer, InterpolatingBuffer) and "head" in arrays:
+            arrays = {**arrays, **upgrade_queues(arrays, step - 1, self._buffer.depth, self._config.schedule)}
         for key, owner, name in self._checkpoint_fields():
             setattr(owner, name, backend_of(getattr(owner, name)).copy(arrays[key]))
         self._step = step
@@ -299,6 +330,23 @@ class DelayLine:
 
     def _fingerprint(self) -> str:
         return self._config.fingerprint(self._num_envs, self._seed, self._env_offset)
+
+    def _steps_taken(self) -> int:
+        """Return the step count. A fused line's is read from the device, since a graph may have replayed steps."""
+        return int(self._launcher.steps[0]) if self._launcher else self._step
+
+    def _backend_of(self, value: Array) -> Backend:
+        return device_backend(value) if self._fused and is_tensor(value) else backend_of(value, self._may_wait)
+
+    def _fuse(self, buffer: LatestBuffer | InterpolatingBuffer) -> Launcher:
+        """Hand the arrays of state to the kernels, and return their launcher."""
+        from truelag.injectors._engine.fused.launcher import Launcher
+
+        self._lookup.round_to_float32()
+        state, keys = self._arrays(), self._cursor.env_keys
+        self._launcher = Launcher(self._backend, self._config, buffer, state, keys, self._step, self._initial)
+        self._launcher.randomise(self._lookup.ranges)
+        return self._launcher
 
     def _move_indices_to(self, backend: Backend) -> None:
         if backend != self._cursor.backend:
@@ -333,56 +381,6 @@ class DelayLine:
         self._backend, self._input_spec, self._example = xp, (xp, first.shape, first.dtype), xp.copy(first[:0])
         self._buffer = self._buffer_type(xp, first, max_lag, schedule)
         return self._buffer
-
-
-def _first_axis(env_ids: Any) -> Any:
-    """Return the environments' indices from a result of `nonzero`, and any other argument of `reset` as it is.
-
-    That result has an index for each axis: in a tuple of arrays, or in the columns of one array. Values on a device are
-    not checked, because reading them would wait for it.
-    """
-    if isinstance(env_ids, list) and env_ids and isinstance(env_ids[0], list):  # after `tolist`
-        env_ids = np.array(env_ids)
-    if isinstance(env_ids, tuple) and env_ids and all(getattr(axis, "ndim", 0) == 1 for axis in env_ids):
-        first, *others = env_ids
-    elif getattr(env_ids, "ndim", 0) == 2 and not str(env_ids.dtype).endswith(("bool", "torch.uint8")):
-        rows, columns = env_ids.shape
-        if columns < 2 or (rows == 1 and columns > 2):  # a column or a row of indices
-            return env_ids
-        if rows == 1 and not is_compiling() and backend_of(env_ids).index_backend is NUMPY and env_ids[0, 1]:
-            return env_ids  # a row of two, since `nonzero` of a column ends in 0
-        first, others = env_ids[:, 0], [env_ids[:, 1:]]
-    else:
-        return env_ids
-    if not is_compiling() and any(backend_of(axis).index_backend is NUMPY and axis.any() for axis in others):
-        raise TruelagError(
-            "reset was given indices on several axes. Give it one flag for each environment, like done.any(-1), "
-            "or a flat list of indices."
-        )
-    return first
-
-
-def _to_mask(xp: Backend, env_ids: Any, like: Array) -> Array:
-    """Convert the argument of `reset` to a boolean mask with the shape of `like`, (num_envs,).
-
-    Indices on a device are not checked, because reading them would wait for it.
-    """
-    mask = xp.zeros(tuple(like.shape), like)
-    if env_ids is None or isinstance(env_ids, slice):
-        mask[env_ids or slice(None)] = True
-        return mask
-    on_host = NUMPY in (xp, backend_of(env_ids).index_backend)
-    ids = (NUMPY if on_host else xp).asarray(env_ids).reshape(-1)
-    if str(ids.dtype).endswith("bool") or str(getattr(env_ids, "dtype", "")) == "torch.uint8":  # a mask, to torch
-        if len(ids) != len(mask):
-            raise TruelagError(f"A mask for reset needs {len(mask)} entries, not {len(ids)}.")
-        return xp.asarray(ids != 0)
-    if on_host and len(ids) == len(mask) > 2 and ids.min() >= 0 and ids.max() <= 1:
-        raise TruelagError("reset was given a 0 or 1 for each environment. Pass that mask as booleans: dones != 0.")
-    if on_host and ids.size and (ids.dtype.kind not in "iu" or ids.min() < -len(mask) or ids.max() >= len(mask)):
-        raise TruelagError(f"reset takes whole numbers from 0 to {len(mask) - 1}, not {env_ids!r}.")
-    xp.fill(mask, xp.asarray(ids.astype(np.int64) if on_host else ids.long()), True)
-    return mask
 
 
 def _rank() -> int:

@@ -10,5 +10,6 @@ One step passes through these modules in order:
     latest_buffer          holds the messages in flight, and returns the newest that has arrived
     interpolating_buffer   does the same for `interpolate=True`
 
+`rules` says what the options mean, for these modules, for JAX and for `fused`, which runs the same steps in Warp.
 `backends` hides the differences between numpy and torch, and `torch_ops` serves `torch.compile`.
 """

@@ -70,6 +70,14 @@ class Backend:
         """Replace `array` by the elementwise maximum of it and `other`."""
         np.maximum(array, other, out=array)
 
+    def max_by_column(self, mask: Array, values: Array) -> Array:
+        """Return the largest of `values` under the mask in each column, or 0, as indices for `take`."""
+        return np.maximum.reduce(mask.view(np.uint8) * values)
+
+    def replace_nan(self, array: Array, replacements: Array) -> Array:
+        """Return the values of `array`, with each NaN replaced."""
+        return np.where(array == array, array, replacements) if np.isnan(array.max(initial=0)) else array
+
     def put(self, array: Array, rows: Array, values: Array) -> None:
         """Set `array[rows]` to an array of values."""
         array[rows] = values
@@ -149,6 +157,14 @@ class TorchBackend(Backend):
     def maximum_in_place(self, array: Array, other: Array) -> None:
         self.torch.maximum(array, other, out=array)
 
+    def max_by_column(self, mask: Array, values: Array) -> Array:
+        return (mask * values).max(0).values.long()
+
+    def replace_nan(self, array: Array, replacements: Array) -> Array:
+        if self.device.type == "cpu" and not array.sum().isnan():
+            return array
+        return self.where(array == array, array, replacements)
+
     def put(self, array: Array, rows: Array, values: Array) -> None:
         array.index_copy_(0, rows, values)
 
@@ -197,6 +213,11 @@ def backend_of(value: Any, may_wait: bool = False) -> Backend:
     With `may_wait`, a reset may wait for the device to say which environments ended, so indices are kept on the host.
     """
     return _torch_backend(value.device, may_wait or value.device.type == "cpu") if is_tensor(value) else NUMPY
+
+
+def device_backend(tensor: Array) -> Backend:
+    """Return the backend for a tensor's device that keeps its indices there too, even on a CPU."""
+    return _torch_backend(tensor.device, False)
 
 
 def per_env(values: Array, like: Array) -> Array:

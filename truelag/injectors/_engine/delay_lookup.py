@@ -40,6 +40,12 @@ class DelayLookup:
         for name in (*self.CHECKPOINT_KEYS.values(), "_table"):
             setattr(self, name, backend.copy(getattr(self, name)))
 
+    def round_to_float32(self) -> None:
+        """Store scales and offsets as float32. A checkpoint from before the first step loads them as float64."""
+        xp = self._cursor.backend
+        like = xp.copy(np.empty(0, dtype=np.float32))
+        self._scale, self._offset_s = (xp.copy(xp.cast(array, like)) for array in (self._scale, self._offset_s))
+
     def randomise(self, ranges: Ranges) -> None:
         """Set the ranges from which later episodes draw."""
         self._config.check_within_widest(ranges)

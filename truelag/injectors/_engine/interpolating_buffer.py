@@ -1,18 +1,19 @@
 """Buffer messages for `interpolate=True`: weight each by the share of the step for which it is the newest received.
 
-Each environment has a circular queue of the messages that will be output, in order of arrival. A new message removes
-those that it overtakes from the end of the queue, found by bisection. Beside each message is stored the blend for the
-step that it arrives in, assuming that no later message arrives in that step too. Each blend is computed from the
-previous entry, so no step sums over the queue.
+Messages are stored in a ring buffer, one row for each send, with their arrival times. Messages that are lost, or
+discarded by a reset, never arrive. Comparing all of those times finds the newest message to arrive before some time.
+
+Beside each message is stored the blend for the step that it arrives in, assuming that no later message arrives in that
+step too. Each blend is computed from the previous message's, so no step sums over the ring. A spare row holds an
+episode's first output, or a message that is still the newest when the ring overwrites it.
 
 Times and lags are fixed-point numbers, with 2**24 units in a step. Shapes, for N environments, messages of shape S, and
-queues of D = `rows(max_lag, schedule) // 2` entries:
+a ring of D = `rows(max_lag, schedule) // 2` rows:
 
-    values         (2 * D * N, *S)   entry i of environment e is at i % D * N + e, and its blend D * N further on
-    send_times     (2 * D * N,)      int64, laid out and blended like the values
-    arrivals       (D * N,)          int64 arrival times
-    head, tail     (N,)              the newest entry that has arrived, and the last entry
-    output_index   (N,)              the index in `values` of each environment's output
+    values         ((2 * D + 1) * N, *S)   row r of environment e is at r * N + e: the ring, the spare, and the blends
+    send_times     ((2 * D + 1) * N,)      int64, laid out and blended like the values
+    arrivals       ((D + 1) * N,)          int64 arrival times. The spare's is always -1
+    output_index   (N,)                    the index in `values` of each environment's output
 
 In this example, environment 0 has a lag of 1.5 steps, and environment 1 a lag of 0.25.
 
@@ -46,117 +47,123 @@ from typing import ClassVar
 
 import numpy as np
 
+from truelag.injectors._engine import rules
 from truelag.injectors._engine.backends import Array, Backend, per_env
 from truelag.injectors._engine.config import SendSchedule
 
-_FRACTION_BITS = 24
-_NEVER = 1 << 62  # the lag of a lost message
+FRACTION_BITS = 24
+NEVER = 1 << 62  # the lag of a lost message
 
 
 class InterpolatingBuffer:
     """Hold each environment's messages in flight. `example` gives their shape, (num_envs, ...), and their dtype."""
 
     CHECKPOINT_KEYS: ClassVar = {
-        "values": "_values",
-        "times": "_send_times",
-        "arrivals": "_arrivals",
-        "head": "_head",
-        "tail": "_tail",
-        "shown": "_output_index",
+        "messages": "_values",
+        "send_times": "_send_times",
+        "arrival_times": "_arrivals",
+        "output_index": "_output_index",
     }
-    UNITS_PER_STEP = 1 << _FRACTION_BITS
+    UNITS_PER_STEP = 1 << FRACTION_BITS
 
     @staticmethod
     def rows(max_lag: int, schedule: SendSchedule) -> int:
         """Return the number of messages and blends to store for each environment, given the longest lag in units."""
-        return 2 * ((max_lag >> _FRACTION_BITS) * schedule.messages // schedule.steps + 2 + (schedule.messages > 1))
+        steps = (max_lag >> FRACTION_BITS) + 1  # after these a message has arrived, and its row can be used again
+        return 2 * max(-(-steps * schedule.messages // schedule.steps), 2) + 1
 
     @staticmethod
     def encode_lags(xp: Backend, lags: Array, max_lag: int, num_envs: int) -> Array:
         """Convert lags in units, negative if lost, to those that `send` takes, in which a lost one never arrives."""
-        return xp.where(lags < 0, _NEVER, lags)
+        return xp.where(lags < 0, NEVER, lags)
 
     def __init__(self, xp: Backend, example: Array, max_lag: int, schedule: SendSchedule) -> None:
         self._xp, self._ix = xp, xp.index_backend  # the backends of the messages, and of the times and indices
         self._num_envs = num_envs = len(example)
-        self._depth = self.rows(max_lag, schedule) // 2
-        self._blend_offset = self._depth * num_envs
+        self._schedule, self.depth = schedule, self.rows(max_lag, schedule) // 2
         self._envs = self._ix.copy(np.arange(num_envs, dtype=np.int64))
-        self._values = xp.zeros((2 * self._blend_offset, *example.shape[1:]), example)
-        self._send_times = self._ix.zeros((2 * self._blend_offset,), self._envs)
-        self._arrivals = self._ix.zeros((self._blend_offset,), self._envs)
-        self._head = self._tail = self._output_index = self._ix.zeros((num_envs,), self._envs)
+        # A row's rank rises from 1 for the oldest to `depth` for the newest. Each table is cut at the oldest row.
+        twice = np.tile(np.arange(self.depth), 2)
+        self._ranks = self._ix.copy((twice + 1).astype(np.uint8 if self.depth < 256 else np.int32)[:, None])
+        self._row_starts = self._ix.copy(twice * num_envs)
+        self._values = xp.zeros(((2 * self.depth + 1) * num_envs, *example.shape[1:]), example)
+        self._send_times = self._ix.zeros((len(self._values),), self._envs)
+        self._arrivals = self._ix.copy(np.full((self.depth + 1) * num_envs, -1, dtype=np.int64))
+        self._output_index = self._ix.zeros((num_envs,), self._envs)
 
     def restart(self, step: int, selection: Array, value: Array, *, after_send: bool) -> None:
         """Discard the selected environments' messages, and output `value`, (num_envs, ...), until a new one arrives.
 
-        Their queues start again at entry 0, which discards this step's message too, so `after_send` has no effect.
+        That discards this step's message too, so `after_send` has no effect.
         """
-        xp, ix = self._xp, self._ix
-        self._head, self._tail, data_selection = ix.copy(self._head), ix.copy(self._tail), xp.asarray(selection)
-        xp.set_selected(self._values[: self._num_envs], data_selection, xp.get_selected(value, data_selection))
-        now = step << _FRACTION_BITS
-        for array, first in ((self._head, 0), (self._tail, 0), (self._send_times, now), (self._arrivals, -1)):
-            ix.set_selected(array[: self._num_envs], selection, first)
+        self._fill_spare(selection, value, step << FRACTION_BITS)
+        self._ix.set_selected(self._ring_arrivals().T, selection, NEVER)
+        self._ix.set_selected(self._output_index, selection, -1)
 
     def send(self, step: int, value: Array, encoded_lags: Array) -> None:
-        """Queue `value`, (num_envs, ...), with its blend, to arrive after `encoded_lags`, (num_envs,)."""
+        """Store `value`, (num_envs, ...), with its blend, to arrive after `encoded_lags`, (num_envs,)."""
         xp, ix = self._xp, self._ix
-        now = step << _FRACTION_BITS
+        now, row = step << FRACTION_BITS, self._schedule.message_index(step) % self.depth
+        values, send_times = self._row(self._values, row), self._row(self._send_times, row)
+        shown = self._output_index - row * self._num_envs
+        if len(held := ix.select((shown == self._envs) | (shown == self._envs + len(self._arrivals)))):
+            self._fill_spare(held, values, ix.get_selected(send_times, held))
+
         arrival = encoded_lags + now
-        before = self._last_entry_before(arrival)
-        self._tail = before + (arrival < _NEVER)  # a lost message is written just past the tail, and so is ignored
-        previous, index = self._index(before, self._envs), self._index(before + 1, self._envs)
-        without_it = self._output_in_step(previous, arrival >> _FRACTION_BITS)
+        ix.assign(self._row(self._arrivals, row), arrival)
+        previous_index = self._last_before(arrival, step)
+        without_index = self._output_in_step(previous_index, arrival & -self.UNITS_PER_STEP)
         share = self.UNITS_PER_STEP - (arrival & self.UNITS_PER_STEP - 1)  # of its arrival step, in units
 
-        steps_newer = now - ix.take(self._send_times, previous) >> _FRACTION_BITS
-        blended_time = ix.take(self._send_times, without_it) + steps_newer * share
-        ix.put(self._send_times, index + self._blend_offset, blended_time)
-        ix.fill(self._send_times, index, now)
-        ix.put(self._arrivals, index, arrival)
+        steps_newer = now - ix.take(self._send_times, previous_index) >> FRACTION_BITS
+        blended_time = ix.take(self._send_times, without_index) + steps_newer * share
+        ix.assign(self._row(self._send_times, self.depth + 1 + row), blended_time)
+        send_times[...] = now
 
         weight = per_env(xp.cast(xp.asarray(ix.to_float(share, 1 / self.UNITS_PER_STEP)), value), value)
+        without, previous = (xp.take(self._values, xp.asarray(index)) for index in (without_index, previous_index))
         with np.errstate(invalid="ignore"):
-            displaced = xp.take(self._values, xp.asarray(previous)) * weight
-            blend = xp.take(self._values, xp.asarray(without_it)) - displaced + value * weight
-        blend = xp.where(blend == blend, blend, value)  # an infinite range or depth reading must not become NaN
-        xp.put(self._values, xp.asarray(index + self._blend_offset), blend)
-        xp.put(self._values, xp.asarray(index), value)
+            blend = xp.replace_nan(rules.blend(without, previous, value, weight), value)
+        xp.assign(self._row(self._values, self.depth + 1 + row), blend)
+        xp.assign(values, value)
 
     def receive(self, step: int) -> Array:
         """Return each environment's weighted mean message over this step, as a new array (num_envs, ...)."""
-        self._head = self._last_entry_before(step + 1 << _FRACTION_BITS)
-        self._output_index = self._output_in_step(self._index(self._head, self._envs), step)
+        newest = self._last_before(step + 1 << FRACTION_BITS, step)
+        self._output_index = self._output_in_step(newest, step << FRACTION_BITS)
         return self._xp.take(self._values, self._xp.asarray(self._output_index))
 
     def send_times(self) -> Array:
         """Return the weighted mean send time of each environment's output, in units, shape (num_envs,)."""
         return self._ix.take(self._send_times, self._output_index)
 
-    def _index(self, entry: Array, envs: Array) -> Array:
-        """Return the indices in the flat arrays of these environments' queue entries."""
-        return (entry - entry // self._depth * self._depth) * self._num_envs + envs  # numpy's % is several times slower
+    def _row(self, array: Array, row: int) -> Array:
+        """Return a view of one row of a flat array, shape (num_envs, ...)."""
+        return array[row * self._num_envs : (row + 1) * self._num_envs]
 
-    def _output_in_step(self, index: Array, step: Array) -> Array:
-        """Return the index of a step's output, given the `index` of the last message to arrive by the step's end.
+    def _ring_arrivals(self) -> Array:
+        """Return a view of the ring's effective arrivals, shape (depth, num_envs)."""
+        return self._arrivals[: -self._num_envs].reshape(self.depth, self._num_envs)
+
+    def _fill_spare(self, selection: Array, value: Array, send_times: Array) -> None:
+        """Copy the selected environments' rows of `value`, (num_envs, ...), to the spare row."""
+        xp, data_selection = self._xp, self._xp.asarray(selection)
+        xp.set_selected(self._row(self._values, self.depth), data_selection, xp.get_selected(value, data_selection))
+        self._ix.set_selected(self._row(self._send_times, self.depth), selection, send_times)
+
+    def _last_before(self, time: Array, step: int) -> Array:
+        """Return the index of each environment's last message to arrive before `time`, a number or an array."""
+        ix, depth = self._ix, self.depth
+        newest = self._schedule.message_index(step) % depth
+        ranks = self._ranks[depth - 1 - newest :][:depth]
+        rank = ix.max_by_column((self._ring_arrivals() < time), ranks)
+        starts = self._row_starts[newest:][: depth + 1] + 0
+        starts[:1] = depth * self._num_envs  # if no message of the ring is in time, the spare is
+        return ix.take(starts, rank) + self._envs
+
+    def _output_in_step(self, index: Array, begin: Array) -> Array:
+        """Return the index of the output in the step from `begin`, given the last message to arrive by its end.
 
         The output is that message's blend if it arrives in the step, and otherwise the message itself.
         """
-        return index + (self._ix.take(self._arrivals, index) >> _FRACTION_BITS == step) * self._blend_offset
-
-    def _last_entry_before(self, time: Array) -> Array:
-        """Return each environment's last queue entry that arrives before `time`, a number or an array (num_envs,).
-
-        That is often the tail, so only the other environments are searched.
-        """
-        ix, last = self._ix, self._tail + 0
-        searched = ix.select(ix.take(self._arrivals, self._index(last, self._envs)) >= time)
-        entry, tail, envs = (ix.get_selected(array, searched) for array in (self._head, self._tail, self._envs))
-        time = time if isinstance(time, int) else ix.get_selected(time, searched)
-        for bit in reversed(range((self._depth - 1).bit_length())):
-            candidate = entry + (1 << bit)
-            in_time = (candidate <= tail) & (ix.take(self._arrivals, self._index(candidate, envs)) < time)
-            entry = ix.where(in_time, candidate, entry)
-        ix.set_selected(last, searched, entry)
-        return last
+        return index + (self._ix.take(self._arrivals, index) >= begin) * len(self._arrivals)

@@ -74,11 +74,11 @@ class LatestBuffer:
     def __init__(self, xp: Backend, example: Array, max_lag: int, schedule: SendSchedule) -> None:
         self._xp, self._ix = xp, xp.index_backend  # the backends of the messages, and of the keys
         self._num_envs = num_envs = len(example)
-        self._schedule, self._spare_interval, self._slots = schedule, _spare_interval(max_lag), max_lag + 1
+        self._schedule, self.spare_interval, self.slots = schedule, _spare_interval(max_lag), max_lag + 1
         rows = self.rows(max_lag, schedule)
-        self._spare_row, self._row_bits = rows - 1, (rows * num_envs).bit_length()
+        self.spare_row, self.row_bits = rows - 1, (rows * num_envs).bit_length()
         self._envs = self._ix.copy(np.arange(num_envs, dtype=np.int64))
-        self._wheel = self._ix.zeros((3 * self._slots * num_envs,), self._envs)
+        self._wheel = self._ix.zeros((3 * self.slots * num_envs,), self._envs)
         self._key = self._ix.zeros((num_envs,), self._envs)
         self._ring = xp.zeros((rows * num_envs, *example.shape[1:]), example)
 
@@ -87,38 +87,38 @@ class LatestBuffer:
 
         `after_send` says that this step's message has been sent already, and must be discarded too.
         """
-        xp, spare, data_selection = self._xp, self._row(self._spare_row), self._xp.asarray(selection)
+        xp, spare, data_selection = self._xp, self._row(self.spare_row), self._xp.asarray(selection)
         xp.set_selected(spare, data_selection, xp.get_selected(value, data_selection))
         # The key is above every key already sent, and below every later one. With after_send, it has the same high
         # bits as this step's message, and is larger because the spare row is the last.
-        key = (2 * step + after_send << self._row_bits) + self._spare_row * self._num_envs
+        key = (2 * step + after_send << self.row_bits) + self.spare_row * self._num_envs
         self._ix.set_selected(self._key, selection, key)
 
     def send(self, step: int, value: Array, encoded_lags: Array) -> None:
         """Store `value`, (num_envs, ...), and schedule its arrival by `encoded_lags`, (num_envs,)."""
-        row = self._schedule.message_index(step) % self._spare_row
+        row = self._schedule.message_index(step) % self.spare_row
         self._xp.assign(self._row(row), value)
-        from_now = self._wheel[step % self._slots * self._num_envs :]
-        self._ix.fill(from_now, encoded_lags + self._envs, (2 * step + 1 << self._row_bits) + row * self._num_envs)
+        from_now = self._wheel[step % self.slots * self._num_envs :]
+        self._ix.fill(from_now, encoded_lags + self._envs, (2 * step + 1 << self.row_bits) + row * self._num_envs)
 
     def receive(self, step: int) -> Array:
         """Return each environment's newest message that has arrived by this step, as a new array (num_envs, ...)."""
         ix, num_envs, key = self._ix, self._num_envs, self._key
-        for slot in (step % self._slots, step % self._slots + self._slots):
+        for slot in (step % self.slots, step % self.slots + self.slots):
             ix.maximum_in_place(key, self._wheel[slot * num_envs : (slot + 1) * num_envs])
-        index = key & (1 << self._row_bits) - 1
-        copy_to_spare = step % self._spare_interval == 0
+        index = key & (1 << self.row_bits) - 1
+        copy_to_spare = step % self.spare_interval == 0
         if copy_to_spare:
-            key += self._spare_row * num_envs - index
+            key += self.spare_row * num_envs - index
         index += self._envs
         output = self._xp.take(self._ring, self._xp.asarray(index))
         if copy_to_spare:
-            self._xp.assign(self._row(self._spare_row), output)
+            self._xp.assign(self._row(self.spare_row), output)
         return output
 
     def send_times(self) -> Array:
         """Return the step in which each environment's output was sent, shape (num_envs,)."""
-        return self._key >> self._row_bits + 1
+        return self._key >> self.row_bits + 1
 
     def _row(self, row: int) -> Array:
         """Return a view of one row of the ring, shape (num_envs, ...)."""

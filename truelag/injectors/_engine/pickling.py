@@ -11,7 +11,13 @@ from truelag.injectors._engine.backends import Array
 from truelag.injectors._engine.config import PickledConfig
 
 
-class PickledLine(TypedDict):
+class _LaterLineKeys(TypedDict, total=False):
+    """Describe the keys that a `DelayLine` of 0.1.0 lacks."""
+
+    fused: bool
+
+
+class PickledLine(_LaterLineKeys):
     """Describe a pickled `DelayLine`."""
 
     config: PickledConfig
