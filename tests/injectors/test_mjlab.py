@@ -48,8 +48,8 @@ def sampled_terms(adapter, profile, actor):
     """Return terms that are sampled at each physics step, and some to compare them with."""
     from mjlab.managers import ObservationTermCfg
 
-    def sampled(term, channel):
-        return adapter.delay_observation(term, profile, channel, physics_step=True)
+    def sampled(term, channel, **options):
+        return adapter.delay_observation(term, profile, channel, physics_step=True, **options)
 
     counter = ObservationTermCfg(func=physics_steps_so_far)
     sensed = {name: dataclasses.replace(actor[name], noise=None) for name in SENSED}
@@ -59,6 +59,7 @@ def sampled_terms(adapter, profile, actor):
         **{name: sampled(term, "jittery") for name, term in sensed.items()},
         **{f"{name} at once": sampled(term, "none") for name, term in sensed.items()},
         **{f"{name} undelayed": term for name, term in sensed.items()},
+        "fused": sampled(sensed["joint_vel"], "jittery", fused=True),
         "time": sampled(ObservationTermCfg(func=episode_time), "jittery"),
         "age": ObservationTermCfg(func=adapter.age, params={"channel": "jittery"}),
     }
@@ -194,6 +195,7 @@ def test_each_message_is_the_true_state_of_the_instant_that_its_age_names(env, t
             for name, value in true_observations(env.sim.mj_model, qpos, qvel).items():
                 np.testing.assert_allclose(seen[name][robot], value, atol=2e-5, err_msg=name)
         assert all(torch.equal(seen[f"{name} at once"], seen[f"{name} undelayed"]) for name in SENSED)
+        assert torch.equal(seen["fused"], seen["joint_vel"])
     assert {lag % 4 for lag in lags} == {0, 1, 2, 3}
     assert max(lags) > 4
 
