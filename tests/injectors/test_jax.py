@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from engines import check_against_numpy, run_jax
 from lines import channel_of
+from recipes import blocks
 
 from truelag import TruelagError
 
@@ -101,3 +102,13 @@ def test_blends_stay_precise_late_in_a_run_and_after_a_long_lag(jax, pure, wide)
         state, outputs = jax.lax.scan(line.step, state, jax.numpy.arange(250.0))
         assert outputs.tolist() == (np.arange(250) - 200.25).clip(0).tolist()
         assert line.age(state) == pytest.approx(0.20025, rel=1e-6)
+
+
+@pytest.mark.usefixtures("unoptimised_jax")
+def test_the_recipe_runs(jax):
+    def recipe(rng, action, done, progress):
+        names = {"profile": {"action": channel_of([0.01])}, "rng": rng, "action": action, "done": done}
+        exec(*blocks("JAX", "python"), names := {**names, "progress": progress})
+        return names["applied"]
+
+    assert jax.jit(recipe)(jax.random.key(0), np.ones(12, np.float32), True, 0.5).tolist() == [1] * 12
