@@ -62,6 +62,10 @@ class Backend:
         """Return a copy of `array[rows]`."""
         return array.take(rows, axis=0)
 
+    def take_into(self, target: Array, array: Array, rows: Array) -> None:
+        """Overwrite `target` with `array[rows]`."""
+        array.take(rows, axis=0, out=target, mode="clip")  # the default mode would copy twice
+
     def assign(self, array: Array, values: Array) -> None:
         """Overwrite all of `array` in place."""
         array[...] = values
@@ -73,6 +77,14 @@ class Backend:
     def max_by_column(self, mask: Array, values: Array) -> Array:
         """Return the largest of `values` under the mask in each column, or 0, as indices for `take`."""
         return np.maximum.reduce(mask.view(np.uint8) * values)
+
+    def arithmetic_backend(self, example: Array) -> Backend:
+        """Return the backend that computes fastest with arrays like this one, and shares their memory."""
+        return self
+
+    def spread(self, values: Array, like: Array) -> Array:
+        """Return a new array with the shape of `like`, whose rows are filled with `values`, (num_envs,)."""
+        return values.repeat(like[:1].size).reshape(like.shape)
 
     def replace_nan(self, array: Array, replacements: Array) -> Array:
         """Return the values of `array`, with each NaN replaced."""
@@ -151,6 +163,9 @@ class TorchBackend(Backend):
             return self.take(array.view(self._signed[array.dtype]), rows).view(array.dtype)
         return array.index_select(0, rows)
 
+    def take_into(self, target: Array, array: Array, rows: Array) -> None:
+        self.torch.index_select(array, 0, rows, out=target)
+
     def assign(self, array: Array, values: Array) -> None:
         array.copy_(values)
 
@@ -160,9 +175,14 @@ class TorchBackend(Backend):
     def max_by_column(self, mask: Array, values: Array) -> Array:
         return (mask * values).max(0).values.long()
 
+    def arithmetic_backend(self, example: Array) -> Backend:
+        is_on_host = self.device.type == "cpu" and self.index_backend is NUMPY
+        return NUMPY if is_on_host and example.dtype in (self.torch.float32, self.torch.float64) else self
+
+    def spread(self, values: Array, like: Array) -> Array:
+        return per_env(values, like).expand_as(like).contiguous()
+
     def replace_nan(self, array: Array, replacements: Array) -> Array:
-        if self.device.type == "cpu" and not array.sum().isnan():
-            return array
         return self.where(array == array, array, replacements)
 
     def put(self, array: Array, rows: Array, values: Array) -> None:

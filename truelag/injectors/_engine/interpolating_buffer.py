@@ -48,7 +48,7 @@ from typing import ClassVar
 import numpy as np
 
 from truelag.injectors._engine import rules
-from truelag.injectors._engine.backends import Array, Backend, per_env
+from truelag.injectors._engine.backends import Array, Backend
 from truelag.injectors._engine.config import SendSchedule
 
 FRACTION_BITS = 24
@@ -78,7 +78,9 @@ class InterpolatingBuffer:
         return xp.where(lags < 0, NEVER, lags)
 
     def __init__(self, xp: Backend, example: Array, max_lag: int, schedule: SendSchedule) -> None:
-        self._xp, self._ix = xp, xp.index_backend  # the backends of the messages, and of the times and indices
+        # These are the backends of the caller's arrays, of the stored messages, and of the times and indices.
+        self._given, self._xp, self._ix = xp, xp.arithmetic_backend(example), xp.index_backend
+        example = self._xp.asarray(example)
         self._num_envs = num_envs = len(example)
         self._schedule, self.depth = schedule, self.rows(max_lag, schedule) // 2
         self._envs = self._ix.copy(np.arange(num_envs, dtype=np.int64))
@@ -86,7 +88,9 @@ class InterpolatingBuffer:
         twice = np.tile(np.arange(self.depth), 2)
         self._ranks = self._ix.copy((twice + 1).astype(np.uint8 if self.depth < 256 else np.int32)[:, None])
         self._row_starts = self._ix.copy(twice * num_envs)
-        self._values = xp.zeros(((2 * self.depth + 1) * num_envs, *example.shape[1:]), example)
+        self._values = self._xp.zeros(((2 * self.depth + 1) * num_envs, *example.shape[1:]), example)
+        # Allocating these in each step would make the allocator return their pages, and fault them in again.
+        self._without, self._previous = (self._xp.zeros(tuple(example.shape), example) for _ in range(2))
         self._send_times = self._ix.zeros((len(self._values),), self._envs)
         self._arrivals = self._ix.copy(np.full((self.depth + 1) * num_envs, -1, dtype=np.int64))
         self._output_index = self._ix.zeros((num_envs,), self._envs)
@@ -96,13 +100,13 @@ class InterpolatingBuffer:
 
         That discards this step's message too, so `after_send` has no effect.
         """
-        self._fill_spare(selection, value, step << FRACTION_BITS)
+        self._fill_spare(selection, self._xp.asarray(value), step << FRACTION_BITS)
         self._ix.set_selected(self._ring_arrivals().T, selection, NEVER)
         self._ix.set_selected(self._output_index, selection, -1)
 
     def send(self, step: int, value: Array, encoded_lags: Array) -> None:
         """Store `value`, (num_envs, ...), with its blend, to arrive after `encoded_lags`, (num_envs,)."""
-        xp, ix = self._xp, self._ix
+        xp, ix, value = self._xp, self._ix, self._xp.asarray(value)
         now, row = step << FRACTION_BITS, self._schedule.message_index(step) % self.depth
         values, send_times = self._row(self._values, row), self._row(self._send_times, row)
         shown = self._output_index - row * self._num_envs
@@ -120,10 +124,11 @@ class InterpolatingBuffer:
         ix.assign(self._row(self._send_times, self.depth + 1 + row), blended_time)
         send_times[...] = now
 
-        weight = per_env(xp.cast(xp.asarray(ix.to_float(share, 1 / self.UNITS_PER_STEP)), value), value)
-        without, previous = (xp.take(self._values, xp.asarray(index)) for index in (without_index, previous_index))
-        with np.errstate(invalid="ignore"):
-            blend = xp.replace_nan(rules.blend(without, previous, value, weight), value)
+        weight = xp.spread(xp.cast(xp.asarray(ix.to_float(share, 1 / self.UNITS_PER_STEP)), value), value)
+        xp.take_into(self._without, self._values, xp.asarray(without_index))
+        xp.take_into(self._previous, self._values, xp.asarray(previous_index))
+        with np.errstate(invalid="ignore", over="ignore"):
+            blend = xp.replace_nan(rules.blend(self._without, self._previous, value, weight), value)
         xp.assign(self._row(self._values, self.depth + 1 + row), blend)
         xp.assign(values, value)
 
@@ -131,7 +136,7 @@ class InterpolatingBuffer:
         """Return each environment's weighted mean message over this step, as a new array (num_envs, ...)."""
         newest = self._last_before(step + 1 << FRACTION_BITS, step)
         self._output_index = self._output_in_step(newest, step << FRACTION_BITS)
-        return self._xp.take(self._values, self._xp.asarray(self._output_index))
+        return self._given.asarray(self._xp.take(self._values, self._xp.asarray(self._output_index)))
 
     def send_times(self) -> Array:
         """Return the weighted mean send time of each environment's output, in units, shape (num_envs,)."""
@@ -142,7 +147,7 @@ class InterpolatingBuffer:
         return array[row * self._num_envs : (row + 1) * self._num_envs]
 
     def _ring_arrivals(self) -> Array:
-        """Return a view of the ring's effective arrivals, shape (depth, num_envs)."""
+        """Return a view of the ring's arrival times, shape (depth, num_envs)."""
         return self._arrivals[: -self._num_envs].reshape(self.depth, self._num_envs)
 
     def _fill_spare(self, selection: Array, value: Array, send_times: Array) -> None:

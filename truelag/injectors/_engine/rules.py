@@ -144,10 +144,11 @@ def is_due(messages: Any, steps: Any, step: Any) -> Any:
 def blend(without: Any, previous: Any, value: Any, weight: Any) -> Any:
     """Return a step's mean output, when `value` displaces the `previous` message for the last `weight` of the step.
 
-    `without` is what the mean would be without `value`. It and `previous` may be overwritten. Where the result is NaN,
+    `without` is what the mean would be without `value`. All but `value` may be overwritten. Where the result is NaN,
     as with an infinite range or depth reading, the engine outputs `value` instead.
     """
     previous *= weight
     without -= previous
-    without += value * weight
+    weight *= value
+    without += weight
     return without
