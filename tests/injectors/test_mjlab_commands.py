@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -102,9 +101,9 @@ def test_a_ramp_says_where_it_stands_and_continues_from_a_checkpoint(folder):
     assert ages.tolist() == [[35], [5]]
 
 
-def test_evaluate_takes_the_export(folder, extra, tmp_path):
+def test_evaluate_takes_the_runs_folder(folder, extra):
     model = Path(extra("mjlab").__file__).parent / "asset_zoo/robots/unitree_g1/xmls/g1.xml"
-    policy = shutil.copy(exported(folder, "resumed"), tmp_path)
+    policy = run_folder(folder, "resumed")
     options = ("--model", model, "--profile", folder / "lab.json", "--episodes", 2, "--jobs", 1, "--json")
     (result,) = json.loads(cli("evaluate", policy, *options, status=3).stdout)["policies"]
     assert result["no_delay"]["fall_share"] == 1  # after eight steps of training, hence "inconclusive"

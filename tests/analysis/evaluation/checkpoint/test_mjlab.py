@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from checkpoints import load, standing, walk, write_linear_onnx
 
-from truelag import TruelagError
+from truelag import Profile, TruelagError
 
 HERE = Path(__file__).parent
 RECORDED = json.loads((HERE / "mjlab_go1.json").read_text())
@@ -53,6 +53,19 @@ def test_targets_and_motors_are_mjlabs(export, config, with_env_yaml):
     assert robot.takes_command
     assert ["50 Hz" in one for one in robot.assumptions] == [True] * (not with_env_yaml)
     assert (robot.command_ranges is not None) == with_env_yaml
+
+
+def test_a_run_that_was_trained_with_delay_is_read_as_one_without(export, config, tmp_path):
+    from truelag.injectors.mjlab import delay_task
+
+    Profile.from_delays({"action": [0.01], "observation": [0.01]}, period=1).save(tmp_path / "lab.json")
+    robot, step = export(delay_task(config, tmp_path / "lab.json")), RECORDED["steps"][0]
+    data = standing(robot)
+    data.qpos, data.qvel = step["qpos"], step["qvel"]
+    assert robot.act(robot.read(data), step["command"]) == pytest.approx(step["targets"], abs=0.002)
+    config.actions["joint_pos"].action.use_default_offset = False
+    with pytest.raises(TruelagError, match="use_default_offset"):
+        export(config)
 
 
 def test_env_yaml_gives_the_period_the_ranges_and_what_each_term_computes(export, config):

@@ -79,6 +79,8 @@ def _action(fields: Section, env: Section | None, count: int) -> dict[str, Any]:
         fields.refuse("action_scale", f"one number, or one for each of the {count} joints. {remedy}")
     if env:
         action = env.section("actions").section("joint_pos")
+        if action.has("replay"):  # truelag's `delay_action` wraps the task's own term
+            action = action.section("action")
         for key, usual in (("clip", None), ("use_default_offset", True), ("preserve_order", False)):
             if action.values.get(key, usual) != usual:
                 action.refuse(key, f"mjlab's default, since the metadata leaves it out. {remedy}")
@@ -131,7 +133,11 @@ def _term_from_env(name: str, env: Section) -> dict[str, Any]:
     if not group.section("terms").has(name):
         group.section("terms").refuse(name, "there, since the network observes it. Give the env.yaml of its own run")
     term = group.section("terms").section(name)
-    function, params = str(term.values.get("func")).rpartition(".")[2], term.section("params").values
+    func, params = term.values.get("func"), dict(term.section("params").values)
+    if str(func).endswith(".DelayedObservation"):  # truelag's `delay_observation` wraps the task's own function
+        func = term.section("params").section("replay").values.get("func")
+        params.pop("replay", None)
+    function = str(func).rpartition(".")[2]
     if function == "builtin_sensor":
         function = str(params.get("sensor_name")).rpartition("/")[2]
     elif function == "generated_commands" and params.get("command_name") == _VELOCITY_COMMAND:
