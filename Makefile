@@ -72,7 +72,7 @@ bench: extras ros $(UNPACKED)/isaaclab-3.0.0
 extras: $(VENV)/.extras
 
 # Packages that cannot be installed beside the others. Their tests put them on the path of a child process.
-unpacked: $(addprefix $(UNPACKED)/,isaaclab-2.3.2.post1 isaaclab-3.0.0 python38 truelag-lcm)
+unpacked: $(addprefix $(UNPACKED)/,isaaclab-2.3.2.post1 isaaclab-3.0.0 lerobot-0.6.1 newton python38 truelag-lcm)
 
 # ROS 2 Jazzy's wheels, in an environment of their own, since they restart every Python that has them.
 ros:
@@ -128,6 +128,14 @@ $(VENV)/.models: .ci/extras.txt $(VENV)/.venv
 # Isaac Lab's managers and buffers run without the simulator, so its wheels are unpacked with no dependencies.
 $(UNPACKED)/isaaclab-%: | $(VENV)/.venv
 	$(PIP) install -q --no-deps --no-compile --ignore-requires-python --target $@ isaaclab==$*
+
+# Isaac Lab 3.0's Newton backend, which runs on a CPU without Isaac Sim.
+$(UNPACKED)/newton: | $(VENV)/.venv
+	$(call install,--no-deps --target $@ newton==1.6.1 newton-usd-schemas==0.6.0 usd-exchange==3.0.1 h5py==3.16.0)
+
+# The last release of LeRobot with the asynchronous client that ChunkLine models.
+$(UNPACKED)/lerobot-%: | $(VENV)/.venv
+	$(PIP) install -q --no-deps --no-compile --ignore-requires-python --target $@ lerobot==$*
 
 # The example plug-in, which only its own tests should find.
 $(UNPACKED)/truelag-lcm: $(addprefix examples/truelag-lcm/,pyproject.toml truelag_lcm.py) | $(VENV)/.venv

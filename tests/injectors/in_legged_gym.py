@@ -103,13 +103,13 @@ def check_wrong_columns():
     right = "columns = [*range(6), *range(9, 33)]"
     with refused("delays [*range(6, 9), *range(33, 36)] (self.actions, self.commands)", "out [*range(9, 12)]", right):
         make(G1Robot, tasks.G1RoughCfg, [0.04], columns=QUADRUPED).reset()
-    with refused("leaves out [31, 32] (part of self.dof_vel)", right):
-        make(G1Robot, tasks.G1RoughCfg, [0.04], columns=G1[:-2]).reset()
+    with warned("leaves [31, 32] (self.dof_vel) without delay", right):
+        assert delayed_columns(G1Robot, tasks.G1RoughCfg, columns=G1[:-2]) == G1[:-2]
     with refused("delays [45, 46] (self.phase)", right):
         make(G1Robot, tasks.G1RoughCfg, [0.04], columns=[*G1, 45, 46]).reset()
     with refused("self.episode_length_buf", "columns = [*range(5, 29), *range(41, 47)]"):
         make(XBotLFreeEnv, tasks.XBotLCfg, [0.04], columns=G1)
-    with warned("leaves self.base_ang_vel, self.projected_gravity without delay", right):
+    with warned("leaves [*range(6)] (self.base_ang_vel, self.projected_gravity) without delay", right):
         assert delayed_columns(G1Robot, tasks.G1RoughCfg, columns=slice(9, 33)) == G1[6:]
 
 

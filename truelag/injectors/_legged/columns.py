@@ -72,15 +72,16 @@ class Sources:
         faults = []
         if wrong := newest & self._host - self._robot:
             faults.append(f"delays {_as_code(wrong, width)} ({self._names(wrong)}), which the robot does not send")
-        if split := {column for column in fresh if self.by_column[column] in chosen}:
-            faults.append(f"leaves out {_as_code(split, width)} (part of {self._names(split)})")
         if not newest:
             faults.append("has no column of the newest frame")
+        if faults and (split := {column for column in fresh if self.by_column[column] in chosen}):
+            faults.append(f"leaves out {_as_code(split, width)} (part of {self._names(split)})")
         if faults:
             raise TruelagError(f"cfg.timing.columns {', and '.join(faults)}. {self._hint(width)}")
         # A height map has a sensor and a delay of its own, so leaving it out is usual.
         if left := [column for column in fresh if "measured_heights" not in self.by_column[column]]:
-            warn(f"cfg.timing.columns leaves {self._names(left)} without delay. {self._hint(width)}")
+            left_out = f"{_as_code(left, width)} ({self._names(left)})"
+            warn(f"cfg.timing.columns leaves {left_out} without delay. {self._hint(width)}")
         return sorted(newest)
 
     def of(self, columns: Iterable[int]) -> set[str]:

@@ -23,7 +23,8 @@ def _blend_in_c() -> str:
     code = Code()
     names = "without.data[column]", "previous.data[column]", "number", "weight"
     mean = rules.blend(*(Symbol(code, name, NUMBER) for name in names)).name
-    return f"using {NUMBER} = decltype(number);\n{code}\ntarget.data[column] = {mean} == {mean} ? {mean} : number;"
+    store = f"target.data[column] = wp::isnan(float({mean})) ? number : {mean};"
+    return f"using {NUMBER} = decltype(number);\n{code}\n{store}"
 
 
 @wp.func_native(_EACH_COLUMN.format("target.data[column] = number;"))
