@@ -13,7 +13,7 @@ from unittest import mock
 import jax
 from jax.interpreters.partial_eval import dce_jaxpr
 from mujoco import mjx
-from mujoco_playground._src import mjx_env
+from mujoco_playground._src import mjx_env  # type: ignore[import-untyped]
 
 from truelag.core.errors import TruelagError
 
@@ -89,7 +89,7 @@ class Task:
         policy would still read the present state, or its reward the delayed one.
         """
         state = jax.eval_shape(self._env.reset, jax.random.PRNGKey(0))
-        action = jax.ShapeDtypeStruct((self._env.action_size,), state.data.ctrl.dtype)
+        action = jax.numpy.zeros(self._env.action_size, state.data.ctrl.dtype)
         names = [field.name for field in dataclasses.fields(state.data) if field.name not in _NOT_SENSED]
         present = {name: getattr(state.data, name) for name in names}
         delayed = {name: value for name, value in present.items() if name != "_impl"}  # Warp shares it between worlds

@@ -11,7 +11,7 @@ with optional_import("playground", "truelag.injectors.playground"):
     import jax
     import jax.numpy as jnp
     from mujoco import mjx
-    from mujoco_playground import MjxEnv, wrapper
+    from mujoco_playground import MjxEnv, wrapper  # type: ignore[import-untyped]
 
 from truelag.injectors._common import check_options
 from truelag.injectors._engine.validation import check_channel
