@@ -12,6 +12,7 @@ import time
 import numpy as np
 import torch
 from harness import Targets
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import truelag
 from truelag.injectors import DelayLine
@@ -75,6 +76,26 @@ def mjlab():
     return step
 
 
+def operations(**options):
+    """Return the tensor operations that a step launches on a device: without a reset, and with one."""
+    counts, step = [], delay_line(**options)
+    value = torch.empty(ENVS, WIDTH, device="meta")  # it has no values, so it takes the path of a GPU
+    step(value)
+
+    class Counted(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            counts[-1] += not operation.is_view
+            return operation(*arguments, **(keywords or {}))
+
+    for env_ids in ([], [torch.arange(16, device="cpu" if options["may_wait"] else "meta")]):
+        counts.append(0)
+        with Counted():
+            for ids in env_ids:
+                step.__self__.reset(ids)
+            step(value)
+    return counts
+
+
 def main():
     print(__doc__)
     torch.set_num_threads(1)
@@ -111,6 +132,9 @@ def main():
 
     for name in steps:
         print(f"{name:36}{np.median(turns[name]):8.0f} µs{ratio(name, 'floor'):8.2f} × floor")
+    for options in ({}, {"scale": (0.5, 2)}, {"scale": (0.5, 2), "interpolate": True}):
+        counts = [operations(may_wait=may_wait, **options) for may_wait in (False, True)]
+        print(f"operations of a step, and of one with a reset, for {options}: {counts[0]}; with may_wait {counts[1]}")
     targets = Targets()
     if DEVICE == "cpu":
         for peer, limit in (("floor", 2), ("Isaac Lab", 1), ("mjlab", 1)):
