@@ -1,11 +1,10 @@
 """Read the recipes of docs/simulators.md, so that tests run the code that users paste."""
 
-import os
 import re
 import textwrap
 from pathlib import Path
 
-PAGE = Path(os.environ.get("TRUELAG_RECIPES") or Path(__file__).parents[1] / "docs" / "simulators.md")
+PAGE = Path(__file__).parents[1] / "docs" / "simulators.md"
 
 
 def blocks(heading, language):
