@@ -41,7 +41,6 @@ from truelag.core.training.advice import advise
 from truelag.core.training.control_loop import control_loop
 from truelag.injectors.isaaclab import age, delay_action, delay_observation, ramp, randomise
 
-SENSORS = ("base_ang_vel", "projected_gravity", "joint_pos", "joint_vel")
 MANAGERS = ("recorder", "termination", "reward", "command", "event", "curriculum")
 
 
@@ -65,25 +64,6 @@ class Probe(ObservationGroupCfg):
 @configclass
 class Observations:
     probe: object = None
-
-
-@configclass
-class UsualActions:
-    joint_pos: object = None
-
-
-@configclass
-class Policy(ObservationGroupCfg):
-    concatenate_terms = False
-    base_ang_vel: object = None
-    projected_gravity: object = None
-    joint_pos: object = None
-    joint_vel: object = None
-
-
-@configclass
-class UsualObservations:
-    policy: object = None
 
 
 @configclass
@@ -172,20 +152,18 @@ def check_one_physics_call(config):
 def check_recommendation(folder):
     """Run the code that `truelag export` recommends, and check the delays that it gives."""
     path = Path(folder, "steady.json")
-    Profile.from_delays({"action": [0.011], "observation": [0.03]}, period=1).save(path)
-    advice = advise(control_loop(Profile.load(path)), {"inference": 8_000_000})
-    low, high = advice.replay_options["offset"]
-    sensors = {name: ObservationTermCfg(func=steps_so_far) for name in SENSORS}
-    effort = JointEffortActionCfg(asset_name="robot", joint_names=[".*"])
-    config = Config(actions=UsualActions(effort), observations=UsualObservations(Policy(**sensors)))
-    exec(replay_code(advice, "isaaclab", str(path)), {"self": config})
-    env = make_env(through_hydra(config))
-    seen = [env.step(torch.full((3, 1), float(count)))[0]["policy"] for count in range(10)][-1]
-    for name in SENSORS:
-        added = (env.common_step_counter - seen[name]) * 0.02 - 0.03
-        assert ((low - 1e-4 <= added) & (added <= high + 1e-4)).all(), added
-    added = 0.005 * ((torch.tensor(env.efforts) < 1).sum(0) - 4) - 0.011  # rounded up to a physics step
-    assert ((low <= added) & (added < high + 0.005)).all(), added
+    for name in ("observation", "imu"):  # the user has to choose the second, and then gets code for single terms
+        profile = Profile.from_delays({"action": [0.011], name: [0.03]}, period=1)
+        profile.save(path)
+        advice = advise(control_loop(profile, profile[name], "observation"), {"inference": 8_000_000})
+        low, high = advice.replay_options["offset"]
+        exec(replay_code(advice, "isaaclab", str(path)), {"self": (config := in_isaaclab_tasks.load())})
+        env = in_isaaclab_tasks.build(in_isaaclab_tasks.through_hydra(config))
+        added = 0.005 * in_isaaclab_tasks.action_lag(env) - 0.011  # rounded up to a physics step
+        assert low <= added < high + 0.005, added
+        seen = in_isaaclab_tasks.lags(env)
+        added = 0.005 * torch.tensor([seen[term] for term in in_isaaclab_tasks.SENSORS[1:]]) - 0.03
+        assert ((low <= added) & (added < high + 0.005)).all(), added
 
     usage = built_in_delay(advice, "isaaclab", 0.005)[1].usage
     fields = 'joint_names_expr=[".*"], stiffness=1.0, damping=0.0, effort_limit=1e3, velocity_limit=1e3'

@@ -43,7 +43,7 @@ def test_real_wifi_and_a_cable_get_different_answers(corpus, tmp_path):
 
 def test_with_no_format_every_simulator_is_shown_and_the_step_is_said_to_be_assumed():
     printed = cli("export", WIRED).stdout
-    for title in ("Isaac Lab", "mjlab", "MuJoCo", "legged_gym", "Gymnasium", "JAX"):
+    for title in ("Isaac Lab", "mjlab", "MuJoCo", "legged_gym", "Gymnasium", "MuJoCo Playground", "JAX"):
         assert f"\n{title}, with replay:\n" in printed
     assert printed.count("an assumed physics step") == 3
     assert cli("export", WIRED, "--dt", "1ms").stdout.count("at a physics step of 1 ms") == 3
@@ -65,6 +65,14 @@ def test_one_recommendation_stands_beside_each_channels_nearest_settings():
     assert made[0]["recommendation"] == made[1]["recommendation"] == made[2]["recommendation"]
     assert list(made[0]["recommendation"]["simulators"]) == ["mjlab"]
     assert cli("export", WIRED, "--format", "mjlab", "--dt", "5ms").stdout.startswith(made[0]["usage"] + "\n\nloses")
+
+
+def test_the_one_call_is_given_only_if_it_would_choose_the_same_channels(tmp_path):
+    code = recommended(WIRED, "--inference", "4ms", "--dead-time", "0ms")["simulators"]["mjlab"]["replay"]
+    assert code.endswith(f'delay_task(cfg, "{WIRED}", inference=0.004, dead_time=0.0)')
+    Profile([steady("imu", 5), steady("camera", 50)]).save(tmp_path / "lab.json")
+    chosen = recommended(tmp_path / "lab.json", "--format", "mjlab", "--dt", "5ms", "--channel", "imu")
+    assert chosen["simulators"]["mjlab"]["replay"].endswith('lab.json", "imu", **timing)')
 
 
 RTT, FORWARD, BACK = (

@@ -15,11 +15,15 @@ SENSORS = ("base_ang_vel", "projected_gravity", "joint_pos", "joint_vel")
 
 @pytest.fixture(scope="module")
 def advice(tmp_path_factory):
+    return exported(tmp_path_factory.mktemp("snippets"), "observation")
+
+
+def exported(folder, observation, *arguments):
     """Return the recommendation for a link with one short stall in an hour, and 8 ms of inference."""
-    path, action = tmp_path_factory.mktemp("snippets") / "lab.json", np.full(36_000, ACTION_S)
+    path, action = folder / "lab.json", np.full(36_000, ACTION_S)
     action[5000] = 0.09
-    Profile.from_delays({"observation": np.full(36_000, OBSERVATION_S), "action": action}, period=0.1).save(path)
-    found = cli_json("export", path, "--inference", "8ms")["recommendation"]
+    Profile.from_delays({observation: np.full(36_000, OBSERVATION_S), "action": action}, period=0.1).save(path)
+    found = cli_json("export", path, "--inference", "8ms", *arguments)["recommendation"]
     assert found["replay_options"]["focus"] > 0
     assert found["replay_options"]["offset"][0] >= 0.008 / 2
     return found
@@ -99,21 +103,38 @@ def test_gymnasium_replays(advice, extra):
 def test_jax_replays(advice, extra):
     jax, made = extra("jax"), run(advice, "jax", physics_dt=0.004, decimation=5)
 
-    def least_ages(line):
+    def mean_ages(line):
         def step(state, time):
             state, arrived = line.step(state, time)
             return state, time - arrived
 
         ages = jax.vmap(lambda env: jax.lax.scan(step, line.init(0.0, env), np.arange(50) * 0.004)[1])(np.arange(20))
-        return ages[:, 25:].min(1)
+        return ages[:, 25:].mean(1)
 
-    check_delays(advice, least_ages(made["observation_line"]), OBSERVATION_S, 0.004)
-    check_delays(advice, least_ages(made["action_line"]), ACTION_S, 0.004)
+    check_delays(advice, mean_ages(made["observation_line"]), OBSERVATION_S, 0.004)
+    check_delays(advice, mean_ages(made["action_line"]), ACTION_S + 0.008)  # held for 0 to 4 steps, and not rounded
+
+
+def test_playground_replays(advice, extra):
+    jax, overrides = extra("jax"), {"impl": "jax", "sim_dt": 0.005, "ctrl_dt": 0.02}
+    env = extra("mujoco_playground").registry.load("CartpoleSwingup", config_overrides=overrides)
+    env = run(advice, "playground", env=env)["env"]
+
+    def last_info(key):
+        return jax.lax.fori_loop(0, 5, lambda _, state: env.step(state, np.zeros(1)), env.reset(key)).info
+
+    compiled = jax.jit(jax.vmap(last_info), compiler_options={"xla_backend_optimization_level": 0})  # compiles sooner
+    info = compiled(jax.random.split(jax.random.PRNGKey(0), 10))
+    check_delays(advice, info["observation_age"], OBSERVATION_S, 0.005)
+    check_delays(advice, info["action_age"], ACTION_S, 0.02)  # at the end of a policy step
 
 
 @pytest.mark.timeout(900)  # Warp compiles its kernels at the first start
-def test_mjlabs_g1_task_replays(advice, extra, torch):
+@pytest.mark.parametrize("is_chosen", [False, True])
+def test_mjlabs_g1_task_replays(advice, extra, torch, tmp_path, is_chosen):
     extra("mjlab")
+    if is_chosen:  # delay_task would not take this channel, so the code delays single terms
+        advice = exported(tmp_path, "imu", "--format", "mjlab", "--dt", "20ms", "--channel", "imu", "--observation")
     import warp
     from mjlab.envs import ManagerBasedRlEnv
     from mjlab.tasks.registry import load_env_cfg
@@ -125,7 +146,7 @@ def test_mjlabs_g1_task_replays(advice, extra, torch):
     run(advice, "mjlab", cfg=cfg)
     terms = {group: cfg.observations[group].terms for group in ("actor", "critic")}
     assert [[name for name, one in terms[group].items() if "replay" in one.params] for group in terms] == [
-        [*SENSORS],
+        [*SENSORS] if is_chosen else ["base_lin_vel", *SENSORS],
         [],
     ]
     warp.config.optimization_level, warp.config.cpu_compiler_flags = 0, ""  # as in test_mjlab.py, to share its kernels
@@ -133,7 +154,7 @@ def test_mjlabs_g1_task_replays(advice, extra, torch):
     env.reset()
     for _ in range(5):
         env.step(torch.zeros(3, env.action_manager.total_action_dim))
-    check_delays(advice, age(env, "observation").numpy(), OBSERVATION_S)
+    check_delays(advice, age(env, advice["channels"]["observation"]).numpy(), OBSERVATION_S, 0.005)
     low, high = advice["replay_options"]["offset"]
     added_s = age(env, "action") - ACTION_S  # at the end of a policy step, which the action may be older by
     assert low <= added_s.min() <= added_s.max() < high + 0.02

@@ -26,6 +26,7 @@ class ControlLoop(NamedTuple):
     channels: dict[str, Channel]  # by direction: "observation", "action" or both
     left_out: list[Channel]  # the profile's other channels, except those of the same messages
     inference: Channel | None = None  # the policy's time to compute, where that has a channel beside the link's
+    needs_choice: bool = False  # whether the profile gives this loop only with the channel that the user named
 
     def names(self) -> dict[str, str]:
         """Return the channels' names in the profile, by direction."""
@@ -86,6 +87,14 @@ class ControlLoop(NamedTuple):
 
 def control_loop(profile: Profile, chosen: Channel | None = None, direction: str = ACTION) -> ControlLoop:
     """Return the profile's control loop. `chosen` is a channel that the user named, to be used in `direction`."""
+    loop = _find_loop(profile, chosen, direction)
+    try:
+        return loop._replace(needs_choice=loop.names() != _find_loop(profile, None, ACTION).names())
+    except TruelagError:
+        return loop._replace(needs_choice=True)
+
+
+def _find_loop(profile: Profile, chosen: Channel | None, direction: str) -> ControlLoop:
     channels = {name: profile[name] for name in (OBSERVATION, ACTION) if name in profile}
     if not channels:
         channels = _unnamed_loop(profile, chosen, direction)

@@ -10,7 +10,9 @@ from truelag.core.training.advice import Advice
 
 def replay_code(advice: Advice, simulator: str, path: str) -> str:
     """Return the code that replays the profile at `path` in a simulator."""
-    return "\n".join(SIMULATORS[simulator].replay(Replay(path, advice.loop.names(), advice.replay_options)))
+    task_arguments = None if advice.loop.needs_choice else advice.added_s
+    replay = Replay(path, advice.loop.names(), advice.replay_options, task_arguments)
+    return "\n".join(SIMULATORS[simulator].replay(replay))
 
 
 def built_in_delay(advice: Advice, simulator: str, dt: float | None) -> tuple[float, BuiltIn] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from truelag.core.chain import ACTION, OBSERVATION
@@ -19,6 +20,7 @@ class Replay(NamedTuple):
     path: str
     channels: Mapping[str, str]  # the channels' names, by direction
     options: Mapping[str, Any]  # DelayLine's, the same for every line
+    task_arguments: Mapping[str, float] | None  # for `delay_task`, or None if it would choose other channels
 
 
 class BuiltIn(NamedTuple):
@@ -48,29 +50,39 @@ def _literal(value: object) -> str:
     return f'"{text[1:-1]}"' if isinstance(value, str) and '"' not in value else text
 
 
-def _timing(replay: Replay, *, without: str = "interpolate") -> str:
-    return f"timing = dict({format_arguments({key: one for key, one in replay.options.items() if key != without})})"
+def _timing(replay: Replay) -> str:
+    return f"timing = dict({format_arguments(replay.options)})"
 
 
-def _manager_lines(replay: Replay, module: str, action: str, terms: str) -> list[str]:
-    """Return the lines for mjlab or Isaac Lab. `action` is the action term, and `terms` a dict of the observations."""
+def _task_lines(replay: Replay, module: str, cfg: str) -> list[str] | None:
+    """Return the one call that delays a task in mjlab or Isaac Lab, if that replays these channels."""
+    if replay.task_arguments is None:
+        return None
+    arguments = filter(None, (cfg, _literal(replay.path), format_arguments(replay.task_arguments)))
+    return [f"from truelag.injectors.{module} import delay_task", f"delay_task({', '.join(arguments)})"]
+
+
+def _term_lines(replay: Replay, module: str, action: str, terms: str) -> list[str]:
+    """Return the lines that delay single terms. `action` is the action term, and `terms` a dict of the observations."""
     calls = {name: f"{_literal(replay.path)}, {_literal(channel)}" for name, channel in replay.channels.items()}
     lines = [f"from truelag.injectors.{module} import {', '.join(f'delay_{name}' for name in sorted(calls))}"]
     lines.append(_timing(replay))
     if ACTION in calls:
         lines.append(f"{action} = delay_action({action}, {calls[ACTION]}, **timing)")
     if OBSERVATION in calls:
-        delayed = f"delay_observation(terms[name], {calls[OBSERVATION]}, interpolate=True, **timing)"
+        delayed = f"delay_observation(terms[name], {calls[OBSERVATION]}, physics_step=True, **timing)"
         lines += [f"terms = {terms}", f"for name in {_ROBOT_TERMS}", f"    terms[name] = {delayed}"]
     return lines
 
 
 def _mjlab(replay: Replay) -> list[str]:
-    return _manager_lines(replay, "mjlab", 'cfg.actions["joint_pos"]', 'cfg.observations["actor"].terms')
+    names = ('cfg.actions["joint_pos"]', 'cfg.observations["actor"].terms')
+    return _task_lines(replay, "mjlab", "cfg") or _term_lines(replay, "mjlab", *names)
 
 
 def _isaaclab(replay: Replay) -> list[str]:
-    lines = _manager_lines(replay, "isaaclab", "self.actions.joint_pos", "vars(self.observations.policy)")
+    names = ("self.actions.joint_pos", "vars(self.observations.policy)")
+    lines = _task_lines(replay, "isaaclab", "self") or _term_lines(replay, "isaaclab", *names)
     return ["# At the end of the configuration's __post_init__", *lines]
 
 
@@ -96,15 +108,15 @@ def _mujoco(replay: Replay) -> list[str]:
     ]
 
 
-def _gymnasium(replay: Replay) -> list[str]:
-    lines, channels = _loading(replay, "gymnasium", "ReplayTiming")
+def _wrapper(module: str, replay: Replay) -> list[str]:
+    lines, channels = _loading(replay, module, "ReplayTiming")
     given = ", ".join(f"{name}={channel}" for name, channel in channels.items())
     return [*lines, f"env = ReplayTiming(env, {given}, interpolate=True, **timing)"]
 
 
 def _jax(replay: Replay) -> list[str]:
     lines, channels = _loading(replay, "jax", "DelayLine")
-    every = {OBSERVATION: "", ACTION: "send_every=decimation, "}
+    every = {OBSERVATION: "", ACTION: "send_every=decimation, interpolate=True, "}  # states are not blended
     made = [
         f"{name}_line = DelayLine({channel}, physics_dt, {every[name]}**timing)" for name, channel in channels.items()
     ]
@@ -113,13 +125,11 @@ def _jax(replay: Replay) -> list[str]:
 
 def _legged_gym(replay: Replay) -> list[str]:
     fields = {"profile": replay.path, **replay.channels, **replay.options}
-    fields.update({"interpolate": True} if OBSERVATION in replay.channels else {})
-    lines = [
+    fields.update({"physics_step": True} if OBSERVATION in replay.channels else {})
+    return [
         "class timing:  # in the configuration; and list ReplayTimingMixin first among the environment's bases",
         *(f"    {key} = {_literal(value)}" for key, value in fields.items()),
     ]
-    columns = "    columns = [*range(6), *range(9, 33)]  # obs_buf's from the robot, here for unitree_rl_gym's G1"
-    return [*lines, columns] if OBSERVATION in replay.channels else lines
 
 
 def _steps(low_s: float, high_s: float, dt: float) -> tuple[int, int]:
@@ -157,6 +167,7 @@ SIMULATORS = {
     "mjlab": Simulator("mjlab", _mjlab, 0.005, _mjlab_range),
     "mujoco": Simulator("MuJoCo", _mujoco, 0.002, _mujoco_range),
     "legged_gym": Simulator("legged_gym", _legged_gym),
-    "gymnasium": Simulator("Gymnasium", _gymnasium),
+    "gymnasium": Simulator("Gymnasium", partial(_wrapper, "gymnasium")),
+    "playground": Simulator("MuJoCo Playground", partial(_wrapper, "playground")),
     "jax": Simulator("JAX", _jax),
 }
