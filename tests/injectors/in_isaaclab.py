@@ -211,8 +211,8 @@ if __name__ == "__main__":
     check_delays_and_resets(through_hydra(make_config()))
     check_one_physics_call(through_hydra(make_config()))
     with tempfile.TemporaryDirectory() as folder:
-        check_recommendation(folder)
         os.chdir(folder)
+        check_recommendation(folder)
         os.environ["XDG_CACHE_HOME"] = folder
         in_isaaclab_tasks.profile().save("lab.json")
         for name, check in {**vars(in_isaaclab_tasks), **vars(in_isaaclab_unitree)}.items():
