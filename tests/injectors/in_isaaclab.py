@@ -10,6 +10,7 @@ one FOLDER, the script stores the configurations there instead.
 
 import os
 import pickle
+import shutil
 import sys
 import tempfile
 import warnings
@@ -208,10 +209,11 @@ if __name__ == "__main__":
     for folder in folders:
         os.chdir(folder)
         check_stored_config(f"isaaclab-{version}")
-    check_delays_and_resets(through_hydra(make_config()))
-    check_one_physics_call(through_hydra(make_config()))
     with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+        shutil.copy("lab.json", folder)
+        os.chdir(folder)  # Hydra writes its logs here
+        check_delays_and_resets(through_hydra(make_config()))
+        check_one_physics_call(through_hydra(make_config()))
         check_recommendation(folder)
         os.environ["XDG_CACHE_HOME"] = folder
         in_isaaclab_tasks.profile().save("lab.json")

@@ -29,7 +29,7 @@ from isaaclab_tasks.utils import hydra, load_cfg_from_registry
 from recipes import blocks
 
 from truelag import Profile, TruelagError, TruelagWarning
-from truelag.injectors._manager_envs import DELAYS_BY_ENV
+from truelag.injectors._tasks.terms import DELAYS_BY_ENV
 from truelag.injectors.isaaclab import age, delay_action, delay_observation, delay_task, ramp
 
 HAS_PRESETS = hasattr(hydra, "PresetCfg")  # Isaac Lab 3.0

@@ -33,9 +33,10 @@ EXPECTED = {
 @pytest.fixture
 def delay_task(extra, monkeypatch, tmp_path):
     extra("mjlab")
-    from truelag.injectors import _whole_task, mjlab
+    from truelag.injectors import mjlab
+    from truelag.injectors._tasks import term_choice
 
-    monkeypatch.setattr(_whole_task, "_printed", set())
+    monkeypatch.setattr(term_choice, "_printed", set())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     Profile.from_delays({"action": [0.012], "observation": [0.004]}, period=1).save("lab.json")

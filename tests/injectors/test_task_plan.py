@@ -18,7 +18,7 @@ from truelag import Profile, TruelagError, TruelagWarning
 from truelag.analysis.profiling.build import make_profile
 from truelag.core.units import SECOND, parse_duration
 from truelag.injectors import DelayLine
-from truelag.injectors._task_plan import plan_task
+from truelag.injectors._tasks.plan import plan_task
 
 DT, DECIMATION = 0.005, 4
 ROWS = ("observation, at the policy", "action, at the actuators", "whole loop")
@@ -195,6 +195,6 @@ def test_python_38_prints_the_same(python38):
     if not packages.is_dir():
         pytest.skip("needs numpy for Python 3.8: run `make unpacked`")
     path = str(ROOT / "configs/profiles/wifi-like.json")
-    code = f"from truelag.injectors._task_plan import plan_task; print(plan_task({path!r}, {{}}).describe(0.01, 2))"
+    code = f"from truelag.injectors._tasks.plan import plan_task; print(plan_task({path!r}, {{}}).describe(0.01, 2))"
     printed = subprocess.check_output([python38, "-B", "-c", code], env={"PYTHONPATH": f"{ROOT}:{packages}"}, text=True)
     assert printed == plan_task(path, {}).describe(0.01, 2) + "\n"

@@ -63,9 +63,10 @@ class Timing:
                 lines["action"] = DelayLine(channel, num_envs, dt, send_every=steps, direction="action", **self.options)
         if self.observation:
             channel = load_channel(self.profile, self.observation)
-            options = {**self.options, "initial": None, "direction": "observation"}
+            options: Options = {**self.options, "initial": None, "direction": "observation"}
             if self.physics_step:  # a blend of two states is not a true state
-                lines["observation"] = DelayLine(channel, num_envs, dt, **{**options, "interpolate": False})
+                options["interpolate"] = False
+                lines["observation"] = DelayLine(channel, num_envs, dt, **options)
             else:
                 lines["observation"] = policy_step_line(channel, num_envs, policy_dt, **options)
         return lines

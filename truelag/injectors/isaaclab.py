@@ -14,12 +14,12 @@ from typing import Any, Iterable, Iterator
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.files import PathLike
 from truelag.core.profile import Profile
-from truelag.injectors._isaaclab_direct import ReplayTimingMixin
-from truelag.injectors._isaaclab_observations import DelayedGroups
-from truelag.injectors._isaaclab_runtime import folds_physics_steps, is_exporting, step_physics_singly
-from truelag.injectors._isaaclab_task import delay_live_task
-from truelag.injectors._manager_envs import ObservationDelay, Settings, delay_action_term, make_settings, profile_path
-from truelag.injectors._task_plan import plan_task
+from truelag.injectors._isaaclab.direct import ReplayTimingMixin
+from truelag.injectors._isaaclab.observations import DelayedGroups
+from truelag.injectors._isaaclab.runtime import folds_physics_steps, is_exporting, step_physics_singly
+from truelag.injectors._isaaclab.task import delay_live_task
+from truelag.injectors._tasks.plan import plan_task
+from truelag.injectors._tasks.terms import ObservationDelay, Settings, delay_action_term, make_settings, profile_path
 from truelag.injectors.managers import age, ramp, randomise
 
 with optional_import(

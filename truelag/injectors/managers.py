@@ -11,7 +11,7 @@ from typing import Any
 from truelag.core.errors import TruelagError, TruelagWarning, UnknownNameError
 from truelag.injectors._engine.config import Range, Ranges
 from truelag.injectors._engine.validation import check_int
-from truelag.injectors._manager_envs import DELAYS_BY_ENV, TermDelay
+from truelag.injectors._tasks.terms import DELAYS_BY_ENV, TermDelay
 
 
 def age(env: Any, channel: str) -> Any:

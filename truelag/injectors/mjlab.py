@@ -10,16 +10,16 @@ from truelag.core.errors import TruelagError, optional_import
 from truelag.core.files import PathLike
 from truelag.core.profile import Profile
 from truelag.injectors._engine.validation import warn
-from truelag.injectors._manager_envs import Settings, check_wrapper_unmodified, delay_action_term, make_settings
-from truelag.injectors._term_groups import SharedTerm
-from truelag.injectors._whole_task import Task, choose_delays
+from truelag.injectors._tasks.term_choice import Task, choose_delays
+from truelag.injectors._tasks.term_groups import SharedTerm
+from truelag.injectors._tasks.terms import Settings, check_wrapper_unmodified, delay_action_term, make_settings
 from truelag.injectors.managers import age, ramp, randomise
 
 with optional_import("mjlab", "truelag.injectors.mjlab"):
     from mjlab.managers.action_manager import ActionTermCfg
     from mjlab.sensor import CameraSensorCfg, RayCastSensorCfg
 
-    from truelag.injectors._mjlab_sampling import sample_each_physics_step
+    from truelag.injectors._tasks.mjlab_sampling import sample_each_physics_step
 
 __all__ = ["age", "delay_action", "delay_observation", "delay_task", "ramp", "randomise"]
 

@@ -32,7 +32,8 @@ class OpenpiClient(Client):
     @classmethod
     def check(cls, parameters: dict[str, Any]) -> dict[str, Any]:
         max_hz = parameters["max_hz"]
-        if max_hz is not None and (isinstance(max_hz, bool) or not (isinstance(max_hz, numbers.Real) and max_hz > 0)):
+        is_number = isinstance(max_hz, numbers.Real) and not isinstance(max_hz, bool)
+        if max_hz is not None and not (is_number and max_hz > 0):
             raise TruelagError(f"max_hz must be a number of actions in a second, above 0, not {max_hz!r}.")
         return {
             "action_horizon": check_int(parameters["action_horizon"], "action_horizon", 1),

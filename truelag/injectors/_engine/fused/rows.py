@@ -23,7 +23,7 @@ def _blend_in_c() -> str:
     code = Code()
     names = "without.data[column]", "previous.data[column]", "number", "weight"
     mean = rules.blend(*(Symbol(code, name, NUMBER) for name in names)).name
-    store = f"target.data[column] = wp::isnan(float({mean})) ? number : {mean};"
+    store = f"target.data[column] = wp::isnan((float){mean}) ? number : {mean};"
     return f"using {NUMBER} = decltype(number);\n{code}\n{store}"
 
 

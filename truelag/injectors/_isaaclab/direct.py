@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, Callable
 
 from truelag.core.errors import TruelagError
-from truelag.injectors._isaaclab_command import Command
-from truelag.injectors._isaaclab_runtime import is_exporting, step_physics_singly
-from truelag.injectors._manager_envs import profile_path
+from truelag.injectors._isaaclab.command import Command
+from truelag.injectors._isaaclab.runtime import is_exporting, step_physics_singly
+from truelag.injectors._tasks.terms import profile_path
 from truelag.injectors._timing import Timing, age_column
 
 _CHECKED_STEPS = 10  # policy steps in which `_get_robot_observations` is verified, which waits for the device

@@ -137,7 +137,7 @@ class Command:
             tensor, version, values = before.get(name, (None, None, None))
             if now is not tensor or _version(now) != version:
                 return True
-            return first and not now.allclose(values, rtol=0, atol=0, equal_nan=True)
+            return first and not _is_equal(now, values)
 
         return {name: slot for name, slot in self._slots(used).items() if is_written(name, slot.tensor)}
 
@@ -179,9 +179,14 @@ def _version(tensor: Any) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
+def _is_equal(tensor: Any, other: Any) -> bool:
+    return bool(tensor.allclose(other, rtol=0, atol=0, equal_nan=True))
+
+
 def _attributes_read(env: Any, method: Callable[[], None]) -> set[str]:
     """Run a method of the task, and return the names of the task's attributes that it read."""
-    names, original = set(), type(env)
+    names: set[str] = set()
+    original: Any = type(env)
 
     def record(self: Any, name: str) -> Any:
         names.add(name)

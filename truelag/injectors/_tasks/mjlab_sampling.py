@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from truelag.core.errors import TruelagError
-from truelag.injectors._term_groups import is_sample_due, sample_physics_step
+from truelag.injectors._tasks.term_groups import is_sample_due, sample_physics_step
 
 _INTEGRATED = ("qpos", "qvel", "act", "time")
 

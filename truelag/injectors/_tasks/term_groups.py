@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from truelag.injectors._manager_envs import ObservationDelay, Settings
+from truelag.injectors._tasks.terms import ObservationDelay, Settings
 
 
 class SharedTerm:

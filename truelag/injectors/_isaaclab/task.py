@@ -12,10 +12,10 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, Collection, Iterator
 
 from truelag.core.errors import TruelagError
-from truelag.injectors._isaaclab_observations import DelayedGroups, slow_sensor
-from truelag.injectors._isaaclab_runtime import folds_physics_steps, is_exporting, step_physics_singly
-from truelag.injectors._manager_envs import Settings, delay_action_term, make_settings
-from truelag.injectors._whole_task import Task, choose_delays
+from truelag.injectors._isaaclab.observations import DelayedGroups, slow_sensor
+from truelag.injectors._isaaclab.runtime import folds_physics_steps, is_exporting, step_physics_singly
+from truelag.injectors._tasks.term_choice import Task, choose_delays
+from truelag.injectors._tasks.terms import Settings, delay_action_term, make_settings
 
 
 def delay_live_task(env: Any, profile: str, options: Settings, choices: Settings, delayed: Collection[str]) -> None:

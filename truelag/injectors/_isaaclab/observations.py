@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from truelag.core.errors import TruelagError
-from truelag.injectors._isaaclab_runtime import is_exporting, step_physics_singly
-from truelag.injectors._manager_envs import Settings
-from truelag.injectors._term_groups import SharedTerm, sample_physics_step
+from truelag.injectors._isaaclab.runtime import is_exporting, step_physics_singly
+from truelag.injectors._tasks.term_groups import SharedTerm, sample_physics_step
+from truelag.injectors._tasks.terms import Settings
 
 
 class DelayedTerm:

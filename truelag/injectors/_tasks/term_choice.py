@@ -11,8 +11,8 @@ from truelag.core.files import PathLike, printable, read_bytes
 from truelag.core.profile import Profile
 from truelag.injectors._common import Options, load_channel
 from truelag.injectors._engine.validation import warn
-from truelag.injectors._manager_envs import profile_path
-from truelag.injectors._task_plan import Stepping, TaskPlan, plan_task
+from truelag.injectors._tasks.plan import Stepping, TaskPlan, plan_task
+from truelag.injectors._tasks.terms import profile_path
 
 # Terms are known by their functions' names, which the simulators and the repositories built on them share.
 _FROM_THE_ROBOT = frozenset(
