@@ -290,6 +290,12 @@ def test_mistaken_arguments(options, message):
         ChunkLine(channel_of([0.03]), 2, 0.01, **options)
 
 
+@pytest.mark.parametrize(("name", "message"), [("fps", "action_period=1 / fps"), ("chunk_threshold", "chunk_size_thr")])
+def test_an_unknown_option_names_the_right_one(name, message):
+    with pytest.raises(TruelagError, match=message):
+        ChunkLine(channel_of([0.03]), 2, 0.01, **LEROBOT, **{name: 1})
+
+
 @both_clients
 def test_a_refused_chunk_changes_nothing(client):
     line, twin = (ChunkLine(channel_of([0.03, 0.01, 0.05]), 2, 0.01, **client) for _ in range(2))
@@ -346,9 +352,9 @@ def test_the_recipe(name, first_actions):
 
     names = {"profile": Profile.from_delays({"rtt": [0.12]}, period=0.2), "observation": None, "simulate": simulate}
     names["policy"] = lambda observation: np.tile(np.arange(50.0)[:, None], (16, 1, 7))
-    exec(setup, names)
+    exec(setup.replace("**openpi", f"**{name}"), names)
     for _ in range(20):
-        exec(step, {**names, "line": names[name]})
+        exec(step, dict(names))
     steady, reset = np.transpose(actions).tolist()
     assert steady[:10] == [0] * first_actions + list(range(1, 11 - first_actions))
     assert reset[:10] == steady[:10]

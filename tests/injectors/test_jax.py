@@ -112,3 +112,9 @@ def test_the_recipe_runs(jax):
         return names["applied"]
 
     assert jax.jit(recipe)(jax.random.key(0), np.ones(12, np.float32), True, 0.5).tolist() == [1] * 12
+
+
+def test_one_initial_number_fills_a_pytree(jax, pure):
+    line, value = pure(channel_of([0.05]), 0.01, initial=-1), {"speed": np.float32(3), "angles": np.ones(2, np.float32)}
+    output = line.step(line.init(value), value)[1]
+    assert (output["speed"], output["angles"].tolist()) == (-1, [-1, -1])

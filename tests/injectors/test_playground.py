@@ -11,7 +11,7 @@ import pytest
 from lines import channel_of
 from recipes import blocks
 
-from truelag import Profile, TruelagError
+from truelag import Profile, TruelagError, TruelagWarning
 
 pytestmark = pytest.mark.usefixtures("unoptimised_jax")
 
@@ -267,3 +267,12 @@ def test_the_recipe_trains_evaluates_and_exports(playground, tmp_path):
     assert done.stdout.count("wrapped ReplayTiming") == 3, "for training, evaluation and the video"
     assert "reward=" in done.stdout
     assert "exported (1,) True" in done.stdout
+
+
+def test_it_warns_of_rounding_where_a_physics_step_is_a_policy_step(playground):
+    from truelag.injectors.playground import ReplayTiming
+
+    env = playground.registry.load("CartpoleSwingup", config_overrides={"impl": "jax"})
+    ReplayTiming(env, action=channel_of([0.002]), interpolate=True)
+    with pytest.warns(TruelagWarning, match="rounding up to steps of 10 ms"):
+        ReplayTiming(env, observation=channel_of([0.002]), interpolate=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, Dict, Mapping
+from typing import Any, Dict, Iterable, Mapping
 
 import numpy as np
 
@@ -39,12 +39,14 @@ class Lines(dict):  # type: ignore[type-arg]
             line.randomise(scale=scale, offset=offset)
 
 
-def check_options(options: Mapping[str, Any], where: str, *, without: tuple[str, ...] = ()) -> Options:
+def check_options(
+    options: Mapping[str, Any], where: str, *, without: tuple[str, ...] = (), also: Iterable[str] = ()
+) -> Options:
     """Return a copy of `options`, if all are DelayLine options that the adapter leaves to its user.
 
-    `where` names the adapter in the error message, and `without` lists further options that it does not take.
+    `where` names the adapter in the error message. `without` lists options that it does not take, and `also` its own.
     """
-    known = [name for name in _OPTIONS if name not in ("direction", *without)]
+    known = [name for name in (*also, *_OPTIONS) if name not in ("direction", *without)]
     for name in options:
         if name not in known:
             raise UnknownNameError(where, "option", name, known)
@@ -77,18 +79,24 @@ def policy_step_line(channel: Channel, num_envs: int, dt: float, *, is_float: bo
     """
     options["interpolate"] = bool(options.get("interpolate")) and is_float
     line = DelayLine(channel, num_envs, dt, **options)
+    if not options["interpolate"]:
+        remedy = "Give interpolate=True, or" if is_float else "Only floats can be interpolated, so"
+        warn_of_rounding(channel, dt, options, f"{remedy} delay it at the physics step.")
+    return line
+
+
+def warn_of_rounding(channel: Channel, dt: float, options: Mapping[str, Any], remedy: str) -> None:
+    """Warn if rounding a channel's delays up to steps of `dt` adds much to their mean."""
     delays_ns, shares = channel.distribution()
-    if options["interpolate"] or not shares.any():
-        return line
+    if not shares.any():
+        return
     scale, offset = Ranges().updated(options.get("scale"), options.get("offset"))
     draws = np.linspace(0, 1, 5)[:, None]  # five points across each range
     delays = (delays_ns / SECOND * np.interp(draws, (0, 1), scale) + np.interp(draws, (0, 1), offset)).clip(0)
     rounded = np.ceil(delays / dt - 1e-6) * dt
     mean, rounded_mean = (float(np.average(values.mean(0), weights=shares)) for values in (delays, rounded))
     if rounded_mean > mean * (1 + _MAX_ROUNDING_SHARE):
-        remedy = "Give interpolate=True, or" if is_float else "Only floats can be interpolated, so"
         warn(
             f"Channel {channel.name!r} takes {format_duration(mean)} on average, and rounding up to steps of "
-            f"{format_duration(dt)} makes that {format_duration(rounded_mean)}. {remedy} delay it at the physics step."
+            f"{format_duration(dt)} makes that {format_duration(rounded_mean)}. {remedy}"
         )
-    return line

@@ -14,6 +14,7 @@ from truelag.injectors._chunks import delays
 from truelag.injectors._chunks.client import Client
 from truelag.injectors._chunks.lerobot import LeRobotClient
 from truelag.injectors._chunks.openpi import OpenpiClient
+from truelag.injectors._common import check_options
 from truelag.injectors._engine.backends import Array, backend_of
 from truelag.injectors._engine.config import SendSchedule
 from truelag.injectors._engine.pickling import PickledChunkLine, added_attributes
@@ -74,6 +75,9 @@ class ChunkLine:
             raise TruelagError(f"A ChunkLine has no {name}=. It sends whole chunks, as policy_period= or client= says.")
         self._dt, num_envs = check_dt(dt), check_int(num_envs, "num_envs", 1)
         parameters = _take_parameters(client, options)
+        if "fps" in options:
+            raise TruelagError("A ChunkLine has no fps=. Give the time between actions, as action_period=1 / fps.")
+        check_options({name: one for name, one in options.items() if name != "direction"}, "ChunkLine", also=parameters)
         if (client is None) == (policy_period is None):
             raise TruelagError(
                 "Give either policy_period=, to ask for chunks at a fixed rate, or client='openpi' or 'lerobot', "

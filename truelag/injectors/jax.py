@@ -121,6 +121,8 @@ class DelayLine:
         """Send `value`, and return the next state and the value that has arrived."""
         _check_input(state, value)
         first = value if self._initial is None else self._initial
+        if jax.tree_util.all_leaves([first]):  # one initial number may stand for every array of a pytree
+            first = jax.tree.map(lambda _: first, state.shown)
         first = jax.tree.map(lambda new, old: jnp.full(old.shape, jnp.asarray(new), old.dtype), first, state.shown)
         state = self._buffer.restart(self._cursor.restart(state), first)
         lag_steps, lag_units = self._cursor.lag(state)

@@ -13,7 +13,7 @@ with optional_import("playground", "truelag.injectors.playground"):
     from mujoco import mjx
     from mujoco_playground import MjxEnv, wrapper  # type: ignore[import-untyped]
 
-from truelag.injectors._common import check_options
+from truelag.injectors._common import check_options, warn_of_rounding
 from truelag.injectors._engine.validation import check_channel
 from truelag.injectors._playground_task import Fields, Task
 from truelag.injectors.jax import DelayLine
@@ -63,6 +63,11 @@ class ReplayTiming(wrapper.Wrapper):  # type: ignore[misc]
             check_channel(action, "action=")
             steps = env.n_substeps
             self._lines["action"] = DelayLine(action, env.sim_dt, send_every=steps, direction="action", **options)
+        if env.n_substeps == 1:  # a physics step is then as coarse as a policy step
+            remedy = "Give the whole round trip as action=, with interpolate=True."
+            for channel in (observation, None if options.get("interpolate") else action):
+                if channel is not None:
+                    warn_of_rounding(channel, env.sim_dt, options, remedy)
         if not self._lines:
             raise TruelagError('ReplayTiming was given nothing to delay. Give it a channel: action=profile["action"].')
         self._sensed = [] if observation is None else self._task.sensed_fields()

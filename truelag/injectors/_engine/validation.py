@@ -17,7 +17,8 @@ from truelag.core.units import SECOND, US, to_ns
 
 def check_channel(channel: object, what: str = "A delay line") -> None:
     if not isinstance(channel, Channel):
-        raise TruelagError(f'{what} takes one channel, such as profile["action"], not {channel!r}.')
+        example = "observation" if what.startswith("observation") else "action"
+        raise TruelagError(f'{what} takes one channel, such as profile["{example}"], not {channel!r}.')
 
 
 def check_dt(dt: float, what: str = "dt") -> float:
