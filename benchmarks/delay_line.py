@@ -2,7 +2,8 @@
 
 The floor is a bare ring write and a gather at fixed lags. With its indices precomputed, only the two copies are left.
 The cases take turns, and each result is the median of its turns. The argument `cuda` uses a GPU.
-"Everything" is a scale of 0.5 to 2, interpolation, and 16 resets in every fourth step.
+"Everything" is a scale of 0.5 to 2, interpolation, and 16 resets in every fourth step. "As recommended" is what
+`delay_task` gives a link with a stall of 0.2 s, with the same resets.
 """
 
 import itertools
@@ -20,6 +21,7 @@ from truelag.injectors import DelayLine
 ENVS, WIDTH, MAX_LAG, DT = 4096, 29, 8, 0.005
 TURNS, STEPS = 41, 200
 EVERYTHING = {"resets": 16, "scale": (0.5, 2), "interpolate": True}
+RECOMMENDED = {"resets": 16, "stall_s": 0.2, "offset": (0, 0.02), "focus": 0.75}
 DEVICE = [*sys.argv[1:], "cpu"][0]
 
 
@@ -39,10 +41,11 @@ def floor(precomputed):
     return step
 
 
-def delay_line(resets=0, **options):
+def delay_line(resets=0, stall_s=0, **options):
     """Return the step function of a DelayLine, which resets this many environments in every fourth step."""
     random = np.random.default_rng(0)
     delays = np.where(random.random(60_000) < 0.01, np.nan, random.uniform(0, MAX_LAG * DT, 60_000))
+    delays[: round(stall_s * 1000)] = np.linspace(stall_s, 0, round(stall_s * 1000))
     line = DelayLine(truelag.Profile.from_delays({"action": delays}, period=0.001)["action"], ENVS, DT, **options)
     ids, calls = torch.randperm(ENVS, device=DEVICE)[:resets], itertools.count()
 
@@ -108,6 +111,9 @@ def main():
         "DelayLine, interpolate=True": delay_line(interpolate=True),
         "DelayLine, scale and offset": delay_line(scale=(0.5, 0.9), offset=(0, 0.004)),
         "DelayLine, everything": delay_line(**EVERYTHING),
+        "DelayLine, everything, one stall of 0.5 s": delay_line(stall_s=0.5, **EVERYTHING),
+        "DelayLine, as recommended": delay_line(**RECOMMENDED),
+        "fused, as recommended": delay_line(fused=True, **RECOMMENDED),
         "fused": delay_line(fused=True),
         "fused, everything": delay_line(fused=True, **EVERYTHING),
         "Isaac Lab": isaac_lab(),
@@ -131,7 +137,7 @@ def main():
         return np.median(np.divide(turns[one], turns[other]))
 
     for name in steps:
-        print(f"{name:36}{np.median(turns[name]):8.0f} µs{ratio(name, 'floor'):8.2f} × floor")
+        print(f"{name:44}{np.median(turns[name]):8.0f} µs{ratio(name, 'floor'):8.2f} × floor")
     for options in ({}, {"scale": (0.5, 2)}, {"scale": (0.5, 2), "interpolate": True}):
         counts = [operations(may_wait=may_wait, **options) for may_wait in (False, True)]
         print(f"operations of a step, and of one with a reset, for {options}: {counts[0]}; with may_wait {counts[1]}")
@@ -141,8 +147,9 @@ def main():
             targets.at_most(f"DelayLine over {peer}", ratio("DelayLine", peer), limit)
         targets.at_most("DelayLine with everything over floor", ratio("DelayLine, everything", "floor"), 6)
     else:
-        targets.at_most("fused with everything, in µs", np.median(turns["fused, everything"]), 100)
-        targets.at_most("fused with everything over Isaac Lab", ratio("fused, everything", "Isaac Lab"), 1)
+        for name in ("fused, as recommended", "fused, everything"):
+            targets.at_most(f"{name}, in µs", np.median(turns[name]), 100)
+            targets.at_most(f"{name}, over Isaac Lab", ratio(name, "Isaac Lab"), 1)
     targets.exit()
 
 

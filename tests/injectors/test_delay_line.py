@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lines import CASES, ENVS, channel_of, counter, line_for
+from support import ROOT
 
 from truelag import Channel, Profile, TruelagError, TruelagWarning
 from truelag.core.channel import Segments
@@ -37,6 +38,16 @@ def test_interpolation_shifts_a_ramp_by_the_delay(delay):
     line = DelayLine(channel_of([delay]), 1, 0.02, interpolate=True)
     np.testing.assert_allclose(counter(line, 20)[4:], np.arange(4, 20) - delay / 0.02, atol=1e-6)
     assert line.age == pytest.approx([delay], abs=1e-8)
+
+
+def test_interpolation_with_hundreds_of_messages_in_flight():
+    line = DelayLine(channel_of([0.6005]), 1, 0.001, interpolate=True)
+    np.testing.assert_allclose(counter(line, 1400)[601:], np.arange(601, 1400) - 600.5)
+
+
+def test_a_short_interpolated_delay_fits_in_four_copies_of_the_input():
+    line = DelayLine(channel_of([0.004]), 2, 0.02, interpolate=True, max_bytes=4 * 16)
+    np.testing.assert_allclose(counter(line, 5, 2)[-1], 3.8)
 
 
 def test_interpolation_turns_no_infinity_into_nan():
@@ -179,6 +190,37 @@ class TestTorch:
             line.reset(env_ids)
             output = line.step(torch.empty(8, 3, device="meta"))
         assert (output.device.type, output.shape, line.age.device.type) == ("meta", (8, 3), "meta")
+
+    def test_a_reset_from_the_host_is_copied_to_the_device_without_waiting(self, torch, monkeypatch):
+        line, copy_to, waits = DelayLine(channel_of([0.01]), 3, 0.01), torch.Tensor.to, []
+        line.step(torch.empty(3, device="meta"))
+
+        def recorded(tensor, *given, **named):
+            waits.extend([not named.get("non_blocking")] * tensor.is_cpu)
+            return copy_to(tensor, *given, **named)
+
+        monkeypatch.setattr(torch.Tensor, "to", recorded)
+        for env_ids in (torch.tensor([1]), torch.tensor([True, False, True]), np.array([True, False, False])[::-1]):
+            line.reset(env_ids)
+        assert waits == [False] * 3
+
+    @pytest.mark.parametrize("interpolate", [False, True])
+    def test_torch_1_10_with_indices_on_the_device_gives_numpys_outputs(self, python38, unpacked, interpolate):
+        code = f"""
+import numpy as np, torch
+from truelag import Profile
+from truelag.injectors import DelayLine, _engine
+backend = _engine.backends.backend_of(torch.zeros(1))
+backend.index_backend = backend
+channel = Profile.from_delays(dict(a=[0.012, np.nan, 0.031, 0.004]), period=0.01)["a"]
+ours, numpy = (DelayLine(channel, 8, 0.005, scale=(0.5, 2), interpolate={interpolate}) for _ in range(2))
+for value in torch.rand(40, 8, 2):
+    ours.reset(value[:, 0] < 0.05), numpy.reset(value[:, 0].numpy() < 0.05)
+    np.testing.assert_array_equal(ours.step(value), numpy.step(value.numpy()))
+"""
+        environment = {"PYTHONPATH": f"{unpacked('python38')}:{ROOT}"}
+        done = subprocess.run([python38, "-c", code], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
 
     @pytest.mark.parametrize("dtype", ["bfloat16", "uint8", "uint16", "bool"])
     def test_dtypes(self, torch, dtype):

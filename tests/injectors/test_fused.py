@@ -3,6 +3,8 @@
 import collections
 import copy
 import doctest
+import pickle
+import re
 import sys
 
 import numpy as np
@@ -139,7 +141,7 @@ def test_the_kernels_compile_for_a_gpu_with_no_fused_multiply_add(extra, tmp_pat
         f".entry {name}" in code for name in ("plan_latest", "plan_interpolating", "follow_plans", "reset_masked")
     )
     assert "mul.rn.f32" in code
-    assert "fma.rn.f32" not in code
+    assert not re.search(r"fma\.rn\.f(32|64)|mul\.b?f(16|32|64)", code)  # the driver may fuse a `mul` that lacks `.rn`
 
 
 def test_every_way_to_name_environments(torch, device, inputs):
@@ -191,6 +193,24 @@ def test_reseed_and_a_checkpoint_from_before_the_first_step(torch, inputs):
     for line in lines:
         line.reseed(3)
     assert_same_steps(torch, lines, inputs)
+
+
+def test_a_pickled_line_is_still_fused_and_knows_when_input_is_due(torch, inputs):
+    fused, plain = (pickle.loads(pickle.dumps(line)) for line in pair(send_every=3))
+    for number, value in enumerate(inputs[:9]):
+        assert fused.due == plain.due == (number % 3 == 0)
+        assert_same_steps(torch, (fused, plain), [value])
+    assert (bool(fused._launcher), bool(plain._launcher)) == (True, False)
+
+
+@pytest.mark.parametrize("interpolate", [False, True])
+def test_views_whose_memory_holds_other_values(torch, inputs, interpolate):
+    numbers = torch.complex(inputs, inputs.flip(0)).conj()
+    for views in [numbers.imag] + [numbers, numbers[:, :, ::2], numbers[:, :, :1]] * (not interpolate):
+        *lines, reference = *pair(interpolate=interpolate), pair(interpolate=interpolate)[1]
+        for view in views:
+            wanted = reference.step(view.clone())
+            assert all(torch.equal(line.step(view), wanted) for line in lines)
 
 
 def test_numpy_input_needs_no_warp(monkeypatch):

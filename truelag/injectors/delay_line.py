@@ -344,7 +344,8 @@ class DelayLine:
 
         self._lookup.round_to_float32()
         state, keys = self._arrays(), self._cursor.env_keys
-        self._launcher = Launcher(self._backend, self._config, buffer, state, keys, self._step, self._initial)
+        with sys.modules["torch"].cuda.device_of(keys):  # Warp would leave its device as the thread's current one
+            self._launcher = Launcher(self._backend, self._config, buffer, state, keys, self._step, self._initial)
         self._launcher.randomise(self._lookup.ranges)
         return self._launcher
 

@@ -133,6 +133,8 @@ class TorchBackend(Backend):
             tensor = self.torch.from_numpy(array)
             return tensor if self.device.type == "cpu" else tensor.to(self.device, non_blocking=True)
         tensor = array.detach() if array.requires_grad else array
+        if tensor.is_neg() or tensor.is_conj():  # numpy and Warp would read its memory, which holds other values
+            tensor = tensor.resolve_conj().resolve_neg()
         return tensor if tensor.device == self.device else tensor.to(self.device)
 
     def copy(self, array: Array) -> Array:
@@ -153,6 +155,8 @@ class TorchBackend(Backend):
         return bool(array.is_floating_point() or array.is_complex())
 
     def where(self, condition: Array, if_true: Array, if_false: Array) -> Array:
+        if not is_tensor(if_true):  # torch 1.10's `where` takes a number only for some dtypes
+            return if_false.masked_fill(condition, if_true)
         return self.torch.where(condition, if_true, if_false)
 
     def ceil(self, array: Array) -> Array:
@@ -180,7 +184,7 @@ class TorchBackend(Backend):
         return NUMPY if is_on_host and example.dtype in (self.torch.float32, self.torch.float64) else self
 
     def spread(self, values: Array, like: Array) -> Array:
-        return per_env(values, like).expand_as(like).contiguous()
+        return per_env(values, like).expand_as(like).clone(memory_format=self.torch.contiguous_format)
 
     def replace_nan(self, array: Array, replacements: Array) -> Array:
         return self.where(array == array, array, replacements)

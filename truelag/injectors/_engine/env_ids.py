@@ -70,8 +70,10 @@ def to_mask(xp: Backend, ids: Array | slice, like: Array) -> Array:
     mask = xp.zeros(tuple(like.shape), like)
     if isinstance(ids, slice):
         mask[ids] = True
-    elif is_mask(ids):
-        mask = xp.asarray(ids) != 0
-    else:
-        xp.fill(mask, xp.asarray(ids.long() if is_tensor(ids) else ids.astype(np.int64)), True)
+        return mask
+    as_mask, on_host = is_mask(ids), backend_of(ids).index_backend is NUMPY
+    array = NUMPY.asarray(ids) if on_host else ids  # a numpy array is copied to a device without waiting
+    if as_mask:
+        return xp.asarray(array != 0)
+    xp.fill(mask, xp.asarray(array.astype(np.int64) if on_host else array.long()), True)
     return mask

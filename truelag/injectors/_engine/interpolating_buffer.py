@@ -70,7 +70,7 @@ class InterpolatingBuffer:
     def rows(max_lag: int, schedule: SendSchedule) -> int:
         """Return the number of messages and blends to store for each environment, given the longest lag in units."""
         steps = (max_lag >> FRACTION_BITS) + 1  # after these a message has arrived, and its row can be used again
-        return 2 * max(-(-steps * schedule.messages // schedule.steps), 2) + 1
+        return 2 * -(-steps * schedule.messages // schedule.steps) + 1
 
     @staticmethod
     def encode_lags(xp: Backend, lags: Array, max_lag: int, num_envs: int) -> Array:
@@ -127,7 +127,7 @@ class InterpolatingBuffer:
         weight = xp.spread(xp.cast(xp.asarray(ix.to_float(share, 1 / self.UNITS_PER_STEP)), value), value)
         xp.take_into(self._without, self._values, xp.asarray(without_index))
         xp.take_into(self._previous, self._values, xp.asarray(previous_index))
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(all="ignore"):
             blend = xp.replace_nan(rules.blend(self._without, self._previous, value, weight), value)
         xp.assign(self._row(self._values, self.depth + 1 + row), blend)
         xp.assign(values, value)

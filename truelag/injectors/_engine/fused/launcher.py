@@ -78,14 +78,13 @@ class Launcher:
     def step(self, value: Array, advance: bool) -> Array:
         """Send `value`, (num_envs, ...), and return what has arrived, as `DelayLine.step` does."""
         output = torch.empty(value.shape, dtype=value.dtype, device=self._device)
-        given, stream = self._rows(value), self._stream()
+        given = self._rows(value)
         self._plan.set_param_at_index(0, int(advance))
         self._follow.set_param_at_index(0, given)
         if not self._has_initial:
             self._follow.set_param_at_index(1, given)
         self._follow.set_param_at_index(2, self._rows(output))
-        self._plan.launch(stream)
-        self._follow.launch(stream)
+        self._launch(self._plan, self._follow)
         return output
 
     def reset(self, ids: Array | slice) -> None:
@@ -104,7 +103,7 @@ class Launcher:
             launch = self._reset_indexed[_name(ids.dtype)]
             launch.set_dim(len(ids))
         launch.set_param_at_index(0, _array(ids))
-        launch.launch(self._stream())
+        self._launch(launch)
 
     def randomise(self, ranges: Ranges | None) -> None:
         """Set the ranges from which later episodes draw, or None to replay as recorded."""
@@ -113,10 +112,12 @@ class Launcher:
             self._range_ends.copy_(torch.from_numpy(_range_ends(ranges)), non_blocking=True)
 
     def _replay(self, config: ReplayConfig, state: Mapping[str, Array], env_keys: Array) -> Any:
-        """Return the arguments of the rules. The kernels always read the focus table, so an unused one is zeros."""
+        """Return the arguments of the rules."""
         xp, trace = self._xp, config.trace
-        unused = xp.zeros((1 << FOCUS_TABLE_BITS,), self.steps)
-        starts = {name: unused if one is None else one for name, one in trace.starts(xp.copy)._asdict().items()}
+        starts = trace.starts(xp.copy)._replace(thresholds=xp.copy(trace.thresholds))
+        if starts.focus_positions is None:  # the kernels read the table even if no episode is focused
+            zeros = xp.zeros((1 << FOCUS_TABLE_BITS,), self.steps)
+            starts = starts._replace(focus_recordings=zeros, focus_positions=zeros)
         return _struct(
             traced_rules.Replay,
             env_keys=env_keys,
@@ -133,20 +134,23 @@ class Launcher:
             is_drawn=int(not trace.has_start),
             max_lag=config.max_lag,
             **config.schedule._asdict(),
-            **{**starts, "thresholds": xp.copy(trace.thresholds)},
+            **starts._asdict(),
             **config.limits._asdict(),
         )
 
     def _rows(self, tensor: Array) -> Any:
         """Return a Warp array with a row of words for each entry of a tensor's first axis. It is a view if possible."""
+        if tensor.is_complex():
+            tensor = torch.view_as_real(tensor)
         if tensor.ndim != 2:
             tensor = tensor.reshape(len(tensor), math.prod(tensor.shape[1:]))
-        if tensor.dtype != self._word:
-            tensor = (tensor.contiguous() if tensor.is_complex() else tensor).view(self._word)
-        return _array(tensor)
+        return _array(tensor if tensor.dtype == self._word else tensor.view(self._word))
 
-    def _stream(self) -> Any:
-        return _warp_stream(torch.cuda.current_stream(self._device)) if self._device.type == "cuda" else None
+    def _launch(self, *launches: Any) -> None:
+        stream = _warp_stream(torch.cuda.current_stream(self._device)) if self._device.type == "cuda" else None
+        with torch.cuda.device_of(self.steps):  # Warp would leave its device as the thread's current one
+            for launch in launches:
+                launch.launch(stream)
 
 
 _warp_stream = functools.lru_cache(maxsize=None)(wp.stream_from_torch)
@@ -166,7 +170,7 @@ def _word(rows: Array, *, is_blended: bool) -> Any:
         raise TruelagError(f"fused=True runs on a CPU or a CUDA GPU, not on {rows.device}. Leave it out.")
     if is_blended and _name(rows.dtype) not in kernels.FOLLOW_PLANS:
         raise TruelagError(f"fused=True cannot interpolate {rows.dtype} in Warp {wp.__version__}. Give it float32.")
-    return rows.dtype if is_blended else _WORDS[min(rows.element_size(), 8)]
+    return rows.dtype if is_blended else _WORDS[(rows.real if rows.is_complex() else rows).element_size()]
 
 
 def _lanes(device: Any, width: int) -> int:

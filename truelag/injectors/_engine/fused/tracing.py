@@ -65,6 +65,8 @@ def _operator(sign: str, *, reflected: bool = False, compares: bool = False) -> 
 
     def method(self: Symbol, operand: Operand) -> Symbol:
         left, right, c_type = _promoted(operand, self) if reflected else _promoted(self, operand)
+        if c_type == NUMBER:  # round each result, or a GPU's driver may fuse the operations of a 16-bit type
+            return self.code.define(f"({NUMBER})((double){left} {sign} (double){right})", NUMBER)
         return self.code.define(f"{left} {sign} {right}", BOOL if compares else c_type)
 
     return method
