@@ -148,7 +148,8 @@ class Launcher:
 
     def _launch(self, *launches: Any) -> None:
         stream = _warp_stream(torch.cuda.current_stream(self._device)) if self._device.type == "cuda" else None
-        with torch.cuda.device_of(self.steps):  # Warp would leave its device as the thread's current one
+        # Warp would leave its device as the thread's current one.
+        with torch.cuda.device_of(self.steps):  # type: ignore[no-untyped-call]
             for launch in launches:
                 launch.launch(stream)
 
