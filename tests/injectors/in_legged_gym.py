@@ -101,12 +101,14 @@ def check_a_fork_that_keeps_the_name_and_width():
 
 def check_wrong_columns():
     right = "columns = [*range(6), *range(9, 33)]"
-    with refused("delays [*range(6, 9), *range(33, 36)] (self.actions, self.commands)", "out [*range(9, 12)]", right):
+    with refused(
+        "delays [*range(6, 9), *range(33, 36)] (self.actions, self.commands)", "leaves [*range(9, 12)]", right
+    ):
         make(G1Robot, tasks.G1RoughCfg, [0.04], columns=QUADRUPED).reset()
     with warned("leaves [31, 32] (self.dof_vel) without delay", right):
         assert delayed_columns(G1Robot, tasks.G1RoughCfg, columns=G1[:-2]) == G1[:-2]
-    with refused("delays [45, 46] (self.phase)", right):
-        make(G1Robot, tasks.G1RoughCfg, [0.04], columns=[*G1, 45, 46]).reset()
+    with warned("delays [45, 46] (self.phase)", right):
+        assert delayed_columns(G1Robot, tasks.G1RoughCfg, columns=[*G1, 45, 46]) == [*G1, 45, 46]
     with refused("self.episode_length_buf", "columns = [*range(5, 29), *range(41, 47)]"):
         make(XBotLFreeEnv, tasks.XBotLCfg, [0.04], columns=G1)
     with warned("leaves [*range(6)] (self.base_ang_vel, self.projected_gravity) without delay", right):
@@ -326,7 +328,7 @@ def check_the_code_that_export_recommends():
     exec(sys.argv[1], vars(cfg))
     assert cfg.timing.focus > 0
     low, high = cfg.timing.offset
-    *_, env = steps(type("Delayed", (ReplayTimingMixin, G1Robot), {})(cfg))
+    *_, env = steps(type("Delayed", (cfg.ReplayTimingMixin, G1Robot), {})(cfg))
     added = (env.dof_vel - env.obs_buf[:, 21:33] * 16) * 0.005 - 0.04
     assert (env.obs_buf[:, 6:9] == -10).all()  # the command
     assert low - 1e-4 <= added.min() < added.max() <= high + 0.005

@@ -33,6 +33,10 @@ def test_columns_noise_history_and_physics_steps(run, tmp_path):
     run("in_legged_gym.py", recommended["replay"])
 
 
+def test_the_habits_of_forks(run):
+    run("in_legged_gym_forks.py")
+
+
 def test_the_recipes_from_registering_to_exporting(run, tmp_path):
     Profile.from_delays({"action": [0.01], "observation": [0.005]}, period=1).save(tmp_path / "lab.json")
     run("in_legged_gym_recipes.py", *blocks("legged_gym, unitree_rl_gym and Humanoid-Gym", "python"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Mapping
 
 from truelag.core.errors import TruelagError
 from truelag.injectors._engine.validation import warn
@@ -26,6 +26,7 @@ class ReplayTimingMixin:
         action, observation: the name of a channel, for either or both.
         physics_step: whether to sample observations at each physics step, and not at each policy step.
         columns: the columns of `obs_buf` to delay. By default, those that are found to come from the robot.
+        also_delay, never_delay: the names of other tensors that are, or are not, to get the delayed columns.
         any options of `DelayLine`.
     """
 
@@ -35,6 +36,7 @@ class ReplayTimingMixin:
     obs_buf: Any
     _delayed_observations: DelayedObservations | None = None
     _physics_sampler: PhysicsSampler | None = None
+    _torques_checked = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -45,9 +47,12 @@ class ReplayTimingMixin:
 
     def _init_buffers(self) -> None:
         super()._init_buffers()  # type: ignore[misc]
-        timing = Timing.read(
-            getattr(self.cfg, "timing", None), seed=max(getattr(self.cfg, "seed", 0), 0), may_wait=True
-        )
+        entry: Any = getattr(self.cfg, "timing", None)
+        if not isinstance(entry, Mapping):
+            entry = {name: getattr(entry, name) for name in dir(entry) if not name.startswith("_")}
+        entry = dict(entry)
+        also_delay, never_delay = _pop_names(entry, "also_delay"), _pop_names(entry, "never_delay")
+        timing = Timing.read(entry, seed=max(getattr(self.cfg, "seed", 0), 0), may_wait=True)
         # Isaac Gym's own copy of dt is a float32, by which 5 ms would be slightly more than one step.
         dt, steps = self.cfg.sim.dt, self.cfg.control.decimation
         self.lines = timing.lines(self.num_envs, dt * steps, steps, physics_dt=dt)
@@ -55,7 +60,7 @@ class ReplayTimingMixin:
             from truelag.injectors._legged.observations import DelayedObservations
 
             compute = super().compute_observations  # type: ignore[misc]
-            self._delayed_observations = DelayedObservations(self, compute, timing)
+            self._delayed_observations = DelayedObservations(self, compute, timing, also_delay, never_delay)
             self._physics_sampler = self._delayed_observations.sampler
         self._applied = self._sampled = self._observed = 0  # calls in the current policy step
         _warn_of_own_delay(getattr(self.cfg, "domain_rand", None))
@@ -85,8 +90,16 @@ class ReplayTimingMixin:
     def _compute_torques(self, actions: Any) -> Any:
         self._sample_physics_step()
         self._applied += 1
-        arrived = self.lines["action"].step(actions) if "action" in self.lines else actions
-        return super()._compute_torques(arrived)  # type: ignore[misc]
+        compute = super()._compute_torques  # type: ignore[misc]
+        if "action" not in self.lines:
+            return compute(actions)
+        arrived = self.lines["action"].step(actions)
+        if not self._torques_checked:
+            from truelag.injectors._legged.actions import check_torques
+
+            self._torques_checked = True
+            check_torques(self, compute, arrived)
+        return compute(arrived)
 
     def post_physics_step(self) -> Any:
         self._sample_physics_step()  # before pushes and resets write the root state
@@ -111,6 +124,14 @@ class ReplayTimingMixin:
             self._physics_sampler.send()
 
 
+def _pop_names(entry: dict[str, Any], option: str) -> list[str]:
+    """Remove an option that lists tensors from `cfg.timing`, and return their names."""
+    names = entry.pop(option, [])
+    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
+        raise TruelagError(f'cfg.timing.{option} must be a list of names, such as ["history"], not {names!r}.')
+    return list(names)
+
+
 def _warn_of_own_delay(domain_rand: Any) -> None:
     """Warn if the repository delays actions or observations too."""
     settings = {name: getattr(domain_rand, name) for name in dir(domain_rand) if not name.startswith("_")}
@@ -119,8 +140,9 @@ def _warn_of_own_delay(domain_rand: Any) -> None:
         for name, value in settings.items()
         if name == "action_delay" or (isinstance(value, bool) and _DELAY_WORDS.intersection(name.split("_")))
     }
-    if any(name.startswith("add_") for name in switches):  # then randomize_lag_timesteps only qualifies add_lag
-        switches = {name: value for name, value in switches.items() if not name.startswith("randomize_")}
+    # Beside add_lag, randomize_lag_timesteps is not a switch of its own.
+    qualifiers = tuple(name.replace("add_", "randomize_", 1) for name in switches if name.startswith("add_"))
+    switches = {name: value for name, value in switches.items() if not name.startswith(qualifiers)}
     remedies = [
         f"set domain_rand.{name} = {False if value is True else 0}" for name, value in switches.items() if value
     ]

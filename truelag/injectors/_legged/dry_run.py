@@ -1,47 +1,56 @@
-"""Call an environment's `compute_observations` without noise, and without changing the environment."""
+"""Call a method of an environment without noise, and without changing the environment."""
 
 from __future__ import annotations
 
-import copy
-from collections import deque
 from contextlib import contextmanager
-from typing import Any, Callable, Dict, Iterator
+from typing import Any, Callable, Iterator
 
+import numpy as np
 import torch
 
-State = Dict[str, Any]
-"""An environment's attributes, by name."""
+from truelag.injectors._legged.attributes import Path, State, leaves, mapped
 
 
 class DryRun:
     """Run `compute`, a method of `env`, on other values of its attributes.
 
-    `written` names the attributes that the method changes. Only those are copied for each run.
+    `written` names the attributes that the method was seen to change in `learn`. Only those are copied for each run.
     """
 
     def __init__(self, env: Any, compute: Callable[[], None]) -> None:
         self._env, self._compute = env, compute
         self.written: set[str] = set()
         self._in_place: set[str] = set()
+
+    def learn(self, state: State) -> None:
+        """Run the method on a full copy of `state`, and note what it writes."""
         with torch.inference_mode(False):  # a tensor made in inference mode does not count its changes
-            state = {name: map_tensors(value, torch.clone) for name, value in vars(env).items()}
-        before = {name: (_leaves(value), _versions(value)) for name, value in state.items()}
-        after = self(state)
-        for name, value in after.items():
-            leaves, versions = before.get(name, ([], []))
-            if versions != _versions(leaves):
-                self._in_place.add(name)
-            if name in self._in_place or list(map(id, leaves)) != list(map(id, _leaves(value))):
-                self.written.add(name)
+            copied = mapped(state, _cloned)
+        original, before = leaves(state), leaves(copied)
+        after = leaves(self._on(copied))
+        self._in_place |= {path[0] for path, leaf in before.items() if _was_changed(leaf, original[path])}
+        rebound = {path[0] for path in {*before, *after} if before.get(path, before) is not after.get(path, after)}
+        self.written |= self._in_place | rebound
 
     def __call__(self, state: State) -> State:
         """Return the attributes as the method leaves them, when it starts from `state`."""
-        own = {
-            name: map_tensors(state[name], torch.clone if name in self._in_place else lambda tensor: tensor)
-            for name in self.written & state.keys()
-        }
+        own = mapped(
+            self.written_in(state), lambda path, leaf: _cloned(path, leaf) if path[0] in self._in_place else leaf
+        )
+        return self._on({**state, **own})
+
+    def repeatably(self, state: State) -> State:
+        """Run with the random numbers that the next run gets too, so that the two can be compared."""
+        with same_random_numbers(self._env.device):
+            return self(state)
+
+    def written_in(self, state: State) -> State:
+        """Return those of the attributes that the method writes."""
+        return {name: value for name, value in state.items() if name in self.written}
+
+    def _on(self, state: State) -> State:
         noise = getattr(self._env.cfg, "noise", None)  # some forks read the configuration's switch at every step
-        with _switched_off(noise), replaced(self._env, {**state, **own}), _switched_off(self._env):
+        with _switched_off(noise), replaced(self._env, state), _switched_off(self._env):
             self._compute()
             return dict(vars(self._env))
 
@@ -59,19 +68,15 @@ def replaced(env: Any, values: State) -> Iterator[None]:
         attributes.update(saved)
 
 
-def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Return a copy of an attribute's containers, with `change` applied to each tensor in them."""
-    return _map(value, lambda leaf: change(leaf) if isinstance(leaf, torch.Tensor) else leaf)
-
-
-def tensors(value: Any) -> list[torch.Tensor]:
-    """Return the tensors that an attribute holds."""
-    return [leaf for leaf in _leaves(value) if isinstance(leaf, torch.Tensor)]
-
-
 def same_random_numbers(device: Any) -> Any:
     """Return a context that leaves torch's random generators as it found them."""
     return torch.random.fork_rng([device] if torch.device(device).type == "cuda" else [])
+
+
+def differing_columns(first: torch.Tensor, second: torch.Tensor) -> set[int]:
+    """Return the columns in which any row of two tensors differs."""
+    same = torch.isclose(first, second, rtol=0, atol=0, equal_nan=True)
+    return set((~same).any(0).nonzero().flatten().tolist())
 
 
 @contextmanager
@@ -87,32 +92,14 @@ def _switched_off(owner: Any) -> Iterator[None]:
             owner.add_noise = was_on
 
 
-def _map(value: Any, change: Callable[[Any], Any], *, is_attribute: bool = True) -> Any:
-    """Copy nested containers, with `change` applied to their leaves. An object that holds tensors is a container."""
-
-    def inner(item: Any) -> Any:
-        return _map(item, change, is_attribute=False)
-
-    if isinstance(value, deque):
-        return deque(map(inner, value), value.maxlen)
-    if type(value) in (list, tuple):
-        return type(value)(map(inner, value))
-    if type(value) is dict:
-        return {key: inner(item) for key, item in value.items()}
-    fields = getattr(value, "__dict__", {}) if is_attribute and not callable(value) else {}
-    if any(isinstance(field, (torch.Tensor, deque)) for field in fields.values()):
-        copied = copy.copy(value)
-        vars(copied).update(inner(dict(fields)))
-        return copied
-    return change(value)
+def _cloned(_: Path, leaf: Any) -> Any:
+    if isinstance(leaf, torch.Tensor):
+        return leaf.detach().clone()
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
-def _leaves(value: Any) -> list[Any]:
-    found: list[Any] = []
-    _map(value, found.append)
-    return found
-
-
-def _versions(value: Any) -> list[int]:
-    """Return the number of times that each tensor was changed in place."""
-    return [tensor._version for tensor in tensors(value)]
+def _was_changed(clone: Any, original: Any) -> bool:
+    """Return whether a clone was changed in place. A tensor does not count changes to its `data`, or by batch norm."""
+    if isinstance(clone, torch.Tensor):
+        return bool(clone._version or ((clone != original) & (original == original)).any())  # NaN equals nothing
+    return isinstance(clone, np.ndarray) and clone.tobytes() != original.tobytes()

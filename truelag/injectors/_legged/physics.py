@@ -7,7 +7,8 @@ from typing import Any, Callable, Iterable
 import torch
 
 from truelag.core.errors import TruelagError
-from truelag.injectors._legged.dry_run import State, replaced
+from truelag.injectors._legged.attributes import State
+from truelag.injectors._legged.dry_run import replaced
 from truelag.injectors.delay_line import DelayLine
 
 _ROOT = 13  # the columns of root_states: position, quaternion (x, y, z, w), linear and angular velocity
@@ -43,8 +44,19 @@ _DERIVED: dict[str, Callable[[Any, torch.Tensor], torch.Tensor]] = {
     "projected_gravity": lambda env, root: _in_base_frame(root, env.gravity_vec),
     "base_euler_xyz": lambda env, root: _roll_pitch_yaw(root),
     "rpy": lambda env, root: _roll_pitch_yaw(root),
+    "roll": lambda env, root: _roll_pitch_yaw(root)[:, 0],
+    "pitch": lambda env, root: _roll_pitch_yaw(root)[:, 1],
+    "yaw": lambda env, root: _roll_pitch_yaw(root)[:, 2],
     "measured_heights": _heights,
 }
+SENSORS = {*_SAMPLED, *_DERIVED, "dof_state", "torques", "contact_forces", "contact_filt"}
+"""The attributes in which legged_gym and its forks keep the robot's state."""
+
+
+def cannot_sample(names: Iterable[str]) -> TruelagError:
+    """Return the error for tensors that a delayed column follows, and that are known only at policy steps."""
+    listed = ", ".join(f"self.{name}" for name in names)
+    return TruelagError(f"cfg.timing.physics_step cannot sample {listed} between policy steps. {_REMEDY}")
 
 
 class PhysicsSampler:
@@ -65,8 +77,7 @@ class PhysicsSampler:
     def choose(self, sensors: Iterable[str]) -> None:
         """Take the names of the attributes that the delayed columns are computed from."""
         if missing := sorted(set(sensors) - {*_SAMPLED, *_DERIVED}):
-            names = ", ".join(f"self.{name}" for name in missing)
-            raise TruelagError(f"cfg.timing.physics_step cannot sample {names} between policy steps. {_REMEDY}")
+            raise cannot_sample(missing)
         self._derived = sorted(_DERIVED.keys() & sensors)
 
     def send(self) -> None:
@@ -91,7 +102,7 @@ class PhysicsSampler:
 
     def _unpack(self, state: torch.Tensor) -> State:
         root = state[:, :_ROOT]
-        derived = {name: _DERIVED[name](self._env, root) for name in self._derived}
+        derived = {name: _DERIVED[name](self._env, root).view_as(getattr(self._env, name)) for name in self._derived}
         return {**dict(zip(_SAMPLED, (root, *state[:, _ROOT:].chunk(2, 1)))), **derived}
 
     def _check(self, newest: torch.Tensor) -> None:
@@ -101,7 +112,7 @@ class PhysicsSampler:
         derived = self._unpack(newest)
         for name in self._derived:
             ours, theirs = derived[name], getattr(self._env, name)
-            agree = torch.isclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE).all(1)
+            agree = torch.isclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE).reshape(len(ours), -1).all(1)
             if 2 * (not_reset & ~agree).sum() > not_reset.sum():  # a few may differ where an angle wraps
                 raise TruelagError(
                     f"cfg.timing.physics_step cannot sample self.{name}, because this environment does not compute it "

@@ -127,7 +127,8 @@ def _legged_gym(replay: Replay) -> list[str]:
     fields = {"profile": replay.path, **replay.channels, **replay.options}
     fields.update({"physics_step": True} if OBSERVATION in replay.channels else {})
     return [
-        "class timing:  # in the configuration; and list ReplayTimingMixin first among the environment's bases",
+        "from truelag.injectors.legged_gym import ReplayTimingMixin  # list it first among the environment's bases",
+        "class timing:  # in the configuration",
         *(f"    {key} = {_literal(value)}" for key, value in fields.items()),
     ]
 
