@@ -130,7 +130,9 @@ def test_training_on_a_profile(follow, tmp_path, corpus, extra, monkeypatch):
     output_of = follow("training", f"{SETUP} && pip install -e '.[evaluate]'")
     assert "FAIL: g1_29dof falls about" in output_of("truelag evaluate")
     assert (tmp_path / "truelag-training/report.html").exists()
-    assert "timing = dict(offset=(0.01, 0.03), focus=0.75)" in output_of("truelag export")
+    assert 'delay_task(self, "lab.json", inference=0.01, dead_time=0.01)' in output_of("truelag export")
+    advice = " ".join(output_of("truelag export").split())  # the guide's train.py gives half of this to each line
+    assert "add 20 ms to 60 ms to its delay in each episode, and start 75% of episodes" in advice
     assert re.search(r"\d+% fall", output_of("python train.py"))
     assert (tmp_path / "truelag-training/sweep/sweep.png").exists()
     assert "DelayedPDActuatorCfg" in output_of("truelag export")
