@@ -37,7 +37,7 @@ from isaaclab_tasks.utils import hydra  # noqa: E402
 from isaaclab_tasks.utils.parse_cfg import load_cfg_from_registry  # noqa: E402
 
 from truelag import Profile, TruelagError  # noqa: E402
-from truelag.injectors.isaaclab import ReplayTimingMixin  # noqa: E402
+from truelag.injectors.isaaclab import ReplayTimingMixin, randomise  # noqa: E402
 
 ENVS, DT, DECIMATION = 5, 0.005, 4
 CART = ["slider_to_cart", "cart_to_pole"]
@@ -381,6 +381,20 @@ def check_a_reset_by_mask():
     same(run(make(CARTPOLE, timing(0.03), **options)).commands, later(run(make(CARTPOLE)).commands, 6, DECIMATION))
 
 
+def check_a_command_in_a_helper_or_a_tuple():
+    def prepare(env, actions):
+        env.actions, env.helper = actions.clone(), SimpleNamespace(pd=SimpleNamespace(targets=(actions * 2, None)))
+
+    def apply(env):
+        env.cartpole.set_joint_effort_target(env.helper.pd.targets[0] + env.actions)
+
+    own = {"_pre_physics_step": prepare, "_apply_action": apply}
+    env = make(CARTPOLE, timing(0.01), own=own)
+    same(run(env).commands, later(run(make(CARTPOLE, own=own)).commands, 2, DECIMATION))
+    with pytest.raises(TruelagError, match=r"lines\.randomise"):
+        randomise(env, scale=0.5)
+
+
 def refused(message, entry, task=CARTPOLE, **options):
     with pytest.raises(TruelagError, match=message):
         run(make(task, entry, **options))
@@ -412,8 +426,14 @@ def check_commands_that_cannot_be_delayed_are_refused():
     def push(env, actions):
         env.cartpole.permanent_wrench_composer.set_forces_and_torques(None, actions, actions)
 
+    def set_once(env, actions):
+        env.actions = actions
+        if not env.common_step_counter:
+            env.cartpole.set_joint_position_target(actions)
+
     entry = timing(0.01)
-    refused("no command", entry, own={"_pre_physics_step": keep_in_numpy, "_apply_action": apply_from_numpy})
+    refused("in only some steps", entry, own={"_pre_physics_step": set_once})
+    refused("passes self.force", entry, own={"_pre_physics_step": keep_in_numpy, "_apply_action": apply_from_numpy})
     refused("writes self.actions in both", entry, own={"_apply_action": clip_again})
     late = {"_setup_scene": set_up_extra, "_pre_physics_step": warm_up, "_apply_action": apply_both}
     refused("writes self.extra in _pre_physics_step now", entry, own=late)
@@ -455,6 +475,7 @@ check_interpolation_gives_the_mean_command_of_a_physics_step()
 check_noise_is_added_after_the_observations_delay_and_before_the_actions()
 for seconds, steps in ((0, 0), (0.002, 1), (0.005, 1), (0.03, 6)):
     check_sampling_at_the_physics_step(seconds, steps)
+check_a_command_in_a_helper_or_a_tuple()
 check_commands_that_cannot_be_delayed_are_refused()
 check_wrong_observations_are_refused()
 if NEW:

@@ -46,6 +46,17 @@ class HoldsStill(JointAction):
         pass
 
 
+class Filtered(JointAction):
+    """Apply a tensor of its own, as 3.0's ClampedRelativeJointPositionAction does."""
+
+    def process_actions(self, actions):
+        super().process_actions(actions)
+        self._smooth = self._processed_actions.clone()
+
+    def apply_actions(self):
+        self._asset.set_joint_position_target(self._smooth, self._joint_ids)
+
+
 def profile(observation=0.005, action=0.01):
     return Profile.from_delays({"observation": [observation], "action": [action]}, period=1)
 
@@ -265,6 +276,39 @@ def check_that_a_copy_is_delayed_once():
         assert (action_lag(env), lags(env)) == (2, {"joint_pos_rel": [1] * 3, "joint_vel_rel": [1] * 3})
 
 
+def check_that_delays_by_two_profiles_add_up():
+    env = build(by_hand(by_hand(load(), profile(0.02, 0.02)), profile(0.04, 0.04)))
+    assert action_lag(env) == 12
+    assert lags(env) == everywhere([12] * 3)
+
+
+def check_that_the_wrapper_passes_clip_on():
+    cfg, clip = resolved(load()), {".*": (-0.1, 0.1)}
+    cfg.actions.joint_pos.clip = clip
+    cfg.actions.joint_pos = delay_action(cfg.actions.joint_pos, "lab.json", "action")
+    cfg.actions = cfg.actions.copy()
+    cfg.actions.from_dict(dumped := cfg.actions.to_dict())
+    assert dumped["joint_pos"]["clip"] is None  # as the first release dumped it
+    assert cfg.actions.joint_pos.clip == cfg.actions.joint_pos.action.clip == clip
+    assert cfg.actions.joint_pos.replace(clip={".*": (0, 1)}).action.clip == {".*": (0, 1)}
+    cfg.actions.joint_pos.clip = None
+    assert cfg.actions.joint_pos.action.clip is None
+
+
+def check_an_age_before_its_terms():
+    def with_age_first(cfg):
+        policy = vars(cfg.observations.policy)
+        terms = {"age": ObservationTermCfg(func=age, params={"channel": "observation"}), **policy}
+        policy.clear()
+        policy.update(terms)
+        return cfg
+
+    env = build(with_age_first(by_hand(load(), profile(0.04))))
+    assert [step(env)["age"][0, 0] for _ in range(3)] == pytest.approx([0.02, 0.04, 0.04])
+    with pytest.raises(TruelagError, match="List the age of 'observation' after its term"):
+        build(with_age_first(by_hand(load(), profile(0.04), initial=0.0)))
+
+
 def check_io_descriptors():
     plain = descriptors(build(load()))
     assert "joint_pos_rel" in plain
@@ -336,8 +380,18 @@ def check_choices():
 
     cfg = load(f"Isaac-Cartpole{SUFFIX}")
     cfg.actions.joint_effort.class_type = HoldsStill
-    with pytest.raises(TruelagError, match=r'HoldsStill does not apply .* exclude=\["actions/joint_effort"\]'):
-        build(delay_task(cfg, profile()))
+    with pytest.raises(TruelagError, match=r"HoldsStill has no command .* exclude="):
+        step(build(delay_task(cfg, profile(cfg.sim.dt))))
+    cfg = load()
+    cfg.actions.joint_pos.class_type = Filtered
+    assert action_lag(build(delay_task(cfg, profile(), **EXACT))) == 2
+    for options, message in (
+        ({"scale": (2, 1)}, "scale"),
+        ({"exlude": []}, "mean 'exclude'"),
+        ({"include": 1}, "names"),
+    ):
+        with pytest.raises(TruelagError, match=message):
+            delay_task(load(), "lab.json", **options)
     with pytest.raises(TruelagError, match="joint_vell"):
         build(delay_task(load(), profile(), exclude=["joint_vell"]))
     with pytest.raises(TruelagError, match=r"missing\.json"):

@@ -55,6 +55,7 @@ def sampled_terms(adapter, profile, actor):
     sensed = {name: dataclasses.replace(actor[name], noise=None) for name in SENSED}
     sensed["joint_pos"] = dataclasses.replace(sensed["joint_pos"], params={})  # without the encoders' bias
     return {
+        "age first": ObservationTermCfg(func=adapter.age, params={"channel": "jittery"}),
         **{channel: sampled(counter, channel) for channel in ("none", "short", "fine", "action", "jittery")},
         **{name: sampled(term, "jittery") for name, term in sensed.items()},
         **{f"{name} at once": sampled(term, "none") for name, term in sensed.items()},
@@ -195,6 +196,7 @@ def test_each_message_is_the_true_state_of_the_instant_that_its_age_names(env, t
             for name, value in true_observations(env.sim.mj_model, qpos, qvel).items():
                 np.testing.assert_allclose(seen[name][robot], value, atol=2e-5, err_msg=name)
         assert all(torch.equal(seen[f"{name} at once"], seen[f"{name} undelayed"]) for name in SENSED)
+        assert torch.equal(seen["age first"], seen["age"])
         assert torch.equal(seen["fused"], seen["joint_vel"])
     assert {lag % 4 for lag in lags} == {0, 1, 2, 3}
     assert max(lags) > 4
@@ -225,6 +227,29 @@ def test_sampling_refuses_a_ray_cast_and_warns_of_a_term_with_state(env, cfg, ad
         env.sim.step()
 
 
+def test_an_age_that_a_reward_reads_sends_nothing(env, adapter, monkeypatch):
+    env.reset()
+    monkeypatch.setattr(env, "_sim_step_counter", env._sim_step_counter + 4)
+    assert not adapter.age(env, "observation").any()
+
+
+def test_inverse_kinematics_follows_the_pose_that_has_arrived(env, adapter, profile, torch):
+    from mjlab.envs.mdp.actions import DifferentialIKActionCfg
+
+    reach = DifferentialIKActionCfg(entity_name="robot", actuator_names=("waist.*",), frame_name="torso_link")
+    targets = []
+    for term in (reach.build(env), adapter.delay_action(reach, profile, "action").build(env)):
+        targets.append([])
+        for turn in (0.0, 0.1):
+            term.process_actions(torch.full((3, term.action_dim), turn))
+            for _ in range(4):
+                term.apply_actions()
+                targets[-1].append(env.scene["robot"].data.joint_pos_target.tolist())
+    prompt, delayed = targets
+    assert prompt[0] != prompt[4]
+    assert delayed == prompt[:1] * 3 + prompt[:-3]
+
+
 def test_a_curriculum(env, adapter, torch):
     assert adapter.ramp(env, None, steps=2 * (env.common_step_counter or 1)) <= 0.5
     adapter.randomise(env, scale=0.5)
@@ -246,20 +271,20 @@ def test_the_configuration_survives_mjlabs_command_line_its_log_and_other_proces
 
 
 def test_mistakes(env, cfg, adapter, profile):
-    from mjlab.envs.mdp.actions import DifferentialIKActionCfg
-
     action = cfg.actions["joint_pos"].action
     gravity = cfg.observations["critic"].terms["projected_gravity"]
     touched = adapter.delay_action(action, profile, "action")
     touched.scale = 2
-    reach = DifferentialIKActionCfg(entity_name="robot", actuator_names=(".*",), frame_name="pelvis")
     for make, message in (
         (lambda: adapter.delay_action(action, profile, "acton"), "lab.json: no channel 'acton'"),
         (lambda: adapter.delay_action(action, Profile.load(profile)["action"], "action"), "takes a profile"),
         (lambda: adapter.delay_action(action, profile, "action", send_every=2), "no option 'send_every'"),
         (lambda: adapter.delay_observation(gravity, profile, "fine", physics_step=True, interpolate=True), "Give one"),
         (lambda: touched.build(env), "'scale' was set after"),
-        (lambda: adapter.delay_action(reach, profile, "action").build(env), "would do nothing"),
+        (lambda: adapter.delay_action(gravity, profile, "action"), "takes an ActionTermCfg"),
+        (lambda: adapter.delay_observation(action, profile, "fine"), "takes an ObservationTermCfg"),
+        (lambda: adapter.delay_observation(gravity, profile, "fine", physicsstep=True), "mean 'physics_step'"),
+        (lambda: adapter.delay_observation(gravity, profile, "fine", scale=(2, 1)), "scale"),
         (lambda: adapter.age(env, "imu"), "no channel 'imu'"),
     ):
         with pytest.raises(TruelagError, match=message):

@@ -71,7 +71,8 @@ def exported(folder, name):
 
 
 def test_the_registered_task_resumes_and_plays_with_its_delay(folder):
-    assert (folder / "printed.txt").read_text().count(f"replaying {folder / 'lab.json'}") == 1
+    before, _ = (folder / "printed.txt").read_text().split(f"replaying {folder / 'lab.json'}")
+    assert "_resumed" in before  # and so not at import, nor while the task without delay was trained
     for name in ("resumed", "played"):
         warnings, (action, observation) = seen(folder, name)
         assert not warnings

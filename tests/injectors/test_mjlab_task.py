@@ -2,10 +2,12 @@
 
 import copy
 import dataclasses
+import importlib
 import pickle
 import re
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,17 +88,45 @@ def test_the_choice_and_the_ages_are_printed_once(delay_task, cfg, capsys):
     assert re.search(r"observation, at the policy +10 ms", capsys.readouterr().out)
 
 
-def test_an_unknown_term_is_named_until_the_user_decides(delay_task, cfg):
+def test_an_unknown_term_is_named_until_the_user_decides(delay_task, cfg, capsys):
     from mjlab.managers import ObservationTermCfg
 
     cfg.observations["actor"].terms |= {"odometry": ObservationTermCfg(func=len), "removed": None}
     with pytest.warns(TruelagWarning, match=r"did not delay odometry \(computed by len"):
         assert delayed(delay_task(copy.deepcopy(cfg), "lab.json")) == WALKING
-    assert delayed(delay_task(copy.deepcopy(cfg), "lab.json", include="odometry")) == WALKING | {"odometry"}
+    included = delay_task(copy.deepcopy(cfg), "lab.json", include="odometry", exclude=None)
+    assert [delayed(included, option="physics_step"), delayed(included, option="interpolate")] == [
+        WALKING,
+        {"odometry"},
+    ]
+    assert "may keep state: odometry" in capsys.readouterr().out
     excluded = ["odometry", "actor/base_lin_vel", "actions/joint_pos"]
     delay_task(cfg, "lab.json", include=["critic/foot_height"], exclude=excluded)
     assert [delayed(cfg), delayed(cfg, "critic", "interpolate")] == [WALKING - {"base_lin_vel"}, {"foot_height"}]
     assert not hasattr(cfg.actions["joint_pos"], "replay")
+
+
+def test_a_task_that_is_delayed_in_an_import_prints_and_warns_only_at_its_first_step(delay_task, capsys, monkeypatch):
+    Path("registers_a_task.py").write_text(
+        "from mjlab.tasks.registry import load_env_cfg\n"
+        "from truelag.injectors.mjlab import delay_task\n"
+        "cfg = delay_task(load_env_cfg('Mjlab-Lift-Cube-Yam'), 'lab.json')\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", TruelagWarning)
+        event = importlib.import_module("registers_a_task").cfg.events["truelag"]
+        env = SimpleNamespace(action_manager=SimpleNamespace(process_action=len))
+        event.func(env, None, **event.params)
+    assert not capsys.readouterr().out
+    with pytest.warns(TruelagWarning, match="did not delay cube_to_goal"):
+        env.action_manager.process_action([])
+    assert "replaying lab.json" in capsys.readouterr().out
+
+
+def test_an_initial_value_is_for_the_actions_only(delay_task, cfg):
+    delay_task(cfg, "lab.json", initial=0.5)
+    assert [cfg.actions["joint_pos"].replay["initial"], delayed(cfg, option="initial")] == [0.5, set()]
 
 
 def test_a_critic_that_shares_the_actors_group_is_not_delayed(delay_task, cfg):
@@ -178,6 +208,7 @@ def test_mistakes_leave_the_configuration_as_it_was(delay_task, cfg, monkeypatch
         (lambda: delay_task(cfg, "lab.json", include=["joint_vell"]), "include: no term 'joint_vell'"),
         (lambda: delay_task(cfg, "lab.json", include=["command"], exclude=["actor/command"]), "in both"),
         (lambda: delay_task(cfg, "lab.json", scael=2), "no option 'scael'"),
+        (lambda: delay_task(cfg, "lab.json", physicsstep=False), "mean 'physics_step'"),
         (lambda: delay_task(cfg, Profile.load("lab.json")), "XDG_CACHE_HOME: set that, or give a path"),
     ):
         with pytest.raises(TruelagError, match=message):

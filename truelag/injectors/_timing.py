@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, Mapping
 
+from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError, UnknownNameError
 from truelag.core.files import PathLike
 from truelag.core.profile import Profile
@@ -57,19 +58,29 @@ class Timing:
         lines, dt = Lines(), physics_dt or policy_dt / steps
         if self.action:
             channel = load_channel(self.profile, self.action)
-            if steps == 1:
-                lines["action"] = policy_step_line(channel, num_envs, dt, direction="action", **self.options)
-            else:
-                lines["action"] = DelayLine(channel, num_envs, dt, send_every=steps, direction="action", **self.options)
+            lines["action"] = make_line(channel, num_envs, dt, steps, "action", self.options)
         if self.observation:
             channel = load_channel(self.profile, self.observation)
-            options: Options = {**self.options, "initial": None, "direction": "observation"}
+            options: Options = {**self.options, "initial": None}
             if self.physics_step:  # a blend of two states is not a true state
                 options["interpolate"] = False
-                lines["observation"] = DelayLine(channel, num_envs, dt, **options)
-            else:
-                lines["observation"] = policy_step_line(channel, num_envs, policy_dt, **options)
+            step_s = dt if self.physics_step else policy_dt
+            lines["observation"] = make_line(channel, num_envs, step_s, 1, "observation", options, self.physics_step)
         return lines
+
+
+def make_line(
+    channel: Channel,
+    num_envs: int,
+    dt: float,
+    send_every: int,
+    direction: str,
+    options: Options,
+    physics_step: bool = False,
+) -> DelayLine:
+    """Return an adapter's line. One that is stepped only once in each policy step warns if that distorts its delays."""
+    make = policy_step_line if send_every == 1 and not physics_step else DelayLine
+    return make(channel, num_envs, dt, send_every=send_every, direction=direction, **options)
 
 
 def age_column(lines: Lines, name: str, device: Any) -> Any:

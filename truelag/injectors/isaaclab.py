@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import sys
 from dataclasses import MISSING
 from typing import Any, Iterable, Iterator
 
@@ -19,7 +20,16 @@ from truelag.injectors._isaaclab.observations import DelayedGroups
 from truelag.injectors._isaaclab.runtime import folds_physics_steps, is_exporting, step_physics_singly
 from truelag.injectors._isaaclab.task import delay_live_task
 from truelag.injectors._tasks.plan import plan_task
-from truelag.injectors._tasks.terms import ObservationDelay, Settings, delay_action_term, make_settings, profile_path
+from truelag.injectors._tasks.term_choice import listed
+from truelag.injectors._tasks.terms import (
+    DELAYS_BY_ENV,
+    ObservationDelay,
+    Settings,
+    check_term,
+    delay_action_term,
+    make_settings,
+    profile_path,
+)
 from truelag.injectors.managers import age, ramp, randomise
 
 with optional_import(
@@ -33,6 +43,8 @@ with optional_import(
 __all__ = ["ReplayTimingMixin", "age", "delay_action", "delay_observation", "delay_task", "ramp", "randomise"]
 
 _EVENT = "truelag"  # the name of delay_task's entry in cfg.events
+_FOR_PRESETS = " For a term that a preset chooses, use delay_task."
+_SHARED_FIELDS = ("asset_name", "clip", "debug_vis")  # of an action's configuration and of its wrapper
 
 
 def delay_task(
@@ -50,7 +62,8 @@ def delay_task(
 
     This adds one startup event to `cfg`, and returns `cfg`. The event chooses the terms when the environment is built,
     and the first step prints its choice. `include` and `exclude` name terms. `inference` and `dead_time` are seconds to
-    add, as in `truelag export`. `options` are those of `DelayLine`, and replace the recommended ones.
+    add, as in `truelag export`. `options` are those of `DelayLine`, and replace the recommended ones. `initial` applies
+    to the actions only.
     """
     tasks = [holder[name] for holder, name in _slots({"cfg": cfg}, "cfg")]
     if not all(hasattr(task, "actions") for task in tasks):
@@ -60,8 +73,8 @@ def delay_task(
         )
     plan_task(profile, options, inference=inference, dead_time=dead_time)  # fails before the simulator has started
     choices = {
-        "include": [include] if isinstance(include, str) else list(include),
-        "exclude": [exclude] if isinstance(exclude, str) else list(exclude),
+        "include": listed(include, "include"),
+        "exclude": listed(exclude, "exclude"),
         "physics_step": physics_step,
         "inference": inference,
         "dead_time": dead_time,
@@ -76,11 +89,12 @@ def delay_task(
 def delay_action(action: Any, profile: PathLike | Profile, channel: str, **options: Any) -> Any:
     """Return the configuration of an action term, delayed by a channel. `options` are those of `DelayLine`.
 
-    An earlier delay by the same channel is replaced, because copying a configuration runs its `__post_init__` again.
+    Delays add up, except that one by the same profile and channel is replaced, because copying a configuration runs its
+    `__post_init__` again.
     """
-    _check_term(action, ActionTermCfg, "delay_action")
+    check_term(action, ActionTermCfg, "delay_action", _FOR_PRESETS)
     replay = make_settings(profile, channel, options, "delay_action")
-    return DelayedActionCfg(asset_name=action.asset_name, action=_without_delay(action, channel), replay=replay)
+    return DelayedActionCfg(asset_name=action.asset_name, action=_without_delay(action, replay), replay=replay)
 
 
 def delay_observation(
@@ -88,15 +102,15 @@ def delay_observation(
 ) -> Any:
     """Return a copy of an observation term's configuration, delayed by a channel. `options` are `DelayLine`'s.
 
-    The delay comes after the term's modifiers, and replaces an earlier one by the same channel. With `physics_step`
-    the term is computed and sent at each physics step, and its modifiers get the newest value to arrive.
+    The delay comes after the term's modifiers, and replaces an earlier one by the same profile and channel. With
+    `physics_step` the term is computed and sent at each physics step, and its modifiers get the newest value to arrive.
     """
-    _check_term(term, ObservationTermCfg, "delay_observation")
+    check_term(term, ObservationTermCfg, "delay_observation", _FOR_PRESETS)
     delay = DelayModifierCfg(
         replay=make_settings(profile, channel, options, "delay_observation", physics_step=physics_step)
     )
     delayed = copy.deepcopy(term)
-    others = [one for one in delayed.modifiers or () if _replay_of(one).get("channel") != channel]
+    others = [one for one in delayed.modifiers or () if not _same_source(_replay_of(one), delay.replay)]
     delayed.modifiers = [delay, *others] if physics_step else [*others, delay]
     return delayed
 
@@ -134,6 +148,7 @@ class DelayModifier(ModifierBase):  # type: ignore[misc]
             del term.modifiers[0]
             self._reset = term.share_line(cfg.replay).reset
         else:
+            _check_no_early_age(manager._env, cfg.replay["channel"])
             self._delay = ObservationDelay(manager._env, cfg.replay)
             self._reset = self._delay.line.reset
 
@@ -152,19 +167,30 @@ class DelayedActionCfg(ActionTermCfg):  # type: ignore[misc]
     action: Any = MISSING
     replay: Any = MISSING
 
+    def __getattribute__(self, name: str) -> Any:
+        is_shared = name in _SHARED_FIELDS and "action" in vars(self)
+        return getattr(self.action, name) if is_shared else object.__getattribute__(self, name)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "action" not in vars(self):
             raise AttributeError(name)
         return getattr(self.action, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_field = name in self.__dataclass_fields__
-        # Both have these three. Isaac Lab often assigns a field its present value, which must not reach the term.
-        is_changed = name in ("asset_name", "clip", "debug_vis") and value != vars(self).get(name, value)
-        if is_changed or not is_field:
+        own: Any = vars(self)
+        if "action" not in own:  # in __init__
+            if name == "action" and own.get("clip") is not None:  # `replace` passes it. It is stored only in the term
+                value = copy.deepcopy(value)
+                value.clip, own["clip"] = own["clip"], None
+            own[name] = value
+        elif name in _SHARED_FIELDS:
+            # Isaac Lab's copying and loading assign the wrapper's own unused value, which must not reach the term.
+            if value != own[name] or not sys._getframe(1).f_globals.get("__name__", "").startswith("isaaclab.utils."):
+                setattr(self.action, name, value)
+        elif name in self.__dataclass_fields__:
+            own[name] = value
+        else:
             setattr(self.action, name, value)
-        if is_field:
-            object.__setattr__(self, name, value)
 
 
 @configclass
@@ -175,20 +201,16 @@ class DelayModifierCfg(ModifierCfg):  # type: ignore[misc]
     replay: Any = MISSING
 
 
-def _check_term(term: Any, kind: type, where: str) -> None:
-    if not isinstance(term, kind):
-        raise TruelagError(
-            f"{where} takes an {kind.__name__}, not {type(term).__name__}. For a term that a preset chooses, use "
-            "delay_task."
-        )
-
-
-def _without_delay(action: Any, channel: str) -> Any:
-    """Return an action's configuration without its delay by this channel."""
+def _without_delay(action: Any, replay: Settings) -> Any:
+    """Return an action's configuration without its delay by this profile and channel."""
     if not isinstance(action, DelayedActionCfg):
         return action
-    inner = _without_delay(action.action, channel)
-    return inner if action.replay["channel"] == channel else action.replace(action=inner)
+    inner = _without_delay(action.action, replay)
+    return inner if _same_source(action.replay, replay) else action.replace(action=inner)
+
+
+def _same_source(one: Settings, other: Settings) -> bool:
+    return all(one.get(name) == other[name] for name in ("profile", "channel"))
 
 
 def _slots(holder: dict[str, Any], name: str) -> Iterator[tuple[dict[str, Any], str]]:
@@ -215,6 +237,13 @@ def _entries(holder: Any) -> dict[str, Any]:
 
 def _replay_of(modifier: Any) -> Settings:
     return dict(modifier.replay) if isinstance(modifier, DelayModifierCfg) else {}
+
+
+def _check_no_early_age(env: Any, channel: str) -> None:
+    """Refuse an `age` that would read a line which only its own term can step, before that term has done so."""
+    has_line = any(settings["channel"] == channel for settings, _ in DELAYS_BY_ENV.get(env, ()))
+    if channel in vars(env).get("_truelag_early_ages", ()) and not has_line:
+        raise TruelagError(f"List the age of {channel!r} after its term, since that has other modifiers or `initial`.")
 
 
 def _find_manager() -> Any:

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import inspect
+import traceback
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Iterable
 
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.files import PathLike
 from truelag.core.profile import Profile
 from truelag.injectors._engine.validation import warn
-from truelag.injectors._tasks.term_choice import Task, choose_delays
+from truelag.injectors._tasks.term_choice import Task, announce, choose_delays
 from truelag.injectors._tasks.term_groups import SharedTerm
-from truelag.injectors._tasks.terms import Settings, check_wrapper_unmodified, delay_action_term, make_settings
+from truelag.injectors._tasks.terms import (
+    Settings,
+    at_first_step,
+    check_term,
+    check_wrapper_unmodified,
+    delay_action_term,
+    make_settings,
+)
 from truelag.injectors.managers import age, ramp, randomise
 
 with optional_import("mjlab", "truelag.injectors.mjlab"):
+    from mjlab.managers import EventTermCfg, ObservationTermCfg
     from mjlab.managers.action_manager import ActionTermCfg
     from mjlab.sensor import CameraSensorCfg, RayCastSensorCfg
 
@@ -37,7 +47,8 @@ def delay_task(
 ) -> Any:
     """Delay a task's actions, and the policy's observations that come from the robot. Change `cfg`, and return it.
 
-    It prints what it chose, and the ages that the policy will meet.
+    It prints what it chose, and the ages that the policy will meet. If a module is being imported, as when tasks are
+    registered, it adds a startup event instead, so that only an environment that uses `cfg` prints, at its first step.
 
     Args:
         cfg: the environment's configuration, once its terms are final.
@@ -47,7 +58,7 @@ def delay_task(
         physics_step: sample observations at each physics step. If false, interpolate between policy steps.
         inference: seconds that the policy takes, if the profile lacks them.
         dead_time: seconds that the actuators take to respond, if the profile lacks them.
-        options: those of `DelayLine`, in place of the recommended ones.
+        options: those of `DelayLine`, in place of the recommended ones. `initial` applies to the actions only.
     """
     if not all(isinstance(getattr(cfg, name, None), dict) for name in ("actions", "observations")):
         raise TruelagError(f"delay_task takes an environment's configuration, not a {type(cfg).__name__}.")
@@ -70,11 +81,17 @@ def delay_task(
         term = delay_observation(task.observations[group][name], delay.profile, delay.channel, **delay.options)
         groups[group] = replace(groups[group], terms={**groups[group].terms, name: term})
     cfg.actions, cfg.observations = actions, groups
+    if any(frame.f_globals.get("__name__") == "importlib._bootstrap" for frame, _ in traceback.walk_stack(None)):
+        params = {"summary": choice.summary, "warnings": tuple(choice.warnings)}
+        cfg.events = {**cfg.events, "truelag": EventTermCfg(func=announce_delays, mode="startup", params=params)}
+    else:
+        announce(choice.summary, choice.warnings)
     return cfg
 
 
 def delay_action(action: Any, profile: PathLike | Profile, channel: str, **options: Any) -> Any:
     """Return the configuration of an action term, delayed by a channel. `options` are those of `DelayLine`."""
+    check_term(action, ActionTermCfg, "delay_action")
     replay = make_settings(profile, channel, options, "delay_action")
     return DelayedActionCfg(entity_name=action.entity_name, action=action, replay=replay)
 
@@ -86,10 +103,16 @@ def delay_observation(
 
     With `physics_step` the term is computed and sent at each physics step, and the policy gets the newest to arrive.
     """
+    check_term(term, ObservationTermCfg, "delay_observation")
     if "replay" in term.params:
         raise TruelagError("This observation is delayed already, or has a parameter 'replay' of its own.")
     replay = make_settings(profile, channel, options, "delay_observation", physics_step=physics_step)
     return replace(term, func=DelayedObservation, params={**term.params, "replay": {**replay, "func": term.func}})
+
+
+def announce_delays(env: Any, env_ids: Any, summary: str, warnings: Iterable[str]) -> None:
+    """Show `delay_task`'s choice at the first step, as a startup event. Dumped configurations hold this name."""
+    at_first_step(env, partial(announce, summary, warnings))
 
 
 @dataclass(kw_only=True)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Callable
 
 from truelag.core.errors import TruelagError
-from truelag.injectors._isaaclab.command import Command
+from truelag.injectors._isaaclab.command import DirectCommand
 from truelag.injectors._isaaclab.runtime import is_exporting, step_physics_singly
 from truelag.injectors._tasks.terms import profile_path
 from truelag.injectors._timing import Timing, age_column
@@ -63,7 +63,7 @@ class ReplayTimingMixin:
         self.lines = timing.lines(cfg.scene.num_envs, cfg.sim.dt * cfg.decimation, cfg.decimation)
         if isinstance(entry, dict):  # train scripts dump the configuration, and YAML cannot hold a Profile
             entry["profile"] = profile_path(timing.profile)
-        self._delayed_command: Command | None = None
+        self._delayed_command: DirectCommand | None = None
         self._delayed_columns: Any = None
         self._apply_calls = 0  # calls of `_apply_action` in this policy step
         self._observed_at = -1  # the physics step of the last observation
@@ -92,7 +92,7 @@ class ReplayTimingMixin:
         """Finish setting up. Isaac Lab calls this once the simulation runs, before the rest of the task's __init__."""
         super()._configure_gym_env_spaces()  # type: ignore[misc]
         if "action" in self.lines:
-            self._delayed_command = Command(self, self.lines["action"])
+            self._delayed_command = DirectCommand(self, self.lines["action"])
 
     def _pre_physics_step(self, actions: Any) -> None:
         method = partial(super()._pre_physics_step, actions)  # type: ignore[misc]

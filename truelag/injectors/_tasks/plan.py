@@ -33,9 +33,11 @@ _STEPPING = {
     "interpolated": "interpolated between policy steps of {}",
 }
 _TIMING_OPTIONS = ("seed", "start", "focus", "max_delay", "scale", "offset")  # the others do not change an age
+_KEYWORDS = ("include", "exclude", "physics_step", "inference", "dead_time")  # of delay_task
 _EPISODES = 512  # with 128, the p99 of real Wi-Fi was up to a quarter off
 _EPISODE_S = 20.0  # as in the walking tasks of both simulators
 _MAX_STEPS = 5000
+_TYPICAL_STEP_S = 0.02
 
 
 class Ages(NamedTuple):
@@ -133,7 +135,7 @@ def plan_task(
 
     `inference` and `dead_time` are seconds that the profile lacks. They are added to `offset`, also to the user's.
     """
-    given = check_options(options, "delay_task")
+    given = check_options(options, "delay_task", also=_KEYWORDS)
     parts = {"inference": inference, "dead_time": dead_time}
     added_ns = {part: _added_ns(part, seconds) for part, seconds in parts.items() if seconds is not None}
     if isinstance(profile, Profile):
@@ -148,7 +150,16 @@ def plan_task(
         chosen["offset"] = line_offset(advice.loop, added_ns, Ranges().updated(None, given["offset"]).offset)
     if given.get("start") is not None and "focus" not in given:  # both choose where episodes begin
         chosen.pop("focus", None)
+    for channel in advice.loop.channels.values():
+        check_values(channel, chosen)
     return TaskPlan(advice.loop.names(), chosen, advice, source)
+
+
+def check_values(channel: Channel, options: Options) -> None:
+    """Refuse options that no line would take, before the simulator has started."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TruelagWarning)  # the task's own lines give them
+        DelayLine(_without_kind(channel), 1, _TYPICAL_STEP_S, **options)
 
 
 def _added_ns(part: str, seconds: float) -> int:

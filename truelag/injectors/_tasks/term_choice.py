@@ -31,11 +31,13 @@ _FROM_THE_HOST = frozenset(
 _COMMAND_AND_ROBOT = frozenset(
     ("motion_anchor_ori_b", "motion_anchor_pos_b", "object_to_goal_distance", "target_position")
 )
+_STATELESS = _FROM_THE_ROBOT | _FROM_THE_HOST | _COMMAND_AND_ROBOT  # any other may count on one call in a policy step
 _POLICY_GROUPS = ("actor", "policy")
 _PRIVILEGED_GROUPS = ("critic", "privileged", "teacher")
 _AT_POLICY_STEP = {"interpolated": "but interpolated between policy steps", "policy": "but rounded up to policy steps"}
 
-_printed: set[int] = set()  # a hash of all that decides each summary, which takes a while to compute
+_summaries: dict[int, str] = {}  # by a hash of all that decides each, since it takes a while to compute
+_printed: set[str] = set()
 
 
 class Task(NamedTuple):
@@ -46,7 +48,7 @@ class Task(NamedTuple):
     physics_dt: float
     decimation: int
     is_delayed: Callable[[Any], bool]  # whether an action or observation term is delayed by truelag already
-    can_sample: Callable[[Any], bool]  # whether an observation term can be computed at each physics step
+    can_sample: Callable[[Any], bool]  # whether the simulator can compute an observation term at each physics step
     own_delays: Sequence[str] = ()  # where the simulator's own delay is on, like "actuator 'legs'"
     action_stepping: Stepping = "physics"
 
@@ -60,10 +62,12 @@ class Delay(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """Hold the delays that the adapter is to apply."""
+    """Hold the delays that the adapter is to apply, and what it is to `announce`."""
 
     actions: dict[str, Delay]
     observations: dict[tuple[str, str], Delay]  # by group and term
+    summary: str = ""
+    warnings: Sequence[str] = ()
 
 
 def choose_delays(
@@ -77,10 +81,7 @@ def choose_delays(
     inference: float | None = None,
     dead_time: float | None = None,
 ) -> Choice:
-    """Return the delay of each term that needs one, print a summary, and warn of what the user must decide.
-
-    The summary is printed once in a process, since a registry makes the same task several times.
-    """
+    """Return the delay of each term that needs one, a summary, and warnings of what the user must decide."""
     plan = plan_task(copy.copy(profile), options, inference=inference, dead_time=dead_time)
     sorting = _Sorting(task, _names(task, include, "include"), _names(task, exclude, "exclude"), plan)
     if not (sorting.actions or sorting.observations):
@@ -89,29 +90,52 @@ def choose_delays(
     path, choice = profile_path(profile), Choice({}, {})
     for name in sorting.actions:
         choice.actions[name] = Delay(path, plan.channels["action"], plan.options)
+    sent = {name: value for name, value in plan.options.items() if name != "initial"}  # that is an action
+    unknown = []
     for group, name in sorting.observations:
-        sampled = physics_step and not options.get("interpolate") and task.can_sample(task.observations[group][name])
+        term = task.observations[group][name]
+        sampled = physics_step and not options.get("interpolate") and task.can_sample(term)
+        if sampled and function_name(term.func) not in _STATELESS:
+            sampled = False
+            unknown.append(label(group, name))
         how = {"physics_step": True} if sampled else {"interpolate": True}
-        choice.observations[group, name] = Delay(path, plan.channels["observation"], {**how, **plan.options})
+        choice.observations[group, name] = Delay(path, plan.channels["observation"], {**how, **sent})
     for delay in (*choice.actions.values(), *choice.observations.values()):
         if isinstance(profile, Profile):  # the plan read a copy, so that a sweep sees only the channels that are used
             load_channel(profile, delay.channel)
 
     stepping = (task.physics_dt, task.decimation, task.action_stepping)
-    if (key := hash((read_bytes(path), repr(choice), sorting.describe_rest(), stepping))) not in _printed:
-        print(_summary(task, plan, choice, sorting), flush=True)
-        _printed.add(key)
+    if (key := hash((read_bytes(path), repr(choice), sorting.describe_rest(), stepping, *unknown))) not in _summaries:
+        _summaries[key] = _summary(task, plan, choice, sorting, unknown)
+    warnings = []
     if sorting.undecided:
-        warn(
+        warnings.append(
             f"delay_task did not delay {_with_reasons(sorting.undecided)}. "
             "Name each in include=[...] to delay it, or in exclude=[...] to leave it."
         )
     if task.own_delays:
-        warn(
+        warnings.append(
             f"The task has a delay of its own on {', '.join(task.own_delays)}. It adds to the replayed delay, and is "
             "not in the printed ages. Turn it off, unless it stands for a delay that the profile lacks."
         )
-    return choice
+    return choice._replace(summary=_summaries[key], warnings=warnings)
+
+
+def announce(summary: str, warnings: Iterable[str]) -> None:
+    """Give a choice's warnings, and print its summary unless this process has done so."""
+    if summary not in _printed:
+        _printed.add(summary)
+        print(summary, flush=True)
+    for text in warnings:
+        warn(text)
+
+
+def listed(names: Iterable[str] | None, where: str) -> list[str]:
+    """Return `include` or `exclude` as a list. It may also be one name, or None."""
+    found = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names] * (names is not None)
+    if not all(isinstance(name, str) for name in found):
+        raise TruelagError(f'delay_task\'s {where} takes names of terms, like ["joint_pos"], not {names!r}.')
+    return list(map(str, found))
 
 
 class _Sorting:
@@ -205,14 +229,14 @@ def _names(task: Task, given: Iterable[str], where: str) -> set[str]:
         for name in ("*", *terms):
             for spelling in {f"{group}/{name}", f"{group}/*" if name == "*" else label(group, name)}:
                 known.setdefault(spelling, []).append(f"{group}/{name}")
-    names = [given] if isinstance(given, str) else list(given)
+    names = listed(given, where)
     for name in names:
         if name not in known:
             raise UnknownNameError(f"delay_task's {where}", "term", name, sorted(known))
     return {full for name in names for full in known[name]}
 
 
-def _summary(task: Task, plan: TaskPlan, choice: Choice, sorting: _Sorting) -> str:
+def _summary(task: Task, plan: TaskPlan, choice: Choice, sorting: _Sorting, unknown: Sequence[str]) -> str:
     """Return the lines to print. The ages are those of the terms that are sampled at the physics step, if any are."""
     by_stepping: dict[Stepping, list[str]] = {"physics": [], "interpolated": [], "policy": []}
     for (group, name), (_, _, options) in choice.observations.items():
@@ -226,5 +250,10 @@ def _summary(task: Task, plan: TaskPlan, choice: Choice, sorting: _Sorting) -> s
         task.physics_dt, task.decimation, observation=stepping, action=task.action_stepping, terms=terms
     ).split("\n")
     added = [f"  observation: the same, {_AT_POLICY_STEP[one]}: {', '.join(by_stepping[one])}" for one in others]
+    if unknown:
+        added.append(
+            "  not sampled at the physics step, since a function that truelag does not know may keep state: "
+            f"{', '.join(unknown)}. For one that keeps none, use delay_observation(..., physics_step=True)."
+        )
     rest = f"  left alone: {sorting.describe_rest()}"
     return "\n".join([first, observation, *map(printable, added), action, printable(rest), *ages])

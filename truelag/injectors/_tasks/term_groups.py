@@ -5,9 +5,12 @@ Most of a line's cost does not depend on how much it carries, and the terms of o
 
 from __future__ import annotations
 
+import sys
+import traceback
 from typing import Any, Callable
 
 from truelag.injectors._tasks.terms import ObservationDelay, Settings
+from truelag.injectors.delay_line import DelayLine
 
 
 class SharedTerm:
@@ -40,6 +43,17 @@ def is_sample_due(env: Any) -> bool:
     return bool(_due_groups(env))
 
 
+def bring_up_to_date(env: Any, line: DelayLine) -> None:
+    """Send the terms of a line now, if they are due and the environment is computing its observations.
+
+    At any other time, as in a reward, the state is not yet the one that the policy will observe.
+    """
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+    for group in _groups_of(env):
+        if group.delay.line is line and group.is_due and "compute_group" in callers:
+            group.send()
+
+
 def sample_physics_step(env: Any) -> None:
     """Send the state at the start of this physics step, for the terms with `physics_step`.
 
@@ -65,22 +79,32 @@ class _TermGroup:
         self._shapes: list[Any] = []  # of the terms' values
         self._message: Any = None  # the newest that has arrived, or None after a reset
         self._parts: dict[SharedTerm, Any] = {}  # of that message, once a term has been read
+        self._is_sending = False  # a term may itself ask for the line's age
 
     @property
     def has_started(self) -> bool:
         """Return whether the line has stepped, after which no term can join."""
         return bool(self._shapes)
 
+    @property
+    def is_due(self) -> bool:
+        """Return whether there has been a step or a reset since the terms were sent."""
+        return (self.delay.has_stepped or self._message is None) and not self._is_sending
+
     def send(self) -> None:
         """Compute every term, and pass them through the line as one message."""
         import torch
 
-        values = [term.compute() for term in self.terms]
+        self._is_sending = True
+        try:
+            values = [term.compute() for term in self.terms]
+        finally:
+            self._is_sending = False
         self._shapes, self._parts = [value.shape for value in values], {}
         self._message = self.delay(torch.cat([value.reshape(len(value), -1) for value in values], 1))
 
     def arrived(self, term: SharedTerm) -> Any:
-        if self.delay.has_stepped or self._message is None:
+        if self.is_due:
             self.send()
         if not self._parts:
             parts = self._message.split([shape[1:].numel() for shape in self._shapes], 1)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import copy
 import dataclasses
 import hashlib
-import inspect
 import os
 import weakref
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Dict, Mapping, NamedTuple
 
 from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike, replace_file
 from truelag.core.profile import Profile, to_json
-from truelag.injectors._common import check_options, load_channel, policy_step_line
+from truelag.injectors._common import check_options, load_channel
+from truelag.injectors._tasks.command import Command
+from truelag.injectors._tasks.plan import check_values
+from truelag.injectors._timing import make_line
 from truelag.injectors.delay_line import DelayLine
 
 Settings = Dict[str, Any]
@@ -35,8 +38,8 @@ def make_settings(
     profile: PathLike | Profile, channel: str, options: Mapping[str, Any], where: str, *, physics_step: bool = False
 ) -> Settings:
     """Return a term's settings as plain values. They are checked at once, before the simulator has started."""
-    load_channel(profile, channel)
-    checked = check_options(options, where)
+    checked = check_options(options, where, also=["physics_step"] * (where == "delay_observation"))
+    check_values(load_channel(profile, channel), checked)
     if physics_step and checked.get("interpolate"):
         raise TruelagError(f"{where}: physics_step=True gives true states, and interpolate=True blends them. Give one.")
     sampling = {"physics_step": True} if physics_step else {}
@@ -62,6 +65,12 @@ def profile_path(profile: PathLike | Profile) -> str:
     return str(path)
 
 
+def check_term(term: Any, kind: type, where: str, remedy: str = "") -> None:
+    """Refuse what is not the configuration of this kind of term."""
+    if not isinstance(term, kind):
+        raise TruelagError(f"{where} takes an {kind.__name__}, not {type(term).__name__}.{remedy}")
+
+
 def check_wrapper_unmodified(wrapper: Any) -> None:
     """Refuse fields that were set on the wrapper of an action's configuration, since the action would not see them."""
     added = set(vars(wrapper)) - {field.name for field in dataclasses.fields(wrapper)}
@@ -69,46 +78,51 @@ def check_wrapper_unmodified(wrapper: Any) -> None:
         raise TruelagError(f"{name!r} was set after delay_action. Set it before, or as .action.{name}.")
 
 
+def at_first_step(env: Any, callback: Callable[[], None]) -> None:
+    """Arrange for a call at the start of an environment's first step."""
+    process_action, pending = env.action_manager.process_action, [callback]
+
+    def call_and_process(action: Any) -> Any:
+        if pending:
+            pending.pop()()
+        return process_action(action)
+
+    env.action_manager.process_action = call_and_process
+
+
 def delay_action_term(
     term: Any, env: Any, settings: Settings, *, applied_once: bool = False, bypass: Callable[[], bool] = bool
 ) -> Any:
-    """Make an action term apply its processed actions as they arrive, and return it. Its raw actions are not delayed.
+    """Make an action term apply its command as it arrives, and return it. All other code sees the command as sent.
 
     `applied_once` says that the simulator applies the action once in a policy step, not in every physics step.
     While `bypass()` is true the action is not delayed, so that an exporter can trace the term.
     """
     original = type(term)
-    methods = (vars(base)["apply_actions"] for base in original.__mro__ if "apply_actions" in vars(base))
-    names = {name.lstrip("_") for method in methods for name in inspect.unwrap(method).__code__.co_names}
-    if "processed_actions" not in names or not hasattr(term, "_processed_actions"):
-        raise TruelagError(
-            f"{original.__name__} does not apply `_processed_actions`, so a delay on those would do nothing. "
-            "Delay a joint action, or put a DelayLine inside this term."
-        )
     steps = 1 if applied_once else env.cfg.decimation
     line = _make_line(env, settings, "action", steps, send_every=steps)
+    remedy = ' To leave the term without delay, give delay_task exclude=["actions/NAME"].'
+    command = Command(term, env, line, ("process_actions", "apply_actions"), usual="_processed_actions", remedy=remedy)
     applied = steps
 
     class Delayed(original):  # type: ignore[misc,valid-type]
-        _processed_actions: Any
-
         def process_actions(self, actions: Any) -> None:
             nonlocal applied
             if applied != steps:
                 raise TruelagError(f"The action was applied {applied} times in a step, and its delay counts {steps}.")
             applied = 0
-            super().process_actions(actions)
+            if bypass():
+                super().process_actions(actions)
+            else:
+                command.prepare(partial(super().process_actions, actions))
 
         def apply_actions(self) -> None:
             nonlocal applied
             applied += 1
-            sent = self._processed_actions
-            if not bypass():
-                self._processed_actions = line.step(sent)
-            try:
+            if bypass():
                 super().apply_actions()
-            finally:
-                self._processed_actions = sent
+            else:
+                command.apply(super().apply_actions)
 
         def reset(self, env_ids: Any = None) -> Any:
             line.reset(env_ids)
@@ -143,7 +157,6 @@ def _make_line(env: Any, settings: Settings, direction: str, steps: int, *, send
     options = {"seed": max(getattr(env.cfg, "seed", None) or 0, 0), "may_wait": True, **settings}
     channel = load_channel(options.pop("profile"), options.pop("channel"))
     physics_step = options.pop("physics_step", False)
-    make = policy_step_line if steps == 1 and not physics_step else DelayLine
-    line = make(channel, env.num_envs, env.step_dt / steps, send_every=send_every, direction=direction, **options)
+    line = make_line(channel, env.num_envs, env.step_dt / steps, send_every, direction, options, physics_step)
     DELAYS_BY_ENV.setdefault(env, []).append(TermDelay(settings, line))
     return line
