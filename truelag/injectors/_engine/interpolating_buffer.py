@@ -52,7 +52,7 @@ from truelag.injectors._engine.backends import Array, Backend
 from truelag.injectors._engine.config import SendSchedule
 
 FRACTION_BITS = 24
-NEVER = 1 << 62  # the lag of a lost message
+NEVER = (1 << 62) - 1  # the lag of a lost message
 
 
 class InterpolatingBuffer:
@@ -74,8 +74,8 @@ class InterpolatingBuffer:
 
     @staticmethod
     def encode_lags(xp: Backend, lags: Array, max_lag: int, num_envs: int) -> Array:
-        """Convert lags in units, negative if lost, to those that `send` takes, in which a lost one never arrives."""
-        return xp.where(lags < 0, NEVER, lags)
+        """Convert lags in units, -1 if lost, to those that `send` takes, in which a lost one never arrives."""
+        return lags & NEVER
 
     def __init__(self, xp: Backend, example: Array, max_lag: int, schedule: SendSchedule) -> None:
         # These are the backends of the caller's arrays, of the stored messages, and of the times and indices.
