@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
-from lines import CASES, ENVS, Model, arguments_for, channels
+from lines import CASES, ENVS, Model, arguments_for, channel_of, channels
 
 from truelag import Profile
 from truelag.injectors import DelayLine
@@ -52,6 +52,12 @@ def run_jax(arguments, calls):
 
 _CONSTANTS = st.just({}) | st.fixed_dictionaries({"scale": st.integers(0, 3), "offset": st.integers(-5, 9)})
 MODEL_CASES = st.builds(lambda case, constants: {**case, **constants}, CASES, _CONSTANTS)
+
+
+def full_buffer(send_every):
+    """Return a case in which every message has the longest delay, so that an interpolating buffer is always full."""
+    case = {"channel": channel_of([0.016]), "dt": 6, "send_every": send_every, "start": 0, "max_delay": 1000}
+    return {**case, "initial": -5, "interpolate": True, "again": False, "resets": {40: [1]}}
 
 
 def check_against_the_model(engine, case):

@@ -3,10 +3,20 @@
 import functools
 
 import pytest
-from engines import MODEL_CASES, check_against_numpy, check_against_the_model, random_arguments, run_eager, run_jax
+from engines import (
+    MODEL_CASES,
+    check_against_numpy,
+    check_against_the_model,
+    full_buffer,
+    random_arguments,
+    run_eager,
+    run_jax,
+)
 from hypothesis import Phase, given, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*max_delay")
+
+SEND_EVERY = [1, 1.25, 11]
 
 
 @settings(max_examples=300)
@@ -31,6 +41,10 @@ class TestTorch:
     def test_it_follows_the_model(self, engine, case):
         check_against_the_model(engine, case)
 
+    @pytest.mark.parametrize("send_every", SEND_EVERY)
+    def test_with_a_full_buffer(self, engine, send_every):
+        check_against_the_model(engine, full_buffer(send_every))
+
     @settings(max_examples=40)
     @given(arguments=random_arguments())
     def test_it_gives_numpys_outputs_exactly(self, engine, arguments):
@@ -43,6 +57,10 @@ class TestJax:
     @given(case=MODEL_CASES)
     def test_it_follows_the_model(self, case):
         check_against_the_model(run_jax, {**case, "again": False})
+
+    @pytest.mark.parametrize("send_every", SEND_EVERY)
+    def test_with_a_full_buffer(self, send_every):
+        check_against_the_model(run_jax, full_buffer(send_every))
 
     @settings(max_examples=20, phases=[Phase.generate])
     @given(arguments=random_arguments())

@@ -8,7 +8,7 @@ step too. Each blend is computed from the previous message's, so no step sums ov
 episode's first output, or a message that is still the newest when the ring overwrites it.
 
 Times and lags are fixed-point numbers, with 2**24 units in a step. Shapes, for N environments, messages of shape S, and
-a ring of D = `rows(max_lag, schedule) // 2` rows:
+a ring of D = `most_in_flight(max_lag, schedule)` rows:
 
     values         ((2 * D + 1) * N, *S)   row r of environment e is at r * N + e: the ring, the spare, and the blends
     send_times     ((2 * D + 1) * N,)      int64, laid out and blended like the values
@@ -67,10 +67,15 @@ class InterpolatingBuffer:
     UNITS_PER_STEP = 1 << FRACTION_BITS
 
     @staticmethod
-    def rows(max_lag: int, schedule: SendSchedule) -> int:
-        """Return the number of messages and blends to store for each environment, given the longest lag in units."""
-        steps = (max_lag >> FRACTION_BITS) + 1  # after these a message has arrived, and its row can be used again
-        return 2 * -(-steps * schedule.messages // schedule.steps) + 1
+    def most_in_flight(max_lag: int, schedule: SendSchedule) -> int:
+        """Return the most messages that can be on their way in one step, given the longest lag in units."""
+        steps = (max_lag >> FRACTION_BITS) + 1
+        return -(-steps * schedule.messages // schedule.steps)
+
+    @classmethod
+    def rows(cls, max_lag: int, schedule: SendSchedule) -> int:
+        """Return the number of messages and blends to store for each environment."""
+        return 2 * cls.most_in_flight(max_lag, schedule) + 1
 
     @staticmethod
     def encode_lags(xp: Backend, lags: Array, max_lag: int, num_envs: int) -> Array:
@@ -82,7 +87,7 @@ class InterpolatingBuffer:
         self._given, self._xp, self._ix = xp, xp.arithmetic_backend(example), xp.index_backend
         example = self._xp.asarray(example)
         self._num_envs = num_envs = len(example)
-        self._schedule, self.depth = schedule, self.rows(max_lag, schedule) // 2
+        self._schedule, self.depth = schedule, self.most_in_flight(max_lag, schedule)
         self._envs = self._ix.copy(np.arange(num_envs, dtype=np.int64))
         # A row's rank rises from 1 for the oldest to `depth` for the newest. Each table is cut at the oldest row.
         twice = np.tile(np.arange(self.depth), 2)

@@ -65,7 +65,8 @@ class JaxLatestBuffer:
 class JaxInterpolatingBuffer:
     """Weight each message by the share of the step for which it is the newest received.
 
-    This is `InterpolatingBuffer`'s circular queue of D entries, with times that fit in 32 bits:
+    The blends are `InterpolatingBuffer`'s. The messages that will be output are kept in order of arrival, in a circular
+    queue of D entries, with times that fit in 32 bits:
 
     calendar   "head"     ()     the newest entry that has arrived
                "waiting"  ()     the number of entries after it
@@ -81,7 +82,7 @@ class JaxInterpolatingBuffer:
     UNITS_PER_STEP = InterpolatingBuffer.UNITS_PER_STEP
 
     def __init__(self, config: ReplayConfig) -> None:
-        self._depth = InterpolatingBuffer.rows(config.max_lag, config.schedule) // 2
+        self._depth = InterpolatingBuffer.most_in_flight(config.max_lag, config.schedule) + 1  # and the head
 
     def empty(self, shown: Any) -> dict[str, Any]:
         """Return the buffer's fields before the first step, for messages like `shown`."""
