@@ -133,7 +133,7 @@ $(UNPACKED)/isaaclab-%: | $(VENV)/.venv
 $(UNPACKED)/newton: | $(VENV)/.venv
 	$(call install,--no-deps --target $@ newton==1.6.1 newton-usd-schemas==0.6.0 usd-exchange==3.0.1 h5py==3.16.0)
 
-# The last release of LeRobot with the asynchronous client that ChunkLine models.
+# A release of LeRobot with the asynchronous client that ChunkLine models.
 $(UNPACKED)/lerobot-%: | $(VENV)/.venv
 	$(PIP) install -q --no-deps --no-compile --ignore-requires-python --target $@ lerobot==$*
 

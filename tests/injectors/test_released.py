@@ -320,9 +320,11 @@ class TestNumpy:
     @pytest.mark.parametrize("mode", MODES)
     def test_a_pickled_line_resumes(self, mode):
         for step, line in unpickle("lines")[mode].items():
-            loaded = make_line(mode)
-            loaded.load_state_dict(unpickle("checkpoints")[mode][step])
-            wanted = loaded.state_dict() if step else unpickle("checkpoints")[mode][step]
+            wanted = unpickle("checkpoints")[mode][step]
+            if "head" in wanted:  # format 1 of an interpolating line, which loading converts
+                loaded = make_line(mode)
+                loaded.load_state_dict(wanted)
+                wanted = loaded.state_dict()
             assert describe(line.state_dict()) == describe(wanted)
             twin = pickle.loads(pickle.dumps(line))
             for each in (line, twin):
