@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any, Mapping
 
 from truelag.core.channel import Channel
-from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike
 from truelag.core.profile import Profile
 from truelag.injectors._common import Lines, Options, check_options, load_channel, policy_step_line
@@ -34,10 +33,7 @@ class Timing:
             entry = {name: getattr(entry, name) for name in dir(entry) if not name.startswith("_")}
         options = {**defaults, **entry}
         profile, action, observation, columns, physics_step = (options.pop(name, None) for name in _FIELDS)
-        for name in options:
-            if get_close_matches(name, _FIELDS, cutoff=0.8):
-                raise UnknownNameError("cfg.timing", "option", name, _FIELDS)
-        options = check_options(options, "cfg.timing")
+        options = check_options(options, "cfg.timing", also=_FIELDS)
         if profile is None or not (action or observation):
             raise TruelagError(
                 'The configuration needs a `timing` with profile = "lab.json", and with action = "action", '

@@ -90,10 +90,6 @@ class Backend:
         """Return the values of `array`, with each NaN replaced."""
         return np.where(array == array, array, replacements) if np.isnan(array.max(initial=0)) else array
 
-    def put(self, array: Array, rows: Array, values: Array) -> None:
-        """Set `array[rows]` to an array of values."""
-        array[rows] = values
-
     def fill(self, array: Array, rows: Array, value: int) -> None:
         """Set `array[rows]` to one number."""
         array[rows] = value
@@ -189,9 +185,6 @@ class TorchBackend(Backend):
     def replace_nan(self, array: Array, replacements: Array) -> Array:
         return self.where(array == array, array, replacements)
 
-    def put(self, array: Array, rows: Array, values: Array) -> None:
-        array.index_copy_(0, rows, values)
-
     def fill(self, array: Array, rows: Array, value: int) -> None:
         array.index_fill_(0, rows, value)
 
@@ -207,7 +200,7 @@ class TorchBackend(Backend):
         if selection.dtype == self.torch.bool:
             array.copy_(self.where(per_env(selection, array), values, array))
         else:
-            self.put(array, selection, values)
+            array.index_copy_(0, selection, values)
 
 
 NUMPY = Backend()

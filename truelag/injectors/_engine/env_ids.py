@@ -20,7 +20,7 @@ def first_axis(env_ids: Any) -> Any:
         env_ids = np.array(env_ids)
     if isinstance(env_ids, tuple) and env_ids and all(getattr(axis, "ndim", 0) == 1 for axis in env_ids):
         first, *others = env_ids
-    elif getattr(env_ids, "ndim", 0) == 2 and not str(env_ids.dtype).endswith(("bool", "torch.uint8")):
+    elif getattr(env_ids, "ndim", 0) == 2 and not is_mask(env_ids):
         rows, columns = env_ids.shape
         if columns < 2 or (rows == 1 and columns > 2):  # a column or a row of indices
             return env_ids
