@@ -22,15 +22,32 @@ def anchor_of(heading):
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
+def leads_somewhere(page, anchor):
+    prose = re.sub(r"(?ms)^ *```.*?^ *```", "", PAGES.get(page, ""))  # a comment in a code block is no heading
+    return page.exists() and (not anchor or anchor in map(anchor_of, re.findall(r"(?m)^#+ (.*)", prose)))
+
+
 def test_links_lead_somewhere():
-    for path, text in PAGES.items():
-        for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)):
-            if target.startswith("https://"):
-                continue
-            page = (path.parent / target).resolve() if target else path
-            assert page.exists(), (path, target)
-            headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(page, "").replace("`", ""))
-            assert not anchor or anchor in map(anchor_of, headings), (path, anchor)
+    broken = [
+        (path.name, target, anchor)
+        for path, text in PAGES.items()
+        for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", text)
+        if not leads_somewhere((path.parent / target).resolve() if target else path, anchor)
+    ]
+    assert broken == []
+
+
+def test_the_pages_that_messages_and_comments_name_exist():
+    files = [ROOT / "Makefile", ROOT / "pyproject.toml"]
+    for folder in ("truelag", "configs", "examples", "benchmarks"):
+        files += [path for path in (ROOT / folder).rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    named = {
+        (path.name, *link)
+        for path in files
+        for link in re.findall(r"\b(docs/[\w-]+\.md)#?([\w-]*)", path.read_text(encoding="utf-8", errors="replace"))
+    }
+    assert ("source.py", "docs/reading.md", "") in named
+    assert [(file, page, anchor) for file, page, anchor in named if not leads_somewhere(ROOT / page, anchor)] == []
 
 
 @pytest.mark.parametrize("page", REFRESH["PAGES"], ids=lambda page: page.name)

@@ -299,10 +299,10 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
         Entry(
             "far-rate",
             "traffic is replayed at a rate far from the one at which its channel was measured",
-            "other-tools.md",
+            "export.md#what-to-train-with",
         ),
-        Entry("undelayed-back", "most data flowed in the direction that has no channel", "other-tools.md"),
-        Entry("refused-connections", "the relay could not pass some connections on", "other-tools.md"),
+        Entry("undelayed-back", "most data flowed in the direction that has no channel", "replay.md#truelag-emulate"),
+        Entry("refused-connections", "the relay could not pass some connections on", "replay.md#truelag-emulate"),
         Entry("odd-run", "a new run has a spike far above any in the base", "gates.md"),
         Entry("unlike-runs", "the two sides differ in period, deadline or rate", "gates.md"),
         Entry("same-runs", "a run is on both sides of a comparison", "gates.md"),
@@ -321,7 +321,9 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
             "evaluate.md#the-verdict",
         ),
         Entry("falls-undelayed", "a few episodes fall with no delay, which blurs the margins", "evaluate.md#margins"),
-        Entry("long-delay", "a control loop is always too slow for a robot that balances", "other-tools.md"),
+        Entry(
+            "long-delay", "a control loop is always too slow for a robot that balances", "export.md#what-to-train-with"
+        ),
         Entry("slower-loop", "actions were recorded at a lower rate than the policy's own", "evaluate.md#timing"),
         Entry("unused-channels", "some of a profile's channels were not replayed", "evaluate.md#timing"),
         Entry("added-twice", "a flag adds inference or dead time that the profile holds already", "evaluate.md#timing"),
