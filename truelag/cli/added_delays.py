@@ -8,7 +8,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.units import SECOND, format_duration, parse_duration
 
 Inference = Annotated[
-    str | None, typer.Option(metavar="D", help="The policy's time to compute, if the profile lacks it.")
+    str | None, typer.Option(metavar="D", help="The policy's inference time, if the profile lacks it.")
 ]
 DeadTime = Annotated[
     str | None, typer.Option(metavar="AMOUNT", help="The actuators' dead time: 5ms, or the JSON of `response`.")

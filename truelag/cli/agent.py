@@ -11,16 +11,21 @@ from truelag.core.errors import TruelagError
 
 def agent(
     listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Port 8622: on every address with --key, else on loopback.")
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="By default port 8622: on every address with --key, else on loopback."),
     ] = None,
     key: Annotated[Path | None, typer.Option(metavar="FILE", help="The agent.key that `truelag keys` made.")] = None,
     allow: Allow = None,
-    max_rate: Annotated[float, typer.Option(metavar="HZ", min=0, help="Probes a second, all together.")] = 2000,
-    max_load: Annotated[str, typer.Option(metavar="RATE", help="Its probes and load, together.")] = "100Mbit/s",
-    max_duration: Annotated[str, typer.Option(metavar="D", help="Of one measurement.")] = "1d",
+    max_rate: Annotated[
+        float, typer.Option(metavar="HZ", min=0, help="The limit on the sum of all probe rates.")
+    ] = 2000,
+    max_load: Annotated[
+        str, typer.Option(metavar="RATE", help="The limit on the traffic of probes and load.")
+    ] = "100Mbit/s",
+    max_duration: Annotated[str, typer.Option(metavar="D", help="The longest measurement to accept.")] = "1d",
     as_json: Json = False,
 ) -> None:
-    """Run this host's share of `measure` and `watch`, when asked."""
+    """Run this host's probes for `measure` and `watch` on another."""
     from truelag.cli.terminal import print_json, print_status
     from truelag.core.units import count_of, parse_amount
     from truelag.lab.agent.keys import AGENT, read_keys

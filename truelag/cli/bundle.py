@@ -13,7 +13,7 @@ def bundle(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.pyz", help="The file to write.")],
     force: ForceOther = False,
 ) -> None:
-    """Write one file that reflects, probes and records on Python 3.8."""
+    """Write a one-file truelag for hosts that have only Python 3.8."""
     from truelag.cli.terminal import print_status
     from truelag.core.files import replace_file
     from truelag.lab import bundle

@@ -28,10 +28,11 @@ def chain(
         ),
     ] = None,
     policy: Annotated[
-        str | None, typer.Option(metavar="STAGE", help="Where the policy takes its input. By default the slowest.")
+        str | None,
+        typer.Option(metavar="STAGE", help="The stage at which the policy reads its input. By default, the slowest."),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="RUN", help="Keep its streams, for any other command.")
+        Path | None, typer.Option("-o", "--output", metavar="RUN", help="Save the chain's streams as a run.")
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report, with a waterfall.")] = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Write a trace for Perfetto.")] = None,

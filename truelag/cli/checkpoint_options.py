@@ -17,7 +17,9 @@ DEFAULT_PUSH_MPS = 0.5
 _MAX_SPEED = 20
 
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The policy's YAML, if it is not in its folder.")]
-Hook = Annotated[Path | None, typer.Option(metavar="FILE.py", help="Python for what truelag does not know.")]
+Hook = Annotated[
+    Path | None, typer.Option(metavar="FILE.py", help="A Python file with extra terms, or another format.")
+]
 Push = Annotated[float, typer.Option(metavar="M_PER_S", help="The strongest push. 0 turns pushes off.")]
 VelocityCommand = Annotated[
     str | None,

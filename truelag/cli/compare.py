@@ -40,16 +40,22 @@ class MultiValueCommand(Command):
 def compare(
     load: Loader,
     base: Annotated[list[str] | None, typer.Option(metavar="SOURCE...", help="Runs from before the change.")] = None,
-    new: Annotated[list[str] | None, typer.Option(metavar="SOURCE...", help="Runs from after it.")] = None,
-    base_command: Annotated[str | None, typer.Option(metavar="COMMAND", help="Or a command to record.")] = None,
-    new_command: Annotated[str | None, typer.Option(metavar="COMMAND", help="The one to record against it.")] = None,
+    new: Annotated[list[str] | None, typer.Option(metavar="SOURCE...", help="Runs from after the change.")] = None,
+    base_command: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="The old program, to record instead of --base.")
+    ] = None,
+    new_command: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="The new program, to record instead of --new.")
+    ] = None,
     runs: Annotated[
-        int | None, typer.Option(metavar="N", help="Run each command N times, and not until it is decided.")
+        int | None, typer.Option(metavar="N", help="Run each command N times. By default, until there is a verdict.")
     ] = None,
     time_limit: Annotated[
         str | None, typer.Option(metavar="D", help="Start no round that would end later. Without --runs, 5min.")
     ] = None,
-    duration: Annotated[str | None, typer.Option(metavar="D", help="End each command then, as Ctrl-C would.")] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="D", help="End each command after this long, as Ctrl-C would.")
+    ] = None,
     threads: Annotated[
         bool, typer.Option("--threads", help="Time the commands' periodic threads, if they open no loop.")
     ] = False,
@@ -65,7 +71,8 @@ def compare(
         bool, typer.Option("--shared-host", help="Judge only what the code controls, as on a CI runner.")
     ] = False,
     metric: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Judge this, not p50, p99 and misses. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Judge this metric instead of p50, p99 and misses. Repeatable."),
     ] = None,
     stream: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="Judge only these streams. Repeatable.")

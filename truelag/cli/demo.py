@@ -14,13 +14,13 @@ _RATE_HZ, _DURATION_S = 250, 18
 
 
 def demo(
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where results go.")] = Path(
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for the results.")] = Path(
         "truelag-demo"
     ),
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Do the whole job on this machine, in half a minute."""
+    """Measure and replay an emulated link, in half a minute."""
     from truelag.cli.progress import probe_progress
     from truelag.cli.results import print_analysis
     from truelag.cli.terminal import print_json, print_status, print_table

@@ -16,7 +16,8 @@ def drift(
     channel: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME=STREAM", help="Judge this channel. Repeatable. By default, each meets its own stream."
+            metavar="NAME=STREAM",
+            help="Compare this channel with this stream. Repeatable. By default, with the one it was made from.",
         ),
     ] = None,
     margin: Annotated[
@@ -27,7 +28,7 @@ def drift(
     report: Report = None,
     as_json: Json = False,
 ) -> None:
-    """Judge whether today's timing has left a profile's."""
+    """Judge whether today's timing still matches a profile."""
     from truelag.analysis.gates import drifting
     from truelag.core.profile import Profile
     from truelag.core.units import parse_share

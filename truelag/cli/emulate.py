@@ -22,16 +22,18 @@ def emulate(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where clients send. Also tcp://HOST:PORT, or ros2:/TOPIC.")
     ],
-    to: Annotated[str, typer.Option(metavar="HOST:PORT", help="The target.")],
+    to: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to pass the traffic on to.")],
     channel: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Applied to traffic towards the target. Needed if there are several."),
+        typer.Option(metavar="NAME", help="The channel for traffic to the target. Needed if there are several."),
     ] = None,
     return_channel: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Applied to traffic from the target.")
+        str | None, typer.Option(metavar="NAME", help="The channel for traffic from the target.")
     ] = None,
     start: Annotated[str, typer.Option(metavar="D", help="How far into the recording to begin.")] = "0s",
-    duration: Annotated[str | None, typer.Option(metavar="D", help="Stop after this long, not at Ctrl-C.")] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="D", help="Stop after this long. By default, at Ctrl-C.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Relay UDP, TCP, ZeroMQ or a ROS topic with a profile's timing."""

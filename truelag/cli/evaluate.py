@@ -23,16 +23,22 @@ def evaluate(
     ],
     model: Annotated[Path, typer.Option(metavar="SCENE.xml", help="The robot, as an MJCF scene.")],
     config: Config = None,
-    profile: Annotated[Path | None, typer.Option("--profile", metavar="PROFILE", help="Your lab's timing.")] = None,
-    episodes: Annotated[int, typer.Option(metavar="N", min=2, max=5000, help="With delay, and without.")] = 80,
+    profile: Annotated[
+        Path | None, typer.Option("--profile", metavar="PROFILE", help="Your lab's timing, from `truelag profile`.")
+    ] = None,
+    episodes: Annotated[
+        int, typer.Option(metavar="N", min=2, max=5000, help="Episodes under replay, and as many with no delay.")
+    ] = 80,
     push: Push = DEFAULT_PUSH_MPS,
     command: VelocityCommand = None,
     inference: Inference = None,
     dead_time: DeadTime = None,
     rate: Annotated[float | None, typer.Option(metavar="HZ", help="The real rate of the policy's loop.")] = None,
-    max_falls: Annotated[float | None, typer.Option(metavar="PER_HOUR", help="Allow this many falls.")] = None,
+    max_falls: Annotated[
+        float | None, typer.Option(metavar="PER_HOUR", help="Pass with up to this many falls an hour.")
+    ] = None,
     hook: Hook = None,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**31, help="Chooses the episodes.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**31, help="The random seed of the episodes.")] = 0,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")] = None,

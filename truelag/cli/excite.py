@@ -15,7 +15,7 @@ def excite(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.csv", help="The file to write.")],
     amplitude: Annotated[float, typer.Option(metavar="X", help="The largest step, in the joint's own unit.")],
     rate: Annotated[float, typer.Option(metavar="HZ", help="Rows a second: the rate of your commands.")] = 200,
-    duration: Annotated[str, typer.Option(metavar="D", help="From 10s to 2min.")] = "30s",
+    duration: Annotated[str, typer.Option(metavar="D", help="How long the steps last, from 10s to 2min.")] = "30s",
     force: ForceFile = False,
 ) -> None:
     """Write small steps for a joint to follow, for `response`.

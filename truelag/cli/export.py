@@ -33,14 +33,18 @@ def export(
         typer.Option(
             "--format",
             metavar="NAME",
-            help="csv, parquet, netem, isaaclab, mjlab or mujoco. By default, -o's.",
+            help="csv, parquet, netem, isaaclab, mjlab or mujoco. By default, from the suffix of -o.",
             autocompletion=_format_names,
         ),
     ] = None,
-    channel: Annotated[str | None, typer.Option(metavar="NAME", help="Which one, if there are several.")] = None,
+    channel: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The channel to export, if there are several.")
+    ] = None,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")] = None,
-    dt: Annotated[str | None, typer.Option("--dt", metavar="D", help="A simulator's step, like 5ms.")] = None,
-    observation: Annotated[bool, typer.Option("--observation", help="An observation's, not an action's.")] = False,
+    dt: Annotated[str | None, typer.Option("--dt", metavar="D", help="The simulator's step, like 5ms.")] = None,
+    observation: Annotated[
+        bool, typer.Option("--observation", help="Give the settings for an observation, not an action.")
+    ] = False,
     inference: Inference = None,
     dead_time: DeadTime = None,
     force: ForceFile = False,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Junit = Annotated[Path | None, typer.Option(metavar="FILE.xml", help="Write the verdicts as JUnit XML.")]
 Markdown = Annotated[Path | None, typer.Option(metavar="FILE.md", help="Write a summary in Markdown.")]
-Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report, with before and after.")]
+Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write an HTML report, with the verdicts.")]
 
 
 class GateOutputs(NamedTuple):

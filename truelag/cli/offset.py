@@ -12,19 +12,22 @@ from truelag.core.units import format_duration, parse_unit
 
 def offset(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE [FILE]", help="A table or bag with both; or mocap's, and the robot's.")
+        list[str],
+        typer.Argument(
+            metavar="FILE [FILE]", help="A table or bag with both signals, or mocap's file and then the robot's."
+        ),
     ],
-    mocap: Annotated[str, typer.Option(metavar="COL", help="A quaternion, like 'q*' or /pose.pose.orientation.")],
-    robot: Annotated[str, typer.Option(metavar="COL", help="A gyro's three rates, a joint's angle or a quaternion.")],
+    mocap: Annotated[str, typer.Option(metavar="COL", help="Mocap's quaternion, like 'q*' or /pose.pose.orientation.")],
+    robot: Annotated[str, typer.Option(metavar="COL", help="The robot's three gyro rates, joint angle or quaternion.")],
     time: Time = None,
     unit: TimeUnit = None,
     start: Start = None,
     end: End = None,
     as_json: Json = False,
 ) -> None:
-    """Find how far motion capture trails the robot's own sensors.
+    """Find how far motion capture lags the robot's own sensors.
 
-    It takes one motion that both saw.
+    Give it a recording of one motion that both measured.
     """
     from truelag.analysis.motion.offset import offset_between
     from truelag.cli.terminal import print_findings, print_json

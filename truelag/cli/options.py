@@ -33,23 +33,26 @@ _END_HELP = "Leave out what comes after this time into the recording."
 
 Start = Annotated[str | None, typer.Option(metavar="D", help=_START_HELP)]
 End = Annotated[str | None, typer.Option(metavar="D", help=_END_HELP)]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 All = Annotated[bool, typer.Option("--all", help="Print all statistics and findings, as `stats` does.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace a run that is already there.")]
 Key = Annotated[Path | None, typer.Option(metavar="FILE", help="A text file with the key that both ends share.")]
 BestTimestamps = Annotated[Timestamps, typer.Option(help="The best timestamps to use, where the host has them.")]
 ForceFile = Annotated[bool, typer.Option("--force", help="Replace a file that is already there.")]
-ForceOther = Annotated[bool, typer.Option("--force", help="Replace a file of another kind too.")]
+ForceOther = Annotated[bool, typer.Option("--force", help="Replace the output even if truelag did not write it.")]
 RunOutput = Annotated[Path, typer.Option("-o", "--output", metavar="RUN", help="The run folder to make.")]
-Duration = Annotated[str, typer.Option(metavar="D", help="Like 30s or 10min. Ctrl-C ends it sooner.")]
-ProfilePath = Annotated[Path, typer.Argument(metavar="PROFILE", help="A profile's file.")]
-Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, max=1024, help="Processes. By default, all cores.")]
+Duration = Annotated[str, typer.Option(metavar="D", help="How long to record, like 10min. Ctrl-C ends it sooner.")]
+ProfilePath = Annotated[Path, typer.Argument(metavar="PROFILE", help="A profile, from `truelag profile`.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, max=1024, help="How many processes to run. By default, one for each core."),
+]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the trials on this Dask cluster, like tcp://host:8786.")
 ]
 LabPath = Annotated[Path, typer.Argument(metavar="LAB.toml", help="A lab file. `truelag init` writes one.")]
 Allow = Annotated[
-    list[str] | None, typer.Option(metavar="NETWORK", help="This one too, besides private addresses. Repeatable.")
+    list[str] | None, typer.Option(metavar="NETWORK", help="Allow this network as well as private ones. Repeatable.")
 ]
 Time = Annotated[
     str | None, typer.Option(metavar="COL", help="A table's column of times. For a bag, 'stamp' or 'receipt'.")
@@ -58,7 +61,7 @@ TimeUnit = Annotated[
     str | None, typer.Option("--unit", metavar="UNIT", help="s, ms, us or ns, for times with no unit.")
 ]
 Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A run folder, a bag, a table or a tool's log. - reads a pipe.")
+    str, typer.Argument(metavar="SOURCE", help="A run folder, bag, capture, table or log, or - for standard input.")
 ]
 Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run folders, or files that truelag reads.")]
 
@@ -77,20 +80,20 @@ class Loader(NamedTuple):
 
 _READING_OPTIONS = {
     "delay": ("COL", "A table's column of delays, by name or by number from 1."),
-    "sent": ("COL", "Its column of send times."),
-    "received": ("COL", "Its column of arrival times."),
-    "seq": ("COL", "Its column of sequence numbers, or 'none'."),
-    "stamps": ("COL,COL,COL,COL", "Its columns of a request's sending and arrival, and then its reply's."),
-    "events": ("COL", "Its column of event times, such as loop ticks. Gives the periods between them."),
-    "join": ("FILE", "A table of arrivals, to join on an id with the sendings in SOURCE."),
-    "sheet": ("NAME", "A workbook's sheet."),
+    "sent": ("COL", "A table's column of send times."),
+    "received": ("COL", "A table's column of arrival times."),
+    "seq": ("COL", "A table's column of sequence numbers, or 'none'."),
+    "stamps": ("COL,COL,COL,COL", "A table's columns: request sent and received, then reply sent and received."),
+    "events": ("COL", "A table's column of event times, such as loop ticks. Gives their periods."),
+    "join": ("FILE", "A table of arrival times, matched by id to the send times in SOURCE."),
+    "sheet": ("NAME", "The sheet to read from a workbook."),
     "unit": ("UNIT", "s, ms, us or ns, for columns that state no unit."),
     "period": ("D", "The time between messages, for a file without send times."),
     "kind": ("KIND", "one-way, round-trip, compute or phase, where the file does not say."),
-    "closed_loop": (None, "The sender waited for each reply: restore the time that stalls took."),
+    "closed_loop": (None, "The sender waited for each reply: add the messages that stalls kept back."),
     "clock_offset": ("D", "The receiver's clock minus the sender's, to take out of every delay."),
     "floor": ("D", "Take out offset, drift and steps, and give the fastest messages this delay."),
-    "phase": ("NAME", "Only this phase of a lab's run."),
+    "phase": ("NAME", "Use only this phase of a lab's run."),
     "start": ("D", _START_HELP),
     "end": ("D", _END_HELP),
 }

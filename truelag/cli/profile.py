@@ -30,7 +30,9 @@ def profile(
     ] = None,
     add: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=AMOUNT", help="Add to a channel: like 5ms, or the JSON of `response` or `offset`."),
+        typer.Option(
+            metavar="NAME=AMOUNT", help="Add a delay to a channel: like 5ms, or the JSON of `response` or `offset`."
+        ),
     ] = None,
     force: ForceOther = False,
     as_json: Json = False,

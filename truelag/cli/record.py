@@ -10,7 +10,9 @@ from truelag.cli.options import All, Force, Json, RunOutput, duration_ns
 def record(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program, and its arguments.")],
     output: RunOutput,
-    duration: Annotated[str | None, typer.Option(metavar="D", help="End the program then, as Ctrl-C would.")] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="D", help="End the program after this long, as Ctrl-C would.")
+    ] = None,
     threads: Annotated[
         bool, typer.Option("--threads", help="Time its periodic threads, for a program that opens no loop.")
     ] = False,

@@ -9,11 +9,11 @@ from truelag.cli.options import All, Duration, Force, Json, RunOutput, duration_
 
 def reference(
     output: RunOutput,
-    rate: Annotated[float, typer.Option(metavar="HZ", help="Cycles a second.")] = 1000,
+    rate: Annotated[float, typer.Option(metavar="HZ", help="The loop's rate.")] = 1000,
     duration: Duration = "30s",
     priority: Annotated[int, typer.Option(metavar="N", help="A SCHED_FIFO priority, or 0 for none.")] = 0,
     cpu: Annotated[int | None, typer.Option(metavar="N", help="Keep the loop on this core.")] = None,
-    load: Annotated[int, typer.Option(metavar="N", help="Busy processes to run beside it.")] = 0,
+    load: Annotated[int, typer.Option(metavar="N", help="How many busy processes to run beside the loop.")] = 0,
     force: Force = False,
     in_full: All = False,
     as_json: Json = False,

@@ -11,7 +11,10 @@ from truelag.core.errors import TruelagError
 def reflect(
     listen: Annotated[
         str,
-        typer.Option(metavar="HOST:PORT", help="With no host, every address. Also zmq://:PORT, or ros2-echo:/NAME."),
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Where to listen: every address if HOST is empty. Also zmq://:PORT or ros2-echo:/NAME.",
+        ),
     ] = ":8620",
     key: Key = None,
     allow: Allow = None,
@@ -20,7 +23,7 @@ def reflect(
 ) -> None:
     """Answer probes until Ctrl-C.
 
-    Link probes (STAMP, RFC 8762), or those of ZeroMQ or ROS.
+    It answers link probes (STAMP, RFC 8762), or echoes ZeroMQ or ROS messages.
     """
     from truelag.cli.terminal import print_json, print_status
     from truelag.core.plugins import load_object

@@ -28,7 +28,8 @@ def response(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A table, a ROS bag, or a Unitree's capture or run.")],
     command: Annotated[str | None, typer.Option(metavar="COL", help=f"The commanded joints. {_COLUMNS_HELP}")] = None,
     measured: Annotated[
-        str | None, typer.Option(metavar="COL", help="The measured joints, likewise. A capture needs neither.")
+        str | None,
+        typer.Option(metavar="COL", help="The measured joints, named as for --command. A capture needs neither."),
     ] = None,
     time: Time = None,
     unit: TimeUnit = None,

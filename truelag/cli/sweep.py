@@ -21,7 +21,9 @@ _DEFAULT_DELAYS = "0,10ms,20ms,30ms,40ms,50ms,60ms,70ms,80ms,100ms,150ms,250ms"
 
 def sweep(
     profile: ProfilePath,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where results go, and are resumed.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for results. A sweep in it is resumed.")
+    ],
     policy: Annotated[
         list[str] | None,
         typer.Option("--policy", metavar="POLICY", help="An exported checkpoint, or MODULE:FUNCTION. Repeatable."),
@@ -31,14 +33,18 @@ def sweep(
     hook: Hook = None,
     push: Push = DEFAULT_PUSH_MPS,
     command: VelocityCommand = None,
-    channel: Annotated[str | None, typer.Option(metavar="NAME", help="The one to give the constant delays.")] = None,
+    channel: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The channel that gets the constant delays.")
+    ] = None,
     scales: Annotated[str, typer.Option(metavar="LIST", help="Factors for delays and stalls.")] = "0.5,1,1.5,2,3,5,8",
-    delays: Annotated[str, typer.Option(metavar="LIST", help="Constant delays.")] = _DEFAULT_DELAYS,
-    seeds: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="Calls at each level.")] = 48,
-    threshold: Annotated[str, typer.Option(metavar="PERCENT", help="The share of falls that is too much.")] = "10%",
+    delays: Annotated[str, typer.Option(metavar="LIST", help="The constant delays to try.")] = _DEFAULT_DELAYS,
+    seeds: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="Trials at each level.")] = 48,
+    threshold: Annotated[
+        str, typer.Option(metavar="PERCENT", help="The share of falls at which a level fails.")
+    ] = "10%",
     jobs: Jobs = None,
     scheduler: Scheduler = None,
-    force: Annotated[bool, typer.Option("--force", help="Begin again, in place of resuming.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Start again instead of resuming.")] = False,
     as_json: Json = False,
 ) -> None:
     """Find how much delay a policy tolerates."""

@@ -12,13 +12,18 @@ from truelag.core.errors import TruelagError
 def watch(
     lab_file: LabPath,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="DIR", help="For alerts and incidents. It is carried on with.")
+        Path,
+        typer.Option("-o", "--output", metavar="DIR", help="The folder for alerts and incidents. It can be reused."),
     ] = Path("truelag-watch"),
-    window: Annotated[str, typer.Option(metavar="D", help="How much is judged at a time.")] = "1min",
-    keep: Annotated[str, typer.Option(metavar="SIZE", help="The most disk to use.")] = "1GB",
+    window: Annotated[str, typer.Option(metavar="D", help="The length of each window that is checked.")] = "1min",
+    keep: Annotated[str, typer.Option(metavar="SIZE", help="The most disk space to use.")] = "1GB",
     profile: Annotated[Path | None, typer.Option(metavar="PROFILE", help="Alert on drift from this profile.")] = None,
-    metrics: Annotated[str, typer.Option(metavar="HOST:PORT", help="For Prometheus, or 'off'.")] = "127.0.0.1:8623",
-    duration: Annotated[str | None, typer.Option(metavar="D", help="End then, and not only at Ctrl-C.")] = None,
+    metrics: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve Prometheus metrics, or 'off'.")
+    ] = "127.0.0.1:8623",
+    duration: Annotated[
+        str | None, typer.Option(metavar="D", help="Stop after this long. By default, at Ctrl-C.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Watch a lab for weeks, with alerts, metrics and incidents."""

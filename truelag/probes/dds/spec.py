@@ -13,7 +13,7 @@ JOINTS: Option[bool] = Option(
     "joints",
     BOOLEAN,
     False,
-    "Of dds://: keep the joint angles in Unitree's messages, for `truelag response`.",
+    "For dds://: keep the joint angles in Unitree's messages, for `truelag response`.",
     agent_refusal="an agent captures only the timing of messages. Leave out joints, or reach the host by ssh.",
 )
 _KERNEL_TIMESTAMPS = replace(TIMESTAMPS, limit=Choice(("hardware", "kernel"), "kind of timestamps for a capture"))

@@ -43,7 +43,7 @@ REPLY_SIZE: Option[int | None] = Option(
     "reply_size",
     Number(0, MAX_PAYLOAD, whole=True),
     None,
-    "Bytes that a ZeroMQ echo replies with.",
+    "The size of a ZeroMQ echo's reply, in bytes.",
     "B",
     limit=in_range(0, MAX_PAYLOAD, "bytes", show=None),
     is_message_size=True,
