@@ -93,7 +93,11 @@ static inline void truelag_write_(truelag_loop *loop, int64_t kind, int64_t numb
     int64_t index = __atomic_fetch_add(&loop->claimed_, 1, __ATOMIC_RELAXED);
     truelag_record_ *record = &loop->ring_->records[index & (TRUELAG_RECORDS_ - 1)];
     __atomic_store_n(&record->stamp, 0, __ATOMIC_RELAXED);
+    /* A reader that sees any new field must also see that the old stamp is gone. ARM needs a fence for that. */
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
+#ifndef __SANITIZE_THREAD__ /* GCC's ThreadSanitizer warns of every fence */
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+#endif
     record->kind = kind;
     record->number = number;
     record->time_ns = time_ns;

@@ -91,6 +91,10 @@ def test_cpp(build, tmp_path, flags):
     check_cpp(build(CPP, compiler="c++", flags=[*flags, "-Wold-style-cast"]), tmp_path)
 
 
+def test_it_compiles_without_a_warning_for_the_thread_sanitizer(build):
+    assert build(C_ELSEWHERE, flags=["-fsanitize=thread", "-c"]).stat().st_size
+
+
 def test_clang(build, clang, tmp_path):
     check_c(build(C, C_ELSEWHERE, compiler=clang, flags=["-std=c99"]), tmp_path / "c")
     check_cpp(build(CPP, compiler=f"{clang}++", flags=["-std=c++17"]), tmp_path / "cpp")
