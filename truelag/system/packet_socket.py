@@ -17,6 +17,7 @@ from itertools import takewhile
 from typing import Iterator, NamedTuple, Tuple
 
 from truelag.core.units import MS, SECOND
+from truelag.system.barrier import order_accesses
 
 ANY = "any"
 """The name that stands for all interfaces at once."""
@@ -131,9 +132,11 @@ class PacketSocket:
     def _take_packets(self) -> tuple[list[Packet], int]:
         """Empty the ready blocks. Return their packets, and how many are in the blocks before the first drop."""
         blocks = list(self._ready_blocks())
+        order_accesses()  # a block is read after its status, and returned after it is read
         packets = [packet for block in blocks for packet in self._packets_in(block)]
         headers = (_BLOCK_HEADER.unpack_from(self._ring, block) for block in blocks)
         before_drops = sum(count for _, count, _ in takewhile(lambda header: not header[0] & _FOLLOWS_A_DROP, headers))
+        order_accesses()
         for block in blocks:
             self._ring[block + _STATUS_AT : block + _STATUS_AT + 4] = bytes(4)
         self._next_block = (self._next_block + len(blocks)) % _BLOCKS

@@ -14,11 +14,11 @@ import os
 import platform
 import re
 import sys
-import threading
 from pathlib import Path
 from typing import Iterator
 
 from truelag.core.errors import TruelagError
+from truelag.system.barrier import order_accesses
 
 RING_BYTES = 512 * 1024
 """The size of each core's ring. With its first page, it is the default of kernel.perf_event_mlock_kb."""
@@ -62,7 +62,6 @@ class PerfEvents:
         self._call = ctypes.CDLL(None, use_errno=True).syscall
         self._outputs: dict[int, int] = {}  # by core, the event that owns the ring
         self._rings: dict[int, mmap.mmap] = {}
-        self._barrier = threading.Lock()
 
     def watch(self, thread: int) -> bool:
         """Report on this thread from now on. Return False if it has ended."""
@@ -90,22 +89,16 @@ class PerfEvents:
                 head, tail = words[_HEAD], words[_TAIL]
                 if head == tail:
                     continue
-                self._order_accesses()
+                order_accesses()
                 begin, length = mmap.PAGESIZE + tail % size, min(head - tail, size)
                 data = ring[begin : begin + length]
                 data += ring[mmap.PAGESIZE : mmap.PAGESIZE + length - len(data)]
-                self._order_accesses()
+                order_accesses()
                 words[_TAIL] = head
             yield core, data, size - length
 
     def close(self) -> None:
         self._cleanup.close()
-
-    def _order_accesses(self) -> None:
-        """Complete earlier loads before any later access. ARM64 reorders none across a release and then an acquire."""
-        for _ in range(2):
-            with self._barrier:
-                pass
 
     def _open(self, thread: int, core: int) -> int:
         number = _SYSTEM_CALLS[platform.machine()]

@@ -6,6 +6,11 @@ Programs are compiled against that header, so every version of this layout must 
 
 The writer never reads, and overwrites the oldest record, so no reader can block it. Record number i is in slot
 i mod capacity, and has the sequence stamp i + 1. That stamp is cleared first and written last, as is the ring's magic.
+
+A writer puts a barrier after clearing the stamp, and another before setting it. A reader copies a slot twice, with a
+barrier before each copy, and accepts it if the copies are equal and have the expected stamp. So an accepted record is
+whole, on ARM as on x86, and the name that it refers to is there. That can fail only if the ring wraps fully around
+while one thread is held up inside a single write, or while the reader is between its two copies of a slot.
 """
 
 from __future__ import annotations
@@ -22,6 +27,7 @@ MAX_NAME_BYTES = 62
 
 RECORD = struct.Struct("=5q")
 """A record: its kind, three values that depend on the kind, and its sequence stamp."""
+FIELDS, STAMP = struct.Struct("=4q"), struct.Struct("=q")  # the two parts of a record
 
 TICK = 0  # the cycle's number, its time, and its planned time or MISSING
 SPAN = 1  # the name's number, its beginning and its end

@@ -77,6 +77,15 @@ def test_every_record_is_read_once_or_counted_as_dropped(tmp_path_factory, capac
     assert seen[-1:] == list(range(sum(bursts)))[-1:]
 
 
+def test_a_record_whose_fields_show_only_after_a_barrier_is_not_read_stale(tmp_path, monkeypatch):
+    """On ARM, a reader's loads may pair a new stamp with old fields until it has passed a barrier."""
+    small = SmallRing(tmp_path, 64)
+    ring.RECORD.pack_into(small.memory, ring.RECORDS_AT, ring.TICK, 99, 99, 99, 1)
+    at_each_barrier = iter([lambda: None, lambda: small.fill(0)])
+    monkeypatch.setattr("truelag.probes.loop.reader.order_accesses", lambda: next(at_each_barrier, lambda: None)())
+    assert small.read() + small.read() == [0]
+
+
 def test_a_slot_that_a_slow_thread_has_claimed_is_waited_for(tmp_path):
     small = SmallRing(tmp_path, 64)
     small.write(2)

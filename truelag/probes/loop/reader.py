@@ -8,6 +8,7 @@ from typing import Tuple
 
 from truelag.core.errors import TruelagError
 from truelag.probes.loop import memory
+from truelag.system.barrier import order_accesses
 from truelag.wire import ring
 from truelag.wire.ring import RECORD, RECORDS_AT
 
@@ -108,7 +109,8 @@ class RingReader:
         os.close(self._descriptor)
 
     def _copy(self, part: slice) -> bytes:
-        """Return the bytes that a part of the ring holds now."""
+        """Return the bytes that a part of the ring holds now, read after every earlier copy."""
+        order_accesses()
         if self._memory is not None:
             return self._memory[part]
         return os.pread(self._descriptor, min(part.stop, self.header.size) - part.start, part.start)

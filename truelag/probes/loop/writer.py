@@ -17,10 +17,22 @@ from truelag.core.files import PathLike
 from truelag.core.units import MISSING, to_ns
 from truelag.probes.loop import memory
 from truelag.probes.loop.memory import now_ns
+from truelag.system.barrier import STORES_KEEP_ORDER, order_accesses
 from truelag.wire import ring
 from truelag.wire.ring import RECORDS_AT, TICK
 
-_pack = ring.RECORD.pack_into
+
+def _pack_in_order(shared: mmap.mmap, offset: int, *record: int) -> None:
+    """Write a record as `truelag.h` does, with a barrier on each side of its fields."""
+    ring.STAMP.pack_into(shared, offset + ring.FIELDS.size, 0)
+    order_accesses()
+    ring.FIELDS.pack_into(shared, offset, *record[:-1])
+    order_accesses()
+    ring.STAMP.pack_into(shared, offset + ring.FIELDS.size, record[-1])
+
+
+# `pack_into` clears the whole record, and then writes its fields in order.
+_pack: Callable[..., None] = ring.RECORD.pack_into if STORES_KEEP_ORDER else _pack_in_order
 _open_loops: set[Loop] = set()
 
 
@@ -141,6 +153,7 @@ class Loop:
     def _end(self, state: int) -> None:
         """Write the final state into the ring and release the collector, unless the loop is closed already."""
         if self in _open_loops:
+            order_accesses()  # a reader that sees the state must see every record
             ring.STATUS.pack_into(self._memory, ring.STATUS_AT, now_ns(), state)
             self._detach()
             self._release()
