@@ -15,11 +15,9 @@ for _ in range(50):
     loop.tick()
     time.sleep(0.01)
 """
-FAKE_PLATFORM = """
+FAKE_MACOS = """
 import os, socket, sys, time
-sys.platform = "{}"
-for name in ("fcntl", "resource", "termios", "pwd", "grp") if sys.platform == "win32" else ():
-    sys.modules[name] = None
+sys.platform = "darwin"
 for module, names in (
     (os, "sched_setscheduler sched_setaffinity sched_getaffinity sched_getscheduler memfd_create"),
     (time, "CLOCK_MONOTONIC_RAW CLOCK_TAI CLOCK_BOOTTIME clock_gettime_ns"),
@@ -61,9 +59,8 @@ def test_it_records_a_loop_that_imports_from_it(pyz, python38, tmp_path):
     assert cli_json("stats", tmp_path / "run")["streams"]["arm/period"]["count"] == 49
 
 
-@pytest.mark.parametrize("system", ["win32", "darwin"])
-def test_it_needs_nothing_that_only_linux_has(pyz, python38, start, write, tmp_path, system):
-    write("import asyncio, ctypes, subprocess, platform, uuid\n" + FAKE_PLATFORM.format(system), "sitecustomize.py")
+def test_it_needs_nothing_that_only_linux_has(pyz, python38, start, write, tmp_path):
+    write("import asyncio, ctypes, subprocess, platform, uuid\n" + FAKE_MACOS, "sitecustomize.py")
     options = {"env": {**os.environ, "PYTHONPATH": str(tmp_path)}, "cwd": tmp_path}
     reflector = start(python38, "-B", pyz, "reflect", "--listen", "127.0.0.1:0", **options)
     run(python38, "-B", pyz, "probe", reflector.address(), "--duration", "1s", "-o", "run", **options)

@@ -1,7 +1,6 @@
 """Test the load generator, its sink, and the interface counters."""
 
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from truelag.core.units import MISSING, SECOND
 from truelag.probes import interfaces
 from truelag.probes.traffic import PAYLOAD, Flow, Generator, Sink
 from truelag.system.address import Address
+from truelag.system.clocks import now_ns
 
 DEV = """Inter-|   Receive                                                |  Transmit
  face |bytes    packets errs drop fifo frame compressed multicast|bytes    packets errs drop fifo colls carrier compressed
@@ -30,7 +30,7 @@ wlp2s0: 0000   49.  -61.  -256        0      0      0     12     30        0
 def generate(target, frame_hz=None):
     """Send 2 Mbit/s for a second, and return the reported (sent, arrived) byte counts, with shape (reports, 2)."""
     counts, flow = [], Flow(7, str(target), 2e6, frame_hz, SECOND, 2 * SECOND)
-    Generator(flow, lambda *both: counts.append(both)).run(time.monotonic_ns(), threading.Event())
+    Generator(flow, lambda *both: counts.append(both)).run(now_ns(), threading.Event())
     return np.array(counts)
 
 

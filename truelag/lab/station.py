@@ -33,13 +33,13 @@ from truelag.lab.protocol import (
 from truelag.probes import interfaces
 from truelag.probes.job import Job
 from truelag.probes.link.reflector import Reflector
-from truelag.probes.loop.memory import now_ns as loop_time_ns
 from truelag.probes.runner import record, record_in_worker
 from truelag.probes.settings import ENDLESS_NS, Settings
 from truelag.probes.spec import RecorderKind
 from truelag.probes.sync_watch import SyncWatch
 from truelag.probes.traffic import Flow, Generator, Sink
 from truelag.system.address import Address, Networks
+from truelag.system.clocks import now_ns
 from truelag.system.recording_messages import RemoteRecording, pack
 from truelag.system.worker import Parent, Worker, exit_now
 from truelag.timesync.host_clock import HostClock
@@ -155,7 +155,7 @@ class _Station:
                 if not self._stop.is_set():
                     self._send("gave_up")
             return
-        readings = ((self._clock.now(), loop_time_ns(), self._clock.now()) for _ in range(3))
+        readings = ((self._clock.now(), now_ns(), self._clock.now()) for _ in range(3))
         now, monotonic_ns, _ = min(readings, key=lambda reading: reading[2] - reading[0])
         self._last_beat_ns = now
         self._send("beat", t1_ns=beat["sent_ns"], t2_ns=now, monotonic_ns=monotonic_ns)
@@ -304,4 +304,4 @@ def _generate_load(parent: Parent, flow: FlowPlan) -> None:
         )
         generator = Generator(decoded, lambda sent, arrived: parent.send({"sent": sent, "arrived": arrived}))
         elapsed_ns = parent.heard.get()
-        generator.run(time.monotonic_ns() - elapsed_ns, parent.stop)
+        generator.run(now_ns() - elapsed_ns, parent.stop)

@@ -10,11 +10,11 @@ import select
 import socket
 import struct
 import threading
-import time
 from typing import Callable, Iterable, NamedTuple
 
 from truelag.core.units import MS, SECOND
 from truelag.system.address import Address
+from truelag.system.clocks import now_ns, request_fine_timers
 from truelag.system.pacing import MAX_LATENESS_NS
 from truelag.system.udp import StampedSocket, reply_route
 
@@ -83,7 +83,8 @@ class Generator:
         self._sent = self._arrived = self._next_query_ns = self._allowed_until_ns = 0
 
     def run(self, start_ns: int, stop: threading.Event) -> None:
-        """Send the flow until it ends or `stop` is set. Its times count from `start_ns`, on the monotonic clock."""
+        """Send the flow until it ends or `stop` is set. Its times count from `start_ns`, a reading of `now_ns`."""
+        request_fine_timers()
         flow = self._flow
         begin, end = start_ns + flow.begin_ns, start_ns + flow.end_ns
         period = SECOND / (flow.frame_hz or MAX_FRAME_HZ) / _RATE_DETUNING
@@ -95,11 +96,11 @@ class Generator:
             frame = 0
             while (due := begin + round(frame * period)) < end and self._wait(due, stop):
                 frame += 1
-                if time.monotonic_ns() < min(due + MAX_LATENESS_NS, self._allowed_until_ns):
+                if now_ns() < min(due + MAX_LATENESS_NS, self._allowed_until_ns):
                     self._send(
                         packet, int(min(frame * packets_per_frame, max_packets)) - int((frame - 1) * packets_per_frame)
                     )
-            self._wait(min(end, time.monotonic_ns()) + 3 * _QUERY_EVERY_NS, threading.Event())  # for the last count
+            self._wait(min(end, now_ns()) + 3 * _QUERY_EVERY_NS, threading.Event())  # for the last count
 
     def _send(self, packet: bytes, count: int) -> None:
         """Send a frame of `count` packets. Wait for a full queue as a real program would, but only briefly."""
@@ -115,7 +116,7 @@ class Generator:
     def _wait(self, until: int, stop: threading.Event, *, querying: bool = True) -> bool:
         """Query the sink and report until the monotonic time `until`. Return False if `stop` is set first."""
         while not stop.is_set():
-            now = time.monotonic_ns()
+            now = now_ns()
             if querying and now >= self._next_query_ns:
                 self._next_query_ns = now + _QUERY_EVERY_NS
                 self._report(self._sent, self._arrived)
@@ -123,7 +124,7 @@ class Generator:
                     self._socket.send(_PACKET.pack(_QUERY, self._flow.number, 0))
             if select.select([self._socket], (), (), max(min(until - now, _QUERY_EVERY_NS), 0) / SECOND)[0]:
                 self._read_answer()
-            if time.monotonic_ns() >= until:
+            if now_ns() >= until:
                 return True
         return False
 
@@ -134,5 +135,5 @@ class Generator:
             if (kind, flow) == (_ANSWER, self._flow.number):
                 self._arrived, self._allowed_until_ns = (
                     max(arrived, self._arrived),
-                    time.monotonic_ns() + _SINK_TIMEOUT_NS,
+                    now_ns() + _SINK_TIMEOUT_NS,
                 )

@@ -14,6 +14,7 @@ import sys
 from typing import Callable, Iterator
 
 from truelag.core.units import MS, SECOND
+from truelag.system.clocks import request_fine_timers
 
 MAX_LATENESS_NS = 100 * MS
 """A send that is later than this is skipped. Catching up on a longer stall would flood the link, and measure that."""
@@ -36,9 +37,10 @@ def schedule(rate_hz: float, duration_ns: int, *, poisson: bool) -> Iterator[int
 def take_realtime_priority() -> bool:
     """Take the lowest real-time priority if allowed, and return whether this thread is now real-time.
 
-    The lowest priority delays no real-time controller.
+    The lowest priority delays no real-time controller. On Windows, this only makes waits end punctually.
     """
     if sys.platform != "linux":
+        request_fine_timers()
         return False
     with contextlib.suppress(OSError):
         if os.sched_getscheduler(0) == os.SCHED_OTHER:

@@ -8,6 +8,7 @@ import time
 from typing import Callable
 
 from truelag.core.units import SECOND, US
+from truelag.system import clocks
 
 CONVERSION_ERROR_NS = 5 * US
 """The error allowed for converting a timestamp between two clocks of one host."""
@@ -20,9 +21,9 @@ _MAX_SLEW = 0.1  # the kernel's limit
 if sys.platform == "linux":  # Linux slews the monotonic clock along with the wall clock
     _read_raw: Callable[[], int] = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC_RAW)
 else:
-    _read_raw = time.perf_counter_ns
+    _read_raw = clocks.now_ns if sys.platform == "win32" else time.perf_counter_ns
 
-_RAW_IS_HOST_WIDE = sys.platform == "linux" or sys.version_info >= (3, 10)  # else each process counts from its start
+_RAW_IS_HOST_WIDE = sys.platform != "darwin" or sys.version_info >= (3, 10)  # else each process counts from its start
 
 
 class HostClock:
@@ -33,9 +34,9 @@ class HostClock:
 
     DESCRIPTION = "raw monotonic, set to the wall clock at the start"
 
-    def __init__(self, raw: Callable[[], int] = _read_raw, wall: Callable[[], int] = time.time_ns) -> None:
+    def __init__(self, raw: Callable[[], int] = _read_raw, wall: Callable[[], int] = clocks.wall_ns) -> None:
         self._raw, self._wall = raw, wall
-        self._tick = round(time.get_clock_info("time").resolution * SECOND)  # 15.6 ms on Windows
+        self._tick = clocks.WALL_RESOLUTION_NS
         before, wall_ns, after = min(((raw(), wall(), raw()) for _ in range(8)), key=lambda read: read[2] - read[0])
         self.anchor_ns = wall_ns - (before + after) // 2
         self.lead_ns = self._known_offset = self._trusted_since = 0
@@ -98,9 +99,9 @@ class FaultyClock(HostClock):
 
     def __init__(self, offset_s: float = 0, skew_ppm: float = 0, step_s: float = 0, step_after_s: float = 0) -> None:
         self._offset, self._skew, self._step = round(offset_s * SECOND), skew_ppm * 1e-6, round(step_s * SECOND)
-        self._start_ns = time.time_ns()
+        self._start_ns = clocks.wall_ns()
         self._step_at = self._start_ns + round(step_after_s * SECOND)
-        super().__init__(self._skewed_raw, lambda: self._faulty_wall(time.time_ns()))
+        super().__init__(self._skewed_raw, lambda: self._faulty_wall(clocks.wall_ns()))
 
     def from_wall(self, stamp_ns: int) -> int:
         return super().from_wall(stamp_ns and self._faulty_wall(stamp_ns))

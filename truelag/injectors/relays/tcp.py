@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import socket
 import threading
-import time
 from collections import deque
 from dataclasses import dataclass
 from typing import Callable
@@ -19,6 +18,7 @@ from truelag.core.files import wrap_os_errors
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.injectors.relays.common import Direction, RelaySummary, Route
 from truelag.system.address import Address
+from truelag.system.clocks import now_ns
 from truelag.system.pacing import take_realtime_priority
 
 MAX_CLIENTS = 64
@@ -55,7 +55,7 @@ class _Pipe:
                 data = self._source.recv(1 << 16)
             except OSError:
                 data = b""
-            now = time.monotonic_ns()
+            now = now_ns()
             with self._changed:
                 if self._closed:
                     return
@@ -68,7 +68,7 @@ class _Pipe:
         due_ns = 0
         while segment := self._next_due():
             due_ns = max(due_ns, segment.due_ns)
-            late_ns = time.monotonic_ns() - due_ns
+            late_ns = now_ns() - due_ns
             try:
                 if not segment.data:
                     return self._sink.shutdown(socket.SHUT_WR)
@@ -120,7 +120,7 @@ class _Pipe:
         """Wait until the first queued segment is due, and return it. Return None once the pipe is closed."""
         with self._changed:
             while not self._closed:
-                left_ns = self.queue[0].due_ns - time.monotonic_ns() if self.queue else SECOND
+                left_ns = self.queue[0].due_ns - now_ns() if self.queue else SECOND
                 if left_ns <= 0:
                     self._bytes -= len(self.queue[0].data) + _BYTES_PER_SEGMENT
                     self._changed.notify_all()
@@ -154,10 +154,10 @@ class TcpRelay:
     def serve(self, stop: threading.Event, duration_ns: int | None = None) -> None:
         """Accept and relay connections until `stop` is set or the duration has passed."""
         self._realtime = take_realtime_priority()
-        end = 1 << 63 if duration_ns is None else time.monotonic_ns() + duration_ns
+        end = 1 << 63 if duration_ns is None else now_ns() + duration_ns
         clients: list[threading.Thread] = []
         with self._listener:
-            while not stop.is_set() and time.monotonic_ns() < end:
+            while not stop.is_set() and now_ns() < end:
                 with contextlib.suppress(socket.timeout, ConnectionError):
                     client, _ = self._listener.accept()
                     clients = [one for one in clients if one.is_alive()]

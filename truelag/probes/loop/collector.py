@@ -19,6 +19,7 @@ from truelag.probes.loop.accounting import LoopAccounting, sanitise_name
 from truelag.probes.loop.cpu_affinity import CoreAvoidance
 from truelag.probes.loop.reader import RingReader
 from truelag.probes.sync_watch import SyncWatch
+from truelag.system.clocks import now_ns
 from truelag.wire import ring
 
 COLLECT_EVERY_S = 0.05
@@ -115,7 +116,7 @@ class Collector:
         `grace_ns`.
         """
         if self._stopped_ns is None:
-            self._stopped_ns = now = memory.now_ns()
+            self._stopped_ns = now = now_ns()
             self._failures = [(seen_ns, note) for seen_ns, note in self._failures if seen_ns < now - grace_ns]
             self.collect()
 
@@ -163,7 +164,7 @@ class Collector:
     def _retire_ended(self) -> None:
         """Finish each loop that has closed or died, and note those that failed."""
         for loop in list(self._open_loops):
-            now = memory.now_ns()
+            now = now_ns()
             if (state := loop.reader.state) == ring.OPEN:
                 loop.seen_open_ns = now
                 continue

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
-import time
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
 from truelag.core.table_schemas import HOST_COLUMNS
 from truelag.core.units import MISSING, SECOND, US
-from truelag.probes.loop.memory import now_ns
+from truelag.system.clocks import now_ns, wall_ns
 
 try:
     import psutil
@@ -73,7 +72,7 @@ class HostSampler:
 
     def sample(self) -> list[int]:
         """Return a value for each of `COLUMNS`, with MISSING for any that cannot be read."""
-        values = {"time_ns": now_ns(), "wall_ns": time.time_ns(), **self._update_totals()}
+        values = {"time_ns": now_ns(), "wall_ns": wall_ns(), **self._update_totals()}
         values.update(_read_all(self._cpus, self._frequency, self._memory))
         return [values.get(column, MISSING) for column in COLUMNS]
 

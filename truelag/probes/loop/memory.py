@@ -3,7 +3,8 @@
 A ring that no collector expects is an in-memory file that is unlinked at once. It vanishes with its program, however
 that ends, and is found through the program's open files. A collector that wants every ring of a program, even of one
 that crashes at once, names a private folder in the environment instead, and unlinks each ring once it has opened it.
-A writer holds a lock on its file, which the system releases when the writer dies.
+A writer holds a lock on its file, which the system releases when the writer dies. On Windows, its process is watched
+instead.
 """
 
 from __future__ import annotations
@@ -15,21 +16,19 @@ import os
 import shutil
 import sys
 import tempfile
-import time
 from typing import Iterator
 
 from truelag.core.files import wrap_os_errors
 from truelag.wire import ring
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import _winapi
+else:
     import fcntl
 
 FOLDER_VARIABLE = "TRUELAG_RINGS"
 _SHARED_MEMORY = "/dev/shm"
 _RING_PREFIX, _RING_SUFFIX, _FOLDER_PREFIX = "truelag-", ".ring", "truelag-rings-"
-
-now_ns = time.perf_counter_ns if sys.platform == "win32" else time.monotonic_ns
-"""The clock of every record. Windows' monotonic clock advances only every 16 ms."""
 
 
 def create(header: ring.Header, folder: str | None) -> mmap.mmap:
@@ -79,10 +78,26 @@ def running_rings() -> Iterator[tuple[int, str]]:
                 yield int(path.split("/")[2]), path  # a link's mode distinguishes a writer from a collector
 
 
-def is_locked(descriptor: int) -> bool:
-    """Return whether the creator of a ring or folder still holds its lock. On Windows this is always true."""
-    if sys.platform == "win32":
-        return True
+def has_writer(descriptor: int, pid: int) -> bool:
+    """Return whether the program that created a ring is still running."""
+    return _is_running_on_windows(pid) if sys.platform == "win32" else _is_locked(descriptor)
+
+
+def _is_running_on_windows(pid: int) -> bool:
+    assert sys.platform == "win32"
+    try:
+        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    try:
+        return _winapi.WaitForSingleObject(process, 0) == _winapi.WAIT_TIMEOUT
+    finally:
+        _winapi.CloseHandle(process)
+
+
+def _is_locked(descriptor: int) -> bool:
+    """Return whether the creator of a ring or folder still holds its lock."""
+    assert sys.platform != "win32"
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
@@ -101,7 +116,7 @@ def _remove_abandoned_folders(parent: str) -> None:
     # The file "locked" distinguishes a folder whose lock was released from one that is not locked yet.
     for marker in glob.glob(os.path.join(glob.escape(parent), f"{_FOLDER_PREFIX}*", "locked")):
         with contextlib.suppress(OSError), _open_folder(os.path.dirname(marker)) as descriptor:
-            if os.fstat(descriptor).st_uid == os.geteuid() and not is_locked(descriptor):
+            if os.fstat(descriptor).st_uid == os.geteuid() and not _is_locked(descriptor):
                 shutil.rmtree(os.path.dirname(marker))
 
 

@@ -61,7 +61,7 @@ class RingReader:
     @property
     def state(self) -> int | None:
         """Return `ring.OPEN`, `ring.CLOSED` or `ring.FAILED`, or None if the program died with the loop open."""
-        alive = memory.is_locked(self._descriptor)
+        alive = memory.has_writer(self._descriptor, self.pid)
         state: int = ring.STATUS.unpack(self._copy(_STATUS))[1]
         return state if alive or state != ring.OPEN else None
 

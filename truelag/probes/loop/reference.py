@@ -17,8 +17,8 @@ from truelag.core.units import SECOND
 from truelag.core.validation import Rule, in_range
 from truelag.probes.loop import memory
 from truelag.probes.loop.collector import COLLECT_EVERY_S, Collector
-from truelag.probes.loop.memory import now_ns
 from truelag.probes.loop.writer import Loop
+from truelag.system.clocks import now_ns
 from truelag.system.pacing import schedule
 from truelag.system.worker import Parent, Worker
 from truelag.wire import ring

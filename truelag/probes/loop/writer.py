@@ -16,8 +16,8 @@ from truelag.core.errors import TruelagError, TruelagWarning
 from truelag.core.files import PathLike
 from truelag.core.units import MISSING, to_ns
 from truelag.probes.loop import memory
-from truelag.probes.loop.memory import now_ns
 from truelag.system.barrier import STORES_KEEP_ORDER, order_accesses
+from truelag.system.clocks import MONOTONIC_IS_COARSE, ProgramClock, now_ns
 from truelag.wire import ring
 from truelag.wire.ring import RECORDS_AT, TICK
 
@@ -78,6 +78,7 @@ class Loop:
             from truelag.probes.loop.sidecar import share
 
             folder, self._release = share(output, force=force)
+        self._to_own_clock: Callable[[int], int] = ProgramClock().convert if MONOTONIC_IS_COARSE else int
         self._thread = _this_thread.id
         owner_ids = os.getpid(), self._thread
         header = ring.Header(ring.VERSION, ring.CAPACITY, period_ns, deadline_ns, now_ns(), *owner_ids, name)
@@ -100,12 +101,13 @@ class Loop:
         """Record the start of a cycle.
 
         `planned_ns` is the `time.monotonic_ns()` that it was planned for: by default, one period after the last tick.
+        On Windows it may also be a `time.perf_counter_ns()`, which is finer there before Python 3.13.
         """
         time_ns = now_ns()
         if _this_thread.id is not self._thread:
             self._thread = _this_thread.id
             ring.THREAD.pack_into(self._memory, ring.THREAD_AT, self._thread)
-        planned_ns = MISSING if planned_ns is None else int(planned_ns)
+        planned_ns = MISSING if planned_ns is None else self._to_own_clock(planned_ns)
         stamp, offset = next(self._claims)  # `_write`, inlined for speed
         _pack(self._memory, offset, TICK, next(self._cycles), time_ns, planned_ns, stamp)
 
