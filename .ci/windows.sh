@@ -22,9 +22,9 @@ unshare -Urn sh -c 'wine winecfg -v win10 && wineserver -k; wineserver -w' >"$fo
 micromamba create -q -y -p "$folder/cpython" --platform win-64 -c conda-forge "python=$version" >/dev/null
 rm -rf "$folder/cpython/lib" # pip, in Linux's layout. To Windows, this folder and Lib have one name
 # numpy 1's default integer has 32 bits on Windows, so it is the harder case. Wine 8 cannot load numpy 2, or the
-# pydantic of a later typer.
+# pydantic that the latest typer needs.
 "${UV:-uv}" pip install -q --python python3 --python-platform windows --python-version "$version" \
-  --target "$folder/cpython/Lib/site-packages" -e . numpy==1.26.4 typer==0.31.1 "$@"
+  --target "$folder/cpython/Lib/site-packages" -e . numpy==1.26.4 "$(grep ^typer== .ci/oldest.txt)" "$@"
 wait $!
 test -s "$WINEPREFIX/system.reg" || { cat "$folder/wine.log"; exit 1; }
 

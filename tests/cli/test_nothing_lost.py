@@ -14,7 +14,7 @@ from labs import lasting, on_loopback, probes, toml
 from support import ROOT, TRUELAG, cli, recorded, reflecting, refusal, wait_until
 
 import truelag
-from truelag.core.files import lock_folder
+from truelag.core.folder_lock import lock_folder
 from truelag.core.recording import RunWriter, check_output
 from truelag.lab.watch.store import Store
 

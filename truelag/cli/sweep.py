@@ -130,7 +130,8 @@ def _find_checkpoints(
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """Keep a second sweep out of the folder. A folder that was made for this and stays empty is removed."""
-    from truelag.core.files import lock_folder, wrap_os_errors
+    from truelag.core.files import wrap_os_errors
+    from truelag.core.folder_lock import lock_folder
 
     is_new = not folder.exists()
     with contextlib.ExitStack() as stack:

@@ -16,9 +16,6 @@ from typing import Any, Iterator, Union
 from truelag.core.errors import TruelagError
 from truelag.core.limits import MAX_TEXT_BYTES, MB, parse_json
 
-if sys.platform != "win32":
-    import fcntl
-
 PathLike = Union[str, "os.PathLike[str]"]
 
 _AS_WINDOWS_1252 = "truelag.windows-1252"
@@ -26,7 +23,7 @@ _UTF_8_MULTIBYTE = re.compile(rb"[\xc2-\xf4][\x80-\xbf]")
 _MAX_STRETCH_BYTES = 4096
 _NUMBERS_PER_LINE = 40
 _DRAFT = re.compile(r"\..+\.\d+\.part")
-_LOCK_PATIENCE_S = 0.5  # the collector of a program that was just killed holds its lock for a moment longer
+_READER_PATIENCE_S = 2
 
 _SYSTEM_LIMITS = {
     errno.EMFILE: "Raise the limit of open files, with `ulimit -n`.",
@@ -110,45 +107,25 @@ def replace_file(path: PathLike, content: str | bytes, *, mode: int = 0o666) -> 
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            _rename(draft, target)
         finally:
             draft.unlink(missing_ok=True)
         sync_folder(target.parent)
 
 
+def _rename(draft: Path, target: Path) -> None:
+    """Put a file in another's place. Windows refuses while a reader or a virus scanner has either open, so wait."""
+    deadline = time.monotonic() + (_READER_PATIENCE_S if sys.platform == "win32" else 0)
+    while time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(0.01)
+    return os.replace(draft, target)
+
+
 def is_empty_folder(folder: Path) -> bool:
     """Return whether a folder is absent, or holds only the drafts that `replace_file` leaves when it is killed."""
     return not folder.exists() or (folder.is_dir() and all(_DRAFT.fullmatch(one.name) for one in folder.iterdir()))
-
-
-@contextlib.contextmanager
-def lock_folder(folder: PathLike, refusal: str) -> Iterator[None]:
-    """Hold an existing folder's lock, or raise `refusal` if another writer holds it.
-
-    The system releases the lock however its holder ends. Windows and some file systems have no such locks, and there
-    this does nothing.
-    """
-    if sys.platform == "win32":
-        yield
-        return
-    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_PATIENCE_S
-    try:
-        while not _try_lock(descriptor):
-            if time.monotonic() > deadline:
-                raise TruelagError(f"{folder}: {refusal}")
-            time.sleep(0.02)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _try_lock(descriptor: int) -> bool:
-    """Lock a file where the file system can, and return False only if another holds the lock."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
-    return True
 
 
 def append_line(path: Path, line: str) -> None:

@@ -27,12 +27,12 @@ from truelag.core.files import (
     PathLike,
     format_document,
     is_empty_folder,
-    lock_folder,
     read_text,
     replace_file,
     sync_folder,
     wrap_os_errors,
 )
+from truelag.core.folder_lock import lock_folder
 from truelag.core.limits import MAX_STREAMS, parse_json
 from truelag.core.version import __version__
 

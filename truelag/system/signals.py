@@ -1,4 +1,4 @@
-"""Turn Ctrl-C and SIGTERM into a request to stop."""
+"""Turn Ctrl-C, SIGTERM and Windows' Ctrl-Break into a request to stop."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import sys
 import threading
 from typing import Iterator
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *((signal.SIGBREAK,) if sys.platform == "win32" else ()))
+
 
 class Stop(threading.Event):
     """Signal a request to finish. If `by_keyboard` is true, it was a Ctrl-C that has reached our children too."""
@@ -18,14 +20,14 @@ class Stop(threading.Event):
 
 @contextlib.contextmanager
 def stop_on_signals() -> Iterator[Stop]:
-    """Yield an event that Ctrl-C or SIGTERM sets, instead of ending the program."""
+    """Yield an event that any of `STOP_SIGNALS` sets, instead of ending the program."""
     stop = Stop()
 
     def handle(number: int, _: object) -> None:
-        stop.by_keyboard = number == signal.SIGINT and _is_in_foreground()
+        stop.by_keyboard = number != signal.SIGTERM and _is_in_foreground()
         stop.set()
 
-    previous_handlers = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    previous_handlers = {number: signal.signal(number, handle) for number in STOP_SIGNALS}
     try:
         yield stop
     finally:

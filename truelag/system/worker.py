@@ -10,7 +10,8 @@ The protocol uses the two pipes that the child is given as standard input and ou
   login script or a `sitecustomize` module.
 
 Before it writes the mark, the child moves both pipes to private descriptors. From then on, libraries and subprocesses
-find the standard input empty, and their standard output goes to standard error.
+find the standard input empty, and their standard output goes to standard error. On Windows, importing numpy would
+otherwise hang: its libraries inspect the standard input, and that waits for the thread which is reading the pipe.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ from typing import IO, Any, Callable, Iterator, Mapping, NoReturn
 
 from truelag.core.errors import TruelagError
 from truelag.core.limits import MAX_MESSAGE_BYTES, MB
+from truelag.system.signals import STOP_SIGNALS
 
 _START_MARK = b"truelag worker started\n"
 _FRAME_HEADER = struct.Struct("<cI")  # kind, length of the payload
@@ -39,7 +41,7 @@ _STDIN, _STDOUT, _STDERR = range(3)
 
 # The child ignores signals: they reach the whole process group, and the parent decides what they mean.
 _BOOTSTRAP = (
-    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); signal.signal(signal.SIGTERM, signal.SIG_IGN); "
+    f"import signal, sys; [signal.signal(number, signal.SIG_IGN) for number in {list(map(int, STOP_SIGNALS))}]; "
     "sys.path[:] = [path for path in sys.path if path]; sys.path.insert(int(sys.argv[2]), sys.argv[1]); "
     "from truelag.system.worker import serve; serve()"
 )

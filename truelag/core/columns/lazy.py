@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import mmap
+import sys
 import weakref
 from collections import Counter
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence, Union
@@ -396,6 +397,6 @@ def _copy_and_unmap(part: Array, file: mmap.mmap) -> Array:
     while sum(_mapped_spans.values()) > _MAX_MAPPED:
         reference, start = oldest = next(iter(_mapped_spans))
         length = _mapped_spans.pop(oldest, 0)
-        if (old_file := reference()) is not None:
+        if (old_file := reference()) is not None and sys.platform != "win32":  # Windows trims them by itself
             old_file.madvise(mmap.MADV_DONTNEED, start, length)
     return copy

@@ -17,11 +17,11 @@ from truelag.core.files import (
     append_line,
     format_document,
     is_empty_folder,
-    lock_folder,
     read_document,
     replace_file,
     wrap_os_errors,
 )
+from truelag.core.folder_lock import lock_folder
 from truelag.core.recording import run_files
 
 WATCH_FORMAT = 1

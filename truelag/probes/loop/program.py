@@ -21,10 +21,15 @@ from truelag.system.signals import Stop
 
 _GRACE_S = 15  # between one signal and the next
 _SELF_EXIT_S = 1  # the time that a program gets to exit, in case it received the same signal as we did
+# The statuses of a program that Ctrl-C or SIGTERM has ended. On Windows, `os.kill` sets the status to its number.
+_INTERRUPTED = (0xC000013A, signal.SIGTERM) if sys.platform == "win32" else (128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
 class Program:
-    """Start a program. When its time is up, send it and its descendants SIGINT, then SIGTERM, then SIGKILL."""
+    """Start a program. When its time is up, send it and its descendants SIGINT, then SIGTERM, then SIGKILL.
+
+    Windows cannot send Ctrl-C to one program alone, so there they are ended at once.
+    """
 
     def __init__(
         self,
@@ -51,7 +56,7 @@ class Program:
         """Return the exit status as a shell would, or 0 if a requested SIGINT or SIGTERM ended the program."""
         code = self._process.returncode
         status = 128 - code if code < 0 else code
-        return 0 if self.should_end and status - 128 in (signal.SIGINT, signal.SIGTERM) else status
+        return 0 if self.should_end and status in _INTERRUPTED else status
 
     @property
     def outcome(self) -> str:
