@@ -23,7 +23,11 @@ MARKERS = (
     "alone: no other test may run beside it, so `make test-alone` runs it",
     "slow: takes seconds of CPU, so `make test-slow` runs it",
     "dependencies: leans on other libraries, so CI also runs it with their oldest versions",
+    "linux: needs Linux, and is skipped elsewhere",
+    "posix: needs signals, terminals, permissions or a shell as POSIX has them, and is skipped on Windows",
 )
+SYSTEMS = {"linux": (sys.platform == "linux", "needs Linux"), "posix": (os.name == "posix", "needs a POSIX system")}
+"""For each marker of a system, whether this is one, and the reason to skip if not."""
 EXTRA_FIXTURES = {"browser", "clang", "extra", "namespace", "promtool", "python38", "ros_python", "torch"}
 """A test that uses one of these is marked `extra`."""
 DEPENDENCY_TESTS = (
@@ -51,6 +55,9 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("extra")
         if item.nodeid.startswith(DEPENDENCY_TESTS):
             item.add_marker("dependencies")
+        for marker, (is_here, reason) in SYSTEMS.items():
+            if item.get_closest_marker(marker) and not is_here:
+                item.add_marker(pytest.mark.skip(reason=reason))
     if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
         config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
         items[:] = [item for item in items if "corpus" not in item.fixturenames]

@@ -6,7 +6,6 @@ import functools
 import gzip
 import json
 import lzma
-import resource
 import shutil
 import sqlite3
 import struct
@@ -37,6 +36,8 @@ def capped():
     """Return the `setup` that limits a command's address space."""
     if sys.platform != "linux":
         pytest.skip("needs Linux")
+    import resource
+
     return [functools.partial(resource.setrlimit, resource.RLIMIT_AS, (MAX_ADDRESS_SPACE,) * 2)]
 
 

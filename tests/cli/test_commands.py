@@ -1,7 +1,6 @@
 """Run the commands as a user does, on good input and on bad."""
 
 import os
-import pty
 import re
 import subprocess
 
@@ -98,7 +97,7 @@ def test_names_from_files_are_not_markup_and_any_terminal_will_do(tmp_path):
 
 
 def test_a_terminal_shows_progress_and_figures_so_far(tmp_path):
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     with reflecting() as reflector:
         command = [*TRUELAG, "probe", str(reflector.address), "--duration", "2s", "-o", tmp_path / "run"]
         subprocess.run(

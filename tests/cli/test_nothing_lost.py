@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 
 import chains
 import motions
@@ -18,7 +17,7 @@ from truelag.core.folder_lock import lock_folder
 from truelag.core.recording import RunWriter, check_output
 from truelag.lab.watch.store import Store
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+pytestmark = pytest.mark.linux
 
 STORED = ROOT / "tests/formats/run-1"
 REPLACERS = {

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 import sys
 from pathlib import Path
 from random import Random
@@ -22,7 +21,7 @@ from truelag.lab.agent.keys import read_keys
 from truelag.lab.watch.alerts import Alerts
 from truelag.lab.watch.store import Store
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+pytestmark = pytest.mark.linux
 
 CHAIN = f"chain sensor policy motors --stages {chains.STAGES}"
 FILES = {
@@ -58,7 +57,7 @@ with truelag.Loop("arm", period=0.01) as loop:
         loop.tick()
         time.sleep(0.01)
 """
-KILLED = -signal.SIGKILL
+KILLED = -9  # SIGKILL
 
 
 @pytest.fixture(scope="module")

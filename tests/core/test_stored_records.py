@@ -132,7 +132,7 @@ print([[stream.delay_ns.tolist() for stream in run.values()] for run in runs])
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit of open files")
+@pytest.mark.posix
 def test_more_streams_than_open_files_are_written_and_read(tmp_path):
     printed = subprocess.run([sys.executable, "-c", MANY, tmp_path], capture_output=True, text=True, check=True).stdout
     assert json.loads(printed) == [[[number + 1] * 2 for number in range(200)]] * 3

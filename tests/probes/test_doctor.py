@@ -2,14 +2,13 @@
 
 import os
 import re
-import sys
 
 import pytest
 from support import cli, cli_json
 
 from truelag.probes.doctor import run_checks
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+pytestmark = pytest.mark.linux
 
 
 @pytest.mark.parametrize("tuned", [False, True])

@@ -105,7 +105,7 @@ def test_neither_memory_nor_a_copy_grows_with_payloads(write, monkeypatch):
     assert peak < len(data) / 1.5
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.posix
 @pytest.mark.parametrize("writer_exits", [True, False])
 def test_ctrl_c_ends_a_piped_capture_and_gives_its_results(writer_exits):
     data = pcap(steady_frames(2000))

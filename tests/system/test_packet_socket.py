@@ -1,7 +1,6 @@
 """Test the packet socket against the real kernel, with packets that the test itself sends inside a namespace."""
 
 import contextlib
-import fcntl
 import multiprocessing
 import os
 import socket
@@ -107,6 +106,8 @@ def test_any_has_each_interface_and_loopback_has_each_packet_once(inside):
 
 def capture_tunnel():
     with open("/dev/net/tun", "r+b", buffering=0) as tunnel:
+        import fcntl
+
         fcntl.ioctl(tunnel, 0x400454CA, struct.pack("16sH22x", b"tun0", 0x1001))  # TUNSETIFF, for bare IP
         shell("ip link set tun0 up")
         with contextlib.closing(PacketSocket("tun0", MAGIC)) as source:

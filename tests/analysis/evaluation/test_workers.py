@@ -174,7 +174,7 @@ def test_a_worker_with_other_files_is_refused(tmp_path, monkeypatch):
         results(None, {0: call}, jobs=1)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
+@pytest.mark.posix
 def test_a_signal_to_the_whole_process_group_is_a_stop_and_no_crash(tmp_path):
     PROFILE.save(tmp_path / "lab.json")
     (tmp_path / "walk.py").write_text("import os, signal\ndef run(profile, seed): os.killpg(0, signal.SIGTERM)")

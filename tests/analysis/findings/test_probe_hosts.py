@@ -147,7 +147,7 @@ while True:
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.linux
 def test_a_real_reflector_beside_busy_processes(start, tmp_path):
     on_one_core = ("taskset", "-c", max(os.sched_getaffinity(0)))
     reflector = start(*on_one_core, *TRUELAG, "reflect", "--listen", "127.0.0.1:0")

@@ -1,7 +1,6 @@
 """Test that throttling and the known timers are named where they fit, from the files that users have."""
 
 import socket
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -231,7 +230,7 @@ def tcp_requests(no_delay):
 
 
 @pytest.mark.alone  # other tests would make the kernel's timers late
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.linux
 def test_real_nagle_is_named_and_its_remedy_works():
     # A busy machine blurs the waits of one connection, so the least disturbed of several counts.
     with ThreadPoolExecutor(5) as pool:

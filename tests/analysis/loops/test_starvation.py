@@ -138,7 +138,7 @@ finally:
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.linux
 @pytest.mark.parametrize("remedy", ["", "chrt -f 50"][: 1 + MAY_USE_CHRT])
 def test_a_real_loop_beside_busy_processes(tmp_path, remedy):
     command = [*remedy.split(), sys.executable, "-c", BESIDE_BUSY_PROCESSES]

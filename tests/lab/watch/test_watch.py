@@ -4,7 +4,6 @@ import functools
 import itertools
 import json
 import os
-import pty
 import re
 import socket
 import subprocess
@@ -157,7 +156,7 @@ def test_it_ends_by_itself_if_asked(lab):
 
 @pytest.mark.slow
 def test_a_terminal_gets_a_live_table(lab):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command, shown = list(map(str, (*TRUELAG, *lab.arguments()))), b""
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env={**os.environ, "TERM": "xterm"}) as program:
         os.close(theirs)

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -28,8 +27,6 @@ from support import (
 )
 
 import truelag
-
-linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def probe(address, tmp_path, *options, rate=100, duration="1s", **cli_options):
@@ -74,7 +71,7 @@ class PlainReflector:
                     self.socket.sendto(bytes(reply) + data[44:], client)
 
 
-@linux
+@pytest.mark.linux
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
 @overlapped
 def test_kernel_stamps_at_all_four_points_lie_inside_the_programs(tmp_path, host):
@@ -92,7 +89,7 @@ def test_kernel_stamps_at_all_four_points_lie_inside_the_programs(tmp_path, host
     assert (run["rtt"].size_bytes, run.info["complete"]) == (1200, True)
 
 
-@linux
+@pytest.mark.linux
 @overlapped
 def test_a_slow_probe_fetches_each_follow_up_without_disturbing_the_count(tmp_path):
     with reflecting() as reflector:
@@ -102,7 +99,7 @@ def test_a_slow_probe_fetches_each_follow_up_without_disturbing_the_count(tmp_pa
     assert set(np.diff(wire.reflector_seq)) == {1}
 
 
-@linux
+@pytest.mark.linux
 def test_at_10_khz_every_probe_is_accounted_for(tmp_path, start):
     address = start(*TRUELAG, "reflect", "--listen", "127.0.0.1:0").address()
     overflows = buffer_overflows()

@@ -59,7 +59,7 @@ def test_two_reflectors_cannot_be_set_against_each_other():
     assert (other.answered, one.refused, one.answered) == (1, 1, 0)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.linux
 def test_the_reply_keeps_the_requests_dscp():
     with reflecting() as reflector, udp_socket() as client:
         client.setsockopt(0, socket.IP_TOS, 46 << 2)
@@ -68,7 +68,7 @@ def test_the_reply_keeps_the_requests_dscp():
         assert client.recvmsg(100, 100)[1] == [(0, socket.IP_TOS, bytes([46 << 2]))]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.linux
 def test_a_transmit_timestamp_that_waits_beside_the_next_request_is_sent():
     def has_request(listening):
         with contextlib.suppress(BlockingIOError):

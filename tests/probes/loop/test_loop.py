@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -224,7 +223,7 @@ for _ in range(500):
         ("", 0, set()),
         ("raise RuntimeError", 1, {"program-failed"}),
         ("with loop: 1 / 0", 1, {"program-failed"}),
-        ("os.killpg(0, signal.SIGKILL)", -signal.SIGKILL, {"program-failed"}),
+        ("os.killpg(0, signal.SIGKILL)", -9, {"program-failed"}),
         ("if os.fork() == 0: loop.tick(); loop.close(); sys.exit()\nos.wait()", 0, set()),
     ],
 )

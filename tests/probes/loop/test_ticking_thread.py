@@ -13,7 +13,7 @@ from support import cli
 import truelag
 from truelag.core.units import MISSING
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+pytestmark = pytest.mark.linux
 
 TICKS = 200
 # Each thread sleeps before each tick, which is one voluntary switch. The thread that opened the loop only waits.
