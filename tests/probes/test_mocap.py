@@ -58,6 +58,17 @@ def test_vicon_s_own_client_takes_the_test_server(extra):
         assert ("wand" not in bodies) == (20 <= round(1000 * bodies["g1"][2]) % 50 < 25)
 
 
+@pytest.mark.parametrize(
+    ("wanted", "first", "later"),
+    [({5, 26}, [5, 26], [5]), ({5, 26, vicon.CONTENTS}, [vicon.CONTENTS, 5, 26], [vicon.CONTENTS, 5])],
+)
+def test_the_test_server_sends_only_what_was_asked_for_and_has_changed(wanted, first, later):
+    with tracker() as server, socket.create_connection(server.address, 30) as client, client.makefile("rb") as stream:
+        client.sendall(vicon.offer(wanted) + vicon.request_push())
+        payloads = [stream.read(vicon.payload_length(stream.read(8))) for _ in range(3)]
+    assert [[kind for kind, _ in vicon.blocks(payload)] for payload in payloads] == [[vicon.OFFER], first, later]
+
+
 @overlapped
 def test_vicon_s_drops_stages_and_occlusions(tmp_path):
     with tracker() as server:
@@ -69,6 +80,7 @@ def test_vicon_s_drops_stages_and_occlusions(tmp_path):
     assert run["subject/wand"].lost.tolist() == np.isin(number % 50, (10, 11, *range(20, 25))).tolist()
     stages = {name: one["max_s"] for name, one in streams.items() if name.startswith("server")}
     assert stages == {"server": 0.0037, "server/Camera": 0.0025, "server/Data Processing": 0.0012}
+    assert streams["server"]["count"] == streams["frames"]["count"]  # though the server sent its latency only once
     assert (streams["frames"]["min_s"] < 1e-5, streams["frames"]["error_bound_s"]) == (True, None)
     assert {"above-floor", "occluded", "user-timestamps"} & codes(result["findings"]) == {"above-floor", "occluded"}
     budget = tmp_path / "budget.toml"

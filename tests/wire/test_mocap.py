@@ -39,13 +39,25 @@ def test_what_a_vicon_server_leaves_out_as_unchanged_is_kept():
     )
 
 
+def test_unchanged_poses_and_latencies_outlast_a_packet_with_no_frame():
+    decoder = vicon.Decoder()
+    whole = decoder.take(vicon_frame(7, hidden=True)[8:])
+    assert decoder.take(vicon.packet([(vicon.PING, bytes(8))])[8:]) is None
+    number = (vicon.FRAME_INFO, struct.pack("<I", 7))
+    contents = (vicon.CONTENTS, vicon.encode_contents({vicon.FRAME_INFO: 1}, [vicon.LATENCY, vicon.SEGMENTS]))
+    assert contents[1] == struct.pack("<6I", 1, 5, 1, 2, 9, 26)
+    assert decoder.take(vicon.packet([contents, number])[8:]) == whole._replace(number=8)
+    assert decoder.take(vicon.packet([number])[8:])[2:] == ({}, {"g1": False, "wand": False})
+
+
 def test_our_requests_are_those_of_vicon_s_client(corpus):
     with open(corpus / "mocap/vicon_sdk_client/client_packets.csv") as file:
         sent = [bytes.fromhex(row["hex"]) for row in csv.DictReader(file)]
     assert vicon.request_push() in sent
     decoder = vicon.Decoder()
     decoder.take(sent[2][8:])
-    assert (vicon.offer(decoder.offered), decoder.offered > vicon.NEEDED) == (sent[2], True)
+    assert vicon.offer(decoder.offered) == sent[2]
+    assert decoder.offered - {23, 39} == vicon.NEEDED  # the timecode and the frame rates are of no use to us
 
 
 @given(st.sampled_from([(3, 0), (3, 1), (4, 0), (4, 1), (4, 2)]), st.integers(0, 2**31 - 1), st.integers(10**9, 10**16))

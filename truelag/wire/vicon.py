@@ -15,7 +15,7 @@ PORT, UDP_PORT = 801, 51001
 HEAD = struct.Struct("<II")
 STREAM_INFO, SUBJECT_INFO, FRAME_INFO, SEGMENTS, LATENCY, PING = 1, 2, 5, 9, 26, 42
 OFFER, REQUEST_FRAME, CONTENTS = 100001, 100002, 100004
-NEEDED = frozenset((STREAM_INFO, SUBJECT_INFO, FRAME_INFO, SEGMENTS, LATENCY))
+NEEDED = frozenset((STREAM_INFO, SUBJECT_INFO, FRAME_INFO, SEGMENTS, LATENCY, CONTENTS))
 
 _PACKET, _MAX_PACKET_BYTES = 0x1A2B0001, 16 << 20
 _TICKS_PER_S = 135_000_000
@@ -42,6 +42,7 @@ class Decoder:
         self.offered: frozenset[int] | None = None
         self._period_ns = 0
         self._subjects: dict[int, str] = {}
+        self._present: set[int] = set()
         self._stages_ns: dict[str, int] = {}
 
     def take(self, payload: bytes) -> Frame | None:
@@ -70,10 +71,11 @@ class Decoder:
         except struct.error as error:
             raise ValueError("a block that is too short") from error
         self._subjects = subjects or self._subjects
-        self._stages_ns = stages_ns or (self._stages_ns if LATENCY in unchanged else {})
+        self._stages_ns = stages_ns or (self._stages_ns if LATENCY in unchanged or number is None else {})
+        self._present = present or (self._present if SEGMENTS in unchanged or number is None else set())
         if number is None:
             return None
-        seen = {name: subject in present for subject, name in self._subjects.items()}
+        seen = {name: subject in self._present for subject, name in self._subjects.items()}
         return Frame(number, self._period_ns, self._stages_ns, seen)
 
 
@@ -106,6 +108,13 @@ def offer(kinds: Iterable[int]) -> bytes:
     """Return a packet that lists kinds of block: those that a server offers, or those that a client wants."""
     kinds = sorted(kinds)
     return packet([(OFFER, struct.pack(f"<{len(kinds) + 1}I", len(kinds), *kinds))])
+
+
+def encode_contents(counts: Mapping[int, int], unchanged: Iterable[int]) -> bytes:
+    """Return the block that counts a packet's blocks by kind, and lists the kinds that are left out as unchanged."""
+    kinds = sorted(unchanged)
+    numbers = (len(counts), *(number for pair in sorted(counts.items()) for number in pair), len(kinds), *kinds)
+    return struct.pack(f"<{len(numbers)}I", *numbers)
 
 
 def request_push() -> bytes:
