@@ -134,6 +134,9 @@ def daemon_logs() -> list[bytes]:
         "61045 3600{n}.000 0.000006019 13.778 0.000351733 0.013380 6",
         "001122.fffe.334455-0 seq {n} RESPONSE MANAGEMENT CURRENT_DATA_SET\nstepsRemoved 1\noffsetFromMaster -4{n}.0",
         "Server: 10.0.0.1 (ntp)\nPoll interval: 32s (min: 32s; max 34min 8s)\nOffset: +1.{n}ms\nDelay: 2.5ms",
+        "ntp_system_leap_indicator 0\nntp_system_root_delay_seconds 0.01\nntp_system_root_dispersion_seconds 0.00{n}\n"
+        'ntp_system_stratum 3\nntp_source_unanswered_polls{{name="a"}} {n}\n'
+        'ntp_source_offset_seconds{{name="a"}} -0.00{n}\nntp_source_delay_seconds{{name="a"}} 0.002\n# EOF',
     )
     return [_six_lines(line) for line in lines]
 
@@ -255,9 +258,10 @@ def parquet_files() -> list[bytes]:
 
 
 def stamp_requests() -> list[bytes]:
-    """Return STAMP requests, unsigned and signed, in two sizes."""
+    """Return STAMP requests, unsigned and signed, in two sizes, and one of TWAMP Light."""
     codecs = stamp.Codec(), stamp.Codec(KEY.encode())
-    return [_request(codec, 0, size) for codec in codecs for size in (codec.smallest, 256)]
+    requests = [_request(codec, 0, size) for codec in codecs for size in (codec.smallest, 256)]
+    return [*requests, requests[0][:41]]
 
 
 def link_replies() -> list[bytes]:

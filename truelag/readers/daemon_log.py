@@ -14,12 +14,12 @@ from truelag.core.run import Run
 from truelag.readers.option_sets import CLOCK_LOG
 from truelag.readers.options import Options
 from truelag.readers.source import Source
-from truelag.timesync.daemons import chrony, linuxptp, ntpd, pmc, ptpd, timesyncd
+from truelag.timesync.daemons import chrony, linuxptp, ntpd, ntpd_rs, pmc, ptpd, timesyncd
 from truelag.timesync.daemons.common import clean_lines
 
 OPTIONS = CLOCK_LOG
 
-_FORMATS = (pmc, timesyncd, chrony, ntpd, ptpd, linuxptp)
+_FORMATS = (ntpd_rs, pmc, timesyncd, chrony, ntpd, ptpd, linuxptp)
 _NO_READING_REMEDIES = {
     pmc: "pmc got no answer: run it as root, with -s and -d as ptp4l has them",
     ptpd: "Give its statistics file as `ptpd -S FILE` writes it",

@@ -141,6 +141,7 @@ _DAEMON_REMEDIES = {
     "chronyd": "Check its servers with `chronyc sources -v`.",
     "ptp4l": "Check that the grandmaster runs, with the same domain and transport, and read ptp4l's log.",
     "ntpd": "Check its servers with `ntpq -p`.",
+    "ntpd-rs": "Check its servers with `ntp-ctl status`. With fewer than three, lower `minimum-agreeing-sources`.",
     "systemd-timesyncd": "Check its server with `timedatectl timesync-status`, or install chrony.",
 }
 

@@ -30,7 +30,7 @@ from truelag.timesync.daemons.status import Survey
 from truelag.timesync.stability import Stability, stability
 from truelag.timesync.sync_state import KERNEL, is_synchronised, synchronised_throughout
 
-_NTP_FORMATS = ("chrony", "ntpd", "timedatectl")
+_NTP_FORMATS = ("chrony", "ntpd", "ntpd-rs", "timedatectl")
 
 
 class OffsetStats(TypedDict):

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 # /proc truncates a process's name to 15 characters.
 _NAMES = {name[:15]: name for name in ("chronyd", "ptp4l", "phc2sys", "ntpd", "systemd-timesyncd")}
-_CHRONY_FILES = ("/etc/chrony/chrony.conf", "/etc/chrony.conf")
+_NAMES["ntp-daemon"] = "ntpd-rs"
+_DEFAULT_FILES = {"chronyd": ("/etc/chrony/chrony.conf", "/etc/chrony.conf"), "ntpd-rs": ("/etc/ntpd-rs/ntp.toml",)}
+_NTPD_RS_SOURCE = re.compile(r"""\[*["']?source["']?[]=]""")
 _PASSIVE_SERVOS = ("ntpshm", "refclock_sock", "nullf")
 
 
@@ -21,6 +23,12 @@ class Process(NamedTuple):
     arguments: list[str]
     configuration: list[list[str]]  # the words of each line
     unit: str | None = None  # the name of its systemd unit
+
+    @property
+    def config_file(self) -> str | None:
+        """Return the configuration file that the command line names, or None."""
+        arguments_only = self._replace(configuration=[])
+        return arguments_only.setting("config", "c") if self.name == "ntpd-rs" else arguments_only.setting("", "f")
 
     def flag_count(self, letter: str) -> int:
         """Return how often a one-letter option is given."""
@@ -43,6 +51,9 @@ class Process(NamedTuple):
         """Return whether the daemon is set to measure only, and to move no clock."""
         if self.name == "chronyd":
             return bool(self.flag_count("x") or self.flag_count("Q"))
+        if self.name == "ntpd-rs":  # with no source it only serves
+            lines = ["".join(line) for line in self.configuration]
+            return bool(lines) and not any(map(_NTPD_RS_SOURCE.match, lines))
         return self.setting("free_running") == "1" or self.setting("clock_servo", "E") in _PASSIVE_SERVOS
 
     @property
@@ -84,9 +95,9 @@ def running_daemons() -> list[Process]:
 def _read_process(name: str, folder: Path) -> Process:
     """Return the arguments, configuration and systemd unit of the process with this folder in /proc."""
     arguments = os.fsdecode((folder / "cmdline").read_bytes()).split("\0")[1:-1]
-    config_file = Process(name, arguments, []).setting("", "f")
-    lines = [word for word in arguments if " " in word]  # chronyd takes its configuration as arguments too
-    for path in [config_file] if config_file else _CHRONY_FILES if name == "chronyd" and not lines else ():
+    config_file = Process(name, arguments, []).config_file
+    lines = [word for word in arguments if " " in word and name == "chronyd"]  # it takes its configuration there too
+    for path in [config_file] if config_file else () if lines else _DEFAULT_FILES.get(name, ()):
         with contextlib.suppress(OSError):
             file = folder / "cwd" / path
             lines += file.read_text(errors="replace").splitlines() if file.is_file() else []

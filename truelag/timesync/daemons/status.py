@@ -13,7 +13,7 @@ from truelag.core.clock_log import LOCKED, LOST, REFERENCE, UNREADABLE, UNSYNCHR
 from truelag.core.findings import Finding
 from truelag.system.subprocesses import command_output
 from truelag.timesync import clock_findings
-from truelag.timesync.daemons import chrony, ntpd, pmc, timesyncd
+from truelag.timesync.daemons import chrony, ntpd, ntpd_rs, pmc, timesyncd
 from truelag.timesync.daemons.common import clean_lines
 from truelag.timesync.daemons.discovery import Process, running_daemons
 from truelag.timesync.sync_state import KERNEL, is_synchronised
@@ -196,9 +196,21 @@ def _query_ntpd(process: Process) -> Status:
     )
 
 
+def _query_ntpd_rs(process: Process) -> Status:
+    command = ["ntp-ctl", "status", "-f", "prometheus", *(["-c", process.config_file] if process.config_file else [])]
+    hint = "Set `observation-path` under [observability] in its ntp.toml, and let this user open that socket."
+    return _latest_status(process.name, _query(command, ntpd_rs.read), "ntp-ctl", hint)
+
+
 def _query_timesyncd(process: Process) -> Status:
     hint = "`timedatectl timesync-status` gave no answer."
     return _latest_status(process.name, _query(["timedatectl", "timesync-status"], timesyncd.read), "timedatectl", hint)
 
 
-_QUERIES = {"chronyd": _query_chrony, "ptp4l": _query_ptp4l, "ntpd": _query_ntpd, "systemd-timesyncd": _query_timesyncd}
+_QUERIES = {
+    "chronyd": _query_chrony,
+    "ptp4l": _query_ptp4l,
+    "ntpd": _query_ntpd,
+    "ntpd-rs": _query_ntpd_rs,
+    "systemd-timesyncd": _query_timesyncd,
+}
