@@ -16,6 +16,9 @@ import pytest
 from support import ROOT, cli, cli_json, codes, reflecting
 
 import truelag
+from truelag.probes import doctor
+from truelag.system import packet_socket, perf_events, udp
+from truelag.timesync.daemons import status
 
 pytestmark = pytest.mark.extra
 
@@ -169,6 +172,26 @@ def test_the_header_is_recorded_from_this_machine(build, tmp_path, source, compi
     built = build(source, compiler=program(f"aarch64-linux-gnu-{compiler}"), flags=[f"-std={standard}", "-static"])
     cli("record", "-o", tmp_path / "run", "--", program("qemu-aarch64"), built)
     check_loop(tmp_path / "run")
+
+
+def test_the_numbers_and_layouts_that_qemu_cannot_try_are_those_of_the_arm_kernels_headers(build):
+    facts = {
+        "SYS_perf_event_open": perf_events._SYSTEM_CALLS["aarch64"],
+        "PERF_EVENT_IOC_SET_OUTPUT": perf_events._SET_OUTPUT,
+        "offsetof(struct perf_event_mmap_page, data_head)": perf_events._HEAD * 8,
+        "SO_TIMESTAMPING": udp._SO_TIMESTAMPING,
+        "3 * sizeof(struct timespec)": udp._TIMESPECS.size,
+        "SO_TIMESTAMPNS": packet_socket._SO_TIMESTAMPNS,
+        "SO_ATTACH_FILTER": packet_socket._SO_ATTACH_FILTER,
+        "SIOCGIFFLAGS": packet_socket._SIOCGIFFLAGS,
+        "SIOCETHTOOL": doctor._SIOCETHTOOL,
+        "offsetof(struct timex, status) + sizeof(int)": status._TIMEX.size,
+    }
+    headers = ("stddef", "sys/syscall", "sys/socket", "sys/timex", "linux/perf_event", "linux/sockios")
+    lines = [f"#include <{header}.h>" for header in headers]
+    lines += [f'_Static_assert({fact} == {value}, "{fact}");' for fact, value in facts.items()]
+    build("\n".join(lines), compiler=program("aarch64-linux-gnu-gcc"), flags=["-c"])  # fails on a false assertion
+    assert perf_events.RING_BYTES % 65536 == packet_socket._BLOCK_BYTES % 65536 == 0  # ARM's largest page
 
 
 def test_the_header_clears_the_stamp_then_has_a_barrier_then_writes_the_fields_then_releases_the_stamp(build):
