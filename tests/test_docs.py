@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 
@@ -15,6 +16,8 @@ from truelag.injectors import DelayLine
 PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 MANUAL = "\n".join(PAGES.values())
 README = PAGES[ROOT / "README.md"]
+SYMPTOMS = PAGES[ROOT / "docs/symptoms.md"]
+SOURCE = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "truelag").rglob("*.py"))
 REFRESH = runpy.run_path(ROOT / "docs/refresh.py")
 
 
@@ -76,8 +79,7 @@ def test_every_flag_and_finding_is_explained():
     flags = {flag for flag in flags if flag.startswith("--")}
     commands = PAGES[ROOT / "docs/commands.md"]  # its generated lists name every flag, and explain none
     prose = MANUAL.replace(commands, re.sub(r"(?m)^\| \[`.*|`READING` stands for .*", "", commands))
-    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "truelag").rglob("*.py"))
-    codes = {f"`{code}`" for code in re.findall(r'Finding\(\s*"([a-z-]+)"', source)}
+    codes = {f"`{code}`" for code in re.findall(r'Finding\(\s*"([a-z-]+)"', SOURCE)}
     assert len(flags) > 20 < len(codes)
     assert [name for name in flags | codes if name not in prose] == []
 
@@ -98,3 +100,25 @@ def test_the_profile_in_the_manual_loads(write):
 def test_the_example_runs():
     command = [sys.executable, "examples/replay.py", "configs/profiles/wifi-like.json", "action"]
     assert "p50 15 ms" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+
+
+def test_every_command_in_the_manual_parses():
+    """Parse the commands of each shell block, and the whole commands that the symptoms give in their text."""
+    blocks = re.findall(r"(?s)```(?:sh|console)\n(.*?)```", MANUAL)
+    lines = re.findall(r"(?m)^[ $]*truelag (.*)", "".join(blocks).replace("\\\n", ""))
+    lines += re.findall(r"`truelag (\w+ \S*[./][^`]*)`", SYMPTOMS)
+    assert len(lines) > 100
+    for line in lines:
+        words = shlex.split(re.sub(r" [>&].*|\$\(.*?\)", "", line), comments=True)
+        try:
+            REFRESH["JOBS"].commands[words[0]].make_context(words[0], words[1:])
+        except Exception as error:
+            pytest.fail(f"truelag {line}: {error!r}")
+
+
+def test_the_symptoms_quote_real_output_and_are_all_in_the_index():
+    quotes = re.findall(r"(?<!\S)\*(\w[^*]+)\*", SYMPTOMS)
+    assert len(quotes) > 10
+    assert [quote for quote in quotes if quote not in SOURCE] == []
+    index = re.findall(r"(?m)^\|[^|]*\| \[.*\]\(#(.*)\) \|$", SYMPTOMS.partition("\n## ")[0])
+    assert index == [anchor_of(heading) for heading in re.findall(r"(?m)^### (.*)", SYMPTOMS)]
