@@ -35,7 +35,7 @@ def commands(text):
 def usage(command):
     options = [one for one in command.params if one not in command.arguments]
     words = [flag(one) for one in sorted(options, key=lambda one: not one.required)]
-    flags = " ".join(words).replace(" ".join(map(flag, READING)), "[READING]")
+    flags = " ".join(words).replace(" ".join(map(flag, READING)), "[READING]").replace("|", "\\|")
     arguments = " ".join(one.metavar for one in command.arguments)
     return f"{flags} {arguments}" if arguments.startswith("--") else f"{arguments} {flags}".strip()
 

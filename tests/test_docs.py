@@ -122,3 +122,11 @@ def test_the_symptoms_quote_real_output_and_are_all_in_the_index():
     assert [quote for quote in quotes if quote not in SOURCE] == []
     index = re.findall(r"(?m)^\|[^|]*\| \[.*\]\(#(.*)\) \|$", SYMPTOMS.partition("\n## ")[0])
     assert index == [anchor_of(heading) for heading in re.findall(r"(?m)^### (.*)", SYMPTOMS)]
+
+
+def test_the_rows_of_a_table_have_the_same_number_of_cells():
+    """GitHub splits a row at every bar that is not escaped, even in code, and drops the extra cells."""
+    for path, text in PAGES.items():
+        for table in re.findall(r"(?m)(?:^\|.*\n)+", text):
+            heading, *rows = table.replace("\\|", "").splitlines()
+            assert [row for row in rows if row.count("|") != heading.count("|")] == [], path.name
