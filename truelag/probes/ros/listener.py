@@ -15,7 +15,7 @@ from truelag.core.findings import Finding
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.probes.base import Feed
 from truelag.probes.ros.node import Node, TopicOffer, find_field_offsets
-from truelag.wire.ros import TRANSFORM_TYPES, ChildFrames, FieldOffsets
+from truelag.wire.ros import TRANSFORM_TYPES, ChildFrames, FieldOffsets, read_stamp
 
 DISCOVERY_NS = 10 * SECOND
 """The time that the first message may take to arrive."""
@@ -100,12 +100,9 @@ class _Listener:
             for data, received_ns, published_ns, seq in self._node.take(topic.subscription):
                 if name not in self._types and not self._add_topic(name, topic.offer):
                     continue
-                byte_order, stamp_ns, tick = "<" if data[1] % 2 else ">", MISSING, MISSING
-                if stamp_at and len(data) >= stamp_at + 8:
-                    seconds, ns = struct.unpack_from(f"{byte_order}iI", data, stamp_at)
-                    stamp_ns = seconds * SECOND + ns
+                stamp_ns, tick = read_stamp(data, stamp_at) if stamp_at else MISSING, MISSING
                 if tick_at and abs(len(data) - topic.empty_size) < 4:  # some middlewares pad to whole words
-                    (tick,) = struct.unpack_from(f"{byte_order}I", data, tick_at)
+                    (tick,) = struct.unpack_from("<I" if data[1] % 2 else ">I", data, tick_at)
                 if name in self._frames:
                     tick = self._frame_index(name, data)
                 if received_ns < earliest_ns:
@@ -127,6 +124,8 @@ class _Listener:
                 message = f"In ROS domain {domain} there is {unknown_name_message('topic', pattern, known[:40])}"
             else:
                 message = f"Nothing was received on {pattern}. Check that it is being published."
+                if fnmatch.filter(self._topics, pattern):
+                    message += " If it is, check that both ends have the same definition of its type."
             if not fnmatch.filter(feed.notes, pattern):
                 feed.notes[pattern] = Finding("not-recorded", "warning", message)
         if feed.began_ns is None:

@@ -14,12 +14,12 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.units import MISSING
-from truelag.wire.ros import CDR_PREFIX, TRANSFORM_OFFSETS, TRANSFORM_TYPES, FieldOffsets
+from truelag.wire.ros import TRANSFORM_OFFSETS, TRANSFORM_TYPES, FieldOffsets
+from truelag.wire.ros_fields import locate_fields
 
 DEPTH = 2000
 """The depth of each queue. A shallow one overflows between two polls, and the topic then seems slower than it is."""
 
-_HEADER_TYPE, _TIME_FIELDS = "std_msgs/Header", [("sec", "int32"), ("nanosec", "uint32")]
 _TICK_MARKER = 0x1A2B3C4D
 
 
@@ -130,15 +130,16 @@ def find_field_offsets(type_name: str) -> tuple[FieldOffsets, int]:
         message.tick = _TICK_MARKER
     empty = serialize_message(message)
     tick = empty.find(struct.pack("<I", _TICK_MARKER))
-    name, first = next(iter(fields.items()), ("", ""))
-    # Unitree's SportModeState begins with a stamp of its own type, which has the fields of a Time.
-    has_stamp = first == _HEADER_TYPE if name == "header" else name == "stamp" and _is_time(message.stamp)
-    return FieldOffsets(stamp=CDR_PREFIX if has_stamp else None, tick=tick if tick > 0 else None), len(empty)
+    return FieldOffsets(locate_fields(type_name, _fields_of).stamp, tick=tick if tick > 0 else None), len(empty)
 
 
-def _is_time(value: Any) -> bool:
-    """Return whether a field's value is a message of seconds and nanoseconds."""
-    return list(getattr(value, "get_fields_and_field_types", dict)().items()) == _TIME_FIELDS
+def _fields_of(type_name: str) -> list[tuple[str, str]]:
+    """Return the name and type of each field of a message type. rclpy leaves `msg` out of a nested type's name."""
+    full_name = type_name.replace("/", "/msg/") if type_name.count("/") == 1 else type_name
+    try:
+        return list(_message_class(full_name).get_fields_and_field_types().items())
+    except TruelagError:  # the parts of an action's messages are not in `msg`
+        return []
 
 
 def _message_class(type_name: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from rosbags.interfaces import Nodetype
@@ -21,16 +21,12 @@ from truelag.wire.ros import (
     FieldOffsets,
     begins_with_header,
 )
+from truelag.wire.ros_fields import locate_fields
 
 Types = dict[str, Any]
 """The constants and fields of each message type, by its name."""
 
-_MAX_DEFINITION_LENGTH, _MAX_FIELDS = 1 << 18, 5000
-_TIMING_FIELDS = {
-    "stamp": (("header.stamp.sec", "stamp.sec"), ("int32", "uint32")),
-    "seq": (("header.seq",), ("uint32",)),
-    "tick": (("tick",), ("uint32",)),
-}
+_MAX_DEFINITION_LENGTH = 1 << 18
 
 
 def find_field_offsets(channel: Channel, message: bytes) -> tuple[FieldOffsets, bool]:
@@ -43,12 +39,7 @@ def find_field_offsets(channel: Channel, message: bytes) -> tuple[FieldOffsets, 
     if channel.type in TRANSFORM_TYPES:
         return TRANSFORM_OFFSETS, False
     if types := load_types(channel):
-        fields = list(_fixed_fields(types, channel.type, channel.encoding == CDR))
-        found = {
-            what: next((offset for name, kind, offset in fields if name in names and kind in kinds), None)
-            for what, (names, kinds) in _TIMING_FIELDS.items()
-        }
-        return FieldOffsets(**found), False
+        return locate_fields(channel.type, functools.partial(_fields_of, types), channel.encoding), False
     if channel.type in KNOWN_OFFSETS:
         return KNOWN_OFFSETS[channel.type], False
     return FieldOffsets(stamp=CDR_PREFIX if channel.encoding == CDR and begins_with_header(message) else None), True
@@ -97,23 +88,13 @@ def _standard_types() -> Types:
     return dict(get_typestore(Stores.ROS2_JAZZY).fielddefs)
 
 
-def _fixed_fields(types: Types, name: str, is_cdr: bool) -> Iterator[tuple[str, str, int]]:
-    """Yield the name, type and byte offset of each number before the first field whose length varies."""
-    pending: list[tuple[Any, ...]] = [("", (Nodetype.NAME, name), 1)]
-    offset = 0
-    for _ in range(_MAX_FIELDS):
-        if not pending:
-            return
-        path, (node, what), count = pending.pop()
-        if node == Nodetype.ARRAY:
-            pending.append((f"{path}[]", *what))
-        elif node == Nodetype.NAME and what in types:
-            pending += [(path, (node, what), count - 1)] * (count > 1)
-            pending += [(f"{path}.{field}".lstrip("."), kind, 1) for field, kind in reversed(types[what][1])]
-        elif node == Nodetype.BASE and "string" not in what[0]:
-            size = int(re.sub(r"\D", "", what[0]) or 8) // 8
-            offset += -offset % size if is_cdr else 0
-            yield path, what[0], offset + CDR_PREFIX * is_cdr
-            offset += size * count
-        else:
-            return
+def _fields_of(types: Types, name: str) -> list[tuple[str, str]]:
+    """Return the name and type of each field of a message type, or nothing if it is not defined."""
+    return [(field, _type_text(*kind)) for field, kind in types[name][1]] if name in types else []
+
+
+def _type_text(node: Nodetype, what: Any) -> str:
+    """Return the text for a field's type as rosbags parsed it, like `float32[3]`."""
+    if node == Nodetype.ARRAY:
+        return f"{_type_text(*what[0])}[{what[1]}]"
+    return str(what if node == Nodetype.NAME else what[0] if node == Nodetype.BASE else "sequence")
