@@ -156,7 +156,7 @@ def test_a_simulated_recorder_s_log_is_not_compared_with_wall_times(tmp_path):
     run = truelag.load(write_mcap(tmp_path / "walk.mcap", messages))
     delays = {name: set(stream.delay_ns) for name, stream in run.items()}
     assert delays == {"/cmd": {10 * MS}, "/imu": {2 * MS}, "/imu:period": {10 * MS}, "/wall": {10 * MS}}
-    assert (codes(run.notes), warnings_of(run)) == ({"sim-time"}, set())
+    assert (codes(run.notes), warnings_of(run)) == ({"sim-time", "loss-unknown"}, set())
 
 
 @pytest.mark.parametrize("unset", ["recorder", "publisher", "sensor"])

@@ -1,6 +1,8 @@
 """Read bags in every format and compression, whole and damaged."""
 
+import collections
 import contextlib
+import itertools
 import re
 import shutil
 import sqlite3
@@ -52,7 +54,8 @@ def bags(tmp_path_factory):
 def test_every_kind_gives_the_same_delays_as_a_file_or_a_folder(bags, kind):
     for source in (bags[kind], bags[kind].parent):
         run = truelag.load(source)
-        assert (list(run), run.notes) == (["/point", "/point:period"], ())
+        assert list(run) == ["/point", "/point:period"]
+        assert codes(run.notes) == (set() if kind.startswith("ros1") else {"loss-unknown"})
         assert run["/point"].delay_ns.tolist() == DELAYS.tolist()
         assert run["/point"].sent_ns[0] == START_NS
         assert run["/point"].error_bound_s is None
@@ -105,7 +108,7 @@ def test_the_parts_of_a_split_bag_are_joined_and_a_missing_one_named(tmp_path, w
     write(zstandard.compress((tmp_path / "walk_0.mcap").read_bytes()), "walk_0.mcap.zstd")
     assert truelag.load(tmp_path)["/point"].delay_ns.tolist() == DELAYS[:480].tolist()
     metadata = write("relative_file_paths:\n" + "".join(f"  - walk_{at}.mcap\n" for at in range(13)), "metadata.yaml")
-    (note,) = truelag.load(metadata).notes
+    note, _ = truelag.load(metadata).notes
     assert "lists walk_12.mcap, which" in note.message
 
 
@@ -132,6 +135,33 @@ def test_without_a_counter_gaps_are_told_and_loss_is_unknown(tmp_path):
     assert "gaps" in codes(result.findings)
 
 
+@pytest.mark.parametrize("numbering", ["none", "by topic", "over all topics"])
+def test_a_humble_bag_s_loss_is_unknown_even_if_a_converter_numbered_it(tmp_path, numbering):
+    """Humble's recorder writes 0 for each number. `mcap convert` counts the messages that it writes."""
+    kept = [one for at, one in enumerate(MESSAGES) if at not in (7, 300, 301)]
+    messages = sorted(kept + [one._replace(topic="/slow") for one in MESSAGES[::50]], key=lambda one: one.received_ns)
+    counters = collections.defaultdict(itertools.count)
+    if numbering != "none":
+        messages = [one._replace(seq=next(counters[numbering == "by topic" and one.topic])) for one in messages]
+    result = cli_json("stats", write_mcap(tmp_path / "walk.mcap", messages))
+    for topic, count in (("/point", 497), ("/slow", 10)):
+        stats = result["streams"][topic]
+        assert (stats["count"], stats["lost"], stats["duplicates"], stats["reordered"]) == (count, None, None, 0)
+    (note,) = [one for one in result["findings"] if one["code"] == "loss-unknown"]
+    assert (note["severity"], "truelag probe dds://" in note["message"]) == ("info", True)
+
+
+def test_a_budget_on_a_humble_bag_s_loss_names_the_probe_that_can_count_it(bags, write):
+    budget = write('[streams."/point"]\nloss = "1%"\n', "budget.toml")
+    assert "truelag probe dds://" in cli("check", bags["sqlite3, None"], "--budget", budget, status=3).stdout
+
+
+def test_numbers_that_skip_show_loss_with_no_publish_times(tmp_path):
+    messages = [one._replace(seq=at) for at, one in enumerate(MESSAGES) if at not in (7, 300, 301)]
+    result = analyse(truelag.load(write_mcap(tmp_path / "walk.mcap", messages)))
+    assert (result.streams["/point"]["lost"], "loss-unknown" in codes(result.findings)) == (3, False)
+
+
 @pytest.mark.parametrize(
     "number",
     [
@@ -151,7 +181,10 @@ def test_two_publishers_counters_are_not_taken_for_loss(tmp_path, number):
 
 @pytest.mark.parametrize("counts", [False, True])
 def test_a_steady_topic_s_silence_leaves_stale_data_and_is_no_loss(tmp_path, counts):
-    messages = [one._replace(seq=counts * (at + 1)) for at, one in enumerate([*MESSAGES[:100], *MESSAGES[400:]])]
+    messages = [
+        one._replace(seq=at + 1, published_ns=one.received_ns - 10**6) if counts else one
+        for at, one in enumerate([*MESSAGES[:100], *MESSAGES[400:]])
+    ]
     result = analyse(truelag.load(bag := write_mcap(tmp_path / "walk.mcap", messages)))
     stats = result.streams["/point"]
     assert (stats["age"]["max_s"], stats["stalls"]["count"]) == (pytest.approx(3.01, abs=0.005), 1)

@@ -23,6 +23,7 @@ OTHER_PORT = (
 FRAGMENTS = "The samples lack IP fragments, which a filter by port drops: filter the capture by `udp`, or by host."
 CUT_SHORT = "Capture whole packets: `tcpdump -s 0`."
 ENCRYPTED = "Encrypted samples cannot be read: turn DDS Security off for the measurement, or probe with ros2:TOPIC."
+NUMBERS = "In ROS 2, `truelag probe dds://INTERFACE` on the subscriber's host reads them from the wire."
 NAMES = "DDS announces names only when two programs meet: start the capture first, and then the subscriber."
 
 

@@ -72,10 +72,10 @@ def derive_mocap(feed: RecordedFeed) -> list[Stream]:
     return mocap.streams_of(feed.tables, feed.origin, feed.details, feed.end_ns)
 
 
-def derive_topics(feed: RecordedFeed) -> list[Stream]:
-    """Return the streams of every ROS topic on which a message was received, in order of name."""
+def derive_topics(feed: RecordedFeed) -> list[Stream | Finding]:
+    """Return the streams of every ROS topic on which a message was received, in order of name, and the run's notes."""
     shared = {key: value for key, value in feed.details.items() if key not in ("types", "frames")}
-    frames_by_topic, streams = dict(feed.details.get("frames", {})), []
+    frames_by_topic, streams, is_numbered = dict(feed.details.get("frames", {})), [], False
     for topic, type_name in sorted(dict(feed.details["types"]).items()):
         if (table := feed.tables.get(tables.TOPIC + topic)) is not None and len(table):
             arrivals, notes = as_delivered(Arrivals(*(table[column] for column in tables.TOPIC_COLUMNS)), Qos())
@@ -83,4 +83,7 @@ def derive_topics(feed: RecordedFeed) -> list[Stream]:
             streams += topics.streams_of(
                 Topic(topic, arrivals, feed.origin, details, notes, frames, feed.wall_offset, feed.end_ns)
             )
-    return streams
+            is_numbered |= bool(arrivals.seq.max() > 0)
+    if is_numbered or not streams:
+        return [*streams]
+    return [*streams, topics.note_no_numbers("ROS 2 gave no sequence numbers, as on Humble or with Cyclone DDS")]

@@ -7,6 +7,7 @@ from typing import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from truelag.core import dds_limits
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.sequence import remove_backward_steps, with_losses
@@ -52,6 +53,11 @@ def streams_of(topic: Topic) -> list[Stream]:
         for suffix, one in extras.items()
         if len(one)
     ]
+
+
+def note_no_numbers(reason: str) -> Finding:
+    """Return the note for a recording of ROS 2 topics that has no sequence numbers, given why it has none."""
+    return Finding("loss-unknown", "info", f"Loss is unknown, since {reason}.").with_remedy(dds_limits.NUMBERS)
 
 
 def _frame_streams(topic: Topic, frames: Mapping[str, Ints]) -> Iterator[tuple[str, Stream]]:

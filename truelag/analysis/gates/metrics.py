@@ -11,6 +11,7 @@ import numpy as np
 from truelag.analysis.loops.recorded import RecordedLoop
 from truelag.analysis.loops.summary import overrun_stats, planned_clock_warnings
 from truelag.analysis.stats import summary
+from truelag.core import dds_limits
 from truelag.core.errors import UnknownNameError
 from truelag.core.imported_histogram import ImportedHistogram
 from truelag.core.run import Run
@@ -111,7 +112,8 @@ def _loss(stream: Stream, _: float | None) -> float:
         if any(note.code == "loss-unknown" and note.is_warning for note in stream.notes):  # which is shown too
             raise MetricUnavailable("Loss is unknown, since its evidence conflicts.")
         doubts = (note.message for note in stream.notes if note.code == "loss-unknown")
-        raise MetricUnavailable(next(doubts, "Loss is unknown: it needs sequence numbers."))
+        remedy = f" {dds_limits.NUMBERS}" if stream.info.topic and not stream.info.is_pooled else ""
+        raise MetricUnavailable(next(doubts, f"Loss is unknown: it needs sequence numbers.{remedy}"))
     return stream.loss_share
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from truelag.core.units import MISSING, SECOND, count_of, format_duration, forma
 from truelag.derive.arrivals import Arrivals, Topic, are_years_apart
 from truelag.derive.edge_silences import edge_silences
 from truelag.derive.outages import MIN_GAPS_FOR_PERIOD
-from truelag.derive.topics import streams_of
+from truelag.derive.topics import note_no_numbers, streams_of
 from truelag.derive.withholding import as_delivered
 from truelag.readers.bags.batch import Batch, Channel, integers_at
 from truelag.readers.bags.files import Bag
@@ -34,6 +34,8 @@ def read(bag: Bag, part: Part | None = None) -> Run:
         latched |= {channel.topic} if channel.is_latched else set()
         pieces[channel.topic].append(reader.read(channel, batch, rows))
     topics = {name: Arrivals(*map(np.concatenate, zip(*pieces.pop(name)))) for name in sorted(pieces)}
+    for name in _numbered_by_recorder({name: one for name, one in topics.items() if name not in reader.self_numbered}):
+        topics[name] = topics[name]._replace(seq=0 * topics[name].seq)
     began_ns = min(int(arrivals.received_ns.min()) for arrivals in topics.values())
     ended_ns = max(int(arrivals.received_ns.max()) for arrivals in topics.values())
     begin_ns, end_ns = (part or Part()).on_clock(began_ns)
@@ -80,10 +82,24 @@ def read(bag: Bag, part: Part | None = None) -> Run:
         raise part.empty_error(str(bag.source), ended_ns - began_ns)
     if not streams:
         raise TruelagError(f"{bag.source}: no topic has timing to tell. {message} Record for longer.")
-    info = part.describe(began_ns) if part else {ORIGIN_KEY: began_ns}
-    return Run(
-        str(bag.source), streams, info, [*run_notes, *[Finding("not-recorded", "info", message)] * bool(skipped)]
-    )
+    if skipped:
+        run_notes.append(Finding("not-recorded", "info", message))
+    unnumbered = {name for name, one in channels.items() if one.encoding == CDR and topics[name].seq.max() <= 0}
+    if any(stream.is_delay and stream.name in unnumbered for stream in streams):
+        run_notes.append(note_no_numbers("the bag does not keep the publishers' sequence numbers"))
+    return Run(str(bag.source), streams, part.describe(began_ns) if part else {ORIGIN_KEY: began_ns}, run_notes)
+
+
+def _numbered_by_recorder(topics: Mapping[str, Arrivals]) -> list[str]:
+    """Return the topics whose sequence numbers may only count the messages in the file, and so cannot show loss.
+
+    `mcap convert` numbers a bag in that way. Such numbers have no publish times beside them, and skip nothing, either
+    within a topic or over all topics.
+    """
+    numbers = {name: one.seq for name, one in topics.items() if one.seq.max() > 0 and not one.has_published}
+    if numbers and np.all(np.diff(np.sort(np.concatenate(list(numbers.values())))) == 1):
+        return list(numbers)
+    return [name for name, seq in numbers.items() if np.all(np.diff(seq) <= 1)]
 
 
 def _report_early_end(received_ns: Ints, began_ns: int, ended_ns: int) -> list[Finding]:
@@ -129,6 +145,7 @@ class TimeReader:
     def __init__(self) -> None:
         self._places: dict[Channel, FieldOffsets] = {}
         self.guessed: set[str] = set()  # the topics whose type is not defined
+        self.self_numbered: set[str] = set()  # the topics whose messages hold their own sequence number
         self.frames: dict[str, ChildFrames] = defaultdict(ChildFrames)  # by topic
 
     def read(self, channel: Channel, batch: Batch, rows: Ints) -> Arrivals:
@@ -136,6 +153,7 @@ class TimeReader:
         if channel not in self._places:
             self._places[channel], is_guess = find_field_offsets(channel, batch.message(rows[0]))
             self.guessed |= {channel.topic} if is_guess else set()
+            self.self_numbered |= set() if self._places[channel].seq is None else {channel.topic}
         places, starts, sizes = self._places[channel], batch.starts[rows], batch.sizes[rows]
 
         def read_uint32(place: int | None, further: int = 0) -> Ints:
