@@ -39,12 +39,12 @@ _HERE = "127.0.0.1"
 
 
 def reflect(data: bytes, _: Path) -> None:
-    """Pass a packet to the reflector, and check that no reply is longer than its request."""
+    """Pass a packet to the reflector, and check that its reply is as long, or has 44 bytes for TWAMP Light's 41."""
     for key in (None, KEY):
         link = _Link()
         with mock.patch.object(reflector.StampedSocket, "listening", lambda *_, link=link: link):
             reflector.Reflector(link.address, key=key)._answer(_datagram(data), NOW_NS)
-        assert [len(reply) for reply in link.sent] in ([], [len(data)])
+        assert [len(reply) for reply in link.sent] in ([], [44 if 41 <= len(data) < 44 else len(data)])
 
 
 def take_replies(data: bytes, _: Path) -> None:
@@ -141,6 +141,9 @@ class _Link:
         self.sent.append(data)
 
     def transmit_timestamps(self) -> list[tuple[object, int, int]]:
+        return []
+
+    def without_card_timestamp(self) -> list[object]:
         return []
 
     def _nothing(self, *_: object) -> None:

@@ -75,6 +75,13 @@ def test_stamps_survive_to_the_nanosecond_at_any_size_and_date(key, extra, now):
     assert reply[6:8] == (extended if size >= codec.full_size else (None, None))
 
 
+@pytest.mark.parametrize(("timestamps", "flags"), [("hardware", 0), ("kernel", 4), ("user", 12)])
+def test_a_request_states_the_timestamps_that_it_declines(timestamps, flags):
+    packet = request(Codec(timestamps=timestamps))
+    asked = Codec().decode_request(packet, NOW)
+    assert (packet[72], asked.wants_card, asked.wants_kernel) == (flags, timestamps == "hardware", timestamps != "user")
+
+
 def test_a_reflector_may_stamp_in_ptp_format():
     packet = bytearray(answer(Codec(), request(Codec(), 44)))
     packet[4:12] = packet[16:24] = (1_800_000_000 << 32 | 123).to_bytes(8, "big")
@@ -83,12 +90,12 @@ def test_a_reflector_may_stamp_in_ptp_format():
 
 
 @given(KEYS, st.binary(max_size=200), st.integers(0, 256))
-def test_no_reply_is_longer_than_its_request_and_none_is_answered_again(key, junk, genuine):
+def test_a_reply_is_as_long_as_its_request_but_for_twamp_light_and_is_not_answered_again(key, junk, genuine):
     codec = Codec(key)
     packet = request(codec)[:genuine] + junk
     codec.decode_reply(packet)
     if reply := answer(codec, packet):
-        assert len(reply) == len(packet)
+        assert len(reply) == (44 if len(packet) in (41, 42, 43) else len(packet))
         assert answer(codec, reply, NOW + 10**15) is None
 
 

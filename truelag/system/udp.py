@@ -172,6 +172,10 @@ class StampedSocket:
                 break
         return stamps
 
+    def without_card_timestamp(self) -> Ancillary:
+        """Return the ancillary data with which one packet is sent with no transmit timestamp from the card."""
+        return [(socket.SOL_SOCKET, _SO_TIMESTAMPING, _INT.pack(_TX_SOFTWARE))] if self._flags & _TX_HARDWARE else []
+
     def close(self) -> None:
         self.socket.close()
 

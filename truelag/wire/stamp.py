@@ -12,7 +12,9 @@ import struct
 from typing import NamedTuple
 
 from truelag.core.units import SECOND
+from truelag.wire import stamp_tlvs
 from truelag.wire.ntp import from_ntp, to_ntp
+from truelag.wire.stamp_tlvs import FOLLOW_UP, FOLLOW_UP_VALUE, HEADER, MAC_BYTES, MAGIC, TRUELAG, TRUELAG_VALUE, Tlv
 
 PORT = 8620
 MAX_PACKET_BYTES = 65507
@@ -21,24 +23,19 @@ UNMEASURED = 1 << 31
 
 _ERROR_UNKNOWN = 0x3FFF  # not synchronised, NTP format, the largest error that the field can state
 _SYNCHRONISED, _PTP_FORMAT = 0x8000, 0x4000
-_MAC_BYTES = 16
 _REPLY_WINDOW_S = 60
+# A TWAMP Light request that is padded to the size of its own reply. RFC 8762 answers it with 44 bytes. We answer no
+# shorter one, so that a forged sender gains at most three bytes.
+_TWAMP_BYTES = 41
 
-_TLV = struct.Struct("!BBH")  # flags, type, length
-_UNRECOGNISED = 0x80
-_PADDING, _FOLLOW_UP, _HMAC, _TRUELAG = 1, 7, 8, 248  # 248 is in the range for experiments
-_FOLLOW_UP_VALUE = struct.Struct("!IQB3x")  # reflector's sequence number, its transmit timestamp, and the method
 _SOFTWARE_STAMP = 2
-# Magic, flags, the program's and the card's receive timestamps, the card's previous transmit timestamp, and the wall
-# clock's offset from the raw clock.
-_TRUELAG_VALUE = struct.Struct("!4sB3xqqqq")
-_MAGIC = b"TLAG"
-_FETCH, _KERNEL_RECEIVE = 1, 2
+_FETCH, _KERNEL_RECEIVE, _NO_CARD, _NO_KERNEL = 1, 2, 4, 8  # the flags in truelag's own TLV
+_DECLINED = {"hardware": 0, "kernel": _NO_CARD, "user": _NO_CARD | _NO_KERNEL}
 
 # A reflector answers TLVs in place, so we know where ours are. It clears the flags of each that it has filled in.
 _ANSWERS = struct.Struct("!4sIQ4x8sB3xqqqq")
-_FOLLOW_UP_ANSWERED = _TLV.pack(0, _FOLLOW_UP, _FOLLOW_UP_VALUE.size)
-_TRUELAG_ANSWERED = _TLV.pack(0, _TRUELAG, _TRUELAG_VALUE.size) + _MAGIC
+_FOLLOW_UP_ANSWERED = HEADER.pack(0, FOLLOW_UP, FOLLOW_UP_VALUE.size)
+_TRUELAG_ANSWERED = HEADER.pack(0, TRUELAG, TRUELAG_VALUE.size) + MAGIC
 
 
 class Request(NamedTuple):
@@ -49,8 +46,11 @@ class Request(NamedTuple):
     error_estimate: int
     session: int
     fetch: bool  # only asks for the follow-up, and is not counted
-    packet: bytes
-    tlvs: dict[int, tuple[int, int]]  # by known type: the value's start and end, from the end of the base packet
+    wants_kernel: bool  # the sender accepts the kernel's timestamps
+    wants_card: bool  # it accepts the network card's, and the reply has room for them
+    tail: bytes
+    tlvs: list[Tlv]  # each with its flags in the reply
+    signature: tuple[int, int] | None  # where the tail has a valid HMAC
 
 
 class Arrival(NamedTuple):
@@ -89,20 +89,22 @@ class Reply(NamedTuple):
 class Codec:
     """Encode and decode packets in unauthenticated mode or, given a key, in authenticated mode.
 
+    `timestamps` is the best kind that requests ask the reflector to take: "hardware", "kernel" or "user".
+
     Attributes:
         smallest: the size of the base packet in bytes.
         full_size: the smallest size that has room for the TLVs.
     """
 
-    def __init__(self, key: bytes | None = None) -> None:
-        self._key = key
+    def __init__(self, key: bytes | None = None, timestamps: str = "hardware") -> None:
+        self._key, self._declined = key, _DECLINED[timestamps]
         if key is None:
             self._request = struct.Struct("!IQHH28x")
             self._reply = struct.Struct("!IQHHQIQH2xB3x")
         else:
             self._request = struct.Struct("!I12xQHH68x")
             self._reply = struct.Struct("!I12xQHH4xQ8xI12xQH6xB15x")
-        self.smallest = self._request.size + (_MAC_BYTES if key else 0)
+        self.smallest = self._request.size + (MAC_BYTES if key else 0)
         self.full_size = self.smallest + len(self._blank_tlvs(fetch=False))
 
     def request_tail(self, size: int, *, fetch: bool = False) -> bytes:
@@ -112,7 +114,9 @@ class Codec:
         """
         tail = self._blank_tlvs(fetch) if size >= self.full_size else b""
         room = size - self.smallest - len(tail)
-        return tail + (_tlv(_PADDING, bytes(room - _TLV.size)) if room >= _TLV.size else bytes(room))
+        return tail + (
+            stamp_tlvs.encode(stamp_tlvs.PADDING, bytes(room - HEADER.size)) if room >= HEADER.size else bytes(room)
+        )
 
     def encode_request(self, seq: int, sent_ns: int, session: int, tail: bytes) -> bytes:
         """Return a request. `sent_ns` is Unix time, and `tail` comes from `request_tail`."""
@@ -122,36 +126,53 @@ class Codec:
         if len(tail) < self.full_size - self.smallest:
             return base + self._mac(base) + tail
         end = self.full_size - self.smallest
-        return self._signed(base, tail, (end - _MAC_BYTES, end))
+        return self._signed(base, tail, (end - MAC_BYTES, end))
 
     def decode_request(self, packet: bytes, now_ns: int) -> Request | None:
         """Decode a request that arrived at the Unix time `now_ns`.
 
         Return None if it must not be answered: it is short, wrongly signed, or another reflector's reply.
         """
-        tlvs = self._verified_tlvs(packet)
-        if tlvs is None:
+        is_twamp = self._key is None and _TWAMP_BYTES <= len(packet) < self.smallest
+        if is_twamp:
+            packet = packet.ljust(self.smallest, b"\0")
+        if not self._is_authentic(packet):
             return None
         seq, stamp, error_estimate, session, received, _, echoed, *_ = self._reply.unpack_from(packet)
         # A reply has two timestamps where a request has zeros or random padding. One is its request's arrival, just
         # before its own. The other is the echoed one, which is ours if two reflectors are answering each other.
         if (received and _are_close(received, stamp)) or (echoed and _are_close(echoed, to_ntp(now_ns))):
             return None
-        fetch = _TRUELAG in tlvs and bool(packet[self.smallest + tlvs[_TRUELAG][0] + len(_MAGIC)] & _FETCH)
-        return Request(seq, stamp, error_estimate, session, fetch, packet, tlvs)
+        tail = packet[self.smallest :]
+        tlvs = stamp_tlvs.find(tail)
+        signature = self._valid_signature(packet, tlvs)
+        if self._key is None or signature or all(tlv[1] == stamp_tlvs.PADDING for tlv in tlvs):
+            tlvs = stamp_tlvs.with_reply_flags(tail, tlvs, signed=self._key is not None)
+        else:
+            tlvs = [(flags | stamp_tlvs.INTEGRITY_FAILED, kind, start, end) for flags, kind, start, end in tlvs]
+        asked = _NO_CARD
+        for flags, kind, start, _ in tlvs:
+            if kind == TRUELAG and not flags:
+                asked = tail[start + len(MAGIC)]
+        session = 0 if is_twamp else session  # it has padding there, which may be random
+        fetch, wants_kernel, wants_card = bool(asked & _FETCH), not asked & _NO_KERNEL, not asked & _NO_CARD
+        return Request(seq, stamp, error_estimate, session, fetch, wants_kernel, wants_card, tail, tlvs, signature)
 
     def reply_tail(self, request: Request, arrival: Arrival, follow_up: FollowUp, lead_ns: int = 0) -> bytes:
-        """Return the request's TLVs, filled in at the same offsets so that the reply is exactly as long."""
-        tail = bytearray(request.packet[self.smallest :])
-        for kind, (start, _) in request.tlvs.items():
-            tail[start - _TLV.size] = 0
-            if kind == _FOLLOW_UP:
+        """Return the request's TLVs, flagged and filled in at the same offsets so that the reply is exactly as long."""
+        tail = bytearray(request.tail)
+        for flags, kind, start, end in request.tlvs:
+            tail[start - HEADER.size] = flags
+            if kind == FOLLOW_UP and not flags:
                 stamp = to_ntp(follow_up.kernel_ns) if follow_up.kernel_ns else 0
-                _FOLLOW_UP_VALUE.pack_into(tail, start, follow_up.seq, stamp, _SOFTWARE_STAMP)
-            elif kind == _TRUELAG:
-                flags = _KERNEL_RECEIVE if arrival.kernel_ns else 0
+                FOLLOW_UP_VALUE.pack_into(tail, start, follow_up.seq, stamp, _SOFTWARE_STAMP)
+            elif kind == FOLLOW_UP and flags == stamp_tlvs.MALFORMED:
+                tail[start:end] = bytes(len(tail[start:end]))
+            elif kind == TRUELAG and not flags:
                 stamps = arrival.program_ns, arrival.card_ns, follow_up.card_ns
-                _TRUELAG_VALUE.pack_into(tail, start, _MAGIC, flags, *stamps, lead_ns)
+                TRUELAG_VALUE.pack_into(
+                    tail, start, MAGIC, _KERNEL_RECEIVE if arrival.kernel_ns else 0, *stamps, lead_ns
+                )
         return bytes(tail)
 
     def encode_reply(
@@ -167,21 +188,18 @@ class Codec:
         """Return a reply. `tail` comes from `reply_tail`, and `error_ns` is None for an unsynchronised clock."""
         own = (seq, to_ntp(sent_ns), _error_estimate(error_ns), request.session, to_ntp(received_ns))
         base = self._reply.pack(*own, request.seq, request.stamp, request.error_estimate, ttl)
-        return base + tail if self._key is None else self._signed(base, tail, request.tlvs.get(_HMAC))
+        return base + tail if self._key is None else self._signed(base, tail, request.signature)
 
     def decode_reply(self, packet: bytes) -> Reply | None:
         """Decode a reply to one of our requests, whose padding may be truncated.
 
         Return None if it is short or wrongly signed.
         """
-        if len(packet) < self.smallest:
+        if not self._is_authentic(packet):
             return None
         extended = len(packet) >= self.full_size
-        if self._key is not None:
-            tlvs = self._verified_tlvs(packet)
-            if tlvs is None:
-                return None
-            extended = extended and _HMAC in tlvs
+        if extended and self._key is not None:
+            extended = self._valid_signature(packet, stamp_tlvs.find(packet[self.smallest :])) is not None
         seq, t3, error_estimate, session, t2, sender_seq, t1, _, _ = self._reply.unpack_from(packet)
         to_ns = _from_ptp if error_estimate & _PTP_FORMAT else from_ntp
         t2_ns = to_ns(t2)
@@ -200,69 +218,35 @@ class Codec:
 
     def _blank_tlvs(self, fetch: bool) -> bytes:
         """Return the TLVs that a request carries for the reflector to fill in."""
-        own = _TRUELAG_VALUE.pack(_MAGIC, _FETCH if fetch else 0, 0, 0, 0, 0)
-        signature = _tlv(_HMAC, bytes(_MAC_BYTES)) if self._key else b""
-        return _tlv(_FOLLOW_UP, bytes(_FOLLOW_UP_VALUE.size)) + _tlv(_TRUELAG, own) + signature
+        own = TRUELAG_VALUE.pack(MAGIC, self._declined | (_FETCH if fetch else 0), 0, 0, 0, 0)
+        signature = stamp_tlvs.encode(stamp_tlvs.HMAC, bytes(MAC_BYTES)) if self._key else b""
+        return stamp_tlvs.encode(FOLLOW_UP, bytes(FOLLOW_UP_VALUE.size)) + stamp_tlvs.encode(TRUELAG, own) + signature
 
     def _mac(self, text: bytes) -> bytes:
         """Return the HMAC-SHA-256 of the text, truncated to 16 bytes."""
-        return hmac.digest(self._key or b"", text, "sha256")[:_MAC_BYTES]
+        return hmac.digest(self._key or b"", text, "sha256")[:MAC_BYTES]
 
     def _signed(self, base: bytes, tail: bytes, hmac_range: tuple[int, int] | None) -> bytes:
         """Return the packet with the base packet's HMAC and, if `hmac_range` locates one, the HMAC TLV filled in."""
         if hmac_range is not None:
             start, end = hmac_range
-            tail = tail[:start] + self._mac(base[:4] + tail[: start - _TLV.size]) + tail[end:]
+            tail = tail[:start] + self._mac(base[:4] + tail[: start - HEADER.size]) + tail[end:]
         return base + self._mac(base) + tail
 
-    def _verified_tlvs(self, packet: bytes) -> dict[int, tuple[int, int]] | None:
-        """Return a packet's known TLVs, or None if its base packet is short or wrongly signed.
-
-        With a key, TLVs count only if they are signed too.
-        """
+    def _is_authentic(self, packet: bytes) -> bool:
+        """Return whether the base packet is whole and, if there is a key, signed with it."""
         if len(packet) < self.smallest:
-            return None
-        tail = packet[self.smallest :]
-        if self._key is None:
-            return _find_tlvs(tail, signed=False)
+            return False
         body = self._request.size
-        if not hmac.compare_digest(packet[body : self.smallest], self._mac(packet[:body])):
+        return self._key is None or hmac.compare_digest(packet[body : self.smallest], self._mac(packet[:body]))
+
+    def _valid_signature(self, packet: bytes, tlvs: list[Tlv]) -> tuple[int, int] | None:
+        """Return where the packet's tail has an HMAC that signs all its TLVs but padding, or None if it has none."""
+        if self._key is None or (signature := stamp_tlvs.find_signature(tlvs)) is None:
             return None
-        tlvs = _find_tlvs(tail, signed=True)
-        start, end = tlvs.get(_HMAC, (_TLV.size, 0))
-        return tlvs if hmac.compare_digest(tail[start:end], self._mac(packet[:4] + tail[: start - _TLV.size])) else {}
-
-
-def _find_tlvs(tail: bytes, signed: bool) -> dict[int, tuple[int, int]]:
-    """Return the start and end of the value of each known, well-formed TLV in `tail`, by type."""
-    found = {}
-    end = 0
-    for _ in range(16):  # more than any real packet has, and a bound on the work that one packet can cause
-        start = end + _TLV.size
-        if start > len(tail):
-            break
-        _, kind, length = _TLV.unpack_from(tail, end)
-        end = start + length
-        if end > len(tail) or kind == 0:
-            break
-        if (
-            kind == _PADDING
-            or (kind == _FOLLOW_UP and length == _FOLLOW_UP_VALUE.size and _HMAC not in found)
-            or (
-                kind == _TRUELAG
-                and length >= _TRUELAG_VALUE.size
-                and tail.startswith(_MAGIC, start)
-                and _HMAC not in found
-            )
-            or (kind == _HMAC and length == _MAC_BYTES and signed)
-        ):
-            found[kind] = (start, end)
-    return found
-
-
-def _tlv(kind: int, value: bytes) -> bytes:
-    """Return a TLV with the Unrecognized flag set, as a sender must send it."""
-    return _TLV.pack(_UNRECOGNISED, kind, len(value)) + value
+        (start, end), tail = signature, packet[self.smallest :]
+        expected = self._mac(packet[:4] + tail[: start - HEADER.size])
+        return signature if end <= len(tail) and hmac.compare_digest(tail[start:end], expected) else None
 
 
 def _error_estimate(error_ns: int | None) -> int:

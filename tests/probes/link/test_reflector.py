@@ -46,7 +46,7 @@ def test_short_packets_and_replies_get_no_answer():
     complaints = []
     with reflecting(complain=complaints.append) as reflector, udp_socket() as client:
         reply = exchange(client, reflector, seq=1)
-        for packet in (b"", bytes(43), bytes(reply)):
+        for packet in (b"", bytes(40), bytes(reply)):
             client.sendto(packet, tuple(reflector.address))
         assert exchange(client, reflector, seq=2).seq_sender == 2  # the next to come back
     assert (reflector.refused, len(complaints)) == (3, 1)

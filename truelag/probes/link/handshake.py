@@ -39,7 +39,7 @@ def make_codec(settings: Settings) -> AnyCodec:
     """Return the codec of the link probe's protocol."""
     if settings.spec is NTP:
         return NtpCodec()
-    return IcmpCodec() if settings.spec is ICMP else stamp_codec(settings[KEY])
+    return IcmpCodec() if settings.spec is ICMP else stamp_codec(settings[KEY], settings[TIMESTAMPS])
 
 
 def connect(settings: Settings, session: int, clock: HostClock) -> tuple[StampedSocket, Peer]:

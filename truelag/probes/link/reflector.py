@@ -31,7 +31,8 @@ class _Session:
 class Reflector:
     """Answer STAMP requests from local networks and from those in `allow`.
 
-    `complain` is called once with a message about each sender that is refused.
+    `timestamps` is the best kind to take, and a request may ask for less. `complain` is called once with a message
+    about each sender that is refused.
     """
 
     def __init__(
@@ -87,8 +88,7 @@ class Reflector:
         """
         clock = self._clock
         kernel_ns, wall_offset_ns = clock.from_wall(datagram.kernel_ns), clock.lead_ns
-        arrival = Arrival(now_ns + wall_offset_ns, kernel_ns and kernel_ns + wall_offset_ns, datagram.card_ns)
-        request = self._codec.decode_request(datagram.data, arrival.program_ns)
+        request = self._codec.decode_request(datagram.data, now_ns + wall_offset_ns)
         if request is None:
             self._refuse(f"Ignoring a packet from {datagram.sender[0]}: {self._invalid_reason}.")
             return
@@ -96,6 +96,8 @@ class Reflector:
         if session is None:
             self._refuse(f"Ignoring {datagram.sender[0]}, which is not a private address. Add it with --allow.")
             return
+        kernel_ns = kernel_ns + wall_offset_ns if kernel_ns and request.wants_kernel else 0
+        arrival = Arrival(now_ns + wall_offset_ns, kernel_ns, datagram.card_ns if request.wants_card else 0)
         if not session.last.kernel_ns:  # that of a reply that was queued may be waiting beside this request
             self._collect_send_timestamps()
         follow_up_seq, transmit_ns, card_ns = session.last
@@ -106,7 +108,9 @@ class Reflector:
         if not request.fetch:
             session.count = (seq + 1) & 0xFFFF_FFFF
             session.last = FollowUp(seq, 0, 0)
-            token = (session, seq)
+            token = (session, seq) if request.wants_kernel else None
+        if not request.wants_card:  # some cards hold one transmit timestamp at a time, which ptp4l may need
+            ancillary += self._socket.without_card_timestamp()
         received_ns = arrival.kernel_ns or arrival.program_ns
         reply = self._codec.encode_reply(
             request, seq, received_ns, clock.now() + wall_offset_ns, ttl, tail, self._error_ns

@@ -16,9 +16,9 @@ _ROUND_TRIP = (RTT, Leg("", RTT, is_wire=True).name, SEND_LATENESS)
 _ONE_WAY = tuple(Leg("", direction, is_wire).name for is_wire in (False, True) for direction in (FORWARD, BACK))
 
 
-def stamp_codec(key: str | None) -> stamp.Codec:
+def stamp_codec(key: str | None, timestamps: str = "hardware") -> stamp.Codec:
     """Return the STAMP codec, which signs its packets if there is a key."""
-    return stamp.Codec(key.encode() if key else None)
+    return stamp.Codec(key.encode() if key else None, timestamps)
 
 
 def _stamp_size_limit(values: OptionValues) -> Rule:
