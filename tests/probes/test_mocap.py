@@ -80,7 +80,7 @@ def test_vicon_s_drops_stages_and_occlusions(tmp_path):
     assert run["subject/wand"].lost.tolist() == np.isin(number % 50, (10, 11, *range(20, 25))).tolist()
     stages = {name: one["max_s"] for name, one in streams.items() if name.startswith("server")}
     assert stages == {"server": 0.0037, "server/Camera": 0.0025, "server/Data Processing": 0.0012}
-    assert streams["server"]["count"] == streams["frames"]["count"]  # though the server sent its latency only once
+    assert np.sum(run["server"].delay_ns == 3_700_000) == np.sum(~run["frames"].lost)  # though it was sent only once
     assert (streams["frames"]["min_s"] < 1e-5, streams["frames"]["error_bound_s"]) == (True, None)
     assert {"above-floor", "occluded", "user-timestamps"} & codes(result["findings"]) == {"above-floor", "occluded"}
     budget = tmp_path / "budget.toml"
