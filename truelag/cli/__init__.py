@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -89,4 +91,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal without µ must not cost anyone their results
     os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "64MiB")  # pyarrow would take 1 GB of a limited address space
+    atexit.register(gc.freeze)  # or Python spends 0.1 s on collecting the modules' objects
     run_command(lambda: app(prog_name="truelag"))

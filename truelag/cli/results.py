@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,6 +20,7 @@ from truelag.cli.terminal import (
     print_table,
     print_verdict,
 )
+from truelag.cli.tuning import tune_for_analysis
 from truelag.core.files import printable
 from truelag.core.stream_info import StreamInfo
 from truelag.core.units import count_of
@@ -143,8 +143,7 @@ def _shown_streams(analysis: Analysis) -> dict[str, StreamStats]:
 
 def print_run(folder: Path, as_json: bool, in_full: bool) -> None:
     """Analyse and print a run that was just recorded."""
-    # numpy's idle BLAS threads spin for a moment on every core, and this host may be a robot.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tune_for_analysis()
     from truelag.analysis.findings.analyse import analyse
     from truelag.core.run import open_run
     from truelag.derive.streams import derive_streams

@@ -1,12 +1,14 @@
 """Implement `truelag stats`: print the statistics and findings of a recording, or describe a profile."""
 
 from truelag.cli.options import Json, Loader, Source, reads_sources
+from truelag.cli.tuning import tune_for_analysis
 from truelag.core.errors import ProfileGivenError, TruelagError
 
 
 @reads_sources
 def stats(source: Source, load: Loader, as_json: Json = False) -> None:
     """Print a recording's verdict and statistics, or describe a profile."""
+    tune_for_analysis()
     from truelag.analysis.findings.analyse import analyse
     from truelag.cli.progress import analysis_progress
     from truelag.cli.results import print_analysis
