@@ -27,7 +27,7 @@ class Job(NamedTuple):
     on_connected: Callable[[], None] = _ignore
     """Called when a feed's source has answered, and the recording begins."""
     show_progress: Callable[[], ContextManager[Callable[[Any], None]]] = lambda: contextlib.nullcontext(_ignore)
-    """Entered by a link probe, which then passes its running counts to the function ten times a second."""
+    """Entered by a link probe, which then passes its running counts to the function four times a second."""
     before_sending: Callable[[], None] = _ignore
     """Called by a `RecorderKind.SENDER` after its handshake. The probes of a lab wait here for each other."""
     sync: SyncWatch | None = None

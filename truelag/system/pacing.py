@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import itertools
 import os
 import random
 import select
@@ -26,12 +25,11 @@ _ITIMERSPEC = struct.Struct("@4l")  # interval and first expiry, each in seconds
 
 def schedule(rate_hz: float, duration_ns: int, *, poisson: bool) -> Iterator[int]:
     """Yield the planned send times in ns from the start. Nothing that happens meanwhile changes them."""
-    times: Iterator[float]
-    if poisson:
-        times = itertools.accumulate((random.expovariate(rate_hz) * SECOND for _ in itertools.count()), initial=0)
-    else:
-        times = (slot * SECOND / rate_hz for slot in itertools.count())
-    return itertools.takewhile(lambda time: time < duration_ns, map(round, times))
+    slot, time = 0, 0.0
+    while (time_ns := round(time)) < duration_ns:
+        yield time_ns
+        slot += 1
+        time = time + random.expovariate(rate_hz) * SECOND if poisson else slot * SECOND / rate_hz
 
 
 def take_realtime_priority() -> bool:

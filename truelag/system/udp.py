@@ -54,6 +54,9 @@ class StampedSocket:
 
     `timestamps` is the best source allowed: "hardware", "kernel" or "user". The system may offer less.
     An ICMP socket takes echo requests in their IPv4 form, whatever its family.
+
+    Attributes:
+        awaits_timestamps: whether a transmit timestamp of the last packet sent may still be unread.
     """
 
     def __init__(
@@ -68,6 +71,7 @@ class StampedSocket:
         self._tokens: list[Any] = [None] * _MAX_TOKENS
         self._sends = 0
         self._flags = 0
+        self.awaits_timestamps = False
         if LINUX and timestamps != "user":
             flags = _SOFTWARE | _RX_SOFTWARE
             flags |= _TX_SOFTWARE | _OPT_ID | _OPT_TSONLY if stamp_sends else 0
@@ -152,6 +156,7 @@ class StampedSocket:
             raise
         self._tokens[self._sends % _MAX_TOKENS] = token
         self._sends = (self._sends + 1) & 0xFFFF_FFFF
+        self.awaits_timestamps = True
 
     def transmit_timestamps(self) -> list[tuple[Any, int, int]]:
         """Return (token, kernel timestamp, card timestamp) for sent packets, in ns.
@@ -166,9 +171,10 @@ class StampedSocket:
             except OSError:
                 break
             kernel_ns, card_ns, number = read_stamps(ancillary)
-            if number is not None and self._tokens[number % _MAX_TOKENS] is not None:
-                stamps.append((self._tokens[number % _MAX_TOKENS], kernel_ns, card_ns))
+            if number is not None and (token := self._tokens[number % _MAX_TOKENS]) is not None:
+                stamps.append((token, kernel_ns, card_ns))
             if number == self._sends - 1:
+                self.awaits_timestamps = bool(self._flags & _TX_HARDWARE)  # a card's timestamp comes separately
                 break
         return stamps
 

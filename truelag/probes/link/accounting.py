@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 from collections import Counter, OrderedDict, deque
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from truelag.core.findings import Finding
 from truelag.core.running_quantiles import RunningQuantiles
@@ -14,7 +14,7 @@ from truelag.probes.link.events import LEFT, REFUSED, REPLIED, SENT, SKIPPED, TI
 from truelag.probes.link.handshake import AnyCodec, Peer
 from truelag.probes.link.icmp_client import IcmpCodec
 from truelag.probes.link.ntp_client import KISS_MESSAGES
-from truelag.wire.stamp import UNMEASURED, FollowUp, Reply
+from truelag.wire.stamp import UNMEASURED, Reply
 
 HOLD_NS = 400 * MS
 """The longest wait for a reply or a follow-up. An unanswered probe is then written as lost, and again if it returns."""
@@ -27,7 +27,7 @@ _CARD = tuple(f"card_{point}_ns" for point in POINTS)
 _MAX_RETAINED, _MAX_UNMATCHED = 65536, 1024
 _RETENTION_NS = 60 * SECOND  # otherwise weeks of losses would fill memory up to the limit
 _MAX_TIME_NS = 2**62
-_Value = TypeVar("_Value")
+_NO_TIMES = (MISSING, MISSING, MISSING)
 
 # Bits of the column `stamped`: which timestamps are the kernel's, and at which ends the network card's pair was used.
 KERNEL_T1, KERNEL_T2, KERNEL_T3, KERNEL_T4, CARD_HERE, CARD_THERE = (1 << bit for bit in range(6))
@@ -77,7 +77,7 @@ class LinkAccounting:
         self._waiting: OrderedDict[int, _Probe] = OrderedDict()
         self._overdue: OrderedDict[int, _Probe] = OrderedDict()
         self._exchanges: deque[_Exchange] = deque()
-        self._follow_ups: OrderedDict[int, FollowUp] = OrderedDict()
+        self._follow_ups: OrderedDict[int, tuple[int, int]] = OrderedDict()  # the kernel's and the card's t3
         self._stamped: Counter[int] = Counter()
         self._refusals: Counter[int] = Counter()
         self._kisses: Counter[str] = Counter()
@@ -174,11 +174,7 @@ class LinkAccounting:
         shift = 0 if reply.lead_ns is None else reply.lead_ns - (self.anchor_there_ns or 0)
         if reply.follow_up is not None:
             follow_up_seq, transmit_ns, card_transmit_ns = reply.follow_up
-            _put_bounded(
-                self._follow_ups,
-                follow_up_seq,
-                FollowUp(follow_up_seq, transmit_ns and transmit_ns - shift, card_transmit_ns),
-            )
+            self._follow_ups[follow_up_seq] = transmit_ns and transmit_ns - shift, card_transmit_ns
         number = self.sent - 1 - (self.sent - 1 - reply.sender_seq) % UNMEASURED
         if reply.sender_seq & UNMEASURED or number < 0:
             return
@@ -204,9 +200,13 @@ class LinkAccounting:
         """Return whether a reply's untrusted timestamps can be put on one clock within int64."""
         lead_ns = reply.lead_ns or 0
         shift = 0 if self.anchor_there_ns is None or reply.lead_ns is None else lead_ns - self.anchor_there_ns
-        stamps = reply.t2_ns, reply.t3_ns, *(reply.arrival or ())[:2], *(reply.follow_up or ())[1:2]
-        moved = (stamp - shift for stamp in stamps if stamp != MISSING)
-        return all(abs(ns) < _MAX_TIME_NS for ns in (lead_ns, shift, *moved))
+        low, high = shift - _MAX_TIME_NS, shift + _MAX_TIME_NS
+        program_ns, kernel_ns, _ = reply.arrival or _NO_TIMES
+        _, transmit_ns, _ = reply.follow_up or _NO_TIMES
+        for stamp in (reply.t2_ns, reply.t3_ns, program_ns, kernel_ns, transmit_ns):
+            if not low < stamp < high and stamp != MISSING:
+                return False
+        return abs(lead_ns) < _MAX_TIME_NS and abs(shift) < _MAX_TIME_NS
 
     def _flush(self, before_ns: int) -> dict[str, bytes]:
         """Write what is complete or has waited since before `before_ns`, and return each stream's new records."""
@@ -216,10 +216,12 @@ class LinkAccounting:
             follow_up = self._follow_ups.pop(reply.seq, None)
             if follow_up is None and (reply.arrival or reply.follow_up) and exchanges[0].t4_ns >= before_ns:
                 break
-            self._write(exchanges.popleft(), follow_up or FollowUp(reply.seq, 0, 0))
+            self._write(exchanges.popleft(), *follow_up or (0, 0))
         while self._waiting and next(iter(self._waiting.values())).t1_ns < before_ns:
             number, probe = self._waiting.popitem(last=False)
-            _put_bounded(self._overdue, number, probe)
+            self._overdue[number] = probe
+            if len(self._overdue) > _MAX_RETAINED:
+                self._overdue.popitem(last=False)
             self.lost += 1
             for name, t1_ns in (("rtt", probe.t1_ns), ("rtt_wire", probe.kernel_ns or probe.t1_ns)):
                 unknown = [MISSING] * (len(self.columns[name]) - 4)
@@ -231,8 +233,8 @@ class LinkAccounting:
         records, self._records = self._records, {name: bytearray() for name in self.columns}
         return {name: bytes(data) for name, data in records.items()}
 
-    def _write(self, exchange: _Exchange, follow_up: FollowUp) -> None:
-        """Append an exchange's records to `rtt` and `rtt_wire`."""
+    def _write(self, exchange: _Exchange, k3: int, card3: int) -> None:
+        """Append an exchange's records to `rtt` and `rtt_wire`. `k3` and `card3` are its follow-up's timestamps."""
         probe, reply, t4, k4, card4, shift, clocks = exchange
         t2, k2, card2 = reply.arrival or (reply.t2_ns, 0, 0)
         t1, t2, k2, t3 = probe.t1_ns, t2 - shift, k2 and k2 - shift, reply.t3_ns - shift
@@ -245,25 +247,18 @@ class LinkAccounting:
         self.rtt.add(t4 - t1 - held)
 
         # A kernel or card timestamp replaces the program's wherever there is one, as long as the result is possible.
-        k1, k3 = probe.kernel_ns, follow_up.kernel_ns
+        k1 = probe.kernel_ns
         stamped = (k1 and KERNEL_T1) | (k2 and KERNEL_T2) | (k3 and KERNEL_T3) | (k4 and KERNEL_T4)
         wire = (k1 or t1, k2 or t2, k3 or t3, k4 or t4)
         here, there = wire[3] - wire[0], wire[2] - wire[1]
         if probe.card_ns and card4:  # each card has its own clock, so only the difference of its pair is useful
             here, stamped = card4 - probe.card_ns, stamped | CARD_HERE
-        if card2 and follow_up.card_ns:
-            there, stamped = follow_up.card_ns - card2, stamped | CARD_THERE
+        if card2 and card3:
+            there, stamped = card3 - card2, stamped | CARD_THERE
         if not 0 <= there <= here <= t4 - t1:
             wire, here, there, stamped = (t1, t2, t3, t4), t4 - t1, held, 0
         self._stamped[stamped] += 1
-        cards = (probe.card_ns, card2, follow_up.card_ns, card4) if self._peer.hardware else ()
+        cards = [card or MISSING for card in (probe.card_ns, card2, card3, card4)] if self._peer.hardware else ()
         self._records["rtt_wire"] += self._pack["rtt_wire"](
-            probe.number, t1, here - there, *wire, count, stamped, *(card or MISSING for card in cards)
+            probe.number, t1, here - there, *wire, count, stamped, *cards
         )
-
-
-def _put_bounded(recent: OrderedDict[int, _Value], key: int, value: _Value) -> None:
-    """Add an entry, and drop the oldest if there are then more than `_MAX_RETAINED`."""
-    recent[key] = value
-    if len(recent) > _MAX_RETAINED:
-        recent.popitem(last=False)

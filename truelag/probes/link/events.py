@@ -23,8 +23,8 @@ EVENT = struct.Struct("<BqqqH")
 
 def read_events(batch: bytes) -> Iterator[tuple[int, int, int, int, bytes]]:
     """Yield each event in a batch as (kind, first, second, third, payload)."""
-    offset = 0
-    while offset < len(batch):
-        kind, first, second, third, length = EVENT.unpack_from(batch, offset)
-        offset += EVENT.size + length
-        yield kind, first, second, third, batch[offset - length : offset]
+    offset, end, unpack, size = 0, len(batch), EVENT.unpack_from, EVENT.size
+    while offset < end:
+        kind, first, second, third, length = unpack(batch, offset)
+        offset += size + length
+        yield kind, first, second, third, batch[offset - length : offset] if length else b""

@@ -31,7 +31,7 @@ def record(job: Job) -> None:
     with contextlib.ExitStack() as stack:
         show_progress = stack.enter_context(job.show_progress())
         sync = job.sync or stack.enter_context(SyncWatch())
-        sender = stack.enter_context(Worker(send_probes, settings=settings.to_json()))
+        sender = stack.enter_context(Worker(send_probes, scheme=settings.spec.scheme, settings=settings.to_json()))
         messages = iter(sender)
         handshake: Handshake = next(messages)  # before the output is opened, so an unreachable target replaces no run
         peer = Peer(*handshake["peer"])

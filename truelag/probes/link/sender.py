@@ -11,16 +11,17 @@ from truelag.core.units import MS, SECOND
 from truelag.probes.link.events import EVENT, LEFT, REFUSED, REPLIED, SENT, SKIPPED, TIME, WALL
 from truelag.probes.link.handshake import Peer, connect, make_codec
 from truelag.probes.link.ntp_client import max_polite_rate
-from truelag.probes.link.spec import NTP
+from truelag.probes.link.spec import NTP, SPECS
 from truelag.probes.options import POISSON, RATE, SIZE
-from truelag.probes.registry import settings_from_json
 from truelag.probes.settings import Settings, SettingsJson
 from truelag.system.pacing import MAX_LATENESS_NS, make_waiter, schedule, take_realtime_priority
 from truelag.system.worker import Parent
 from truelag.timesync.host_clock import HostClock
 from truelag.wire.stamp import UNMEASURED
 
-REPORT_EVERY_NS = 100 * MS
+REPORT_EVERY_NS = 250 * MS
+"""A report costs as much CPU as ten probes. This is over a run's `SYNC_EVERY_S`, so each reaches the disk at once."""
+_REPORT_AT_END_EVERY_NS = 50 * MS  # the parent is then waiting for the last replies
 FETCH_AFTER_NS = 200 * MS
 """If the next probe is further off than this, the reflector's follow-up is requested in a packet of its own."""
 _NTP_MIN_INTERVAL_NS = 2 * SECOND  # the minimum time between requests that ntpd allows, where it limits them
@@ -36,12 +37,13 @@ class Handshake(TypedDict):
     anchor_ns: int | None
 
 
-def send_probes(parent: Parent, settings: SettingsJson) -> None:
+def send_probes(parent: Parent, scheme: str, settings: SettingsJson) -> None:
     """Send the parent a `Handshake`, wait for its reply, and then send it batches of events.
 
     The parent ends this process when it has received enough.
     """
-    _Sender(parent, settings_from_json(settings)).run()
+    (spec,) = (one for one in SPECS if one.scheme == scheme)  # importing the registry would slow the start by half
+    _Sender(parent, Settings(spec, **settings)).run()
 
 
 class _Sender:
@@ -57,7 +59,7 @@ class _Sender:
         self._waiter.watch(self._link.socket)
         self._tail = self._codec.request_tail(settings[SIZE])
         self._events = bytearray()
-        self._report_ns = 0
+        self._report_ns, self._report_every_ns = 0, REPORT_EVERY_NS
         self._may_fetch = False
         self._wall_offset_ns = self._period_ns = 0
         self._is_ntp = settings.spec is NTP
@@ -92,6 +94,7 @@ class _Sender:
                 self._backoff_until = planned + self._backoff_ns
         if self._may_fetch:  # the last reply may have arrived already
             self._fetch_follow_up()
+        self._report_every_ns = _REPORT_AT_END_EVERY_NS
         self._report(now())
         self._parent.send({"sent": sent})
         self._listen_until(1 << 63, interruptible=False)  # for late replies, until the parent ends this process
@@ -134,7 +137,8 @@ class _Sender:
         except OSError:  # an ICMP error: its probe will count as lost
             return
         t4 = self._clock.now()
-        self._collect_send_timestamps()  # those of a probe that was queued may be waiting beside its reply
+        if datagram is None or self._link.awaits_timestamps:  # those of a queued probe may be waiting beside its reply
+            self._collect_send_timestamps()
         if datagram is None:
             return
         data, _, kernel_ns, card_ns, _ = datagram
@@ -173,4 +177,4 @@ class _Sender:
         self._events += EVENT.pack(TIME, time, 0, 0, 0)
         self._parent.send(bytes(self._events))
         self._events.clear()
-        self._report_ns = time + REPORT_EVERY_NS
+        self._report_ns = time + self._report_every_ns
