@@ -96,6 +96,12 @@ def test_names_from_files_are_not_markup_and_any_terminal_will_do(tmp_path):
     assert "[bold]a?[2J[/x]" in cli(*arguments, env={**os.environ, "PYTHONIOENCODING": "ascii"}).stdout
 
 
+def test_a_code_page_without_micro_still_shows_the_unit(write):
+    log = write("rtt_us\n" + "250\n" * 20)
+    assert "250 us" in cli("stats", log, env={**os.environ, "PYTHONIOENCODING": "cp936"}, fresh=True).stdout
+
+
+@pytest.mark.posix
 def test_a_terminal_shows_progress_and_figures_so_far(tmp_path):
     screen, terminal = os.openpty()
     with reflecting() as reflector:

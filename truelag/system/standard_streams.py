@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import errno
+import io
 import os
 import sys
 import traceback
@@ -16,6 +18,17 @@ ERROR_STATUS = 2
 
 # A reader that has had enough, such as `head`, closes its pipe. Windows reports that as an invalid argument.
 _CLOSED_PIPE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
+_IN_ASCII = "truelag.in-ascii"
+_ASCII_FOR = {"µ": "u", "±": "+/-", "×": "x", "²": "^2", "·": "*"}
+
+
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """Return ASCII for text that an encoding lacks, as a codec's error handler does. East Asian code pages lack µ."""
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(_ASCII_FOR.get(one, "?") for one in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error(_IN_ASCII, _in_ascii)
 
 
 class _TolerantStream:
@@ -52,6 +65,9 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
     """
     _open_closed_streams()
     originals = sys.stdout, sys.stderr
+    for stream in originals:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=_IN_ASCII)
     output: Any = _TolerantStream(sys.stdout)
     sys.stdout, sys.stderr = output, _TolerantStream(sys.stderr)
     try:
