@@ -10,8 +10,10 @@ version=3.11
 rm -rf "$folder"/{cpython,prefix,python}
 
 # Without Mono and Gecko, Wine offers no download. Without the menu builder, it writes nothing outside its prefix.
+# Its debugger would give a crash the status 0. Python brings Microsoft's C library, and Wine's lacks what numpy calls.
 cat >"$folder/environment" <<END
-export WINEPREFIX='$folder/prefix' WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe='
+export WINEPREFIX='$folder/prefix' WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b'
+export LC_ALL=C.UTF-8 # file names in UTF-8, and the code page 1252
 unset DISPLAY WAYLAND_DISPLAY
 END
 # shellcheck source=/dev/null
@@ -21,7 +23,7 @@ trap wait EXIT
 unshare -Urn sh -c 'wine winecfg -v win10 && wineserver -k; wineserver -w' >"$folder/wine.log" 2>&1 &
 micromamba create -q -y -p "$folder/cpython" --platform win-64 -c conda-forge "python=$version" >/dev/null
 rm -rf "$folder/cpython/lib" # pip, in Linux's layout. To Windows, this folder and Lib have one name
-# numpy 1's default integer has 32 bits on Windows, so it is the harder case. Wine 8 cannot load numpy 2, or the
+# numpy 1's default integer has 32 bits on Windows, so it is the harder case. Wine 8 cannot load the
 # pydantic that the latest typer needs.
 "${UV:-uv}" pip install -q --python python3 --python-platform windows --python-version "$version" \
   --target "$folder/cpython/Lib/site-packages" -e . numpy==1.26.4 "$(grep ^typer== .ci/oldest.txt)" "$@"
