@@ -35,6 +35,24 @@ FRAME_COLUMNS = ("time_ns", "row", "frame", "connection")
 NATNET_COLUMNS = (*FRAME_COLUMNS, "t4_ns", "exposure_ns", "processing_ns", "transmit_ns")
 """`t4_ns` is also the arrival time. In a lab's run, unlike `time_ns`, it stays on the clock of the echoes."""
 ECHO_COLUMNS = ("t1_ns", "t2_ns", "t4_ns")
+VIDEO_COLUMNS = (
+    "time_ns",  # when the frame had been received and decoded
+    "wall_ns",  # the same time on the wall clock
+    "connection",
+    "stamp_ns",  # the source's own timestamp, or MISSING
+    "checksum",  # of the pixels
+    "codes",  # the number of time codes that were read, or `NOT_READ`. Without any, the other columns are MISSING
+    "oldest_ns",
+    "oldest_late_ns",
+    "newest_ns",
+    "newest_late_ns",
+    "step_ns",
+    "refresh_ns",
+    "is_local",  # 1 if the screen is on the probe's host
+)
+"""One row for each frame, with the time and the total lateness that its oldest and newest time codes state."""
+NOT_READ = -1
+"""The probe did not look for codes in this frame, since it had fallen behind or had only just connected."""
 STAGE_COLUMNS = ("row", "delay_ns")
 OCCLUDED_COLUMNS = ("row",)
 TOPIC_COLUMNS = ("received_ns", "stamp_ns", "published_ns", "seq", "tick", "size", "time_ns")
