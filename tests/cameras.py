@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from videos import START_MS
 
 from truelag.probes.video.codes import MODULES, draw_code
 from truelag.probes.video.screen import MARGIN, ROW_WIDTH
 from truelag.wire.timecode import CELLS, Code
 
-START_MS = 1_800_000_000_000
 _GAMMA, _SUBSTEPS = 2.2, 16
 _SCREEN_HEIGHT = ROW_WIDTH * 9 / 16  # in squares
 
@@ -32,7 +32,7 @@ class Camera(NamedTuple):
         seen, row, column, height = _rays(self)
         times_ms = time_ms + self.readout_ms * (np.nonzero(seen)[0] / self.size[1] - 0.5)
         cell, inside = np.divmod(column - MARGIN, MODULES + MARGIN)
-        is_code = (0 <= row) & (row < MODULES) & (0 <= cell) & (cell < CELLS) & (inside < MODULES)
+        is_code = (row >= 0) & (row < MODULES) & (cell >= 0) & (cell < CELLS) & (inside < MODULES)
         row, cell, inside, times_ms, height = (one[is_code] for one in (row, cell, inside, times_ms, height))
         refresh_ms, light = 1000 / self.refresh_hz, 0
         for offset_ms in ((np.arange(_SUBSTEPS) + 0.5) / _SUBSTEPS - 0.5) * self.exposure_ms:

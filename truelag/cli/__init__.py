@@ -41,6 +41,7 @@ from truelag.cli import (
     response,
     stats,
     sweep,
+    timecode,
     watch,
 )
 from truelag.cli.usage import Command, CommandGroup
@@ -49,7 +50,15 @@ from truelag.system.standard_streams import run_command
 
 _COMMANDS_BY_JOB: dict[str, tuple[Callable[..., None], ...]] = {
     "Start": (demo.demo, doctor.doctor),
-    "Measure one thing": (probe.probe, reflect.reflect, clock.clock, response.response, excite.excite, offset.offset),
+    "Measure one thing": (
+        probe.probe,
+        reflect.reflect,
+        timecode.timecode,
+        clock.clock,
+        response.response,
+        excite.excite,
+        offset.offset,
+    ),
     "Measure a whole lab": (init.init, measure.measure, watch.watch, bundle.bundle, agent.agent, keys.keys),
     "Read a recording": (stats.stats, report.report, chain.chain),
     "Train on it": (profile.profile, evaluate.evaluate, sweep.sweep, emulate.emulate, export.export, drift.drift),

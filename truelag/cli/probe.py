@@ -31,7 +31,7 @@ def probe(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Measure a link, a policy server, mocap, DDS or ROS topics, or a loop."""
+    """Measure a link, a policy server, mocap, a camera, DDS or ROS topics, or a loop."""
     from truelag.cli.progress import probe_progress
     from truelag.cli.results import print_run
     from truelag.cli.terminal import print_status

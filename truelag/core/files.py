@@ -91,6 +91,12 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
+def hide_passwords(text: str) -> str:
+    """Return a URL, or a word of a command, with `***` for its password, or for a secret in its query."""
+    text = re.sub(r"(://[^/:@]*:).*@", r"\1***@", text)
+    return re.sub(r"(?i)([?&,])(\w*(?:pass|pwd|token|key|secret|auth)\w*=)[^&,]*", r"\1\2***", text)
+
+
 def replace_file(path: PathLike, content: str | bytes, *, mode: int = 0o666) -> None:
     """Write a file atomically: it has either all of the new content or the old, whatever happens meanwhile."""
     target = Path(os.path.realpath(path))

@@ -141,6 +141,7 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
             "a server restarted, or the connection to it broke",
             "mocap.md",
         ),
+        Entry("repeated-frames", "a video repeats pictures", "video.md#repeated-dropped-and-unreadable-frames"),
         Entry("occluded", "a subject was missing from frames", "mocap.md"),
         Entry(
             "gaps",
@@ -204,6 +205,12 @@ SECTIONS: dict[str, tuple[Entry, ...]] = {
             "reading.md#closed-loop-logs",
         ),
         Entry("unanswered-at-end", "the last messages had not arrived when the recording ended, and may only be late"),
+        Entry("video-interval", "what a camera's delay covers, and how exact it is", "video.md#what-the-delay-covers"),
+        Entry(
+            "unreadable-frames",
+            "the time codes in some frames could not be read",
+            "video.md#repeated-dropped-and-unreadable-frames",
+        ),
         Entry("pauses", "the recording has pauses", "statistics.md#methods"),
         Entry("unsent", "the probe was held up, and skipped messages"),
         Entry("late-sends", "the probe sent late, because its host is busy"),

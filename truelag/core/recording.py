@@ -26,6 +26,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.files import (
     PathLike,
     format_document,
+    hide_passwords,
     is_empty_folder,
     read_text,
     replace_file,
@@ -224,7 +225,7 @@ def provenance() -> dict[str, Any]:
     return {
         "truelag": __version__,
         "created": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
-        "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
+        "command": [Path(sys.argv[0]).name, *map(hide_passwords, sys.argv[1:])],
         "git_commit": commit,
     }
 

@@ -26,6 +26,8 @@ ROLE_KEY = "stream_role"
 """The key of `details` under which a stream may state its `Role`. Without it, the role is inferred."""
 HIDDEN_KEY = "hidden"
 """The key of `details` under which the stream of a watched thread has its `HiddenCycles`."""
+VIDEO_KEY = "video"
+"""The key of `details` under which `glass_to_glass` has its `VideoInfo`."""
 
 _MIN_STALL_RESOLUTION_S = 0.01  # half of the least wait that counts as a stall
 _WIRE = "_wire"
@@ -41,6 +43,7 @@ class Role(str, enum.Enum):
     REQUEST = "request"  # requests through a middleware: ZeroMQ, or a ROS echo
     TOPIC = "topic"
     MOCAP = "mocap"
+    VIDEO = "video"
     LOOP = "loop"
     CHAIN = "chain"
     IMPORTED = "imported"  # another tool's file, or any other stream that says no more about itself
@@ -92,6 +95,19 @@ class HiddenCycles(NamedTuple):
     cycles: int = 0  # the most that have no period in the stream, if the loop catches up whenever it is late
 
 
+class VideoInfo(NamedTuple):
+    """Count a camera's frames, and say how exactly their time codes could be read."""
+
+    frames: int  # all that were received
+    repeated: int
+    unreadable: int  # those that are no repeats, and give no delay
+    skipped: int  # of those, the ones in which the probe did not look for codes
+    screen_late: int  # and the ones whose codes stayed too long, or contradict each other
+    frame_period_s: float  # between exposures
+    interval_s: float  # half the width of the median frame's interval, without the clocks' error
+    display_delay_s: float | None  # what was taken out for the screen
+
+
 @dataclass(frozen=True)
 class LoopInfo:
     """Describe the control loop that a stream times."""
@@ -130,6 +146,7 @@ class StreamInfo:
     is_send_lateness: bool  # it times the probe's own schedule, and not the link
     loop: LoopInfo | None
     chain: ChainInfo | None
+    video: VideoInfo | None
     same_messages_as: str | None  # the main stream, if this one times the same messages in another way
     covers: str | None  # the two events between which a delay is timed, such as "stamp_to_receipt"
     topic: str | None
@@ -167,6 +184,7 @@ class StreamInfo:
             is_send_lateness=is_send_lateness,
             loop=_parse_loop(details) if "loop" in details else None,
             chain=_parse_chain(details) if "chain" in details else None,
+            video=VideoInfo(**details[VIDEO_KEY]) if role is Role.VIDEO and VIDEO_KEY in details else None,
             same_messages_as=details.get("same_messages_as"),
             covers=details.get("covers"),
             topic=details.get("topic"),

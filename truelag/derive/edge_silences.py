@@ -15,7 +15,7 @@ from truelag.core.dds_limits import is_wanted
 from truelag.core.findings import Finding
 from truelag.core.run import Run
 from truelag.core.stream import Ints
-from truelag.core.table_schemas import ALIVE, FRAMES, SAMPLES, TOPIC
+from truelag.core.table_schemas import ALIVE, FRAMES, SAMPLES, TOPIC, VIDEO_COLUMNS
 from truelag.core.time_range import Part, origin_ns
 from truelag.core.units import MISSING, SECOND, format_duration, format_moment
 from truelag.derive.outages import min_outage_ns
@@ -57,7 +57,8 @@ def edge_silences_of_run(whole: Run, part: Part) -> Iterator[Finding]:
             alive = whole.tables.get((prefix if is_topic else name[: -len(FRAMES)]) + ALIVE)
             listened_ns = MISSING if alive is None else alive["time_ns"].max(initial=MISSING)
             heard_ns = np.maximum.accumulate(np.append(table["time_ns"], listened_ns))
-            yield from edge_silences(topic or "Motion capture", heard_ns, part, origin_ns(whole) or 0)
+            source = "The video" if table.dtype.names == VIDEO_COLUMNS else "Motion capture"
+            yield from edge_silences(topic or source, heard_ns, part, origin_ns(whole) or 0)
     for topic, by_writer in _dds_times(whole).items():
         yield from edge_silences(topic, np.sort(np.concatenate(by_writer)), part, origin_ns(whole) or 0)
 

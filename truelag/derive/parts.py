@@ -85,7 +85,7 @@ def _length_ns(run: Run) -> int:
         if len(one.records) and not (one.kind == "lateness" and one.info.loop and one.info.loop.is_planned)
     )
     timed = (table for table in run.tables.values() if len(table) and "time_ns" in (table.dtype.names or ()))
-    of_messages = {"id", "seq", "frame", "event"}  # a table of a host's readings has none of these columns
+    of_messages = {"id", "seq", "frame", "codes", "event"}  # a table of a host's readings has none of these columns
     tables = (table for table in timed if of_messages & set(table.dtype.names or ()))
     tracks = run.clock_log.tracks.values() if run.clock_log and not run else ()
     ends = [

@@ -19,6 +19,7 @@ _PACKAGES = (
     "truelag.probes.mocap",
     "truelag.probes.ros",
     "truelag.probes.dds",
+    "truelag.probes.video",
     "truelag.probes.loop",
     "truelag.probes.process",
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypedDict, cast
 
 from truelag.core.errors import TruelagError
+from truelag.core.files import hide_passwords
 from truelag.core.units import SECOND
 from truelag.probes.options import Option, OptionValues, T
 from truelag.probes.spec import Endpoint, NamePattern, ProbeSpec
@@ -64,9 +65,9 @@ class Settings:
 
     @property
     def full_target(self) -> str:
-        """Return the target as runs and messages give it, with its default port written out."""
+        """Return the target as runs and messages give it, with its default port written out and no password."""
         if isinstance(self.spec.target, NamePattern):
-            return self.target
+            return hide_passwords(self.target)
         return self.spec.scheme + (str(self.address) if self.spec.target.has_port else self.address.host)
 
     @property

@@ -10,6 +10,8 @@ import re
 from typing import NamedTuple
 
 CELLS = 4
+TOLERANCE_MS = 2
+"""A code that is drawn within this time of the time that it states is not late."""
 MIN_STEP_MS, MAX_STEP_MS = 4, 500
 MIN_REFRESH_HZ, MAX_REFRESH_HZ = 20, 999
 LATE_WRAP_MS, HOST_IDS = 10**5, 10**6

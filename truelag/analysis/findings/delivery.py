@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from truelag.analysis.findings.significance import format_ns
-from truelag.analysis.findings.suspects import PUBLISHER, is_before_publishing
+from truelag.analysis.findings.suspects import PUBLISHER, VIDEO_REMEDY, is_before_publishing
 from truelag.analysis.stats.schema import StallStats, StreamStats
 from truelag.core.columns.lazy import Column
 from truelag.core.findings import Finding
@@ -64,6 +64,8 @@ def _remedy(stream: Stream, added_s: float) -> str:
         return "Profile the server's code. Look for garbage collection, logging, and other users of its CPU or GPU."
     if stream.info.chain:
         return "The chain's waterfall shows the stage in which they arise."
+    if stream.info.role is Role.VIDEO:
+        return VIDEO_REMEDY
     if stream.info.role in (Role.TOPIC, Role.MOCAP):
         return "Measure the link with `truelag probe icmp://SENDER`. If that has no stalls, check both hosts' load."
     server = "Check that the server did not pause, or serve another client. " * (stream.info.role is Role.REQUEST)
@@ -139,7 +141,7 @@ def check_order(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
             "numbers, or it will step back in time."
         )
         yield Finding("reordering", "info", message)
-    if stats["duplicates"]:
+    if stats["duplicates"] and not stream.info.video:  # a video has `repeated-frames`
         yield Finding(
             "duplicates", "info", f"{count_of(stats['duplicates'], 'duplicate')} arrived. The first copy counts."
         )

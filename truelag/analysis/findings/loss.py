@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from truelag.analysis.findings.delivery import has_harmful_stalls
 from truelag.analysis.findings.significance import FALSE_ALARM_RATE, log_choose
+from truelag.analysis.findings.suspects import VIDEO_REMEDY
 from truelag.analysis.stats.schema import StreamStats
 from truelag.core.columns.lazy import Column
 from truelag.core.findings import Finding
@@ -19,6 +20,7 @@ _CYCLE_S = 0.02  # what one loss costs a 50 Hz policy, whatever the rate of the 
 _REMEDY = (
     "On Wi-Fi, check the signal and the channel. Otherwise look for a full queue or socket buffer, or a bad cable."
 )
+_REMEDY_BY_ROLE = {Role.REQUEST: f"Check that the server kept running. {_REMEDY}", Role.VIDEO: VIDEO_REMEDY}
 _MIN_BURST = 3  # consecutive losses
 _MIN_LENGTH_RATIO = 1.25  # of the mean run length to that of independent losses
 
@@ -33,7 +35,8 @@ def check_loss(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
         remedy = "Check that the other end is running, and that no firewall drops its packets."
         yield Finding("no-replies", "warning", message).with_remedy(remedy)
     elif lost and bursts:
-        message = f"Lost {lost:,} of {sent:,} messages ({format_share(lost / sent)})"
+        verb, noun = ("Dropped", "frames") if stream.info.video else ("Lost", "messages")
+        message = f"{verb} {lost:,} of {sent:,} {noun} ({format_share(lost / sent)})"
         forward, back = stats["lost_forward"], stats["lost_back"]
         if forward is not None and back is not None:
             unknown = lost - forward - back
@@ -50,7 +53,7 @@ def check_loss(stream: Stream, stats: StreamStats) -> Iterator[Finding]:
         outage_s = _CYCLE_S + (stats["period_s"] or _CYCLE_S) * (lost / bursts["count"] - 1)
         finding = finding.with_impact(outage_s, lost / sent)
         is_harmful |= lost / sent >= _HARMFUL_SHARE
-        remedy = f"Check that the server kept running. {_REMEDY}" if stream.info.role is Role.REQUEST else _REMEDY
+        remedy = _REMEDY_BY_ROLE.get(stream.info.role, _REMEDY)
         yield finding._replace(severity="warning").with_remedy(remedy) if is_harmful else finding
 
 

@@ -98,7 +98,9 @@ STREAM_CHECKS = (
     StreamCheck(measurement.check_origin, ["not-measured"]),
     StreamCheck(measurement.check_clocks, [*_CLOCK_FAULTS, "above-floor", "unbounded"]),
     StreamCheck(delivery.check_stalls, ["stalls"]),
-    StreamCheck(delivery.check_long_delays, ["long-delays"], [Role.LINK, Role.TOPIC, Role.MOCAP, Role.IMPORTED]),
+    StreamCheck(
+        delivery.check_long_delays, ["long-delays"], [Role.LINK, Role.TOPIC, Role.MOCAP, Role.VIDEO, Role.IMPORTED]
+    ),
     StreamCheck(
         periodic.check_periodic_stalls, ["periodic-stall", "possible-scan", "batching"], needs_fine_stamps=True
     ),

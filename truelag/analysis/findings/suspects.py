@@ -65,6 +65,10 @@ HEARTBEAT = Cause(
     "Subscribe with best-effort QoS if only the newest message matters. Otherwise shorten the heartbeat: "
     "the writer's heartbeat period in Fast DDS, or `HeartbeatInterval` and `NackDelay` in Cyclone DDS.",
 )
+VIDEO_REMEDY = (
+    "Measure a network camera's link with `truelag probe icmp://CAMERA`. If that is steady, or the camera is on USB, "
+    "lower the video's size or bit rate, fix its exposure, and check the load of each host that handles it."
+)
 
 
 def is_within_program(stream: Stream) -> bool:

@@ -25,6 +25,10 @@ _COVERS_MEANINGS = {
     "exposure_to_transmit": "From the middle of the cameras' exposure until Motive sent the frame.",
     "processing_to_arrival": "From when Motive had the cameras' data until the frame reached this host's kernel.",
     "processing_to_transmit": "From when Motive had the cameras' data until it sent the frame.",
+    "exposure_to_decoded_frame": (
+        "From the middle of the camera's exposure until this host had decoded the frame. The ± allows for the screen's "
+        "refresh and the exposure."
+    ),
     "server_report": "As the server reports it. The network is not in it, and exposure may not be.",
     "request_to_reply": "From sending a request until its whole reply was here.",
     "transfer": "The round trip less the server's queue and inference: ZeroMQ and the network, in both directions.",

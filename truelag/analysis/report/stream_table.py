@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from truelag.analysis.findings.analyse import Analysis
-from truelag.analysis.report.formatting.streams import KIND_NAMES, format_clock_error
+from truelag.analysis.report.formatting.streams import KIND_NAMES, format_clock_error, table_bounds
 from truelag.analysis.report.sections import Section
 from truelag.analysis.stats.schema import StreamStats
 from truelag.core.run import Run
@@ -47,7 +47,7 @@ def lay_out(run: Run, analysis: Analysis, sections: Sequence[Section]) -> list[R
 
 
 def _cells(stats: StreamStats) -> dict[str, Cell]:
-    rate_hz, loss_share, bound_s = stats["rate_hz"], stats["loss_share"], stats["error_bound_s"]
+    rate_hz, loss_share, bounds = stats["rate_hz"], stats["loss_share"], table_bounds(stats)
     stalls = stats["stalls"]["count"] if stats["stalls"] else None
     delays = {"p50": stats["p50_s"], "p99": stats["p99_s"], "max": stats["max_s"]}
     return {
@@ -56,7 +56,7 @@ def _cells(stats: StreamStats) -> dict[str, Cell]:
         **{name: _cell(value_s, format_duration(value_s)) for name, value_s in delays.items()},
         "lost": _cell(loss_share, "" if loss_share is None else format_share(loss_share)),
         "stalls": _cell(stalls, "" if stalls is None else f"{stalls:,}"),
-        "clock error": _cell(bound_s, "" if bound_s == 0 else format_clock_error(bound_s)),
+        **{label: _cell(one, "" if one == 0 else format_clock_error(one)) for label, one in bounds.items()},
     }
 
 

@@ -115,6 +115,13 @@ class Node:
         return qos.QoSProfile(depth=DEPTH, reliability=reliability)
 
 
+def deserialise(data: bytes, type_name: str) -> Any:
+    """Return the message of this type that the bytes hold."""
+    from rclpy.serialization import deserialize_message
+
+    return deserialize_message(data, _message_class(type_name))
+
+
 def find_field_offsets(type_name: str) -> tuple[FieldOffsets, int]:
     """Return where a type's messages keep their stamp and tick, and the size of an empty message in bytes.
 

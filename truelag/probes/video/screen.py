@@ -11,7 +11,8 @@ from truelag.core.errors import TruelagError, optional_import
 from truelag.core.units import MS, SECOND
 from truelag.probes.video.codes import MODULES, draw_code, host_id
 from truelag.probes.video.spec import INSTALL
-from truelag.wire.timecode import CELLS, LATE_WRAP_MS, MAX_REFRESH_HZ, MIN_REFRESH_HZ, Code
+from truelag.system.pacing import take_realtime_priority
+from truelag.wire.timecode import CELLS, LATE_WRAP_MS, MAX_REFRESH_HZ, MIN_REFRESH_HZ, TOLERANCE_MS, Code
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 with optional_import("pygame-ce", "truelag timecode", INSTALL):
@@ -54,7 +55,9 @@ class Screen:
         pygame.mouse.set_visible(False)
         reported_hz = pygame.display.get_current_refresh_rate()
         self.is_refresh_assumed = not refresh_hz and reported_hz < MIN_REFRESH_HZ
-        self.refresh_hz = _USUAL_REFRESH_HZ if self.is_refresh_assumed else refresh_hz or min(reported_hz, MAX_REFRESH_HZ)
+        self.refresh_hz = (
+            _USUAL_REFRESH_HZ if self.is_refresh_assumed else refresh_hz or min(reported_hz, MAX_REFRESH_HZ)
+        )
         self._surface = self._clear()
 
     def prepare(self, code: Code, cell: int) -> Callable[[], None]:
@@ -70,7 +73,9 @@ class Screen:
     def is_open(self) -> bool:
         """Handle the window's events, and return False once the user has closed it or pressed Esc or Q."""
         for event in pygame.event.get():
-            if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key in (pygame.K_ESCAPE, pygame.K_q)):
+            if event.type == pygame.QUIT or (
+                event.type == pygame.KEYDOWN and event.key in (pygame.K_ESCAPE, pygame.K_q)
+            ):
                 return False
             if event.type in (pygame.WINDOWSIZECHANGED, pygame.WINDOWEXPOSED):
                 self._surface = self._clear()
@@ -93,13 +98,15 @@ def show_codes(screen: Screen, step_ms: int, duration_ns: int | None, stop: thre
     A code is prepared before its time, so that drawing it adds nothing to the delay. One that is shown late postpones
     all later codes, which state the total. A reader can therefore tell a stall of this program from one of the camera.
     """
+    take_realtime_priority()
     code = Code(time.time_ns() // MS + step_ms, step_ms, screen.refresh_hz, 0, host_id())
     began_ns, count, late_count, max_late_ms = time.monotonic_ns(), 0, 0, 0
     while screen.is_open() and not stop.is_set() and time.monotonic_ns() - began_ns < (duration_ns or 2**62):
         show = screen.prepare(code, count % CELLS)
         time.sleep(min(max(code.time_ms * MS - time.time_ns(), 0), step_ms * MS) / SECOND)
         show()
-        late_ms = time.time_ns() // MS - code.time_ms  # negative only if the clock was stepped back
+        behind_ms = round(time.time_ns() / MS) - code.time_ms
+        late_ms = behind_ms - min(max(behind_ms, 0), TOLERANCE_MS)  # negative only if the clock was stepped back
         total_ms = (code.late_ms + abs(late_ms)) % LATE_WRAP_MS
         code = code._replace(time_ms=code.time_ms + late_ms + step_ms, late_ms=total_ms)
         count, late_count, max_late_ms = count + 1, late_count + (late_ms > step_ms), max(max_late_ms, late_ms)

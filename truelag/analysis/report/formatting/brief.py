@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from truelag.analysis.report.formatting.lab import Rows
-from truelag.analysis.report.formatting.streams import Cells, format_clock_error
+from truelag.analysis.report.formatting.streams import Cells, format_clock_error, table_bounds
 from truelag.analysis.stats.schema import StreamStats
 from truelag.core.findings import Finding
 from truelag.core.stream_info import RTT, StreamInfo
@@ -36,7 +36,6 @@ def _is_main(info: StreamInfo, stats: StreamStats) -> bool:
 def _cells(name: str, stats: StreamStats) -> Cells:
     info, share, misses = StreamInfo.parse(name, stats["details"]), stats["loss_share"], stats["misses"]
     are_messages = not info.loop and stats["kind"] not in ("period", "age")
-    clock_error = format_clock_error(stats["error_bound_s"]) if stats["error_bound_s"] != 0 else ""
     return {
         "count": f"{stats['count']:,}",
         "p50": format_duration(stats["p50_s"]),
@@ -45,5 +44,8 @@ def _cells(name: str, stats: StreamStats) -> Cells:
         "lost": "" if not are_messages else "unknown" if share is None else format_share(share),
         "stalls": f"{stats['stalls']['count']:,}" if stats["stalls"] else "",
         "misses": f"{misses['count']:,}" if misses else "",
-        "clock error": "above floor" if info.is_above_floor else clock_error,
+        **{
+            label: "" if bound_s == 0 else format_clock_error(bound_s) for label, bound_s in table_bounds(stats).items()
+        },
+        **({"clock error": "above floor"} if info.is_above_floor else {}),
     }

@@ -6,7 +6,7 @@ from truelag.analysis.stats.schema import PERCENTILE_KEYS, PercentileInterval, S
 from truelag.core.assumptions import lower_bound_in
 from truelag.core.channel import Channel
 from truelag.core.stream import KINDS, NON_DELAY_KINDS
-from truelag.core.stream_info import StreamInfo
+from truelag.core.stream_info import StreamInfo, VideoInfo
 from truelag.core.units import format_duration, format_share
 
 Cells = dict[str, str]
@@ -14,6 +14,7 @@ Cells = dict[str, str]
 
 KIND_NAMES: dict[str | None, str] = {kind: kind.replace("_", " ") for kind in (*KINDS, *NON_DELAY_KINDS)}
 PERCENTILE_NAMES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
+_VIDEO_BOUND = "error bound"  # it holds more than the clocks' error
 _INTERVAL_LABEL_OF = {percentile: f"{name}, 95% CI" for percentile, name in PERCENTILE_NAMES.items()}
 INTERVAL_LABELS = frozenset(_INTERVAL_LABEL_OF.values())
 """The labels of the cells that hold confidence intervals."""
@@ -37,6 +38,13 @@ def _error_bound_s(stats: StreamStats, key: str) -> float | None:
 def format_clock_error(bound_s: float | None) -> str:
     """Return an error bound as text. None is unbounded, and 0 means that one clock took both timestamps."""
     return "unbounded" if bound_s is None else f"± {format_duration(bound_s)}" if bound_s else "none"
+
+
+def table_bounds(stats: StreamStats) -> dict[str, float | None]:
+    """Return a stream's error bounds by their columns in a table of streams. A bound of 0 leaves its cell empty."""
+    if StreamInfo.parse("", stats["details"]).video:
+        return {"clock error": 0, _VIDEO_BOUND: _error_bound_s(stats, "p50_s")}
+    return {"clock error": stats["error_bound_s"], _VIDEO_BOUND: 0}
 
 
 def stream_cells(stats: StreamStats) -> Cells:
@@ -71,7 +79,8 @@ def stream_cells(stats: StreamStats) -> Cells:
         return cells | _clock_error_cells(stats)
     if stats["kind"] == "lateness":
         return cells | {"lost": f"{stats['lost']:,} not sent"}
-    return cells | _delivery_cells(stats) | _clock_error_cells(stats) | _method_cells(info)
+    cells |= _delivery_cells(stats) | _clock_error_cells(stats) | _method_cells(info)
+    return _as_video_cells(cells, info.video) if info.video else cells
 
 
 def channel_cells(channel: Channel) -> Cells:
@@ -97,6 +106,18 @@ def stall_cells(stalls: StallStats | None) -> Cells:
         return {}
     longest = f", longest {format_duration(stalls['longest_s'])}" if stalls["count"] else ""
     return {"stalls": f"{stalls['count']:,}{longest}"}
+
+
+def _as_video_cells(cells: Cells, video: VideoInfo) -> Cells:
+    """Return a stream's cells in the terms of video, with the counts of its frames."""
+    labels = {"lost": "dropped", "clock error": _VIDEO_BOUND}
+    return {
+        **{labels.get(label, label): text for label, text in cells.items() if label not in ("duplicates", "reordered")},
+        "repeated": f"{video.repeated:,}",
+        "unreadable": f"{video.unreadable:,}",
+        "frame period": format_duration(video.frame_period_s),
+        "display delay": "included" if video.display_delay_s is None else format_duration(video.display_delay_s),
+    }
 
 
 def _delay_cells(stats: StreamStats, *, with_intervals: bool) -> Cells:

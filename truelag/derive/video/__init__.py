@@ -1,0 +1,1 @@
+"""Derive a camera's streams from the time codes in its frames."""
