@@ -30,6 +30,7 @@ from truelag.lab.watch.alerts import Alerts
 from truelag.lab.watch.store import Store
 from truelag.readers.signals import STAMP, read_signals
 from truelag.wire.rtps.observer import Observer
+from truelag.wire.timecode import parse_code
 
 
 class Target(NamedTuple):
@@ -131,6 +132,7 @@ def _watch(path: Path) -> None:
 
 
 _MANIFESTS = [run / MANIFEST for run in seeds.RUNS]
+_VIDEO_FILES = [seeds.FORMATS / "video-1" / name for name in (MANIFEST, "frames.npy")]
 _SOURCE = _file_target(_analyse_source)
 
 TARGETS = {
@@ -153,6 +155,10 @@ TARGETS = {
     "daemon": Target(_SOURCE, seeds.daemon_logs, "[np]tp/*"),
     "manifest": Target(_run_file_target(_MANIFESTS), lambda: seeds.numbered(_MANIFESTS)),
     "array": Target(_run_file_target(seeds.ARRAYS), lambda: seeds.numbered(seeds.ARRAYS)),
+    "video": Target(_run_file_target(_VIDEO_FILES), lambda: seeds.numbered(_VIDEO_FILES)),
+    "timecode": Target(
+        lambda data, _: parse_code(data.decode("latin-1")), lambda: [b"7118000000001230150600000742424251"]
+    ),
     "profile": Target(_file_target(_profile), lambda: seeds.files("tests/formats/profile-*", "configs/profiles/*")),
     "lab": Target(
         _file_target(_lab), lambda: seeds.files("tests/formats/lab-*/lab.toml", "configs/labs/two-hosts.toml")

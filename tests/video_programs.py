@@ -8,6 +8,8 @@ from support import ROOT, TRUELAG, wait_until
 
 H264 = ("-c:v", "libx264", "-preset", "ultrafast", "-tune", "zerolatency", "-g", "10", "-pix_fmt", "yuv420p")
 RTSP = ("-f", "rtsp", "-rtsp_transport", "tcp")
+THREE_FRAMES_LATE = "tmix=frames=4:weights='1 0 0 0'"
+"""A filter that gives each frame the picture from three frames before."""
 _FFMPEG = ("ffmpeg", "-nostdin", "-loglevel", "fatal", "-probesize", "32", "-fflags", "nobuffer")
 _SERVER = """
 logDestinations: [file]
@@ -33,15 +35,13 @@ class Studio:
     def __init__(self, namespace, start, folder):
         self.prefix, self.enter, self._run = namespace.prefix, namespace.enter, namespace.run
         self._start, self._folder, self._log = start, folder, folder / "server.log"
-        self._display = None
+        self.display = None
 
     def show_timecode(self, *options, size="640x360"):
         """Start a screen with `truelag timecode` on it, and return that program."""
         server = self._start(*self.prefix, "Xvfb", "-displayfd", "1", "-nolisten", "unix", "-screen", "0", f"{size}x24")
-        self._display = f":{server.process.stdout.readline().strip()}"
-        program = self._start(
-            *self.prefix, *TRUELAG, "timecode", *options, env={**os.environ, "DISPLAY": self._display}
-        )
+        self.display = f":{server.process.stdout.readline().strip()}"
+        program = self._start(*self.prefix, *TRUELAG, "timecode", *options, env={**os.environ, "DISPLAY": self.display})
         assert program.process.stderr.readline().startswith("Showing")
         return program
 
@@ -52,7 +52,7 @@ class Studio:
 
     def film(self, *output, rate_hz=30):
         """Start ffmpeg on the screen."""
-        return self._start(*self.prefix, *_FFMPEG, "-f", "x11grab", "-framerate", rate_hz, "-i", self._display, *output)
+        return self._start(*self.prefix, *_FFMPEG, "-f", "x11grab", "-framerate", rate_hz, "-i", self.display, *output)
 
     def encode_peer(self, rate_hz, ahead_ms, *output):
         """Start ffmpeg on the frames of camera_peer.py, which ends when ffmpeg does."""

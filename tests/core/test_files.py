@@ -3,7 +3,7 @@
 import pytest
 
 import truelag
-from truelag.core.files import decode_text
+from truelag.core.files import decode_text, hide_passwords
 
 TEXTS = ["k", "sésame\r\n", "delay (µs)\n5\n", "robot\u2019s Verzögerung;Größe\n", "d\n" + "5 ms\n" * 60_000 + "7 µs\n"]
 
@@ -43,3 +43,17 @@ def test_a_truncated_logs_leading_zeros_are_not_taken_for_an_encoding(count, wri
 
 def test_no_bytes():
     assert decode_text(b"") == ""
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("video:rtsp://admin:p@ss/w@10.0.0.2:554/main", "video:rtsp://admin:***@10.0.0.2:554/main"),
+        ("video:http://cam/mjpeg?user=me&pwd=1234&size=2", "video:http://cam/mjpeg?user=me&pwd=***&size=2"),
+        ("mode=caller,passphrase=1234", "mode=caller,passphrase=***"),
+        ("video:rtsp://cam:554/main", "video:rtsp://cam:554/main"),
+        ("--key=lab.key", "--key=lab.key"),
+    ],
+)
+def test_passwords_are_hidden(given, shown):
+    assert hide_passwords(given) == shown

@@ -11,11 +11,14 @@ import numpy as np
 import pytest
 from labs import Clock, lasting, toml
 from support import ROOT, TRUELAG, cli_json, codes, refusal, wait_until
-from video_programs import H264, RTSP, Studio
+from video_programs import H264, RTSP, THREE_FRAMES_LATE, Studio
 
 import truelag
 from truelag.core.run import open_run
 from truelag.core.units import MISSING, MS
+from truelag.lab.agent.limits import Limits
+from truelag.lab.protocol import encode_probe
+from truelag.probes.registry import make_settings
 
 pytestmark = pytest.mark.extra
 
@@ -32,9 +35,8 @@ def studio(extra, namespace, start, tmp_path):
 @pytest.mark.alone
 def test_a_planted_delay_is_recovered_and_a_freeze_is_a_stall(studio, tmp_path):
     screen, _ = studio.show_timecode("--refresh", "999"), studio.serve_rtsp()
-    three_frames_late = "tmix=frames=4:weights='1 0 0 0'"
     encoder = studio.film(
-        *H264, *RTSP, f"{studio.URL}/now", "-vf", three_frames_late, *H264, *RTSP, f"{studio.URL}/late"
+        *H264, *RTSP, f"{studio.URL}/now", "-vf", THREE_FRAMES_LATE, *H264, *RTSP, f"{studio.URL}/late"
     )
     studio.wait_for_streams(2)
     probes = {name: studio.probe(f"{studio.URL}/{name}", name, "--duration", "7s") for name in ("now", "late")}
@@ -191,6 +193,12 @@ def test_without_codes_it_says_what_to_adjust_and_saves_a_frame(studio, extra, t
 )
 def test_a_bad_source_is_one_error(studio, tmp_path, words, reason):
     assert reason in refusal("probe", *words, "-o", tmp_path / "run", setup=[studio.enter])
+
+
+def test_an_agent_opens_no_camera():
+    plan = {"probes": {"head": encode_probe(make_settings("video:0", {}))}}
+    with pytest.raises(truelag.TruelagError, match="by ssh"):
+        Limits(100, 10**6, 10**12, []).admit(plan)
 
 
 def test_timecode_refuses_what_it_cannot_show(extra):

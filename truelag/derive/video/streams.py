@@ -64,9 +64,10 @@ def derive_video(feed: RecordedFeed) -> list[Stream | Finding]:
     if (rows := _Rows.of(readings)) is None:
         return [notes.too_few_frames(len(frames))]
     schedule, delays = _time_frames(frames, readings, rows, feed.wall_offset)
-    display_ns, found = feed.details["display_delay_ns"], []
+    display_ns: int | None = feed.details["display_delay_ns"]
+    found = []
     if display_ns and delays.is_bounded and display_ns > np.median(delays.high_ns):
-        display_ns, found = None, [notes.display_delay_too_long(display_ns)]
+        found, display_ns = [notes.display_delay_too_long(display_ns)], None
 
     video = VideoInfo(
         frames=len(frames),

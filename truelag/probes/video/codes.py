@@ -6,7 +6,7 @@ import contextlib
 import platform
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from truelag.core.errors import optional_import
 from truelag.probes.video.spec import INSTALL
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 MODULES = 21
 """The number of squares along each side of a code."""
 
-_QR = zxingcpp.BarcodeFormat.QRCode
+_QR: Any = zxingcpp.BarcodeFormat.QRCode
 _MIN_WIDTH = 320  # pixels: three for each square, if the row of codes fills the image
 _DARK, _BRIGHT = 50, 200
 

@@ -10,8 +10,8 @@ import threading
 from typing import Any, Callable, Iterator
 
 from truelag.core.errors import TruelagError, optional_import
-from truelag.core.units import MISSING, SECOND
-from truelag.probes.video.source import Frame, Packet, SourceError
+from truelag.probes.video.compression import Decoder
+from truelag.probes.video.source import Packet, SourceError
 from truelag.probes.video.spec import INSTALL
 
 with optional_import("av", "Video", INSTALL):
@@ -39,36 +39,20 @@ def receive(source: str, options: dict[str, str], now: Callable[[], int], stop: 
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 raise SourceError("it has no video that FFmpeg can decode. Give the URL of the video stream itself.")
             stream = container.streams.video[0]
-            decoder, time_base = stream.codec_context, float(stream.time_base or 0)
-            decoder.thread_count = 1  # each further thread holds one frame back
-            packets = ((now(), packet) for packet in container.demux(stream) if packet.size)
+            decoder = Decoder(stream.codec_context, float(stream.time_base or 0))
+            packets: Iterator[tuple[int, Any]] = ((now(), packet) for packet in container.demux(stream) if packet.size)
             if container.format.name in _FRAGMENTING_FORMATS:
-                packets = _join_fragments(packets, av.CodecContext.create(decoder.name, "r"), stop)
+                packets = _join_fragments(packets, av.CodecContext.create(stream.codec_context.name, "r"), stop)
             for time_ns, packet in packets:
                 if stop.is_set():
                     return
-                yield Packet(time_ns, functools.partial(decode, decoder, packet, time_base))
+                yield Packet(time_ns, functools.partial(decoder.decode, packet))
     except av.error.ExitError:
         raise SourceError(f"it sent no video in time. {_remedy(format_name)}") from None
     except (av.FFmpegError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error  # FFmpeg's whole message has the URL, with its password
         raise SourceError(f"cannot read it ({reason}). {_remedy(format_name)}") from None
     raise SourceError(f"its video ended. {_remedy(format_name)}")
-
-
-def decode(decoder: Any, packet: Any, time_base_s: float = 0) -> list[Frame]:
-    """Return the frames that a packet completes. A damaged packet gives none."""
-    try:
-        frames = decoder.decode(packet)
-    except av.FFmpegError:
-        return []
-    return [
-        Frame(
-            MISSING if frame.pts is None else round(frame.pts * time_base_s * SECOND) % 2**62,
-            functools.partial(frame.to_ndarray, format="gray"),
-        )
-        for frame in frames
-    ]
 
 
 def _locate(source: str, format_name: str | None) -> tuple[str, str | None]:

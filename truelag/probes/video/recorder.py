@@ -13,7 +13,7 @@ from truelag.core.errors import MissingPackageError, TruelagError
 from truelag.core.units import MISSING, MS, SECOND, count_of, parse_duration
 from truelag.probes.base import Feed
 from truelag.probes.video.codes import host_id, read_codes, what_to_adjust
-from truelag.probes.video.ffmpeg_source import av
+from truelag.probes.video.compression import encode_png
 from truelag.probes.video.receiver import Received, Receiver
 from truelag.probes.video.source import Frame, SourceError
 from truelag.probes.video.spec import DISPLAY_DELAY
@@ -52,7 +52,8 @@ class _Recorder:
         self._feed, self._host = feed, host_id()
         self.deadline_ns = feed.clock.now() + _FIRST_FRAME_NS  # for the recording to begin
         self._connection, self._warm_ns, self._decoded_ns = -1, 0, 0
-        self._unreadable, self._last_image = 0, None  # before the recording has begun
+        self._unreadable = 0  # frames, before the recording has begun
+        self._last_image: Image | None = None
 
     def add(self, received: Received) -> None:
         """Decode a packet. Its frames are timed as in a program that only decodes, and reads no codes."""
@@ -75,7 +76,7 @@ class _Recorder:
         if self._last_image is None:
             return "no frame could be decoded. Check that the camera is sending, with a key frame every few seconds."
         with tempfile.NamedTemporaryFile(prefix="truelag-frame-", suffix=".png", delete=False) as file:
-            file.write(_encode_png(self._last_image))
+            file.write(encode_png(self._last_image))
         return (
             f"no time code could be read in {count_of(self._unreadable, 'frame')}. {what_to_adjust(self._last_image)} "
             f"The last frame is saved as {file.name}"
@@ -106,9 +107,3 @@ class _Recorder:
         clock.from_wall(time.time_ns())  # brings `lead_ns` up to date
         row = (time_ns, time_ns + clock.lead_ns, self._connection, frame.stamp_ns, *fields)
         self._feed.add_row(tables.FRAMES, *row, *[MISSING] * (len(tables.VIDEO_COLUMNS) - len(row)))
-
-
-def _encode_png(image: Image) -> bytes:
-    encoder = av.CodecContext.create("png", "w")
-    encoder.height, encoder.width, encoder.pix_fmt = *image.shape, "gray"
-    return b"".join(map(bytes, encoder.encode(av.VideoFrame.from_ndarray(image, format="gray"))))

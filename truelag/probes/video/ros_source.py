@@ -14,7 +14,7 @@ from truelag.core.errors import TruelagError, unknown_name_message
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.probes.ros.listener import DISCOVERY_NS
 from truelag.probes.ros.node import Node, deserialise
-from truelag.probes.video.ffmpeg_source import av, decode
+from truelag.probes.video.compression import Decoder
 from truelag.probes.video.source import Frame, Packet
 
 if TYPE_CHECKING:
@@ -44,14 +44,14 @@ def receive(topic: str, now: Callable[[], int], stop: threading.Event) -> Iterat
                 raise TruelagError(f"in ROS domain {os.environ.get('ROS_DOMAIN_ID', '0')} there is {missing}")
         if offer.type not in (_RAW, _COMPRESSED):
             raise TruelagError(f"its type is {offer.type}. Name a topic of {_RAW} or {_COMPRESSED}.")
-        subscription, decoder = node.subscribe(topic, offer), _Decoder(offer.type)
+        subscription, decoder = node.subscribe(topic, offer), _TopicDecoder(offer.type)
         while not stop.is_set():
             node.wait([subscription], _POLL_NS)
             for message in node.take(subscription):
                 yield Packet(now(), functools.partial(decoder.decode, message.data))
 
 
-class _Decoder:
+class _TopicDecoder:
     """Decode the serialised images of one topic."""
 
     def __init__(self, type_name: str) -> None:
@@ -63,19 +63,17 @@ class _Decoder:
         stamp_ns = message.header.stamp.sec * SECOND + message.header.stamp.nanosec or MISSING
         if self._type == _RAW:
             return [Frame(stamp_ns, functools.partial(raw_to_grey, message))]
-        frames = decode(self._codec(message.format), av.Packet(bytes(message.data))) if len(message.data) else []
+        frames = self._codec(message.format).decode(bytes(message.data)) if len(message.data) else []
         return [frame._replace(stamp_ns=stamp_ns) for frame in frames]
 
 
-def _open_codec(image_format: str) -> Any:
+def _open_codec(image_format: str) -> Decoder:
     """Return a decoder for a `format` such as "jpeg" or "bgr8; jpeg compressed bgr8". An empty one means JPEG."""
     words = image_format.lower().replace(";", " ").split() or ["jpeg"]
     names = [_CODECS[word] for word in words if word in _CODECS]
     if not names or "compresseddepth" in words:
         raise TruelagError(f"its format is {image_format!r}. Name a topic of raw, JPEG, PNG, H.264 or H.265 images.")
-    decoder = av.CodecContext.create(names[0], "r")
-    decoder.thread_count = 1
-    return decoder
+    return Decoder(names[0])
 
 
 def raw_to_grey(message: Any) -> Image:
@@ -91,5 +89,5 @@ def raw_to_grey(message: Any) -> Image:
     rows = np.frombuffer(message.data, np.uint8, height * message.step).reshape(height, -1)[:, : size * width]
     if encoding == "mono16":  # many sensors fill only 10 or 12 of the bits
         values = rows.copy().view(">u2" if message.is_bigendian else "<u2")
-        return (values >> max(int(values.max()).bit_length() - 8, 0)).astype(np.uint8)
+        return np.asarray(values >> max(int(values.max()).bit_length() - 8, 0), dtype=np.uint8)
     return np.ascontiguousarray(rows[::2, ::2] if encoding.startswith("bayer") else rows[:, offset::size])
