@@ -119,7 +119,7 @@ def transforms(topic):
 
 
 def cyclone_message(name):
-    """Return a Temperature or the start of a Go2's SportModeState under this type's name, and its stamp.
+    """Return a Temperature under this type's name, and its stamp.
 
     Fast DDS 3 matches a writer only if its type has the same nesting and names as the reader's.
     """
@@ -129,9 +129,6 @@ def cyclone_message(name):
         package, _, kind = name.partition("/")
         return make_idl_struct(f"{kind}_", f"{package}::msg::dds_::{kind}_", fields)
 
-    if name == "unitree_go/SportModeState":
-        stamp = define("unitree_go/TimeSpec", sec=types.int32, nanosec=types.uint32)(0, 0)
-        return define(name, stamp=type(stamp), error_code=types.uint32)(stamp, 0), stamp
     stamp = define("builtin_interfaces/Time", sec=types.int32, nanosec=types.uint32)(0, 0)
     header = define("std_msgs/Header", stamp=type(stamp), frame_id=str)(stamp, "motor")
     return define(name, header=type(header), temperature=types.float64, variance=types.float64)(header, 40, 0), stamp
