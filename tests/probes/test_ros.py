@@ -107,7 +107,7 @@ def test_a_round_trip_through_an_echo_node_with_either_qos_and_in_a_lab(namespac
 
 
 @overlapped
-def test_topics_of_every_kind_by_name_and_pattern(namespace, start, each_ros_python, ros_python, tmp_path):
+def test_topics_of_every_kind_by_name_and_pattern(namespace, start, each_ros_python, tmp_path):
     ros = ros_host(namespace, start, each_ros_python, tmp_path)
     ros.customise(STRINGS_AS_TRANSFORMS)
     ros.peer(
@@ -118,9 +118,12 @@ def test_topics_of_every_kind_by_name_and_pattern(namespace, start, each_ros_pyt
         "publish /arm/goal action_msgs/GoalInfo 50 RELIABLE 11",  # a stamp after 16 bytes
         "transforms /tf",
     )
-    ros.peer("cyclone /motor sensor_msgs/Temperature 100", python=ros_python)
-    result = ros.probe("ros2:/imu,/arm/*,/tf,/motor,/imy", "--duration", "10s")  # a publisher can take 3 s to be found
-    streams, ages_ms = result["streams"], {"/imu": 15, "/arm/state": 4, "/arm/log": 9, "/arm/goal": 11, "/motor": 7}
+    ages_ms = {"/imu": 15, "/arm/state": 4, "/arm/log": 9, "/arm/goal": 11}
+    if each_ros_python == JAZZY:  # beside Cyclone DDS 11, any node on Kilted often fails to discover other topics
+        ros.peer("cyclone /arm/motor sensor_msgs/Temperature 100")
+        ages_ms["/arm/motor"] = 7
+    result = ros.probe("ros2:/imu,/arm/*,/tf,/imy", "--duration", "10s")  # a publisher can take 3 s to be found
+    streams = result["streams"]
     assert {name: one["details"]["covers"] for name, one in streams.items() if ":" not in name} == {
         "/arm/gain": "publish_to_receipt",
         **dict.fromkeys((*ages_ms, "/tf"), "stamp_to_receipt"),
