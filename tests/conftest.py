@@ -10,6 +10,7 @@ from pathlib import Path
 import fork_server
 import hypothesis
 import pytest
+import simulators
 from support import CORPUS, ROOT, Background, Namespace, cli
 
 hypothesis.settings.register_profile(
@@ -25,6 +26,7 @@ MARKERS = (
     "dependencies: leans on other libraries, so CI also runs it with their oldest versions",
     "linux: needs Linux, and is skipped elsewhere",
     "posix: needs signals, terminals, permissions or a shell as POSIX has them, and is skipped on Windows",
+    "offline: only computes, and waits for no peer or clock, so CI runs such extras on the time that others leave",
 )
 SYSTEMS = {"linux": (sys.platform == "linux", "needs Linux"), "posix": (os.name == "posix", "needs a POSIX system")}
 """For each marker of a system, whether this is one, and the reason to skip if not."""
@@ -36,6 +38,11 @@ DEPENDENCY_TESTS = (
     *("tests/test_docs.py", "tests/test_released.py"),
 )
 """A test in one of these is marked `dependencies`."""
+OFFLINE_TESTS = (
+    *("tests/analysis/evaluation/checkpoint/", "tests/analysis/profiling/", "tests/cli/test_evaluate.py"),
+    *("tests/injectors/test_", "tests/test_legged_benchmark.py", "tests/test_training_benchmark.py"),
+)
+"""A test in one of these is marked `offline`."""
 
 
 def pytest_configure(config):
@@ -43,6 +50,9 @@ def pytest_configure(config):
         signal.signal(signal.SIGINT, signal.default_int_handler)
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
+    # Tests that move XDG_CACHE_HOME would otherwise compile all of Warp's kernels again.
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    os.environ.setdefault("WARP_CACHE_PATH", os.path.join(cache, "warp"))
     if config.getoption("numprocesses", None) and fork_server.can_run(os.environ):
         fork_server.start()  # before the workers, so that they share one
     config.option.loadscopereorder = False  # pytest-xdist would put the files with the most tests first
@@ -58,6 +68,8 @@ def pytest_collection_modifyitems(config, items):
         for marker, (is_here, reason) in SYSTEMS.items():
             if item.get_closest_marker(marker) and not is_here:
                 item.add_marker(pytest.mark.skip(reason=reason))
+        if item.nodeid.startswith(OFFLINE_TESTS):
+            item.add_marker("offline")
     if os.environ.get("TRUELAG_WITHOUT_CORPUS"):
         config.hook.pytest_deselected(items=[item for item in items if "corpus" in item.fixturenames])
         items[:] = [item for item in items if "corpus" not in item.fixturenames]
@@ -74,6 +86,17 @@ def sort_slow_files_first(items):
         item.path for item in items if item.get_closest_marker("slow") or "namespace" in item.fixturenames
     )
     items.sort(key=lambda item: -slow[item.path] / tests[item.path])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    thresholds = gc.get_threshold()
+    if item.get_closest_marker("offline"):
+        gc.set_threshold(simulators.GC_THRESHOLD)
+    try:
+        return (yield)
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -30,7 +30,7 @@ def run_eager(arguments, calls, convert=np.asarray, **options):
     return tuple(map(np.array, zip(*results)))
 
 
-def run_jax(arguments, calls):
+def run_jax(arguments, calls, compiler_options=None):
     """Run the JAX line under jit, vmap and scan. It has no `advance=False`."""
     import jax
 
@@ -46,7 +46,8 @@ def run_jax(arguments, calls):
     def episode(env, done, values):
         return jax.lax.scan(step, line.init(values[0], env), (done, values))[1]
 
-    results = jax.jit(jax.vmap(episode, (0, 1, 1), 1))(np.arange(done.shape[1]), done, values.astype(np.float32))
+    compiled = jax.jit(jax.vmap(episode, (0, 1, 1), 1), compiler_options=compiler_options)
+    results = compiled(np.arange(done.shape[1]), done, values.astype(np.float32))
     return tuple(map(np.asarray, results))
 
 

@@ -11,13 +11,11 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-import warp
 import yaml
 from recipes import blocks
 
 from truelag import Profile, TruelagError
 
-warp.config.optimization_level, warp.config.enable_backward = 0, False  # compiles in a fifth of the time
 warnings.filterwarnings("ignore", category=DeprecationWarning)
 
 Path("my_tasks").mkdir()

@@ -11,7 +11,6 @@ import warnings
 from pathlib import Path
 
 import mjlab.envs
-import warp
 from mjlab.managers import CurriculumTermCfg
 from mjlab.scripts import play, train
 from mjlab.tasks.registry import load_env_cfg, load_rl_cfg, load_runner_cls, register_mjlab_task
@@ -70,7 +69,6 @@ def register(name, profile, ramp_steps=None):
 
 
 if __name__ == "__main__":
-    warp.config.optimization_level, warp.config.cpu_compiler_flags = 0, ""  # as in test_mjlab.py, to share its kernels
     mjlab.envs.ManagerBasedRlEnv.step, play.ViserPlayViewer, play.NativeMujocoViewer = (
         step_and_note_ages,
         Viewer,

@@ -13,10 +13,12 @@ from engines import (
     run_jax,
 )
 from hypothesis import Phase, given, settings
+from simulators import OLD_XLA_EMITTERS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*max_delay")
 
 SEND_EVERY = [1, 1.25, 11]
+run_jax_quickly = functools.partial(run_jax, compiler_options=OLD_XLA_EMITTERS)  # for tests that compile many programs
 
 
 @settings(max_examples=300)
@@ -56,7 +58,7 @@ class TestJax:
     @settings(max_examples=15, phases=[Phase.generate])  # shrinking would compile hundreds more
     @given(case=MODEL_CASES)
     def test_it_follows_the_model(self, case):
-        check_against_the_model(run_jax, {**case, "again": False})
+        check_against_the_model(run_jax_quickly, {**case, "again": False})
 
     @pytest.mark.parametrize("send_every", SEND_EVERY)
     def test_with_a_full_buffer(self, send_every):
@@ -67,5 +69,5 @@ class TestJax:
     def test_it_gives_numpys_outputs(self, arguments):
         # XLA multiplies by the scale and adds the offset with one rounding, which can change a delay's last bit.
         check_against_numpy(
-            run_jax, arguments, atol=arguments["interpolate"] * (0.06 if "offset" in arguments else 1e-3)
+            run_jax_quickly, arguments, atol=arguments["interpolate"] * (0.06 if "offset" in arguments else 1e-3)
         )

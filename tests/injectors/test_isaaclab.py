@@ -2,10 +2,10 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from simulators import script_command
 from support import ROOT
 
 SOURCES = {
@@ -15,7 +15,7 @@ SOURCES = {
 
 
 def run(script, arguments, path, folder):
-    command = [sys.executable, Path(__file__).with_name(script), *arguments]
+    command = script_command(Path(__file__).with_name(script), *arguments)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (*path, ROOT, ROOT / "tests")))}
     done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
     assert "All is well." in done.stdout.splitlines(), done.stderr

@@ -2,10 +2,10 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from simulators import script_command
 from support import ROOT
 
 SOURCES_2_3 = [f"isaaclab/source/isaaclab{suffix}" for suffix in ("", "_assets", "_rl", "_tasks")]
@@ -19,7 +19,7 @@ def run_script(extra, tmp_path):
     def run_script(name, folders, *arguments):
         path = os.pathsep.join(map(str, (*folders, ROOT, ROOT / "tests")))
         env = {**os.environ, "PYTHONPATH": path, "XDG_CACHE_HOME": str(tmp_path)}
-        command = [sys.executable, Path(__file__).with_name(name), *arguments]
+        command = script_command(Path(__file__).with_name(name), *arguments)
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.stdout.endswith("All is well.\n"), done.stderr
 

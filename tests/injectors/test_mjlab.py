@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from simulators import compile_kernels_quickly
 from support import ROOT
 
 from truelag import Profile, TruelagError, TruelagWarning
@@ -94,11 +95,9 @@ def cfg(adapter, profile):
 
 @pytest.fixture(scope="module")
 def env(cfg):
-    import warp
     from mjlab.envs import ManagerBasedRlEnv
 
-    # Optimising the simulator's kernels takes minutes, and three robots take only a few steps here.
-    warp.config.optimization_level, warp.config.cpu_compiler_flags = 0, ""
+    compile_kernels_quickly()
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(RELEASED)  # the stored terms name their profile by a relative path
         env = ManagerBasedRlEnv(cfg, "cpu")

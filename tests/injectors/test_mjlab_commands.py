@@ -3,12 +3,12 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from recipes import blocks
+from simulators import script_command
 from support import ROOT, cli
 
 from truelag import Profile
@@ -24,8 +24,8 @@ def folder(extra, tmp_path_factory):
     Profile.from_delays({"action": [0.04], "observation": [0.01]}, period=1).save(folder / "lab.json")
     (folder / "delayed_tasks.py").write_text(blocks("mjlab", "python")[0])
     install(extra("tomllib").loads(blocks("mjlab", "toml")[0])["project"], folder)
-    script = Path(__file__).with_name("in_mjlab.py")
-    done = subprocess.run([sys.executable, script], cwd=folder, env=variables(folder), capture_output=True, text=True)
+    command = script_command(Path(__file__).with_name("in_mjlab.py"))
+    done = subprocess.run(command, cwd=folder, env=variables(folder), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     (folder / "printed.txt").write_text(done.stdout)
     return folder
@@ -43,15 +43,7 @@ def install(project, folder):
 
 def variables(folder):
     path = os.pathsep.join(map(str, (folder, ROOT, ROOT / "tests")))
-    return {**os.environ, "PYTHONPATH": path, "XDG_CACHE_HOME": str(folder / "cache"), "WARP_CACHE_PATH": warp_cache()}
-
-
-def warp_cache():
-    """Return the folder that Warp uses in this process, which would otherwise move with XDG_CACHE_HOME."""
-    import warp
-
-    warp.init()
-    return str(Path(warp.config.kernel_cache_dir).parent)
+    return {**os.environ, "PYTHONPATH": path, "XDG_CACHE_HOME": str(folder / "cache")}
 
 
 def seen(folder, name):
@@ -114,8 +106,8 @@ def test_sweep_runs_the_task_with_each_of_its_profiles(folder):
     (checkpoint,) = run_folder(folder, "resumed").glob("*.pt")
     recipe = blocks("mjlab", "python")[1].replace('"RUN/model_1000.pt", 256, 1000', f"{str(checkpoint)!r}, 2, 5")
     recipe = recipe.replace("return fell", 'return {"fell": fell, "age_s": age(env.unwrapped, "action")}')
-    recipe += "import warp\nfrom truelag.injectors.mjlab import age\n"
-    (folder / "walk.py").write_text(f"{recipe}warp.config.optimization_level, warp.config.cpu_compiler_flags = 0, ''\n")
+    recipe += "import simulators\nfrom truelag.injectors.mjlab import age\n"
+    (folder / "walk.py").write_text(f"{recipe}simulators.compile_kernels_quickly()\n")
     options = ("--delays", "20ms", "--scales", "1.5", "--seeds", 1, "--jobs", 1, "-o", "sweep", "--json")
     done = cli("sweep", "lab.json", "--policy", "walk.py:falls", *options, cwd=folder, env=variables(folder))
     result = json.loads(done.stdout)["policies"]["walk.py:falls"]

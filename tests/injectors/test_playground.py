@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from lines import channel_of
 from recipes import blocks
+from simulators import GC_THRESHOLD, OLD_XLA_EMITTERS
 
 from truelag import Profile, TruelagError, TruelagWarning
 
 pytestmark = pytest.mark.usefixtures("unoptimised_jax")
 
-NEW_EMITTERS = "xla_cpu_use_fusion_emitters"  # XLA compiles twice as fast with this off
 SIM_DT, SUBSTEPS = 0.005, 4
 CARTPOLE = {"impl": "jax", "sim_dt": SIM_DT, "ctrl_dt": SIM_DT * SUBSTEPS}
 
@@ -63,7 +63,7 @@ def load_without_meshes(playground, monkeypatch, tmp_path):
 
 def roll_out(jax, env, actions, keep):
     """Return `keep(state)` after a reset and after each step, for actions of shape (steps, envs, size)."""
-    reset, step = (jax.jit(function, compiler_options={NEW_EMITTERS: False}) for function in (env.reset, env.step))
+    reset, step = (jax.jit(function, compiler_options=OLD_XLA_EMITTERS) for function in (env.reset, env.step))
     keys = jax.random.split(jax.random.PRNGKey(0), actions.shape[1])
     states = [jax.tree.map(np.asarray, reset(keys))]  # without weak types, for which the step would compile twice
     for action in actions:
@@ -257,11 +257,11 @@ def test_the_recipe_trains_evaluates_and_exports(playground, tmp_path):
     sizes |= {"episode_length": 3, "num_minibatches": 1, "num_updates_per_batch": 1, "num_evals": 1}
     flags = ["--env_name=PendulumSwingup", *(f"--{name}={size}" for name, size in sizes.items())]
     done = subprocess.run(
-        [sys.executable, "-c", AROUND_THE_RECIPE, *flags],
+        [sys.executable, "-c", f"import gc; gc.set_threshold({GC_THRESHOLD}){AROUND_THE_RECIPE}", *flags],
         cwd=tmp_path,
         capture_output=True,
         text=True,
-        env={**os.environ, "MUJOCO_GL": "disable", "XLA_FLAGS": f"--{NEW_EMITTERS}=false"},
+        env={**os.environ, "MUJOCO_GL": "disable", "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"},
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("wrapped ReplayTiming") == 3, "for training, evaluation and the video"

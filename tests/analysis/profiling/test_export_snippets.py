@@ -5,6 +5,7 @@ Isaac Lab and legged_gym need other processes: in_isaaclab.py and in_legged_gym.
 
 import numpy as np
 import pytest
+from simulators import OLD_XLA_EMITTERS, compile_kernels_quickly
 from support import cli_json
 
 from truelag import Profile
@@ -123,7 +124,7 @@ def test_playground_replays(advice, extra):
     def last_info(key):
         return jax.lax.fori_loop(0, 5, lambda _, state: env.step(state, np.zeros(1)), env.reset(key)).info
 
-    compiled = jax.jit(jax.vmap(last_info), compiler_options={"xla_backend_optimization_level": 0})  # compiles sooner
+    compiled = jax.jit(jax.vmap(last_info), compiler_options={"xla_backend_optimization_level": 0, **OLD_XLA_EMITTERS})
     info = compiled(jax.random.split(jax.random.PRNGKey(0), 10))
     check_delays(advice, info["observation_age"], OBSERVATION_S, 0.005)
     check_delays(advice, info["action_age"], ACTION_S, 0.02)  # at the end of a policy step
@@ -135,7 +136,6 @@ def test_mjlabs_g1_task_replays(advice, extra, torch, tmp_path, is_chosen):
     extra("mjlab")
     if is_chosen:  # delay_task would not take this channel, so the code delays single terms
         advice = exported(tmp_path, "imu", "--format", "mjlab", "--dt", "20ms", "--channel", "imu", "--observation")
-    import warp
     from mjlab.envs import ManagerBasedRlEnv
     from mjlab.tasks.registry import load_env_cfg
 
@@ -149,7 +149,7 @@ def test_mjlabs_g1_task_replays(advice, extra, torch, tmp_path, is_chosen):
         [*SENSORS] if is_chosen else ["base_lin_vel", *SENSORS],
         [],
     ]
-    warp.config.optimization_level, warp.config.cpu_compiler_flags = 0, ""  # as in test_mjlab.py, to share its kernels
+    compile_kernels_quickly()
     env = ManagerBasedRlEnv(cfg, "cpu")
     env.reset()
     for _ in range(5):
