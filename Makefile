@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 ROS_VENV ?= .venv-ros
+KILTED_VENV ?= $(ROS_VENV)-kilted
 BIN := $(VENV)/bin
 UNPACKED := $(VENV)/unpacked
 PIP := $(BIN)/python -m pip --disable-pip-version-check
@@ -16,7 +17,10 @@ PYTEST_IN_PARALLEL = $(PYTEST) -q -n $(WORKERS) --dist loadfile
 # and must be allowed to keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test test-slow test-extras test-alone test-all lint docs fuzz bench extras unpacked ros lab stand-in
+.DELETE_ON_ERROR:
+
+.PHONY: demo setup test test-slow test-extras test-alone test-all lint docs fuzz bench
+.PHONY: extras unpacked ros kilted windows arm mediamtx lab stand-in
 
 demo: $(VENV)/.base
 	$(BIN)/truelag demo --force
@@ -39,9 +43,13 @@ test-slow: $(VENV)/.compiled
 	$(PYTEST_IN_PARALLEL) -m '($(SLOW)) and not (extra or alone)'
 
 # Tests that need the simulators, ROS or a system program. Those whose program is missing are skipped, with the reason.
+# Run `make windows`, `make arm` and `make mediamtx` first to include the tests that need those.
+EXTRA ?= extra
 test-extras test-alone: export TRUELAG_ROS_PYTHON ?= $(abspath $(ROS_VENV))/bin/python
-test-extras: extras unpacked ros $(VENV)/.compiled
-	$(PYTEST_IN_PARALLEL) -m 'extra and not alone'
+test-extras: export TRUELAG_KILTED_PYTHON ?= $(abspath $(KILTED_VENV))/bin/python
+test-extras bench: export PATH := $(PATH):$(abspath $(UNPACKED))/mediamtx/bin
+test-extras: extras unpacked ros kilted $(VENV)/.compiled
+	$(PYTEST_IN_PARALLEL) -m 'extra and ($(EXTRA)) and not alone'
 
 test-alone: ros $(VENV)/.test
 	$(PYTEST) -q -m alone
@@ -62,8 +70,8 @@ fuzz: $(VENV)/.test
 	$(call install,atheris)
 	$(BIN)/python fuzz/run.py $(ARGS)
 
-BENCHMARKS ?= startup delay_line emulate link timesync loop threads gates detection findings evaluate lab chain scale bags dds_read motion ros dds_live mjlab_cost prediction training legged
-bench: extras ros $(UNPACKED)/isaaclab-3.0.0
+BENCHMARKS ?= startup delay_line emulate link timesync loop threads gates detection findings evaluate lab chain scale bags dds_read motion ros dds_live video mjlab_cost prediction training legged
+bench: extras ros mediamtx $(UNPACKED)/isaaclab-3.0.0
 	@status=0; for name in $(BENCHMARKS); do \
 		PYTHONPATH=$(UNPACKED)/isaaclab-3.0.0 $(BIN)/python benchmarks/$$name.py || status=1; echo; \
 	done; exit $$status
@@ -77,6 +85,19 @@ unpacked: $(addprefix $(UNPACKED)/,isaaclab-2.3.2.post1 isaaclab-3.0.0 lerobot-0
 # ROS 2 Jazzy's wheels, in an environment of their own, since they restart every Python that has them.
 ros:
 	@$(MAKE) --no-print-directory VENV=$(ROS_VENV) $(ROS_VENV)/.ros $(ROS_VENV)/.models
+
+# ROS 2 Kilted, likewise.
+kilted:
+	@$(MAKE) --no-print-directory VENV=$(KILTED_VENV) $(KILTED_VENV)/.kilted
+
+# Windows' Python, which runs under Wine. It needs Debian's wine and wine64, and micromamba.
+windows: $(UNPACKED)/windows/python
+
+# Debian's ARM64 Python. It needs qemu-user, and its tests need g++-aarch64-linux-gnu.
+arm: $(UNPACKED)/arm/python
+
+# The RTSP server of the video tests. It needs micromamba, and the tests need Debian's xvfb and ffmpeg.
+mediamtx: $(UNPACKED)/mediamtx/bin/mediamtx
 
 # The reference lab of docs/tutorial.md.
 lab: ros
@@ -116,8 +137,12 @@ $(VENV)/.extras: .ci/extras.txt .ci/extras-no-deps.txt $(VENV)/.test
 	$(call install,--no-deps -r .ci/extras-no-deps.txt)
 	@touch $@
 
-$(VENV)/.ros: .ci/ros.txt pyproject.toml $(VENV)/.venv
-	$(call install,-r .ci/ros.txt -e .)
+$(VENV)/.ros: .ci/ros.txt .ci/extras.txt pyproject.toml $(VENV)/.venv
+	$(call install,-r .ci/ros.txt -c .ci/extras.txt -e '.[video]')
+	@touch $@
+
+$(VENV)/.kilted: .ci/ros-kilted.txt pyproject.toml $(VENV)/.venv
+	$(call install,-r .ci/ros-kilted.txt -e .)
 	@touch $@
 
 # The stand-in robot reads the models in mjlab's wheel, and never imports it.
@@ -141,6 +166,15 @@ $(UNPACKED)/lerobot-%: | $(VENV)/.venv
 $(UNPACKED)/truelag-lcm: $(addprefix examples/truelag-lcm/,pyproject.toml truelag_lcm.py) | $(VENV)/.venv
 	rm -rf $@
 	$(call install,--target $@ ./examples/truelag-lcm)
+
+$(UNPACKED)/windows/python: .ci/windows.sh .ci/oldest.txt pyproject.toml | $(VENV)/.venv
+	UV=$(abspath $(BIN))/uv .ci/windows.sh $(@D)
+
+$(UNPACKED)/arm/python: .ci/arm.sh | $(VENV)/.venv
+	.ci/arm.sh $(@D)
+
+$(UNPACKED)/mediamtx/bin/mediamtx: | $(VENV)/.venv
+	micromamba create -q -y -p $(abspath $(UNPACKED))/mediamtx -c conda-forge mediamtx
 
 # The libraries of Isaac Gym's day, for Python 3.8.
 $(UNPACKED)/python38: | $(VENV)/.venv
