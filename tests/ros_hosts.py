@@ -1,10 +1,11 @@
 """Run ROS programs and truelag on a test host. Always in a namespace, because discovery multicasts."""
 
-import json
+import functools
 import os
+import sys
 
 import numpy as np
-from support import ROOT
+from support import ROOT, cli_json
 
 import truelag
 
@@ -15,12 +16,16 @@ def read_log(path):
     return np.array([line.split() for line in lines], dtype=np.int64).T
 
 
+def _start_workers_with(python, path):
+    sys.executable, os.environ["PYTHONPATH"] = python, path
+
+
 class Host:
     """Run ROS programs and truelag in a namespace."""
 
     def __init__(self, namespace, start, python, folder):
         self.prefix, self._start, self.python, self.folder = namespace.prefix, start, python, folder
-        self.environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        self._enter, self.environment = namespace.enter, {**os.environ, "PYTHONPATH": str(ROOT)}
 
     def peer(self, *commands, words=(), python=None):
         """Start these commands of ros_peers.py in one process, behind the prefix `words`. Wait until all are ready."""
@@ -49,20 +54,24 @@ class Host:
         assert np.all((age_ns < delays_ns) & (delays_ns <= age_ns + (after_ns - before_ns)[rows]))
 
     def customise(self, code):
-        """Have each of truelag's processes run this code first."""
+        """Have each of truelag's processes on ROS's Python run this code first."""
         (self.folder / "sitecustomize.py").write_text(code)
         self.environment["PYTHONPATH"] += f":{self.folder}"
 
     def truelag(self, *arguments):
         return self._start(*self.prefix, self.python, "-m", "truelag", *arguments, env=self.environment)
 
-    def start_probe(self, target, *options, run="run"):
-        """Start a probe into this folder, for 3 s unless the options say otherwise."""
-        return self.truelag("probe", target, "--duration", "3s", *options, "-o", self.folder / run, "--force", "--json")
+    def start_probe(self, target, run="run"):
+        """Start a probe into this folder, on ROS's Python. It prints JSON when it is interrupted."""
+        return self.truelag("probe", target, "--duration", "5min", "-o", self.folder / run, "--json")
 
     def probe(self, target, *options, run="run"):
-        """Probe as `start_probe` does, and return the printed JSON."""
-        return json.loads(self.start_probe(target, *options, run=run).result()[0])
+        """Probe into this folder, for 3 s unless the options say otherwise, and return the printed JSON.
+
+        Only the recorder needs ROS's Python. The command itself is forked, which saves a second of imports.
+        """
+        setup = [self._enter, functools.partial(_start_workers_with, str(self.python), self.environment["PYTHONPATH"])]
+        return cli_json("probe", target, "--duration", "3s", *options, "-o", self.folder / run, setup=setup)
 
 
 def ros_host(namespace, start, ros_python, tmp_path):

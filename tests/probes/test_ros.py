@@ -69,7 +69,7 @@ def test_a_lab_bounds_the_stamps_of_a_host_whose_clock_is_wrong(namespace, start
     wiring.cable(desk, robot)
     namespace.run("mount -t tmpfs none /dev/shm")
     Host(robot, start, ros_python, tmp_path).peer(
-        "publish /imu sensor_msgs/Imu 100 RELIABLE 15", words=(*clock.words(), "ROS_DOMAIN_ID=7")
+        "publish /imu sensor_msgs/Imu 50 RELIABLE 15", words=(*clock.words(), "ROS_DOMAIN_ID=7")
     )
     _, agent = wiring.agent(robot, *clock.words())
     links = probes(link=("desk", "robot"), known=("desk", "ros2:/imu"), unknown=("desk", "ros2:/imu"))
@@ -111,16 +111,16 @@ def test_topics_of_every_kind_by_name_and_pattern(namespace, start, each_ros_pyt
     ros = ros_host(namespace, start, each_ros_python, tmp_path)
     ros.customise(STRINGS_AS_TRANSFORMS)
     ros.peer(
-        "publish /imu sensor_msgs/Imu 200 BEST_EFFORT 15",
-        "publish /arm/state sensor_msgs/JointState 100 RELIABLE 4",
-        "publish /arm/gain std_msgs/Float64 50 RELIABLE 0",
-        "publish /arm/log rcl_interfaces/Log 50 RELIABLE 9",  # a stamp and no header, as in a Go2's SportModeState
-        "publish /arm/goal action_msgs/GoalInfo 50 RELIABLE 11",  # a stamp after 16 bytes
+        "publish /imu sensor_msgs/Imu 100 BEST_EFFORT 15",
+        "publish /arm/state sensor_msgs/JointState 50 RELIABLE 4",
+        "publish /arm/gain std_msgs/Float64 30 RELIABLE 0",
+        "publish /arm/log rcl_interfaces/Log 30 RELIABLE 9",  # a stamp and no header, as in a Go2's SportModeState
+        "publish /arm/goal action_msgs/GoalInfo 30 RELIABLE 11",  # a stamp after 16 bytes
         "transforms /tf",
     )
     ages_ms = {"/imu": 15, "/arm/state": 4, "/arm/log": 9, "/arm/goal": 11}
     if each_ros_python == JAZZY:  # beside Cyclone DDS 11, any node on Kilted often fails to discover other topics
-        ros.peer("cyclone /arm/motor sensor_msgs/Temperature 100")
+        ros.peer("cyclone /arm/motor sensor_msgs/Temperature 50")
         ages_ms["/arm/motor"] = 7
     result = ros.probe("ros2:/imu,/arm/*,/tf,/imy", "--duration", "10s")  # a publisher can take 3 s to be found
     streams = result["streams"]
@@ -137,7 +137,7 @@ def test_topics_of_every_kind_by_name_and_pattern(namespace, start, each_ros_pyt
     assert set(np.diff(truelag.load(ros.folder / "run").tables["topic:/arm/state"]["seq"])) == {1}
     assert streams["/arm/state"]["lost"] == 0 or "silence" in codes(result["findings"])  # if its publisher was held up
     assert "loss-unknown" not in codes(result["findings"])
-    assert streams["/imu"]["period_s"] == pytest.approx(0.005, rel=0.5)
+    assert streams["/imu"]["period_s"] == pytest.approx(0.01, rel=0.5)
     (missing,) = messages_of(result, "not-recorded")
     assert "Did you mean '/imu'" in missing
 
@@ -186,7 +186,7 @@ def test_with_humble_s_message_info_loss_is_unknown_and_the_wire_shows_it(namesp
         host.run("ip route add 224.0.0.0/4 dev cable")
     robot.filter(f"{marked(0x55)} drop", hook="output")
     publish = functools.partial(Host(robot, start, ros_python, tmp_path).peer, f"mark /arm BEST_EFFORT {0x55}")
-    capture = ros.start_probe("dds://cable/arm", "--duration", "5min", run="wire")
+    capture = ros.start_probe("dds://cable/arm", run="wire")
     wait_until(lambda: namespace.run("cat /proc/net/packet").count("\n") > 1)
     ros.customise(AS_ON_HUMBLE)
 
@@ -197,7 +197,7 @@ def test_with_humble_s_message_info_loss_is_unknown_and_the_wire_shows_it(namesp
             return 0
 
     first = publish(words=OVER_UDP)
-    probe = ros.start_probe("ros2:/arm", "--duration", "5min")
+    probe = ros.start_probe("ros2:/arm")
     wait_until(lambda: received() > 200)
     first.kill()
     logs = [ros.published_ns("/arm")[0]]
@@ -252,7 +252,7 @@ def test_the_injector_gives_a_topic_a_channel_s_delays_and_losses(namespace, sta
 def test_a_run_too_short_to_find_every_topic_says_so(namespace, start, ros_python, tmp_path):
     """A topic whose type is not installed is left out, and counts as found."""
     ros, too_short = ros_host(namespace, start, ros_python, tmp_path), "Record for 5 s or more"
-    ros.peer("cyclone /motor unknown_msgs/Temperature 100", "publish /imu sensor_msgs/Imu 100 RELIABLE 0")
+    ros.peer("cyclone /motor unknown_msgs/Temperature 20", "publish /imu sensor_msgs/Imu 20 RELIABLE 0")
 
     def notes_of(case):
         topics, duration = case
