@@ -82,6 +82,20 @@ with RunWriter("run", force=False, hosts={}, clocks={}) as run:
     threading.Timer(0.2, open("run/run.json").close).start()
     run.add_stream("rtt", ["seq", "delay_ns"], kind="round_trip", origin="measured")
 """
+# Each of these multiplies row numbers, by nanoseconds or by a count, to beyond 32 bits.
+LARGE_PRODUCTS = """
+import json, numpy, truelag
+from truelag.analysis.evaluation.timing import Start, Timing
+from truelag.derive.chains.matching import _MessageIndex
+with open("cyclictest.txt", "w") as file:
+    file.writelines(f"{0:8}:{cycle:8}:{cycle % 50:8}\\n" for cycle in range(3000))
+planned_ns = truelag.load("cyclictest.txt", period=0.001)["lateness"].sent_ns
+channel = truelag.Profile.from_delays({"link": numpy.linspace(0.001, 0.01, 10)}, period=1)["link"]
+action_ns = Timing.constant(0.5, 0.5, 10).replaying({"action": channel}, Start(0, 0.0)).action_ns
+ids = numpy.arange(50_000, dtype="int64")
+matched = _MessageIndex(ids, ids * 1000).latest(ids, ids * 1000 + 1, 0.1)
+print(json.dumps([int(planned_ns[-1]), action_ns[-4:].tolist(), int((matched == ids).sum())]))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -206,6 +220,11 @@ def test_the_tcp_relay_is_never_early_and_knows_how_late_it_is(windows, folder):
 def test_the_probes_clock_is_set_finely_to_the_wall_clock(windows, folder):
     anchors_ns = json.loads(windows.run("-S", "-c", WALL_CLOCK, cwd=folder).stdout)
     assert np.subtract(*np.percentile(anchors_ns, [75, 25])) < MS
+
+
+def test_numpys_32_bit_default_integer_overflows_nowhere(windows, folder):
+    results = json.loads(windows.run("-c", LARGE_PRODUCTS, cwd=folder).stdout)
+    assert results == [2999 * MS, [9 * MS, 9 * MS, 10 * MS, 10 * MS], 50_000]
 
 
 @pytest.fixture

@@ -137,7 +137,7 @@ class Channel:
         if not self.segments:
             return Column.of(starts * self.tick_ns), Column.of(self.delays_ns)
         length, order = self.segments
-        edges = np.searchsorted(starts, np.arange(order.max() + 2) * length)
+        edges = np.searchsorted(starts, np.arange(order.max() + 2, dtype=np.int64) * length)
         counts, within_ns = np.diff(edges)[order], starts % length * self.tick_ns
         rows = [slice(edges[piece], edges[piece + 1]) for piece in order]
         return (

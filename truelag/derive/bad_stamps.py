@@ -82,7 +82,7 @@ def find_stray_times(times_ns: Ints, seq: Ints, *, in_send_order: bool = True) -
 
 def find_bad_event_times(times_ns: Ints) -> Bools:
     """Return which of a log's event times freeze, or jump away and back."""
-    gaps, rows = np.diff(times_ns), np.arange(len(times_ns))
+    gaps, rows = np.diff(times_ns), np.arange(len(times_ns), dtype=np.int64)
     if len(rows) >= _MIN_MESSAGES and not gaps.all() and (period := int(np.median(gaps))) > 0:
         rows = rows[~_find_frozen(times_ns, times_ns[0] + rows * period)]
     bad = np.ones(len(times_ns), dtype=bool)

@@ -173,11 +173,11 @@ def _cut_load(
     """
     margin_ns = max(_MIN_LOAD_NS - (end_ns - begin_ns), 0)
     length_ns, known = phase_end_ns - phase_begin_ns, np.append(0, counts["time_ns"] - phase_begin_ns)
-    around = np.clip(np.array([begin_ns - margin_ns, end_ns + margin_ns]) - phase_begin_ns, 0, length_ns)
+    around = np.clip(np.array([begin_ns - margin_ns, end_ns + margin_ns], np.int64) - phase_begin_ns, 0, length_ns)
     share = (end_ns - begin_ns) / np.ptp(around)
     wanted = np.where(around == length_ns, known[-1], around)  # the last counts come in after the phase
     totals = {key: share * np.diff(np.interp(wanted, known, np.append(0, counts[key]))) for key in LOAD_COLUMNS[1:]}
-    return make_records(time_ns=np.array([end_ns]), **totals)
+    return make_records(time_ns=np.array([end_ns], np.int64), **totals)
 
 
 def _sample_times(track: Track) -> NDArray[np.int64]:

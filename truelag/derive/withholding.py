@@ -79,7 +79,7 @@ def _find_waits(arrivals: Arrivals, falls: Ints, qos: Qos) -> Bools:
     if sent is None:
         if not qos.is_reliable:
             return np.zeros(len(falls), dtype=bool)
-        sent = np.arange(len(received)) * int(np.median(np.diff(received)))
+        sent = np.arange(len(received), dtype=np.int64) * int(np.median(np.diff(received)))
     drops, delays = received[falls - 1] - received[falls], received - sent
     is_usual = delays[falls] > _recent_minimum(delays)[falls - 1] - drops // 2
     is_first_burst = received[falls - 1] - received[0] < (sent[falls] - sent[0]) // 2  # no usual level is known yet

@@ -31,7 +31,7 @@ def restore_omitted(stream: Stream, period_ns: int | None, where: str) -> Stream
     if skipped.sum() > _MAX_RESTORED:
         raise TruelagError(f"{where}: --closed-loop would add {skipped.sum():,} messages. Check --unit and --period.")
     original = np.repeat(np.arange(len(delays)), skipped + 1)
-    seq = np.arange(len(original))
+    seq = np.arange(len(original), dtype=np.int64)
     waited = (seq - np.searchsorted(original, original)) * period
     median_ns = int(np.median(delays[~stream.lost]))
     records = make_records(

@@ -124,7 +124,7 @@ def correct_stream(stream: Stream, offset_ns: int | None, floor_ns: int | None, 
         return replace(stream, details={**stream.details, "clocks_trusted": True})
     remark = ""
     if offset_ns is not None:
-        changes = np.full(len(delays), -offset_ns)
+        changes = np.full(len(delays), -offset_ns, np.int64)
         description = f"a clock offset of {format_duration(offset_ns / SECOND)} was taken out"
     else:
         assert floor_ns is not None

@@ -172,10 +172,10 @@ def _histogram_stream(name: str, histogram: ImportedHistogram, max_rows: int, pe
 
     Its records are up to `max_rows` evenly spaced ranks, shuffled, with overflows placed at the maximum.
     """
-    values, counts = np.array([*sorted(histogram.bins.items()), (histogram.max_ns, 0)]).T
+    values, counts = np.array([*sorted(histogram.bins.items()), (histogram.max_ns, 0)], np.int64).T
     ranks = np.rint(np.linspace(histogram.total, 1, min(histogram.total, max_rows) if histogram.bins else 1))
     late = np.random.default_rng(0).permutation(values[np.searchsorted(np.cumsum(counts[:-1], dtype=float), ranks)])
-    planned = None if period_ns is None else np.arange(len(late)) * period_ns
+    planned = None if period_ns is None else np.arange(len(late), dtype=np.int64) * period_ns
     return lateness_stream(
         name, late, planned, "cyclictest", period_s=period_ns / SECOND if period_ns else None, histogram=histogram
     )
@@ -218,14 +218,16 @@ def _read_cycles(text: str, path: str, options: Options, periods: dict[int, int]
     streams = []
     for thread_id, values in sorted(threads.items()):
         period_ns = options.period_ns or periods.get(thread_id)
-        planned = np.arange(len(values)) * period_ns if period_ns else None
+        planned = np.arange(len(values), dtype=np.int64) * period_ns if period_ns else None
         period_s = period_ns / SECOND if period_ns else None
         streams.append(
-            lateness_stream(f"thread{thread_id}", np.array(values) * unit, planned, "cyclictest", period_s=period_s)
+            lateness_stream(
+                f"thread{thread_id}", np.array(values, np.int64) * unit, planned, "cyclictest", period_s=period_s
+            )
         )
     late = np.concatenate([stream.delay_ns for stream in streams])
     period_s = streams[0].period_s if len({stream.period_s for stream in streams}) == 1 else None
-    planned = np.arange(len(late)) * round(period_s * SECOND) if period_s else None
+    planned = np.arange(len(late), dtype=np.int64) * round(period_s * SECOND) if period_s else None
     is_whole = text.endswith("\n") or _CYCLE.match(text, text.rfind("\n") + 1)
     notes = [] if is_whole else [skipped_line_finding(text.count("\n") + 1, "is cut off")]
     if skipped:

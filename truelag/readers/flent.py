@@ -57,8 +57,10 @@ def _series_stream(name: str, rows: list[Any], path: str) -> Stream:
     An entry's time is that of its arrival, or of its sending if it was lost. Only D-ITG's entries have a size.
     """
     rows = [row for row in rows if "seq" in row]
-    seq, times = (np.array([to_integer(row[key], scale) for row in rows]) for key, scale in (("seq", 1), ("t", SECOND)))
-    delay = np.array([to_integer(row["val"], MS) if "val" in row else MISSING for row in rows])
+    seq, times = (
+        np.array([to_integer(row[key], scale) for row in rows], np.int64) for key, scale in (("seq", 1), ("t", SECOND))
+    )
+    delay = np.array([to_integer(row["val"], MS) if "val" in row else MISSING for row in rows], np.int64)
     sent = np.where(delay == MISSING, times, times - delay)
     rows_by_arrival = arrival_order(times, delay != MISSING)
     seq = unwrap(seq, delay, times_ns=(sent,))[0]

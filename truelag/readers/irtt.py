@@ -41,9 +41,10 @@ def read(source: Source, options: Options) -> Run:
         document = parse_single_json(text, path)
         if not (trips := document["round_trips"]):
             raise TruelagError(f"{path}: irtt sent nothing. Run it for longer.")
-        seq = np.array([to_integer(trip["seqno"]) for trip in trips])
+        seq = np.array([to_integer(trip["seqno"]) for trip in trips], np.int64)
         wall, monotonic = (
-            np.array([_timestamps(trips, *event, clock) for event in _EVENTS]) for clock in ("wall", "monotonic")
+            np.array([_timestamps(trips, *event, clock) for event in _EVENTS], np.int64)
+            for clock in ("wall", "monotonic")
         )
         outcomes = np.array([str(trip["lost"]).lower() for trip in trips])
         size = to_integer(document.get("config", {}).get("params", {}).get("length", 0))

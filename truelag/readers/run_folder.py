@@ -61,7 +61,7 @@ def _open_around(folder: Path, part: Part) -> Run:
             return slice(None)
         rows = np.linspace(0, len(records) - 1, _SAMPLED_ROWS).astype(np.int64)
         moments = moments_ns(head[name], records)
-        times = time_maps.get(f"{probe_name(name)}/", np.asarray)(np.array([moments[row] for row in rows]))
+        times = time_maps.get(f"{probe_name(name)}/", np.asarray)(np.array([moments[row] for row in rows], np.int64))
         is_timed = np.abs(times.astype(float) - origin) < _MAX_LENGTH_NS  # a damaged time that passes widens the range
         rows, times = rows[is_timed], times[is_timed]
         if len(rows) < 2:

@@ -50,7 +50,9 @@ def break_down(streams: Sequence[Stream]) -> Breakdown:
     seq = end_to_end.column("seq")[rows]
 
     def constants(delays_s: Mapping[str, float]) -> list[Component]:
-        return [Component(name, CONSTANT, np.full(len(seq), round(s * SECOND))) for name, s in delays_s.items()]
+        return [
+            Component(name, CONSTANT, np.full(len(seq), round(s * SECOND), np.int64)) for name, s in delays_s.items()
+        ]
 
     components, parts = [], {(chain_info(one).stage, chain_info(one).part): one for one in with_role(streams, "part")}
     for stage in stages:

@@ -44,7 +44,7 @@ class Timing(NamedTuple):
     def replaying(self, channels: dict[str, Channel], start: Start) -> Timing:
         """Return a copy with the delays of these channels, by direction, from a place in their recording."""
         delays = {OBSERVATION: self.observation_ns, ACTION: self.action_ns}
-        elapsed_ns = np.arange(len(self.action_ns)) * round(self.dt_s * SECOND)
+        elapsed_ns = np.arange(len(self.action_ns), dtype=np.int64) * round(self.dt_s * SECOND)
         for direction, channel in channels.items():
             part = channel.parts[start.recording][1]
             start_ns = int(start.position * part.ticks * part.tick_ns)

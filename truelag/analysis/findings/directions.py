@@ -116,7 +116,7 @@ def _longer_tail(worse: _Path, better: _Path) -> Iterator[str]:
         if count * (1 - share) < 1 or tail < max(_MIN_RATIO * other, other + _TAIL_MARGIN_NS):
             continue
         # A block is the unit of evidence, since a burst makes many probes late, and bursts come in clusters.
-        first = np.arange(_BLOCKS) * count // _BLOCKS
+        first = np.arange(_BLOCKS, dtype=np.int64) * count // _BLOCKS
         peaks, others = (one.shared_ns.reduceat(np.maximum, first) - one.ranked_ns.median() for one in (worse, better))
         high = np.maximum(peaks, others) > tail * 2 / 3
         if _is_significant(int(np.sum(high & (peaks > others))), int(np.sum(high & (peaks <= others)))):

@@ -28,5 +28,5 @@ def in_true_time(stream: Stream) -> Stream:
 
 def with_nominal_times(stream: Stream) -> Stream:
     """Return a stream that has no times as if its cycles were `NOMINAL_CYCLE_NS` apart."""
-    rows = np.arange(len(stream))
+    rows = np.arange(len(stream), dtype=np.int64)
     return replace(stream, records=make_records(seq=rows, sent_ns=rows * NOMINAL_CYCLE_NS, delay_ns=stream.delay_ns))

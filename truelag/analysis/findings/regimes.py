@@ -193,7 +193,7 @@ def _penalty(noise: Floats) -> float:
     starts = np.random.RandomState(0).randint(count, size=(_RESAMPLES, -(-count // _BLOCK), 1))
     drawn = noise[(starts + np.arange(_BLOCK)).reshape(_RESAMPLES, -1)[:, :count] % count]
     sums = np.cumsum(drawn - drawn.mean(axis=1, keepdims=True), axis=1)
-    before = np.arange(_MIN_REGIME, count - _MIN_REGIME + 1)
+    before = np.arange(_MIN_REGIME, count - _MIN_REGIME + 1, dtype=np.int64)
     gains = (sums[:, before - 1] ** 2).sum(axis=2) * count / (before * (count - before))
     return float(np.quantile(gains.max(axis=1), 0.99))
 

@@ -174,7 +174,7 @@ def _excess(metric: Metric, trained: Stream, today: Stream, stall_s: float, marg
     """Return the message for a failure, and the estimate of how far today exceeds what the profile allows."""
     slack = _SLACK_SHARE if metric.unit == SHARE else _SLACK_S
     before, after = metric.of(trained, stall_s), metric.of(today, stall_s)
-    rows = np.arange(len(today)) * _BLOCKS // len(today)
+    rows = np.arange(len(today), dtype=np.int64) * _BLOCKS // len(today)
     all_records = make_records(seq=today.column("seq"), delay_ns=today.delay_ns)
     remainders = (replace(today, records=all_records[rows != block]) for block in range(_BLOCKS))
     without = inference.log_with_slack(

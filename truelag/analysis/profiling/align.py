@@ -206,7 +206,7 @@ def _starts(ticks: Column, length: int) -> Column:
 
     The first applies from 0, and the last until `length`.
     """
-    return concatenate(np.array([0]), ticks[1:], np.array([length]))
+    return concatenate(np.array([0], np.int64), ticks[1:], np.array([length], np.int64))
 
 
 def _round_number_below(value: float) -> int:

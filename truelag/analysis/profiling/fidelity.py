@@ -162,7 +162,7 @@ def _chain_ages(streams: Sequence[Stream], channels: Mapping[str, Channel]) -> _
         slack_ns += SECOND / observation.rate_hz
 
     # The age grows between actuations. A long gap between two may be a pause, so only the upper limit counts it.
-    rows = np.arange(_MOMENTS) * len(gaps) // _MOMENTS
+    rows = np.arange(_MOMENTS, dtype=np.int64) * len(gaps) // _MOMENTS
     low = age.delay_ns[rows] + phases * np.minimum(gaps, np.median(gaps))[rows]
     ends = np.cumsum(gaps)
     rows = np.searchsorted(ends[:-1], np.linspace(0, ends[-1], _MOMENTS, endpoint=False), side="right")

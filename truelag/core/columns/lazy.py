@@ -279,7 +279,7 @@ class Selection:
         def read(begin: int, end: int) -> Array:
             strides, skipped = divmod(begin, STRIDE)
             flags, first = self._flags.read(begin - skipped, end), int(self._before[strides])
-            spread = np.full(len(flags), fill)
+            spread = np.full(len(flags), fill, np.int64)
             spread[flags] = column.read(first, first + int(np.count_nonzero(flags)))
             return spread[skipped:]
 

@@ -63,7 +63,8 @@ class _MessageIndex:
         self._order = np.argsort(ids, kind="stable")
         self._ids = ids[self._order]
         is_new = id_changes(self._ids)
-        self._keys = np.maximum.accumulate(np.where(is_new, np.arange(len(ids)), 0)) * len(ids) + self._order
+        rows = np.arange(len(ids), dtype=np.int64)
+        self._keys = np.maximum.accumulate(np.where(is_new, rows, 0)) * len(ids) + self._order
         cycles = np.diff(times_ns[self._order])[~is_new[1:]]
         self.cycle_ns = float(np.median(cycles)) if 4 * len(cycles) >= len(ids) else 0
 

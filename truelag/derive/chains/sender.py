@@ -75,7 +75,7 @@ def steady_fit(ids: Ints, times_ns: Ints) -> CounterFit | None:
     except TruelagError:
         return None
     blocks = max(min(len(ids) // _BLOCK_MESSAGES, _span(times_ns) // _BLOCK_NS), 1)
-    minima = np.minimum.reduceat(fit.delay_ns, np.arange(blocks) * len(ids) // blocks)
+    minima = np.minimum.reduceat(fit.delay_ns, np.arange(blocks, dtype=np.int64) * len(ids) // blocks)
     jitter_ns = np.median(np.abs(np.diff(fit.delay_ns)))
     is_steady = np.quantile(minima, 0.75) <= max(jitter_ns, _NEAR_FLOOR_NS) and len(fit.resets) <= 1 + blocks // 20
     return fit if is_steady else None

@@ -171,7 +171,7 @@ class TickSchedule:
 
     def _infer_ticks(self, marks: Ints) -> Ints:
         """Infer ticks from marks. A late mark took longer to compute, as far as its message's age allows."""
-        lags = marks - marks[0] - median_period_ns(marks) * np.arange(len(marks))
+        lags = marks - marks[0] - median_period_ns(marks) * np.arange(len(marks), dtype=np.int64)
         minima = sliding_window_view(np.pad(lags, _NEIGHBOURS, "edge"), _NEIGHBOURS + 1).min(axis=1)
         late = lags - np.maximum(minima[: len(marks)], minima[_NEIGHBOURS:])
         late = np.maximum(late, np.diff(lags, prepend=lags[0]))  # a missed tick delays all the later ones

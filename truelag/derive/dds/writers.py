@@ -172,7 +172,7 @@ def _without_history(arrivals: Arrivals, joined_ns: Sequence[int], *, is_durable
     if not arrivals.has_published:
         return arrivals.rows(slice(int(arrivals.time_ns.argmin()), None))
     began_ns = int(arrivals.received_ns[arrivals.time_ns.argmin()])
-    rows = np.arange(len(arrivals.seq))
+    rows = np.arange(len(arrivals.seq), dtype=np.int64)
     if is_durable:
         moments_ns = [began_ns, *(ns for ns in joined_ns if ns > began_ns)]
         is_old = np.logical_or.reduce([_were_written_before(arrivals, ns, arrivals.published_ns) for ns in moments_ns])

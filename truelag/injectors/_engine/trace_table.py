@@ -39,7 +39,7 @@ class TraceTable:
             length = part.ticks * tick
             start = (start_ns or 0) * tick // part.tick_ns % length
             self.layouts.append(TraceLayout(stride % length, tick, length, segment, sum(map(len, shifts)), start))
-            shifts.append(row + (np.tile(order, 2) - np.arange(2 * len(order))) * segment)
+            shifts.append(row + (np.tile(order, 2) - np.arange(2 * len(order), dtype=np.int64)) * segment)
             row += len(part.delay_by_tick)
         self.shifts = np.concatenate(shifts)
 

@@ -101,10 +101,10 @@ def _session_run(session: _Session, hosts: Hosts, end_ns: int, path: str) -> Run
     answers = [(row_of[key], one.t2_ns, one.t3_ns, ns, one.seq) for key, one, ns in session.replies if key in row_of]
     if not answers:
         return None
-    rows, t2, t3, t4, counts = np.array(answers).T
-    captured = np.array([session.requests[key] for key in keys])
-    stated = np.array([ntp.from_ntp(int.from_bytes(key[4:], "big")) for key in keys])
-    numbers = np.array([int.from_bytes(key[:4], "big") for key in keys])
+    rows, t2, t3, t4, counts = np.array(answers, np.int64).T
+    captured = np.array([session.requests[key] for key in keys], np.int64)
+    stated = np.array([ntp.from_ntp(int.from_bytes(key[4:], "big")) for key in keys], np.int64)
+    numbers = np.array([int.from_bytes(key[:4], "big") for key in keys], np.int64)
     numbers, _ = unwrap(numbers, numbers)
     from_sender, from_reflector = (np.median(np.abs(captured[rows] - stamps)) for stamps in (stated[rows], t2))
     notes: tuple[Finding, ...] = ()

@@ -73,7 +73,7 @@ def counted_numbers(
 def ranks_in_send_order(sent: Ints | None, count: int) -> Ints:
     """Return each row's rank by send time. A row with no send time follows the row above it."""
     if sent is None or not (known := sent != MISSING).any():
-        return np.arange(count)
+        return np.arange(count, dtype=np.int64)
     times = remove_backward_steps(sent[known], None)[np.maximum(np.cumsum(known) - 1, 0)]
     ranks = np.empty(count, dtype=np.int64)
     ranks[np.argsort(times, kind="stable")] = np.arange(count)
