@@ -141,8 +141,11 @@ def _stopped(folder: Path, number: int, started: list[Path], *, force: bool) -> 
 
 def _split_command(side: str, command: str) -> list[str]:
     """Split a command into its arguments, refusing one that needs a shell."""
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = "" if os.name == "nt" else "\\"  # Windows' paths have backslashes
     try:
-        words = shlex.split(command, posix=os.name != "nt")
+        words = list(lexer)
     except ValueError as error:
         raise TruelagError(f"--{side}-command: {error}. Quote it as for a shell.") from error
     if not words or {"&&", "||", "|", ";", ">", "<", "&"} & set(words) or "=" in words[0]:
