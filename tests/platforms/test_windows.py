@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 import pytest
+from labs import lasting, probes, toml
 from pages import data_of
 from support import ROOT, TRUELAG, cli, cli_json, codes, wait_until
 from wine import windows_host
@@ -89,7 +90,7 @@ from truelag.analysis.evaluation.timing import Start, Timing
 from truelag.derive.chains.matching import _MessageIndex
 with open("cyclictest.txt", "w") as file:
     file.writelines(f"{0:8}:{cycle:8}:{cycle % 50:8}\\n" for cycle in range(3000))
-planned_ns = truelag.load("cyclictest.txt", period=0.001)["lateness"].sent_ns
+planned_ns = truelag.load("cyclictest.txt", period=0.001)["thread0"].sent_ns
 channel = truelag.Profile.from_delays({"link": numpy.linspace(0.001, 0.01, 10)}, period=1)["link"]
 action_ns = Timing.constant(0.5, 0.5, 10).replaying({"action": channel}, Start(0, 0.0)).action_ns
 ids = numpy.arange(50_000, dtype="int64")
@@ -120,7 +121,7 @@ def folder(tmp_path):
 @pytest.fixture
 def reflector(windows, start):
     """Return the address of a reflector of Linux's."""
-    return start(*windows.namespace.prefix, *TRUELAG, "reflect", "--listen", "127.0.0.1:0", cwd=ROOT).address()
+    return start(*windows.namespace.prefix, *TRUELAG, "reflect", "--listen", "127.0.0.2:0", cwd=ROOT).address()
 
 
 def check_link(path):
@@ -162,6 +163,20 @@ def test_the_bundle_probes_a_reflector_on_linux(windows, pyz, reflector, folder)
     assert "lost 0" in windows.run(*probe, cwd=folder, path=pyz).stderr
     check_link(folder / "run")
     assert truelag.load(folder / "run").info["hosts"]["local"]["system"].startswith("Windows")
+
+
+def test_an_agent_with_a_key_probes_for_a_coordinator_on_linux(windows, reflector, start, folder):
+    keys, port = ROOT / "tests/formats/lab-1", int(reflector.rpartition(":")[2])
+    start(*windows.command("-m", "truelag", "agent", "--key", keys / "agent.key", cwd=folder)).address()
+    hosts = {
+        "mocap": {"reach": "agent", "address": "127.0.0.1", "agent_key": keys / "coordinator.key"},
+        "robot": {"reach": "reflector", "address": "127.0.0.2", "port": port},
+    }
+    lab = {"hosts": hosts, "probes": probes(link=("mocap", "robot")), "phases": lasting("2s")}
+    (folder / "lab.toml").write_text(toml(lab))
+    result = cli_json("measure", "lab.toml", "-o", "run", cwd=folder, setup=[windows.namespace.enter])
+    assert result["streams"]["link/rtt"]["count"] > 10
+    assert truelag.load(folder / "run").info["hosts"]["mocap"]["system"].startswith("Windows")
 
 
 def test_force_replaces_no_run_that_is_being_recorded(windows, pyz, reflector, start, folder):

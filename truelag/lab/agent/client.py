@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 from truelag.core.errors import TruelagError
 from truelag.core.limits import MAX_MESSAGE_BYTES
@@ -19,6 +20,7 @@ from truelag.system.address import Address
 from truelag.system.recording_messages import unpack
 
 _RECONNECT_AFTER_S = 5  # TCP backs off between retries, so a new connection finds the end of a partition sooner
+_TRIES_TO_START = 6  # a busy host may take many seconds to start the station, which sends the first message
 _END = b'["end"'
 
 
@@ -31,7 +33,8 @@ class AgentClient:
         self._waker = Waker()
         self._beat: Beat | None = None
         self._have = 0  # the number of messages received
-        self._killed = self._connected = False
+        self._killed = False
+        self._events: set[int] = set()  # how far the last connection got
 
     def __iter__(self) -> Iterator[bytes]:
         """Yield the station's messages in order.
@@ -39,7 +42,9 @@ class AgentClient:
         Once one has arrived, this outlasts any partition until it is killed.
         """
         endpoint = Address(self._address.preferred()[1][0], self._address.port)
+        tries = 0
         while not self._killed:
+            tries += 1
             with self._connection(endpoint) as socket:
                 for message in self._exchange(socket):
                     if not message.startswith(_END):
@@ -48,7 +53,7 @@ class AgentClient:
                         raise self._failure(fields["why"], states_version=VERSION_FIELD in fields)
                     else:
                         return
-            if not self._have:
+            if not self._have and (zmq.EVENT_HANDSHAKE_SUCCEEDED not in self._events or tries >= _TRIES_TO_START):
                 raise TruelagError(self._why_unanswered())
 
     def tell(self, message: Beat) -> None:
@@ -66,7 +71,7 @@ class AgentClient:
 
     @contextlib.contextmanager
     def _connection(self, endpoint: Address) -> Iterator[zmq.Socket[bytes]]:
-        """Open a socket to the agent, and note at the end whether TCP ever connected."""
+        """Open a socket to the agent, and note at the end whether TCP connected and the handshake succeeded."""
         socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         with socket:
             socket.linger, socket.ipv6, socket.rcvhwm = 0, ":" in endpoint.host, 2 * WINDOW
@@ -74,12 +79,15 @@ class AgentClient:
             if self._keys is not None:
                 socket.curve_secretkey, socket.curve_publickey = self._keys.secret, zmq.curve_public(self._keys.secret)
                 socket.curve_serverkey = self._keys.peer
-            with socket.get_monitor_socket(zmq.EVENT_CONNECTED, f"inproc://{secrets.token_hex(8)}") as monitor:
+            events = zmq.EVENT_CONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED
+            with socket.get_monitor_socket(events, f"inproc://{secrets.token_hex(8)}") as monitor:
                 socket.connect(f"tcp://{endpoint}")
                 try:
                     yield socket
                 finally:
-                    self._connected = bool(monitor.poll(0))
+                    self._events = set()
+                    while monitor.poll(0):
+                        self._events.add(recv_monitor_message(monitor)["event"])
                     socket.disable_monitor()
 
     def _exchange(self, socket: zmq.Socket[bytes]) -> Iterator[bytes]:
@@ -120,7 +128,11 @@ class AgentClient:
 
     def _why_unanswered(self) -> str:
         """Return the error message for an agent that never replied."""
-        if self._connected:
+        if zmq.EVENT_HANDSHAKE_SUCCEEDED in self._events:
+            return (
+                f"The agent at {self._address} let us in, but started no station. Read its output, and check its load."
+            )
+        if self._events:
             return (
                 f"The agent at {self._address} turned us away. Its --key and this host's agent_key must be the two "
                 "files of one `truelag keys`."

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import itertools
+import sys
 import threading
 import time
 from collections import deque
@@ -79,6 +81,8 @@ class Agent:
         with contextlib.ExitStack() as stack:
             context = stack.enter_context(zmq.Context())
             if self._keys is not None:
+                if sys.platform == "win32":  # the authenticator cannot poll in Windows' default event loop
+                    asyncio.set_event_loop_policy(asyncio.WindowsSelectorEventLoopPolicy())
                 authenticator = zmq.auth.thread.ThreadAuthenticator(context)
                 authenticator.start()
                 stack.callback(authenticator.stop)
