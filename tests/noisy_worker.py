@@ -17,7 +17,7 @@ def write_everywhere(parent):
     os.write(1, b"descriptor 1\n")
     os.write(2, b"descriptor 2\n")
     parent.send(b"second")
-    libc = ctypes.CDLL(None)
+    libc = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
     libc.puts(b"C library")
     libc.fflush(None)
     subprocess.run([sys.executable, "-S", "-c", GRANDCHILD], check=True, close_fds=False)

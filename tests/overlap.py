@@ -45,7 +45,8 @@ def _run_group(request):
 
     with ThreadPoolExecutor(MAX_AT_ONCE) as pool:
         for item in request.session.items:
-            if group_of(item) == group_of(request.node) and _OUTCOME not in item.stash:
+            is_due = _OUTCOME not in item.stash and not item.get_closest_marker("skip")
+            if is_due and group_of(item) == group_of(request.node):
                 with contextlib.suppress(pytest.skip.Exception):  # the test's own setup reports that
                     item.stash[_OUTCOME] = pool.submit(_run, item.function.overlapped_test, _arguments(item, request))
 

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -151,6 +152,8 @@ class Background:
 
     def interrupt(self):
         """Send SIGINT, and return the program's result."""
+        if os.name != "posix":
+            raise unittest.SkipTest("needs a POSIX system")  # Windows sends Ctrl-C only to a whole console
         self.process.send_signal(signal.SIGINT)
         return self.result()
 

@@ -31,6 +31,7 @@ def test_the_demo_does_the_whole_job_and_only_replay_makes_the_robots_fall(tmp_p
     assert "--force" in refusal("demo", cwd=tmp_path)
 
 
+@pytest.mark.posix
 def test_no_process_of_the_demo_outlives_kill_9(tmp_path, start):
     demo = start(*TRUELAG, "demo", "-o", tmp_path)
     wait_until(lambda: recorded(tmp_path / "run"))

@@ -169,6 +169,7 @@ def test_an_interrupted_comparison_keeps_its_runs_and_says_how_to_judge_them(tmp
     assert (result["verdict"], result["new_runs"], result["paired"]) == ("fail", 3, True)
 
 
+@pytest.mark.posix
 def test_an_interrupted_comparison_is_not_mixed_with_the_one_that_it_replaced(tmp_path):
     for name in ("base-02", "new-02", "base-03", "new-03"):
         save_run(loop_run([1, 2]), tmp_path / "runs" / name, force=False)

@@ -92,6 +92,7 @@ def test_off_loopback_it_does_not_start_without_keys(namespace, listen):
     assert "truelag keys" in refusal("agent", "--listen", listen, setup=[namespace.enter])
 
 
+@pytest.mark.posix
 def test_keys_are_private_and_never_replaced(tmp_path):
     cli("keys", "-o", tmp_path / "keys")
     before = {path: path.read_bytes() for path in (tmp_path / "keys").iterdir()}

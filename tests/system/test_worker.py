@@ -56,6 +56,7 @@ def test_output_from_before_the_worker_starts_is_skipped(write, capfd):
     assert "at exit" in capfd.readouterr().err
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("redirection", ["2>&-", "<&- 2>&-"])
 def test_standard_error_may_be_closed(redirection):
     command = ["sh", "-c", f'"$@" {redirection}', "-", sys.executable, "-c", PARENT]
@@ -73,6 +74,7 @@ def test_reading_the_standard_input_takes_no_message():
         assert list(worker) == [{"input": ""}, {"message": "hello"}]
 
 
+@pytest.mark.linux
 def test_a_subprocess_that_runs_on_does_not_hold_the_pipes_open():
     with Worker(noisy_worker.start_daemon) as worker:
         pid = next(iter(worker))["pid"]

@@ -8,6 +8,11 @@ from truelag.timesync.host_clock import HostClock
 EPOCH = 1_800_000_000 * SECOND
 
 
+@pytest.fixture(autouse=True)
+def _exact_wall_clock(monkeypatch):
+    monkeypatch.setattr("truelag.system.clocks.WALL_RESOLUTION_NS", 1)
+
+
 class Host:
     """Simulate a host whose wall clock is slewed, and whose every raw reading takes `reading_ns`."""
 

@@ -30,14 +30,14 @@ def connected(forward, back=None, period=1000):
 
 def test_each_direction_has_its_delay_and_a_half_close_is_passed_on():
     with connected([0.2], [0.05]) as (client, peer, relay):
-        began = time.monotonic()
+        began = time.perf_counter()
         client.sendall(b"question")
         client.shutdown(socket.SHUT_WR)
         assert peer.makefile("rb").read() == b"question"
-        there = time.monotonic()
+        there = time.perf_counter()
         peer.sendall(b"answer")
         assert client.recv(100) == b"answer"
-        assert (there - began > 0.199, time.monotonic() - there > 0.049) == (True, True)
+        assert (there - began > 0.199, time.perf_counter() - there > 0.049) == (True, True)
         wait_until(lambda: relay.summary()["back"]["delivered"])
     assert [relay.summary()[direction]["received"] for direction in ("forward", "back")] == [1, 1]
 
@@ -54,10 +54,10 @@ def test_every_byte_comes_in_order_through_jitter_loss_and_a_small_window(monkey
 
 def test_a_loss_waits_for_a_timeout_that_doubles():
     with connected([np.nan] * 5 + [0] * 1000, period=0.1) as (client, peer, _):
-        began = time.monotonic()
+        began = time.perf_counter()
         client.sendall(b"x")
         assert peer.recv(1) == b"x"
-        assert time.monotonic() - began > 0.2 + 0.4
+        assert time.perf_counter() - began > 0.2 + 0.4
 
 
 def test_a_later_segment_that_gets_through_triggers_a_fast_retransmit(monkeypatch):
@@ -66,10 +66,10 @@ def test_a_later_segment_that_gets_through_triggers_a_fast_retransmit(monkeypatc
         client.sendall(b"a")
         wait_until(lambda: relay.summary()["forward"]["lost"])
         time.sleep(0.1)
-        began = time.monotonic()
+        began = time.perf_counter()
         client.sendall(b"b")
         assert peer.makefile("rb").read(2) == b"ab"
-        assert time.monotonic() - began > 0.099
+        assert time.perf_counter() - began > 0.099
 
 
 @pytest.fixture
@@ -92,9 +92,9 @@ def test_real_zeromq_through_the_command(extra, lab, start, pattern):
             receiver.subscribe(b"")
             wait_until(lambda: receiver.poll(0) or sender.poll(0))
         for count in range(50):
-            sender.send_multipart([b"%d" % count, b"%f" % time.monotonic(), bytes(100_000 * (count == 7))])
+            sender.send_multipart([b"%d" % count, b"%f" % time.perf_counter(), bytes(100_000 * (count == 7))])
             if count % 10 == 9:
-                got = [(receiver.recv_multipart()[-3:], time.monotonic()) for _ in range(10)]
+                got = [(receiver.recv_multipart()[-3:], time.perf_counter()) for _ in range(10)]
                 assert [int(parts[0]) for parts, _ in got] == list(range(count - 9, count + 1))
                 assert min(now - float(parts[1]) for parts, now in got) > 0.029
         receiver.close()

@@ -23,14 +23,14 @@ def relaying(target, forward, back=None, period=1000, **options):
 def test_each_direction_gets_its_own_channel_and_each_client_its_own_replies():
     with udp_socket("::1") as target, relaying(target, [0.2], [0.05]) as relay, udp_socket() as a, udp_socket() as b:
         for client, text in ((a, b"from a"), (b, b"")):
-            began = time.monotonic()
+            began = time.perf_counter()
             client.sendto(text, tuple(relay.address))
             data, sender = target.recvfrom(100)
-            there = time.monotonic()
+            there = time.perf_counter()
             target.sendto(data + b"!", sender)
             assert client.recv(100) == text + b"!"
             assert there - began > 0.199
-            assert time.monotonic() - there > 0.049
+            assert time.perf_counter() - there > 0.049
     summary = relay.summary()
     assert [summary[direction]["delivered"] for direction in ("forward", "back")] == [2, 2]
     assert summary["forward"]["error"]["p50_s"] >= 0

@@ -148,6 +148,7 @@ def test_an_alert_in_format_1_is_carried_on_with(watch, tmp_path, out_ms, lab, r
     assert [alert.since for alert in checker.alerts.active.values()] == ["2026-12-25T20:00:00+00:00"] * bool(raised)
 
 
+@pytest.mark.linux
 def test_a_folder_that_cannot_be_written_gives_one_warning(tmp_path):
     messages = []
     with Store(tmp_path / "watch", 10**6, messages.append) as store:

@@ -8,6 +8,8 @@ from truelag.core.units import MS, SECOND, UNITS, US
 from truelag.probes.dds.packet_times import PacketTimes
 from truelag.timesync.host_clock import HostClock
 
+pytestmark = pytest.mark.linux  # as the capture is. Other wall clocks are coarser than the simulated one
+
 EPOCH_NS, READ_EVERY_NS = 1_700_000_000 * SECOND, 25 * MS
 
 

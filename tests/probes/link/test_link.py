@@ -201,6 +201,7 @@ def running_probe(tmp_path, start):
         yield program, min(psutil.Process(program.process.pid).children(), key=psutil.Process.create_time)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @overlapped
 def test_ctrl_c_ends_cleanly_with_results(tmp_path, start, number):
@@ -212,6 +213,7 @@ def test_ctrl_c_ends_cleanly_with_results(tmp_path, start, number):
     assert "incomplete-run" not in codes(result["findings"])
 
 
+@pytest.mark.posix
 @overlapped
 def test_kill_9_keeps_the_data_and_leaves_no_process(tmp_path, start):
     with running_probe(tmp_path, start) as (program, sender):
@@ -224,6 +226,7 @@ def test_kill_9_keeps_the_data_and_leaves_no_process(tmp_path, start):
     assert "incomplete-run" in codes(result["findings"])
 
 
+@pytest.mark.posix
 @overlapped
 def test_a_held_up_probe_counts_what_it_did_not_send_and_blames_no_link(tmp_path, start):
     with running_probe(tmp_path, start) as (program, sender):

@@ -30,6 +30,7 @@ def clock(monkeypatch):
         ns = 10**12
 
     monkeypatch.setattr(writer, "now_ns", lambda: Clock.ns)
+    monkeypatch.setattr(writer, "MONOTONIC_IS_COARSE", False)
     return Clock
 
 
@@ -78,9 +79,9 @@ def test_planned_times_on_the_wall_clock_are_found_out(tmp_path):
 def test_garbage_collections_are_recorded_until_it_closes(tmp_path):
     before = list(gc.callbacks)
     with Loop("arm", 0.001, output=tmp_path / "run"):
-        began_ns = time.monotonic_ns()
+        began_ns = writer.now_ns()
         gc.collect()
-        ended_ns = time.monotonic_ns()
+        ended_ns = writer.now_ns()
     table = truelag.load(tmp_path / "run").tables["arm:collections"]
     (full,) = table[(table["generation"] == 2) & (table["began_ns"] >= began_ns) & (table["ended_ns"] <= ended_ns)]
     assert full["ended_ns"] > full["began_ns"]
@@ -157,6 +158,7 @@ def open_rings():
     return [path for path in Path("/proc/self/fd").iterdir() if path.is_symlink() and ".ring" in os.readlink(path)]
 
 
+@pytest.mark.linux
 def test_with_nobody_recording_it_leaves_no_trace_even_after_closing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     gc.collect()  # earlier tests' garbage may hold descriptors
@@ -178,6 +180,7 @@ def new_child(before):
     return collector
 
 
+@pytest.mark.posix
 def test_a_stuck_collector_holds_nothing_up_and_what_it_missed_is_counted(tmp_path):
     before = psutil.Process().children()
     gc.disable()
@@ -223,8 +226,11 @@ for _ in range(500):
         ("", 0, set()),
         ("raise RuntimeError", 1, {"program-failed"}),
         ("with loop: 1 / 0", 1, {"program-failed"}),
-        ("os.killpg(0, signal.SIGKILL)", -9, {"program-failed"}),
-        ("if os.fork() == 0: loop.tick(); loop.close(); sys.exit()\nos.wait()", 0, set()),
+        ("os._exit(3)", 3, {"program-failed"}),
+        pytest.param("os.killpg(0, signal.SIGKILL)", -9, {"program-failed"}, marks=pytest.mark.posix),
+        pytest.param(
+            "if os.fork() == 0: loop.tick(); loop.close(); sys.exit()\nos.wait()", 0, set(), marks=pytest.mark.posix
+        ),
     ],
 )
 @overlapped

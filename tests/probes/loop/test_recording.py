@@ -38,6 +38,7 @@ def ticks_in(run, name="arm"):
         return 0
 
 
+@pytest.mark.posix
 @overlapped
 def test_every_loop_of_every_process_lands_in_the_commands_run(tmp_path):
     code = "import sys, truelag; loop = truelag.Loop(sys.argv[1], 0.001, output='own'); [loop.tick() for _ in range(9)]"
@@ -53,6 +54,7 @@ def test_the_programs_status_is_passed_on(tmp_path):
     assert "ended with status 7" in cli("record", "-o", tmp_path / "run", *PYTHON, code, status=7).stdout
 
 
+@pytest.mark.posix
 def test_refusals_come_first_and_replace_no_run(tmp_path):
     run = tmp_path / "run"
     truelag.Loop("old", 0.001, output=run).close()
@@ -63,6 +65,7 @@ def test_refusals_come_first_and_replace_no_run(tmp_path):
     assert (os.listdir(tmp_path), list(truelag.load(run))) == (["run"], ["old/period", "old/lateness"])
 
 
+@pytest.mark.linux
 @overlapped
 def test_a_duration_ends_it_and_the_host_is_recorded_beside_it(tmp_path):
     cli(
@@ -88,6 +91,7 @@ def test_a_duration_ends_it_and_the_host_is_recorded_beside_it(tmp_path):
     assert run.info["clocks"]["local"]["sync"]
 
 
+@pytest.mark.posix
 @overlapped
 def test_a_loop_that_hangs_is_not_taken_for_a_punctual_one(tmp_path, start):
     code = "import time, truelag; loop = truelag.Loop('arm', 0.001); loop.tick(); loop.tick(); time.sleep(1.2); "
@@ -111,6 +115,7 @@ def test_a_stall_in_the_last_cycle_passes_no_limit_that_it_would_break(tmp_path)
     assert "long-last-cycle" in codes(cli_json("stats", tmp_path / "run")["findings"])
 
 
+@pytest.mark.posix
 @overlapped
 def test_a_loop_that_outlives_its_launcher_is_recorded_to_its_end(tmp_path):
     code = "import time, truelag; loop = truelag.Loop('arm', 0.1); print(flush=True); "
@@ -127,6 +132,7 @@ def test_planned_times_that_are_a_cycle_ahead_are_found_out(tmp_path):
     assert "planned-clock" in codes(cli_json("stats", tmp_path / "run")["findings"])
 
 
+@pytest.mark.posix
 @overlapped
 def test_ctrl_c_reaches_the_program_once(tmp_path, start):
     code = """
@@ -153,6 +159,7 @@ print("presses", len(presses))
         assert recording.process.wait() == 0
 
 
+@pytest.mark.linux
 @overlapped
 def test_shared_memory_is_private_and_is_cleaned_up_even_after_kill_9(tmp_path, start):
     recording = start(*TRUELAG, "record", "-o", tmp_path / "run", *PYTHON, ENDLESS, "arm", start_new_session=True)
@@ -188,6 +195,7 @@ print("finished")
     assert (done.stdout, "No space left" in done.stderr) == ("finished\n", True)
 
 
+@pytest.mark.linux
 @overlapped
 def test_the_collector_keeps_off_the_loops_core_and_priority(tmp_path, start):
     core = max(os.sched_getaffinity(0))
@@ -218,6 +226,7 @@ def test_attaching_records_from_then_on_and_leaves_the_program_alone(tmp_path, s
     assert "crashed" in probe.result()[0]
 
 
+@pytest.mark.linux
 @overlapped
 def test_the_reference_loop_makes_every_cycle_where_it_is_told_to(tmp_path, start):
     core = max(os.sched_getaffinity(0))
