@@ -10,6 +10,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
+from truelag.core.columns.lazy import apply
 from truelag.core.stream import Bools, Floats, Ints
 from truelag.core.units import MISSING
 
@@ -199,7 +200,7 @@ def _earlier_arrivals(numbers: Ints, arrived: Bools, rows: Ints) -> Ints:
     """
     is_wanted = np.zeros(_FILTER_SIZE, dtype=bool)  # by a number's low bits, so that few rows need sorting
     is_wanted[numbers[rows] & (_FILTER_SIZE - 1)] = True
-    kept = np.flatnonzero(is_wanted[numbers & (_FILTER_SIZE - 1)])
+    kept = apply(lambda block: is_wanted[block & (_FILTER_SIZE - 1)], numbers).flatnonzero()
     ranks = np.argsort(numbers[kept], kind="stable")
     order = kept[ranks]
     last = np.maximum.accumulate(np.where(arrived[order], np.arange(len(order)), -1))[:-1]

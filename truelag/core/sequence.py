@@ -7,7 +7,7 @@ from typing import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from truelag.core.columns.lazy import block_ranges
+from truelag.core.columns.lazy import Column, apply, block_ranges
 from truelag.core.errors import TruelagError
 from truelag.core.limits import LOSSES, MAX_STREAMS
 from truelag.core.stream import Bools, Ints, Stream
@@ -26,8 +26,7 @@ def first_copies(seq: Ints, is_kept: Bools) -> Ints:
     """Return the first kept row of each number, in the order of the numbers."""
     rows = np.argsort(seq, kind="stable")
     rows = rows if is_kept.all() else rows[is_kept[rows]]
-    numbers = seq[rows]
-    is_first = np.append(True, numbers[1:] != numbers[:-1])
+    is_first = np.append(True, apply(seq.__getitem__, rows).diff() != 0)
     return rows if is_first.all() else rows[is_first]
 
 
@@ -73,7 +72,7 @@ def with_losses(
     for name in columns:
         records[name][count:] = skipped if name == "seq" else MISSING
     if has_sent:
-        _interpolate_send_times(records["seq"], records["sent_ns"], period_ns)
+        _interpolate_send_times(records["seq"], range(first, first + span), records["sent_ns"], period_ns)
     elif period_ns is not None:
         records["sent_ns"] = (records["seq"] - first) * period_ns
     return records
@@ -94,14 +93,14 @@ def collect_within_limits(streams: Iterable[Stream], where: str) -> list[Stream]
     return kept
 
 
-def _interpolate_send_times(seq: Ints, sent_ns: Ints, period_ns: int | None) -> None:
-    """Fill in the MISSING send times in place, linearly by sequence number."""
-    unknown = sent_ns == MISSING
-    if unknown.any():
-        is_near = np.zeros(np.ptp(seq) + 3, dtype=bool)  # only the known rows on either side of a gap matter
-        places = seq - (seq.min() - 1)
-        is_near[places[unknown] - 1] = is_near[places[unknown]] = is_near[places[unknown] + 1] = is_near[[1, -2]] = True
-        rows = np.flatnonzero(is_near[places] & ~unknown)
+def _interpolate_send_times(seq: Ints, span: range, sent_ns: Ints, period_ns: int | None) -> None:
+    """Fill in the MISSING send times in place, linearly by sequence number. `span` holds all the numbers."""
+    if len(unknown := np.flatnonzero(sent_ns == MISSING)):
+        is_near = np.zeros(len(span) + 2, dtype=bool)  # only the known rows on either side of a gap matter
+        places = seq[unknown] - (span.start - 1)
+        is_near[places - 1] = is_near[places] = is_near[places + 1] = is_near[[1, -2]] = True
+        rows = apply(is_near.__getitem__, Column.of(seq) - (span.start - 1)).flatnonzero()
+        rows = rows[sent_ns[rows] != MISSING]
         rows = rows[first_copies(seq[rows], np.ones(len(rows), dtype=bool))]
         numbers, times = seq[rows], sent_ns[rows]
         step_ns = period_ns or (times[-1] - times[0]) / max(numbers[-1] - numbers[0], 1)
@@ -121,9 +120,9 @@ def remove_backward_steps(times: Ints, counter: Ints | None) -> Ints:
     if len(gaps) < _MIN_ROWS_PER_STEP or np.any(times == MISSING) or (period := int(np.median(sample))) <= 0:
         return times
     drops = np.flatnonzero(gaps < -4 * period)
-    if len(drops) > min(_MAX_STEPS, len(gaps) // _MIN_ROWS_PER_STEP):
+    if not 0 < len(drops) <= min(_MAX_STEPS, len(gaps) // _MIN_ROWS_PER_STEP):
         return times
-    correction = np.zeros_like(times)
+    correction = np.zeros(len(times), dtype=np.int64)  # which takes no memory until it is written
     for at in drops.tolist():
         drop, elapsed = -int(gaps[at]), int(times[at] - times[0])
         if counter is not None:

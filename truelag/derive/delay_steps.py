@@ -32,7 +32,8 @@ class DelayStep(NamedTuple):
 def delay_points(stream: Stream) -> tuple[Column, Column]:
     """Return the send times and delays of the received messages, in ns and relative to the first, which must exist."""
     sent = stream.arrived_ns * 0 if stream.sent_ns is None else make_monotonic(stream.arrivals.of(stream.sent_ns))
-    return (sent - sent[0]).astype(float), (stream.arrived_ns - stream.arrived_ns[0]).astype(float)
+    times = (sent - sent[0]).astype(float).evaluated_if_short()
+    return times, (stream.arrived_ns - stream.arrived_ns[0]).astype(float)
 
 
 @cached_per_stream

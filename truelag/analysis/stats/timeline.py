@@ -105,7 +105,8 @@ class Timeline:
     @cached_property
     def age(self) -> AgeDistribution | None:
         """Return the distribution of the age at the receiver, or None if no time passed between arrivals."""
-        return AgeDistribution.of(partial(_age_segments, self.sent_ns, self.delay_ns, self._served_ns))
+        served_ns = self._served_ns.evaluated_if_short()  # the quantiles take several passes
+        return AgeDistribution.of(partial(_age_segments, self.sent_ns, self.delay_ns, served_ns))
 
     @cached_property
     def stalls(self) -> Stalls:

@@ -25,6 +25,7 @@ else:
 
 BLOCK = 1 << 16  # values; a few such arrays fit in a processor's cache
 STRIDE = 1 << 10  # values between the checkpoints of a running total. It divides BLOCK
+_MAX_KEPT_BLOCKS = 64  # 32 MB of int64
 _SPARSE_RATIO = 64  # `patched` caches its replacements if there is at most one in this many values
 _MAPPED_AHEAD = 1 << 21  # bytes; the most that the kernel maps around a page that is read
 _MAX_MAPPED = 32 << 20  # bytes
@@ -93,6 +94,10 @@ class Column(NDArrayOperatorsMixin):
                 values = np.empty(len(self), block.dtype)
             values[begin : begin + len(block)] = block
         return values
+
+    def evaluated_if_short(self) -> Column:
+        """Return a column that is computed only once, unless keeping its values would take much memory."""
+        return Column.of(self.to_array()) if len(self) <= _MAX_KEPT_BLOCKS * BLOCK else self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.to_array(), dtype)

@@ -37,7 +37,7 @@ class Cells:
     """
 
     def __init__(self, blocks: Iterable[Any]) -> None:
-        self._blocks = list(blocks)  # pyarrow arrays of text, plain or dictionary-encoded, without nulls
+        self._blocks = list(blocks)  # pyarrow arrays without nulls: text, dictionary-encoded text, or see `_compact`
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Cells:
@@ -88,11 +88,13 @@ class Cells:
     @property
     def is_empty(self) -> Bools:
         """Return whether each cell is empty."""
-        return self._map(lambda texts: _to_numpy(pc.binary_length(texts).cast("int64"), np.int64) == 0, bool)
+        return self._map(
+            lambda texts: _to_numpy(pc.binary_length(texts).cast("int64"), np.int64) == 0, bool, lambda _: False
+        )
 
     def begin_with_digits(self) -> bool:
         """Return whether every cell begins with a digit, far faster than `matches` can."""
-        extremes = (pc.min_max(block).as_py() for block in self._blocks if len(block))
+        extremes = (pc.min_max(block).as_py() for block in self._blocks if len(block) and not _is_compact(block))
         return all(one["min"] >= "0" and one["max"] < ":" for one in extremes)
 
     def labels(self) -> tuple[list[str], Ints]:
@@ -106,7 +108,7 @@ class Cells:
 
     def numbers(self, decimals: int) -> Ints:
         """Return each number times 10 ** decimals, rounded half away from zero. A comma counts as the point."""
-        return self._map(lambda texts: _parse_numbers(texts, decimals), np.int64)
+        return self._map(lambda texts: _parse_numbers(texts, decimals), np.int64, lambda block: _scale(block, decimals))
 
     def integers(self) -> Ints:
         """Return each integer, which may have a point and zeros after it."""
@@ -117,7 +119,7 @@ class Cells:
                 values[~_to_numpy(pc.match_substring_regex(texts, r"^[-+]?\d+([.,]0*)?$"), bool)] = MISSING
             return values
 
-        return self._map(parse, np.int64)
+        return self._map(parse, np.int64, lambda block: _scale(block, 0))
 
     def floats(self) -> Floats:
         """Return each number as a float."""
@@ -135,24 +137,29 @@ class Cells:
                 return np.zeros(len(texts), dtype=bool)
             return _to_numpy(pc.match_substring(texts, character), bool)
 
-        return self._map(search, bool)
+        return self._map(search, bool, None if character.isdigit() else lambda _: False)
 
     def _texts(self) -> Iterator[Any]:
         """Yield each block as an array of stripped texts."""
         return map(_strip, self._blocks)
 
     def _map(
-        self, convert: Callable[[Any], NDArray[Any]], dtype: DTypeLike, *, in_threads: bool = True
+        self, convert: Callable[[Any], NDArray[Any]], dtype: DTypeLike, shortcut: Callable[[Any], Any] | None = None
     ) -> NDArray[Any]:
-        """Return the blocks of stripped texts, converted and joined as one array. Threads may do so in any order."""
+        """Return the blocks of stripped texts, converted and joined as one array. Threads may do so in any order.
+
+        `shortcut` gives the same result from a block that is stored as numbers.
+        """
         result = np.empty(len(self), dtype)
 
         def fill(block: Any, end: int) -> None:
-            for texts in filter(len, Cells([block])._texts()):
-                result[end - len(texts) : end] = convert(texts)
+            if shortcut and _is_compact(block):
+                result[end - len(block) : end] = shortcut(block)
+            elif len(block):
+                result[end - len(block) : end] = convert(_strip(block))
 
         ends = itertools.accumulate(map(len, self._blocks))
-        list((map_in_threads if in_threads and len(self._blocks) > 1 else map)(fill, self._blocks, ends))
+        list((map_in_threads if len(self._blocks) > 1 else map)(fill, self._blocks, ends))
         return result
 
 
@@ -179,11 +186,30 @@ class CsvParser:
             table = pyarrow.csv.read_csv(pa.BufferReader(copy.getvalue()), reading, self._dialect, self._types)
         except pa.ArrowInvalid:
             return None
-        return [Cells(column.chunks) for column in table.columns]
+        return [Cells(map(_compact, column.chunks)) for column in table.columns]
+
+
+def _compact(texts: Any) -> Any:
+    """Return a block as numbers if those print as the same texts, and otherwise as it is.
+
+    A timestamp then takes a third of the memory, and its text is scanned only once.
+    """
+    if not len(texts) or not _are_digits(texts):
+        return texts
+    edges = _edges(texts)
+    has_leading_zero = (_characters(texts).take(edges[:-1] - edges[0]) == ord("0")) & (np.diff(edges) > 1)
+    return texts if has_leading_zero.any() else texts.cast("uint64")
+
+
+def _is_compact(block: Any) -> bool:
+    """Return whether a block is stored as numbers."""
+    return bool(pa.types.is_uint64(block.type))
 
 
 def _strip(block: Any) -> Any:
     """Return a block as a plain array of texts, without white space around them."""
+    if _is_compact(block):
+        return block.cast("string")
     texts = block.dictionary_decode() if pa.types.is_dictionary(block.type) else block
     characters = _characters(texts).view(np.int8)  # so that what is not ASCII is negative
     return pc.utf8_trim_whitespace(texts) if characters.min(initial=127) <= ord(" ") else texts
@@ -191,19 +217,20 @@ def _strip(block: Any) -> Any:
 
 def _characters(texts: Any) -> NDArray[np.uint8]:
     """Return the bytes of all the texts. A search of these is many times as fast as one of each text."""
-    _, offsets, data = texts.buffers()
-    edges = np.frombuffer(offsets or bytes(8), np.int64 if pa.types.is_large_string(texts.type) else np.int32)
-    start, end = edges[[texts.offset, texts.offset + len(texts)]] if len(texts) else (0, 0)
-    return np.frombuffer(data or b"", np.uint8)[start:end]
+    start, end = _edges(texts)[[0, -1]] if len(texts) else (0, 0)
+    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)[start:end]
+
+
+def _edges(texts: Any) -> NDArray[Any]:
+    """Return where each of one or more texts begins in their buffer, and where the last ends."""
+    edges = np.frombuffer(texts.buffers()[1], np.int64 if pa.types.is_large_string(texts.type) else np.int32)
+    return edges[texts.offset : texts.offset + len(texts) + 1]
 
 
 def _parse_numbers(texts: Any, decimals: int) -> Ints:
     """Return `Cells.numbers` for one block."""
     if _are_digits(texts):
-        digits = _to_numpy(texts.cast("uint64"), np.uint64)
-        return np.where(
-            digits < np.uint64(MAX_MAGNITUDE // 10**decimals), digits.view(np.int64) * 10**decimals, MISSING
-        )
+        return _scale(texts.cast("uint64"), decimals)
     texts = pc.replace_substring(texts, ",", ".") if _any_contains(texts, ",") else texts
     is_number = pc.match_substring_regex(texts, _NUMBER)
     # An unsafe cast drops digits, so keep one more than is needed, and round by that.
@@ -216,6 +243,12 @@ def _parse_numbers(texts: Any, decimals: int) -> Ints:
     return values
 
 
+def _scale(integers: Any, decimals: int) -> Ints:
+    """Return unsigned integers times 10 ** decimals, and MISSING for those that are then too large."""
+    values = _to_numpy(integers, np.uint64)
+    return np.where(values < np.uint64(MAX_MAGNITUDE // 10**decimals), values.view(np.int64) * 10**decimals, MISSING)
+
+
 def _cast_matching(texts: Any, pattern: str, kind: Any, otherwise: float) -> NDArray[Any]:
     """Return the texts that match a pattern as a 64-bit type, and `otherwise` for the rest."""
     values, is_match = np.full(len(texts), otherwise), pc.match_substring_regex(texts, pattern)
@@ -226,9 +259,9 @@ def _cast_matching(texts: Any, pattern: str, kind: Any, otherwise: float) -> NDA
 
 def _are_digits(texts: Any) -> bool:
     """Return whether every text has from 1 to 19 digits, and nothing else."""
-    characters, lengths = _characters(texts), pc.min_max(pc.binary_length(texts)).as_py()
+    characters, lengths = _characters(texts), np.diff(_edges(texts))
     return bool(
-        1 <= lengths["min"] <= lengths["max"] <= 19 and ord("0") <= characters.min() <= characters.max() <= ord("9")
+        1 <= lengths.min() <= lengths.max() <= 19 and ord("0") <= characters.min() <= characters.max() <= ord("9")
     )
 
 

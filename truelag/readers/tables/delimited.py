@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from truelag.core.columns.lazy import Column, Values, concatenate
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.stream import Ints
@@ -70,10 +71,10 @@ def _parse(text: str, path: str, delimiter: str | None) -> Table:
     parts = [part for part in read if part]
     if not parts:
         raise TruelagError(f"{path}: no row of numbers under its header. Record for longer.")
-    lines = np.concatenate([numbers for numbers, _ in parts])
+    lines = concatenate(*(numbers for numbers, _ in parts))
     columns = [Cells.concatenate(column) for column in zip(*(cells for _, cells in parts))]
     if layout.width == 1 and not delimiter:
-        notes += _blank_line_findings(lines, sorted(reader.blank_lines))
+        notes += _blank_line_findings(lines.to_array(), sorted(reader.blank_lines))
     above = _lines(text, blocks[0])[: layout.start][-1:]
     if layout.width > 1 and any(set(row) == {"-"} for row in split(above, layout.delimiter)):
         message = f"Line {layout.start} has only dashes. It was taken as part of the header, and not as a lost message."
@@ -163,13 +164,13 @@ class _RowReader:
         self._suspect = f'^[ \t"]*(?:#|//)|^[^A-Za-z0-9]*(?:$|{self._first_word}(?:[^A-Za-z0-9]|$))'
         self.blank_lines: list[int] = []
 
-    def read(self, text: str, numbers: range) -> tuple[Ints, list[Cells]] | None:
+    def read(self, text: str, numbers: range) -> tuple[Values, list[Cells]] | None:
         """Return the line number of each row in the text, and the columns. Return None if there is no row."""
         if numbers and self._may_be_plain(text) and (columns := self._parser.parse(text)):
             first = columns[0]
             is_data = first.begin_with_digits() and not self._first_word[0].isdigit()
             if len(first) == len(numbers) and (is_data or not first.matches(self._suspect).any()):
-                return np.arange(numbers.start, numbers.stop), columns
+                return Column.arange(len(numbers)) + numbers.start, columns
         if not (rows := dict(self._tidy(text.split("\n"), numbers))):
             return None
         columns = self._parser.parse("\n".join([*rows.values(), ""]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from truelag.core.columns.lazy import apply
 from truelag.core.counters import MAX_REORDERING, unwrap, usual_gaps
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
@@ -40,7 +41,7 @@ def counted_numbers(
     # A late message carries an old send time. One that is behind in the count and not in time is from another sender.
     strays = falls[_gaps(clocks[0], falls, falls + 1) > 0] if clocks else falls[:0]
     by_number = np.argsort(logged, kind="stable")
-    steps = np.diff(logged[by_number])
+    steps = apply(logged.__getitem__, by_number).diff().to_array()
     if not clocks and len(logged) > _MIN_ROWS and len(falls) > _MAX_FALLS_SHARE * len(steps):
         raise TruelagError(
             f"{table.path}: {table.label(column)} goes up and down, as if the rows were sorted by another or mixed "

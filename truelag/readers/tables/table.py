@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from truelag.core.columns.lazy import Values
 from truelag.core.errors import TruelagError
 from truelag.core.findings import Finding
 from truelag.core.limits import CELLS
@@ -25,7 +26,7 @@ class Table:
     path: str
     header: list[str] | None
     width: int
-    lines: Ints  # each row's number in the file
+    lines: Values  # each row's number in the file
     cells: Callable[[int], Cells]  # returns a column, by index
     delimiter: str = ""
     aliases: dict[str, int] = field(
