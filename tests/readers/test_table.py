@@ -88,8 +88,14 @@ def test_a_stray_byte_leaves_the_unit_alone(write, text):
     assert load_stream(path).delay_ns.tolist() == load_stream(path, unit="ms").delay_ns.tolist() == [1_500_000, 20_000]
 
 
-@given(st.lists(st.integers(-(10**9), 10**10), min_size=1, max_size=20), st.sampled_from([0, 3, 6, 9]))
+@given(
+    st.lists(st.integers(1, 10**10), min_size=1, max_size=20)
+    | st.lists(st.integers(-(10**9), 10**10), min_size=1, max_size=4),
+    st.sampled_from([0, 3, 6, 9]),
+)
 def test_epoch_stamps_in_any_unit_keep_every_nanosecond(write, delays, decimals):
+    """Only a short table has delays of zero or less. In a longer one, those show coarse or bad timestamps."""
+
     def text(ns):
         return f"{ns // 10**decimals}.{ns % 10**decimals:0{decimals}}" if decimals else str(ns)
 

@@ -138,6 +138,12 @@ def test_timestamps_rounded_to_32_bit_floats_pass_no_gate_and_show_no_false_caus
     assert "coarse timestamps" in cli("check", path, "--budget", budget, "--clock-offset", "0", status=3).stdout
 
 
+def test_timestamps_that_hide_most_delays_are_refused(write):
+    rows = "".join(f"{EPOCH + row * MS},{EPOCH + (row + 100 * (row == 4)) * MS}\n" for row in range(5))
+    with pytest.raises(truelag.TruelagError, match="too coarse for any delay to show"):
+        truelag.load(write(f"sent,received\n{rows}"))
+
+
 @pytest.mark.parametrize(
     ("text", "options", "flag"),
     [
