@@ -80,11 +80,8 @@ def running_rings() -> Iterator[tuple[int, str]]:
 
 def has_writer(descriptor: int, pid: int) -> bool:
     """Return whether the program that created a ring is still running."""
-    return _is_running_on_windows(pid) if sys.platform == "win32" else _is_locked(descriptor)
-
-
-def _is_running_on_windows(pid: int) -> bool:
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        return _is_locked(descriptor)
     try:
         process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
     except OSError as error:
