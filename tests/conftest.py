@@ -41,6 +41,7 @@ DEPENDENCY_TESTS = (
 OFFLINE_TESTS = (
     *("tests/analysis/evaluation/checkpoint/", "tests/analysis/profiling/", "tests/cli/test_evaluate.py"),
     *("tests/injectors/test_", "tests/test_legged_benchmark.py", "tests/test_training_benchmark.py"),
+    "tests/probes/video/test_codes.py",
 )
 """A test in one of these is marked `offline`."""
 

@@ -29,7 +29,11 @@ def extended(tmp_path_factory):
     return install_sleep_probe(tmp_path_factory.mktemp("extended"))
 
 
-@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.scheme or "reflector")
+@pytest.mark.parametrize(
+    "spec",
+    [pytest.param(spec, marks=pytest.mark.extra) if spec.scheme == "video:" else spec for spec in SPECS],
+    ids=lambda spec: spec.scheme or "reflector",
+)
 def test_a_spec_names_code_that_exists_and_agrees_with_the_others(spec):
     assert all(callable(load_object(name)) for name in (spec.recorder, spec.derivation, spec.responder) if name)
     assert [other for other in SPECS if other.scheme == spec.scheme.lower()] == [spec]
