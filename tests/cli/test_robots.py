@@ -136,7 +136,10 @@ def test_the_two_printed_lines_time_a_real_program(folder, tmp_path):
     command = Writer("rt/lowcmd", "unitree_go/LowCmd", POLICY, ROBOT, sends, sends + MS, digests(range(len(sends))))
     saved_capture([state, command], tmp_path / "run")
     action = cli_json("profile", "run", "marks/", "-o", "lab.json", cwd=tmp_path)["channels"]["action"]
-    assert action["p50_s"] == pytest.approx(np.median(sends + WALL_AHEAD - reads) / 1e9, rel=0.1)
+    true_s = (sends + WALL_AHEAD - reads)[1:] / 1e9  # a step ends with a changed command, so the first is not timed
+    assert action["min_s"] == pytest.approx(true_s.min(), rel=0.1)  # a profile's median weights each step by its length
+    steps = cli_json("chain", "run", "marks/", cwd=tmp_path)["streams"]["robot/published"]
+    assert steps["p50_s"] == pytest.approx(np.median(true_s), rel=0.1)
 
 
 @pytest.mark.slow
