@@ -116,6 +116,12 @@ def test_a_crash_is_one_error(place):
         dict(workers.run({0: partial(os._exit, 3)}))
 
 
+def test_a_crash_is_reported_while_more_calls_wait_than_a_pipe_holds():
+    calls = {0: partial(os._exit, 3), **dict.fromkeys(range(1, 4), partial(len, bytes(1 << 20)))}
+    with pytest.raises(CrashedError):
+        results(None, calls, jobs=1)
+
+
 def test_stopping_ends_running_calls_and_leaves_the_workers_fit_for_more(place, tmp_path):
     stop, hang = threading.Event(), python(f"os.mkdir('{tmp_path}/%d' % os.getpid()) or time.sleep(600)")
     threading.Thread(target=lambda: (wait_until(lambda: len(os.listdir(tmp_path)) == 2), stop.set())).start()

@@ -43,7 +43,10 @@ def start_pool(size: int, folder: str | None = None) -> ProcessPoolExecutor:
     """Return a pool of new processes, which work in `folder` if it exists. Several processes get one thread each."""
     if size > 1:
         os.environ.update({name: os.environ.get(name, "1") for name in _THREAD_COUNTS})
-    return ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), initializer=_prepare, initargs=(folder,))
+    pool = ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), initializer=_prepare, initargs=(folder,))
+    # Before Python 3.11.5, a pool whose processes have died waits forever to write its queued calls to their pipe.
+    pool._call_queue.cancel_join_thread()
+    return pool
 
 
 def kill_pool(pool: ProcessPoolExecutor) -> None:
