@@ -397,8 +397,9 @@ class TestAdapters:
             np.testing.assert_equal(drive_wrapper(stored), drive_wrapper(new))
             np.testing.assert_equal(stored.reset(seed=2), new.reset(seed=2))
 
-    def test_a_dumped_mjlab_configuration_loads_and_is_what_is_dumped_today(self, extra, tmp_path):
-        extra("mjlab")
+    def test_a_dumped_mjlab_configuration_loads_and_is_what_is_dumped_today(self, extra, tmp_path, monkeypatch):
+        transmission = extra("mjlab.actuator.actuator").TransmissionType  # Python 3.11.2 dumps an enum by its name
+        monkeypatch.setattr(transmission, "__reduce_ex__", lambda self, _: (transmission, (self.value,)))
         terms = make_mjlab_terms()
         assert unpickle("mjlab") == terms
         loaded = extra("yaml").unsafe_load(Path("mjlab.yaml").read_text())
