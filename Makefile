@@ -47,11 +47,11 @@ test-slow: $(VENV)/.compiled
 EXTRA ?= extra
 test-extras test-alone: export TRUELAG_ROS_PYTHON ?= $(abspath $(ROS_VENV))/bin/python
 test-extras: export TRUELAG_KILTED_PYTHON ?= $(abspath $(KILTED_VENV))/bin/python
-test-extras bench: export PATH := $(PATH):$(abspath $(UNPACKED))/mediamtx/bin
+test-extras test-alone bench: export PATH := $(PATH):$(abspath $(UNPACKED))/mediamtx/bin
 test-extras: extras unpacked ros kilted $(VENV)/.compiled
 	$(PYTEST_IN_PARALLEL) -m 'extra and ($(EXTRA)) and not alone'
 
-test-alone: ros $(VENV)/.test
+test-alone: extras ros
 	$(PYTEST) -q -m alone
 
 test-all: test test-slow test-extras test-alone

@@ -45,7 +45,7 @@ def start_pool(size: int, folder: str | None = None) -> ProcessPoolExecutor:
         os.environ.update({name: os.environ.get(name, "1") for name in _THREAD_COUNTS})
     pool = ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), initializer=_prepare, initargs=(folder,))
     # Before Python 3.11.5, a pool whose processes have died waits forever to write its queued calls to their pipe.
-    pool._call_queue.cancel_join_thread()
+    pool._call_queue.cancel_join_thread()  # type: ignore[attr-defined]
     return pool
 
 

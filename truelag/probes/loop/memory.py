@@ -80,16 +80,16 @@ def running_rings() -> Iterator[tuple[int, str]]:
 
 def has_writer(descriptor: int, pid: int) -> bool:
     """Return whether the program that created a ring is still running."""
-    if sys.platform != "win32":
-        return _is_locked(descriptor)
-    try:
-        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    try:
-        return _winapi.WaitForSingleObject(process, 0) == _winapi.WAIT_TIMEOUT
-    finally:
-        _winapi.CloseHandle(process)
+    if sys.platform == "win32":
+        try:
+            process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        try:
+            return _winapi.WaitForSingleObject(process, 0) == _winapi.WAIT_TIMEOUT
+        finally:
+            _winapi.CloseHandle(process)
+    return _is_locked(descriptor)
 
 
 def _is_locked(descriptor: int) -> bool:
