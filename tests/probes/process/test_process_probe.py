@@ -70,6 +70,8 @@ int main(void) {
     getchar();
     int64_t planned = truelag_now();
     for (int cycle = 0; cycle < 400; cycle++) {
+        /* Catching up after a stall would run cycles with no sleep between them, which cannot be seen from outside. */
+        if (truelag_now() > planned + 10000000) planned = truelag_now();
         planned += cycle % 20 == 10 ? 32000000 : 25000000;
         struct timespec due = {planned / 1000000000, planned % 1000000000};
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
