@@ -81,6 +81,17 @@ def test_a_stray_frame_number_is_junk():
     assert (frames.lost.sum(), frames.delay_ns.max(), codes(frames.notes)) == (1, 0, {"junk"})
 
 
+def test_a_frame_that_reports_no_latency_is_neither_timed_nor_lost_in_the_server_s_streams():
+    rows = np.arange(500)
+    frames = table(tables.FRAME_COLUMNS, (rows + (rows > 450)) * 10**7, rows, rows + (rows > 450), 1)
+    stages = {"stage:Camera": (np.delete(rows, np.s_[100:400]), 2_000_000), "stage:Retiming": (rows[400:], 1_000_000)}
+    run = derived_run(frames=frames, **{name: table(tables.STAGE_COLUMNS, *one) for name, one in stages.items()})
+    keys = ("count", "lost", "min_s", "max_s")
+    assert [describe(run["server"])[key] for key in keys] == [200, 1, 0.002, 0.003]
+    assert [describe(run["server/Retiming"])[key] for key in keys] == [200, 1, 0, 0.001]
+    assert (describe(run["frames"])["count"], codes(run["server"].notes)) == (500, {"not-recorded"})
+
+
 def test_a_change_of_the_frame_rate_is_allowed_for_if_it_is_stated_and_else_suspected():
     count = np.arange(1000)
     times = np.cumsum(np.where(count < 400, 10**7, 5 * 10**6))

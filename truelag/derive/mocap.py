@@ -56,9 +56,10 @@ def streams_of(recorded: Mapping[str, NDArray[np.void]], origin: str, feed: Deta
     details = {**feed, "covers": f"{start_event}_to_arrival" if bounded else "above_floor"}
     main = Stream(tables.FRAMES, records, "one_way", origin, bound_s, details=details, notes=tuple(notes))
     if start_ns is None:
-        covers, spans = "server_report", _server_stages(recorded, frames["row"])
+        covers, (spans, is_unreported) = "server_report", _server_stages(recorded, frames["row"])
     else:
         covers, spans = f"{start_event}_to_transmit", {"server": frames["transmit_ns"] - start_ns}
+        is_unreported = np.zeros(len(frames), dtype=bool)
     details = {**feed, "covers": covers, "same_messages_as": main.name}
     server = (
         Stream(name, with_losses(seq, times - delays, durations, None, name), "compute", origin, 0.0, details=details)
@@ -66,6 +67,7 @@ def streams_of(recorded: Mapping[str, NDArray[np.void]], origin: str, feed: Deta
     )
     streams = [main, *server, *_subject_streams(recorded, frames["row"], main)]
     main, *others = fill_outages(streams, end_ns - int(times[-1]), is_scheduled=True)
+    others = [_without_unreported(other, is_unreported) if other.name in spans else other for other in others]
     return [
         without_bad_stamps(main, is_bad),
         *(replace(without_bad_stamps(other, is_bad), notes=other.notes) for other in others),
@@ -171,17 +173,33 @@ def _bounded_delays(
     return np.clip(estimate, min_delay, max_delay), min_delay, max_delay
 
 
-def _server_stages(recorded: Mapping[str, NDArray[np.void]], rows: Ints) -> dict[str, Ints]:
-    """Return the duration of each of the server's stages for these rows, in ns, with their sum as `server`.
+def _server_stages(recorded: Mapping[str, NDArray[np.void]], rows: Ints) -> tuple[dict[str, Ints], Bools]:
+    """Return each stage's duration in ns for these rows, with their sum as `server`, and which rows name no stage.
 
-    A stage that a frame does not name took no time in it.
+    A stage took no time in a frame that names only other stages.
     """
-    stages = {}
+    stages, is_unreported = {}, np.ones(len(rows), dtype=bool)
     for name, table in _tables_with_prefix(recorded, tables.STAGE):
         _, frame_rows, stage_rows = np.intersect1d(rows, table["row"], return_indices=True)
         stages[f"server/{name}"] = np.zeros(len(rows), dtype=np.int64)
         stages[f"server/{name}"][frame_rows] = table["delay_ns"][stage_rows]
-    return {"server": np.sum(list(stages.values()), axis=0), **stages} if stages else {}
+        is_unreported[frame_rows] = False
+    if is_unreported.all():
+        return {}, is_unreported
+    return {"server": np.sum(list(stages.values()), axis=0), **stages}, is_unreported
+
+
+def _without_unreported(stream: Stream, is_unreported: Bools) -> Stream:
+    """Return a stream of the server's without the flagged first records, which are neither timed nor lost."""
+    if not (count := int(is_unreported.sum())):
+        return stream
+    message = f"Left out, since the server reported no latency: {count_of(count, 'frame')}."
+    return replace(
+        stream,
+        records=np.delete(stream.records, np.flatnonzero(is_unreported)),
+        details={**stream.details, "left_out": count},
+        notes=(Finding("not-recorded", "info", message),),
+    )
 
 
 def _subject_streams(recorded: Mapping[str, NDArray[np.void]], rows: Ints, frames: Stream) -> Iterator[Stream]:
