@@ -52,12 +52,14 @@ def test_a_time_on_the_coarse_clock_is_placed_within_its_unit(lead_ns, late_ns):
         host.time += 2_500_000
 
 
-@given(LEADS, st.sampled_from([0, 10**15 - SECOND]))
-def test_a_time_on_the_fine_clock_is_placed_exactly(lead_ns, fine_lead_ns):
+@given(LEADS, st.sampled_from([0, 10**15 - SECOND]), st.integers(0, 15))
+def test_a_time_on_the_fine_clock_is_placed_exactly(lead_ns, fine_lead_ns, late_ms):
     host = Windows(lead_ns, fine_lead_ns)
     clock = ProgramClock(host.now, host.coarse, host.fine)
     host.time += 1  # off a whole millisecond
-    assert clock.convert(host.fine()) == pytest.approx(host.time, abs=US if abs(lead_ns) > 2 * MS else 3 * MS)
+    planned_ns, true_ns = host.fine(), host.time
+    host.time += late_ms * MS
+    assert clock.convert(planned_ns) == pytest.approx(true_ns, abs=US)
 
 
 @pytest.mark.parametrize("drift", [-100e-6, 100e-6])

@@ -80,11 +80,12 @@ class ProgramClock:
     def _seems_coarse(self, time_ns: int) -> bool:
         """Return whether a time is nearer to the coarse clock than to the fine one.
 
-        The two may be only a step apart. The coarse one counts whole milliseconds, so such a time favours it.
+        The two may be only a step apart, and a late cycle's time is then nearer to whichever is behind. So whole
+        milliseconds, which the coarse one counts, favour it, and any other time favours the fine one.
         """
         now = self._now()
         from_coarse, from_fine = abs(now - self._coarse_lead_ns - time_ns), abs(now - self._fine_lead_ns - time_ns)
-        return from_coarse < from_fine + (0 if time_ns % MS else SECOND)
+        return from_coarse < from_fine + (-_WINDOWS_STEP_NS if time_ns % MS else SECOND)
 
     def _lead_at_next_step(self) -> int:
         """Wait for the coarse clock to advance, when it is exact, and return its lead then."""
