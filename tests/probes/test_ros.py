@@ -37,6 +37,10 @@ AS_ON_CYCLONE = """
 import rclpy.utilities
 rclpy.utilities.get_rmw_implementation_identifier = lambda: "rmw_cyclonedds_cpp"
 """
+AS_ON_WINDOWS = """
+import time, truelag.system.clocks
+time.time_ns = lambda: truelag.system.clocks.wall_ns() // 15_625_000 * 15_625_000
+"""
 STRINGS_AS_TRANSFORMS = """
 import truelag.wire.ros
 truelag.wire.ros.TRANSFORM_TYPES += ("std_msgs/msg/String",)  # there is no wheel of tf2_msgs
@@ -268,14 +272,15 @@ def test_a_run_too_short_to_find_every_topic_says_so(namespace, start, ros_pytho
 @overlapped
 def test_where_the_middleware_stamps_no_receipt_each_message_is_taken_at_once(namespace, start, ros_python, tmp_path):
     ros = ros_host(namespace, start, ros_python, tmp_path)
-    ros.customise(AS_ON_CYCLONE)
     ros.peer("publish /imu sensor_msgs/Imu 100 RELIABLE 0")
+    ros.customise(AS_ON_CYCLONE + AS_ON_WINDOWS)
     stream = ros.probe("ros2:/imu")["streams"]["/imu:publish_to_receipt"]
     assert stream["details"]["receipt_stamped_by"] == "user"
     # Fetching every 20 ms would leave no two receipts about one period apart.
     table = truelag.load(tmp_path / "run").tables["topic:/imu"]
     published, received = (np.sum(abs(np.diff(table[key]) - 1e7) < 4e6) for key in ("published_ns", "received_ns"))
     assert received > published / 4
+    assert np.subtract(*np.percentile(table["received_ns"] - table["time_ns"], [75, 25])) < 1e6  # the clocks' offset
 
 
 @pytest.mark.extra

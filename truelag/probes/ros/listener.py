@@ -6,7 +6,6 @@ import contextlib
 import fnmatch
 import os
 import struct
-import time
 from typing import Any, NamedTuple
 
 from truelag.core import table_schemas as tables
@@ -15,6 +14,7 @@ from truelag.core.findings import Finding
 from truelag.core.units import MISSING, MS, SECOND
 from truelag.probes.base import Feed
 from truelag.probes.ros.node import Node, TopicOffer, find_field_offsets
+from truelag.system.clocks import wall_ns
 from truelag.wire.ros import TRANSFORM_TYPES, ChildFrames, FieldOffsets, read_stamp
 
 DISCOVERY_NS = 10 * SECOND
@@ -91,9 +91,9 @@ class _Listener:
         No message counts as received before the last drain, which would have taken it. Some versions of Fast DDS stamp
         the arrival of a packet, though they then withhold its message behind a lost one, or until it is complete.
         """
-        feed, wall_ns = self._feed, time.time_ns()
+        feed, wall_now_ns = self._feed, wall_ns()
         last_drained_ns, self._drained_ns = self._drained_ns, feed.clock.now()
-        wall_offset_ns = wall_ns - self._drained_ns
+        wall_offset_ns = wall_now_ns - self._drained_ns
         earliest_ns = last_drained_ns + wall_offset_ns
         for name, topic in self._topics.items():
             table, (stamp_at, _, tick_at) = tables.TOPIC + name, topic.places

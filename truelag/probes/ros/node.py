@@ -14,6 +14,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from truelag.core.errors import TruelagError, optional_import
 from truelag.core.units import MISSING
+from truelag.system.clocks import wall_ns
 from truelag.wire.ros import TRANSFORM_OFFSETS, TRANSFORM_TYPES, FieldOffsets
 from truelag.wire.ros_fields import locate_fields
 
@@ -105,7 +106,7 @@ class Node:
             if (taken := take(message_class, True)) is None:
                 return
             data, info = taken
-            received_ns = (self.stamps_receipt and info["received_timestamp"]) or time.time_ns()
+            received_ns = (self.stamps_receipt and info["received_timestamp"]) or wall_ns()
             seq = info.get("publication_sequence_number")
             yield Message(data, received_ns, info["source_timestamp"], seq if seq and seq < 2**62 else MISSING)
 
