@@ -94,6 +94,24 @@ def test_a_freeze_is_a_stall_that_a_profile_replays(how):
     assert channel.assumed.startswith("the screen had no delay")
 
 
+@pytest.mark.parametrize(("rate_hz", "every"), [(30, 50), (30, 600), (60, 300)])
+def test_timestamps_that_skip_nothing_for_a_dropped_frame_leave_loss_unknown(rate_hz, every):
+    exposed_ms = np.delete(EXPOSED_MS * 30 / rate_hz, np.s_[every::every])
+    table = film(exposed_ms, exposed_ms + 100)
+    assert analysed(table)[0]["lost"] == len(EXPOSED_MS) - len(table)
+    table["stamp_ns"] = np.arange(len(table)) * (10**9 // rate_hz)
+    assert analysed(table)[0]["lost"] is None
+
+
+def test_a_wrong_schedule_that_fits_the_intervals_adds_no_periodic_stall():
+    exposed_ms = np.delete(EXPOSED_MS, np.s_[6::7])
+    table = film(exposed_ms, exposed_ms + 100, refresh_hz=999, exposure_ms=0)
+    table["refresh_ns"], table["stamp_ns"] = 33 * MS, MISSING  # a screen that is faster than it says
+    stats, warnings = analysed(table)
+    assert not warnings
+    assert stats["max_s"] - stats["min_s"] < 0.02
+
+
 def test_frames_that_wait_and_come_in_a_burst_are_late_and_not_dropped():
     received_ms = np.maximum(EXPOSED_MS + 100, np.where(EXPOSED_MS > 10_000, 10_800, 0))
     table = film(EXPOSED_MS, received_ms)

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from truelag.core.stream import Bools, Ints
-from truelag.core.units import MISSING, US
+from truelag.core.units import MISSING, MS, US
 from truelag.derive.outages import MIN_GAPS_FOR_PERIOD
 from truelag.timesync.fitting.counter import fit_counter
 
 _LAG = 16  # frames, over which a burst matters little
 _MAX_JITTER, _MAX_RATE_ERROR = 0.25, 0.1  # as shares of the period
 _MIN_STEADY, _MIN_CONSISTENT = 0.9, 0.95  # as shares of the frames
+_MIN_SLIP_NS = 10 * MS  # jitter can explain less
 
 
 class Exposures(NamedTuple):
@@ -54,6 +55,7 @@ def fit_schedule(exposures: Exposures, stamps_ns: Ints, received_ns: Ints) -> Sc
     if (elapsed_ns := np.diff(exposures.middle_ns)[is_whole].sum()) > 0:
         period_ns = float(elapsed_ns / np.diff(numbers[rows])[is_whole].sum())
     is_counted = abs(stamp_period_ns / period_ns - 1) < _MAX_RATE_ERROR and is_whole.mean() >= _MIN_CONSISTENT
+    is_counted = is_counted and not _stamps_slip(exposures, stamps_ns[rows], received_ns[rows], is_whole, period_ns)
     evened = _even_exposures(exposures, numbers[rows], received_ns[rows], is_break)
     return Schedule(numbers if is_counted else None, period_ns, evened)
 
@@ -88,19 +90,39 @@ def _correct_steps(steps: Ints, exposures: Exposures, received_ns: Ints, period_
     return corrected, np.append(False, is_wrong)
 
 
+def _stamps_slip(exposures: Exposures, stamps_ns: Ints, received_ns: Ints, is_whole: Bools, period_ns: float) -> bool:
+    """Return whether the timestamps ever fall half a period behind both the time codes and the receipts.
+
+    They then only number the frames that an encoder was given, and skip none for a frame that was dropped before it.
+    """
+    is_known = is_whole & (stamps_ns[1:] != MISSING) & (stamps_ns[:-1] != MISSING)
+    behind_ns = np.cumsum(np.diff(np.stack([exposures.middle_ns, received_ns]) - stamps_ns) * is_known, axis=1)
+    blocks = len(is_known) // _LAG
+    floors_ns = behind_ns[:, : blocks * _LAG].reshape(2, blocks, _LAG).min(axis=2)
+    return bool((floors_ns[:, 2:] - floors_ns[:, :-2] > max(period_ns / 2, _MIN_SLIP_NS)).all(axis=0).any())
+
+
 def _even_exposures(exposures: Exposures, numbers: Ints, received_ns: Ints, is_break: Bools) -> Exposures:
     """Return exposures that are evenly spaced between the breaks, wherever those fit the time codes.
 
     The receipts give the spacing. The codes give the constant delay, within the mean of their intervals. Other frames
-    keep their own intervals, whose middles add the step of the codes to the jitter.
+    keep their own intervals, whose middles add the step of the codes to the jitter. A wrong schedule can lie within
+    the intervals too, but it makes the delays less steady.
     """
     earliest_ns, latest_ns = exposures.earliest_ns.copy(), exposures.latest_ns.copy()
+    own_delay_ns = received_ns - exposures.middle_ns
     for rows in np.split(np.arange(len(numbers)), np.flatnonzero(is_break)):
         if len(rows) > MIN_GAPS_FOR_PERIOD and np.ptp(received_ns[rows]):
             even_ns = received_ns[rows] - fit_counter(numbers[rows], received_ns[rows], wrap=2**62).delay_ns
             low_ns, high_ns = (even_ns + round(np.mean(one[rows] - even_ns)) for one in (earliest_ns, latest_ns))
             middle_ns = low_ns + (high_ns - low_ns) // 2
             fits = (earliest_ns[rows] <= middle_ns) & (middle_ns <= latest_ns[rows])
-            if fits.mean() >= _MIN_CONSISTENT:
+            is_steadier = _spread(received_ns[rows] - middle_ns) < _spread(own_delay_ns[rows])
+            if fits.mean() >= _MIN_CONSISTENT and is_steadier:
                 earliest_ns[rows[fits]], latest_ns[rows[fits]] = low_ns[fits], high_ns[fits]
     return Exposures(exposures.rows, earliest_ns, latest_ns)
+
+
+def _spread(delays_ns: Ints) -> float:
+    """Return the mean distance from the median, which a stall sways less than it does a variance."""
+    return float(np.abs(delays_ns - np.median(delays_ns)).mean())
