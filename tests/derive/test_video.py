@@ -155,6 +155,14 @@ def test_unreadable_frames_are_unknown_and_neither_lost_nor_a_stall():
     assert "fell behind" in video_run(table)["glass_to_glass"].notes[-1].remedy
 
 
+def test_a_damaged_frame_that_keeps_an_old_code_is_not_blamed_on_the_screen():
+    table = film(EXPOSED_MS, EXPOSED_MS + 100)
+    table["oldest_ns"][300:500] = table["oldest_ns"][290]
+    stream = video_run(table)["glass_to_glass"]
+    assert (stream.info.video.unreadable, stream.info.video.screen_late) == (200, 0)
+    assert "loses packets" in stream.notes[-1].remedy
+
+
 def test_codes_that_stand_still_until_the_end_are_blamed_on_neither_and_pass_no_gate():
     run = video_run(film(np.minimum(EXPOSED_MS, EXPOSED_MS[800]), EXPOSED_MS + 100))
     stream = run["glass_to_glass"]

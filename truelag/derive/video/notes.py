@@ -67,7 +67,8 @@ def _unreadable_remedy(video: VideoInfo) -> str:
         (video.screen_late, "The screen was drawn late: stop other work on its host, or try `timecode --window`."),
         (
             video.unreadable - video.skipped - video.screen_late,
-            "Keep the codes in view and in focus, and shorten the exposure or lengthen `timecode --step`.",
+            "Keep the codes in view and in focus, and shorten the exposure or lengthen `timecode --step`. If the "
+            "picture breaks up, the link loses packets.",
         ),
     )
     return remedy

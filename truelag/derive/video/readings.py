@@ -27,6 +27,7 @@ class Readings(NamedTuple):
     latest_ns: Ints
     is_repeat: Bools  # it has the picture of the entry before
     has_delay: Bools  # False for a repeat, if the screen may have stalled, or if the frame mixes parts of several
+    is_screen_late: Bools  # it has no delay because the screen may have stalled
     final_freeze_ns: int  # for how long the last codes stayed. Nothing shows whether the camera or the screen froze
 
 
@@ -48,7 +49,8 @@ def read_frames(frames: NDArray[np.void], period_ns: float) -> Readings:
     is_frozen = stayed_ns > latest_ns - earliest_ns + period_ns / 2
     must_differ = period_ns > 0.9 * np.ceil((step_ns + late_ns) / refresh_ns) * refresh_ns
     is_repeat = has_same_codes & (is_frozen | (must_differ & _equals_previous(read["checksum"])))
-    return Readings(rows, earliest_ns, latest_ns, is_repeat, is_narrow & ~is_repeat, int(stayed_ns[-1:].sum()))
+    has_delay, is_screen_late = is_narrow & ~is_repeat, ~is_narrow & ~is_repeat & (replaced_ns > read["newest_ns"])
+    return Readings(rows, earliest_ns, latest_ns, is_repeat, has_delay, is_screen_late, int(stayed_ns[-1:].sum()))
 
 
 def _follows_clock_step(frames: NDArray[np.void]) -> Bools:

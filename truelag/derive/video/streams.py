@@ -74,7 +74,7 @@ def derive_video(feed: RecordedFeed) -> list[Stream | Finding]:
         repeated=int(np.count_nonzero(readings.is_repeat)),
         unreadable=len(frames) - int(np.count_nonzero(readings.is_repeat)) - len(rows.known),
         skipped=int(np.count_nonzero(frames["codes"] == tables.NOT_READ)),
-        screen_late=int(np.count_nonzero(~readings.has_delay & ~readings.is_repeat)),
+        screen_late=int(np.count_nonzero(readings.is_screen_late)),
         frame_period_s=schedule.period_ns / SECOND,
         interval_s=float(np.median(schedule.exposures.latest_ns - schedule.exposures.earliest_ns)) / 2 / SECOND,
         display_delay_s=None if display_ns is None else display_ns / SECOND,
