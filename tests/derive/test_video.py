@@ -147,12 +147,18 @@ def test_unreadable_frames_are_unknown_and_neither_lost_nor_a_stall():
     run = video_run(table)
     stats, warnings = analysed(table)
     assert warnings == {"unreadable-frames"}
-    assert (stats["count"], stats["lost"], stats["stalls"]["count"]) == (600, 0, 0)
+    assert (stats["count"], stats["lost"], stats["stalls"]["count"]) == (800, 0, 0)
     assert stats["age"]["max_s"] < 0.14
     assert len(run["frame_period"]) == 899
     assert "in focus" in run["glass_to_glass"].notes[-1].remedy
     table["codes"][300:500] = NOT_READ
     assert "fell behind" in video_run(table)["glass_to_glass"].notes[-1].remedy
+
+
+def test_unreadable_frames_do_not_raise_the_share_of_dropped_ones():
+    exposed_ms = np.delete(EXPOSED_MS, np.s_[5::100])
+    run = video_run(unreadable(film(exposed_ms, exposed_ms + 100), np.s_[100:700]))
+    assert run["glass_to_glass"].loss_share == pytest.approx(0.01)
 
 
 def test_a_damaged_frame_that_keeps_an_old_code_is_not_blamed_on_the_screen():

@@ -86,7 +86,7 @@ def derive_video(feed: RecordedFeed) -> list[Stream | Finding]:
         "covers": "exposure_to_decoded_frame",
         "image_size": feed.details["image_size"],
         VIDEO_KEY: video._asdict(),
-        "left_out": len(rows.new) - len(rows.known),
+        "bad_stamps": len(rows.new) - len(rows.known),
         "can_pause": False,
         **({"assumed": "the screen had no delay of its own"} if display_ns is None else {}),
     }

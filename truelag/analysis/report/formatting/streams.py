@@ -111,8 +111,9 @@ def stall_cells(stalls: StallStats | None) -> Cells:
 def _as_video_cells(cells: Cells, video: VideoInfo) -> Cells:
     """Return a stream's cells in the terms of video, with the counts of its frames."""
     labels = {"lost": "dropped", "clock error": _VIDEO_BOUND}
+    hidden = ("duplicates", "reordered", "bad timestamps")
     return {
-        **{labels.get(label, label): text for label, text in cells.items() if label not in ("duplicates", "reordered")},
+        **{labels.get(label, label): text for label, text in cells.items() if label not in hidden},
         "repeated": f"{video.repeated:,}",
         "unreadable": f"{video.unreadable:,}",
         "frame period": format_duration(video.frame_period_s),
