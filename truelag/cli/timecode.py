@@ -17,7 +17,7 @@ _REFRESH_HELP = "The screen's refresh rate, if the system reports none or a wron
 def timecode(
     step: Annotated[str, typer.Option(metavar="D", help=_STEP_HELP)] = "15ms",
     refresh: Annotated[
-        int | None, typer.Option(metavar="HZ", min=MIN_REFRESH_HZ, max=MAX_REFRESH_HZ, help=_REFRESH_HELP)
+        float | None, typer.Option(metavar="HZ", min=MIN_REFRESH_HZ, max=MAX_REFRESH_HZ, help=_REFRESH_HELP)
     ] = None,
     screen: Annotated[int, typer.Option(metavar="N", min=1, help="Which screen to use, from 1.")] = 1,
     window: Annotated[bool, typer.Option("--window", help="Use a window, and not the whole screen.")] = False,
@@ -35,7 +35,8 @@ def timecode(
     if rest_ns or not MIN_STEP_MS <= step_ms <= MAX_STEP_MS:
         raise TruelagError(f"--step must be whole milliseconds, from {MIN_STEP_MS}ms to {MAX_STEP_MS}ms, not {step}.")
     limit_ns = None if duration is None else duration_ns(duration)
-    with stop_on_signals() as stop, contextlib.closing(Screen(screen - 1, refresh, is_window=window)) as opened:
+    refresh_hz = None if refresh is None else round(refresh)
+    with stop_on_signals() as stop, contextlib.closing(Screen(screen - 1, refresh_hz, is_window=window)) as opened:
         rate = f"refreshes at {opened.refresh_hz} Hz"
         if opened.is_refresh_assumed:
             rate = f"reports no refresh rate, so {opened.refresh_hz} Hz is assumed (see --refresh)"

@@ -184,6 +184,9 @@ def test_without_codes_it_says_what_to_adjust_and_saves_a_frame(studio, extra, t
             "rtsp://me:***@127.0.0.1:9/camera: cannot read it (Connection",
         ),
         (("video:/dev/video99",), "v4l2-ctl --list-devices"),
+        (("video:nonesuch://127.0.0.1",), "lacks this protocol"),
+        (("video:0", "--video-options", "video_size=640x480 framerate=30"), "Check the video options"),
+        (("video:0", "--video-options", "format=mjpg"), "Check the video options"),
         (("video:clip.mp4",), "a recorded file has no times of receipt"),
         (("video:",), "TARGET should be like video:/dev/video0"),
         (("video:0", "--display-delay", "12"), "--display-delay must be a duration of up to 1s"),
@@ -204,5 +207,6 @@ def test_an_agent_opens_no_camera():
 def test_timecode_refuses_what_it_cannot_show(extra):
     extra("pygame")
     headless = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}
-    assert "Cannot open a window" in refusal("timecode", env={**headless, "SDL_VIDEODRIVER": "offscreen"})
+    words = ("timecode", "--refresh", "59.94")  # as a system's settings give it
+    assert "Cannot open a window" in refusal(*words, env={**headless, "SDL_VIDEODRIVER": "offscreen"})
     assert "whole milliseconds" in refusal("timecode", "--step", "1ms")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import errno
 import functools
 import re
 import sys
@@ -33,9 +34,9 @@ def receive(source: str, options: dict[str, str], now: Callable[[], int], stop: 
     """Open a device or a URL, and yield its frames until `stop` is set. Raise a SourceError when it ends."""
     name, format_name = _locate(source, options.get("format"))
     is_described = format_name not in (None, "mpegts") or name.lower().startswith("rtsp")  # before any of its data
-    options = {**_UNBUFFERED, "probesize": "32" if is_described else "100000", **options}
+    all_options = {**_UNBUFFERED, "probesize": "32" if is_described else "100000", **options}
     try:
-        with av.open(name, format=format_name, container_options=options, timeout=_TIMEOUTS_S) as container:
+        with av.open(name, format=format_name, container_options=all_options, timeout=_TIMEOUTS_S) as container:
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 raise SourceError("it has no video that FFmpeg can decode. Give the URL of the video stream itself.")
             stream = container.streams.video[0]
@@ -49,9 +50,13 @@ def receive(source: str, options: dict[str, str], now: Callable[[], int], stop: 
                 yield Packet(time_ns, functools.partial(decoder.decode, packet))
     except av.error.ExitError:
         raise SourceError(f"it sent no video in time. {_remedy(format_name)}") from None
+    except av.error.ProtocolNotFoundError:
+        raise SourceError("the FFmpeg in the package `av` lacks this protocol. Use RTSP, HTTP or UDP.") from None
     except (av.FFmpegError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error  # FFmpeg's whole message has the URL, with its password
-        raise SourceError(f"cannot read it ({reason}). {_remedy(format_name)}") from None
+        is_refused = options and getattr(error, "errno", errno.EINVAL) == errno.EINVAL
+        remedy = "Check the video options, and that the source has that mode." if is_refused else _remedy(format_name)
+        raise SourceError(f"cannot read it ({reason}). {remedy}") from None
     raise SourceError(f"its video ended. {_remedy(format_name)}")
 
 
