@@ -56,7 +56,7 @@ def test_every_frame_is_read_and_its_interval_holds_the_truth(codes, camera, vie
 @pytest.mark.parametrize(
     ("view", "gain", "lift", "advice"),
     [
-        ({}, 0.01, 0, "lens cap"),
+        ({}, 0, 2, "lens cap"),
         ({}, 0, 250, "overexposed"),
         ({"size": (160, 120), "blur_px": 1}, 1, 0, "160 pixels wide"),
         ({"exposure_ms": 300}, 1, 0, "--step 50ms"),
