@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from support import ROOT, cli, cli_json
 from videos import film, unreadable, video_run
 
+import truelag
 from truelag.analysis.findings.analyse import analyse
 from truelag.analysis.profiling.build import make_profile
+from truelag.analysis.report.timeline.lanes import stream_lane
 from truelag.core.table_schemas import NOT_READ
 from truelag.core.units import MISSING, MS
 
@@ -110,6 +112,12 @@ def test_a_wrong_schedule_that_fits_the_intervals_adds_no_periodic_stall():
     stats, warnings = analysed(table)
     assert not warnings
     assert stats["max_s"] - stats["min_s"] < 0.02
+
+
+def test_a_camera_that_halves_its_rate_is_told_to_fix_its_exposure():
+    exposed_ms = np.delete(EXPOSED_MS, np.s_[501::2])
+    findings = analyse(video_run(film(exposed_ms, exposed_ms + 100))).findings
+    assert ["dim light" in one.remedy for one in findings if one.code == "periodic-stall"] == [True]
 
 
 def test_frames_that_wait_and_come_in_a_burst_are_late_and_not_dropped():
@@ -226,3 +234,4 @@ def test_a_stored_run_opens_in_every_command(tmp_path):
     assert "error bound" in cli("stats", run, "--start", "1s").stdout
     assert list(cli_json("profile", run, "-o", tmp_path / "camera.json")["channels"]) == ["glass_to_glass"]
     cli("report", run, "-o", tmp_path / "report.html")
+    assert "clock" not in stream_lane(truelag.load(run)["glass_to_glass"], stats, None, is_shown=True).remark

@@ -136,6 +136,8 @@ def _where_to_look(stream: Stream, period_ns: float, size_ns: float, is_single_l
         )
     if stream.info.chain:
         return "Find the stage that adds it in the chain's waterfall, and look for what happens that often there."
+    if is_single_loss and stream.info.video:
+        return "A camera skips frames in dim light: fix its exposure. Otherwise look for a slow encoder."
     if is_single_loss:
         return "Look for a rate limit, or a queue that overflows because its reader is a little slower than the sender."
     if not stream.is_delay:

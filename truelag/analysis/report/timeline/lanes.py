@@ -50,7 +50,7 @@ def stream_lane(stream: Stream, stats: StreamStats, origin_ns: int | None, *, is
         limit_s = stalls["threshold_s"]
         remarks.append(f"a wait over {format_duration(limit_s)} is a stall")
     if stream.has("low_ns"):
-        remarks.append("the grey band is the clocks' error bound")
+        remarks.append("the grey band is the " + ("error bound" if stream.info.video else "clocks' error bound"))
 
     def read() -> Samples:
         times = _times(stream, (origin_ns or 0) if stream.origin_ns is None else stream.origin_ns)
