@@ -210,6 +210,12 @@ def test_a_screen_on_another_host_is_unbounded_without_a_bound_on_its_clock():
     assert stats["error_bound_s"] == pytest.approx(local["error_bound_s"] + 0.007)
 
 
+def test_codes_from_the_probes_own_host_overrule_a_labs_publisher():
+    table = film(EXPOSED_MS, EXPOSED_MS + 100)
+    stats, _ = analysed(table, wall_offset=lambda times: [0 * times + ms * MS for ms in (50, 49, 51)])
+    assert stats["p50_s"] == pytest.approx(0.1, abs=0.002)
+
+
 @pytest.mark.parametrize("step_ms", [-4000, 4000])
 def test_a_step_of_the_hosts_clock_is_no_stall(step_ms):
     table = film(EXPOSED_MS, EXPOSED_MS + 100)

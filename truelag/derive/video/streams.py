@@ -104,6 +104,8 @@ def _time_frames(
 ) -> tuple[Schedule, _Delays]:
     """Return the camera's schedule and the known frames' delays, given the offset of the screen's clock, if known."""
     known, time_ns = frames[rows.known], frames["time_ns"][rows.known]
+    if known["is_local"].all():  # whichever host a lab file names
+        wall_offset = zero_offset
     offset_ns, offset_low_ns, offset_high_ns = (wall_offset or zero_offset)(time_ns)
     to_timeline_ns = time_ns - known["wall_ns"] - offset_ns
     limits_ns = (one[readings.has_delay] + to_timeline_ns for one in (readings.earliest_ns, readings.latest_ns))
@@ -113,7 +115,7 @@ def _time_frames(
         time_ns - schedule.exposures.middle_ns,
         time_ns - schedule.exposures.latest_ns + offset_low_ns - offset_ns,
         time_ns - schedule.exposures.earliest_ns + offset_high_ns - offset_ns,
-        is_bounded=wall_offset is not None or bool(known["is_local"].all()),
+        is_bounded=wall_offset is not None,
     )
 
 
