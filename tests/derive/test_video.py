@@ -120,6 +120,13 @@ def test_a_camera_that_halves_its_rate_is_told_to_fix_its_exposure():
     assert ["dim light" in one.remedy for one in findings if one.code == "periodic-stall"] == [True]
 
 
+def test_a_freeze_that_holds_back_its_last_frame_keeps_the_drops_that_the_timestamps_show():
+    exposed_ms = np.delete(EXPOSED_MS, np.s_[400:420])
+    table = film(exposed_ms, exposed_ms + 100 + 680 * (exposed_ms == EXPOSED_MS[399]))
+    table["stamp_ns"][400:] -= round(3 * PERIOD_MS * MS)  # an encoder that makes up for most of the time
+    assert analysed(table)[0]["lost"] == 17
+
+
 def test_frames_that_wait_and_come_in_a_burst_are_late_and_not_dropped():
     received_ms = np.maximum(EXPOSED_MS + 100, np.where(EXPOSED_MS > 10_000, 10_800, 0))
     table = film(EXPOSED_MS, received_ms)

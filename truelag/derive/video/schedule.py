@@ -76,13 +76,14 @@ def _steps_by_stamps(stamps_ns: Ints) -> tuple[Ints, float]:
 def _correct_steps(steps: Ints, exposures: Exposures, received_ns: Ints, period_ns: float) -> tuple[Ints, Bools]:
     """Return the steps, changed where the time codes rule them out, and which exposures follow such a place.
 
-    No more frames are added than the times of receipt have room for, since the screen's clock may have jumped.
+    No more frames are added than the receipts or the steps have room for, since the screen's clock may have jumped.
     """
     rows, earliest_ns, latest_ns = exposures
     claimed_ns = np.diff(np.cumsum(steps)[rows]) * period_ns
     is_wrong = claimed_ns < earliest_ns[1:] - latest_ns[:-1] - period_ns / 2
     is_wrong |= claimed_ns > latest_ns[1:] - earliest_ns[:-1] + period_ns / 2
-    elapsed = np.rint(np.minimum(np.diff(exposures.middle_ns), np.diff(received_ns[rows])) / period_ns).astype(np.int64)
+    room_ns = np.maximum(np.diff(received_ns[rows]), claimed_ns)
+    elapsed = np.rint(np.minimum(np.diff(exposures.middle_ns), room_ns) / period_ns).astype(np.int64)
     corrected = steps.copy()
     for before, after, count in zip(rows[:-1][is_wrong], rows[1:][is_wrong], elapsed[is_wrong]):
         corrected[before + 1 : after + 1] = 1
