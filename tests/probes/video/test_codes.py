@@ -69,6 +69,13 @@ def test_an_unreadable_frame_gets_advice_that_fits(codes, camera, view, gain, li
     assert advice in codes.what_to_adjust(image)
 
 
+def test_codes_are_read_by_the_zxing_that_python_3_8_gets(codes, camera, monkeypatch):
+    read = codes.zxingcpp.read_barcodes
+    assert "try_invert" in read.__doc__
+    monkeypatch.setattr(codes.zxingcpp, "read_barcodes", lambda image, formats: read(image, formats))
+    assert codes.read_codes(camera().frame(1000))
+
+
 def test_a_longer_step_makes_a_long_exposure_readable(codes, camera):
     assert not codes.read_codes(camera(exposure_ms=150).frame(1000))
     assert codes.read_codes(camera(exposure_ms=150, step_ms=50).frame(1000))

@@ -46,7 +46,9 @@ def draw_code(code: Code) -> Image:
 
 def read_codes(image: Image) -> list[Code]:
     """Return the time codes that can be read in an image, the oldest first."""
-    found = zxingcpp.read_barcodes(image, formats=_QR, try_invert=False)
+    has_switch = "try_invert" in (zxingcpp.read_barcodes.__doc__ or "")  # not in 2.2, the last for Python 3.8
+    faster: dict[str, Any] = {"try_invert": False} if has_switch else {}
+    found = zxingcpp.read_barcodes(image, formats=_QR, **faster)
     return sorted({code for barcode in found if (code := parse_code(barcode.text))})
 
 
