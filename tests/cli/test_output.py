@@ -12,7 +12,9 @@ from support import ROOT, cli, cli_json, reflecting, refusal, run_of, stream_of
 
 import truelag
 from truelag.analysis.findings.analyse import analyse
+from truelag.cli.demo import demo
 from truelag.cli.results import print_analysis
+from truelag.cli.terminal import print_table
 from truelag.derive.streams import derive_streams
 
 WIFI_LIKE = ROOT / "configs/profiles/wifi-like.json"
@@ -46,6 +48,24 @@ def test_many_streams_with_many_faults_fit_on_one_screen_and_the_rest_is_counted
     assert all(any(line.startswith(f"[b]{number} ") for line in lines) for number in range(25, 30))
     assert any(line.startswith("22 more") for line in lines)
     assert "more warning" in lines[-1]
+
+
+@pytest.mark.slow
+def test_the_demo_prints_a_summary_before_its_cart_poles(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("truelag.cli.demo._DURATION_S", 2)
+    demo(tmp_path)
+    summary, _, cart_poles = capsys.readouterr().out.partition("cart-poles")
+    assert summary.strip().startswith(VERDICTS)
+    assert len(summary.strip().splitlines()) <= 22
+    assert "Delays replayed in order" in cart_poles
+
+
+def test_a_table_that_is_slightly_too_wide_keeps_its_cells_whole(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "82")
+    stalls = "17, longest 32.9 ms"
+    print_table({name: {"lost forward, back": "16, 4", "stalls": stalls} for name in ("rtt", "forward", "back")})
+    assert capsys.readouterr().out.count(f"  {stalls}") == 3
 
 
 def test_stats_describes_a_profile_however_it_was_saved(tmp_path, write):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from truelag.cli.options import Force, Json
+from truelag.cli.options import All, Force, Json
 from truelag.cli.overwrite import PROFILE_MARK, REPORT_MARK, check_free, check_same_kind
 from truelag.core.units import SECOND, format_share
 
@@ -18,6 +18,7 @@ def demo(
         "truelag-demo"
     ),
     force: Force = False,
+    in_full: All = False,
     as_json: Json = False,
 ) -> None:
     """Measure and replay an emulated link, in half a minute."""
@@ -66,7 +67,7 @@ def demo(
         print_json({**{key: str(path) for key, path in paths.items()}, **analysis.to_json(), "fall_share": fell})
     else:
         print()
-        print_analysis(analysis, as_json=False)
+        print_analysis(analysis, as_json=False, in_full=in_full)
         print()
         print_table({"fell": {trial.label: format_share(trial.fell / trial.robots) for trial in trials}}, "cart-poles")
     print_status(f"Open {paths['report']}. Beside it are the recording, run/, and profile.json.")

@@ -78,7 +78,7 @@ def print_table(table: Table, corner: str = "", dimmed: Container[str] = ()) -> 
         for label in dict.fromkeys(label for cells in fullest_first for label in cells):
             row = [label, *(cells.get(label, "") for cells in columns.values())]
             grid.add_row(*(Text(printable(cell)) for cell in row), style="dim" if label in dimmed else None)
-        console.print(grid)
+        console.print(_fitted(grid))
         console.print()
 
 
@@ -143,9 +143,16 @@ def _rows_grid(rows: Rows, title: str) -> RichTable:
         grid.add_column(Text(printable(column)), overflow="fold")
     for row in rows:
         grid.add_row(*(Text(printable(cell), style=_VERDICT_STYLES.get(cell, "")) for cell in row.values()))
-    width = sum(max(len(column), *(len(row.get(column, "")) for row in rows)) + _COLUMN_GAP for column in rows[0])
-    if width - _COLUMN_GAP > Console().width:  # narrower gaps may keep the names whole
-        grid.padding = (0, 0)
+    return _fitted(grid)
+
+
+def _fitted(grid: RichTable) -> RichTable:
+    """Narrow the gaps of a table that is wider than the terminal, which may keep its cells whole. Return it."""
+    cells = ([column.header, *column.cells] for column in grid.columns)
+    width = sum(max(len(line) for cell in column for line in str(cell).split("\n")) + _COLUMN_GAP for column in cells)
+    excess = width - _COLUMN_GAP - Console().width
+    if excess > 0:  # each gap is a padding on either side of a blank rule
+        grid.padding = (0, 1, 0, 0) if excess < len(grid.columns) else (0, 0)
     return grid
 
 
