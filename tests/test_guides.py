@@ -127,7 +127,7 @@ def test_training_on_a_profile(follow, tmp_path, corpus, extra, monkeypatch):
     extra("onnxruntime")
     monkeypatch.setenv("POLICY", str(corpus / "policies/g1_29dof"))
     monkeypatch.setenv("SCENE", str(corpus / "policies/g1_29dof.xml"))
-    output_of = follow("training", f"{SETUP} && pip install -e '.[evaluate]'")
+    output_of = follow("training", f"{SETUP} && python -m pip install -e '.[evaluate]'")
     assert "FAIL: g1_29dof falls about" in output_of("truelag evaluate")
     assert (tmp_path / "truelag-training/report.html").exists()
     assert 'delay_task(self, "lab.json", inference=0.01, dead_time=0.01)' in output_of("truelag export")
