@@ -177,3 +177,9 @@ def test_the_frames_of_a_live_topic_of_transforms_are_told_apart():
     assert medians == pytest.approx([4.1, 64.1], abs=0.1)
     warnings = codes(one for one in analyse(run).findings if one.is_warning)
     assert (len(run["/arm"]), warnings - {"short-recording"}) == (COUNT, set())
+
+
+def test_the_remedy_for_a_topic_s_stalls_names_loss_though_the_timestamps_show_no_retransmission():
+    arrived = jittered(STAMPS) + np.where(np.isin(NUMBERS, (100, 330)), 700 * MS, 0)
+    findings = analyse(run_of(np.maximum.accumulate(arrived), STAMPS, STAMPS + MS, NUMBERS)).findings
+    assert "best-effort" in next(one.remedy for one in findings if one.code == "stalls")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from truelag.analysis.findings.significance import format_ns
-from truelag.analysis.findings.suspects import PUBLISHER, VIDEO_REMEDY, is_before_publishing
+from truelag.analysis.findings.suspects import PUBLISHER, VIDEO_REMEDY, is_before_publishing, may_be_dds
 from truelag.analysis.stats.schema import StallStats, StreamStats
 from truelag.core.columns.lazy import Column
 from truelag.core.findings import Finding
@@ -66,6 +66,12 @@ def _remedy(stream: Stream, added_s: float) -> str:
         return "The chain's waterfall shows the stage in which they arise."
     if stream.info.role is Role.VIDEO:
         return VIDEO_REMEDY
+    if stream.info.role is Role.TOPIC and may_be_dds(stream):
+        return (
+            "Measure the link with `truelag probe icmp://SENDER`. If it loses packets, a reliable topic stalls until "
+            "each is sent again: subscribe with best-effort QoS. If it has no loss and no stalls, check both hosts' "
+            "load."
+        )
     if stream.info.role in (Role.TOPIC, Role.MOCAP):
         return "Measure the link with `truelag probe icmp://SENDER`. If that has no stalls, check both hosts' load."
     server = "Check that the server did not pause, or serve another client. " * (stream.info.role is Role.REQUEST)
