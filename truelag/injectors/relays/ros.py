@@ -6,7 +6,6 @@ import contextlib
 import heapq
 import re
 import threading
-import time
 from typing import Any
 
 from truelag.core.channel import Channel
@@ -14,6 +13,7 @@ from truelag.core.errors import TruelagError
 from truelag.core.units import MISSING, MS
 from truelag.injectors.relays.common import EmulatedPath, RelaySummary
 from truelag.probes.ros.node import Node, TopicOffer
+from truelag.system.clocks import now_ns, wall_ns
 
 _POLL_NS, _MATCH_EVERY_NS = 50 * MS, 500 * MS
 _MAX_QUEUED_BYTES = 512 << 20
@@ -42,10 +42,10 @@ class TopicRelay:
 
     def serve(self, stop: threading.Event, duration_ns: int | None) -> None:
         """Relay until `stop` is set or the duration has passed, and then close the node."""
-        end_ns = time.monotonic_ns() + (duration_ns or 1 << 62)
+        end_ns = now_ns() + (duration_ns or 1 << 62)
         with contextlib.closing(self._node) as node:
             matched_ns = 0
-            while not stop.is_set() and (now := time.monotonic_ns()) < end_ns:
+            while not stop.is_set() and (now := now_ns()) < end_ns:
                 if now > matched_ns + (_MATCH_EVERY_NS if self._subscriptions else 0):
                     matched_ns = now
                     self._match_publishers()
@@ -53,7 +53,7 @@ class TopicRelay:
                 node.wait(self._subscriptions, timeout_ns)
                 for subscription in self._subscriptions:
                     for message in node.take(subscription):
-                        self._enqueue(message.data, time.monotonic_ns() - max(time.time_ns() - message.received_ns, 0))
+                        self._enqueue(message.data, now_ns() - max(wall_ns() - message.received_ns, 0))
                 self._publish()
 
     def summary(self) -> RelaySummary:
@@ -85,7 +85,7 @@ class TopicRelay:
     def _publish(self) -> None:
         """Publish every message that is due."""
         direction = self._path.forward
-        while self._queue and self._queue[0][0] <= (now := time.monotonic_ns()):
+        while self._queue and self._queue[0][0] <= (now := now_ns()):
             due_ns, number, data = heapq.heappop(self._queue)
             self._queued_bytes -= len(data)
             if number < self._newest:

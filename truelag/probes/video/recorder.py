@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
-import time
 import zlib
 from typing import TYPE_CHECKING
 
@@ -17,6 +16,7 @@ from truelag.probes.video.compression import encode_png
 from truelag.probes.video.receiver import Received, Receiver
 from truelag.probes.video.source import Frame, SourceError
 from truelag.probes.video.spec import DISPLAY_DELAY
+from truelag.system.clocks import wall_ns
 from truelag.wire.timecode import Code
 
 if TYPE_CHECKING:
@@ -104,6 +104,6 @@ class _Recorder:
     def _write(self, time_ns: int, frame: Frame, *fields: int) -> None:
         """Write a row that has these values from `checksum` on, and MISSING in any columns after them."""
         clock = self._feed.clock
-        clock.from_wall(time.time_ns())  # brings `lead_ns` up to date
+        clock.from_wall(wall_ns())  # brings `lead_ns` up to date
         row = (time_ns, time_ns + clock.lead_ns, self._connection, frame.stamp_ns, *fields)
         self._feed.add_row(tables.FRAMES, *row, *[MISSING] * (len(tables.VIDEO_COLUMNS) - len(row)))

@@ -11,6 +11,7 @@ from truelag.core.errors import TruelagError, optional_import
 from truelag.core.units import MS, SECOND
 from truelag.probes.video.codes import MODULES, draw_code, host_id
 from truelag.probes.video.spec import INSTALL
+from truelag.system.clocks import now_ns, request_fine_timers, wall_ns
 from truelag.system.pacing import take_realtime_priority
 from truelag.wire.timecode import CELLS, LATE_WRAP_MS, MAX_REFRESH_HZ, MIN_REFRESH_HZ, TOLERANCE_MS, Code
 
@@ -99,13 +100,14 @@ def show_codes(screen: Screen, step_ms: int, duration_ns: int | None, stop: thre
     all later codes, which state the total. A reader can therefore tell a stall of this program from one of the camera.
     """
     take_realtime_priority()
-    code = Code(time.time_ns() // MS + step_ms, step_ms, screen.refresh_hz, 0, host_id())
-    began_ns, count, late_count, max_late_ms = time.monotonic_ns(), 0, 0, 0
-    while screen.is_open() and not stop.is_set() and time.monotonic_ns() - began_ns < (duration_ns or 2**62):
+    request_fine_timers()
+    code = Code(wall_ns() // MS + step_ms, step_ms, screen.refresh_hz, 0, host_id())
+    began_ns, count, late_count, max_late_ms = now_ns(), 0, 0, 0
+    while screen.is_open() and not stop.is_set() and now_ns() - began_ns < (duration_ns or 2**62):
         show = screen.prepare(code, count % CELLS)
-        time.sleep(min(max(code.time_ms * MS - time.time_ns(), 0), step_ms * MS) / SECOND)
+        time.sleep(min(max(code.time_ms * MS - wall_ns(), 0), step_ms * MS) / SECOND)
         show()
-        behind_ms = round(time.time_ns() / MS) - code.time_ms
+        behind_ms = round(wall_ns() / MS) - code.time_ms
         late_ms = behind_ms - min(max(behind_ms, 0), TOLERANCE_MS)  # negative only if the clock was stepped back
         total_ms = (code.late_ms + abs(late_ms)) % LATE_WRAP_MS
         code = code._replace(time_ms=code.time_ms + late_ms + step_ms, late_ms=total_ms)
