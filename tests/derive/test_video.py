@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, cli, cli_json
+from support import ROOT, cli, cli_json, refusal
 from videos import film, unreadable, video_run
 
 import truelag
@@ -248,3 +248,15 @@ def test_a_stored_run_opens_in_every_command(tmp_path):
     assert list(cli_json("profile", run, "-o", tmp_path / "camera.json")["channels"]) == ["glass_to_glass"]
     cli("report", run, "-o", tmp_path / "report.html")
     assert "clock" not in stream_lane(truelag.load(run)["glass_to_glass"], stats, None, is_shown=True).remark
+
+
+def test_a_camera_s_delay_is_never_recommended_for_the_actuators(tmp_path):
+    camera, lab = tmp_path / "camera.json", tmp_path / "lab.json"
+    cli("profile", ROOT / "tests/formats/video-1", "--channel", "image=glass_to_glass", "-o", camera)
+    assert "Give profile['image'] to a DelayLine on your image observations" in refusal("export", camera)
+    exported = cli_json("export", camera, "--format", "mjlab")
+    assert exported == cli_json("export", camera, "--format", "mjlab", "--observation")
+    assert exported["recommendation"] is None
+    link = truelag.Profile.from_delays({"link": [0.01, 0.02]}, period=0.02)["link"]
+    truelag.Profile([truelag.Profile.load(camera)["image"], link]).save(lab)
+    assert cli_json("export", lab)["recommendation"]["channels"] == {"action": "link"}

@@ -61,7 +61,7 @@ def export(
     from truelag.core.files import printable, replace_file
     from truelag.core.profile import Profile
     from truelag.core.training.advice import advise
-    from truelag.core.training.control_loop import control_loop
+    from truelag.core.training.control_loop import control_loop, is_camera
     from truelag.injectors._engine.validation import check_dt
 
     dt_s = None if dt is None else check_dt(parse_duration(dt, "--dt") / SECOND, "--dt")
@@ -83,11 +83,12 @@ def export(
     selected = select_channel(loaded, profile, channel, direction if form in SIMULATORS else "")
     if form in SIMULATORS and len(selected.parts) > 1:
         raise TruelagError(f"{profile}: is a mix, which has no one nearest setting. {_WITHOUT_FORMAT}")
+    observation |= form in SIMULATORS and is_camera(selected)
     exported = FORMATS[form](Request(selected, output, dt_s, observation))
     if bound := lower_bound_in(selected.assumed):
         exported = exported._replace(loses=[f"The label that these delays are {bound}.", *exported.loses])
     advice = None
-    if form in SIMULATORS:
+    if form in SIMULATORS and not is_camera(selected):
         try:
             advice = advise(control_loop(loaded, selected, direction), added_ns)
         except TruelagError as error:  # the fault is in another channel, and this one's export stands

@@ -13,7 +13,7 @@ from truelag.core.channel import Channel
 from truelag.core.errors import TruelagError
 from truelag.core.mix import Mix, mix
 from truelag.core.profile import Profile
-from truelag.core.stream_info import without_wire_suffix
+from truelag.core.stream_info import GLASS_TO_GLASS, without_wire_suffix
 from truelag.core.units import MISSING
 
 Coverage = Literal["profile", "partly", "given", "unknown"]
@@ -119,9 +119,14 @@ def _unnamed_loop(profile: Profile, chosen: Channel | None, direction: str) -> d
     """Return the loop of a profile with no channel "observation" or "action": one channel, under its direction.
 
     That is the chosen channel, or the round trip of which it is one direction. With no choice, it is the only channel
-    apart from inference, or the round trip of which all others are a part.
+    apart from inference and cameras, or the round trip of which all others are a part.
     """
-    links = [one for one in profile.values() if not _is_inference(one)] or list(profile.values())
+    if not (candidates := [one for one in profile.values() if not is_camera(one)]):
+        raise TruelagError(
+            "This profile holds only a camera's delay, and none of the path from the robot's state to its motors. Give "
+            f"profile[{next(iter(profile))!r}] to a DelayLine on your image observations: see docs/video.md."
+        )
+    links = [one for one in candidates if not _is_inference(one)] or candidates
     wanted = [chosen] if chosen is not None and chosen in links else links
     for whole in (*wanted, *links):
         if all(_is_part_of(one, whole) for one in wanted):
@@ -145,6 +150,11 @@ def _is_part_of(channel: Channel, round_trip: Channel) -> bool:
 
 def _is_inference(channel: Channel) -> bool:
     return channel.kind == "compute" or (channel.kind is None and channel.name == "inference")
+
+
+def is_camera(channel: Channel) -> bool:
+    """Return whether a channel was made from a video probe's delays."""
+    return (channel.parts[0][1].source or "").endswith((f":{GLASS_TO_GLASS}", f"/{GLASS_TO_GLASS}"))
 
 
 def is_chains_action(channel: Channel) -> bool:
