@@ -50,6 +50,7 @@ def test_no_bytes():
     [
         ("video:rtsp://admin:p@ss/w@10.0.0.2:554/main", "video:rtsp://admin:***@10.0.0.2:554/main"),
         ("video:http://cam/mjpeg?user=me&pwd=1234&size=2", "video:http://cam/mjpeg?user=me&pwd=***&size=2"),
+        ("video:rtsp://cam/user=admin_password=a_b_channel=1", "video:rtsp://cam/user=admin_password=***"),
         ("mode=caller,passphrase=1234", "mode=caller,passphrase=***"),
         ("video:rtsp://cam:554/main", "video:rtsp://cam:554/main"),
         ("--key=lab.key", "--key=lab.key"),

@@ -92,8 +92,9 @@ def printable(text: str) -> str:
 
 
 def hide_passwords(text: str) -> str:
-    """Return a URL, or a word of a command, with `***` for its password, or for a secret in its query."""
+    """Return a URL, or a word of a command, with `***` for its password, or for a secret in its path or query."""
     text = re.sub(r"(://[^/:@]*:).*@", r"\1***@", text)
+    text = re.sub(r"(?i)(://.*(?:password|pwd)=)[^&]*", r"\1***", text)  # some IP cameras take it in the path
     return re.sub(r"(?i)([?&,])(\w*(?:pass|pwd|token|key|secret|auth)\w*=)[^&,]*", r"\1\2***", text)
 
 
