@@ -81,11 +81,18 @@ def test_a_key_file_gives_the_released_key(write, content, key):
         ("ros2:imu", {}, "TARGET should be like ros2:/arm/state, not 'ros2:imu'."),
         ("ros2-echo:/a", {"qos": "fast"}, "--qos must be reliable or best-effort, not 'fast'."),
         ("loop:a", {"poisson": True}, "loop:a: a loop takes no --poisson. Leave it out."),
+        ("rtsp://me:word@cam/main", {}, "To measure a camera, write video:rtsp://me:***@cam/main."),
+        ("/dev/video0", {}, "To measure a camera, write video:/dev/video0."),
     ],
 )
 def test_a_bad_target_or_option_is_named(target, options, message):
     with pytest.raises(TruelagError, match=re.escape(message)):
         make_settings(target, options)
+
+
+def test_a_lab_file_s_option_is_named_by_its_key():
+    with pytest.raises(TruelagError, match=r"^display_delay must be"):
+        make_settings("video:0", {"display_delay": "2s"}, dashes="")
 
 
 @pytest.mark.parametrize(

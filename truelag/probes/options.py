@@ -66,8 +66,8 @@ class Option(Generic[T]):
     """Whether the user may give several paths. The value is then what `read_file` returns, joined by `SEPARATOR`."""
 
     def flag(self, dashes: str = "--") -> str:
-        """Return the option's flag, such as `--reply-size`."""
-        return dashes + self.name.replace("_", "-")
+        """Return the option's flag, such as `--reply-size`, or with no dashes its key in a lab file."""
+        return dashes + self.name.replace("_", "-") if dashes else self.name
 
     @property
     def value_type(self) -> type:

@@ -7,6 +7,7 @@ from typing import Any, Mapping, Sequence
 
 from truelag.core.entry_points import load_plugins
 from truelag.core.errors import TruelagError, UnknownNameError
+from truelag.core.files import hide_passwords
 from truelag.core.plugins import PROBES, load_object
 from truelag.probes.options import DSCP, KEY, POISSON, RATE, SIZE, TIMESTAMPS, Option, OptionValues
 from truelag.probes.settings import DEFAULT_DURATION_NS, Settings, SettingsJson
@@ -24,6 +25,7 @@ _PACKAGES = (
     "truelag.probes.process",
 )
 _LEROBOT_SCHEMES = ("lerobot://", "grpc://")
+_CAMERAS = ("rtsp://", "rtsps://", "rtmp://", "/dev/video")
 _RESERVED_NAMES = ("target", "output", "duration", "emulated", "force", "json", "as_json", "help", "from", "publisher")
 
 
@@ -92,6 +94,8 @@ def find_spec(target: str) -> ProbeSpec:
             f"{target}: truelag does not probe gRPC. A new client resets LeRobot's policy server, and takes the "
             "robot's actions. Time the robot's own client with examples/lerobot_client.py: see docs/policy-server.md."
         )
+    if not spec.scheme and lower.startswith(_CAMERAS):
+        raise TruelagError(f"To measure a camera, write video:{hide_passwords(target)}. See docs/video.md.")
     if not spec.scheme and (unknown := re.match(r"[^:\[]*:/+", lower)):
         raise UnknownNameError(target, "kind of TARGET", unknown[0], [one.scheme or "HOST[:PORT]" for one in SPECS])
     return spec
