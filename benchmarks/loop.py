@@ -1,5 +1,6 @@
 """What recording costs a loop, and the reference loop beside cyclictest."""
 
+import itertools
 import json
 import statistics
 import subprocess
@@ -53,11 +54,11 @@ int main() {
 
 
 def recorded(program, folder):
-    """What it prints, as rows of numbers."""
+    """Return the rows of numbers that a program prints under `record`, without the summary that follows them."""
     done = subprocess.run(
         [*TRUELAG, "record", "--force", "-o", folder / "run", program], capture_output=True, text=True
     )
-    return np.loadtxt(done.stdout.partition("bench/")[0].rstrip(" ").splitlines(), ndmin=2)
+    return np.loadtxt(itertools.takewhile(lambda line: line[:1].isdigit(), done.stdout.splitlines()), ndmin=2)
 
 
 def c_tick(folder, targets):
