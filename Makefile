@@ -107,11 +107,13 @@ lab: ros
 stand-in: ros
 	@$(ROS_VENV)/bin/python examples/unitree/start.py $(ARGS)
 
-# Debian and Ubuntu ship Python without ensurepip. There, the system's pip installs one into the environment.
+# Debian and Ubuntu ship Python without ensurepip. There, the system's pip installs one into the environment, which
+# then installs itself again to get its command.
 $(VENV)/.venv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "truelag needs Python 3.10 or later: make PYTHON=python3.10")'
 	@$(PYTHON) -m venv $(VENV) >/dev/null 2>&1 || { $(PYTHON) -m venv --clear --without-pip $(VENV) \
-		&& $(PYTHON) -m pip install -q --ignore-installed --target "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" pip; } \
+		&& $(PYTHON) -m pip install -q --ignore-installed --target "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" pip \
+		&& $(PIP) install -q --force-reinstall pip; } \
 		|| { echo "This Python has neither venv's pip nor its own. Install python3-venv, or give another: make PYTHON=..."; exit 1; }
 	@$(PIP) install -q uv
 	@touch $@
