@@ -254,8 +254,8 @@ def test_a_camera_s_delay_is_never_recommended_for_the_actuators(tmp_path):
     camera, lab = tmp_path / "camera.json", tmp_path / "lab.json"
     cli("profile", ROOT / "tests/formats/video-1", "--channel", "image=glass_to_glass", "-o", camera)
     assert "Give profile['image'] to a DelayLine on your image observations" in refusal("export", camera)
-    exported = cli_json("export", camera, "--format", "mjlab")
-    assert exported == cli_json("export", camera, "--format", "mjlab", "--observation")
+    exported = cli_json("export", camera, "--format", "mjlab", "--dt", "20ms")
+    assert exported == cli_json("export", camera, "--format", "mjlab", "--dt", "20ms", "--observation")
     assert exported["recommendation"] is None
     link = truelag.Profile.from_delays({"link": [0.01, 0.02]}, period=0.02)["link"]
     truelag.Profile([truelag.Profile.load(camera)["image"], link]).save(lab)

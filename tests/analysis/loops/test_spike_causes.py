@@ -50,6 +50,12 @@ def test_one_stall_is_located_in_its_span():
     assert {"missed-deadlines", "spike-cause"} <= codes(analyse(run).findings)
 
 
+@pytest.mark.parametrize(("name", "command"), [("arm", "truelag reference"), ("reference", "truelag doctor")])
+def test_misses_with_no_cause_lead_to_the_next_command(name, command):
+    findings = analyse(loop_run(with_stalls(np.random.default_rng(0), [7000], 200), name)).findings
+    assert command in next(one.remedy for one in findings if one.code == "missed-deadlines")
+
+
 def test_long_collections_are_named_and_harmless_ones_are_not():
     rng = np.random.default_rng(1)
     cycles = np.arange(1000, CYCLES, 2000)

@@ -16,6 +16,7 @@ from truelag.core.columns.quantiles import median
 from truelag.core.findings import Finding
 from truelag.core.lab_run import lab_info, probe_name
 from truelag.core.stream import Stream
+from truelag.core.stream_info import REFERENCE_LOOP
 from truelag.core.units import SECOND, count_of, format_duration, format_share
 
 _RATE_TOLERANCE = 0.05
@@ -43,6 +44,9 @@ _REMEDY_OF_CAUSE = {
     "cpu-frequency": "Use the performance governor: `truelag doctor` says how.",
 }
 _NO_CAUSE = "Time the loop's work in spans, and run `truelag reference` to see whether the host alone is as late."
+_HOST_ALONE = (
+    "This loop does no work, so the host is late. Try --priority 80, and the fixes that `truelag doctor` prints."
+)
 
 
 def has_valid_timing(loop: RecordedLoop, stats: LoopStats) -> bool:
@@ -105,7 +109,8 @@ def check_deadlines(loop: RecordedLoop, stats: LoopStats) -> Iterator[Finding]:
     )
     severity = "warning" if share >= _HARMFUL_MISSES or worst["lateness_s"] >= _STALL_S else "info"
     remedies = (_REMEDY_OF_CAUSE[one["code"]] for one in stats["coincidences"])
-    remedy = _AFTER_THE_HOST if find_starvation(loop) else next(remedies, _NO_CAUSE)
+    fallback = _HOST_ALONE if loop.name == REFERENCE_LOOP else _NO_CAUSE
+    remedy = _AFTER_THE_HOST if find_starvation(loop) else next(remedies, fallback)
     late_s = loop.lateness.lazy("delay_ns") / SECOND
     rms_s = where(late_s > loop.deadline_s, late_s * late_s, 0.0).mean() ** 0.5
     finding = Finding("missed-deadlines", severity, message, loop.lateness.name, title="missed deadlines")

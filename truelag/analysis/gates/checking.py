@@ -174,12 +174,13 @@ def _caveats(stream: Stream, limit: Limit) -> str:
     metric, remarks = limit.metric, []
     if metric.across_clocks and stream.error_bound_s:
         bound = f"{'at worst ' if delay_limits(stream) else ''}± {format_duration(stream.error_bound_s)}"
-        remarks.append(f"That holds for any error of the clocks, which is {bound}.")
+        error = "the time code's whole interval" if stream.info.video else "any error of the clocks"
+        remarks.append(f"That holds for {error}, which is {bound}.")
     if metric.percentile and not metric.is_age and not stream.histogram:
         delays = stream.delay_ns[~stream.lost]
         low, high, _ = quantile_interval(delays, np.sort(delays), metric.percentile)
         if low is not None and high is not None and low <= limit.value * SECOND < high:
             remarks.append("The limit is within this metric's noise, so another run may go the other way.")
         if (lost := stream.loss_share) > 1 - metric.percentile:
-            remarks.append(f"It is of the messages that arrived, and {format_share(lost)} did not.")
+            remarks.append(f"The percentile leaves out the {format_share(lost)} of messages that were lost.")
     return " ".join(remarks)

@@ -13,6 +13,7 @@ from typing import Callable, NamedTuple
 
 from truelag.core.errors import TruelagError
 from truelag.core.files import PathLike
+from truelag.core.stream_info import REFERENCE_LOOP
 from truelag.core.units import SECOND
 from truelag.core.validation import Rule, in_range
 from truelag.probes.loop import memory
@@ -23,7 +24,6 @@ from truelag.system.pacing import schedule
 from truelag.system.worker import Parent, Worker
 from truelag.wire import ring
 
-NAME = "reference"
 _MAX_RATE_HZ = 20_000
 _RATE = Rule(f"from 1 to {_MAX_RATE_HZ:,} Hz", lambda rate_hz: 1 <= rate_hz <= _MAX_RATE_HZ, "{:g}".format)
 _PRIORITY = Rule("from 1 to 99, or 0 for an ordinary process", lambda priority: 0 <= priority <= 99)
@@ -76,7 +76,7 @@ def _wake_on_time(parent: Parent, folder: str, settings: list[int]) -> None:
     _set_scheduling(priority, cpu)
     sleep_until = _make_sleeper()
     gc.disable()
-    with Loop(NAME, 1 / rate_hz) as loop:
+    with Loop(REFERENCE_LOOP, 1 / rate_hz) as loop:
         parent.send({})
         start_ns = now_ns() + SECOND // 10
         for cycle, offset_ns in enumerate(schedule(rate_hz, duration_ns, poisson=False)):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from truelag.analysis.clocks.quality import ClockStats, Quality
 from truelag.analysis.report.formatting.streams import Cells
-from truelag.core.clock_log import OBSERVED, MessageStats, SyncInterval
+from truelag.core.clock_log import OBSERVED, UNREADABLE, MessageStats, SyncInterval
 from truelag.core.stream_info import ClockSummary
 from truelag.core.units import format_duration
 from truelag.timesync.stability import Stability, StabilityPoint
@@ -35,7 +35,7 @@ def clock_verdict(quality: Quality) -> str:
         known = "the reference for other clocks" if stats["state"] != OBSERVED else None
         return f"This clock is {known}." if known else "This source does not show whether a clock is locked."
     if not quality.synchronised:
-        return "Not synchronised."
+        return "Not known to be synchronised." if stats["state"] == UNREADABLE else "Not synchronised."
     if stats["count"] > 1:
         spread = f"{format_duration(stats['rms_s'])} RMS and {format_duration(stats['max_abs_s'])} at worst"
         return f"Synchronised: by the daemon's own measure, {spread} while locked."

@@ -7,6 +7,7 @@ from truelag.core.assumptions import lower_bound_in
 from truelag.core.channel import Channel
 from truelag.core.stream import KINDS, NON_DELAY_KINDS
 from truelag.core.stream_info import StreamInfo, VideoInfo
+from truelag.core.training.control_loop import is_camera
 from truelag.core.units import format_duration, format_share
 
 Cells = dict[str, str]
@@ -96,7 +97,7 @@ def channel_cells(channel: Channel) -> Cells:
         "samples, lost": f"{summary['count'] + summary['lost']:,}, {summary['lost']:,}",
         **{PERCENTILE_NAMES[name]: format_bounded(summary[key], bound_s) for name, key in PERCENTILE_KEYS.items()},
         "max": format_bounded(summary["max_s"], bound_s),
-        **({"clock error": format_clock_error(bound_s)} if has_clocks else {}),
+        **({_VIDEO_BOUND if is_camera(channel) else "clock error": format_clock_error(bound_s)} if has_clocks else {}),
     }
 
 
