@@ -7,7 +7,6 @@ import functools
 import json
 import os
 import subprocess
-import time
 
 import numpy as np
 import pytest
@@ -241,15 +240,16 @@ def test_the_injector_gives_a_topic_a_channel_s_delays_and_losses(namespace, sta
     topics = ("--listen", "ros2:/raw", "--to", "ros2:/imu")
     relay = ros.truelag("emulate", tmp_path / "lab.json", "--channel", "state", *topics, "--json")
     relay.address()
-    imu = ros.probe("ros2:/imu")["streams"]["/imu"]
-    ended_ns = time.time_ns()
+    imu = ros.probe("ros2:/imu", "--duration", "6s")["streams"]["/imu"]
     counts = json.loads(relay.interrupt()[0])["forward"]
     assert 0.04 < imu["min_s"] < 0.045
-    # The channel loses 0.1 s of every 0.5 s, from an unknown phase, so the times of publishing give the share.
-    times_ns = ros.published_ns("/raw")[0]
-    times_ns = times_ns[times_ns < ended_ns][-counts["received"] :]
-    shares = [np.mean((times_ns + phase_ns) % (5 * 10**8) < 10**8) for phase_ns in range(0, 5 * 10**8, 10**7)]
-    assert min(shares) - 0.03 < counts["lost"] / counts["received"] < max(shares) + 0.03
+    # The channel loses 10 messages in a row of every 50. A busy host bunches those of some passes, so take medians.
+    heard = truelag.load(tmp_path / "run").tables["topic:/imu"]
+    numbers = ros.published_ns("/raw")[0].searchsorted(heard["stamp_ns"])
+    lost = np.diff(numbers) - np.diff(heard["seq"])  # by the relay, which numbers what it passes on
+    assert np.median(lost[lost > 0]) == pytest.approx(10, abs=1.5)
+    assert np.median(np.diff(numbers[1:][lost > 0])) == pytest.approx(50, abs=2)
+    assert lost.sum() <= counts["lost"] < counts["received"] / 2
 
 
 @overlapped
