@@ -11,7 +11,7 @@ from truelag.core.errors import TruelagError, optional_import
 from truelag.core.units import MS, SECOND
 from truelag.probes.video.codes import MODULES, draw_code, host_id
 from truelag.probes.video.spec import INSTALL
-from truelag.system.clocks import now_ns, request_fine_timers, wall_ns
+from truelag.system.clocks import now_ns, wall_ns
 from truelag.system.pacing import take_realtime_priority
 from truelag.wire.timecode import CELLS, LATE_WRAP_MS, MAX_REFRESH_HZ, MIN_REFRESH_HZ, TOLERANCE_MS, Code
 
@@ -100,7 +100,6 @@ def show_codes(screen: Screen, step_ms: int, duration_ns: int | None, stop: thre
     all later codes, which state the total. A reader can therefore tell a stall of this program from one of the camera.
     """
     take_realtime_priority()
-    request_fine_timers()
     code = Code(wall_ns() // MS + step_ms, step_ms, screen.refresh_hz, 0, host_id())
     began_ns, count, late_count, max_late_ms = now_ns(), 0, 0, 0
     while screen.is_open() and not stop.is_set() and now_ns() - began_ns < (duration_ns or 2**62):
